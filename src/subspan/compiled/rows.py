@@ -1,0 +1,137 @@
+"""Arithmetic and search on rows of any length, for kernels."""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+from numpy.typing import NDArray
+
+from subspan.compiled import simd
+from subspan.compiled.jit import inline, inner
+
+Floats = NDArray[np.float32]
+Ids = NDArray[np.int64]
+Scalar = np.float32
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Return zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape)
+    memory = np.zeros(size + 16, f32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + size].reshape(shape)
+
+
+@inner
+def clear(row: Floats) -> None:
+    """Set a row to zero."""
+    for k in range(len(row)):
+        row[k] = 0
+
+
+@inner
+def scale(a: Scalar, x: Floats, target: Floats, width: int) -> None:
+    """Set the first `width` numbers of `target` to a·x. `target` may be `x`."""
+    whole = width & -32
+    for k in range(0, whole, 32):
+        simd.store(target, k, simd.load(x, k, 32) * a)
+    for k in range(whole, width):
+        target[k] = a * x[k]
+
+
+@inline
+def copy(source: Floats, target: Floats, width: int) -> None:
+    """Set the first `width` numbers of `target` to those of `source`."""
+    scale(f32(1), source, target, width)
+
+
+@inner
+def combine(a: Scalar, x: Floats, b: Scalar, y: Floats, target: Floats, width: int) -> None:
+    """Set the first `width` numbers of `target` to a·x + b·y. `target` may be `x` or `y`."""
+    whole = width & -32
+    for k in range(0, whole, 32):
+        simd.store(target, k, simd.load(x, k, 32) * a + simd.load(y, k, 32) * b)
+    for k in range(whole, width):
+        target[k] = a * x[k] + b * y[k]
+
+
+@inline
+def add_scaled(a: Scalar, x: Floats, target: Floats, width: int) -> None:
+    """Add a·x to the first `width` numbers of `target`."""
+    combine(a, x, f32(1), target, target, width)
+
+
+@inner
+def dot(x: Floats, y: Floats, width: int) -> Scalar:
+    """Return the inner product of the first `width` numbers of two rows."""
+    whole, lanes = width & -32, simd.fill(0, 32)
+    for k in range(0, whole, 32):
+        lanes = simd.multiply_add(simd.load(x, k, 32), simd.load(y, k, 32), lanes)
+    result: Scalar = simd.total(lanes)
+    for k in range(whole, width):
+        result += x[k] * y[k]
+    return result
+
+
+@inner
+def total(row: Floats) -> Scalar:
+    """Return the sum of a row."""
+    whole, lanes = len(row) & -32, simd.fill(0, 32)
+    for k in range(0, whole, 32):
+        lanes = lanes + simd.load(row, k, 32)
+    result: Scalar = simd.total(lanes)
+    for k in range(whole, len(row)):
+        result += row[k]
+    return result
+
+
+@inner
+def largest(row: Floats) -> Scalar:
+    """Return the largest number of a row, and at least -1e38 so that differences from it are defined."""
+    whole, lanes = len(row) & -32, simd.fill(-1e38, 32)
+    for k in range(0, whole, 32):
+        lanes = simd.maximum(simd.load(row, k, 32), lanes)
+    result: Scalar = simd.largest(lanes)
+    for k in range(whole, len(row)):
+        result = max(result, row[k])
+    return result
+
+
+@inline
+def prefetch(row: Floats) -> None:
+    """Start fetching a row that is needed soon."""
+    for k in range(0, len(row), 16):
+        simd.prefetch(row, k)
+
+
+@inline
+def decay(x: Scalar) -> Scalar:
+    """Return exp(x) for x ≤ 0, within 1e-6 of it, in a form that loops over it vectorise.
+
+    exp(x) = 2ⁿ exp(r) with |r| ≤ ln(2) / 2, where six terms of the Taylor series suffice. Results
+    under 2⁻⁶⁰ become 0: they cannot matter in a sum, and their products would be slow subnormals.
+    """
+    n = np.rint(x * f32(1.442695)) if x > f32(-41) else f32(-127)
+    r = (x - n * f32(0.693359375)) + n * f32(2.1219444e-4) if x > f32(-41) else f32(0)  # ln 2, in two parts
+    series = f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720))
+    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
+    result: Scalar = series * simd.power_of_two(n)
+    return result
+
+
+@inner
+def bisect(keys: Ids, key: int) -> int:
+    """Return the first place in sorted `keys` that holds `key` or more, without a branch to mispredict."""
+    low, size = 0, len(keys)
+    while size > 1:
+        half = size // 2
+        low += half * int(keys[low + half - 1] < key)
+        size -= half
+    return low + int(size == 1 and keys[low] < key)
+
+
+@inline
+def contains(keys: Ids, key: int) -> bool:
+    """Say whether sorted `keys` holds `key`."""
+    place = bisect(keys, key)
+    return place < len(keys) and keys[place] == key

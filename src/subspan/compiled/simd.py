@@ -1,0 +1,214 @@
+"""Vectors of float32 for kernels, as LLVM vector values that live in registers.
+
+A compiler may only vectorise a sum by reordering it, which makes the bits depend on the build.
+With the lanes spelt out, the order is fixed and the hot loops can be tiled by hand. LLVM splits or
+joins these vectors to suit the processor. Vectors take `+`, `-`, `*` and `/`, also with a scalar.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Vector = Any  # for annotations; the values only exist in compiled code
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"float32x{lanes}")
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+
+
+register_model(_VectorType)(_VectorModel)
+
+
+def _pick(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+
+
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
+    if isinstance(kind, _VectorType):
+        return value
+    scalar = context.cast(builder, value, kind, types.float32)
+    one = builder.insert_element(ir.Constant(ir.VectorType(_FLOAT, 1), ir.Undefined), scalar, _INT(0))
+    return _pick(builder, one, one, [0] * lanes)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointee: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f32")
+    return builder.call(function, vectors)
+
+
+def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> Any:
+    """Teach Numba `function` on vectors, where any but one of the operands may be a scalar."""
+
+    def result(*operands: Any) -> Any:
+        return next((kind for kind in operands if isinstance(kind, _VectorType)), None)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = signature.return_type.lanes
+        operands = zip(values, signature.args, strict=True)
+        return emit(builder, *(_broadcast(context, builder, value, kind, lanes) for value, kind in operands))
+
+    typers = {1: lambda a: result(a), 2: lambda a, b: result(a, b), 3: lambda a, b, c: result(a, b, c)}
+    type_callable(function)(lambda context: typers[arity])
+    for scalar in range(-1, arity):
+        lower_builtin(function, *(types.Number if i == scalar else _VectorType for i in range(arity)))(lower)
+    return function
+
+
+def _declare(arity: int, emit: Callable[..., Any]) -> Callable[..., Vector]:
+    def only_in_kernels(*operands: Vector) -> Vector:
+        raise TypeError("Vector operations exist only in compiled code.")
+
+    _lanewise(only_in_kernels, arity, emit)
+    return only_in_kernels
+
+
+_lanewise(operator.add, 2, ir.IRBuilder.fadd)
+_lanewise(operator.sub, 2, ir.IRBuilder.fsub)
+_lanewise(operator.mul, 2, ir.IRBuilder.fmul)
+_lanewise(operator.truediv, 2, ir.IRBuilder.fdiv)
+
+multiply_add = _declare(3, lambda builder, a, b, c: _call(builder, "fmuladd", a, b, c))
+maximum = _declare(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+sqrt = _declare(1, lambda builder, a: _call(builder, "sqrt", a))
+copysign = _declare(2, lambda builder, a, b: _call(builder, "copysign", a, b))
+swap_pairs = _declare(1, lambda builder, a: _pick(builder, a, a, [i ^ 1 for i in range(a.type.count)]))
+evens = _declare(1, lambda builder, a: _pick(builder, a, a, [i & -2 for i in range(a.type.count)]))
+
+
+def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    compiled: Callable[..., Any] = intrinsic(prefer_literal=True)(definition)
+    return compiled
+
+
+@_intrinsic
+def load(typing: Any, row: Any, start: Any, lanes: Any) -> Any:
+    """Return `row[start : start + lanes]` as a vector. `lanes` is a constant."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = ir.VectorType(_FLOAT, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, row, values[0], values[1], vector), align=4)
+
+    return _VectorType(lanes.literal_value)(row, types.intp, lanes), emit
+
+
+@_intrinsic
+def store(typing: Any, row: Any, start: Any, vector: Any) -> Any:
+    """Write a vector to `row[start:]`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        target = _address(context, builder, row, values[0], values[1], values[2].type)
+        builder.store(values[2], target, align=4)
+
+    return types.void(row, types.intp, vector), emit
+
+
+@_intrinsic
+def fill(typing: Any, value: Any, lanes: Any) -> Any:
+    """Return a vector with `value` in every lane."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _broadcast(context, builder, values[0], types.float32, lanes.literal_value)
+
+    return _VectorType(lanes.literal_value)(types.float32, lanes), emit
+
+
+def _add_pairs(builder: Any, first: Any, second: Any) -> Any:
+    # Within each four lanes: two sums from `first`, then two from `second`. One instruction on x86.
+    lanes = first.type.count
+    even = [base + offset for base in range(0, lanes, 4) for offset in (0, 2, lanes, lanes + 2)]
+    odd = [lane + 1 for lane in even]
+    return builder.fadd(_pick(builder, first, second, even), _pick(builder, first, second, odd))
+
+
+@_intrinsic
+def add_pairs(typing: Any, first: Any, second: Any) -> Any:
+    """Return one vector with the sums of neighbouring lanes of both, in a fixed but mixed order."""
+    return first(first, second), lambda context, builder, _, values: _add_pairs(builder, *values)
+
+
+@_intrinsic
+def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Sum each of four 8-lane vectors, all by the same arithmetic, into one 4-lane vector."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        halves = _add_pairs(builder, _add_pairs(builder, *values[:2]), _add_pairs(builder, *values[2:]))
+        low, high = (_pick(builder, halves, halves, list(range(start, start + 4))) for start in (0, 4))
+        return builder.fadd(low, high)
+
+    return _VectorType(4)(a, b, c, d), emit
+
+
+def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
+    def define(typing: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            value = values[0]
+            while (half := value.type.count // 2) >= 1:
+                low, high = (_pick(builder, value, value, list(range(at, at + half))) for at in (0, half))
+                value = combine(builder, low, high)
+            return builder.extract_element(value, _INT(0))
+
+        return types.float32(vector), emit
+
+    return _intrinsic(define)
+
+
+total = _reduction(ir.IRBuilder.fadd)
+largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@_intrinsic
+def power_of_two(typing: Any, exponent: Any) -> Any:
+    """Return 2 ** exponent for a whole float32 from -126 to 127, and 0 for -127."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        biased = builder.add(builder.fptosi(values[0], _INT), _INT(127))
+        return builder.bitcast(builder.shl(biased, _INT(23)), _FLOAT)
+
+    return types.float32(types.float32), emit
+
+
+@_intrinsic
+def prefetch(typing: Any, row: Any, index: Any) -> Any:
+    """Ask for the cache line that holds `row[index]`, without waiting for it."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = _address(context, builder, row, values[0], values[1], ir.IntType(8))
+        signature = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT(0), _INT(2), _INT(1)])  # to read, into L2, data
+
+    return types.void(row, types.intp), emit
+
+
+@_intrinsic
+def claim(typing: Any, counter: Any) -> Any:
+    """Add one to `counter[0]` atomically and return its value before: the next piece of shared work."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = context.make_array(counter)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), emit

@@ -1,0 +1,67 @@
+"""Run one serial kernel on several threads, which share out the work among themselves.
+
+Numba's own pool is avoided: it changes torch's thread count, kills forked children, and stalls when
+another process takes a core. Here a thread that is held up simply claims fewer pieces.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+
+import numpy as np
+import torch
+
+from subspan.compiled.rows import Ids
+
+# Takes the thread's number, to pick its scratch memory, and the counter that `simd.claim` advances.
+Job = Callable[[int, Ids], object]
+
+_jobs: SimpleQueue[tuple[Job, int, Ids, SimpleQueue[BaseException | None]]]
+_helpers: list[threading.Thread]
+
+
+def thread_count() -> int:
+    """Return how many threads kernels use, which is torch's setting."""
+    return torch.get_num_threads()
+
+
+def share(job: Job, pieces: int) -> None:
+    """Call `job` on as many threads as `pieces` of work can occupy, and wait for all of them."""
+    helpers = min(thread_count(), pieces) - 1
+    while len(_helpers) < helpers:
+        _helpers.append(threading.Thread(target=_serve, name="subspan-kernel", daemon=True))
+        _helpers[-1].start()
+    counter = np.zeros(1, np.int64)
+    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+    for thread in range(helpers):
+        _jobs.put((job, thread + 1, counter, outcomes))
+    try:
+        job(0, counter)
+    finally:
+        errors = [outcomes.get() for _ in range(helpers)]
+    for error in errors:
+        if error is not None:
+            raise error
+
+
+def _serve() -> None:
+    while True:
+        job, thread, counter, outcomes = _jobs.get()
+        outcome = None
+        try:
+            job(thread, counter)
+        except BaseException as error:
+            outcome = error
+        del job  # it holds the caller's tables, which an idle thread must not keep alive
+        outcomes.put(outcome)
+
+
+def _start_afresh() -> None:
+    global _jobs, _helpers
+    _jobs, _helpers = SimpleQueue(), []
+
+
+_start_afresh()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)  # threads do not survive a fork

@@ -1,0 +1,216 @@
+"""The run folder: what it holds, who may write to it, and what survives a crash. See docs/runs.md."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from subspan import files
+from subspan.engine.settings import MAY_CHANGE
+from subspan.engine.storage import DamagedFile, load_state, save_state
+from subspan.errors import InputError
+from subspan.settings import Table, flatten
+from subspan.version import __version__
+
+log = logging.getLogger(__name__)
+FORMAT = 1
+_LOCK = ".lock"
+_NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
+
+
+class RunFolder:
+    """One run on disk. Anyone may read it; writing is for the holder of `claim`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.metrics = path / "metrics.jsonl"
+        self._description, self._result = path / "run.json", path / "result.json"
+        self._data = path / "data.safetensors"
+        self._kept: list[tuple[Path, str]] = []  # recent whole checkpoints, with the weights that each names
+
+    def description(self) -> Table:
+        """Return the run's kind, settings and data fingerprint."""
+        if not self._description.is_file():
+            problem = "is not a run folder" if self.path.exists() else "does not exist"
+            raise InputError(f"{self.path} {problem}. Give the folder that training wrote with --out.")
+        description = _read_json(self._description)
+        if not (isinstance(description.get("format"), int) and "subspan" in description):
+            raise InputError(f"{self._description} is damaged, or is not subspan's. Choose another folder.")
+        if description["format"] > FORMAT:
+            raise InputError(
+                f"{self.path} has format {description['format']}, from subspan {description['subspan']}, "
+                f"and this version reads up to format {FORMAT}. Upgrade subspan."
+            )
+        return description
+
+    @contextmanager
+    def claim(self, kind: str, settings: Table, fingerprint: Table, force: bool) -> Iterator[None]:
+        """Hold the lock on a folder that is new, or holds this same run, or that `force` may replace."""
+        self._require_ours()
+        lock = filelock.FileLock(self.path / _LOCK, timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Wait, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
+            ) from None
+        self._wanted = {
+            "format": FORMAT,
+            "subspan": __version__,
+            "kind": kind,
+            "settings": settings,
+            "data": fingerprint,
+        }
+        try:
+            if self._description.exists() and not force:
+                self._require_same(json.loads(json.dumps(self._wanted)))
+            yield
+        finally:
+            lock.release()
+
+    def _require_ours(self) -> None:
+        if self._description.exists():
+            self.description()
+        elif self.path.exists() and (
+            not self.path.is_dir()
+            or {entry.name for entry in self.path.iterdir()}
+            - {_LOCK, "run.json" + files.PARTIAL, ".DS_Store"}
+        ):
+            raise InputError(
+                f"{self.path} exists and is not a run folder. Choose a new or empty folder for --out."
+            )
+
+    def _require_same(self, wanted: Table) -> None:
+        old, new = (
+            flatten({"kind": run["kind"], **run["settings"], "data": run["data"]})
+            for run in (self.description(), wanted)
+        )
+        changed = [key for key in old | new if key not in MAY_CHANGE and old.get(key) != new.get(key)]
+        # Other data changes what a preset chooses, so the data is the cause to name.
+        changed = (
+            [key for key in changed if key == "kind"]
+            or [k for k in changed if k.startswith("data.")]
+            or changed
+        )
+        if changed:
+            changes = "; ".join(
+                f"{key} was {old.get(key)!r} and is now {new.get(key)!r}" for key in changed[:6]
+            )
+            raise InputError(
+                f"{self.path} holds a different run: {changes}. Choose another --out, or --force to start over."
+            )
+
+    def begin(self, data: Mapping[str, Any], afresh: bool) -> None:
+        """Write the description and the task's data. `afresh` first removes what an earlier run wrote."""
+        if afresh:
+            for path in (
+                self._result,
+                *self._numbered("checkpoint"),
+                *self._numbered("weights"),
+                self._data,
+                self.metrics,
+            ):
+                path.unlink(missing_ok=True)
+        files.write_json(self._description, self._wanted)
+        if data and not self._data.exists():
+            save_state(self._data, data)
+
+    def data(self) -> Table:
+        """Return the task's data."""
+        return load_state(self._data)
+
+    def save_checkpoint(self, step: int, state: Mapping[str, Any], weights: str) -> None:
+        """Write a checkpoint that names `weights` as the best so far. The one before it stays."""
+        path = self.path / f"checkpoint-{step:09}.safetensors"
+        save_state(path, {**state, "weights": weights})
+        self._kept = [*[kept for kept in self._kept if kept[0] != path][-1:], (path, weights)]
+        self._prune(weights)
+
+    def load_checkpoint(self) -> Table | None:
+        """Return the latest checkpoint that is whole, with the weights it names, or None if none was written."""
+        paths = self._numbered("checkpoint")
+        for path in paths:
+            try:
+                state = load_state(path)
+                if state["weights"]:
+                    self.load_weights(state["weights"])
+            except DamagedFile as error:
+                if path == paths[-1]:
+                    raise DamagedFile(
+                        f"{error} No whole checkpoint is left. Use --force to start over."
+                    ) from None
+                log.warning("%s Falling back to the previous checkpoint.", error)
+            else:
+                self._kept = [(path, state["weights"])]
+                return state
+        return None
+
+    def save_weights(self, step: int, weights: Mapping[str, Any]) -> tuple[str, str]:
+        """Write a model's weights, and return the file's name and their digest."""
+        name = f"weights-{step:09}.safetensors"
+        sha = save_state(self.path / name, weights)
+        self._prune(name)
+        return name, sha
+
+    def load_weights(self, name: str) -> Table:
+        """Return the weights in the file of that name."""
+        if not _NUMBERED.fullmatch(name):
+            raise DamagedFile(f"{self.path} is damaged: {name!r} is not the name of a weights file.")
+        return load_state(self.path / name)
+
+    def served_weights(self) -> Table:
+        """Return the weights to use: a finished run's, or else the best that a checkpoint knows of."""
+        if result := self.result():
+            return self.load_weights(result["weights"])
+        checkpoint = self.load_checkpoint()
+        if checkpoint is None:
+            raise InputError(f"{self.path} has no weights yet. Run its training command again.")
+        log.warning(
+            "%s is unfinished, so these are its best weights so far. Train again to finish it.", self.path
+        )
+        model: Table = checkpoint["model"]
+        return self.load_weights(checkpoint["weights"]) if checkpoint["weights"] else model
+
+    def result(self) -> Table | None:
+        """Return the result of the run as it last finished, if it has."""
+        return _read_json(self._result) if self._result.exists() else None
+
+    def save_result(self, result: Table) -> None:
+        """Mark the run as finished."""
+        files.write_json(self._result, result)
+        self._prune(result["weights"])
+
+    def _numbered(self, kind: str) -> list[Path]:
+        """Return the checkpoints or weights, newest first."""
+        matches = (_NUMBERED.fullmatch(path.name) for path in self.path.iterdir())
+        numbered = [(int(match[2]), match[0]) for match in matches if match and match[1] == kind]
+        return [self.path / name for _, name in sorted(numbered, reverse=True)]
+
+    def _prune(self, best: str) -> None:
+        """Delete the files that no result or kept checkpoint needs."""
+        needed = {best, (self.result() or {}).get("weights")}
+        needed |= {name for path, weights in self._kept for name in (path.name, weights)}
+        for path in self.path.iterdir():
+            if _NUMBERED.fullmatch(path.name.removesuffix(files.PARTIAL)) and path.name not in needed:
+                with suppress(OSError):  # on Windows a reader may hold it; the next pruning gets it
+                    path.unlink()
+
+
+def _read_json(path: Path) -> Table:
+    try:
+        table = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise DamagedFile(f"{path} is damaged ({error}). Restore it, or train into a new folder.") from None
+    if not isinstance(table, dict):
+        raise DamagedFile(f"{path} is damaged. Restore it, or train into a new folder.")
+    return table

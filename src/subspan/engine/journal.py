@@ -1,0 +1,42 @@
+"""`metrics.jsonl`: a line of JSON for each epoch and for some steps."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+
+class Journal:
+    """Appends to the file, after cutting it back to the `length` that the last checkpoint saw."""
+
+    def __init__(self, path: Path, length: int) -> None:
+        self._file = path.open("ab")
+        self._file.truncate(min(length, self._file.tell()))
+        self._file.seek(0, os.SEEK_END)
+
+    def write(self, **record: Any) -> None:
+        """Add a line, visible at once to whoever follows the file."""
+        self._file.write(json.dumps(strict_json(record)).encode() + b"\n")
+        self._file.flush()
+
+    def sync(self) -> int:
+        """Put the file on disk, and return its length."""
+        os.fsync(self._file.fileno())
+        return self._file.tell()
+
+    def close(self) -> None:
+        """Close the file."""
+        self._file.close()
+
+
+def is_recorded(step: int, steps_per_epoch: int | None) -> bool:
+    """Thin the steps: the first, then every fiftieth, and never more than about twenty an epoch."""
+    return step % max(50, (steps_per_epoch or step) // 1000 * 50) == 0
+
+
+def strict_json(value: Any) -> Any:
+    """Replace NaN and infinities, which JSON lacks, by null."""
+    if isinstance(value, dict):
+        return {key: strict_json(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

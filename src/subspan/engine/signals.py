@@ -1,0 +1,33 @@
+"""Hold back Ctrl-C and SIGTERM until a step is whole and a checkpoint can be written."""
+
+import signal
+import threading
+from typing import Any, Self
+
+
+class HeldSignals:
+    """Within the block, a first signal only sets `received`. A second acts at once."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self._before: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._before[number] = signal.signal(number, self._hold)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    def _hold(self, number: int, _: object) -> None:
+        if self.received:
+            self.release()
+        self.received = number
+
+    def release(self) -> None:
+        """End the program as the held signal would have, but by an exception, so that clean-up runs."""
+        raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(128 + self.received)

@@ -1,0 +1,139 @@
+"""Which weights are best, and when more training is pointless."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from subspan.errors import InputError, RunError, suggest
+from subspan.settings import Section
+
+EPOCH_LOSS = "epoch_loss"
+_RISES = 20
+_LOWER_IS_BETTER = {"loss", "error", "mr", "mse", "mae", "rmse", "perplexity"}
+
+
+class StopperSettings(Section):
+    """Stop once a metric has not improved for a while."""
+
+    metric: str | None = None
+    """A validation metric, or `epoch_loss`, the mean training loss. By default `mrr` for graphs, else `loss`."""
+    goal: Literal["min", "max"] | None = None
+    """By default `min` for names ending in loss, error, mr, mse, mae, rmse or perplexity, else `max`."""
+    patience: int = Field(0, ge=0)
+    """Stop after this many checks in a row without improvement. 0 never stops."""
+    min_delta: float = Field(0, ge=0)
+    """The least change that counts as an improvement."""
+    start: int = Field(0, ge=0)
+    """The first check comes after this many epochs."""
+    every: int = Field(1, ge=1)
+    """Epochs between checks."""
+
+
+class StopSettings(StopperSettings):
+    """Early stopping. `metric` also picks the best weights, if it is a validation metric."""
+
+    also: tuple[StopperSettings, ...] = ()
+    """More stoppers, each a table of the keys above. The first to run out of patience ends the run."""
+    rises: int = Field(0, ge=0)
+    """Stop once the loss has risen for this many steps in a row. `true` means 20, and 0 never."""
+    explosion: float = Field(1e6, ge=0)
+    """A loss this many times the first (or 1, if that is more) is divergence, like NaN. 0 allows any."""
+
+    @field_validator("rises", mode="before")
+    @classmethod
+    def _from_switch(cls, value: Any) -> Any:
+        return _RISES if value is True else value
+
+
+@dataclass
+class _Record:
+    """The best value so far, signed so that higher is better, and the checks since."""
+
+    value: float = -math.inf
+    stale: int = 0
+
+
+class Stopping:
+    """Hears every step's loss and every epoch's metrics, and sets `reason` when the run should end."""
+
+    def __init__(self, settings: StopSettings, default_metric: str) -> None:
+        self.settings, self._default_metric = settings, default_metric
+        self.reason = ""
+        self._best = -math.inf
+        self._records = [_Record() for _ in range(1 + len(settings.also))]
+        self._first_loss: float | None = None
+        self._last_loss, self._rises = math.inf, 0
+
+    def after_step(self, loss: float) -> None:
+        """Raise if the loss has diverged, and count its rises."""
+        if self._first_loss is None:
+            self._first_loss = loss
+        limit = self.settings.explosion * max(abs(self._first_loss), 1) or math.inf
+        if not (math.isfinite(loss) and loss <= limit):
+            raise Divergence(f"the loss became {loss:.3g}")
+        self._rises, self._last_loss = self._rises + 1 if loss > self._last_loss else 0, loss
+        if 0 < self.settings.rises <= self._rises:
+            self.reason = "rising_loss"
+
+    def check_metrics(self, valid: Mapping[str, float]) -> None:
+        """Refuse a stopper that watches something which is not measured."""
+        for stopper in (self.settings, *self.settings.also):
+            name = stopper.metric or self._default_metric
+            if name in (*valid, EPOCH_LOSS) or not (valid or stopper.patience or stopper.metric):
+                continue
+            if valid:
+                raise InputError(f"Unknown stop.metric {name!r}. {suggest(name, [*valid, EPOCH_LOSS])}")
+            raise InputError(
+                f"Stopping on {name!r} needs validation data. Give some, or set stop.metric to {EPOCH_LOSS}."
+            )
+
+    def is_best(self, valid: Mapping[str, float], epoch_loss: float) -> bool:
+        """Say whether these are the best metrics yet, and remember if so. NaN never is."""
+        value = self._value(self.settings, valid, epoch_loss)
+        if improved := value > self._best:
+            self._best = value
+        return improved
+
+    def keeps_best(self, valid: Mapping[str, float]) -> bool:
+        """Say whether the best weights are kept, and not the last: only validation can tell them."""
+        return (self.settings.metric or self._default_metric) in valid
+
+    def after_epoch(self, epoch: int, valid: Mapping[str, float], epoch_loss: float) -> None:
+        """Let each stopper that is due make its check."""
+        for stopper, record in zip((self.settings, *self.settings.also), self._records, strict=True):
+            if not stopper.patience or epoch < stopper.start or (epoch - stopper.start) % stopper.every:
+                continue
+            if (value := self._value(stopper, valid, epoch_loss)) > record.value + stopper.min_delta:
+                record.value, record.stale = value, 0
+            elif epoch:
+                record.stale += 1
+            if record.stale >= stopper.patience:
+                self.reason = "patience"
+
+    def _value(self, stopper: StopperSettings, valid: Mapping[str, float], epoch_loss: float) -> float:
+        name = stopper.metric or self._default_metric
+        goal = stopper.goal or ("min" if name.lower().rpartition("_")[2] in _LOWER_IS_BETTER else "max")
+        value = valid.get(name, epoch_loss)
+        return -value if goal == "min" else value
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the counts and records."""
+        return {
+            "reason": self.reason,
+            "best": self._best,
+            "records": [asdict(record) for record in self._records],
+            "losses": [self._first_loss, self._last_loss, self._rises],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
+        self.reason, self._best = state["reason"], state["best"]
+        self._records = [_Record(**record) for record in state["records"]]
+        self._first_loss, self._last_loss, self._rises = state["losses"]
+
+
+class Divergence(RunError):
+    """Training has run off to NaN, infinity or an absurd loss."""

@@ -1,0 +1,86 @@
+"""Nested state in a safetensors file, with a checksum. Nothing is pickled, so loading runs no code."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from subspan import files
+from subspan.errors import InputError
+
+
+class DamagedFile(InputError):
+    """A file of a run is missing, cut short or altered."""
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    """Return the SHA-256 of named tensors: of each name, type, shape and content, in order of name."""
+    sha = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        sha.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
+        if tensor.numel():
+            sha.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return sha.hexdigest()
+
+
+def save_state(path: Path, state: Mapping[str, Any]) -> str:
+    """Write tensors and plain values atomically, and return the tensors' `digest`.
+
+    Tensors are named by their path in `state`, so a model's `state_dict` gives an ordinary weights file.
+    """
+    tensors: dict[str, Tensor] = {}
+    storages: set[int] = set()
+
+    def outline(value: Any, name: str) -> Any:
+        if isinstance(value, Tensor):
+            tensor = value.detach().cpu().contiguous()
+            storage = tensor.untyped_storage().data_ptr()
+            tensors[name] = tensor.clone() if storage in storages else tensor  # tied weights share theirs
+            storages.add(storage)
+            return {"$tensor": name}
+        if isinstance(value, Mapping):
+            return {key: outline(item, f"{name}/{key}" if name else key) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [outline(item, f"{name}/{i}") for i, item in enumerate(value)]
+        if value is None or isinstance(value, str | int | float):
+            return value
+        raise InputError(
+            f"Cannot save {name}, a {type(value).__name__}. Keep state in tensors and plain values."
+        )
+
+    text = json.dumps(outline(state, ""))
+    sha = digest(tensors)
+    with files.replacing(path) as temporary:
+        try:
+            safetensors.torch.save_file(
+                tensors, temporary, {"outline": text, "checksum": _checksum(text, sha)}
+            )
+        except safetensors.SafetensorError as error:  # it reports a full disk in its own way
+            raise OSError(f"Cannot write {path}: {error}") from None
+    return sha
+
+
+def load_state(path: Path) -> dict[str, Any]:
+    """Return what `save_state` wrote, on the CPU, or raise DamagedFile."""
+    try:
+        # Read and not mapped: the caller may keep and change the tensors, and the file may be deleted.
+        with safetensors.safe_open(path, "pt", backend="pread") as file:
+            notes, tensors = file.metadata() or {}, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (OSError, safetensors.SafetensorError) as error:
+        raise DamagedFile(f"{path} is missing or damaged ({error}).") from None
+    if notes.get("checksum") != _checksum(notes.get("outline", ""), digest(tensors)):
+        raise DamagedFile(f"{path} is damaged (its checksum does not match).")
+    state: dict[str, Any] = json.loads(
+        notes["outline"], object_hook=lambda table: tensors[table["$tensor"]] if "$tensor" in table else table
+    )
+    return state
+
+
+def _checksum(outline: str, tensors: str) -> str:
+    return hashlib.sha256((outline + tensors).encode()).hexdigest()

@@ -1,0 +1,49 @@
+"""What the Trainer needs to know of whatever is being learned."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from torch import nn
+
+from subspan.optim.gradients import Gradients
+from subspan.settings import Table
+
+Split = Literal["train", "valid", "test"]
+Metrics = dict[str, float]
+
+
+class Task(ABC):
+    """A model and its data. Only the Trainer calls these methods."""
+
+    kind: str
+    """Names the kind of run folder."""
+    model: nn.Module
+    steps_per_epoch: int | None
+    """For the progress bar and the length of schedules, so an estimate will do."""
+    metric = "loss"
+    """The validation metric that picks the best weights, unless `stop.metric` names another."""
+
+    @abstractmethod
+    def batches(self, epoch: int, start: int) -> Iterator[Any]:
+        """Yield an epoch's batches from number `start`, the same ones each time. An empty epoch ends the run."""
+
+    @abstractmethod
+    def gradients(self, batch: Any) -> tuple[float, Gradients]:
+        """Return a batch's loss and gradients. They need only stay valid until the next call."""
+
+    @abstractmethod
+    def evaluate(self, split: Split) -> Metrics:
+        """Return metrics, or none if there is no such split. `train` and `valid` may use a fixed sample."""
+
+    @abstractmethod
+    def fingerprint(self) -> Table:
+        """Describe the data, so that a run is not resumed on other data."""
+
+    def baseline(self) -> Metrics:
+        """Return the test metrics of a trivial predictor, if the task has one."""
+        return {}
+
+    def data(self) -> Mapping[str, Any]:
+        """Return what the run folder must hold, beyond weights, to be of use once the inputs are gone."""
+        return {}

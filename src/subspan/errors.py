@@ -1,0 +1,36 @@
+"""The two ways a call can go wrong, and help for misspelt names."""
+
+import difflib
+import heapq
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A wrong call or bad input. The message names the cause and the cure. The command exits 2."""
+
+
+class RunError(RuntimeError):
+    """The work itself failed, as when training diverges. The command exits 1."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """Return a sentence that offers the valid names nearest to `name`, or lists them if they are few."""
+    names, wanted = list(valid), name.casefold()
+    # difflib is slow, so among many names it only sees those sharing the most letter pairs.
+    pairs = {wanted[i : i + 2] for i in range(len(wanted) - 1)}
+
+    def overlap(other: str) -> float:
+        folded = other.casefold()
+        return sum(pair in folded for pair in pairs) / (len(wanted) + len(other) + 1)
+
+    def likeness(other: str) -> float:
+        folded = other.casefold()
+        ratio = difflib.SequenceMatcher(None, wanted, folded).ratio()
+        return max(ratio, 0.6) if len(wanted) > 2 and wanted in folded else ratio
+
+    nearest = heapq.nlargest(3, heapq.nlargest(200, names, key=overlap), key=likeness)
+    if close := [other for other in nearest if likeness(other) >= 0.6]:
+        return f"Did you mean {' or '.join(map(repr, close))}?"
+    if len(names) <= 30:
+        return f"Choose from: {', '.join(sorted(names))}."
+    return f"Nothing is close; the nearest are {', '.join(map(repr, nearest))}."

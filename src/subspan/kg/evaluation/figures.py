@@ -1,0 +1,55 @@
+"""From ranks to the figures that are reported, and the frequency baseline that they should beat."""
+
+import numpy as np
+
+from subspan.engine.task import Metrics
+from subspan.kg.evaluation.ranker import Ranks
+from subspan.kg.graph.graph import Graph, Ids, is_among, unpack
+
+
+def summarize(ranks: Ranks) -> Metrics:
+    """Return the mean reciprocal rank, mean rank and hits of some ranks, or nothing if there are none."""
+    if not len(ranks):
+        return {}
+    hits = {f"hits@{k}": float((ranks <= k).mean()) for k in (1, 3, 10)}
+    return {"mrr": float((1 / ranks).mean()), "mr": float(ranks.mean()), **hits, "queries": len(ranks)}
+
+
+def baseline_ranks(graph: Graph, keys: Ids) -> Ranks:
+    """Return the filtered ranks of facts when entities score by how often they answer that relation in training."""
+    size, (answers, counts) = len(graph.entities), graph.answer_counts
+    span = int(counts.max()) + 1
+
+    def count_of(facts: Ids) -> Ids:
+        wanted = facts // size**2 * size + facts % size
+        return np.where(is_among(wanted, answers), counts[np.searchsorted(answers, wanted) % len(counts)], 0)
+
+    def tally(groups: Ids, values: Ids, group: Ids, value: Ids) -> tuple[Ids, Ids, Ids]:
+        """Count the members of each `group` that are above `value`, those equal to it, and all."""
+        ordered, key = np.sort(groups * span + values), group * span
+        first, low, high, end = (np.searchsorted(ordered, key + at) for at in (0, value, value + 1, span))
+        return end - high, high - low, end - first
+
+    own = count_of(keys)
+    above, equal, seen = tally(answers // size, counts, keys // size**2, own)
+    equal = np.where(own == 0, size - seen, equal)
+    # Known answers are filtered out, which removes the fact's own too.
+    queries, query = np.unique(keys // size, return_inverse=True)
+    first, end = (
+        np.searchsorted(graph.known, queries * size),
+        np.searchsorted(graph.known, (queries + 1) * size),
+    )
+    known = np.concatenate([keys[:0], *(graph.known[a:b] for a, b in zip(first, end, strict=True))])
+    known_above, known_equal, _ = tally(
+        np.repeat(np.arange(len(queries)), end - first), count_of(known), query, own
+    )
+    ranks: Ranks = 1 + (above - known_above) + (equal - known_equal) / 2
+    return ranks
+
+
+def is_seen(graph: Graph, keys: Ids) -> np.typing.NDArray[np.bool_]:
+    """Say of each fact whether both of its entities occur in training."""
+    seen = np.zeros(len(graph.entities), np.bool_)
+    seen[graph.answer_counts[0] % len(seen)] = True
+    head, _, tail = unpack(keys, len(seen))
+    return seen[head] & seen[tail]

@@ -1,0 +1,74 @@
+"""Ranking through the torch definitions, on the model's device. Only the ranks come back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from subspan.kg.evaluation.ranker import Ranker, Ranks
+from subspan.kg.graph.graph import Graph, Ids
+from subspan.kg.models import metrics
+from subspan.kg.models.model import Model
+from subspan.kg.sampling import ranges
+
+_NUMBERS_PER_TILE = 2**24
+
+
+class TorchRanker(Ranker):
+    """Scores in float64 and rounds to float32, so that a matrix product's order of sums breaks no tie."""
+
+    def __init__(self, model: Model, graph: Graph, block: int = 512) -> None:
+        super().__init__(model, graph, block)
+        self._device = model.entities.device
+        self._dtype = torch.float32 if self._device.type == "mps" else torch.float64  # which it lacks
+        self._known = self._put(graph.known)
+        self._typed, self._first_typed = map(self._put, graph.types())
+
+    def _put(self, ids: Ids) -> Tensor:
+        return torch.from_numpy(ids).to(self._device)
+
+    def scores(self, heads: Ids, relations: Ids) -> NDArray[np.float32]:
+        return self._score(self._put(heads), self._put(relations)).cpu().numpy()
+
+    @torch.no_grad()
+    def _score(self, heads: Tensor, relations: Tensor) -> Tensor:
+        model, shared = self.model, relations[:1]
+        queries = model.query(
+            model.entity_points(heads, shared, self._dtype), model.relation_points(relations, self._dtype)
+        )
+        per_candidate = queries.numel() if model.metric is metrics.modulus else max(queries.shape)
+        tiles = torch.arange(len(model.entities), device=self._device).split(
+            max(1, _NUMBERS_PER_TILE // per_candidate)
+        )
+        return torch.cat(
+            [model.metric(queries, model.entity_points(tile, shared, self._dtype)).float() for tile in tiles],
+            1,
+        )
+
+    def _rank_blocks(self, facts: Ids, first_facts: Sequence[Ids], ranks: Ranks) -> None:
+        size = len(self.graph.entities)
+        for first_fact in first_facts:
+            head, relation, _ = self._put(facts[first_fact[:-1]]).unbind(1)
+            scores, key = self._score(head, relation), (relation * size + head) * size
+            typed = self._marks(self._typed, self._first_typed[relation], self._first_typed[relation + 1])
+            unknown = ~self._marks(
+                self._known, torch.searchsorted(self._known, key), torch.searchsorted(self._known, key + size)
+            )
+            rows = np.repeat(np.arange(len(head)), np.diff(first_fact))
+            for start in range(0, len(rows), self.block):  # a query may have any number of answers
+                row = self._put(rows[start : start + self.block])
+                span = slice(first_fact[0] + start, first_fact[0] + start + len(row))
+                tail, own = self._put(facts[span, 2])[:, None], scores[row]
+                answer = own.gather(1, tail)
+                halves = ((own > answer).byte() + (own >= answer)).scatter_(1, tail, 0)
+                masks = (1, typed[row], unknown[row], typed[row] & unknown[row])
+                counts = torch.stack([(halves * mask).sum(1) for mask in masks], 1)
+                ranks[span] = 1 + counts.cpu().numpy() / 2 if own.isfinite().all() else np.nan
+
+    def _marks(self, keys: Tensor, first: Tensor, end: Tensor) -> Tensor:
+        """Return for each query a row that is true at the entities of `keys[first:end]`."""
+        marks = torch.zeros(len(first), len(self.graph.entities), dtype=torch.bool, device=self._device)
+        marks[torch.repeat_interleave(end - first), keys[ranges(first, end - first)] % marks.shape[1]] = True
+        return marks

@@ -1,0 +1,141 @@
+"""A graph as names and sorted integer keys.
+
+A fact's key is (relation · E + head) · E + tail, for E entities. Sorted keys keep each relation's facts
+together, and within those each query's answers. The inverse of relation r is r + R, for R relations,
+so "which head?" is just "which tail?" under the inverse.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from subspan.errors import InputError
+
+Ids = NDArray[np.int64]
+Array = TypeVar("Array", Ids, torch.Tensor)
+SPLITS = ("train", "valid", "test")
+
+
+def pack(head: Array, relation: Array, tail: Array, entities: int) -> Array:
+    """Return the keys of facts."""
+    return (relation * entities + head) * entities + tail
+
+
+def unpack(keys: Array, entities: int) -> tuple[Array, Array, Array]:
+    """Return the heads, relations and tails of keys."""
+    query = keys // entities
+    relation = query // entities
+    return query - relation * entities, relation, keys - query * entities
+
+
+def distinct(keys: Ids) -> Ids:
+    """Sort `keys` in place, and return each once."""
+    keys.sort()
+    repeated = keys[1:] == keys[:-1]
+    return np.delete(keys, np.flatnonzero(repeated)) if repeated.any() else keys
+
+
+def is_among(keys: Ids, sorted_keys: Ids) -> NDArray[np.bool_]:
+    """Say of each key whether `sorted_keys` holds it."""
+    return np.searchsorted(sorted_keys, keys, "right") > np.searchsorted(sorted_keys, keys)
+
+
+def require_fit(entities: int, relations: int) -> None:
+    """Refuse a graph whose keys would overflow."""
+    if 2 * relations * entities**2 >= 2**63:
+        raise InputError(
+            f"{entities:,} entities and {relations:,} relations are past the limit, which is that "
+            "entities² × relations stays under 2⁶². Train on a part of the graph."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Names by id, and each split's facts as distinct sorted keys, without inverses."""
+
+    entities: list[str]
+    relations: list[str]
+    train: Ids
+    valid: Ids
+    test: Ids
+    given_types: Ids | None = None
+    """relation · E + entity for each answer that the input allows, inverses included; sorted."""
+
+    def with_inverses(self, keys: Ids) -> Ids:
+        """Return sorted keys followed by their inverses, which leaves the whole sorted."""
+        both, size = np.concatenate([keys, keys]), len(keys)
+        for start in range(size, 2 * size, 2**20):  # in blocks, to keep the temporaries small
+            both[start : start + 2**20] = self.inverses(both[start : start + 2**20])
+        both[size:].sort()
+        return both
+
+    def inverses(self, keys: Array) -> Array:
+        """Return the key of each fact's inverse."""
+        head, relation, tail = unpack(keys, len(self.entities))
+        return pack(tail, relation + len(self.relations), head, len(self.entities))
+
+    @cached_property
+    def directed_train(self) -> Ids:
+        """The training facts and their inverses."""
+        return self.with_inverses(self.train)
+
+    @cached_property
+    def known(self) -> Ids:
+        """The facts of all splits, and their inverses."""
+        return self.with_inverses(distinct(np.concatenate([self.train, self.valid, self.test])))
+
+    @cached_property
+    def answer_counts(self) -> tuple[Ids, Ids]:
+        """relation · E + entity for each answer seen in training, inverses included, and how often it is."""
+        # An answer's facts are the inverse query's, which lie together among the sorted keys.
+        queries, size = self.directed_train // len(self.entities), len(self.relations) * len(self.entities)
+        first = np.flatnonzero(np.concatenate([[True], queries[1:] != queries[:-1]]))
+        counts, queries = np.diff(first, append=len(queries)), queries[first]
+        shift = int((queries >= size).sum())
+        return np.roll((queries + size) % (2 * size), shift), np.roll(counts, shift)
+
+    def types(self, from_training: bool = False) -> tuple[Ids, Ids]:
+        """Return the entities allowed as answers, and where each relation's begin among them."""
+        keys = self.answer_counts[0] if from_training or self.given_types is None else self.given_types
+        size = len(self.entities)
+        return keys % size, np.searchsorted(keys, np.arange(2 * len(self.relations) + 1) * size)
+
+    def fingerprint(self) -> dict[str, str]:
+        """Describe each part by its size and the start of its SHA-256."""
+        hashes = {
+            name: hashlib.sha256(_as_array(part).data).hexdigest() for name, part in self._parts().items()
+        }
+        return {name: f"{len(getattr(self, name)):,} (sha256 {sha[:16]})" for name, sha in hashes.items()}
+
+    def _parts(self) -> dict[str, Any]:
+        return {f.name: part for f in fields(self) if (part := getattr(self, f.name)) is not None}
+
+    def to_state(self) -> dict[str, torch.Tensor]:
+        """Return the graph as tensors. Names are stored as the bytes of a JSON list."""
+        return {name: torch.from_numpy(_as_array(part)) for name, part in self._parts().items()}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, torch.Tensor]) -> Self:
+        """Return the graph that `to_state` described, after checking the ids that kernels will trust."""
+        entities, relations = (
+            json.loads(state[name].numpy().tobytes()) for name in ("entities", "relations")
+        )
+        keys = {name: state[name].numpy() for name in (*SPLITS, "given_types") if name in state}
+        for name, part in keys.items():
+            end = len(relations) * len(entities) * (2 if name == "given_types" else len(entities))
+            if len(part) and not (part[0] >= 0 and part[-1] < end and (part[1:] > part[:-1]).all()):
+                raise InputError(
+                    f"The run's stored graph is damaged: its {name} part is out of range or order."
+                )
+        return cls(entities, relations, **keys)
+
+
+def _as_array(part: list[str] | Ids) -> NDArray[Any]:
+    return np.frombuffer(bytearray(json.dumps(part).encode()), np.uint8) if isinstance(part, list) else part

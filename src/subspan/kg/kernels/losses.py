@@ -1,0 +1,142 @@
+"""The losses of one query, given the scores of its answers and of their rivals.
+
+`judge` returns the loss summed over the answers, and sets its slope at every score. A rival that
+is ruled out has the score −inf. `complete` says that the answers are among the rivals already.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32 as f32
+
+from subspan.compiled import rows, simd
+from subspan.compiled.jit import Part, inline, inner
+from subspan.compiled.rows import Floats, Ids, Scalar
+
+
+class Contest(NamedTuple):
+    """Scores, and room for the loss's slopes at them."""
+
+    answers: Floats
+    rivals: Floats
+    d_answers: Floats
+    d_rivals: Floats
+
+
+@inline
+def _softplus(x: Scalar) -> Scalar:
+    """Return log(1 + exp(x)), through the series of log(1 + e) = 2 atanh(e / (2 + e))."""
+    e = rows.decay(-abs(x))
+    z = e / (f32(2) + e)
+    s = z * z
+    series = f32(2 / 5) + s * (f32(2 / 7) + s * (f32(2 / 9) + s * f32(2 / 11)))
+    return (f32(0) if x < 0 else x) + z * (f32(2) + s * (f32(2 / 3) + s * series))
+
+
+@inline
+def _sigmoid(x: Scalar) -> Scalar:
+    e = rows.decay(-abs(x))
+    return (e if x < 0 else f32(1)) / (f32(1) + e)
+
+
+@inner
+def _exponentials(scores: Floats, sharpness: Scalar, out: Floats) -> tuple[Scalar, Scalar]:
+    """Set `out` to exp(sharpness · (score − top)). Return the top score and the sum, kept above 0."""
+    top = rows.largest(scores)
+    for j in range(len(scores)):
+        out[j] = rows.decay(sharpness * (scores[j] - top))
+    return top, max(rows.total(out), f32(1e-30))
+
+
+class Softmax(Part):
+    """Cross-entropy of each answer among its rivals."""
+
+    def judge(self, contest: Contest, margin: Scalar, sharpness: Scalar, complete: bool) -> float:
+        top, mass = _exponentials(contest.rivals, sharpness, contest.d_rivals)
+        log_mass, loss, missed = f32(math.log(mass)), 0.0, f32(0)
+        for i in range(len(contest.answers)):
+            odds = sharpness * (top - contest.answers[i]) + log_mass  # log of rivals' mass over the answer's
+            miss = f32(1) if complete else _sigmoid(odds)
+            loss += float(odds if complete else _softplus(odds))
+            contest.d_answers[i] = -sharpness * miss
+            missed += miss
+        rows.scale(sharpness * missed / mass, contest.d_rivals, contest.d_rivals, len(contest.rivals))
+        return loss
+
+
+class Margin(Part):
+    """The mean over rivals of max(0, margin + rival − answer)."""
+
+    def judge(self, contest: Contest, margin: Scalar, sharpness: Scalar, complete: bool) -> float:
+        rivals, share, loss = contest.rivals, f32(1 / len(contest.rivals)), 0.0
+        rows.clear(contest.d_rivals)
+        for i in range(len(contest.answers)):
+            bar, violations, excess = contest.answers[i] - margin, 0, f32(0)
+            for j in range(len(rivals)):
+                violations += int(rivals[j] > bar)
+                contest.d_rivals[j] += share if rivals[j] > bar else f32(0)
+            for j in range(len(rivals)):
+                excess += f32(0) if rivals[j] <= bar else rivals[j] - bar  # this way round, NaN shows
+            contest.d_answers[i] = -share * violations
+            loss += float(share * excess)
+        return loss
+
+
+class SelfAdversarial(Part):
+    """Logistic loss on score + margin, with rivals weighted by their softmax (Sun et al. 2019)."""
+
+    def judge(self, contest: Contest, margin: Scalar, sharpness: Scalar, complete: bool) -> float:
+        rivals, weights = contest.rivals, contest.d_rivals
+        _, mass = _exponentials(rivals, sharpness, weights)
+        scale, loss = f32(len(contest.answers)) / mass, 0.0
+        for j in range(len(rivals)):
+            weight, logit = scale * weights[j], rivals[j] + margin
+            weights[j], rivals[j] = weight * _sigmoid(logit), weight * _softplus(logit)
+        for i in range(len(contest.answers)):
+            contest.d_answers[i] = -_sigmoid(-contest.answers[i] - margin)
+            loss += float(_softplus(-contest.answers[i] - margin))
+        return loss + float(rows.total(rivals))
+
+
+Loss = Softmax | Margin | SelfAdversarial
+
+
+@inner
+def thin(weights: Floats, floor: Scalar, salt: int, chosen: Ids) -> int:
+    """Choose the rivals worth differentiating, and return how many there are.
+
+    A weight under `floor` is kept with probability weight / floor, and the caller raises it to `floor`.
+    That leaves the gradient unbiased while most rivals cost nothing. The draws step by the golden ratio.
+    """
+    count, unit = 0, floor * f32(1 / 65536)
+    for j in range(len(weights)):
+        chosen[count] = j
+        count += int(weights[j] > unit * f32((salt + j * 40503) & 65535))
+    return count
+
+
+@inner
+def rule_out_known(known: Ids, first_key: int, entities: int, rivals: Ids, scores: Floats) -> None:
+    """Set to −inf the scores of rivals that are true answers. `known` holds the sorted keys of facts."""
+    answers = known[rows.bisect(known, first_key) : rows.bisect(known, first_key + entities)]
+    if len(answers) <= 32:
+        for key in answers:
+            for j in range(len(rivals)):
+                scores[j] = f32(-np.inf) if rivals[j] == key - first_key else scores[j]
+    else:
+        for j in range(len(rivals)):
+            if rows.contains(answers, first_key + rivals[j]):
+                scores[j] = -np.inf
+
+
+@inner
+def add_cubes(point: Floats, is_complex: bool, weight: Scalar, slope: Floats) -> float:
+    """Return weight · Σ |x|³ over a point's real or complex numbers (N3), and add its gradient to `slope`."""
+    cubes, paired = simd.fill(0, 32), f32(is_complex)
+    for k in range(0, len(point), 32):
+        x = simd.load(point, k, 32)
+        modulus = simd.sqrt(simd.multiply_add(simd.swap_pairs(x * x), paired, x * x))
+        cubes = simd.multiply_add(x * x, modulus, cubes)
+        simd.store(slope, k, simd.multiply_add(x * modulus, f32(3) * weight, simd.load(slope, k, 32)))
+    return float(weight * simd.total(cubes))

@@ -1,0 +1,1 @@
+"""The models as plain torch: their specification, their GPU path, and what the kernels are tested against."""

@@ -1,0 +1,38 @@
+"""Metrics in torch. Each scores queries [..., q, d] against candidates [..., n, d], giving [..., q, n]."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Metric = Callable[[Tensor, Tensor], Tensor]
+
+
+def dot(queries: Tensor, candidates: Tensor) -> Tensor:
+    """Σ q·c."""
+    return queries @ candidates.mT
+
+
+def l1(queries: Tensor, candidates: Tensor) -> Tensor:
+    """−Σ |q − c|."""
+    return -torch.cdist(queries, candidates, p=1)
+
+
+def l2(queries: Tensor, candidates: Tensor) -> Tensor:
+    """−√Σ (q − c)²."""
+    return -torch.cdist(queries, candidates)
+
+
+def modulus(queries: Tensor, candidates: Tensor) -> Tensor:
+    """−Σ |q − c| over complex numbers."""
+    return -as_complex(queries.unsqueeze(-2) - candidates.unsqueeze(-3)).abs().sum(-1)
+
+
+def as_complex(pairs: Tensor) -> Tensor:
+    """Read a row as (real, imaginary) pairs."""
+    return torch.view_as_complex(pairs.unflatten(-1, (-1, 2)))
+
+
+def as_pairs(numbers: Tensor) -> Tensor:
+    """Undo `as_complex`."""
+    return torch.view_as_real(numbers).flatten(-2)

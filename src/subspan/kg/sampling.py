@@ -1,0 +1,145 @@
+"""Pick the ids of each step: chunks of facts, and the negatives that each chunk shares.
+
+No weights are read here. It is all torch, so it stays on the model's device.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from subspan import seeds
+from subspan.engine.settings import TrainSettings
+from subspan.kg.graph.graph import Graph, unpack
+from subspan.kg.settings import GraphSettings
+
+_IDS_PER_BLOCK = 2**19  # steps are prepared in blocks, since small torch calls cost more than their work
+
+
+class Batch(NamedTuple):
+    """The ids of one step."""
+
+    facts: Tensor  # [chunks, chunk, 3]: head, relation, tail; past a chunk's size they are padding
+    sizes: Tensor  # [chunks]
+    negatives: Tensor  # [chunks, n], or [1, entities] where all are negatives
+    relation_negatives: Tensor  # [chunks, m]
+    salt: int  # seeds the thinning
+
+
+class Sampler:
+    """Cuts epochs into batches. With `by_relation`, the facts of a chunk have one relation."""
+
+    def __init__(
+        self, graph: Graph, task: GraphSettings, train: TrainSettings, by_relation: bool, device: torch.device
+    ) -> None:
+        self._graph, self._settings, self._seed, self._device = graph, task, train.seed, device
+        self._entities, self._relations = len(graph.entities), 2 * len(graph.relations)
+        self._by_relation = by_relation or task.typed_negatives > 0
+        self._keys = torch.from_numpy(graph.directed_train if task.sides == "both" else graph.train).to(
+            device
+        )
+        self._batch_size = train.size_of_batch(len(self._keys))
+        self.chunk = min(task.chunk, self._batch_size)
+        self.chunks = -(-self._batch_size // self.chunk)
+        """In a step, at most."""
+        self.negatives = self._entities if task.negatives == "all" else task.negatives
+        if task.typed_negatives or task.sides == "bernoulli":
+            self._typed, self._first_typed = (
+                torch.from_numpy(x).to(device) for x in graph.types(from_training=True)
+            )
+        self.steps_per_epoch = -(-len(self._keys) // self._batch_size)
+        if self._by_relation:
+            self.steps_per_epoch = -(-len(self._plan(0)[1]) // self.chunks)
+
+    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+        """Yield the batches of an epoch, from number `start`."""
+        keys, starts, sizes = self._plan(epoch)
+        steps = max(1, _IDS_PER_BLOCK // (self.chunks * (3 * self.chunk + self.negatives)))
+        places = torch.arange(self.chunk, device=self._device)
+        for first in range(start - start % steps, -(-len(starts) // self.chunks), steps):
+            block = slice(first * self.chunks, (first + steps) * self.chunks)
+            rows = starts[block, None] + torch.minimum(places, sizes[block, None] - 1)
+            facts = torch.stack(unpack(keys[rows], self._entities), -1)
+            random = seeds.generator(self._seed, "negatives", epoch, first, device=self._device)
+            parts = [facts.split(self.chunks), sizes[block].split(self.chunks)]
+            if self._settings.negatives == "all":
+                parts.append((torch.arange(self._entities, device=self._device)[None],) * len(parts[0]))
+            else:
+                parts.append(self._negatives(facts[:, 0, 1], random).split(self.chunks))
+            parts.append(
+                self._integers(self._relations, len(facts), self._settings.relation_negatives, random).split(
+                    self.chunks
+                )
+            )
+            salt = seeds.derive(self._seed, "thinning", epoch) % 2**24
+            for step, (a, b, c, d) in enumerate(zip(*parts, strict=True), first):
+                if step >= start:
+                    yield Batch(a, b, c, d, (salt + step * 104729) % 2**24)
+
+    def _plan(self, epoch: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the epoch's facts in order, and the start and size of each chunk among them."""
+        random = seeds.generator(self._seed, "order", epoch, device=self._device)
+        keys = self._choose_sides(random)
+        keys = keys[self._permutation(len(keys), random)]
+        if self._settings.group > 1:
+            keys = self._grouped(keys, random)
+        if not self._by_relation:
+            runs = torch.arange(0, len(keys), self._batch_size, device=self._device)
+            return keys, *_cut(runs, len(keys), self.chunk)
+        relations, order = (keys // self._entities**2).int().sort(stable=True)
+        starts, sizes = _cut(_run_starts(relations), len(keys), self.chunk)
+        mixed = self._permutation(len(starts), random)
+        return keys[order], starts[mixed], sizes[mixed]
+
+    def _choose_sides(self, random: torch.Generator) -> Tensor:
+        if self._settings.sides == "both":
+            return self._keys
+        tail_odds: Tensor | float = 0.5
+        if self._settings.sides == "bernoulli":
+            # hpt / (hpt + tph), where hpt = facts / tails and tph = facts / heads.
+            tails, heads = self._first_typed.diff().chunk(2)
+            tail_odds = (heads / (heads + tails))[self._keys // self._entities**2]
+        asks_tail = torch.rand(len(self._keys), generator=random, device=self._device) < tail_odds
+        return torch.where(asks_tail, self._keys, self._graph.inverses(self._keys))
+
+    def _grouped(self, keys: Tensor, random: torch.Generator) -> Tensor:
+        """Bring shuffled facts together in groups of one query, and shuffle the groups."""
+        queries, order = (keys // self._entities).sort(stable=True)
+        starts, sizes = _cut(_run_starts(queries), len(keys), self._settings.group)
+        mixed = self._permutation(len(starts), random)
+        return keys[order[ranges(starts[mixed], sizes[mixed])]]
+
+    def _negatives(self, relations: Tensor, random: torch.Generator) -> Tensor:
+        negatives = self._integers(self._entities, len(relations), self.negatives, random)
+        if typed := round(self._settings.typed_negatives * self.negatives):
+            first, end = self._first_typed[relations, None], self._first_typed[relations + 1, None]
+            negatives[:, :typed] = self._typed[
+                first + self._integers(2**62, len(relations), typed, random) % (end - first)
+            ]
+        return negatives
+
+    def _integers(self, end: int, rows: int, columns: int, random: torch.Generator) -> Tensor:
+        return torch.randint(end, (rows, columns), generator=random, device=self._device)
+
+    def _permutation(self, size: int, random: torch.Generator) -> Tensor:
+        return torch.randperm(size, generator=random, device=self._device)
+
+
+def _run_starts(values: Tensor) -> Tensor:
+    """Return where each run of equal values begins."""
+    counts: Tensor = values.unique_consecutive(return_counts=True)[1]
+    return counts.cumsum(0) - counts
+
+
+def ranges(starts: Tensor, sizes: Tensor) -> Tensor:
+    """Return the numbers of each range, one range after another."""
+    shifts = (starts - (sizes.cumsum(0) - sizes)).repeat_interleave(sizes)
+    return shifts.add_(torch.arange(len(shifts), device=shifts.device))
+
+
+def _cut(runs: Tensor, end: int, most: int) -> tuple[Tensor, Tensor]:
+    """Cut the runs that begin at `runs` into pieces of at most `most`. Return their starts and sizes."""
+    pieces = -(-runs.diff(append=runs.new_tensor([end])) // most)
+    starts = runs.repeat_interleave(pieces) + most * ranges(torch.zeros_like(runs), pieces)
+    return starts, starts.diff(append=runs.new_tensor([end]))

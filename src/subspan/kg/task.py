@@ -1,0 +1,89 @@
+"""Graph completion as a task for the Trainer."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from subspan import seeds
+from subspan.engine.task import Metrics, Split, Task
+from subspan.engine.stopping import Divergence
+from subspan.kg.evaluation import ranker_for
+from subspan.kg.evaluation.figures import baseline_ranks, summarize
+from subspan.kg.evaluation.ranker import SETTINGS, NotFinite
+from subspan.kg.gradients.autograd import AutogradGradients
+from subspan.kg.gradients.compiled import CompiledGradients
+from subspan.kg.graph.graph import Graph, Ids
+from subspan.kg.models.compiled import uses_kernels
+from subspan.kg.models.definitions import BY_NAME
+from subspan.kg.models.model import Model
+from subspan.kg.sampling import Batch, Sampler
+from subspan.kg.settings import GraphRunSettings
+from subspan.optim.gradients import Gradients
+from subspan.progress import OnProgress
+from subspan.settings import Table
+
+
+class GraphTask(Task):
+    """Learns to rank the tails of facts and of their inverses."""
+
+    kind = "kg"
+    metric = "mrr"
+    model: Model
+
+    def __init__(
+        self,
+        graph: Graph,
+        settings: GraphRunSettings,
+        device: torch.device,
+        on_progress: OnProgress | None = None,
+    ) -> None:
+        self.graph, self._on_progress = graph, on_progress
+        self.model = BY_NAME[settings.task.model](settings.task, len(graph.entities), len(graph.relations))
+        self.model.initialize(seeds.generator(settings.train.seed, "weights"))
+        self.model.to(device)
+        self._sampler = Sampler(
+            graph, settings.task, settings.train, self.model.projections is not None, device
+        )
+        self.steps_per_epoch = self._sampler.steps_per_epoch
+        self._gradients: Callable[[Batch], tuple[float, Gradients]] = (
+            CompiledGradients(self.model, graph, self._sampler)
+            if uses_kernels(self.model)
+            else AutogradGradients(self.model, graph)
+        )
+        self._ranker = ranker_for(self.model, graph)
+        size = settings.task.valid_facts
+        self._facts = {
+            "train": graph.with_inverses(_sample(graph.train, math.ceil(size / 8))),
+            "valid": graph.with_inverses(_sample(graph.valid, size)),
+            "test": graph.with_inverses(graph.test),
+        }
+
+    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+        return self._sampler.batches(epoch, start)
+
+    def gradients(self, batch: Batch) -> tuple[float, Gradients]:
+        return self._gradients(batch)
+
+    def evaluate(self, split: Split) -> Metrics:
+        try:
+            ranks = self._ranker.ranks(self._facts[split], self._on_progress if split == "test" else None)
+        except NotFinite:
+            raise Divergence("scores are no longer finite") from None
+        return summarize(ranks[:, SETTINGS.index("filtered")])
+
+    def baseline(self) -> Metrics:
+        return summarize(baseline_ranks(self.graph, self._facts["test"]))
+
+    def fingerprint(self) -> Table:
+        return self.graph.fingerprint()
+
+    def data(self) -> Table:
+        return self.graph.to_state()
+
+
+def _sample(keys: Ids, size: int) -> Ids:
+    """Return evenly spaced keys. They are sorted by relation, so each gets its share, whatever the seed."""
+    size = min(size, len(keys))
+    return keys[(2 * np.arange(size) + 1) * len(keys) // max(2 * size, 1)]

@@ -1,0 +1,124 @@
+"""The optimizers that have names, and the `optimizer` section that chooses one."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import torch
+from pydantic import ConfigDict, Field, field_serializer, field_validator, model_validator
+from torch import Tensor
+from torch.optim import Optimizer
+
+from subspan.errors import InputError, suggest
+from subspan.importing import import_object
+from subspan.settings import Section
+
+
+class RowAdagrad(Optimizer):
+    """Adagrad with one accumulator for each row, which makes its state negligible beside an embedding table."""
+
+    def __init__(self, params: Iterable[Any], lr: float = 0.01, eps: float = 1e-10) -> None:
+        if not eps >= 0:
+            raise ValueError(f"Invalid epsilon value: {eps}")
+        super().__init__(params, {"lr": lr, "eps": eps})
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        """Move each row by lr·g / (√s + eps), where s has grown by the row's mean of g²."""
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if (gradient := parameter.grad) is not None:
+                    squares: Tensor = gradient.square()
+                    if squares.ndim > 1:
+                        squares = squares.mean(list(range(1, squares.ndim)), keepdim=True)
+                    total = self.state[parameter].setdefault("sum", torch.zeros_like(squares)).add_(squares)
+                    parameter.addcdiv_(gradient, total.sqrt().add_(group["eps"]), value=-group["lr"])
+
+
+# Each name's class, and the options that make it what the name says.
+NAMED: dict[str, tuple[type[Optimizer], dict[str, Any]]] = {
+    "sgd": (torch.optim.SGD, {}),
+    "momentum": (torch.optim.SGD, {"momentum": 0.9}),
+    "nesterov": (torch.optim.SGD, {"momentum": 0.9, "nesterov": True}),
+    "adam": (torch.optim.Adam, {}),
+    "adamw": (torch.optim.AdamW, {}),
+    "nadam": (torch.optim.NAdam, {}),
+    "adagrad": (torch.optim.Adagrad, {}),
+    "row_adagrad": (RowAdagrad, {}),
+    "adadelta": (torch.optim.Adadelta, {}),
+    "rmsprop": (torch.optim.RMSprop, {}),
+}
+
+
+class OptimizerSettings(Section):
+    """The rule that turns gradients into steps. Any other key is an option of the rule, as torch names it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str | type[Optimizer] = "adam"
+    """A name in any letter case, an import path such as `torch.optim.RAdam`, or from Python a class."""
+    lr: float | None = Field(None, ge=0, le=1e38)
+    """The learning rate. By default the rule's own."""
+    lr_scale: dict[str, float] = {}
+    """Factors on the rate for some parameters, by the first part of their name."""
+    lazy: bool = True
+    """A row-sparse gradient changes only the rows it touches. If false it is made dense first."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name_alone(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str | type) else value
+
+    @field_validator("name")
+    @classmethod
+    def _fold_case(cls, name: str | type[Optimizer]) -> str | type[Optimizer]:
+        return name.lower() if isinstance(name, str) and name.lower() in NAMED else name
+
+    @field_serializer("name")
+    def _as_text(self, name: str | type[Optimizer]) -> str:
+        return name if isinstance(name, str) else f"{name.__module__}.{name.__qualname__}"
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        accepted = dict(list(inspect.signature(self.rule).parameters.items())[1:])
+        if "closure" in (step := inspect.signature(self.rule.step).parameters) and (
+            step["closure"].default is inspect.Parameter.empty
+        ):
+            raise InputError(
+                f"{self.rule.__name__} evaluates the loss itself. Choose a rule that takes gradients."
+            )
+        if not any(option.kind is option.VAR_KEYWORD for option in accepted.values()):
+            for option in self.options.keys() - accepted.keys():
+                hint = suggest(option, {*accepted, *type(self).model_fields})
+                raise InputError(f"The optimizer {self._as_text(self.name)} has no option {option!r}. {hint}")
+        if self.lr is None and not isinstance(getattr(accepted.get("lr"), "default", None), float | int):
+            raise InputError(
+                f"The optimizer {self._as_text(self.name)} has no default rate. Set optimizer.lr."
+            )
+        return self
+
+    @property
+    def rule(self) -> type[Optimizer]:
+        """The optimizer's class."""
+        if not isinstance(self.name, str):
+            return self.name
+        if self.name in NAMED:
+            return NAMED[self.name][0]
+        if "." not in self.name and ":" not in self.name:
+            raise InputError(f"Unknown optimizer {self.name!r}. {suggest(self.name, NAMED)}")
+        rule = import_object(self.name)
+        if not (isinstance(rule, type) and issubclass(rule, Optimizer)):
+            raise InputError(f"{self.name} is not a subclass of torch.optim.Optimizer.")
+        return rule
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments for the class, other than parameters and rate."""
+        implied = NAMED[self.name][1] if isinstance(self.name, str) and self.name in NAMED else {}
+        given = self.model_extra or {}
+        return implied | {key: tuple(v) if isinstance(v, list) else v for key, v in given.items()}
+
+    @property
+    def rate(self) -> float:
+        """The learning rate, given or default."""
+        return float(inspect.signature(self.rule).parameters["lr"].default if self.lr is None else self.lr)

@@ -1,0 +1,37 @@
+"""Row-sparse gradients."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class RowGradient(NamedTuple):
+    """`values[i]` is gradient for row `rows[i]` of a table. Rows may repeat; a negative one is an unused slot."""
+
+    rows: Tensor
+    values: Tensor
+
+    def summed(self) -> "RowGradient":
+        """Return a copy with each row once, in ascending order."""
+        rows, place = torch.unique(self.rows, return_inverse=True)
+        values = self.values.new_zeros(len(rows), *self.values.shape[1:]).index_add_(0, place, self.values)
+        unused = int((rows < 0).sum())
+        return RowGradient(rows[unused:], values[unused:])
+
+    def dense(self, table: Tensor) -> Tensor:
+        """Return the gradient of the whole table."""
+        return torch.zeros_like(table).index_copy_(0, *self.summed())
+
+
+Gradient = Tensor | RowGradient
+Gradients = dict[str, Gradient]
+
+
+def from_torch(gradient: Tensor) -> Gradient:
+    """Return a dense gradient as it is, and a sparse one as rows."""
+    if not gradient.is_sparse:
+        return gradient
+    if gradient.sparse_dim() != 1:
+        return gradient.to_dense()
+    return RowGradient(gradient._indices()[0], gradient._values())

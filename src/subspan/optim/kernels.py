@@ -1,0 +1,120 @@
+"""The row-sparse rules that graph presets use, compiled: sum each row's slots and update it in one pass."""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+from torch import Tensor
+
+from subspan.compiled import rows, simd
+from subspan.compiled.jit import Part, kernel
+from subspan.compiled.rows import Floats, Ids, Scalar
+from subspan.compiled.threads import share
+from subspan.optim.gradients import RowGradient
+
+_PIECE = 32  # rows that a thread claims at a time
+_NUMBERS_PER_THREAD = 2**17  # with less work than this, waking a thread costs more than it saves
+
+
+class Descent(Part):
+    """w −= lr·g."""
+
+    def update(self, weights: Floats, state: Floats, gradient: Floats, lr: Scalar, eps: Scalar) -> None:
+        rows.add_scaled(-lr, gradient, weights, len(weights))
+
+
+class Adagrad(Part):
+    """s += g², w −= lr·g / (√s + eps)."""
+
+    def update(self, weights: Floats, state: Floats, gradient: Floats, lr: Scalar, eps: Scalar) -> None:
+        for k in range(len(weights)):
+            state[k] += gradient[k] * gradient[k]
+            weights[k] -= lr * gradient[k] / (f32(math.sqrt(state[k])) + eps)
+
+
+class RowAdagrad(Part):
+    """Adagrad with one s for the row, which grows by the mean of g²."""
+
+    def update(self, weights: Floats, state: Floats, gradient: Floats, lr: Scalar, eps: Scalar) -> None:
+        state[0] += rows.dot(gradient, gradient, len(weights)) / f32(len(weights))
+        rows.add_scaled(-lr / (f32(math.sqrt(state[0])) + eps), gradient, weights, len(weights))
+
+
+RowRule = Descent | Adagrad | RowAdagrad
+
+
+def update_rows(
+    rule: RowRule, table: Tensor, state: Tensor, gradient: RowGradient, lr: float, eps: float
+) -> None:
+    """Apply `rule` to the rows that `gradient` touches, at a cost independent of the table's size."""
+    ids, values = gradient.rows.contiguous().numpy(), gradient.values.contiguous().numpy()
+    weights, sums = table.detach().numpy(), state.numpy()
+    buckets = np.full(2 << len(ids).bit_length(), -1, np.int64)
+    links = np.empty((2, len(ids)), np.int64)
+    count, used = _link(ids, len(weights), buckets, links)
+    if count < 0:
+        raise IndexError(f"A gradient names a row outside its table of {len(weights)} rows.")
+    firsts, following = links[0, :count], links[1]
+
+    def job(thread: int, counter: Ids) -> None:
+        total = np.empty(weights.shape[1], f32)
+        _update(rule, weights, sums, ids, values, firsts, following, f32(lr), f32(eps), total, counter)
+
+    share(job, used * weights.shape[1] // _NUMBERS_PER_THREAD)
+
+
+@kernel("groups gradients by row")
+def _link(ids: Ids, size: int, buckets: Ids, links: Ids) -> tuple[int, int]:
+    """Chain the slots of each row. Return the numbers of rows and of used slots, or −1 for a bad id.
+
+    `links[0]` gets each row's first slot and `links[1]` each slot's successor. `buckets` is a hash table.
+    """
+    count, used, mask = 0, 0, len(buckets) - 1
+    for slot in range(len(ids)):
+        if ids[slot] >= size:
+            return -1, 0
+        if ids[slot] >= 0:
+            bucket = (ids[slot] * 0x9E3779B1 >> 8) & mask
+            while buckets[bucket] >= 0 and ids[buckets[bucket]] != ids[slot]:
+                bucket = (bucket + 1) & mask
+            if buckets[bucket] < 0:
+                links[0, count] = slot
+                count += 1
+            else:
+                links[1, buckets[bucket]] = slot
+            buckets[bucket], links[1, slot] = slot, -1
+            used += 1
+    return count, used
+
+
+@kernel("updates rows")
+def _update(
+    rule: RowRule,
+    table: Floats,
+    state: Floats,
+    ids: Ids,
+    values: Floats,
+    firsts: Ids,
+    following: Ids,
+    lr: Scalar,
+    eps: Scalar,
+    total: Floats,
+    counter: Ids,
+) -> None:
+    while True:
+        start = _PIECE * simd.claim(counter)
+        if start >= len(firsts):
+            return
+        end = min(start + _PIECE, len(firsts))
+        for i in range(start, end):
+            ahead = firsts[min(i + 2, end - 1)]
+            rows.prefetch(table[ids[ahead]])
+            rows.prefetch(state[ids[ahead]])
+            rows.prefetch(values[ahead])
+            slot = firsts[i]
+            row, gradient = ids[slot], values[slot]
+            while following[slot] >= 0:  # always in slot order, whichever thread sums them
+                slot = following[slot]
+                rows.combine(f32(1), gradient, f32(1), values[slot], total, len(total))
+                gradient = total
+            rule.update(table[row], state[row], gradient, lr, eps)

@@ -1,0 +1,115 @@
+"""What happens to gradients before the rule sees them. The order of the stages is fixed."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from subspan import seeds
+from subspan.optim.gradients import Gradient, Gradients, RowGradient
+from subspan.settings import Section
+
+_HUGE = 1e15
+
+
+class GradientSettings(Section):
+    """The gradient pipeline, in the order that its stages run. Each is off by default."""
+
+    accumulate: int = Field(1, ge=1)
+    """Update once every this many batches, with the mean of their gradients."""
+    replace_nonfinite: bool = False
+    """Replace NaN by 0 and ±inf by ±1e15."""
+    noise: float = Field(0, ge=0)
+    """Add Gaussian noise of this deviation."""
+    clip_value: float | None = Field(None, gt=0)
+    """Clip each number to ± this."""
+    clip_norm: float | None = Field(None, gt=0)
+    """Scale all gradients down together until their Euclidean norm is at most this."""
+
+
+class Pipeline:
+    """Runs the stages. A row-sparse gradient is summed by row first, and stays sparse."""
+
+    def __init__(self, settings: GradientSettings, seed: int) -> None:
+        self.settings, self.seed = settings, seed
+        self.is_idle = settings == GradientSettings()
+        self._sums: Gradients = {}
+        self._batches = 0
+
+    def process(self, gradients: Gradients, update: int) -> Gradients | None:
+        """Return the gradients for that update, or None while batches are still being accumulated."""
+        if self.is_idle:
+            return gradients
+        settings = self.settings
+        for name, gradient in gradients.items():
+            self._sums[name] = _add(self._sums.get(name), gradient)
+        self._batches += 1
+        if self._batches < settings.accumulate:
+            return None
+        result, self._sums, self._batches = self._sums, {}, 0
+        for name, gradient in result.items():
+            values = _values(gradient)
+            if settings.accumulate > 1:
+                values.div_(settings.accumulate)
+            if settings.replace_nonfinite:
+                huge = min(_HUGE, torch.finfo(values.dtype).max)
+                values.nan_to_num_(0, huge, -huge)
+            if settings.noise:
+                generator = seeds.generator(self.seed, f"noise {name}", update, device=values.device)
+                values.add_(torch.empty_like(values).normal_(0, settings.noise, generator=generator))
+            if settings.clip_value:
+                values.clamp_(-settings.clip_value, settings.clip_value)
+        if settings.clip_norm and (size := _norm(map(_values, result.values()))) > settings.clip_norm:
+            for gradient in result.values():  # in two halves, since the whole factor can underflow
+                _values(gradient).mul_(half := (settings.clip_norm / size) ** 0.5).mul_(half)
+        return result
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the gradients accumulated so far."""
+        sums = {name: list(g) if isinstance(g, RowGradient) else g for name, g in self._sums.items()}
+        return {"sums": sums, "batches": self._batches}
+
+    def load_state_dict(self, state: Mapping[str, Any], device: torch.device) -> None:
+        """Restore what `state_dict` returned."""
+        self._batches = state["batches"]
+        self._sums = {
+            name: RowGradient(*(part.to(device) for part in g)) if isinstance(g, list) else g.to(device)
+            for name, g in state["sums"].items()
+        }
+
+
+def norm(gradients: Gradients) -> float:
+    """Return the Euclidean norm of all gradients together."""
+    return _norm(g.summed().values if isinstance(g, RowGradient) else g for g in gradients.values())
+
+
+def _norm(tensors: Iterable[Tensor]) -> float:
+    total = 0.0
+    for tensor in tensors:
+        size = float(torch.linalg.vector_norm(tensor))
+        if (
+            size == float("inf") and (largest := float(tensor.abs().max())) < size
+        ):  # only the squares overflowed
+            size = largest * float(torch.linalg.vector_norm((tensor / largest).float()))
+        total = math.hypot(total, size)
+    return total
+
+
+def _values(gradient: Gradient) -> Tensor:
+    values = gradient.values if isinstance(gradient, RowGradient) else gradient
+    return torch.view_as_real(values) if values.is_complex() else values
+
+
+def _add(total: Gradient | None, gradient: Gradient) -> Gradient:
+    """Return a sum that the pipeline owns, and so may change in place."""
+    if total is None:
+        return gradient.summed() if isinstance(gradient, RowGradient) else gradient.clone()
+    if isinstance(total, RowGradient):
+        if isinstance(gradient, RowGradient):
+            rows, values = (torch.cat(parts) for parts in zip(total, gradient, strict=True))
+            return RowGradient(rows, values).summed()
+        total = total.dense(gradient)
+    return total.add_(gradient.dense(total) if isinstance(gradient, RowGradient) else gradient)

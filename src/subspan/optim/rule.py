@@ -1,0 +1,157 @@
+"""Apply one optimizer to named parameters, whose gradients may be dense or row-sparse."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from subspan import clock
+from subspan.errors import InputError, suggest
+from subspan.optim.catalogue import NAMED, OptimizerSettings, RowAdagrad
+from subspan.optim.gradients import Gradients, RowGradient
+
+_ROW_BY_ROW = {rule for rule, _ in NAMED.values()}  # a row's step depends on that row alone
+
+
+class Rule:
+    """An optimizer and its state.
+
+    Dense steps are torch's own. So are row-sparse ones: the touched rows and their state stand in for
+    the whole table during torch's step. Where a compiled kernel does the same, it is used.
+    """
+
+    def __init__(self, parameters: Mapping[str, Tensor], settings: OptimizerSettings) -> None:
+        self.parameters, self.settings = parameters, settings
+        self._class, self._options = settings.rule, settings.options
+        self._state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self._scales = {name: settings.lr_scale.get(name.partition(".")[0], 1.0) for name in parameters}
+        prefixes = {name.partition(".")[0] for name in parameters}
+        for prefix in settings.lr_scale.keys() - prefixes:
+            raise InputError(f"optimizer.lr_scale names no parameter {prefix!r}. {suggest(prefix, prefixes)}")
+        self._compiled = settings.lazy and not self._options
+        self._compiled &= self._class in (torch.optim.SGD, torch.optim.Adagrad, RowAdagrad)
+        if self._options:
+            self._try_options()
+
+    @functools.cached_property
+    def _optimizer(self) -> torch.optim.Optimizer:
+        """Made on demand, since the first one costs a second of imports that a compiled rule can spare."""
+        groups = [
+            {
+                "params": [p for name, p in self.parameters.items() if self._scales[name] == scale],
+                "scale": scale,
+            }
+            for scale in dict.fromkeys(self._scales.values())
+        ]
+        with clock.paused():
+            optimizer = self._class(groups, **{"lr": self.settings.rate, **self._options})
+        if self._class not in _ROW_BY_ROW:  # the named rules make their state on first use
+            for parameter, state in optimizer.state.items():
+                self._state[parameter] = state | self._state[parameter]
+        optimizer.state = self._state
+        return optimizer
+
+    def _try_options(self) -> None:
+        """Take a step on a dummy, so that a bad value is refused before any work is done."""
+        dummy = torch.ones(2, 2, device=next(iter(self.parameters.values())).device)
+        dummy.grad = torch.ones_like(dummy)
+        try:
+            with clock.paused():
+                optimizer = self._class([dummy], **{"lr": self.settings.rate, **self._options})
+            if self._class in _ROW_BY_ROW:
+                optimizer.step()
+        except (ValueError, TypeError, RuntimeError, IndexError, AssertionError) as error:
+            raise InputError(f"{self._class.__name__} refuses the options {self._options}: {error}") from None
+
+    def apply(self, gradients: Gradients, lr: float) -> None:
+        """Take one step. Parameters without a gradient are left alone, and all end without a `.grad`."""
+        with ExitStack() as stand_ins:
+            needs_torch = False
+            for name, parameter in self.parameters.items():
+                gradient = gradients.get(name)
+                if isinstance(gradient, RowGradient):
+                    if self._compiled and _suits_kernel(parameter):
+                        self._apply_kernel(parameter, gradient, lr * self._scales[name])
+                        gradient = None
+                    elif self._class is torch.optim.SparseAdam:
+                        rows, values = gradient.summed()
+                        gradient = torch.sparse_coo_tensor(
+                            rows[None], values, parameter.shape, check_invariants=False
+                        )
+                    elif self.settings.lazy and self._class in _ROW_BY_ROW:
+                        rows, gradient = gradient.summed()
+                        stand_ins.enter_context(self._only_rows(parameter, rows))
+                    else:
+                        gradient = gradient.dense(parameter)
+                parameter.grad = gradient
+                needs_torch |= gradient is not None
+            if needs_torch:
+                for group in self._optimizer.param_groups:
+                    group["lr"] = lr * group["scale"]
+                self._optimizer.step()
+                for parameter in self.parameters.values():
+                    parameter.grad = None
+
+    def _apply_kernel(self, table: Tensor, gradient: RowGradient, lr: float) -> None:
+        from subspan.optim import kernels  # Numba is slow to import, and dense models never need it
+
+        state = self._state[table]
+        if self._class is torch.optim.SGD:
+            kernels.update_rows(kernels.Descent(), table, table.new_empty(len(table), 0), gradient, lr, 0)
+            return
+        per_row = self._class is RowAdagrad
+        if not state:  # as torch would make it, so that a run can move between devices
+            state.update(
+                sum=table.new_zeros(len(table), 1 if per_row else table.shape[1]), step=torch.tensor(0.0)
+            )
+        rule = kernels.RowAdagrad() if per_row else kernels.Adagrad()
+        kernels.update_rows(rule, table, state["sum"], gradient, lr, 1e-10)
+
+    @contextmanager
+    def _only_rows(self, table: Tensor, rows: Tensor) -> Iterator[None]:
+        optimizer = self._optimizer  # made now, while the table has its real shape
+        whole, state = table.data, self._state[table]
+        whole_state = {key: value for key, value in state.items() if _is_per_row(value)}
+        table.grad, table.data = None, whole[rows]
+        state.update({key: value[rows] for key, value in whole_state.items()})
+        try:
+            yield
+        finally:
+            table.grad, table.data = None, whole.index_copy_(0, rows, table.data)
+            for key, value in state.items():
+                if _is_per_row(value):
+                    if key not in whole_state:
+                        start = optimizer.defaults.get("initial_accumulator_value", 0)
+                        whole_state[key] = value.new_full((len(whole), *value.shape[1:]), start)
+                    state[key] = whole_state[key].index_copy_(0, rows, value)
+
+    def reset(self, name: str) -> None:
+        """Forget one parameter's state."""
+        self._state.pop(self.parameters[name], None)
+        self.__dict__.pop("_optimizer", None)  # some classes make their state in the constructor
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return each parameter's state under its name."""
+        return {name: dict(self._state[p]) for name, p in self.parameters.items() if self._state.get(p)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take over the tensors of `state`, moved to their parameter's device."""
+        for name, parameter in self.parameters.items():
+            self._state[parameter] = dict(state.get(name, {}))
+            for key, value in self._state[parameter].items():
+                # torch keeps step counts on the CPU, unless the whole step runs on the device.
+                on_device = key != "step" or self._options.get("fused") or self._options.get("capturable")
+                if isinstance(value, Tensor) and on_device:
+                    self._state[parameter][key] = value.to(parameter.device)
+
+
+def _is_per_row(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.ndim > 0
+
+
+def _suits_kernel(table: Tensor) -> bool:
+    return table.is_cpu and table.dtype == torch.float32 and table.ndim == 2 and table.is_contiguous()

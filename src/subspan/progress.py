@@ -1,0 +1,16 @@
+"""How long work tells its caller how far it is. The library itself never prints."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    """`done` out of `total` units of the work called `label`. `total` is None where it is unknown."""
+
+    label: str
+    done: int
+    total: int | None
+    detail: str = ""
+
+
+OnProgress = Callable[[Progress], None]

@@ -1,0 +1,32 @@
+"""Every random draw is seeded by where it happens, so a resume needs a position and no replay."""
+
+import zlib
+
+import torch
+
+_MASK = 2**64 - 1
+
+
+def derive(seed: int, purpose: str, *position: int) -> int:
+    """Return a 63-bit seed that depends on every argument. The mixing is SplitMix64's finaliser."""
+    for part in (zlib.crc32(purpose.encode()), *position):
+        seed = (seed * 0x9E3779B97F4A7C15 + part + 1) & _MASK
+        seed = (seed ^ seed >> 30) * 0xBF58476D1CE4E5B9 & _MASK
+        seed = (seed ^ seed >> 27) * 0x94D049BB133111EB & _MASK
+        seed ^= seed >> 31
+    return seed >> 1
+
+
+def generator(seed: int, purpose: str, *position: int, device: torch.device | str = "cpu") -> torch.Generator:
+    """Return a fresh generator for one purpose at one position."""
+    return torch.Generator(device).manual_seed(derive(seed, purpose, *position))
+
+
+def reseed(seed: int, device: torch.device) -> None:
+    """Seed the global generators that dropout and the like draw from.
+
+    `torch.manual_seed` visits every back end, which is too slow to do at each step.
+    """
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)

@@ -1,0 +1,107 @@
+"""One way to configure: frozen, typed sections, read from TOML and overridden by `section.key=value`."""
+
+import os
+import tomllib
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from subspan.errors import InputError, suggest
+from subspan.text import read_text
+
+Table = dict[str, Any]
+PathLike = str | os.PathLike[str]
+
+
+class Section(BaseModel):
+    """A group of settings. Unknown keys are refused."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @classmethod
+    def parse(cls, table: Mapping[str, Any], prefix: str = "") -> Self:
+        """Validate `table`, or raise an InputError that names each bad key and its cure."""
+        try:
+            return cls.model_validate(table)
+        except ValidationError as error:
+            # A union reports each of its members, and the first says enough.
+            problems: dict[str, str] = {}
+            for problem in error.errors():
+                key, message = _explain(cls, problem, prefix)
+                problems.setdefault(key, message)
+            raise InputError(" ".join(problems.values())) from None
+
+
+def _explain(section: type[BaseModel], problem: Any, prefix: str) -> tuple[str, str]:
+    path = [prefix] if prefix else []
+    for name in problem["loc"]:
+        if isinstance(name, int):
+            continue
+        if name not in section.model_fields and problem["type"] != "extra_forbidden":
+            break
+        path.append(name)
+        if field := section.model_fields.get(name):
+            kinds = (field.annotation, *typing.get_args(field.annotation))
+            section = next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), section)
+    key, value = ".".join(path), problem["input"]
+    if problem["type"] == "extra_forbidden":
+        return key, f"Unknown setting {key!r}. {suggest(path[-1], section.model_fields)}"
+    if problem["type"] == "value_error":
+        return key, str(problem["ctx"]["error"])
+    if problem["type"] == "missing":
+        return key, f"The setting {key!r} is required."
+    return key, f"Bad value {value!r} for {key}: {problem['msg'][0].lower()}{problem['msg'][1:]}."
+
+
+def read_toml(path: Path) -> Table:
+    """Read a configuration file."""
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Put text values in quotes.") from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> Table:
+    """Turn `section.key=value` strings into a table. A value is TOML if it can be, and otherwise text."""
+    table: Table = {}
+    for assignment in assignments:
+        key, equals, text = (piece.strip() for piece in assignment.partition("="))
+        if not equals or "." not in key:
+            raise InputError(f"Cannot read --set {assignment!r}. Write it as section.key=value.")
+        try:
+            (value,) = tomllib.loads(f"value = {text}").values()
+        except (ValueError, RecursionError):
+            value = text
+        table = merge(table, {key: value})
+    return table
+
+
+def merge(*tables: Mapping[str, Any] | None) -> Table:
+    """Merge nested tables, the later winning. A key may be dotted, and None leaves a key as it was."""
+    merged: Table = {}
+    for table in tables:
+        for dotted, value in (table or {}).items():
+            key, _, rest = dotted.partition(".")
+            if rest:
+                value = {rest: value}
+            if isinstance(value, Mapping):
+                before = merged.get(key)
+                if isinstance(before, str):  # `optimizer = "adam"` is short for a table with that name
+                    before = {"name": before}
+                merged[key] = merge(before if isinstance(before, Mapping) else None, value)
+            elif value is not None:
+                merged[key] = value
+    return merged
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Table:
+    """Return a nested table's values under dotted keys."""
+    flat: Table = {}
+    for key, value in table.items():
+        flat.update(
+            flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+        )
+    return flat

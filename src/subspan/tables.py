@@ -1,0 +1,132 @@
+"""The one reader of delimited text. It finds the separator and the header, and keeps every cell as text."""
+
+import csv
+import io
+import itertools
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import polars as pl
+
+from subspan.errors import InputError
+from subspan.text import text_blocks
+
+log = logging.getLogger(__name__)
+_SEPARATORS = ("\t", ",", ";", "|", " ")  # in order of preference
+_SAMPLE = 200  # lines that decide the separator and the header
+_BLANKS = " \t\xa0\ufeff\x1a"
+
+
+class TextTable:
+    """A delimited text file, read in blocks so that its size does not matter.
+
+    `is_header` recognises the row of column names; whatever stands above that row is a title.
+    A file must have at least `columns` cells in a typical row for a separator to be believed.
+    """
+
+    def __init__(self, path: Path, is_header: Callable[[list[str]], bool], columns: int) -> None:
+        self.path = path
+        self._blocks = text_blocks(path)
+        self._first = next(self._blocks, (1, ""))
+        lines = self._first[1].split("\n", _SAMPLE)[:_SAMPLE]
+        self.separator = _find_separator(lines, columns)
+        # In a tab-separated file a quote is part of the name, unless its writer quoted every cell.
+        self._quoted = self.separator != "\t" or _all_quoted(lines)
+        self.header: list[str] | None = None
+        self._skip = 1 if re.fullmatch("sep=.", lines[0]) else 0  # Excel's hint
+        sample = self._split(1, "\n".join(lines) + "\n", strict=False)
+        self.width: int = max(sample["cells"].list.len().mode().to_list(), default=0)
+        for line, cells in sample.head(20).iter_rows():
+            filled = sum(map(bool, cells))
+            if filled >= columns and is_header(cells):
+                if titles := sample.filter(pl.col("line") < line).height:
+                    log.info("%s: skipped %d title row(s) above the header on line %d.", path, titles, line)
+                self.header, self._skip = cells, line
+                break
+            if filled >= self.width:  # a full row that is no header is data, so none can follow
+                break
+
+    def blocks(self) -> Iterator[pl.DataFrame]:
+        """Yield the rows below the header as `line` and `cells`, a list without trailing empty cells."""
+        pending, start = "", 1
+        for line, text in itertools.chain([self._first], self._blocks):
+            text, start = pending + text, start if pending else line
+            # A quoted cell may hold line breaks, and so run on into the next block.
+            runs_on = not pending and self._quoted and text.count('"') % 2 == 1
+            pending = text if runs_on else ""
+            if not runs_on:
+                yield self._split(start, text)
+        if pending:
+            yield self._split(start, pending)
+
+    def refuse(self, line: int, problem: str) -> InputError:
+        """Return the error for a fault on one line."""
+        return InputError(f"{self.path}, line {line}: {problem}")
+
+    def _split(self, first_line: int, text: str, strict: bool = True) -> pl.DataFrame:
+        if self._quoted and '"' in text:
+            rows = self._split_quoted(first_line, text, strict)
+        else:
+            lines = pl.read_lines(
+                text.encode() or b"\n", name="cells", row_index_name="line", row_index_offset=first_line
+            )
+            cells = pl.col("cells")
+            cells = (
+                cells.str.extract_all("[^ ]+") if self.separator == " " else cells.str.split(self.separator)
+            )
+            rows = lines.select(pl.col("line").cast(pl.Int64), cells)
+        cell = pl.element().str.strip_chars(_BLANKS)
+        if '"' in text and not self._quoted:  # a spreadsheet quotes a cell that holds a quote or a comma
+            wrapped = cell.str.contains(r'^"([^"]|"")*(""|[,;])([^"]|"")*"$')
+            bare = cell.str.slice(1).str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+            cell = pl.when(wrapped).then(bare).otherwise(cell)
+        rows = rows.filter(pl.col("line") > self._skip).with_columns(pl.col("cells").list.eval(cell))
+        if (rows["cells"].list.last() == "").any():
+            filled = pl.element().filter((pl.element() != "").reverse().cum_max().reverse())
+            rows = rows.with_columns(pl.col("cells").list.eval(filled))
+        size, first = pl.col("cells").list.len(), pl.col("cells").list.first()
+        return rows.filter((size > 1) | ((size == 1) & ~first.str.starts_with("# ")))
+
+    def _split_quoted(self, first_line: int, text: str, strict: bool) -> pl.DataFrame:
+        text = (
+            re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text) if self.separator != " " else text
+        )
+        reader = csv.reader(io.StringIO(text), delimiter=self.separator, skipinitialspace=True, strict=strict)
+        lines, rows, line = [], [], first_line
+        try:
+            for cells in reader:
+                lines.append(line)
+                rows.append(cells)
+                line = first_line + reader.line_num
+        except csv.Error as error:
+            raise self.refuse(line, f"{error}. Close the quote, and double any quote inside it.") from None
+        return pl.DataFrame({"line": lines, "cells": rows}, {"line": pl.Int64, "cells": pl.List(pl.String)})
+
+
+def _find_separator(lines: list[str], columns: int) -> str:
+    """Choose the separator that cuts the most lines into one and the same number of cells."""
+    if hint := re.fullmatch("sep=([\t,;|])", lines[0]):
+        return hint[1]
+    filled = [line.strip(" ") for line in lines if line.strip(_BLANKS)]
+    unquoted = [re.sub('"[^"]*"', "_", line) for line in filled]
+
+    def agreement(separator: str) -> float:
+        pattern = " +" if separator == " " else re.escape(separator)
+        widths = Counter(len(re.split(pattern, line)) for line in (filled if separator == "\t" else unquoted))
+        return max((count for width, count in widths.items() if width >= max(columns, 2)), default=0)
+
+    # Names often hold commas and spaces but hardly ever tabs, so a file that has tabs throughout means them.
+    if 2 * sum("\t" in line.strip() for line in filled) >= len(filled):
+        return "\t"
+    best = max((";", ",", "|"), key=agreement)
+    if 2 * agreement(best) >= len(filled):
+        return best
+    return max(_SEPARATORS, key=agreement)
+
+
+def _all_quoted(lines: list[str]) -> bool:
+    rows = [line.strip(_BLANKS) for line in lines if "\t" in line.strip()]
+    return all(row.startswith('"') and row.endswith('"') for row in rows)

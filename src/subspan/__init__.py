@@ -1,1 +1,58 @@
-"""subspan."""
+"""subspan: knowledge-graph completion in seconds, on a training engine for any PyTorch model."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from subspan.errors import InputError, RunError
+from subspan.progress import Progress
+from subspan.version import __version__
+
+if TYPE_CHECKING:
+    from subspan import kg
+    from subspan.engine.run import Result
+    from subspan.engine.trainer import Epoch
+    from subspan.optim.updater import Updater
+    from subspan.tasks.configured import train
+    from subspan.tasks.fitting import fit, load_weights
+    from subspan.tasks.problem import Problem
+    from subspan.tasks.stepper import Stepper
+
+__all__ = [
+    "Epoch",
+    "InputError",
+    "Problem",
+    "Progress",
+    "Result",
+    "RunError",
+    "Stepper",
+    "Updater",
+    "__version__",
+    "fit",
+    "kg",
+    "load_weights",
+    "train",
+]
+
+# These are imported on first use, so that the command answers --help without loading torch.
+_HOMES = {
+    "Epoch": "engine.trainer",
+    "Problem": "tasks.problem",
+    "Result": "engine.run",
+    "Stepper": "tasks.stepper",
+    "Updater": "optim.updater",
+    "fit": "tasks.fitting",
+    "load_weights": "tasks.fitting",
+    "train": "tasks.configured",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"subspan.{_HOMES[name]}"), name)
+        if name == "kg":
+            return importlib.import_module("subspan.kg")
+        raise AttributeError(f"module 'subspan' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

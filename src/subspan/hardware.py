@@ -29,8 +29,9 @@ def using_threads(count: int | None) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def find_device(name: str) -> torch.device:
-    """Return the device called `name`, or refuse if this machine lacks it."""
+def find_device(name: str | None) -> torch.device:
+    """Return the device called `name`, by default the CPU, or refuse if this machine lacks it."""
+    name = name or "cpu"
     kind, colon, index = name.lower().partition(":")
     if kind not in _DEVICES or (colon and not index.isdecimal()):
         raise InputError(f"Unknown device {name!r}. {suggest(kind, _DEVICES)}")

@@ -84,17 +84,29 @@ def merge(*tables: Mapping[str, Any] | None) -> Table:
     merged: Table = {}
     for table in tables:
         for dotted, value in (table or {}).items():
-            key, _, rest = dotted.partition(".")
+            key, _, rest = str(dotted).partition(".")
             if rest:
                 value = {rest: value}
             if isinstance(value, Mapping):
                 before = merged.get(key)
-                if isinstance(before, str):  # `optimizer = "adam"` is short for a table with that name
+                if isinstance(before, str | type):  # `optimizer = "adam"` is short for a table with that name
                     before = {"name": before}
                 merged[key] = merge(before if isinstance(before, Mapping) else None, value)
+            elif isinstance(value, str | type) and isinstance(merged.get(key), dict):
+                merged[key] = {**merged[key], "name": value}
             elif value is not None:
                 merged[key] = value
     return merged
+
+
+def over_defaults(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Table:
+    """Merge `given` over `defaults`. A section that names another rule does not inherit the default rule's options."""
+    kept = dict(defaults)
+    for key in ("optimizer", "schedule"):
+        name = merge({key: given.get(key)}, {key: {}})[key].get("name")
+        if name is not None and str(name).lower() != defaults.get(key, {}).get("name"):
+            kept.pop(key, None)
+    return merge(kept, given)
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Table:

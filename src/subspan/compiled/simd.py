@@ -10,10 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, config, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Vector = Any  # for annotations; the values only exist in compiled code
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8  # for loops that must fit their sums into the registers
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
@@ -33,6 +36,11 @@ register_model(_VectorType)(_VectorModel)
 
 def _pick(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+
+
+def _halves(builder: Any, vector: Any) -> list[Any]:
+    half = vector.type.count // 2
+    return [_pick(builder, vector, vector, list(range(start, start + half))) for start in (0, half)]
 
 
 def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
@@ -151,12 +159,13 @@ def add_pairs(typing: Any, first: Any, second: Any) -> Any:
 
 @_intrinsic
 def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """Sum each of four 8-lane vectors, all by the same arithmetic, into one 4-lane vector."""
+    """Sum each of four vectors of LANES, all by the same arithmetic, into one 4-lane vector."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        halves = _add_pairs(builder, _add_pairs(builder, *values[:2]), _add_pairs(builder, *values[2:]))
-        low, high = (_pick(builder, halves, halves, list(range(start, start + 4))) for start in (0, 4))
-        return builder.fadd(low, high)
+        sums = _add_pairs(builder, _add_pairs(builder, *values[:2]), _add_pairs(builder, *values[2:]))
+        while sums.type.count > 4:
+            sums = builder.fadd(*_halves(builder, sums))
+        return sums
 
     return _VectorType(4)(a, b, c, d), emit
 
@@ -165,9 +174,8 @@ def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
     def define(typing: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
             value = values[0]
-            while (half := value.type.count // 2) >= 1:
-                low, high = (_pick(builder, value, value, list(range(at, at + half))) for at in (0, half))
-                value = combine(builder, low, high)
+            while value.type.count > 1:
+                value = combine(builder, *_halves(builder, value))
             return builder.extract_element(value, _INT(0))
 
         return types.float32(vector), emit

@@ -19,6 +19,7 @@ from subspan.version import __version__
 
 log = logging.getLogger(__name__)
 FORMAT = 1
+_DESCRIBED = {"kind": str, "settings": dict, "data": dict}
 _LOCK = ".lock"
 _NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
 
@@ -46,6 +47,8 @@ class RunFolder:
                 f"{self.path} has format {description['format']}, from subspan {description['subspan']}, "
                 f"and this version reads up to format {FORMAT}. Upgrade subspan."
             )
+        if not all(isinstance(description.get(key), kind) for key, kind in _DESCRIBED.items()):
+            raise DamagedFile(f"{self._description} is damaged. Restore it, or train into a new folder.")
         return description
 
     @contextmanager

@@ -1,10 +1,11 @@
 """`metrics.jsonl`: a line of JSON for each epoch and for some steps."""
 
 import json
-import math
 import os
 from pathlib import Path
 from typing import Any
+
+from subspan.files import strict_json
 
 
 class Journal:
@@ -33,10 +34,3 @@ class Journal:
 def is_recorded(step: int, steps_per_epoch: int | None) -> bool:
     """Thin the steps: the first, then every fiftieth, and never more than about twenty an epoch."""
     return step % max(50, (steps_per_epoch or step) // 1000 * 50) == 0
-
-
-def strict_json(value: Any) -> Any:
-    """Replace NaN and infinities, which JSON lacks, by null."""
-    if isinstance(value, dict):
-        return {key: strict_json(item) for key, item in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value

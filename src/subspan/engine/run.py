@@ -9,7 +9,6 @@ from typing import Literal
 import torch
 
 from subspan.engine.folder import RunFolder
-from subspan.engine.journal import strict_json
 from subspan.engine.settings import RunSettings
 from subspan.engine.storage import DamagedFile
 from subspan.engine.task import Metrics, Task
@@ -72,7 +71,7 @@ def run_task(
             test=task.evaluate("test"),
             baseline=task.baseline(),
         )
-        folder.save_result(strict_json(asdict(result)) | {"weights": at.best_file, "elapsed": at.elapsed})
+        folder.save_result(asdict(result) | {"weights": at.best_file, "elapsed": at.elapsed})
         return result
 
 

@@ -12,6 +12,7 @@ from subspan.settings import Section
 
 # These may differ when a run is resumed. Every other setting is part of its identity.
 MAY_CHANGE = {f"train.{key}" for key in ("epochs", "budget", "threads", "device", "checkpoint_every")}
+MAY_CHANGE.add("task.data")  # data is known by its fingerprint, so it may move
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -30,8 +31,8 @@ class TrainSettings(Section):
     """Stop after this much training and validating, summed over resumes: seconds, or `90s`, `5m`, `1.5h`."""
     threads: int | None = None
     """CPU threads. By default torch's choice, within the cores that the process may use."""
-    device: str = "cpu"
-    """`cpu`, `cuda`, `cuda:1` or `mps`."""
+    device: str | None = None
+    """`cpu`, `cuda`, `cuda:1` or `mps`. By default the CPU, or wherever the user's own model already is."""
     checkpoint_every: float | None = Field(None, ge=0)
     """Time between checkpoints. By default ten seconds, or more if saving would take over 3% of the run."""
     trainable: dict[NonNegativeInt, tuple[str, ...]] = {}

@@ -123,7 +123,6 @@ class Trainer:
     def _train(self) -> str:
         at = self.at
         while not (reason := self._reason()):
-            self.task.model.train()
             mark = clock.now()
             for batch in self.task.batches(at.epoch, at.batch):
                 self._step(batch)

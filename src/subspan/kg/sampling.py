@@ -45,9 +45,7 @@ class Sampler:
         """In a step, at most."""
         self.negatives = self._entities if task.negatives == "all" else task.negatives
         if task.typed_negatives or task.sides == "bernoulli":
-            self._typed, self._first_typed = (
-                torch.from_numpy(x).to(device) for x in graph.types(from_training=True)
-            )
+            self._typed, self._first_typed = (torch.from_numpy(x).to(device) for x in graph.training_types)
         self.steps_per_epoch = -(-len(self._keys) // self._batch_size)
         if self._by_relation:
             self.steps_per_epoch = -(-len(self._plan(0)[1]) // self.chunks)

@@ -146,7 +146,12 @@ class Rule:
                 # torch keeps step counts on the CPU, unless the whole step runs on the device.
                 on_device = key != "step" or self._options.get("fused") or self._options.get("capturable")
                 if isinstance(value, Tensor) and on_device:
-                    self._state[parameter][key] = value.to(parameter.device)
+                    value = value.to(parameter.device)
+                    if value.shape == parameter.shape and not parameter.is_contiguous():
+                        value = torch.empty_like(parameter, dtype=value.dtype).copy_(
+                            value
+                        )  # layout affects rounding
+                    self._state[parameter][key] = value
 
 
 def _is_per_row(value: Any) -> bool:

@@ -19,7 +19,7 @@ class CompiledRanker(Ranker):
 
     def __init__(self, model: Model, graph: Graph, block: int = 128) -> None:
         super().__init__(model, graph, block)
-        self._parts, self._types = parts_of(model), graph.types()
+        self._parts, self._types = parts_of(model), graph.types
         self._scratch: dict[int, tuple[Scene, Ids, Floats]] = {}  # by thread
 
     def scores(self, heads: Ids, relations: Ids) -> Floats:

@@ -1,10 +1,14 @@
 """From ranks to the figures that are reported, and the frequency baseline that they should beat."""
 
+import logging
+
 import numpy as np
 
 from subspan.engine.task import Metrics
 from subspan.kg.evaluation.ranker import Ranks
 from subspan.kg.graph.graph import Graph, Ids, is_among, unpack
+
+log = logging.getLogger(__name__)
 
 
 def summarize(ranks: Ranks) -> Metrics:
@@ -45,6 +49,16 @@ def baseline_ranks(graph: Graph, keys: Ids) -> Ranks:
     )
     ranks: Ranks = 1 + (above - known_above) + (equal - known_equal) / 2
     return ranks
+
+
+def warn_unless_above(model: Metrics, baseline: Metrics) -> None:
+    """Say so plainly when a model does no better than counting."""
+    if model and model["mrr"] <= baseline["mrr"]:
+        log.warning(
+            "The model (MRR %.3f) does not beat ranking by frequency (%.3f). Try more epochs or another model.",
+            model["mrr"],
+            baseline["mrr"],
+        )
 
 
 def is_seen(graph: Graph, keys: Ids) -> np.typing.NDArray[np.bool_]:

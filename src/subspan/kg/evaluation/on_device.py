@@ -24,7 +24,7 @@ class TorchRanker(Ranker):
         self._device = model.entities.device
         self._dtype = torch.float32 if self._device.type == "mps" else torch.float64  # which it lacks
         self._known = self._put(graph.known)
-        self._typed, self._first_typed = map(self._put, graph.types())
+        self._typed, self._first_typed = map(self._put, graph.types)
 
     def _put(self, ids: Ids) -> Tensor:
         return torch.from_numpy(ids).to(self._device)

@@ -101,9 +101,17 @@ class Graph:
         shift = int((queries >= size).sum())
         return np.roll((queries + size) % (2 * size), shift), np.roll(counts, shift)
 
-    def types(self, from_training: bool = False) -> tuple[Ids, Ids]:
-        """Return the entities allowed as answers, and where each relation's begin among them."""
-        keys = self.answer_counts[0] if from_training or self.given_types is None else self.given_types
+    @cached_property
+    def training_types(self) -> tuple[Ids, Ids]:
+        """The entities that answer each relation in training, and where each relation's begin among them."""
+        return self._by_relation(self.answer_counts[0])
+
+    @cached_property
+    def types(self) -> tuple[Ids, Ids]:
+        """Like `training_types`, but those that the input gave, if it did."""
+        return self.training_types if self.given_types is None else self._by_relation(self.given_types)
+
+    def _by_relation(self, keys: Ids) -> tuple[Ids, Ids]:
         size = len(self.entities)
         return keys % size, np.searchsorted(keys, np.arange(2 * len(self.relations) + 1) * size)
 

@@ -11,7 +11,7 @@ from numpy import float32 as f32
 from subspan.compiled import rows, simd
 from subspan.compiled.jit import Part, inner
 from subspan.compiled.rows import Floats, Ids, Scalar
-from subspan.compiled.simd import Vector
+from subspan.compiled.simd import LANES, Vector
 
 PADDING = 32  # points are a multiple of this wide, and blocks of them a multiple of 4 long
 TINY = f32(1e-12)
@@ -22,10 +22,10 @@ class Metric(Part):
 
     def stride(self) -> int:
         """Return how many coordinates one `add` consumes."""
-        return 8
+        return LANES
 
     def add(self, total: Vector, q: Floats, c: Floats, k: int) -> Vector:
-        """Add the terms of the coordinates from `k` to the 8 lanes of `total`."""
+        """Add the terms of the coordinates from `k` to the lanes of `total`."""
         raise NotImplementedError
 
     def offset(self, point: Floats) -> Scalar:
@@ -49,7 +49,7 @@ class Dot(Metric):
     """Σ q·c."""
 
     def add(self, total: Vector, q: Floats, c: Floats, k: int) -> Vector:
-        return simd.multiply_add(simd.load(q, k, 8), simd.load(c, k, 8), total)
+        return simd.multiply_add(simd.load(q, k, LANES), simd.load(c, k, LANES), total)
 
     def finish(self, total: Vector, offsets: Vector) -> Vector:
         return total
@@ -63,7 +63,7 @@ class L1(Metric):
 
     def add(self, total: Vector, q: Floats, c: Floats, k: int) -> Vector:
         # A multiply-add runs on other units than the maximum; a plain addition would queue behind it.
-        return simd.multiply_add(simd.maximum(simd.load(q, k, 8), simd.load(c, k, 8)), -2, total)
+        return simd.multiply_add(simd.maximum(simd.load(q, k, LANES), simd.load(c, k, LANES)), -2, total)
 
     def offset(self, point: Floats) -> Scalar:
         return rows.total(point)
@@ -80,7 +80,7 @@ class L2(Metric):
     """−√Σ (q − c)²."""
 
     def add(self, total: Vector, q: Floats, c: Floats, k: int) -> Vector:
-        gap = simd.load(q, k, 8) - simd.load(c, k, 8)
+        gap = simd.load(q, k, LANES) - simd.load(c, k, LANES)
         return simd.multiply_add(gap, gap, total)
 
     def finish(self, total: Vector, offsets: Vector) -> Vector:
@@ -98,11 +98,11 @@ class Modulus(Metric):
     """−Σ |q − c| over complex numbers, stored as (real, imaginary) pairs."""
 
     def stride(self) -> int:
-        return 16
+        return 2 * LANES
 
     def add(self, total: Vector, q: Floats, c: Floats, k: int) -> Vector:
-        first = simd.load(q, k, 8) - simd.load(c, k, 8)
-        second = simd.load(q, k + 8, 8) - simd.load(c, k + 8, 8)
+        first = simd.load(q, k, LANES) - simd.load(c, k, LANES)
+        second = simd.load(q, k + LANES, LANES) - simd.load(c, k + LANES, LANES)
         return total + simd.sqrt(simd.add_pairs(first * first, second * second))
 
     def finish(self, total: Vector, offsets: Vector) -> Vector:
@@ -138,7 +138,7 @@ def score_block(
             q0, q1 = q[i], q[i + 1]
             for j in range(first, min(first + 16, size), 4):
                 c0, c1, c2, c3 = c[j], c[j + 1], c[j + 2], c[j + 3]
-                a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = simd.fill(0, 8)
+                a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = simd.fill(0, LANES)
                 k = 0
                 while k < len(q0):
                     a0, b0 = metric.add(a0, q0, c0, k), metric.add(b0, q1, c0, k)
@@ -156,7 +156,7 @@ def score_block(
 @inner
 def score_pair(metric: Metric, queries: Block, i: int, candidates: Block, j: int) -> Scalar:
     """Return the score of one query and one candidate, bit for bit as `score_block` would."""
-    q, c, lanes, k = queries.points[i], candidates.points[j], simd.fill(0, 8), 0
+    q, c, lanes, k = queries.points[i], candidates.points[j], simd.fill(0, LANES), 0
     while k < len(q):
         lanes = metric.add(lanes, q, c, k)
         k += metric.stride()

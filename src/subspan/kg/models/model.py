@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from subspan.compiled.rows import aligned_zeros
 from subspan.kg.models import metrics
 from subspan.kg.settings import GraphSettings
 
@@ -22,9 +23,9 @@ class Model(nn.Module):
         self.settings = settings
         rows = relations * (1 if settings.inverses == "tied" else 2)
         entity_width, relation_width, projection_width = self.widths(settings)
-        self.entities = nn.Parameter(torch.empty(entities, entity_width))
-        self.relations = nn.Parameter(torch.empty(rows, relation_width))
-        self.projections = nn.Parameter(torch.empty(rows, projection_width)) if projection_width else None
+        self.entities = _table(entities, entity_width)
+        self.relations = _table(rows, relation_width)
+        self.projections = _table(rows, projection_width) if projection_width else None
         signs = torch.tensor(self.signs()).repeat(relation_width)[:relation_width]
         self.register_buffer("inverse_signs", signs, persistent=False)
 
@@ -81,6 +82,11 @@ class Model(nn.Module):
 
     def _normalized(self, points: Tensor) -> Tensor:
         return functional.normalize(points, dim=-1) if self.settings.normalize else points
+
+
+def _table(rows: int, width: int) -> nn.Parameter:
+    # Unlike torch, NumPy asks Linux for huge pages, which makes random rows much quicker to reach.
+    return nn.Parameter(torch.from_numpy(aligned_zeros(rows, width)))
 
 
 def _rows(table: Tensor, ids: Tensor, dtype: torch.dtype | None) -> Tensor:

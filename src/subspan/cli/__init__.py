@@ -1,0 +1,84 @@
+"""The `subspan` command: parse, call, print. Only this package prints or exits."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import subspan
+from subspan.cli import kg, options
+from subspan.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Knowledge-graph completion in seconds, on a training engine for any PyTorch model.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.add_typer(kg.app, name="kg")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"subspan {subspan.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def train(
+    config: Annotated[
+        Path, typer.Argument(metavar="CONFIG.toml", help="Names the task and says how to train it.")
+    ],
+    out: options.Out,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    budget: options.Budget = None,
+    assignments: options.Set = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train a built-in task or your own model. The same command resumes it."""
+    from subspan.cli import output
+    from subspan.settings import parse_assignments
+
+    with output.working() as on_progress:
+        result = subspan.train(
+            config,
+            out,
+            settings=parse_assignments(assignments or ()),
+            epochs=epochs,
+            seed=seed,
+            threads=threads,
+            device=device,
+            budget=budget,
+            force=force,
+            on_progress=on_progress,
+        )
+    output.show_result(result, out, as_json)
+
+
+def main() -> None:
+    """Run the command, and turn each kind of failure into one message and its exit code."""
+    sys.path.append(str(Path.cwd()))  # for import paths in configurations; last, so that it shadows nothing
+    try:
+        app(prog_name="subspan")
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, RunError, OSError, MemoryError) as error:
+        print(f"Error: {error or 'out of memory.'}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,161 @@
+"""Everything that is printed. Results go to standard output; progress and notes to standard error."""
+
+import io
+import json
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import progress as bars
+from rich.cells import cell_len
+from rich.console import Console
+
+from subspan.files import strict_json
+from subspan.progress import OnProgress, Progress
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from subspan.engine.run import Result
+
+_SECONDS_BETWEEN_LINES = 10
+_REASONS = {
+    "epochs": "all epochs done",
+    "budget": "time budget spent",
+    "data_ended": "the data ended",
+    "patience": "no more improvement",
+    "rising_loss": "the loss kept rising",
+}
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+
+
+class _Meter:
+    """A bar on a terminal, and otherwise a plain line now and then."""
+
+    def __init__(self) -> None:
+        console = Console(stderr=True)
+        text = bars.TextColumn("{task.description}", markup=False)
+        columns = bars.BarColumn(20), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
+        self.bar = bars.Progress(text, *columns, console=console, transient=True, refresh_per_second=4)
+        self._is_live = console.is_terminal
+        self._task = self.bar.add_task("", visible=False)
+        self._first, self._began, self._next = Progress("", 0, None), 0.0, 0.0
+
+    def __call__(self, progress: Progress) -> None:
+        now = time.perf_counter()
+        if progress.label != self._first.label:
+            self._first, self._began, self._next = (
+                progress,
+                now,
+                now + (0 if self._is_live else _SECONDS_BETWEEN_LINES),
+            )
+            self.bar.reset(self._task, completed=progress.done, visible=True)
+        if now < self._next:
+            return
+        self._next = now + (0.1 if self._is_live else _SECONDS_BETWEEN_LINES)
+        rate = (progress.done - self._first.done) / max(now - self._began, 1e-9)
+        text = f"{progress.label}: " + ", ".join(
+            filter(None, [progress.detail, f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s"])
+        )
+        if self._is_live:
+            self.bar.update(self._task, description=text, completed=progress.done, total=progress.total)
+            self.bar.start()
+        elif progress.total and rate:
+            left = max(progress.total - progress.done, 0) / rate
+            print(
+                f"{text}, {progress.done / progress.total:.0%} done, at most {left:.0f} s left",
+                file=sys.stderr,
+            )
+        else:
+            print(text, file=sys.stderr)
+
+
+@contextmanager
+def working() -> Iterator[OnProgress]:
+    """Show the library's notes and progress during a block. What the user's own code prints goes with them."""
+    log, notes, meter = logging.getLogger("subspan"), _Notes(), _Meter()
+    log.setLevel(logging.INFO)
+    log.addHandler(notes)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with redirect_stdout(sys.stderr):
+            try:
+                yield meter
+            finally:
+                if meter.bar.live.is_started:
+                    meter.bar.stop()
+    finally:
+        log.removeHandler(notes)
+
+
+def show_json(value: Any) -> None:
+    """Print one JSON document."""
+    print(json.dumps(strict_json(value), indent=2))
+
+
+def show_records(table: "pl.DataFrame") -> None:
+    """Print a table as a JSON list, a row to a line, without building it all in memory."""
+    print("[")
+    for i, row in enumerate(table.iter_rows(named=True), 1):
+        print(json.dumps(row) + "," * (i < table.height))
+    print("]")
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print aligned columns. Names are never cut or read as markup, and cannot hold terminal codes."""
+    table = list(rows)
+    is_text = [isinstance(value, str) for value in table[0]]
+    lines = [[_as_cell(value) for value in row] for row in (header, *table)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        print(
+            "  ".join(
+                c + gap if left else gap + c for c, gap, left in zip(line, gaps, is_text, strict=True)
+            ).rstrip()
+        )
+
+
+def _as_cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return (
+            f"{value:.1f}"
+            if abs(value) >= 100
+            else f"{value:.4f}"
+            if abs(value) >= 1e-3 or not value
+            else f"{value:.2e}"
+        )
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in ("" if value is None else str(value)))
+
+
+def show_metrics(rows: Mapping[str, Mapping[str, float]]) -> None:
+    """Print named sets of metrics, leaving out the empty ones."""
+    if names := list(dict.fromkeys(name for metrics in rows.values() for name in metrics)):
+        show_table(
+            ["", *names], ([label, *map(metrics.get, names)] for label, metrics in rows.items() if metrics)
+        )
+
+
+def show_result(result: "Result", out: Path, as_json: bool) -> None:
+    """Print how a run ended."""
+    if as_json:
+        show_json(asdict(result))
+        return
+    opening = "Already trained" if result.status == "already_finished" else "Trained"
+    print(
+        f"{opening} for {result.epochs} epoch{'s' * (result.epochs != 1)} in {result.train_seconds:.1f} s "
+        f"({_REASONS[result.reason]}). {out} holds the weights of epoch {result.best_epoch}."
+    )
+    show_metrics({"valid": result.valid, "test": result.test, "test, baseline": result.baseline})

@@ -1,0 +1,1 @@
+"""Tasks whose gradients come from autograd: the user's own model, regression and images."""

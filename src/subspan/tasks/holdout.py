@@ -1,0 +1,23 @@
+"""Hold out examples where the data comes without a validation or test set."""
+
+import torch
+from torch import Tensor
+
+from subspan import seeds
+from subspan.errors import InputError
+
+Examples = tuple[Tensor, Tensor]
+
+
+def hold_out(examples: Examples, share: float) -> tuple[Examples, Examples | None]:
+    """Return the rest and a random share of the examples. The choice does not change with the run's seed."""
+    inputs, targets = examples
+    if not share:
+        return examples, None
+    count = max(1, round(share * len(targets)))
+    if count >= len(targets):
+        raise InputError(
+            "There are too few examples to hold some out. Give more, or set task.valid and task.test to 0."
+        )
+    held, rest = torch.randperm(len(targets), generator=seeds.generator(0, "hold out")).tensor_split([count])
+    return (inputs[rest], targets[rest]), (inputs[held], targets[held])

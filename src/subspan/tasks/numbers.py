@@ -1,0 +1,95 @@
+"""A table of numbers from a file."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from subspan.errors import InputError, suggest
+from subspan.tables import TextTable
+
+_NUMBER = re.compile(r"[-+−]?[\d.,\s]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+_GROUPED = r"^[-+]?[1-9]\d{0,2}(\%s\d{3})+"
+
+
+def read_numbers(path: Path, target: str | None, features: Sequence[str] | None) -> tuple[Tensor, Tensor]:
+    """Return the features [rows, columns] and the target [rows, 1] of a delimited or Parquet file."""
+    table, lines, separator = _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_text(path)
+    if not table.height or table.width < 2:
+        raise InputError(f"{path} needs rows with at least two columns: features and a target.")
+    names = {name.casefold(): name for name in table.columns} | {name: name for name in table.columns}
+
+    def find(name: str) -> str:
+        if found := names.get(name) or names.get(name.casefold()):
+            return found
+        raise InputError(f"{path} has no column {name!r}. {suggest(name, table.columns)}")
+
+    target = find(target) if target else table.columns[-1]
+    chosen = (
+        [find(name) for name in features] if features else [name for name in table.columns if name != target]
+    )
+    if target in chosen:
+        raise InputError(f"{target!r} is both the target and a feature. Remove it from task.features.")
+    columns = [_as_numbers(table[name], path, lines, separator) for name in (*chosen, target)]
+    values = torch.from_numpy(np.stack(columns, 1))
+    return values[:, :-1], values[:, -1:]
+
+
+def _read_parquet(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
+    try:
+        table = pl.read_parquet(path, glob=False)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {error}") from None
+    return table, pl.int_range(1, table.height + 1, eager=True), ","
+
+
+def _read_text(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
+    text = TextTable(path, lambda cells: not any(map(_NUMBER.fullmatch, cells)), columns=2)
+    names = text.header or [str(i + 1) for i in range(text.width)]
+    rows = pl.concat(text.blocks())
+    for line, cells in rows.filter(pl.col("cells").list.len() > len(names)).head(1).iter_rows():
+        raise text.refuse(
+            line, f"{len(cells)} cells where other rows have {len(names)}. Remove the extra ones."
+        )
+    if len(set(named := [name for name in names if name])) < len(named):
+        raise InputError(f"{path} has two columns of one name. Rename one.")
+    # A column without a name is the row number that pandas and R write.
+    cells = {name: rows["cells"].list.get(i, null_on_oob=True) for i, name in enumerate(names) if name}
+    return pl.DataFrame(cells), rows["line"], text.separator
+
+
+def _as_numbers(
+    column: pl.Series, path: Path, lines: pl.Series, separator: str
+) -> np.typing.NDArray[np.float32]:
+    def refuse(bad: pl.Series, problem: str) -> None:
+        for row in bad.arg_true().head(1):
+            raise InputError(
+                f"{path}, line {lines[row]}: {column[row] or ''!r} in column {column.name!r} {problem}"
+            )
+
+    values = column
+    if column.dtype == pl.String:
+        values = column.str.replace("−", "-").str.replace_all(r"(\d)[\s'](\d{3})", "$1$2")
+        has_comma, has_point = (values.str.contains(mark, literal=True) for mark in ",.")
+        # A mark groups thousands only if it always could, and something shows the other to be the decimal mark.
+        commas_group = (values.str.contains(_GROUPED % "," + r"(\.\d*)?$") | ~has_comma).all()
+        points_group = (values.str.contains(_GROUPED % "." + r"(,\d*)?$") | ~has_point).all()
+        if has_comma.any() and commas_group and (has_point.any() or separator == ","):
+            values = values.str.replace_all(",", "", literal=True)
+        elif has_comma.any() and points_group:
+            if commas_group and separator != ";":
+                refuse(has_comma, "may have a decimal comma or a thousands separator. Write plain numbers.")
+            values = values.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
+    try:
+        values = values.cast(pl.Float32, strict=False)
+    except pl.exceptions.PolarsError:
+        values = pl.Series([None] * len(values), dtype=pl.Float32)
+    refuse(
+        ~values.is_finite().fill_null(False),
+        "is not a finite number. Correct it, or list other columns in task.features.",
+    )
+    return values.to_numpy()

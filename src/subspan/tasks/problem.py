@@ -1,0 +1,78 @@
+"""A model, a loss and data, as a task for the Trainer."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from subspan import hardware
+from subspan.engine.settings import TrainSettings
+from subspan.engine.task import Metrics, Split, Task
+from subspan.errors import InputError
+from subspan.optim.gradients import Gradients
+from subspan.settings import Table
+from subspan.tasks.batches import Batch
+from subspan.tasks.sources import source_of
+from subspan.tasks.stepper import Loss, Stepper
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a task function returns to `subspan train`. The fields are the arguments of `fit`."""
+
+    model: nn.Module
+    loss: Loss
+    data: Any
+    _: KW_ONLY
+    valid: Any = None
+    test: Any = None
+
+
+class ProblemTask(Task):
+    """Differentiates the problem's loss with autograd."""
+
+    kind = "model"
+
+    def __init__(self, problem: Problem, settings: TrainSettings, debug: bool = False) -> None:
+        self._stepper, self.model = Stepper(problem.model, problem.loss, debug=debug), problem.model
+        parameters = list(self.model.parameters())
+        if any(isinstance(parameter, nn.UninitializedParameter) for parameter in parameters):
+            raise InputError(
+                "The model has lazy layers. Call it on one batch first, so that they take their shapes."
+            )
+        if settings.device:
+            self.model.to(hardware.find_device(settings.device))
+            self._stepper = Stepper(problem.model, problem.loss, debug=debug)  # moving may replace parameters
+        if isinstance(problem.loss, nn.Module) and parameters:  # it may hold class weights
+            problem.loss.to(next(self.model.parameters()).device)
+        self.model.zero_grad()
+        given = {
+            "train": ("data", problem.data),
+            "valid": ("valid", problem.valid),
+            "test": ("test", problem.test),
+        }
+        self._sources = {
+            split: source_of(data, settings, name)
+            for split, (name, data) in given.items()
+            if data is not None or split == "train"
+        }
+        self.steps_per_epoch = self._sources["train"].steps_per_epoch
+
+    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+        return self._sources["train"].training(epoch, start)
+
+    def gradients(self, batch: Batch) -> tuple[float, Gradients]:
+        return self._stepper.gradients(batch)
+
+    def evaluate(self, split: Split) -> Metrics:
+        source = self._sources.get(split)
+        return self._stepper.evaluate(source.evaluation(sample=split == "train")) if source else {}
+
+    def fingerprint(self) -> Table:
+        tensors = {name: t for name, t in self.model.state_dict().items() if isinstance(t, torch.Tensor)}
+        layout = hashlib.sha256(str([(name, list(t.shape), t.dtype) for name, t in tensors.items()]).encode())
+        model = f"{sum(t.numel() for t in tensors.values()):,} numbers (layout {layout.hexdigest()[:16]})"
+        return {"model": model} | {split: source.fingerprint() for split, source in self._sources.items()}

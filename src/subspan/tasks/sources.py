@@ -1,0 +1,237 @@
+"""The forms that training data takes, each as a source of the same batches for the same position."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import data as torch_data
+
+from subspan import seeds
+from subspan.engine.settings import TrainSettings
+from subspan.engine.storage import digest
+from subspan.errors import InputError
+from subspan.tasks.batches import Batch, leaves, map_tensors, size_of
+
+_SAMPLE = 1024  # training metrics come from about this many examples
+
+
+class Source(ABC):
+    """Data, as batches."""
+
+    steps_per_epoch: int | None
+
+    @abstractmethod
+    def training(self, epoch: int, start: int) -> Iterator[Batch]:
+        """Yield the batches of an epoch, from number `start`."""
+
+    @abstractmethod
+    def evaluation(self, sample: bool) -> Iterator[Batch]:
+        """Yield all examples or a fixed sample of them, the same each time."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Describe the data as exactly as can be done cheaply."""
+
+
+def source_of(data: Any, settings: TrainSettings, name: str) -> Source:
+    """Return the source for tensors, a map-style data set, an iterable of batches or a one-pass iterator."""
+    if type(data) is torch_data.TensorDataset:
+        data = data.tensors
+    if isinstance(data, Tensor | np.ndarray | tuple | dict):
+        return _Columns(data, settings, name)
+    if not isinstance(data, str | bytes) and not hasattr(data, "columns"):
+        if (
+            isinstance(data, Sized)
+            and hasattr(data, "__getitem__")
+            and not isinstance(data, torch_data.IterableDataset)
+        ):
+            return _Examples(data, settings, name)
+        if isinstance(data, Iterator):
+            # Validation is repeated, so its batches are kept.
+            return _OnePass(data, settings) if name == "data" else _Batches(list(data), settings)
+        if isinstance(data, Iterable):
+            return _Batches(data, settings)
+    raise InputError(
+        f"Cannot use a {type(data).__name__} as {name}. Give tensors or arrays (alone, or in a tuple or dict), "
+        "a Dataset, a DataLoader or an iterator of batches."
+    )
+
+
+class _Indexed(Source):
+    """Data whose examples can be fetched by number, and so shuffled."""
+
+    def __init__(self, size: int, settings: TrainSettings, name: str) -> None:
+        if not size:
+            raise InputError(f"{name} has no examples.")
+        self._size, self._seed, self._batch_size = size, settings.seed, settings.size_of_batch(size)
+        self.steps_per_epoch = len(self._cut(torch.arange(size)))
+
+    @abstractmethod
+    def _fetch(self, ids: Tensor, *position: int) -> Batch: ...
+
+    def _cut(self, ids: Tensor) -> tuple[Tensor, ...]:
+        # A last example joins the batch before it, since batch normalisation refuses a batch of one.
+        return ids.tensor_split(
+            list(range(self._batch_size, len(ids) - (self._batch_size > 1), self._batch_size))
+        )
+
+    def training(self, epoch: int, start: int) -> Iterator[Batch]:
+        order = torch.randperm(self._size, generator=seeds.generator(self._seed, "order", epoch))
+        for number, ids in enumerate(self._cut(order)[start:], start):
+            yield self._fetch(ids, epoch, number)
+
+    def evaluation(self, sample: bool) -> Iterator[Batch]:
+        count = min(self._size, _SAMPLE) if sample else self._size
+        for number, ids in enumerate(self._cut(torch.arange(count) * self._size // count)):
+            yield self._fetch(ids, number)
+
+
+class _Columns(_Indexed):
+    """Tensors or lists of one length, whose rows are the examples."""
+
+    def __init__(self, data: Any, settings: TrainSettings, name: str) -> None:
+        self._data = map_tensors(lambda tensor: tensor, data)
+        sizes = set(_lengths(self._data))
+        if len(sizes) != 1 or -1 in sizes:
+            raise InputError(
+                f"The parts of {name} must be tensors, arrays or lists with one row for each example, "
+                f"but their lengths are {list(_lengths(self._data))}."
+            )
+        super().__init__(sizes.pop(), settings, name)
+
+    def _fetch(self, ids: Tensor, *position: int) -> Batch:
+        return _take(self._data, ids)
+
+    def fingerprint(self) -> str:
+        return f"{self._size:,} examples (sha256 {_hash(self._data)})"
+
+
+def _lengths(columns: Any) -> Iterator[int]:
+    if isinstance(columns, tuple | dict):
+        for column in columns.values() if isinstance(columns, dict) else columns:
+            yield from _lengths(column)
+    else:
+        yield (
+            len(columns)
+            if isinstance(columns, list) or (isinstance(columns, Tensor | np.ndarray) and columns.ndim)
+            else -1
+        )
+
+
+def _take(columns: Any, ids: Tensor) -> Batch:
+    if isinstance(columns, Tensor):
+        return columns.index_select(0, ids.to(columns.device))
+    if isinstance(columns, dict):
+        return {key: _take(column, ids) for key, column in columns.items()}
+    if isinstance(columns, tuple):
+        return tuple([_take(column, ids) for column in columns])
+    return [columns[i] for i in ids.tolist()]
+
+
+class _Examples(_Indexed):
+    """A map-style data set, collated as a DataLoader would."""
+
+    def __init__(self, data: Any, settings: TrainSettings, name: str) -> None:
+        self._data, self._name = data, name
+        super().__init__(len(data), settings, name)
+
+    def _fetch(self, ids: Tensor, *position: int) -> Batch:
+        with seeds.seeded(seeds.derive(self._seed, "examples", *position)):
+            examples = [map_tensors(lambda tensor: tensor, self._data[i]) for i in ids.tolist()]
+        try:
+            return torch_data.default_collate(examples)
+        except (TypeError, RuntimeError) as error:
+            raise InputError(
+                f"The examples of {self._name} cannot be stacked into a batch: {error} Give inputs and targets "
+                "as a tuple (x, y) and not a list, and examples of uneven size through a DataLoader with a collate_fn."
+            ) from None
+
+    def fingerprint(self) -> str:
+        return _probe(self._data)
+
+
+class _Batches(Source):
+    """Ready batches that can be gone through again, such as a DataLoader's. A resume skips those already used."""
+
+    def __init__(self, data: Iterable[Batch], settings: TrainSettings) -> None:
+        self._data, self._seed = data, settings.seed
+        try:
+            self.steps_per_epoch = len(data)  # type: ignore[arg-type]
+        except TypeError:
+            self.steps_per_epoch = None
+
+    def training(self, epoch: int, start: int) -> Iterator[Batch]:
+        return itertools.islice(self._go_through(epoch), start, None)
+
+    def evaluation(self, sample: bool) -> Iterator[Batch]:
+        seen = 0
+        for batch in self._go_through():
+            yield batch
+            if sample and (seen := seen + size_of(batch)) >= _SAMPLE:
+                return
+
+    def _go_through(self, *epoch: int) -> Iterator[Batch]:
+        seed = seeds.derive(self._seed, "loader", *epoch)
+        for owner in (self._data, getattr(self._data, "sampler", None)):
+            if isinstance(own := getattr(owner, "generator", None), torch.Generator):
+                own.manual_seed(seed)
+        with seeds.seeded(seed):
+            batches = iter(self._data)
+        for number in itertools.count():
+            with seeds.seeded(seeds.derive(seed, "batch", number)):
+                batch = next(batches, _END)
+            if batch is _END:
+                return
+            yield batch
+
+    def fingerprint(self) -> str:
+        dataset = getattr(self._data, "dataset", None)
+        is_indexed = isinstance(dataset, Sized) and not isinstance(dataset, torch_data.IterableDataset)
+        return f"{self.steps_per_epoch or 'some'} batches" + (f" of {_probe(dataset)}" if is_indexed else "")
+
+
+class _OnePass(Source):
+    """An iterator. It is one epoch, or several of `train.batches` steps. A resume goes on with what it yields."""
+
+    def __init__(self, data: Iterator[Batch], settings: TrainSettings) -> None:
+        self._data, self.steps_per_epoch = data, settings.batches
+
+    def training(self, epoch: int, start: int) -> Iterator[Batch]:
+        return itertools.islice(self._data, self.steps_per_epoch and self.steps_per_epoch - start)
+
+    def evaluation(self, sample: bool) -> Iterator[Batch]:
+        return iter(())
+
+    def fingerprint(self) -> str:
+        return "an iterator"
+
+
+_END = object()
+
+
+def _probe(dataset: Any) -> str:
+    """Describe a data set by its length and by a few examples, unless those differ each time they are read."""
+    hashes = set()
+    for _ in range(2):
+        with seeds.seeded(0):
+            hashes.add(_hash([dataset[i] for i in range(0, len(dataset), len(dataset) // 16 + 1)]))
+    return f"{len(dataset):,} examples" + (
+        f" (sha256 of a sample {hashes.pop()})" if len(hashes) == 1 else ""
+    )
+
+
+def _hash(data: Any) -> str:
+    tensors = {}
+    for name, value in leaves(map_tensors(lambda tensor: tensor, data)):
+        if isinstance(value, Tensor):
+            tensors[name] = value.to_dense()
+        else:  # other objects may print their address
+            items = value if isinstance(value, list | tuple | np.ndarray) else [value]
+            tensors[f"{name} {[item for item in items if isinstance(item, str | int | float)]}"] = (
+                torch.empty(0)
+            )
+    return digest(tensors)[:16]

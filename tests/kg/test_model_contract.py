@@ -1,0 +1,141 @@
+"""What every model must do."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from graphs import VARIANTS, learnable_facts, make_task, naive_ranks, random_graph
+
+from subspan import kg
+from subspan.kg.evaluation.compiled import CompiledRanker
+from subspan.kg.evaluation.on_device import TorchRanker
+from subspan.kg.evaluation.ranker import NotFinite
+from subspan.kg.gradients.autograd import AutogradGradients
+from subspan.kg.settings import BILINEAR, TRANSLATIONAL
+
+every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)
+
+
+def dense(task, gradients):
+    return {name: g.dense(getattr(task.model, name)).detach() for name, g in gradients.items()}
+
+
+def assert_kernels_match_autograd(settings, batch_size=50):
+    graph = random_graph()
+    task = make_task(graph, settings, {"batch_size": batch_size})
+    batches = list(task.batches(0, 0))
+    for batch in (batches[0], batches[-1]):  # the last is short, and must not see slots of the first
+        loss, gradients = task.gradients(batch)
+        expected_loss, expected = AutogradGradients(task.model, graph)(batch)
+        assert loss == pytest.approx(expected_loss, rel=1e-4, abs=1e-6), settings
+        torch.testing.assert_close(
+            dense(task, gradients),
+            dense(task, expected),
+            rtol=1e-3,
+            atol=2e-5,
+            msg=lambda m: f"{settings}: {m}",
+        )
+
+
+@every_model
+@pytest.mark.parametrize("loss", ["softmax", "margin", "self_adversarial"])
+def test_kernels_match_autograd(model, loss):
+    options = [
+        {},
+        {"inverses": "tied", "chunk": 1, "filter_negatives": True, "sides": "bernoulli"},
+        {"negatives": "all", "group": 3, "n3": 0.1},
+        {"negatives": "all", "filter_negatives": True, "sharpness": 0.5, "margin": 3},
+        {"typed_negatives": 0.5, "sides": "even", "group": 2, "sharpness": 0},
+        {"relation_negatives": 3, "filter_negatives": True, "group": 4, "inverses": "tied"},
+    ]
+    if model["model"] in TRANSLATIONAL:
+        options.append({"normalize": True, "relation_negatives": 1, "inverses": "tied"})
+    if model["model"] in BILINEAR:
+        options += [{"relation_prediction": 0.7}, {"relation_prediction": 2, "inverses": "tied"}]
+    for option in options:
+        assert_kernels_match_autograd({"loss": loss, "negatives": 7, "chunk": 8, **model, **option})
+
+
+@every_model
+def test_kernels_take_any_width_and_batch_size(model):
+    for dim, batch_size in [(1, 1), (3, 7), (16, 33), (33, 1000), (70, 64)]:
+        assert_kernels_match_autograd({**model, "dim": dim, "negatives": dim + 1}, batch_size)
+
+
+@every_model
+def test_thinning_leaves_the_mean_gradient_unchanged(model):
+    exact, thinned = (make_task(random_graph(), {**model, "thinning": k}) for k in (0, 4))
+    batch = next(exact.batches(0, 0))
+    expected = dense(exact, exact.gradients(batch)[1])["entities"]
+    draws = [
+        dense(thinned, thinned.gradients(batch._replace(salt=1000 * s))[1])["entities"] for s in range(400)
+    ]
+    assert (draws[0] - expected).norm() > 5 * (torch.stack(draws).mean(0) - expected).norm() > 0
+
+
+@every_model
+@pytest.mark.parametrize("ranker", [CompiledRanker, TorchRanker])
+def test_ranks_match_the_naive_ones_at_any_block_size(model, ranker):
+    for seed, block in enumerate([1, 3, 500]):
+        graph = random_graph(seed, entities=70)
+        task = make_task(graph, {**model, "inverses": "tied" if seed else "own"})
+        task.model.entities.data[:] = task.model.entities.data[torch.arange(70) % 9]  # many ties
+        exact = make_task(graph, {**model, "inverses": "tied" if seed else "own"}).model.double()
+        exact.load_state_dict(task.model.state_dict())
+
+        def score(head, relation, exact=exact):
+            return [exact(*torch.tensor([head, relation, e])).float().item() for e in range(9)] * 8
+
+        keys = graph.with_inverses(graph.test)
+        np.testing.assert_array_equal(
+            ranker(task.model, graph, block).ranks(keys), naive_ranks(graph, keys, score)
+        )
+
+
+@every_model
+@pytest.mark.parametrize("ranker", [CompiledRanker, TorchRanker])
+def test_a_constant_model_ranks_at_chance_and_nan_is_an_error(model, ranker):
+    graph = random_graph(entities=101)
+    task = make_task(graph, model)
+    task.model.entities.data[:] = task.model.entities.data[0].clone()
+    for block in (1, 5, 64):
+        assert (ranker(task.model, graph, block).ranks(graph.test)[:, 0] == 51).all()
+    task.model.entities.data[100, 1] = torch.nan
+    with pytest.raises(NotFinite):
+        ranker(task.model, graph).ranks(graph.test)
+
+
+def train(out, model, **arguments):
+    settings = {
+        "task": {**model, "dim": 64},
+        "train": {"batch_size": 128, "checkpoint_every": 0},
+        "stop.patience": 0,
+    }
+    return kg.train(learnable_facts(), out, settings=settings, epochs=3, **arguments)
+
+
+@every_model
+def test_weights_do_not_depend_on_threads_or_interruptions(model, tmp_path):
+    unbroken = train(tmp_path / "unbroken", model, threads=1)
+    assert unbroken.best_epoch > 0
+    assert train(tmp_path / "three", model, threads=3).weights_sha256 == unbroken.weights_sha256
+
+    def interrupt(progress):
+        if progress.label == "Training" and next(calls) in (3, 9):
+            raise KeyboardInterrupt
+
+    calls = itertools.count()
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path / "broken", model, on_progress=interrupt)
+    assert train(tmp_path / "broken", model).weights_sha256 == unbroken.weights_sha256
+
+
+@every_model
+def test_the_torch_path_trains_as_the_kernels_do(model, tmp_path):
+    compiled, plain = (
+        train(tmp_path / str(k), {**model, "kernels": k, "thinning": 0}) for k in (True, False)
+    )
+    assert plain.weights_sha256 != compiled.weights_sha256
+    assert plain.test["mr"] == pytest.approx(compiled.test["mr"], rel=0.1)

@@ -113,7 +113,5 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Table:
     """Return a nested table's values under dotted keys."""
     flat: Table = {}
     for key, value in table.items():
-        flat.update(
-            flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
-        )
+        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value})
     return flat

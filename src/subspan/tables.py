@@ -74,9 +74,7 @@ class TextTable:
                 text.encode() or b"\n", name="cells", row_index_name="line", row_index_offset=first_line
             )
             cells = pl.col("cells")
-            cells = (
-                cells.str.extract_all("[^ ]+") if self.separator == " " else cells.str.split(self.separator)
-            )
+            cells = cells.str.extract_all("[^ ]+") if self.separator == " " else cells.str.split(self.separator)
             rows = lines.select(pl.col("line").cast(pl.Int64), cells)
         cell = pl.element().str.strip_chars(_BLANKS)
         if '"' in text and not self._quoted:  # a spreadsheet quotes a cell that holds a quote or a comma
@@ -91,9 +89,7 @@ class TextTable:
         return rows.filter((size > 1) | ((size == 1) & ~first.str.starts_with("# ")))
 
     def _split_quoted(self, first_line: int, text: str, strict: bool) -> pl.DataFrame:
-        text = (
-            re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text) if self.separator != " " else text
-        )
+        text = re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text) if self.separator != " " else text
         reader = csv.reader(io.StringIO(text), delimiter=self.separator, skipinitialspace=True, strict=strict)
         lines, rows, line = [], [], first_line
         try:

@@ -36,9 +36,7 @@ def text_blocks(path: Path) -> Iterator[tuple[int, str]]:
                 if "\0" in piece:
                     raise InputError(f"{path} is not a text file. Save it as TSV or CSV, in UTF-8.")
                 if len(rest) > MAX_LINE:
-                    raise InputError(
-                        f"{path}, line {line}: longer than the limit of {MAX_LINE:,} characters."
-                    )
+                    raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE:,} characters.")
                 if end:
                     yield line, block + end
                     line += block.count("\n") + 1

@@ -30,11 +30,7 @@ def assert_kernels_match_autograd(settings, batch_size=50):
         expected_loss, expected = AutogradGradients(task.model, graph)(batch)
         assert loss == pytest.approx(expected_loss, rel=1e-4, abs=1e-6), settings
         torch.testing.assert_close(
-            dense(task, gradients),
-            dense(task, expected),
-            rtol=1e-3,
-            atol=2e-5,
-            msg=lambda m: f"{settings}: {m}",
+            dense(task, gradients), dense(task, expected), rtol=1e-3, atol=2e-5, msg=lambda m: f"{settings}: {m}"
         )
 
 
@@ -68,9 +64,7 @@ def test_thinning_leaves_the_mean_gradient_unchanged(model):
     exact, thinned = (make_task(random_graph(), {**model, "thinning": k}) for k in (0, 4))
     batch = next(exact.batches(0, 0))
     expected = dense(exact, exact.gradients(batch)[1])["entities"]
-    draws = [
-        dense(thinned, thinned.gradients(batch._replace(salt=1000 * s))[1])["entities"] for s in range(400)
-    ]
+    draws = [dense(thinned, thinned.gradients(batch._replace(salt=1000 * s))[1])["entities"] for s in range(400)]
     assert (draws[0] - expected).norm() > 5 * (torch.stack(draws).mean(0) - expected).norm() > 0
 
 
@@ -88,9 +82,7 @@ def test_ranks_match_the_naive_ones_at_any_block_size(model, ranker):
             return [exact(*torch.tensor([head, relation, e])).float().item() for e in range(9)] * 8
 
         keys = graph.with_inverses(graph.test)
-        np.testing.assert_array_equal(
-            ranker(task.model, graph, block).ranks(keys), naive_ranks(graph, keys, score)
-        )
+        np.testing.assert_array_equal(ranker(task.model, graph, block).ranks(keys), naive_ranks(graph, keys, score))
 
 
 @every_model
@@ -107,11 +99,7 @@ def test_a_constant_model_ranks_at_chance_and_nan_is_an_error(model, ranker):
 
 
 def train(out, model, **arguments):
-    settings = {
-        "task": {**model, "dim": 64},
-        "train": {"batch_size": 128, "checkpoint_every": 0},
-        "stop.patience": 0,
-    }
+    settings = {"task": {**model, "dim": 64}, "train": {"batch_size": 128, "checkpoint_every": 0}, "stop.patience": 0}
     return kg.train(learnable_facts(), out, settings=settings, epochs=3, **arguments)
 
 
@@ -134,8 +122,6 @@ def test_weights_do_not_depend_on_threads_or_interruptions(model, tmp_path):
 
 @every_model
 def test_the_torch_path_trains_as_the_kernels_do(model, tmp_path):
-    compiled, plain = (
-        train(tmp_path / str(k), {**model, "kernels": k, "thinning": 0}) for k in (True, False)
-    )
+    compiled, plain = (train(tmp_path / str(k), {**model, "kernels": k, "thinning": 0}) for k in (True, False))
     assert plain.weights_sha256 != compiled.weights_sha256
     assert plain.test["mr"] == pytest.approx(compiled.test["mr"], rel=0.1)

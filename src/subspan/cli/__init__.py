@@ -39,9 +39,7 @@ def _root(
 
 @app.command()
 def train(
-    config: Annotated[
-        Path, typer.Argument(metavar="CONFIG.toml", help="Names the task and says how to train it.")
-    ],
+    config: Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="Names the task and says how to train it.")],
     out: options.Out,
     epochs: options.Epochs = None,
     seed: options.Seed = None,

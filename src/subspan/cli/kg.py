@@ -16,8 +16,7 @@ def train(
     data: Annotated[
         Path,
         Argument(
-            metavar="DATA",
-            help="A file of facts, a folder with train, valid and test files, or an OpenKE folder.",
+            metavar="DATA", help="A file of facts, a folder with train, valid and test files, or an OpenKE folder."
         ),
     ],
     out: options.Out,
@@ -25,9 +24,7 @@ def train(
         str | None, Option(help="transe (default), transh, transr, transd, distmult, complex or rotate.")
     ] = None,
     preset: Annotated[str | None, Option(help="fast (default), best or openke.")] = None,
-    config: Annotated[
-        Path | None, Option(metavar="FILE", help="Settings in TOML. Flags win over it.")
-    ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML. Flags win over it.")] = None,
     epochs: options.Epochs = None,
     seed: options.Seed = None,
     threads: options.Threads = None,
@@ -62,10 +59,7 @@ def train(
 
 @app.command()
 def evaluate(
-    run: options.Run,
-    threads: options.Threads = None,
-    device: options.Device = None,
-    as_json: options.Json = False,
+    run: options.Run, threads: options.Threads = None, device: options.Device = None, as_json: options.Json = False
 ) -> None:
     """Rank the test facts, beside a frequency baseline."""
     from subspan.cli import output
@@ -75,9 +69,7 @@ def evaluate(
     if as_json:
         output.show_json(report)
         return
-    rows = {
-        f"{setting}, {side}": m for setting, sides in report["ranking"].items() for side, m in sides.items()
-    }
+    rows = {f"{setting}, {side}": m for setting, sides in report["ranking"].items() for side, m in sides.items()}
     if report["seen_entities"] != rows["filtered, both"]:
         rows["filtered, both, entities seen in training"] = report["seen_entities"]
     output.show_metrics(rows | {"filtered, both, frequency baseline": report["baseline"]})
@@ -93,9 +85,7 @@ def predict(
     queries: Annotated[Path | None, Option(metavar="FILE", help="Triples with ? as head or tail.")] = None,
     top: Annotated[int, Option(help="Answers for each query. 0 lists all.")] = 10,
     keep_known: Annotated[bool, Option("--keep-known", help="Also list facts that the graph has.")] = False,
-    any_type: Annotated[
-        bool, Option("--any-type", help="Also list entities never seen in that place.")
-    ] = False,
+    any_type: Annotated[bool, Option("--any-type", help="Also list entities never seen in that place.")] = False,
     threads: options.Threads = None,
     device: options.Device = None,
     as_json: options.Json = False,

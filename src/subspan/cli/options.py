@@ -12,8 +12,6 @@ Seed = Annotated[int | None, Option(help="Decides every random draw. Default: 0.
 Threads = Annotated[int | None, Option(help="CPU threads. Default: all cores.")]
 Device = Annotated[str | None, Option(help="cpu (default), cuda, cuda:N or mps.")]
 Budget = Annotated[str | None, Option(metavar="TIME", help="Stop after this long, such as 60s or 5m.")]
-Set = Annotated[
-    list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting. Repeatable.")
-]
+Set = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting. Repeatable.")]
 Force = Annotated[bool, Option("--force", help="Start over, replacing the run in the folder.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]

@@ -71,10 +71,7 @@ class _Meter:
             self.bar.start()
         elif progress.total and rate:
             left = max(progress.total - progress.done, 0) / rate
-            print(
-                f"{text}, {progress.done / progress.total:.0%} done, at most {left:.0f} s left",
-                file=sys.stderr,
-            )
+            print(f"{text}, {progress.done / progress.total:.0%} done, at most {left:.0f} s left", file=sys.stderr)
         else:
             print(text, file=sys.stderr)
 
@@ -120,9 +117,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for line in lines:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         print(
-            "  ".join(
-                c + gap if left else gap + c for c, gap, left in zip(line, gaps, is_text, strict=True)
-            ).rstrip()
+            "  ".join(c + gap if left else gap + c for c, gap, left in zip(line, gaps, is_text, strict=True)).rstrip()
         )
 
 
@@ -143,9 +138,7 @@ def _as_cell(value: Any) -> str:
 def show_metrics(rows: Mapping[str, Mapping[str, float]]) -> None:
     """Print named sets of metrics, leaving out the empty ones."""
     if names := list(dict.fromkeys(name for metrics in rows.values() for name in metrics)):
-        show_table(
-            ["", *names], ([label, *map(metrics.get, names)] for label, metrics in rows.items() if metrics)
-        )
+        show_table(["", *names], ([label, *map(metrics.get, names)] for label, metrics in rows.items() if metrics))
 
 
 def show_result(result: "Result", out: Path, as_json: bool) -> None:

@@ -76,7 +76,7 @@ class Part(_Fields):
                 _declare_method(name, method)
 
 
-class _PartType(types.NamedUniTuple):  # type: ignore[misc]
+class _PartType(types.NamedUniTuple):  # type: ignore[name-defined,misc]
     """A type of its own, so that the methods of parts do not hide the fields of other named tuples."""
 
 

@@ -20,7 +20,7 @@ LANES = 16 if "+avx512f" in _FEATURES else 8  # for loops that must fit their su
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
+class _VectorType(types.Type):
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         super().__init__(f"float32x{lanes}")

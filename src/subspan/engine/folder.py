@@ -60,13 +60,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
-            raise InputError(
-                f"Another process is training in {self.path}. Wait, or choose another --out."
-            ) from None
+            raise InputError(f"Another process is training in {self.path}. Wait, or choose another --out.") from None
         except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
-            ) from None
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from None
         self._wanted = {
             "format": FORMAT,
             "subspan": __version__,
@@ -86,12 +82,9 @@ class RunFolder:
             self.description()
         elif self.path.exists() and (
             not self.path.is_dir()
-            or {entry.name for entry in self.path.iterdir()}
-            - {_LOCK, "run.json" + files.PARTIAL, ".DS_Store"}
+            or {entry.name for entry in self.path.iterdir()} - {_LOCK, "run.json" + files.PARTIAL, ".DS_Store"}
         ):
-            raise InputError(
-                f"{self.path} exists and is not a run folder. Choose a new or empty folder for --out."
-            )
+            raise InputError(f"{self.path} exists and is not a run folder. Choose a new or empty folder for --out.")
 
     def _require_same(self, wanted: Table) -> None:
         old, new = (
@@ -100,15 +93,9 @@ class RunFolder:
         )
         changed = [key for key in old | new if key not in MAY_CHANGE and old.get(key) != new.get(key)]
         # Other data changes what a preset chooses, so the data is the cause to name.
-        changed = (
-            [key for key in changed if key == "kind"]
-            or [k for k in changed if k.startswith("data.")]
-            or changed
-        )
+        changed = [key for key in changed if key == "kind"] or [k for k in changed if k.startswith("data.")] or changed
         if changed:
-            changes = "; ".join(
-                f"{key} was {old.get(key)!r} and is now {new.get(key)!r}" for key in changed[:6]
-            )
+            changes = "; ".join(f"{key} was {old.get(key)!r} and is now {new.get(key)!r}" for key in changed[:6])
             raise InputError(
                 f"{self.path} holds a different run: {changes}. Choose another --out, or --force to start over."
             )
@@ -149,9 +136,7 @@ class RunFolder:
                     self.load_weights(state["weights"])
             except DamagedFile as error:
                 if path == paths[-1]:
-                    raise DamagedFile(
-                        f"{error} No whole checkpoint is left. Use --force to start over."
-                    ) from None
+                    raise DamagedFile(f"{error} No whole checkpoint is left. Use --force to start over.") from None
                 log.warning("%s Falling back to the previous checkpoint.", error)
             else:
                 self._kept = [(path, state["weights"])]
@@ -178,9 +163,7 @@ class RunFolder:
         checkpoint = self.load_checkpoint()
         if checkpoint is None:
             raise InputError(f"{self.path} has no weights yet. Run its training command again.")
-        log.warning(
-            "%s is unfinished, so these are its best weights so far. Train again to finish it.", self.path
-        )
+        log.warning("%s is unfinished, so these are its best weights so far. Train again to finish it.", self.path)
         model: Table = checkpoint["model"]
         return self.load_weights(checkpoint["weights"]) if checkpoint["weights"] else model
 

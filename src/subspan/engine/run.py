@@ -54,9 +54,7 @@ def run_task(
         stack.enter_context(torch.random.fork_rng(devices=[]))  # steps reseed the caller's generator
         folder = RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out))
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
-        stack.enter_context(
-            folder.claim(task.kind, settings.model_dump(mode="json"), task.fingerprint(), force)
-        )
+        stack.enter_context(folder.claim(task.kind, settings.model_dump(mode="json"), task.fingerprint(), force))
         if not force and (earlier := _finished(task, settings, folder)):
             return replace(earlier, status="already_finished")
         reason, at = trainer.run(force), trainer.at
@@ -81,13 +79,9 @@ def _finished(task: Task, settings: RunSettings, folder: RunFolder) -> Result | 
         return None
     try:
         result = Result(**{field.name: saved[field.name] for field in fields(Result)})
-        if result.reason in ("epochs", "budget") and not limit_reached(
-            settings.train, result.epochs, saved["elapsed"]
-        ):
+        if result.reason in ("epochs", "budget") and not limit_reached(settings.train, result.epochs, saved["elapsed"]):
             return None
         task.model.load_state_dict(folder.load_weights(saved["weights"]))
     except (KeyError, DamagedFile) as error:
-        raise DamagedFile(
-            f"The result in {folder.path} cannot be used: {error} Use --force to start over."
-        ) from None
+        raise DamagedFile(f"The result in {folder.path} cannot be used: {error} Use --force to start over.") from None
     return result

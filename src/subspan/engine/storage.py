@@ -50,17 +50,13 @@ def save_state(path: Path, state: Mapping[str, Any]) -> str:
             return [outline(item, f"{name}/{i}") for i, item in enumerate(value)]
         if value is None or isinstance(value, str | int | float):
             return value
-        raise InputError(
-            f"Cannot save {name}, a {type(value).__name__}. Keep state in tensors and plain values."
-        )
+        raise InputError(f"Cannot save {name}, a {type(value).__name__}. Keep state in tensors and plain values.")
 
     text = json.dumps(outline(state, ""))
     sha = digest(tensors)
     with files.replacing(path) as temporary:
         try:
-            safetensors.torch.save_file(
-                tensors, temporary, {"outline": text, "checksum": _checksum(text, sha)}
-            )
+            safetensors.torch.save_file(tensors, temporary, {"outline": text, "checksum": _checksum(text, sha)})
         except safetensors.SafetensorError as error:  # it reports a full disk in its own way
             raise OSError(f"Cannot write {path}: {error}") from None
     return sha

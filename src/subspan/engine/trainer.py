@@ -147,9 +147,7 @@ class Trainer:
         self.stopping.after_step(loss)
         if is_recorded(at.step, self.task.steps_per_epoch):
             lr, norm = self.updater.scheduled_lr, pipeline.norm(gradients)
-            self._journal.write(
-                event="step", step=at.step, epoch=at.epoch, loss=loss, lr=lr, gradient_norm=norm
-            )
+            self._journal.write(event="step", step=at.step, epoch=at.epoch, loss=loss, lr=lr, gradient_norm=norm)
         self.updater.step(gradients)
         at.step, at.batch, at.loss_sum = at.step + 1, at.batch + 1, at.loss_sum + loss
 

@@ -36,9 +36,7 @@ class Sampler:
         self._graph, self._settings, self._seed, self._device = graph, task, train.seed, device
         self._entities, self._relations = len(graph.entities), 2 * len(graph.relations)
         self._by_relation = by_relation or task.typed_negatives > 0
-        self._keys = torch.from_numpy(graph.directed_train if task.sides == "both" else graph.train).to(
-            device
-        )
+        self._keys = torch.from_numpy(graph.directed_train if task.sides == "both" else graph.train).to(device)
         self._batch_size = train.size_of_batch(len(self._keys))
         self.chunk = min(task.chunk, self._batch_size)
         self.chunks = -(-self._batch_size // self.chunk)

@@ -60,13 +60,13 @@ class GraphSettings(Section):
     group: int = Field(1, ge=1)
     """Up to this many answers of one query stay together, and so are scored once."""
     sides: Literal["both", "even", "bernoulli"] = "both"
-    """Each epoch asks for both ends of a fact, or for one: at even odds, or more often for the end with fewer answers."""
+    """An epoch asks for both ends of each fact, or for one: at even odds, or more often the end with fewer answers."""
     filter_negatives: bool = False
     """Leave out negatives that make a training fact."""
     typed_negatives: float = Field(0, ge=0, le=1)
     """The share of negatives drawn from the entities that fill that side of the relation in training."""
     thinning: int = Field(0, ge=0)
-    """Kernels differentiate about this many negatives of a fact at most, chosen by weight and without bias. 0 is all."""
+    """Kernels differentiate about this many negatives of a fact at most, drawn by weight without bias. 0 is all."""
 
     valid_facts: int = Field(1000, ge=1)
     """Validation during training ranks a fixed sample of this many facts, from both ends."""
@@ -85,9 +85,7 @@ class GraphSettings(Section):
     @classmethod
     def _check_negatives(cls, value: Any) -> Any:
         if value != "all" and not (isinstance(value, int) and 1 <= value <= 2**20):
-            raise InputError(
-                f"Bad value {value!r} for task.negatives: give a number from 1 to {2**20:,}, or all."
-            )
+            raise InputError(f"Bad value {value!r} for task.negatives: give a number from 1 to {2**20:,}, or all.")
         return value
 
     @model_validator(mode="after")

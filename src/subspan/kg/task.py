@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from subspan import seeds
-from subspan.engine.task import Metrics, Split, Task
 from subspan.engine.stopping import Divergence
+from subspan.engine.task import Metrics, Split, Task
 from subspan.kg.evaluation import ranker_for
 from subspan.kg.evaluation.figures import baseline_ranks, summarize
 from subspan.kg.evaluation.ranker import SETTINGS, NotFinite
@@ -33,19 +33,13 @@ class GraphTask(Task):
     model: Model
 
     def __init__(
-        self,
-        graph: Graph,
-        settings: GraphRunSettings,
-        device: torch.device,
-        on_progress: OnProgress | None = None,
+        self, graph: Graph, settings: GraphRunSettings, device: torch.device, on_progress: OnProgress | None = None
     ) -> None:
         self.graph, self._on_progress = graph, on_progress
         self.model = BY_NAME[settings.task.model](settings.task, len(graph.entities), len(graph.relations))
         self.model.initialize(seeds.generator(settings.train.seed, "weights"))
         self.model.to(device)
-        self._sampler = Sampler(
-            graph, settings.task, settings.train, self.model.projections is not None, device
-        )
+        self._sampler = Sampler(graph, settings.task, settings.train, self.model.projections is not None, device)
         self.steps_per_epoch = self._sampler.steps_per_epoch
         self._gradients: Callable[[Batch], tuple[float, Gradients]] = (
             CompiledGradients(self.model, graph, self._sampler)

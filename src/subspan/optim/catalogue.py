@@ -84,17 +84,13 @@ class OptimizerSettings(Section):
         if "closure" in (step := inspect.signature(self.rule.step).parameters) and (
             step["closure"].default is inspect.Parameter.empty
         ):
-            raise InputError(
-                f"{self.rule.__name__} evaluates the loss itself. Choose a rule that takes gradients."
-            )
+            raise InputError(f"{self.rule.__name__} evaluates the loss itself. Choose a rule that takes gradients.")
         if not any(option.kind is option.VAR_KEYWORD for option in accepted.values()):
             for option in self.options.keys() - accepted.keys():
                 hint = suggest(option, {*accepted, *type(self).model_fields})
                 raise InputError(f"The optimizer {self._as_text(self.name)} has no option {option!r}. {hint}")
         if self.lr is None and not isinstance(getattr(accepted.get("lr"), "default", None), float | int):
-            raise InputError(
-                f"The optimizer {self._as_text(self.name)} has no default rate. Set optimizer.lr."
-            )
+            raise InputError(f"The optimizer {self._as_text(self.name)} has no default rate. Set optimizer.lr.")
         return self
 
     @property

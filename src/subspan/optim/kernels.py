@@ -43,9 +43,7 @@ class RowAdagrad(Part):
 RowRule = Descent | Adagrad | RowAdagrad
 
 
-def update_rows(
-    rule: RowRule, table: Tensor, state: Tensor, gradient: RowGradient, lr: float, eps: float
-) -> None:
+def update_rows(rule: RowRule, table: Tensor, state: Tensor, gradient: RowGradient, lr: float, eps: float) -> None:
     """Apply `rule` to the rows that `gradient` touches, at a cost independent of the table's size."""
     ids, values = gradient.rows.contiguous().numpy(), gradient.values.contiguous().numpy()
     weights, sums = table.detach().numpy(), state.numpy()

@@ -90,9 +90,7 @@ def _norm(tensors: Iterable[Tensor]) -> float:
     total = 0.0
     for tensor in tensors:
         size = float(torch.linalg.vector_norm(tensor))
-        if (
-            size == float("inf") and (largest := float(tensor.abs().max())) < size
-        ):  # only the squares overflowed
+        if size == float("inf") and (largest := float(tensor.abs().max())) < size:  # only the squares overflowed
             size = largest * float(torch.linalg.vector_norm((tensor / largest).float()))
         total = math.hypot(total, size)
     return total

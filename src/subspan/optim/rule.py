@@ -41,10 +41,7 @@ class Rule:
     def _optimizer(self) -> torch.optim.Optimizer:
         """Made on demand, since the first one costs a second of imports that a compiled rule can spare."""
         groups = [
-            {
-                "params": [p for name, p in self.parameters.items() if self._scales[name] == scale],
-                "scale": scale,
-            }
+            {"params": [p for name, p in self.parameters.items() if self._scales[name] == scale], "scale": scale}
             for scale in dict.fromkeys(self._scales.values())
         ]
         with clock.paused():
@@ -79,9 +76,7 @@ class Rule:
                         gradient = None
                     elif self._class is torch.optim.SparseAdam:
                         rows, values = gradient.summed()
-                        gradient = torch.sparse_coo_tensor(
-                            rows[None], values, parameter.shape, check_invariants=False
-                        )
+                        gradient = torch.sparse_coo_tensor(rows[None], values, parameter.shape, check_invariants=False)
                     elif self.settings.lazy and self._class in _ROW_BY_ROW:
                         rows, gradient = gradient.summed()
                         stand_ins.enter_context(self._only_rows(parameter, rows))
@@ -105,9 +100,7 @@ class Rule:
             return
         per_row = self._class is RowAdagrad
         if not state:  # as torch would make it, so that a run can move between devices
-            state.update(
-                sum=table.new_zeros(len(table), 1 if per_row else table.shape[1]), step=torch.tensor(0.0)
-            )
+            state.update(sum=table.new_zeros(len(table), 1 if per_row else table.shape[1]), step=torch.tensor(0.0))
         rule = kernels.RowAdagrad() if per_row else kernels.Adagrad()
         kernels.update_rows(rule, table, state["sum"], gradient, lr, 1e-10)
 
@@ -148,9 +141,7 @@ class Rule:
                 if isinstance(value, Tensor) and on_device:
                     value = value.to(parameter.device)
                     if value.shape == parameter.shape and not parameter.is_contiguous():
-                        value = torch.empty_like(parameter, dtype=value.dtype).copy_(
-                            value
-                        )  # layout affects rounding
+                        value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)  # layout affects rounding
                     self._state[parameter][key] = value
 
 

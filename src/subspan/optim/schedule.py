@@ -49,13 +49,9 @@ class ScheduleSettings(Section):
         for key, field in type(self).model_fields.items():
             if key not in ("name", "warmup", *_USES[self.name]) and getattr(self, key) != field.default:
                 users = " or ".join(name for name, keys in _USES.items() if key in keys)
-                raise InputError(
-                    f"schedule.{key} has no effect on {self.name!r}. Set schedule.name to {users}."
-                )
+                raise InputError(f"schedule.{key} has no effect on {self.name!r}. Set schedule.name to {users}.")
         if self.name == "milestones" and not self.milestones:
-            raise InputError(
-                "The milestones schedule needs steps, such as schedule.milestones = [1000, 2000]."
-            )
+            raise InputError("The milestones schedule needs steps, such as schedule.milestones = [1000, 2000].")
         return self
 
 

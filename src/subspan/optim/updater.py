@@ -54,9 +54,7 @@ class Updater:
         )
         self._parameters = dict(model.named_parameters())
         if not self._parameters:
-            raise InputError(
-                "The model has no parameters to train. Register them as nn.Parameter or in submodules."
-            )
+            raise InputError("The model has no parameters to train. Register them as nn.Parameter or in submodules.")
         self._pipeline = Pipeline(settings.gradient, seed)
         self._rule = Rule(self._parameters, settings.optimizer)
         self._schedule = Schedule(settings.schedule, steps)
@@ -115,11 +113,7 @@ class Updater:
         """Return the names of the parameters that match. A pattern that matches none is an error."""
         names: set[str] = set()
         for pattern in patterns:
-            found = [
-                n
-                for n in self._parameters
-                if any(fnmatch.fnmatchcase(n, p) for p in (pattern, pattern + ".*"))
-            ]
+            found = [n for n in self._parameters if any(fnmatch.fnmatchcase(n, p) for p in (pattern, pattern + ".*"))]
             if not found:
                 raise InputError(f"No parameter matches {pattern!r}. {suggest(pattern, self._parameters)}")
             names.update(found)

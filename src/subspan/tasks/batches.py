@@ -30,9 +30,7 @@ def leaves(batch: Batch, name: str = "batch") -> Iterator[tuple[str, Any]]:
     if isinstance(batch, Mapping):
         for key, value in batch.items():
             yield from leaves(value, f"{name}[{key!r}]")
-    elif isinstance(batch, tuple | list) and any(
-        isinstance(v, Tensor | Mapping | tuple | list) for v in batch
-    ):
+    elif isinstance(batch, tuple | list) and any(isinstance(v, Tensor | Mapping | tuple | list) for v in batch):
         for i, value in enumerate(batch):
             yield from leaves(value, f"{name}[{i}]")
     else:
@@ -45,7 +43,7 @@ def size_of(batch: Batch) -> int:
         batch = tuple(batch.values())
     if isinstance(batch, tuple | list) and batch and isinstance(batch[0], Tensor | Mapping | tuple | list):
         return len(batch[0]) if isinstance(batch[0], list) else size_of(batch[0])
-    return len(batch) if isinstance(batch, tuple | list) or getattr(batch, "ndim", 0) else 1
+    return len(batch) if isinstance(batch, tuple | list) or getattr(batch, "shape", None) else 1
 
 
 def describe(batch: Batch) -> str:
@@ -56,7 +54,6 @@ def describe(batch: Batch) -> str:
             lines.append(f"{name}: shape {list(value.shape)}, {value.dtype}, {value.device}")
         else:
             lines.append(
-                f"{name}: {type(value).__name__}"
-                + (f" of {len(value)}" if isinstance(value, list | tuple) else "")
+                f"{name}: {type(value).__name__}" + (f" of {len(value)}" if isinstance(value, list | tuple) else "")
             )
     return "\n".join(lines)

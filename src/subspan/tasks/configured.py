@@ -69,9 +69,7 @@ def train(
     elif ":" in name or "." in name:
         kind, build, defaults = _OwnSettings, _own_problem, {}
     else:
-        raise InputError(
-            f"Unknown task {name!r}. {suggest(name, _BUILT_IN)} Or give package.module:function."
-        )
+        raise InputError(f"Unknown task {name!r}. {suggest(name, _BUILT_IN)} Or give package.module:function.")
     chosen = _Settings.parse(over_defaults(defaults, given) | {"task": kind.parse(section, "task")})
     hardware.find_device(chosen.train.device)
     with hardware.using_threads(chosen.train.threads), torch.random.fork_rng(devices=[]):

@@ -29,9 +29,7 @@ def read_numbers(path: Path, target: str | None, features: Sequence[str] | None)
         raise InputError(f"{path} has no column {name!r}. {suggest(name, table.columns)}")
 
     target = find(target) if target else table.columns[-1]
-    chosen = (
-        [find(name) for name in features] if features else [name for name in table.columns if name != target]
-    )
+    chosen = [find(name) for name in features] if features else [name for name in table.columns if name != target]
     if target in chosen:
         raise InputError(f"{target!r} is both the target and a feature. Remove it from task.features.")
     columns = [_as_numbers(table[name], path, lines, separator) for name in (*chosen, target)]
@@ -52,9 +50,7 @@ def _read_text(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
     names = text.header or [str(i + 1) for i in range(text.width)]
     rows = pl.concat(text.blocks())
     for line, cells in rows.filter(pl.col("cells").list.len() > len(names)).head(1).iter_rows():
-        raise text.refuse(
-            line, f"{len(cells)} cells where other rows have {len(names)}. Remove the extra ones."
-        )
+        raise text.refuse(line, f"{len(cells)} cells where other rows have {len(names)}. Remove the extra ones.")
     if len(set(named := [name for name in names if name])) < len(named):
         raise InputError(f"{path} has two columns of one name. Rename one.")
     # A column without a name is the row number that pandas and R write.
@@ -62,14 +58,10 @@ def _read_text(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
     return pl.DataFrame(cells), rows["line"], text.separator
 
 
-def _as_numbers(
-    column: pl.Series, path: Path, lines: pl.Series, separator: str
-) -> np.typing.NDArray[np.float32]:
+def _as_numbers(column: pl.Series, path: Path, lines: pl.Series, separator: str) -> np.typing.NDArray[np.float32]:
     def refuse(bad: pl.Series, problem: str) -> None:
         for row in bad.arg_true().head(1):
-            raise InputError(
-                f"{path}, line {lines[row]}: {column[row] or ''!r} in column {column.name!r} {problem}"
-            )
+            raise InputError(f"{path}, line {lines[row]}: {column[row] or ''!r} in column {column.name!r} {problem}")
 
     values = column
     if column.dtype == pl.String:

@@ -40,20 +40,14 @@ class ProblemTask(Task):
         self._stepper, self.model = Stepper(problem.model, problem.loss, debug=debug), problem.model
         parameters = list(self.model.parameters())
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in parameters):
-            raise InputError(
-                "The model has lazy layers. Call it on one batch first, so that they take their shapes."
-            )
+            raise InputError("The model has lazy layers. Call it on one batch first, so that they take their shapes.")
         if settings.device:
             self.model.to(hardware.find_device(settings.device))
             self._stepper = Stepper(problem.model, problem.loss, debug=debug)  # moving may replace parameters
         if isinstance(problem.loss, nn.Module) and parameters:  # it may hold class weights
             problem.loss.to(next(self.model.parameters()).device)
         self.model.zero_grad()
-        given = {
-            "train": ("data", problem.data),
-            "valid": ("valid", problem.valid),
-            "test": ("test", problem.test),
-        }
+        given = {"train": ("data", problem.data), "valid": ("valid", problem.valid), "test": ("test", problem.test)}
         self._sources = {
             split: source_of(data, settings, name)
             for split, (name, data) in given.items()

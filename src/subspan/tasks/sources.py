@@ -75,9 +75,7 @@ class _Indexed(Source):
 
     def _cut(self, ids: Tensor) -> tuple[Tensor, ...]:
         # A last example joins the batch before it, since batch normalisation refuses a batch of one.
-        return ids.tensor_split(
-            list(range(self._batch_size, len(ids) - (self._batch_size > 1), self._batch_size))
-        )
+        return ids.tensor_split(list(range(self._batch_size, len(ids) - (self._batch_size > 1), self._batch_size)))
 
     def training(self, epoch: int, start: int) -> Iterator[Batch]:
         order = torch.randperm(self._size, generator=seeds.generator(self._seed, "order", epoch))
@@ -219,9 +217,7 @@ def _probe(dataset: Any) -> str:
     for _ in range(2):
         with seeds.seeded(0):
             hashes.add(_hash([dataset[i] for i in range(0, len(dataset), len(dataset) // 16 + 1)]))
-    return f"{len(dataset):,} examples" + (
-        f" (sha256 of a sample {hashes.pop()})" if len(hashes) == 1 else ""
-    )
+    return f"{len(dataset):,} examples" + (f" (sha256 of a sample {hashes.pop()})" if len(hashes) == 1 else "")
 
 
 def _hash(data: Any) -> str:
@@ -231,7 +227,5 @@ def _hash(data: Any) -> str:
             tensors[name] = value.to_dense()
         else:  # other objects may print their address
             items = value if isinstance(value, list | tuple | np.ndarray) else [value]
-            tensors[f"{name} {[item for item in items if isinstance(item, str | int | float)]}"] = (
-                torch.empty(0)
-            )
+            tensors[f"{name} {[item for item in items if isinstance(item, str | int | float)]}"] = torch.empty(0)
     return digest(tensors)[:16]

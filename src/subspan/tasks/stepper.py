@@ -35,9 +35,7 @@ class Stepper:
     True
     """
 
-    def __init__(
-        self, model: nn.Module, loss: Loss, updater: Updater | None = None, *, debug: bool = False
-    ) -> None:
+    def __init__(self, model: nn.Module, loss: Loss, updater: Updater | None = None, *, debug: bool = False) -> None:
         if not isinstance(model, nn.Module) or not callable(loss) or isinstance(loss, type):
             raise InputError(
                 "Give the model as an nn.Module, then the loss as a function or a module such as nn.MSELoss()."
@@ -108,9 +106,7 @@ class Stepper:
         outputs = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
         if not (isinstance(loss := outputs.get("loss"), Tensor) and loss.numel() == 1):
             found = (
-                f"a tensor of shape {list(loss.shape)}"
-                if isinstance(loss, Tensor)
-                else f"a {type(returned).__name__}"
+                f"a tensor of shape {list(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(returned).__name__}"
             )
             raise InputError(
                 f"The loss returned {found}. Return one number as a tensor, or a dict that has it as 'loss'."

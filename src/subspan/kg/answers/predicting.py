@@ -42,9 +42,7 @@ def predict(
         raise InputError("Give either a table of queries or one query's names, not both.")
     trained = load(run, device)
     if queries is None:
-        anchors, relations = _one_query(
-            trained, str(tail if head is None else head), str(relation), head is None
-        )
+        anchors, relations = _one_query(trained, str(tail if head is None else head), str(relation), head is None)
     else:
         anchors, relations = _read_queries(trained, queries)
     with hardware.using_threads(threads):
@@ -77,9 +75,7 @@ def _read_queries(trained: TrainedModel, source: Triples) -> tuple[Ids, Ids]:
     """Return each query's given entity and its relation, which is the inverse where the head is asked for."""
     rows = pl.concat(read_triples(source))
     if not rows.height:
-        raise InputError(
-            f"{place(source, 1)}: there is no query. Write rows of head, relation and tail, with one ?."
-        )
+        raise InputError(f"{place(source, 1)}: there is no query. Write rows of head, relation and tail, with one ?.")
     asks_head, asks_tail = (rows["head"] == _ASKED).to_numpy(), (rows["tail"] == _ASKED).to_numpy()
     names = rows["tail"].zip_with(pl.Series(asks_head), rows["head"])
     anchors, relations = trained.entities.ids(names), trained.relations.ids(rows["relation"])
@@ -87,11 +83,7 @@ def _read_queries(trained: TrainedModel, source: Triples) -> tuple[Ids, Ids]:
     def problem(i: int) -> str:
         if asks_head[i] == asks_tail[i]:
             return "put ? in place of either the head or the tail."
-        return (
-            trained.entities.unknown(names[i])
-            if anchors[i] < 0
-            else trained.relations.unknown(rows["relation"][i])
-        )
+        return trained.entities.unknown(names[i]) if anchors[i] < 0 else trained.relations.unknown(rows["relation"][i])
 
     if bad := np.flatnonzero((asks_head == asks_tail) | (anchors < 0) | (relations < 0)).tolist():
         lines = [f"{place(source, rows['line'][i])}: {problem(i)}" for i in bad[:_PROBLEMS_SHOWN]]

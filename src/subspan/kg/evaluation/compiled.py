@@ -40,8 +40,6 @@ class CompiledRanker(Ranker):
         def job(thread: int, _: Ids) -> None:
             for first_fact in waiting:
                 scores = self._score(thread, facts[first_fact[:-1], 0], facts[first_fact[:-1], 1])
-                count_ranks(
-                    scores, len(self.graph.entities), facts, first_fact, known, *self._types, answers, ranks
-                )
+                count_ranks(scores, len(self.graph.entities), facts, first_fact, known, *self._types, answers, ranks)
 
         share(job, len(first_facts))

@@ -39,14 +39,9 @@ def baseline_ranks(graph: Graph, keys: Ids) -> Ranks:
     equal = np.where(own == 0, size - seen, equal)
     # Known answers are filtered out, which removes the fact's own too.
     queries, query = np.unique(keys // size, return_inverse=True)
-    first, end = (
-        np.searchsorted(graph.known, queries * size),
-        np.searchsorted(graph.known, (queries + 1) * size),
-    )
+    first, end = (np.searchsorted(graph.known, queries * size), np.searchsorted(graph.known, (queries + 1) * size))
     known = np.concatenate([keys[:0], *(graph.known[a:b] for a, b in zip(first, end, strict=True))])
-    known_above, known_equal, _ = tally(
-        np.repeat(np.arange(len(queries)), end - first), count_of(known), query, own
-    )
+    known_above, known_equal, _ = tally(np.repeat(np.arange(len(queries)), end - first), count_of(known), query, own)
     ranks: Ranks = 1 + (above - known_above) + (equal - known_equal) / 2
     return ranks
 

@@ -39,12 +39,9 @@ class TorchRanker(Ranker):
             model.entity_points(heads, shared, self._dtype), model.relation_points(relations, self._dtype)
         )
         per_candidate = queries.numel() if model.metric is metrics.modulus else max(queries.shape)
-        tiles = torch.arange(len(model.entities), device=self._device).split(
-            max(1, _NUMBERS_PER_TILE // per_candidate)
-        )
+        tiles = torch.arange(len(model.entities), device=self._device).split(max(1, _NUMBERS_PER_TILE // per_candidate))
         return torch.cat(
-            [model.metric(queries, model.entity_points(tile, shared, self._dtype)).float() for tile in tiles],
-            1,
+            [model.metric(queries, model.entity_points(tile, shared, self._dtype)).float() for tile in tiles], 1
         )
 
     def _rank_blocks(self, facts: Ids, first_facts: Sequence[Ids], ranks: Ranks) -> None:

@@ -42,19 +42,15 @@ class Ranker(ABC):
 
     def blocks(self, relations: Ids) -> list[slice]:
         """Cut queries that are sorted by relation into the portions that can be scored at once."""
-        changes = np.flatnonzero(np.diff(relations)) + 1 if self.model.projections is not None else []
+        changes = (np.flatnonzero(np.diff(relations)) + 1).tolist() if self.model.projections is not None else []
         runs = itertools.pairwise([0, *changes, len(relations)])
-        return [
-            slice(i, min(i + self.block, end)) for start, end in runs for i in range(start, end, self.block)
-        ]
+        return [slice(i, min(i + self.block, end)) for start, end in runs for i in range(start, end, self.block)]
 
     def ranks(self, keys: Ids, on_progress: OnProgress | None = None) -> Ranks:
         """Return the rank of each fact's tail in each of SETTINGS. Ties share their mean rank. `keys` is sorted."""
         facts = np.stack(unpack(keys, len(self.graph.entities)), 1)
         first_fact = np.flatnonzero(np.diff(keys // len(self.graph.entities), prepend=-1, append=-1))
-        blocks = [
-            first_fact[block.start : block.stop + 1] for block in self.blocks(facts[first_fact[:-1], 1])
-        ]
+        blocks = [first_fact[block.start : block.stop + 1] for block in self.blocks(facts[first_fact[:-1], 1])]
         ranks = np.empty((len(keys), len(SETTINGS)))
         for start in range(0, len(blocks), _BLOCKS_PER_REPORT):
             self._rank_blocks(facts, some := blocks[start : start + _BLOCKS_PER_REPORT], ranks)

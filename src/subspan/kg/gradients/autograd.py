@@ -57,9 +57,9 @@ class AutogradGradients:
             losses = losses + settings.relation_prediction * (scores.logsumexp(-1) - answers)
         if settings.n3:
             for points in (heads, relations, tails):
-                losses = losses + settings.n3 * (
-                    as_complex(points) if model.is_complex else points
-                ).abs().pow(3).sum(-1)
+                losses = losses + settings.n3 * (as_complex(points) if model.is_complex else points).abs().pow(3).sum(
+                    -1
+                )
 
         is_fact = torch.arange(head.shape[1], device=head.device) < batch.sizes[:, None]
         return (losses * is_fact).sum() / batch.sizes.sum()

@@ -1,5 +1,6 @@
 """Drive the gradient kernels: own their memory, and run them on all threads."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,13 +12,11 @@ from subspan.compiled.rows import Ids, aligned_zeros
 from subspan.compiled.threads import share
 from subspan.kg.graph.graph import Graph
 from subspan.kg.kernels import chunk, entity_term, relation_terms
-from subspan.kg.kernels.losses import Loss, Margin, SelfAdversarial, Softmax
+from subspan.kg.kernels.losses import LOSSES
 from subspan.kg.models.compiled import parts_of
 from subspan.kg.models.model import Model
 from subspan.kg.sampling import Batch, Sampler
 from subspan.optim.gradients import Gradients, RowGradient
-
-_LOSSES: dict[str, Loss] = {"softmax": Softmax(), "margin": Margin(), "self_adversarial": SelfAdversarial()}
 
 
 class _Term(NamedTuple):
@@ -36,7 +35,7 @@ class CompiledGradients:
         settings = model.settings
         self._parts, self._chunk = parts_of(model), sampler.chunk
         self._recipe = chunk.Recipe(
-            _LOSSES[settings.loss],
+            LOSSES.index(settings.loss),
             f32(settings.margin),
             f32(settings.sharpness),
             settings.is_complete,
@@ -50,9 +49,7 @@ class CompiledGradients:
         self._terms = [_Term(entity_term.gradients, entity_term.new_work, n, chunk.slot_counts(size, n))]
         if m:
             slots = (2 * size * (m + 1), size * (m + 1), m + 1)
-            self._terms.append(
-                _Term(relation_terms.negative_gradients, relation_terms.new_negative_work, m, slots)
-            )
+            self._terms.append(_Term(relation_terms.negative_gradients, relation_terms.new_negative_work, m, slots))
         if settings.relation_prediction:
             count = 2 * len(graph.relations)
             slots = (2 * size, count, 0)
@@ -70,10 +67,8 @@ class CompiledGradients:
             for count, table in zip(ends[-1], tables, strict=True)
         ]
         self._outs = [
-            chunk.Gradients(
-                *(chunk.cut(s, a, b - a) for s, a, b in zip(self._slots, start, end, strict=True))
-            )
-            for start, end in zip(ends, ends[1:], strict=False)
+            chunk.Gradients(*(chunk.cut(s, a, b - a) for s, a, b in zip(self._slots, start, end, strict=True)))
+            for start, end in itertools.pairwise(ends)
         ]
         self._gradients: Gradients = {
             name: RowGradient(torch.from_numpy(slots.ids), torch.from_numpy(slots.values))

@@ -117,9 +117,7 @@ class Graph:
 
     def fingerprint(self) -> dict[str, str]:
         """Describe each part by its size and the start of its SHA-256."""
-        hashes = {
-            name: hashlib.sha256(_as_array(part).data).hexdigest() for name, part in self._parts().items()
-        }
+        hashes = {name: hashlib.sha256(_as_array(part).data).hexdigest() for name, part in self._parts().items()}
         return {name: f"{len(getattr(self, name)):,} (sha256 {sha[:16]})" for name, sha in hashes.items()}
 
     def _parts(self) -> dict[str, Any]:
@@ -132,16 +130,12 @@ class Graph:
     @classmethod
     def from_state(cls, state: Mapping[str, torch.Tensor]) -> Self:
         """Return the graph that `to_state` described, after checking the ids that kernels will trust."""
-        entities, relations = (
-            json.loads(state[name].numpy().tobytes()) for name in ("entities", "relations")
-        )
+        entities, relations = (json.loads(state[name].numpy().tobytes()) for name in ("entities", "relations"))
         keys = {name: state[name].numpy() for name in (*SPLITS, "given_types") if name in state}
         for name, part in keys.items():
             end = len(relations) * len(entities) * (2 if name == "given_types" else len(entities))
             if len(part) and not (part[0] >= 0 and part[-1] < end and (part[1:] > part[:-1]).all()):
-                raise InputError(
-                    f"The run's stored graph is damaged: its {name} part is out of range or order."
-                )
+                raise InputError(f"The run's stored graph is damaged: its {name} part is out of range or order.")
         return cls(entities, relations, **keys)
 
 

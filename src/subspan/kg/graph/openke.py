@@ -22,15 +22,9 @@ class _Names:
         parts = pl.col("text").str.extract_groups(r"^(?<name>.*?)\s+(?<id>\d{1,18})$")
         rows = pl.concat(_counted_lines(path)).with_columns(parts=parts).unnest("parts")
         _refuse(path, rows.filter(pl.col("id").is_null()), "expected a name, a tab and a whole number")
-        rows = rows.with_columns(pl.col("id").cast(pl.Int64)).unique(
-            ["name", "id"], keep="first", maintain_order=True
-        )
+        rows = rows.with_columns(pl.col("id").cast(pl.Int64)).unique(["name", "id"], keep="first", maintain_order=True)
         for column in ("name", "id"):
-            _refuse(
-                path,
-                rows.filter(~pl.col(column).is_first_distinct()),
-                f"an earlier line has this {column} too",
-            )
+            _refuse(path, rows.filter(~pl.col(column).is_first_distinct()), f"an earlier line has this {column} too")
         rows = rows.sort("id")
         self.names: list[str] = rows["name"].to_list()
         self._ids: Ids = rows["id"].to_numpy()
@@ -70,9 +64,7 @@ def _read_facts(path: Path, entities: _Names, relations: _Names) -> Ids:
     keys = [np.empty(0, np.int64)]
     for rows in _counted_lines(path) if path.exists() else ():
         rows = _with_numbers(path, rows)
-        _refuse(
-            path, rows.filter(pl.col("numbers").list.len() != 3), "expected three ids: head, tail, relation"
-        )
+        _refuse(path, rows.filter(pl.col("numbers").list.len() != 3), "expected three ids: head, tail, relation")
         ids, lines = rows["numbers"].list.to_array(3).to_numpy().reshape(-1, 3), rows["line"].to_numpy()
         head, tail = (entities.places(ids[:, i], path, lines) for i in (0, 1))
         keys.append(pack(head, relations.places(ids[:, 2], path, lines), tail, len(entities.names)))
@@ -83,9 +75,7 @@ def _read_types(path: Path, entities: _Names, relations: _Names) -> Ids:
     size, count = len(entities.names), len(relations.names)
     allowed: dict[int, Ids] = {}
     rows = _with_numbers(path, pl.concat(_counted_lines(path, lines_each=2)))
-    _refuse(
-        path, rows.filter(pl.col("numbers").list.len() < 2), "expected a relation, a count and entity ids"
-    )
+    _refuse(path, rows.filter(pl.col("numbers").list.len() < 2), "expected a relation, a count and entity ids")
     for line, numbers in zip(rows["line"], rows["numbers"], strict=True):
         ids, lines = numbers.to_numpy(), np.full(len(numbers), line)
         relation = int(relations.places(ids[:1], path, lines)[0])
@@ -93,16 +83,10 @@ def _read_types(path: Path, entities: _Names, relations: _Names) -> Ids:
             raise InputError(f"{path}, line {line}: a third line for this relation. Give heads, then tails.")
         if ids[1] != len(ids) - 2:
             log.warning(
-                "%s, line %d: the count is %d, but %d ids follow. Using those.",
-                path,
-                line,
-                ids[1],
-                len(ids) - 2,
+                "%s, line %d: the count is %d, but %d ids follow. Using those.", path, line, ids[1], len(ids) - 2
             )
         # Heads come first, and they are the inverse's answers.
-        allowed[relation if relation + count in allowed else relation + count] = entities.places(
-            ids[2:], path, lines
-        )
+        allowed[relation if relation + count in allowed else relation + count] = entities.places(ids[2:], path, lines)
     unconstrained = np.arange(size)
     return distinct(np.concatenate([r * size + allowed.get(r, unconstrained) for r in range(2 * count)]))
 
@@ -117,12 +101,7 @@ def _counted_lines(path: Path, lines_each: int = 1) -> Iterator[pl.DataFrame]:
             pl.col("line").cast(pl.Int64), pl.col("text").str.strip_chars().str.strip_chars("\x1a\ufeff")
         )
         rows = rows.filter(pl.col("text") != "")
-        if (
-            not seen
-            and stated is None
-            and rows.height
-            and rows["text"].head(1).str.contains(r"^[0-9]{1,18}$")[0]
-        ):
+        if not seen and stated is None and rows.height and rows["text"].head(1).str.contains(r"^[0-9]{1,18}$")[0]:
             stated, rows = int(rows["text"][0]), rows.slice(1)
         seen += rows.height
         yield rows
@@ -140,6 +119,4 @@ def _with_numbers(path: Path, rows: pl.DataFrame) -> pl.DataFrame:
 
 def _refuse(path: Path, bad: pl.DataFrame, problem: str) -> None:
     if bad.height:
-        raise InputError(
-            f"{path}, line {bad['line'][0]}: {problem} ({bad['text'][0][:80]!r}). Correct or remove it."
-        )
+        raise InputError(f"{path}, line {bad['line'][0]}: {problem} ({bad['text'][0][:80]!r}). Correct or remove it.")

@@ -27,13 +27,9 @@ def read_graph(data: Triples) -> Graph:
     if is_folder and is_openke(Path(data)):
         graph, rows = read_openke(Path(data))
     else:
-        sources = (
-            _find_files(Path(data)) if is_folder else data if isinstance(data, Mapping) else {"train": data}
-        )
+        sources = _find_files(Path(data)) if is_folder else data if isinstance(data, Mapping) else {"train": data}
         if "train" not in sources or sources.keys() - set(SPLITS):
-            raise InputError(
-                f"The splits are {list(sources)}. Name them train and, optionally, valid and test."
-            )
+            raise InputError(f"The splits are {list(sources)}. Name them train and, optionally, valid and test.")
         graph, rows = _read_named(sources)
     if not len(graph.train):
         where = data if is_path(data) else "The table"
@@ -45,9 +41,7 @@ def read_graph(data: Triples) -> Graph:
         return Graph(graph.entities, graph.relations, *splits, graph.given_types)
     for split in ("valid", "test"):
         if leaked := int(is_among(getattr(graph, split), graph.train).sum()):
-            log.warning(
-                "%s %s fact(s) are also training facts, which flatters the scores.", f"{leaked:,}", split
-            )
+            log.warning("%s %s fact(s) are also training facts, which flatters the scores.", f"{leaked:,}", split)
     return graph
 
 
@@ -58,9 +52,7 @@ def _find_files(folder: Path) -> dict[str, Path]:
         paths = sorted(path for path in folder.iterdir() if pattern.fullmatch(path.name) and path.is_file())
         paths = [path for path in paths if path.name.partition(".")[0].lower() in words.split("|")] or paths
         if len(paths) > 1:
-            raise InputError(
-                f"{folder} has several {split} files: {', '.join(p.name for p in paths)}. Keep one."
-            )
+            raise InputError(f"{folder} has several {split} files: {', '.join(p.name for p in paths)}. Keep one.")
         if paths:
             found[split] = paths[0]
     if "train" not in found:
@@ -77,12 +69,8 @@ def _read_named(sources: Mapping[str, Triples]) -> tuple[Graph, int]:
     schema = pl.Schema({"head": entity, "relation": relation, "tail": entity})
     tables = {split: schema.to_frame() for split in SPLITS}
     for split, source in sources.items():
-        tables[split] = pl.concat(
-            [tables[split], *(block.drop("line").cast(schema) for block in read_triples(source))]
-        )
-    entities, entity_ids = _vocabulary(
-        [table[role] for table in tables.values() for role in ("head", "tail")]
-    )
+        tables[split] = pl.concat([tables[split], *(block.drop("line").cast(schema) for block in read_triples(source))])
+    entities, entity_ids = _vocabulary([table[role] for table in tables.values() for role in ("head", "tail")])
     relations, relation_ids = _vocabulary([table["relation"] for table in tables.values()])
     require_fit(len(entities), len(relations))
 
@@ -90,17 +78,15 @@ def _read_named(sources: Mapping[str, Triples]) -> tuple[Graph, int]:
         keys = np.empty(table.height, np.int64)
         for start in range(0, table.height, 2**20):
             head, kind, tail = (column.to_physical().to_numpy() for column in table.slice(start, 2**20))
-            keys[start : start + 2**20] = pack(
-                entity_ids[head], relation_ids[kind], entity_ids[tail], len(entities)
-            )
+            keys[start : start + 2**20] = pack(entity_ids[head], relation_ids[kind], entity_ids[tail], len(entities))
         return keys
 
     train, valid, test = (keys_of(tables[split]) for split in SPLITS)
     if len(train) > 1:
         _warn_of_header(tables["train"])
-    return Graph(entities, relations, distinct(train), distinct(valid), distinct(test)), len(train) + len(
-        valid
-    ) + len(test)
+    return Graph(entities, relations, distinct(train), distinct(valid), distinct(test)), len(train) + len(valid) + len(
+        test
+    )
 
 
 def _vocabulary(columns: list[pl.Series]) -> tuple[list[str], Ids]:
@@ -115,9 +101,7 @@ def _vocabulary(columns: list[pl.Series]) -> tuple[list[str], Ids]:
 
 def _warn_of_header(table: pl.DataFrame) -> None:
     head, relation, tail = first = table.row(0)
-    shares_a_name = pl.any_horizontal(
-        pl.col("head", "tail").is_in([head, tail]), pl.col("relation") == relation
-    )
+    shares_a_name = pl.any_horizontal(pl.col("head", "tail").is_in([head, tail]), pl.col("relation") == relation)
     if table.height > 20 and table.filter(shares_a_name).height == 1:
         log.warning(
             "The first row, %s, shares no name with any other. It is read as a fact; "

@@ -17,11 +17,11 @@ ROLES = ("head", "relation", "tail")
 Triples = Any
 """A path; a Polars or pandas DataFrame; or an array or list of (head, relation, tail) rows."""
 
-_WORDS = {
-    "head": {"head", "h", "subject", "subj", "s", "source", "src", "from", "start", "lhs", "entity1", "node1", "e1"},
-    "relation": {"relation", "rel", "r", "predicate", "pred", "p", "property", "relationship", "edge", "type", "label"},
-    "tail": {"tail", "t", "object", "obj", "o", "target", "dst", "destination", "to", "end", "rhs", "entity2", "node2", "e2"},
-}  # fmt: skip
+_HEADER_WORDS = {
+    "head": "head|h|subject|subj|s|source|src|from|start|lhs|entity1|node1|e1",
+    "relation": "relation|rel|r|predicate|pred|p|property|relationship|edge|type|label",
+    "tail": "tail|t|object|obj|o|target|dst|destination|to|end|rhs|entity2|node2|e2",
+}
 
 
 def is_path(source: Triples) -> bool:
@@ -49,12 +49,10 @@ def read_triples(source: Triples) -> Iterator[pl.DataFrame]:
 
 def _find_columns(names: Sequence[str]) -> list[int] | None:
     """Return the places of head, relation and tail in a row of column names, or None if it is not one."""
-    words = [
-        re.sub(r"(?<=.)(id|name|label|entity|node|type)$", "", re.sub(r"[\W_]", "", n.lower())) for n in names
-    ]
+    words = [re.sub(r"(?<=.)(id|name|label|entity|node|type)$", "", re.sub(r"[\W_]", "", n.lower())) for n in names]
     places = []
     for role in ROLES:
-        matches = [i for i, word in enumerate(words) if word in _WORDS[role]]
+        matches = [i for i, word in enumerate(words) if re.fullmatch(_HEADER_WORDS[role], word)]
         if not matches:
             return None
         # Of `label` and `relation`, or of `head_type` and `head`, the plainer is meant.
@@ -68,9 +66,7 @@ def _from_file(path: Path) -> Iterator[pl.DataFrame]:
     width = len(table.header) if table.header else max(table.width, 3)
     if width > 3 and not table.header:
         log.warning(
-            "%s has %d columns and no header, so the first three are taken as head, relation, tail.",
-            path,
-            width,
+            "%s has %d columns and no header, so the first three are taken as head, relation, tail.", path, width
         )
     cells = pl.col("cells").list
     for block in table.blocks():
@@ -102,9 +98,7 @@ def _from_memory(source: Any) -> pl.DataFrame:
                 f"Cannot read facts from a {type(source).__name__}. Give a path, a DataFrame or rows."
             ) from None
         if odd is not None:
-            raise InputError(
-                f"Row {odd} of the table is {rows[odd]!r}. Each row must be (head, relation, tail)."
-            )
+            raise InputError(f"Row {odd} of the table is {rows[odd]!r}. Each row must be (head, relation, tail).")
         columns = [[row[i] for row in rows] for i in range(3)]
     frame = pl.DataFrame({role: _as_text(column) for role, column in zip(ROLES, columns, strict=True)})
     return frame.with_row_index("line")
@@ -115,6 +109,4 @@ def _as_text(column: Any) -> pl.Series:
         return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
     if hasattr(column, "isna"):  # pandas has several kinds of missing value
         column = column.astype(object).where(~column.isna(), None)
-    return pl.Series(
-        [None if value is None or value != value else str(value) for value in column], dtype=pl.String
-    )
+    return pl.Series([None if value is None or value != value else str(value) for value in column], dtype=pl.String)

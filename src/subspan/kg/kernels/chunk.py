@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from subspan.compiled import rows
 from subspan.compiled.jit import inner
 from subspan.compiled.rows import Floats, Ids, Scalar
-from subspan.kg.kernels.losses import Loss
 from subspan.kg.kernels.points import (
     Parts,
     Scene,
@@ -23,7 +22,7 @@ from subspan.kg.kernels.points import (
 class Recipe(NamedTuple):
     """The settings that the kernels need."""
 
-    loss: Loss
+    loss: int  # its place in LOSSES
     margin: Scalar
     sharpness: Scalar
     complete: bool  # the negatives are all entities, the answers included
@@ -106,9 +105,7 @@ def cut(slots: Slots, start: int, size: int) -> Slots:
 
 
 @inner
-def lay_out(
-    model: Parts, facts: Ids, negatives: Ids, swap: int, scene: Scene, layout: Layout, out: Gradients
-) -> int:
+def lay_out(model: Parts, facts: Ids, negatives: Ids, swap: int, scene: Scene, layout: Layout, out: Gradients) -> int:
     """Place the facts and negatives, note their ids in `out`, and return the number of queries.
 
     A `swap` of 0 or more replaces every fact's relation.
@@ -126,11 +123,7 @@ def lay_out(
             rows.clear(scene.relations.slopes[relations])
             relations += 1
         if relation != previous or head != facts[i - 1, 0]:
-            ids[heads + queries], layout.first_fact[queries], layout.relation[queries] = (
-                head,
-                i,
-                relations - 1,
-            )
+            ids[heads + queries], layout.first_fact[queries], layout.relation[queries] = (head, i, relations - 1)
             queries += 1
         previous = relation
     layout.first_fact[queries] = len(facts)
@@ -150,9 +143,7 @@ def flow_back(model: Parts, heads: int, queries: int, scene: Scene, layout: Layo
     for q in range(queries):
         h, r = heads + q, layout.relation[q]
         slope = scene.queries.slopes[q]
-        model.query.split(
-            entities.points[h], relations.points[r], slope, entities.slopes[h], relations.slopes[r]
-        )
+        model.query.split(entities.points[h], relations.points[r], slope, entities.slopes[h], relations.slopes[r])
     for r in range(len(out.relations.ids)):
         if r <= layout.relation[queries - 1]:
             unplace_relation(model, out.relations.ids[r], relations, r, out.relations.values[r])

@@ -23,7 +23,7 @@ from subspan.kg.kernels.chunk import (
     share_of_fact,
     slots_of,
 )
-from subspan.kg.kernels.losses import Contest, add_cubes, rule_out_known, thin
+from subspan.kg.kernels.losses import Contest, add_cubes, judge, rule_out_known, thin
 from subspan.kg.kernels.metrics import add_slopes, score_block, score_pair
 from subspan.kg.kernels.points import Parts, Scene, new_scene
 
@@ -65,9 +65,7 @@ def gradients(
         mine = slots_of(out, c, step.facts.shape[1], step.negatives.shape[1])
         chunk, rivals = step.facts[c, : step.sizes[c]], step.negatives[c % len(step.negatives)]
         queries = lay_out(model, chunk, rivals, -1, work.scene, work.layout, mine)
-        score_block(
-            model.metric, work.scene.queries, queries, work.scene.entities, len(rivals), work.scores, 0
-        )
+        score_block(model.metric, work.scene.queries, queries, work.scene.entities, len(rivals), work.scores, 0)
         loss = 0.0
         for q in range(queries):
             draw = ((step.salt + c * len(chunk) + q) * 0x9E3779B1) >> 16
@@ -95,13 +93,9 @@ def _contest(
     if len(recipe.known):
         total = len(model.entities)
         rule_out_known(
-            recipe.known,
-            (facts[first, 1] * total + facts[first, 0]) * total,
-            total,
-            negatives,
-            contest.rivals,
+            recipe.known, (facts[first, 1] * total + facts[first, 0]) * total, total, negatives, contest.rivals
         )
-    loss = recipe.loss.judge(contest, recipe.margin, recipe.sharpness, recipe.complete)
+    loss = judge(contest, recipe.loss, recipe.margin, recipe.sharpness, recipe.complete)
 
     count = thin(contest.d_rivals, recipe.floor, draw, work.chosen)
     for n in range(count):

@@ -1,6 +1,6 @@
 """The losses of one query, given the scores of its answers and of their rivals.
 
-`judge` returns the loss summed over the answers, and sets its slope at every score. A rival that
+Each returns the loss summed over the answers, and sets its slope at every score. A rival that
 is ruled out has the score −inf. `complete` says that the answers are among the rivals already.
 """
 
@@ -11,8 +11,10 @@ import numpy as np
 from numpy import float32 as f32
 
 from subspan.compiled import rows, simd
-from subspan.compiled.jit import Part, inline, inner
+from subspan.compiled.jit import inline, inner
 from subspan.compiled.rows import Floats, Ids, Scalar
+
+LOSSES = ("softmax", "margin", "self_adversarial")
 
 
 class Contest(NamedTuple):
@@ -49,57 +51,59 @@ def _exponentials(scores: Floats, sharpness: Scalar, out: Floats) -> tuple[Scala
     return top, max(rows.total(out), f32(1e-30))
 
 
-class Softmax(Part):
+@inline
+def judge(contest: Contest, loss: int, margin: Scalar, sharpness: Scalar, complete: bool) -> float:
+    """Apply the loss at that place in LOSSES. A branch costs nothing here, and spares a compilation for each."""
+    if loss == 0:
+        return softmax(contest, sharpness, complete)
+    return _margin(contest, margin) if loss == 1 else _self_adversarial(contest, margin, sharpness)
+
+
+@inner
+def softmax(contest: Contest, sharpness: Scalar, complete: bool) -> float:
     """Cross-entropy of each answer among its rivals."""
-
-    def judge(self, contest: Contest, margin: Scalar, sharpness: Scalar, complete: bool) -> float:
-        top, mass = _exponentials(contest.rivals, sharpness, contest.d_rivals)
-        log_mass, loss, missed = f32(math.log(mass)), 0.0, f32(0)
-        for i in range(len(contest.answers)):
-            odds = sharpness * (top - contest.answers[i]) + log_mass  # log of rivals' mass over the answer's
-            miss = f32(1) if complete else _sigmoid(odds)
-            loss += float(odds if complete else _softplus(odds))
-            contest.d_answers[i] = -sharpness * miss
-            missed += miss
-        rows.scale(sharpness * missed / mass, contest.d_rivals, contest.d_rivals, len(contest.rivals))
-        return loss
+    top, mass = _exponentials(contest.rivals, sharpness, contest.d_rivals)
+    log_mass, loss, missed = f32(math.log(mass)), 0.0, f32(0)
+    for i in range(len(contest.answers)):
+        odds = sharpness * (top - contest.answers[i]) + log_mass  # log of rivals' mass over the answer's
+        miss = f32(1) if complete else _sigmoid(odds)
+        loss += float(odds if complete else _softplus(odds))
+        contest.d_answers[i] = -sharpness * miss
+        missed += miss
+    rows.scale(sharpness * missed / mass, contest.d_rivals, contest.d_rivals, len(contest.rivals))
+    return loss
 
 
-class Margin(Part):
+@inner
+def _margin(contest: Contest, margin: Scalar) -> float:
     """The mean over rivals of max(0, margin + rival − answer)."""
-
-    def judge(self, contest: Contest, margin: Scalar, sharpness: Scalar, complete: bool) -> float:
-        rivals, share, loss = contest.rivals, f32(1 / len(contest.rivals)), 0.0
-        rows.clear(contest.d_rivals)
-        for i in range(len(contest.answers)):
-            bar, violations, excess = contest.answers[i] - margin, 0, f32(0)
-            for j in range(len(rivals)):
-                violations += int(rivals[j] > bar)
-                contest.d_rivals[j] += share if rivals[j] > bar else f32(0)
-            for j in range(len(rivals)):
-                excess += f32(0) if rivals[j] <= bar else rivals[j] - bar  # this way round, NaN shows
-            contest.d_answers[i] = -share * violations
-            loss += float(share * excess)
-        return loss
-
-
-class SelfAdversarial(Part):
-    """Logistic loss on score + margin, with rivals weighted by their softmax (Sun et al. 2019)."""
-
-    def judge(self, contest: Contest, margin: Scalar, sharpness: Scalar, complete: bool) -> float:
-        rivals, weights = contest.rivals, contest.d_rivals
-        _, mass = _exponentials(rivals, sharpness, weights)
-        scale, loss = f32(len(contest.answers)) / mass, 0.0
+    rivals, share, loss = contest.rivals, f32(1 / len(contest.rivals)), 0.0
+    rows.clear(contest.d_rivals)
+    for i in range(len(contest.answers)):
+        bar, violations, excess = contest.answers[i] - margin, 0, f32(0)
         for j in range(len(rivals)):
-            weight, logit = scale * weights[j], rivals[j] + margin
-            weights[j], rivals[j] = weight * _sigmoid(logit), weight * _softplus(logit)
-        for i in range(len(contest.answers)):
-            contest.d_answers[i] = -_sigmoid(-contest.answers[i] - margin)
-            loss += float(_softplus(-contest.answers[i] - margin))
-        return loss + float(rows.total(rivals))
+            violations += int(rivals[j] > bar)
+            contest.d_rivals[j] += share if rivals[j] > bar else f32(0)
+        for j in range(len(rivals)):
+            excess += f32(0) if rivals[j] <= bar else rivals[j] - bar  # this way round, NaN shows
+        contest.d_answers[i] = -share * violations
+        loss += float(share * excess)
+    return loss
 
 
-Loss = Softmax | Margin | SelfAdversarial
+@inner
+def _self_adversarial(contest: Contest, margin: Scalar, sharpness: Scalar) -> float:
+    """Logistic loss on score + margin, with rivals weighted by their softmax (Sun et al. 2019)."""
+    rivals, weights = contest.rivals, contest.d_rivals
+    _, mass = _exponentials(rivals, sharpness, weights)
+    scale, loss = f32(len(contest.answers)) / mass, 0.0
+    for j in range(len(rivals)):
+        weight, logit = scale * weights[j], rivals[j] + margin
+        weights[j], rivals[j] = weight * _sigmoid(logit), weight * _softplus(logit)
+    for i in range(len(contest.answers)):
+        contest.d_answers[i] = -_sigmoid(-contest.answers[i] - margin)
+        loss += float(_softplus(-contest.answers[i] - margin))
+    return loss + float(rows.total(rivals))
 
 
 @inner

@@ -166,9 +166,7 @@ def score_pair(metric: Metric, queries: Block, i: int, candidates: Block, j: int
 
 
 @inner
-def add_slopes(
-    metric: Metric, queries: Block, i: int, candidates: Block, chosen: Ids, weights: Floats
-) -> None:
+def add_slopes(metric: Metric, queries: Block, i: int, candidates: Block, chosen: Ids, weights: Floats) -> None:
     """Differentiate query `i`'s weighted scores: set its slope, and add to the chosen candidates'."""
     query = queries.points[i]
     for k in range(0, len(query), 32):

@@ -39,9 +39,7 @@ class Scene(NamedTuple):
 def new_block(size: int, width: int) -> Block:
     """Return room for `size` points, with the padding that whole tiles need."""
     size, width = size + 4, -(-width // PADDING) * PADDING
-    return Block(
-        aligned_zeros(size, width), np.zeros(size, f32), np.zeros(size, f32), aligned_zeros(size, width)
-    )
+    return Block(aligned_zeros(size, width), np.zeros(size, f32), np.zeros(size, f32), aligned_zeros(size, width))
 
 
 def new_scene(model: Parts, entities: int, queries: int) -> Scene:
@@ -55,7 +53,7 @@ def new_scene(model: Parts, entities: int, queries: int) -> Scene:
 @inner
 def _normalize(block: Block, i: int) -> None:
     point = block.points[i]
-    block.norms[i] = max(math.sqrt(rows.dot(point, point, len(point))), TINY)
+    block.norms[i] = max(f32(math.sqrt(rows.dot(point, point, len(point)))), TINY)
     rows.scale(f32(1) / block.norms[i], point, point, len(point))
 
 

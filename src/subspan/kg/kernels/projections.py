@@ -23,14 +23,7 @@ class Identity(Part):
             rows.copy(entities[ids[i]], points[i], entities.shape[1])
 
     def unproject(
-        self,
-        entities: Floats,
-        ids: Ids,
-        own: Floats,
-        slopes: Floats,
-        d_entities: Floats,
-        d_own: Floats,
-        spare: Floats,
+        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Floats
     ) -> None:
         for i in range(len(ids)):
             if ids[i] >= 0:
@@ -49,14 +42,7 @@ class Hyperplane(Part):
             rows.combine(f32(1), entity, scale * rows.dot(entity, own, width), own, points[i], width)
 
     def unproject(
-        self,
-        entities: Floats,
-        ids: Ids,
-        own: Floats,
-        slopes: Floats,
-        d_entities: Floats,
-        d_own: Floats,
-        spare: Floats,
+        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Floats
     ) -> None:
         width = len(own)
         scale, along_normal = f32(-1) / max(rows.dot(own, own, width), TINY * TINY), f32(0)
@@ -87,14 +73,7 @@ class Transfer(Part):
                 point[k] = amount * own[k]
 
     def unproject(
-        self,
-        entities: Floats,
-        ids: Ids,
-        own: Floats,
-        slopes: Floats,
-        d_entities: Floats,
-        d_own: Floats,
-        spare: Floats,
+        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Floats
     ) -> None:
         half = entities.shape[1] // 2
         shared = min(half, len(own))
@@ -120,14 +99,7 @@ class Matrix(Part):
         _multiply(spare[: len(ids)], own.reshape(width, -1), points, len(own) // width)
 
     def unproject(
-        self,
-        entities: Floats,
-        ids: Ids,
-        own: Floats,
-        slopes: Floats,
-        d_entities: Floats,
-        d_own: Floats,
-        spare: Floats,
+        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Floats
     ) -> None:
         width = entities.shape[1]
         matrix = own.reshape(width, -1)

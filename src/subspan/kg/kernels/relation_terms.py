@@ -20,11 +20,9 @@ from subspan.kg.kernels.chunk import (
     share_of_fact,
     slots_of,
 )
-from subspan.kg.kernels.losses import Contest, Softmax, thin
+from subspan.kg.kernels.losses import Contest, judge, softmax, thin
 from subspan.kg.kernels.metrics import Block, add_slopes, score_block, score_pair
 from subspan.kg.kernels.points import Parts, Scene, new_block, new_scene, place_relation, unplace_relation
-
-_SOFTMAX = Softmax()
 
 
 class NegativeWork(NamedTuple):
@@ -71,14 +69,12 @@ def negative_gradients(
                     if others[j] == facts[i, 1] or rows.contains(recipe.known, key):
                         scores[1 + j] = -np.inf
                 contest = Contest(scores[:1], scores[1:], slopes[:1], slopes[1:])
-                loss += recipe.loss.judge(contest, recipe.margin, recipe.sharpness, False)
+                loss += judge(contest, recipe.loss, recipe.margin, recipe.sharpness, False)
         losses[c] = loss * float(scale)
 
 
 @inner
-def _score_and_differentiate(
-    model: Parts, work: NegativeWork, queries: int, column: int, scale: Scalar
-) -> None:
+def _score_and_differentiate(model: Parts, work: NegativeWork, queries: int, column: int, scale: Scalar) -> None:
     """Set one column of scores, and the points' slopes from that column of `work.slopes`."""
     scene = work.scene
     for q in range(queries):
@@ -118,13 +114,7 @@ def new_prediction_work(model: Parts, chunk: int, relations: int) -> PredictionW
 
 @kernel("computes gradients of relation prediction")
 def prediction_gradients(
-    model: Parts,
-    recipe: Recipe,
-    work: PredictionWork,
-    out: Gradients,
-    step: Step,
-    losses: Floats,
-    counter: Ids,
+    model: Parts, recipe: Recipe, work: PredictionWork, out: Gradients, step: Step, losses: Floats, counter: Ids
 ) -> None:
     """Take a softmax over all relations for each fact (Chen et al. 2021)."""
     scale, count = recipe.relation_prediction * share_of_fact(step), len(work.contest.rivals)
@@ -147,7 +137,7 @@ def prediction_gradients(
         for i in range(len(facts)):
             rows.copy(work.scores[i], contest.rivals, count)
             contest.answers[0] = work.scores[i, facts[i, 1]]
-            loss += _SOFTMAX.judge(contest, f32(0), f32(1), True)
+            loss += softmax(contest, f32(1), True)
             kept = thin(contest.d_rivals, recipe.floor, ((step.salt + c + i) * 0x9E3779B1) >> 16, work.chosen)
             for n in range(kept):
                 work.weights[n] = scale * max(contest.d_rivals[work.chosen[n]], recipe.floor)

@@ -51,7 +51,7 @@ class TransR(TransE):
         self.projections[:] = torch.eye(self.settings.dim, self.relations.shape[1]).flatten()
 
     def project(self, entities: Tensor, own: Tensor) -> Tensor:
-        return entities @ own.squeeze(-2).unflatten(-1, (self.settings.dim, -1))
+        return entities @ own.reshape(*own.shape[:-2], self.settings.dim, -1)
 
 
 class TransD(TransE):

@@ -69,9 +69,7 @@ class Model(nn.Module):
         """Return the points of relations, which may be inverses."""
         points = _rows(self.relations, ids % len(self.relations), dtype)
         if self.settings.inverses == "tied":
-            points = torch.where(
-                (ids >= len(self.relations)).unsqueeze(-1), points * self.inverse_signs, points
-            )
+            points = torch.where((ids >= len(self.relations)).unsqueeze(-1), points * self.inverse_signs, points)
         return self._normalized(points)
 
     def forward(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:

@@ -45,9 +45,7 @@ class ImageSettings(Section):
 def problem(settings: ImageSettings) -> Problem:
     """Return the classification. Images stay bytes until a batch needs them."""
     splits, classes = read_images(settings.data, settings.size)
-    data, test = (
-        (splits["train"], splits["test"]) if "test" in splits else hold_out(splits["train"], settings.test)
-    )
+    data, test = (splits["train"], splits["test"]) if "test" in splits else hold_out(splits["train"], settings.test)
     data, valid = (data, splits["valid"]) if "valid" in splits else hold_out(data, settings.valid)
     if settings.limit and settings.limit < len(data[1]):
         data = hold_out(data, 1 - settings.limit / len(data[1]))[0]
@@ -60,9 +58,7 @@ def problem(settings: ImageSettings) -> Problem:
             "accuracy": (logits.argmax(1) == labels).float().mean(),
         }
 
-    return Problem(
-        Classifier(settings.model, data[0], classes, settings.blocks), loss, data, valid=valid, test=test
-    )
+    return Problem(Classifier(settings.model, data[0], classes, settings.blocks), loss, data, valid=valid, test=test)
 
 
 def augment(images: Tensor, pad: int, flip: bool) -> Tensor:
@@ -71,13 +67,8 @@ def augment(images: Tensor, pad: int, flip: bool) -> Tensor:
         return images
     count, height, width, _ = images.shape
     top, left = torch.randint(2 * pad + 1, (2, count, 1), device=images.device)
-    rows, columns = (
-        top + torch.arange(height, device=images.device),
-        left + torch.arange(width, device=images.device),
-    )
+    rows, columns = (top + torch.arange(height, device=images.device), left + torch.arange(width, device=images.device))
     if flip:
         columns = torch.where(torch.rand(count, 1, device=images.device) < 0.5, columns.flip(1), columns)
     padded = functional.pad(images, (0, 0, pad, pad, pad, pad))
-    return padded[
-        torch.arange(count, device=images.device)[:, None, None], rows[:, :, None], columns[:, None, :]
-    ]
+    return padded[torch.arange(count, device=images.device)[:, None, None], rows[:, :, None], columns[:, None, :]]

@@ -20,7 +20,7 @@ _Opener = Callable[[], IO[bytes] | None]
 
 
 def members(path: Path, limit: int) -> Iterator[tuple[PurePosixPath, Callable[[], bytes]]]:
-    """Yield each file's name and a function that reads it, gunzipped, up to `limit` bytes. Hidden files are left out."""
+    """Yield the name of each file that is not hidden, and a function that reads up to `limit` bytes, gunzipped."""
     try:
         for text, opener in _openers(path):
             name = PurePosixPath(text.replace("\\", "/").lstrip("/"))
@@ -35,7 +35,7 @@ def _openers(path: Path) -> Iterator[tuple[str, _Opener]]:
         for folder, subfolders, names in os.walk(path, followlinks=True):
             subfolders.sort()
             for file in (Path(folder, name) for name in sorted(names)):
-                yield file.relative_to(path).as_posix(), functools.partial(file.open, "rb")
+                yield file.relative_to(path).as_posix(), functools.partial(io.FileIO, file)
     elif path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as archive:
             for entry in archive.infolist():

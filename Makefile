@@ -1,0 +1,27 @@
+# Each target makes its own virtual environment on first use.
+PYTHON ?= python3
+DEMO := .venv-demo/bin
+TEST := .venv-test/bin
+
+.PHONY: demo test bench-env
+
+demo: .venv-demo/ready
+	$(DEMO)/subspan kg train examples/world.tsv --out runs/world --model complex --force
+	$(DEMO)/subspan kg predict runs/world --queries examples/world-queries.tsv --top 3
+
+test: .venv-test/ready
+	$(TEST)/ruff check .
+	$(TEST)/ruff format --check .
+	$(TEST)/mypy
+	$(TEST)/lint-imports
+	$(TEST)/pytest
+
+bench-env: .venv-bench/ready
+
+.venv-test/ready: EXTRAS := [dev]
+.venv-bench/ready: EXTRAS := [bench]
+.venv-%/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -c constraints.txt torch
+	$(@D)/bin/pip install --quiet -c constraints.txt -e '.$(EXTRAS)'
+	touch $@

@@ -130,6 +130,19 @@ def bisect(keys: Ids, key: int) -> int:
     return low + int(size == 1 and keys[low] < key)
 
 
+@inner
+def bisect_all(keys: Ids, wanted: Ids, places: Ids) -> None:
+    """Set `places` to the `bisect` of each wanted key. They advance in step, so their cache misses overlap."""
+    for i in range(len(wanted)):
+        places[i] = 0
+    size = len(keys)
+    while size > 0:
+        half = (size + 1) // 2
+        for i in range(len(wanted)):
+            places[i] += half * int(keys[places[i] + half - 1] < wanted[i])
+        size -= half
+
+
 @inline
 def contains(keys: Ids, key: int) -> bool:
     """Say whether sorted `keys` holds `key`."""

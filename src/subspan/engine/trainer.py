@@ -16,6 +16,7 @@ from subspan.engine.settings import RunSettings, TrainSettings
 from subspan.engine.signals import HeldSignals
 from subspan.engine.stopping import Divergence, Stopping
 from subspan.engine.task import Metrics, Task
+from subspan.errors import InputError
 from subspan.optim import pipeline
 from subspan.optim.updater import Updater
 from subspan.progress import OnProgress, Progress
@@ -132,6 +133,8 @@ class Trainer:
                 self._between_steps()
                 mark = clock.now()
             else:
+                if not at.step:
+                    raise InputError("The training data gave no batches. If it is an iterator, make a new one.")
                 if not at.batch:
                     return "data_ended"
                 at.epoch, at.batch, epoch_loss, at.loss_sum = at.epoch + 1, 0, at.loss_sum / at.batch, 0

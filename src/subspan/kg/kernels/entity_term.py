@@ -12,6 +12,7 @@ from numpy import float32 as f32
 from subspan.compiled import rows, simd
 from subspan.compiled.jit import inner, kernel
 from subspan.compiled.rows import Floats, Ids, Scalar
+from subspan.kg.kernels import filtering
 from subspan.kg.kernels.chunk import (
     Gradients,
     Layout,
@@ -23,7 +24,7 @@ from subspan.kg.kernels.chunk import (
     share_of_fact,
     slots_of,
 )
-from subspan.kg.kernels.losses import Contest, add_cubes, judge, rule_out_known, thin
+from subspan.kg.kernels.losses import Contest, add_cubes, judge, thin
 from subspan.kg.kernels.metrics import add_slopes, score_block, score_pair
 from subspan.kg.kernels.points import Parts, Scene, new_scene
 
@@ -33,6 +34,7 @@ class Work(NamedTuple):
 
     scene: Scene
     layout: Layout
+    filter: filtering.Filter
     scores: Floats  # queries × negatives
     contest: Contest  # for one query; `rivals` is a copy that the loss may overwrite
     chosen: Ids  # the entities that one query's gradient reaches
@@ -45,6 +47,7 @@ def new_work(model: Parts, chunk: int, negatives: int) -> Work:
     return Work(
         new_scene(model, entities, chunk),
         new_layout(chunk, entities),
+        filtering.new_filter(chunk, negatives),
         np.zeros((chunk + 1, negatives + 4), f32),
         Contest(*(np.zeros(size, f32) for size in (chunk, negatives, chunk, negatives))),
         np.zeros(entities, np.int64),
@@ -66,6 +69,10 @@ def gradients(
         chunk, rivals = step.facts[c, : step.sizes[c]], step.negatives[c % len(step.negatives)]
         queries = lay_out(model, chunk, rivals, -1, work.scene, work.layout, mine)
         score_block(model.metric, work.scene.queries, queries, work.scene.entities, len(rivals), work.scores, 0)
+        if len(recipe.known):
+            filtering.prepare(
+                recipe.known, len(model.entities), chunk, work.layout.first_fact[:queries], rivals, work.filter
+            )
         loss = 0.0
         for q in range(queries):
             draw = ((step.salt + c * len(chunk) + q) * 0x9E3779B1) >> 16
@@ -91,10 +98,7 @@ def _contest(
         contest.answers[i] = score_pair(model.metric, queries, q, entities, tails + i)
     rows.copy(scores, contest.rivals, len(negatives))
     if len(recipe.known):
-        total = len(model.entities)
-        rule_out_known(
-            recipe.known, (facts[first, 1] * total + facts[first, 0]) * total, total, negatives, contest.rivals
-        )
+        filtering.rule_out_known(recipe.known, q, negatives, work.filter, contest.rivals)
     loss = judge(contest, recipe.loss, recipe.margin, recipe.sharpness, recipe.complete)
 
     count = thin(contest.d_rivals, recipe.floor, draw, work.chosen)

@@ -7,7 +7,6 @@ is ruled out has the score −inf. `complete` says that the answers are among th
 import math
 from typing import NamedTuple
 
-import numpy as np
 from numpy import float32 as f32
 
 from subspan.compiled import rows, simd
@@ -118,20 +117,6 @@ def thin(weights: Floats, floor: Scalar, salt: int, chosen: Ids) -> int:
         chosen[count] = j
         count += int(weights[j] > unit * f32((salt + j * 40503) & 65535))
     return count
-
-
-@inner
-def rule_out_known(known: Ids, first_key: int, entities: int, rivals: Ids, scores: Floats) -> None:
-    """Set to −inf the scores of rivals that are true answers. `known` holds the sorted keys of facts."""
-    answers = known[rows.bisect(known, first_key) : rows.bisect(known, first_key + entities)]
-    if len(answers) <= 32:
-        for key in answers:
-            for j in range(len(rivals)):
-                scores[j] = f32(-np.inf) if rivals[j] == key - first_key else scores[j]
-    else:
-        for j in range(len(rivals)):
-            if rows.contains(answers, first_key + rivals[j]):
-                scores[j] = -np.inf
 
 
 @inner

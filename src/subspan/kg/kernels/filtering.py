@@ -1,0 +1,58 @@
+"""Rule out the negatives that make a known fact, at a cost that follows the answers and not the negatives."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from subspan.compiled import rows
+from subspan.compiled.jit import inner
+from subspan.compiled.rows import Floats, Ids
+
+
+class Filter(NamedTuple):
+    """One thread's scratch memory for filtering a chunk."""
+
+    keys: Ids  # the first possible key of each query, then the one past its last
+    places: Ids  # where each of those falls among the known keys
+    buckets: Ids  # a hash table of the negatives' places; −1 is empty
+
+
+def new_filter(queries: int, negatives: int) -> Filter:
+    """Return room for that many queries and negatives."""
+    keys, places = np.zeros((2, 2 * queries), np.int64)
+    return Filter(keys, places, np.zeros(4 << negatives.bit_length(), np.int64))
+
+
+@inner
+def prepare(known: Ids, entities: int, facts: Ids, first_facts: Ids, negatives: Ids, scratch: Filter) -> None:
+    """Find the known answers of the queries that start at `first_facts`, and index the negatives."""
+    keys, places, buckets = scratch
+    for q in range(len(first_facts)):
+        keys[2 * q] = (facts[first_facts[q], 1] * entities + facts[first_facts[q], 0]) * entities
+        keys[2 * q + 1] = keys[2 * q] + entities
+    rows.bisect_all(known, keys[: 2 * len(first_facts)], places)
+    for bucket in range(len(buckets)):
+        buckets[bucket] = -1
+    for j in range(len(negatives)):
+        bucket = negatives[j] & (len(buckets) - 1)
+        while buckets[bucket] >= 0:
+            bucket = (bucket + 1) & (len(buckets) - 1)
+        buckets[bucket] = j
+
+
+@inner
+def rule_out_known(known: Ids, q: int, negatives: Ids, scratch: Filter, scores: Floats) -> None:
+    """Set to −inf the scores of the negatives that are known answers of query `q`."""
+    answers, first_key = known[scratch.places[2 * q] : scratch.places[2 * q + 1]], scratch.keys[2 * q]
+    buckets = scratch.buckets
+    if len(answers) > 8 * len(negatives):
+        for j in range(len(negatives)):
+            if rows.contains(answers, first_key + negatives[j]):
+                scores[j] = -np.inf
+        return
+    for key in answers:
+        bucket = (key - first_key) & (len(buckets) - 1)
+        while buckets[bucket] >= 0:
+            if negatives[buckets[bucket]] == key - first_key:
+                scores[buckets[bucket]] = -np.inf
+            bucket = (bucket + 1) & (len(buckets) - 1)

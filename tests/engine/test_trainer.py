@@ -87,6 +87,19 @@ def test_patience(valid, stop, epochs, best, tmp_path):
     assert (result.status, result.reason, result.epochs, result.best_epoch) == ("stopped_early", "patience", epochs, best)
 
 
+def test_metrics_are_measured_when_a_stopper_is_due_and_at_the_end(tmp_path):
+    result = run(Scripted([9, 0, 0, 5, 0, 0, 4, 3]), tmp_path, settings={"stop.every": 3})
+    assert [record["epoch"] for record in records(tmp_path, "epoch") if record["valid"]] == [0, 3, 6, 7]
+    assert (result.best_epoch, len(records(tmp_path, "epoch"))) == (7, 8)
+
+
+def test_the_last_weights_are_judged_when_the_data_ends_between_checks(tmp_path):
+    task = Scripted([9, 5, 1, 0])
+    task.batches = lambda epoch, start: iter(range(start, 2 * (epoch < 2)))
+    result = run(task, tmp_path, settings={"stop.every": 5})
+    assert (result.reason, result.best_epoch, result.valid["loss"]) == ("data_ended", 2, 1)
+
+
 def test_patience_carries_over_a_resume_and_an_early_stop_is_final(tmp_path):
     valid, settings = [5, 4, 6, 6, 6, 1, 1], {"stop.patience": 3}
     with pytest.raises(KeyboardInterrupt):
@@ -105,14 +118,14 @@ def test_a_rising_loss_stops_after_twenty_steps(tmp_path):
 
 def test_the_budget_is_summed_over_resumes_and_can_be_raised(tmp_path, monkeypatch):
     def with_budget(budget):
-        task = Scripted(range(99, 0, -1))
+        task = Scripted(range(99, 0, -1))  # the metric moves with every second step
         monkeypatch.setattr(clock, "now", lambda: 10.0 * task.steps_taken)
         result = run(task, tmp_path, settings={"train.budget": budget})
         return result.status, result.reason, result.train_seconds, result.test["step"]
 
-    assert with_budget("45s") == ("finished", "budget", 50, 5)
+    assert with_budget("45s") == ("finished", "budget", 50, 4)
     assert with_budget("45s")[0] == "already_finished"
-    assert with_budget("1.5m") == ("finished", "budget", 90, 9)
+    assert with_budget("1.5m") == ("finished", "budget", 90, 8)
 
 
 def test_more_epochs_continue_from_the_last_weights_and_not_the_best(tmp_path):

@@ -19,7 +19,7 @@ from subspan.version import __version__
 
 log = logging.getLogger(__name__)
 FORMAT = 1
-_DESCRIBED = {"kind": str, "settings": dict, "data": dict}
+_DESCRIBED = {"kind": str, "settings": dict, "defaults": dict, "data": dict}
 _LOCK = ".lock"
 _NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
 
@@ -35,8 +35,8 @@ class RunFolder:
         self._kept: list[tuple[Path, str]] = []  # recent whole checkpoints, with the weights that each names
 
     def description(self) -> Table:
-        """Return the run's kind, settings and data fingerprint."""
-        if not self._description.is_file():
+        """Return the run's `kind`, its `settings`, the `defaults` among those, and the fingerprint of its `data`."""
+        if not self.exists():
             problem = "is not a run folder" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {problem}. Give the folder that training wrote with --out.")
         description = _read_json(self._description)
@@ -51,9 +51,16 @@ class RunFolder:
             raise DamagedFile(f"{self._description} is damaged. Restore it, or train into a new folder.")
         return description
 
+    def exists(self) -> bool:
+        """Say whether a run has been started here."""
+        return self._description.is_file()
+
     @contextmanager
-    def claim(self, kind: str, settings: Table, fingerprint: Table, force: bool) -> Iterator[None]:
-        """Hold the lock on a folder that is new, or holds this same run, or that `force` may replace."""
+    def claim(self, run: Table, force: bool) -> Iterator[None]:
+        """Hold the lock on a folder that is new, or holds this same run, or that `force` may replace.
+
+        `run` has the keys of `description`.
+        """
         self._require_ours()
         lock = filelock.FileLock(self.path / _LOCK, timeout=0)
         try:
@@ -63,13 +70,7 @@ class RunFolder:
             raise InputError(f"Another process is training in {self.path}. Wait, or choose another --out.") from None
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from None
-        self._wanted = {
-            "format": FORMAT,
-            "subspan": __version__,
-            "kind": kind,
-            "settings": settings,
-            "data": fingerprint,
-        }
+        self._wanted = {"format": FORMAT, "subspan": __version__, **run}
         try:
             if self._description.exists() and not force:
                 self._require_same(json.loads(json.dumps(self._wanted)))

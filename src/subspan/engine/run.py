@@ -14,7 +14,7 @@ from subspan.engine.storage import DamagedFile
 from subspan.engine.task import Metrics, Task
 from subspan.engine.trainer import OnEpoch, Trainer, limit_reached
 from subspan.progress import OnProgress
-from subspan.settings import PathLike
+from subspan.settings import PathLike, Table
 
 _EARLY = ("patience", "rising_loss")  # a run that ended for these never continues
 
@@ -45,16 +45,21 @@ def run_task(
     settings: RunSettings,
     out: PathLike | None,
     *,
+    defaults: Table | None = None,
     force: bool = False,
     on_progress: OnProgress | None = None,
     on_epoch: OnEpoch | None = None,
 ) -> Result:
-    """Train `task` in the folder `out`, or in a temporary one, and leave its model with the best weights."""
+    """Train `task` in the folder `out`, or in a temporary one, and leave its model with the best weights.
+
+    `defaults` is what a preset chose. It is stored, so that the run can resume under a release with other presets.
+    """
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))  # steps reseed the caller's generator
         folder = RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out))
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
-        stack.enter_context(folder.claim(task.kind, settings.model_dump(mode="json"), task.fingerprint(), force))
+        chosen = {"settings": settings.model_dump(mode="json"), "defaults": defaults or {}}
+        stack.enter_context(folder.claim({"kind": task.kind, **chosen, "data": task.fingerprint()}, force))
         if not force and (earlier := _finished(task, settings, folder)):
             return replace(earlier, status="already_finished")
         reason, at = trainer.run(force), trainer.at

@@ -29,7 +29,11 @@ class StopperSettings(Section):
     start: int = Field(0, ge=0)
     """The first check comes after this many epochs."""
     every: int = Field(1, ge=1)
-    """Epochs between checks."""
+    """Epochs between checks. Metrics are measured only when some stopper is due, and at the end."""
+
+    def is_in_step(self, epoch: int) -> bool:
+        """Say whether an epoch is a whole number of intervals from the start, before it or after."""
+        return (epoch - self.start) % self.every == 0
 
 
 class StopSettings(StopperSettings):
@@ -90,6 +94,10 @@ class Stopping:
                 f"Stopping on {name!r} needs validation data. Give some, or set stop.metric to {EPOCH_LOSS}."
             )
 
+    def needs_metrics(self, epoch: int) -> bool:
+        """Say whether the metrics are to be measured after this epoch."""
+        return any(stopper.is_in_step(epoch) for stopper in (self.settings, *self.settings.also))
+
     def is_best(self, valid: Mapping[str, float], epoch_loss: float) -> bool:
         """Say whether these are the best metrics yet, and remember if so. NaN never is."""
         value = self._value(self.settings, valid, epoch_loss)
@@ -104,7 +112,7 @@ class Stopping:
     def after_epoch(self, epoch: int, valid: Mapping[str, float], epoch_loss: float) -> None:
         """Let each stopper that is due make its check."""
         for stopper, record in zip((self.settings, *self.settings.also), self._records, strict=True):
-            if not stopper.patience or epoch < stopper.start or (epoch - stopper.start) % stopper.every:
+            if not stopper.patience or epoch < stopper.start or not stopper.is_in_step(epoch):
                 continue
             if (value := self._value(stopper, valid, epoch_loss)) > record.value + stopper.min_delta:
                 record.value, record.stale = value, 0

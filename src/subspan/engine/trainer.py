@@ -24,7 +24,10 @@ from subspan.progress import OnProgress, Progress
 
 @dataclass(frozen=True)
 class Epoch:
-    """What `on_epoch` is told, before the first epoch and after each. Changes to `updater` are checkpointed."""
+    """What `on_epoch` is told, before the first epoch and after each. Changes to `updater` are checkpointed.
+
+    The metrics are empty after the epochs that `stop.every` passes over.
+    """
 
     number: int
     train: Metrics
@@ -45,6 +48,7 @@ class Position:
     loss_sum: float = 0  # over the current epoch
     train_seconds: float = 0
     elapsed: float = 0  # counts against the budget: also validating and saving
+    judged_step: int = 0  # the latest whose weights were validated
     best_epoch: int = 0
     best_valid: Metrics = field(default_factory=dict)
     best_file: str = ""
@@ -104,9 +108,11 @@ class Trainer:
         with closing(self._journal), HeldSignals() as self._signals:
             try:
                 if first:
-                    self._judge(*first, epoch_loss=math.nan)
+                    self._end_epoch(first, math.nan)
                     self._checkpoint()
                 reason = self._train()
+                if self.at.judged_step < self.at.step:  # the end came unforeseen, between two checks
+                    self._judge(self._measure()[1], math.nan)
                 self._checkpoint()
                 if not self.at.best_file:
                     self._keep_weights({})
@@ -139,7 +145,8 @@ class Trainer:
                     return "data_ended"
                 at.epoch, at.batch, epoch_loss, at.loss_sum = at.epoch + 1, 0, at.loss_sum / at.batch, 0
             self._require_finite()
-            self._judge(*self._measure(), at.loss_sum / at.batch if at.batch else epoch_loss)
+            is_due = self.stopping.needs_metrics(at.epoch) or self._reason()
+            self._end_epoch(self._measure() if is_due else None, at.loss_sum / at.batch if at.batch else epoch_loss)
             self._between_steps()
         return reason
 
@@ -170,34 +177,33 @@ class Trainer:
         seeds.reseed(seeds.derive(self.settings.seed, "evaluate"), self._device)
         return self.task.evaluate("train"), self.task.evaluate("valid")
 
-    def _judge(self, train: Metrics, valid: Metrics, epoch_loss: float) -> None:
-        """Act on the metrics at the end of an epoch, or of a run that was cut off within one."""
-        at = self.at
-        improved = self.stopping.is_best(valid, epoch_loss)
-        if improved and self.stopping.keeps_best(valid):
-            self._keep_weights(valid)
-        self._journal.write(
-            event="epoch",
-            step=at.step,
-            epoch=at.epoch,
-            seconds=at.train_seconds,
-            epoch_loss=epoch_loss,
-            train=train,
-            valid=valid,
-        )
-        shown = {f"valid {name}": valid[name] for name in (self.task.metric, "accuracy") if name in valid}
-        self._detail = ", ".join(
-            [f"epoch {at.epoch}", *(f"{k} {v:.4g}" for k, v in (shown or {"loss": epoch_loss}).items())]
-        )
+    def _end_epoch(self, metrics: tuple[Metrics, Metrics] | None, epoch_loss: float) -> None:
+        """Act on the end of an epoch, or of a run that was cut off within one."""
+        at, (train, valid) = self.at, metrics or ({}, {})
+        when = {"step": at.step, "epoch": at.epoch, "seconds": at.train_seconds}
+        self._journal.write(event="epoch", **when, epoch_loss=epoch_loss, train=train, valid=valid)
+        if metrics:
+            self._judge(valid, epoch_loss)
         if at.batch:
             return
-        self.stopping.after_epoch(at.epoch, valid, epoch_loss)
-        if at.epoch:
-            self.updater.observe(improved)
         if at.epoch in self.settings.trainable:
             self.updater.train_only(*self.settings.trainable[at.epoch])
         if self.on_epoch:
             self.on_epoch(Epoch(at.epoch, train, valid, self.updater))
+
+    def _judge(self, valid: Metrics, epoch_loss: float) -> None:
+        at = self.at
+        at.judged_step = at.step
+        improved = self.stopping.is_best(valid, epoch_loss)
+        if improved and self.stopping.keeps_best(valid):
+            self._keep_weights(valid)
+        shown = {f"valid {name}": valid[name] for name in (self.task.metric, "accuracy") if name in valid}
+        figures = (f"{name} {value:.4g}" for name, value in (shown or {"loss": epoch_loss}).items())
+        self._detail = ", ".join([f"epoch {at.epoch}", *figures])
+        if not at.batch:
+            self.stopping.after_epoch(at.epoch, valid, epoch_loss)
+            if at.epoch:
+                self.updater.observe(improved)
 
     def _keep_weights(self, valid: Metrics) -> None:
         at = self.at

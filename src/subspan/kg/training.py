@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from subspan import hardware
+from subspan.engine.folder import RunFolder
 from subspan.engine.run import Result, run_task
 from subspan.engine.trainer import OnEpoch
+from subspan.kg.evaluation.figures import warn_unless_above
 from subspan.kg.graph.reading import read_graph
 from subspan.kg.graph.triples import Triples
-from subspan.kg.presets import recipe
-from subspan.kg.settings import GraphRunSettings
+from subspan.kg.memory import require_memory
+from subspan.kg.presets import recipe, under
+from subspan.kg.settings import GraphRunSettings, GraphSettings
 from subspan.kg.task import GraphTask
 from subspan.progress import OnProgress
-from subspan.settings import PathLike, merge, read_toml
+from subspan.settings import PathLike, Table, merge, read_toml
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +55,20 @@ def train(
     place = hardware.find_device(chosen.train.device)
     with hardware.using_threads(chosen.train.threads):
         graph = read_graph(data)
-        resolved = GraphRunSettings.parse(merge(recipe(chosen.task.preset, chosen.task.model, graph), given))
+        earlier = None if force else _earlier_recipe(RunFolder(Path(out)), chosen.task)
+        defaults = earlier or recipe(chosen.task.preset, chosen.task.model, graph)
+        resolved = GraphRunSettings.parse(under(given, defaults))
+        require_memory(graph, resolved, place)
         task = GraphTask(graph, resolved, place, on_progress)
-        return run_task(task, resolved, out, force=force, on_progress=on_progress, on_epoch=on_epoch)
+        result = run_task(
+            task, resolved, out, defaults=defaults, force=force, on_progress=on_progress, on_epoch=on_epoch
+        )
+    warn_unless_above(result.test, result.baseline)
+    return result
+
+
+def _earlier_recipe(folder: RunFolder, task: GraphSettings) -> Table | None:
+    """Return what the preset chose when this run was started, if it has been."""
+    defaults: Table = folder.description()["defaults"] if folder.exists() else {}
+    named = defaults.get("task", {})
+    return defaults if (named.get("model"), named.get("preset")) == (task.model, task.preset) else None

@@ -1,0 +1,151 @@
+"""Files as people save them give the facts of the clean one, and bad ones are refused by line."""
+
+import gzip
+import random
+
+import numpy as np
+import polars as pl
+import pytest
+from graphs import learnable_facts
+from runs import EXAMPLES
+
+from subspan import InputError
+from subspan.kg.graph.graph import SPLITS, unpack
+from subspan.kg.graph.reading import read_graph
+
+FACTS = [
+    ("NA", "is", "nan"),
+    ("null", "is", "007"),
+    ("7", "is", "007"),
+    ("São Paulo", "part of", "Brasil"),
+    ("Zürich", "part of", "NA"),
+]
+
+
+def facts_of(graph, *splits):
+    keys = np.concatenate([getattr(graph, split) for split in splits or SPLITS])
+    names = graph.entities
+    return {(names[h], graph.relations[r], names[t]) for h, r, t in zip(*unpack(keys, len(names)), strict=True)}
+
+
+def lines(separator="\t", end="\n", rows=FACTS):
+    return "".join(separator.join(row) + end for row in rows)
+
+
+SAVED = {
+    "tsv": lines().encode(),
+    "no last line end": lines().rstrip().encode(),
+    "crlf and bom": lines(end="\r\n").encode("utf-8-sig"),
+    "old mac": lines(end="\r").encode(),
+    "utf-16": lines().encode("utf-16"),
+    "windows-1252": lines(";").encode("cp1252"),
+    "gzip": gzip.compress(lines().encode()),
+    "header": ("Subject,Predicate,Object\n" + lines(",")).encode(),
+    "title and blank rows": ("My facts;;\n;;\nHEAD;RELATION;TAIL\n" + lines(";", "\n\n")).encode(),
+    "other order, extra column": (
+        "id,tail,head,relation\n" + lines(",", rows=[("1", t, h, r) for h, r, t in FACTS])
+    ).encode(),
+    "quoted": "".join(f'"{h}","{r}","{t}"\n' for h, r, t in FACTS).encode(),
+    "stray spaces": lines(" \t ", " \t\n").encode(),
+    "repeated rows": (lines() * 2).encode(),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_a_file_as_people_save_it_gives_the_same_facts(content, tmp_path):
+    (tmp_path / "facts.csv").write_bytes(content)
+    assert facts_of(read_graph(tmp_path / "facts.csv")) == set(FACTS)
+
+
+@pytest.mark.parametrize(
+    "table", [FACTS, np.array(FACTS), pl.DataFrame(FACTS, ["s", "p", "o"], orient="row").select("o", "s", "p")]
+)
+def test_tables_in_memory(table):
+    assert facts_of(read_graph(table)) == set(FACTS)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "does not exist"),
+        (b"", "holds no training facts"),
+        (b"head\trelation\ttail\n", "holds no training facts"),
+        (b"a\tr\tb\n\nc\tr\nd\tr\te\n", "line 3: there is no tail"),
+        (b"a,r,b\nc,,d\n", "line 2: there is no relation"),
+        (b"a,r,b\na,r,c\nParis, Texas,r,d\n", "line 3: 4 cells"),
+        (b'a,r,b\n"c,r,d\n', "line 2: .*Close the quote"),
+        ("é\tr\tb\n".encode() + b"\xe9\tr\tc\n", "line 2: not UTF-8"),
+        (b"PK\x03\x04\x00\x00\x00\x08" * 9, "is not a text file"),
+        (gzip.compress(lines().encode())[:-9], "cut short"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_line(content, message, tmp_path):
+    if content is not None:
+        (tmp_path / "facts.tsv").write_bytes(content)
+    with pytest.raises(InputError, match=f"facts.tsv.*{message}"):
+        read_graph(tmp_path / "facts.tsv")
+
+
+def test_a_folder_keeps_its_splits_and_leaks_are_counted(tmp_path, caplog):
+    for name, rows in {"Train.TXT": FACTS[:3], "dev.tsv": FACTS[3:4], "test.txt": FACTS[1:]}.items():
+        (tmp_path / name).write_text(lines(rows=rows))
+    (tmp_path / "test_negatives.txt").write_text("x\ty\tz\n")
+    graph = read_graph(tmp_path)
+    assert [facts_of(graph, split) for split in SPLITS] == [set(FACTS[:3]), set(FACTS[3:4]), set(FACTS[1:])]
+    assert "2 test fact(s) are also training facts" in caplog.text
+
+
+def test_one_file_is_split_without_losing_a_name_from_training():
+    graph = read_graph(EXAMPLES / "world.tsv")
+    train, valid, test = (facts_of(graph, split) for split in SPLITS)
+    assert len(train) + len(valid) + len(test) == len(train | valid | test)
+    assert len(valid) == len(test) >= 200
+    assert {name for fact in train for name in fact} == {*graph.entities, *graph.relations}
+
+
+def test_the_split_does_not_depend_on_the_order_of_rows():
+    facts = learnable_facts()
+    assert read_graph(facts).fingerprint() == read_graph(random.Random(0).sample(facts, len(facts))).fingerprint()
+
+
+OPENKE = {
+    "entity2id.txt": "3\nNew York\t0\nb\t5\n007\t2\n",
+    "relation2id.txt": "r\t0\ns\t1\n",
+    "train2id.txt": "2\n0 5 1\n5\t2  0\r\n",
+    "valid2id.txt": "1\n2 0 0\n",
+    "test2id.txt": "7\n0 2 1\n",
+    "type_constrain.txt": "2\n0 1 5\n0 2 0 2\n1 1 0\n1 1 5\n",
+}
+
+
+def openke(folder, **changes):
+    for name, text in (OPENKE | {f"{name}.txt": text for name, text in changes.items()}).items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def test_openke_folders_may_have_gaps_and_missing_or_wrong_counts(tmp_path, caplog):
+    graph = read_graph(openke(tmp_path))
+    assert facts_of(graph, "train") == {("New York", "s", "b"), ("b", "r", "007")}
+    assert facts_of(graph, "test") == {("New York", "s", "007")}
+    assert "test2id.txt opens with the count 7" in caplog.text
+    allowed, first = graph.types
+    by_relation = [{graph.entities[e] for e in part} for part in np.split(allowed, first[1:-1])]
+    assert by_relation == [{"New York", "007"}, {"b"}, {"b"}, {"New York"}]  # tails, then heads
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"train2id": "2\n0 5 1\n0 9 1\n"}, "train2id.txt, line 3: no name in entity2id.txt has the id 9"),
+        ({"test2id": "0 -1 1\n"}, "test2id.txt, line 1: no name in entity2id.txt has the id -1"),
+        ({"valid2id": "1\n0 1 5\n"}, "valid2id.txt, line 2: no name in"),
+        ({"train2id": "2\n0 5 1\n0 2\n"}, "line 3: expected three ids"),
+        ({"train2id": "0 5 x\n"}, "line 1: expected only whole numbers"),
+        ({"entity2id": "a\t0\nb\t0\n"}, "line 2: an earlier line has this id"),
+        ({"type_constrain": "0 1 9\n"}, "type_constrain.txt, line 1: no name"),
+    ],
+)
+def test_a_bad_openke_file_is_named_with_its_line(change, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read_graph(openke(tmp_path, **change))

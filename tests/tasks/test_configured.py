@@ -1,0 +1,66 @@
+"""`subspan.train`: the user's own task, and the regression."""
+
+import numpy as np
+import polars as pl
+import pytest
+from runs import EXAMPLES, records
+
+import subspan
+from subspan.tasks.numbers import read_numbers
+
+
+def test_the_regression_example_learns_its_teacher(tmp_path):
+    result = subspan.train(EXAMPLES / "regression.toml", tmp_path)
+    assert result.test["loss"] < records(tmp_path, "epoch")[0]["valid"]["loss"] / 30
+    assert records(tmp_path, "epoch")[-1]["step"] == 30 * 50
+
+
+def test_a_task_of_ones_own_is_found_beside_its_configuration(tmp_path):
+    result = subspan.train(EXAMPLES / "own-task.toml", tmp_path)
+    assert (result.status, result.reason) == ("stopped_early", "patience")
+    assert result.test["accuracy"] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"task.widht": 3}, "Did you mean 'width'"),
+        ({"task.name": "own_task:spiral"}, "spiral"),
+        ({"task.name": "regresion"}, "Did you mean 'regression'"),
+    ],
+)
+def test_a_wrong_task_is_explained(settings, message, tmp_path):
+    with pytest.raises(subspan.InputError, match=message):
+        subspan.train(EXAMPLES / "own-task.toml", tmp_path, settings=settings)
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
+def test_a_table_is_fitted_in_its_own_units(name, tmp_path):
+    area, rooms = np.random.default_rng(0).uniform([20, 1], [200, 6], (600, 2)).T
+    table = pl.DataFrame({"Price": 3000 * area + 9000 * rooms, "area": area, "rooms": rooms})
+    (table.write_csv if name.endswith("csv") else table.write_parquet)(tmp_path / name)
+    result = subspan.train({"task": {"name": "regression", "data": tmp_path / name, "target": "price"}}, tmp_path / "run")
+    assert result.test["mae"] < 0.1 * table["Price"].std()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,2\n-3,1000.25\n",
+        "\ufeffx,y\r\n1.5,2\r\n\r\n-3,1000.25\r\n",
+        "Report\nx;y\n1,5;2\n-3;1.000,25\n",
+        ',x,y\n0,1.5,2\n1,-3,"1,000.25"\n',
+        "x\ty\n 1.5 \t2\n−3\t1.00025e3\n",
+    ],
+)
+def test_numbers_as_people_save_them(text, tmp_path):
+    (tmp_path / "table.csv").write_text(text)
+    x, y = read_numbers(tmp_path / "table.csv", None, None)
+    assert (x.tolist(), y.tolist()) == ([[1.5], [-3]], [[2], [1000.25]])
+
+
+@pytest.mark.parametrize("cell", ["", "n/a", "nan", "1e99"])
+def test_a_cell_that_is_no_number_is_named(cell, tmp_path):
+    (tmp_path / "table.csv").write_text(f"x,y\n1,2\n{cell},3\n")
+    with pytest.raises(subspan.InputError, match=r"table.csv, line 3: .* in column 'x' is not a finite number"):
+        read_numbers(tmp_path / "table.csv", None, None)

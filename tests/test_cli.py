@@ -1,0 +1,92 @@
+"""The command: what it prints where, its exit codes, and real processes that are killed."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from runs import EXAMPLES, records, wait_for_checkpoint
+
+METRICS = {"mrr", "mr", "hits@1", "hits@3", "hits@10", "queries"}
+WORLD = EXAMPLES / "world.tsv"
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["kg", "train", "--help"]])
+def test_help_imports_nothing_heavy(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "subspan", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "subspan" in done.stdout
+    assert imported & {"typer", "torch", "numba", "polars"} == {"typer"}
+
+
+def test_the_main_job_in_json(cli, tmp_path):
+    train = ("kg", "train", WORLD, "--out", tmp_path, "--epochs", 3, "--set", "task.dim=32", "--json")
+    result = cli(*train).json
+    assert (result["status"], result["reason"], result["epochs"]) == ("finished", "epochs", 3)
+    assert set(result["test"]) == METRICS
+    assert cli(*train).json == result | {"status": "already_finished"}
+
+    report = cli("kg", "evaluate", tmp_path, "--json").json
+    assert report["ranking"]["filtered"]["both"] == result["test"]
+    assert report["baseline"] == result["baseline"]
+    assert set(report["ranking"]) == {"raw", "filtered", "raw_typed", "filtered_typed"}
+
+    answers = cli("kg", "predict", tmp_path, "--queries", EXAMPLES / "world-queries.tsv", "--top", 2, "--json").json
+    assert [(answer["query"], answer["rank"]) for answer in answers[:3]] == [(0, 1), (0, 2), (1, 1)]
+    assert answers[0]["score"] >= answers[1]["score"]
+
+
+def test_names_are_printed_as_text(cli, tmp_path):
+    (tmp_path / "facts.tsv").write_text("a\tr\t[red]b\x1b[2J\nc\tr\td\n")
+    assert cli("kg", "train", tmp_path / "facts.tsv", "--out", tmp_path / "run", "--epochs", 1).code == 0
+    assert "[red]b\\x1b[2J" in cli("kg", "predict", tmp_path / "run", "--head", "c", "--relation", "r").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["kg", "train", "missing.tsv"], 2, "missing.tsv does not exist"),
+        (["kg", "train", WORLD, "--set", "dim"], 2, "section.key=value"),
+        (["kg", "train", WORLD, "--budget", "soon"], 2, "Write it like 90s"),
+        (["kg", "train", WORLD, "--device", "cuda:99"], 2, "not available"),
+        (["kg", "train", WORLD, "--threads", "0"], 2, "threads is 0"),
+        (["train", EXAMPLES / "regression.toml", "--set", "optimizer.name=adamm"], 2, "Did you mean 'adam'"),
+        (["train", EXAMPLES / "regression.toml", "--set", "optimizer.momentun=0"], 2, "Did you mean 'momentum'"),
+        (["train", EXAMPLES / "regression.toml", "--set", "task.hiden=[3]"], 2, "Did you mean 'hidden'"),
+        (["train", EXAMPLES / "regression.toml", "--set", "optimizer.lr=50"], 1, "diverged"),
+    ],
+)
+def test_a_failure_is_one_message_and_an_exit_code(arguments, code, message, cli, tmp_path):
+    outcome = cli(*arguments, "--out", tmp_path / "run", "--json")
+    assert (outcome.code, outcome.out) == (code, "")
+    assert message in outcome.err
+    assert (tmp_path / "run").exists() == (code == 1)
+
+
+def test_a_graph_run_killed_with_an_empty_kernel_cache_resumes_to_the_same_weights(cli, spawn, tmp_path):
+    train = ("kg", "train", WORLD, "--epochs", 12, "--set", "train.checkpoint_every=0.02", "--json", "--out")
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    process = spawn(*train, tmp_path / "killed", "--threads", 2, **cache)
+    wait_for_checkpoint(process, tmp_path / "killed", 30)
+    process.kill()
+    assert "Compiling" in process.communicate()[1]
+    out, err = spawn(*train, tmp_path / "killed", "--threads", 1, **cache).communicate()
+    assert "Compiling" not in err
+    resumed, unbroken = json.loads(out), cli(*train, tmp_path / "unbroken").json
+    assert (resumed["status"], resumed["weights_sha256"]) == ("finished", unbroken["weights_sha256"])
+
+
+def test_a_model_run_survives_every_signal(cli, spawn, tmp_path):
+    settings = ["train.checkpoint_every=0.05", "gradient.accumulate=3", "gradient.noise=0.001", "schedule.name=cosine"]
+    train = ("train", EXAMPLES / "regression.toml", "--epochs", 60, *(f"--set={s}" for s in settings), "--json", "--out")
+    for number, code, step in [(signal.SIGKILL, -9, 100), (signal.SIGINT, 130, 700), (signal.SIGTERM, -15, 1300)]:
+        process = spawn(*train, tmp_path / "broken")
+        wait_for_checkpoint(process, tmp_path / "broken", step)
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate()[1]
+        assert process.returncode == code
+    resumed, unbroken = (cli(*train, tmp_path / name).json for name in ("broken", "unbroken"))
+    assert (resumed["status"], resumed["weights_sha256"]) == ("finished", unbroken["weights_sha256"])
+    assert records(tmp_path / "broken", "step") == records(tmp_path / "unbroken", "step")

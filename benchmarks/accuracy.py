@@ -1,0 +1,28 @@
+"""Train models on graphs with a preset, and print each test score beside its time and recipe."""
+
+import argparse
+from pathlib import Path
+
+from measuring import print_machine, print_row, train
+
+from subspan.kg.settings import BILINEAR, MODELS
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("graphs", nargs="+", type=Path)
+parser.add_argument("--models", nargs="+", default=MODELS)
+parser.add_argument("--preset", default="fast")
+parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+arguments = parser.parse_args()
+
+print_machine()
+columns = "Graph", "Model", "Seed", "MRR", "Hits@10", "Training s", "Command s", "Width", "Negatives", "Epochs", "Rate"
+print_row(*columns, "Loss", header=True)
+for graph in arguments.graphs:
+    for model in arguments.models:
+        for seed in arguments.seeds:
+            result = train(graph, "--model", model, "--preset", arguments.preset, "--seed", seed)
+            task, test = result["settings"]["task"], result["test"]
+            loss = f"N3 {task['n3']}" if model in BILINEAR else f"γ {task['margin']}, sharpness {task['sharpness']}"
+            figures = test["mrr"], test["hits@10"], result["train_seconds"], result["wall_seconds"]
+            recipe = task["dim"], task["negatives"], result["epochs"], str(result["settings"]["optimizer"]["lr"]), loss
+            print_row(graph.name, model, seed, *figures, *recipe)

@@ -80,7 +80,15 @@ def test_a_graph_run_killed_with_an_empty_kernel_cache_resumes_to_the_same_weigh
 
 def test_a_model_run_survives_every_signal(cli, spawn, tmp_path):
     settings = ["train.checkpoint_every=0.05", "gradient.accumulate=3", "gradient.noise=0.001", "schedule.name=cosine"]
-    train = ("train", EXAMPLES / "regression.toml", "--epochs", 60, *(f"--set={s}" for s in settings), "--json", "--out")
+    train = (
+        "train",
+        EXAMPLES / "regression.toml",
+        "--epochs",
+        60,
+        *(f"--set={s}" for s in settings),
+        "--json",
+        "--out",
+    )
     for number, code, step in [(signal.SIGKILL, -9, 100), (signal.SIGINT, 130, 700), (signal.SIGTERM, -15, 1300)]:
         process = spawn(*train, tmp_path / "broken")
         wait_for_checkpoint(process, tmp_path / "broken", step)

@@ -66,7 +66,9 @@ def test_the_best_epoch_is_served_when_the_epochs_run_out(tmp_path):
     load_weights(tmp_path, (fresh := Scripted()).model)
     assert task.step == fresh.step == 16
     assert [record["epoch"] for record in records(tmp_path, "epoch")] == list(range(11))
-    assert records(tmp_path, "step") == [{"event": "step", "step": 0, "epoch": 0, "loss": 1, "lr": 1, "gradient_norm": 1}]
+    assert records(tmp_path, "step") == [
+        {"event": "step", "step": 0, "epoch": 0, "loss": 1, "lr": 1, "gradient_norm": 1}
+    ]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,12 @@ def test_the_best_epoch_is_served_when_the_epochs_run_out(tmp_path):
 )
 def test_patience(valid, stop, epochs, best, tmp_path):
     result = run(Scripted(valid), tmp_path, settings={"stop": stop})
-    assert (result.status, result.reason, result.epochs, result.best_epoch) == ("stopped_early", "patience", epochs, best)
+    assert (result.status, result.reason, result.epochs, result.best_epoch) == (
+        "stopped_early",
+        "patience",
+        epochs,
+        best,
+    )
 
 
 def test_metrics_are_measured_when_a_stopper_is_due_and_at_the_end(tmp_path):

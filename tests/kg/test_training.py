@@ -69,7 +69,10 @@ def test_a_run_keeps_its_recipe_when_the_presets_change(tmp_path, monkeypatch):
         ({"model": "transf", "force": True}, "Did you mean"),
         ({"settings": {"task.dims": 3}, "force": True}, "Unknown setting 'task.dims'. Did you mean 'dim'"),
         ({"settings": {"task.relation_dim": 3}, "force": True}, "no effect on transe"),
-        ({"model": "transr", "settings": {"task.dim": 2**14, "task.chunk": 1}, "force": True}, r"needs about [\d,.]+ GB"),
+        (
+            {"model": "transr", "settings": {"task.dim": 2**14, "task.chunk": 1}, "force": True},
+            r"needs about [\d,.]+ GB",
+        ),
     ],
 )
 def test_a_refusal_names_its_cause_and_leaves_the_run_untouched(change, message, tmp_path):

@@ -121,7 +121,9 @@ def test_a_lazy_step_allocates_nothing_the_size_of_the_table(name):
 def test_pipeline_stages_and_their_order(sparse):
     def gradient(*values):
         rows = torch.tensor(values, dtype=torch.float32).reshape(-1, 2)
-        return RowGradient(torch.arange(len(rows)), rows) if sparse else torch.cat([rows, torch.zeros(4 - len(rows), 2)])
+        return (
+            RowGradient(torch.arange(len(rows)), rows) if sparse else torch.cat([rows, torch.zeros(4 - len(rows), 2)])
+        )
 
     def first(*values, **stages):
         return one_step(gradient(*values), **stages).flatten()[: len(values)].tolist()

@@ -39,7 +39,9 @@ def test_a_table_is_fitted_in_its_own_units(name, tmp_path):
     area, rooms = np.random.default_rng(0).uniform([20, 1], [200, 6], (600, 2)).T
     table = pl.DataFrame({"Price": 3000 * area + 9000 * rooms, "area": area, "rooms": rooms})
     (table.write_csv if name.endswith("csv") else table.write_parquet)(tmp_path / name)
-    result = subspan.train({"task": {"name": "regression", "data": tmp_path / name, "target": "price"}}, tmp_path / "run")
+    result = subspan.train(
+        {"task": {"name": "regression", "data": tmp_path / name, "target": "price"}}, tmp_path / "run"
+    )
     assert result.test["mae"] < 0.1 * table["Price"].std()
 
 

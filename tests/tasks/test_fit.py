@@ -82,7 +82,16 @@ def test_an_interrupted_run_ends_bit_identical(tmp_path_factory, form, optimizer
         }
         hooks = {"on_progress": interrupt, "on_epoch": halve}
         rule = {"name": optimizer, "lr": 0.1}
-        result = subspan.fit(network(), nn.MSELoss(), DATA[form](), valid=(X[:9], Y[:9]), out=out, optimizer=rule, settings=chosen, **hooks)
+        result = subspan.fit(
+            network(),
+            nn.MSELoss(),
+            DATA[form](),
+            valid=(X[:9], Y[:9]),
+            out=out,
+            optimizer=rule,
+            settings=chosen,
+            **hooks,
+        )
         history = [{**record, "seconds": 0} for record in records(out, "epoch")]
         return replace(result, status="", train_seconds=0), history
 
@@ -123,7 +132,9 @@ def test_an_epoch_shows_each_example_once_and_no_batch_has_only_one():
 def test_a_one_pass_iterator_is_read_once_to_its_end(batches, epochs, tmp_path):
     stream, valid = zip(X.split(10), Y.split(10), strict=True), iter([(X, Y)])
     chosen = {"train.batches": batches}
-    result = subspan.fit(nn.Linear(4, 1), functional.mse_loss, stream, valid=valid, out=tmp_path, optimizer=SGD, settings=chosen)
+    result = subspan.fit(
+        nn.Linear(4, 1), functional.mse_loss, stream, valid=valid, out=tmp_path, optimizer=SGD, settings=chosen
+    )
     assert (result.reason, result.epochs, result.best_epoch) == ("data_ended", epochs, epochs)
     assert records(tmp_path, "epoch")[-1]["step"] == 7
 
@@ -135,7 +146,9 @@ def test_classes_get_an_accuracy_and_tied_weights_are_saved(tmp_path):
         return model
 
     data = torch.arange(5), torch.tensor([0, 1, 2, 3, 4])
-    result = subspan.fit(model := tied(), nn.CrossEntropyLoss(), data, test=data, out=tmp_path, optimizer=SGD, epochs=60)
+    result = subspan.fit(
+        model := tied(), nn.CrossEntropyLoss(), data, test=data, out=tmp_path, optimizer=SGD, epochs=60
+    )
     assert result.test["accuracy"] == 1
     subspan.load_weights(tmp_path, other := tied())
     torch.testing.assert_close(other.state_dict(), model.state_dict())

@@ -97,6 +97,7 @@ _lanewise(operator.truediv, 2, ir.IRBuilder.fdiv)
 multiply_add = _declare(3, lambda builder, a, b, c: _call(builder, "fmuladd", a, b, c))
 maximum = _declare(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 sqrt = _declare(1, lambda builder, a: _call(builder, "sqrt", a))
+floor = _declare(1, lambda builder, a: _call(builder, "floor", a))
 copysign = _declare(2, lambda builder, a, b: _call(builder, "copysign", a, b))
 swap_pairs = _declare(1, lambda builder, a: _pick(builder, a, a, [i ^ 1 for i in range(a.type.count)]))
 evens = _declare(1, lambda builder, a: _pick(builder, a, a, [i & -2 for i in range(a.type.count)]))
@@ -185,6 +186,23 @@ def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
 
 total = _reduction(ir.IRBuilder.fadd)
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@_intrinsic
+def lanes_above(typing: Any, first: Any, second: Any) -> Any:
+    """Return an integer whose bit i says whether lane i of `first` is above that of `second`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", *values), ir.IntType(first.lanes))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(first, second), emit
+
+
+@_intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """Return the place of the lowest bit that is set. There must be one."""
+    return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(values[0], ir.IntType(1)(1))
 
 
 @_intrinsic

@@ -11,3 +11,10 @@ def recipe(preset: str, model: str, graph: Graph) -> Table:
         "train": {"batch_size": 1024, "epochs": 10},
         "optimizer": {"name": "row_adagrad", "lr": 0.02},
     }
+
+
+def under(given: Table, defaults: Table) -> Table:
+    """Temp."""
+    from subspan.settings import over_defaults
+
+    return over_defaults(defaults, given)

@@ -36,12 +36,12 @@ class GraphSettings(Section):
     normalize: bool = False
     """Translational models: scale head, relation and tail to unit length first."""
     inverses: Literal["own", "tied"] = "own"
-    """Whether a relation's inverse has its own parameters, or is its negative or conjugate."""
+    """A relation's inverse has its `own` parameters, or is `tied` as its negative or conjugate."""
     init_scale: float = Field(0.01, ge=0)
     """The deviation of the initial embeddings."""
 
     loss: Literal["softmax", "margin", "self_adversarial"] = "softmax"
-    """How answers are set against negatives."""
+    """How answers are set against negatives: `softmax`, `margin` or `self_adversarial`."""
     margin: float = 1
     """γ of the `margin` and `self_adversarial` losses."""
     sharpness: float = Field(1, ge=0)
@@ -60,7 +60,7 @@ class GraphSettings(Section):
     group: int = Field(1, ge=1)
     """Up to this many answers of one query stay together, and so are scored once."""
     sides: Literal["both", "even", "bernoulli"] = "both"
-    """An epoch asks for both ends of each fact, or for one: at even odds, or more often the end with fewer answers."""
+    """An epoch asks for `both` ends of each fact, or one: at `even` odds, or `bernoulli`, favouring fewer answers."""
     filter_negatives: bool = False
     """Leave out negatives that make a training fact."""
     typed_negatives: float = Field(0, ge=0, le=1)

@@ -56,7 +56,8 @@ class OptimizerSettings(Section):
     model_config = ConfigDict(extra="allow")
 
     name: str | type[Optimizer] = "adam"
-    """A name in any letter case, an import path such as `torch.optim.RAdam`, or from Python a class."""
+    """`sgd`, `momentum`, `nesterov`, `adam`, `adamw`, `nadam`, `adagrad`, `row_adagrad`, `adadelta` or `rmsprop`,
+    in any letter case; an import path such as `torch.optim.RAdam`; or from Python a class."""
     lr: float | None = Field(None, ge=0, le=1e38)
     """The learning rate. By default the rule's own."""
     lr_scale: dict[str, float] = {}

@@ -23,7 +23,7 @@ class ScheduleSettings(Section):
     """A factor on the learning rate. Steps here are updates, so accumulated batches count once."""
 
     name: Literal["constant", "exponential", "milestones", "linear", "cosine", "plateau"] = "constant"
-    """The shape."""
+    """`constant`, `exponential` (in stairs), `milestones`, `linear`, `cosine` or `plateau`."""
     warmup: int = Field(0, ge=0)
     """Rise linearly over this many steps first."""
     factor: float | None = Field(None, gt=0, le=1)

@@ -28,6 +28,8 @@ from subspan.kg.kernels.losses import Contest, add_cubes, judge, thin
 from subspan.kg.kernels.metrics import add_slopes, score_block, score_pair
 from subspan.kg.kernels.points import Parts, Scene, new_scene
 
+_IN_CACHE = 512  # the points of more negatives than this are mostly gone from the cache when they are differentiated
+
 
 class Work(NamedTuple):
     """One thread's scratch memory."""
@@ -105,6 +107,9 @@ def _contest(
     for n in range(count):
         j = work.chosen[n]
         work.weights[n] = model.metric.weigh(scale * max(contest.d_rivals[j], recipe.floor), scores[j])
+        if len(negatives) > _IN_CACHE:
+            rows.prefetch(entities.points[j])
+            rows.prefetch(entities.slopes[j])
         if not work.layout.touched[j]:
             work.layout.touched[j] = True
             rows.clear(entities.slopes[j])

@@ -7,6 +7,7 @@ is ruled out has the score −inf. `complete` says that the answers are among th
 import math
 from typing import NamedTuple
 
+import numpy as np
 from numpy import float32 as f32
 
 from subspan.compiled import rows, simd
@@ -105,17 +106,32 @@ def _self_adversarial(contest: Contest, margin: Scalar, sharpness: Scalar) -> fl
     return loss + float(rows.total(rivals))
 
 
+@inline
+def _draw(salt: int, j: int) -> Scalar:
+    """Return the j-th of a run of numbers in [0, 1) that step by the golden ratio, and so spread evenly."""
+    return f32((salt + j * 40503) & 65535) * f32(1 / 65536)
+
+
+_FIRST_DRAWS = np.array([_draw(0, j) for j in range(32)])
+
+
 @inner
 def thin(weights: Floats, floor: Scalar, salt: int, chosen: Ids) -> int:
     """Choose the rivals worth differentiating, and return how many there are.
 
     A weight under `floor` is kept with probability weight / floor, and the caller raises it to `floor`.
-    That leaves the gradient unbiased while most rivals cost nothing. The draws step by the golden ratio.
+    That leaves the gradient unbiased while most rivals cost nothing.
     """
-    count, unit = 0, floor * f32(1 / 65536)
-    for j in range(len(weights)):
+    count, whole = 0, len(weights) & -32
+    for k in range(0, whole, 32):
+        draws = simd.load(_FIRST_DRAWS, 0, 32) + _draw(salt, k)
+        kept = simd.lanes_above(simd.load(weights, k, 32), (draws - simd.floor(draws)) * floor)
+        while kept:
+            chosen[count] = k + simd.lowest_bit(kept)
+            count, kept = count + 1, kept & (kept - 1)
+    for j in range(whole, len(weights)):
         chosen[count] = j
-        count += int(weights[j] > unit * f32((salt + j * 40503) & 65535))
+        count += int(weights[j] > _draw(salt, j) * floor)
     return count
 
 

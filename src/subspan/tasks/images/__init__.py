@@ -25,7 +25,7 @@ class ImageSettings(Section):
     data: Path
     """A folder, tar or zip of MNIST's IDX files, of CIFAR-10's binary batches, or of a folder for each class."""
     model: Literal["mlp", "cnn", "resnet"] = "cnn"
-    """The network."""
+    """`mlp`, `cnn` or `resnet`."""
     blocks: int = Field(4, ge=1, le=200)
     """The ResNet's n, which gives it 6n + 2 layers."""
     size: int | None = Field(None, ge=4, le=1024)

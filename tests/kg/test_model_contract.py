@@ -42,6 +42,8 @@ def test_kernels_match_autograd(model, loss):
         {"inverses": "tied", "chunk": 1, "filter_negatives": True, "sides": "bernoulli"},
         {"negatives": "all", "group": 3, "n3": 0.1},
         {"negatives": "all", "filter_negatives": True, "sharpness": 0.5, "margin": 3},
+        {"self_negative": True, "group": 2, "n3": 0.1},
+        {"self_negative": True, "filter_negatives": True, "negatives": 40},
         {"typed_negatives": 0.5, "sides": "even", "group": 2, "sharpness": 0},
         {"relation_negatives": 3, "filter_negatives": True, "group": 4, "inverses": "tied"},
     ]

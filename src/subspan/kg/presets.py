@@ -1,20 +1,139 @@
-"""Recipes, sized to the graph. They look at counts of facts, entities and relations, and at nothing else."""
+"""Recipes, sized to the graph. They look at counts of facts, entities and relations, and at nothing else.
+
+The constants were chosen on the validation facts of graphs from 500 to 272,000 facts.
+"""
+
+import math
+from typing import NamedTuple
 
 from subspan.kg.graph.graph import Graph
-from subspan.settings import Table
+from subspan.kg.settings import BILINEAR, GraphRunSettings
+from subspan.settings import Table, merge, over_defaults
+
+_NUMBERS = 2**29  # the entity table's, 2 GB, past which widths shrink
+_WORK_PER_VISIT = 400  # what training on a fact costs beyond its negatives, counted in scores
+
+
+class _Size(NamedTuple):
+    entities: int
+    visits: int  # in an epoch: each fact from both ends
+    valid: int
+
+    @property
+    def is_sparse(self) -> bool:
+        """Entities have few facts, so their neighbours say more of them than their kind does."""
+        return self.visits < 12 * self.entities
+
+    def epochs(self, effort: int) -> int:
+        """Return the epochs that visit an entity 180 times for each unit of effort, within bounds on all visits."""
+        visits = min(max(180 * effort * self.entities, 1e6), 2e8 * effort)
+        return min(max(round(visits / self.visits), 2), 200)
+
+    def dim(self, wanted: int, numbers_each: int) -> int:
+        """Return the wanted width, or less if the table would be huge. Kernels work in units of 32 numbers."""
+        return min(wanted, max(64, _NUMBERS // self.entities // 32 * 32) // numbers_each)
 
 
 def recipe(preset: str, model: str, graph: Graph) -> Table:
     """Return the settings that a preset gives a model on this graph."""
-    return {
-        "task": {"dim": 256, "thinning": 32},
-        "train": {"batch_size": 1024, "epochs": 10},
-        "optimizer": {"name": "row_adagrad", "lr": 0.02},
-    }
+    size = _Size(len(graph.entities), 2 * len(graph.train), len(graph.valid))
+    if preset == "openke":
+        table = _classic(model)
+    else:
+        family = _bilinear if model in BILINEAR else _distance
+        table = merge(_batches(size), family(model, size, preset == "best"), {"schedule.name": "linear"})
+    return merge(table, _validation(size, table), {"task": {"model": model, "preset": preset}})
 
 
 def under(given: Table, defaults: Table) -> Table:
-    """Temp."""
-    from subspan.settings import over_defaults
+    """Return the user's settings over a recipe. Another optimizer gets a rate that suits it, unless one is given."""
+    table = over_defaults(defaults, given)
+    if "lr" not in merge({"optimizer": table["optimizer"]}, {"optimizer": {}})["optimizer"]:
+        chosen = GraphRunSettings.parse(table)
+        # The loss is a mean, so rules that do not normalise the gradient need a rate that grows with the batch.
+        plain = 0.01 * chosen.train.batch_size
+        rates = {"sgd": plain, "momentum": plain / 5, "nesterov": plain / 5, "adadelta": 10, "adagrad": 0.05}
+        rates |= {"row_adagrad": 0.05} | dict.fromkeys(("adam", "adamw", "nadam", "rmsprop"), 0.003)
+        rule = {"lr": rates.get(str(chosen.optimizer.name)), "lr_scale": defaults["optimizer"].get("lr_scale")}
+        table = merge({"optimizer": rule}, table)
+    return table
 
-    return over_defaults(defaults, given)
+
+def _batches(size: _Size) -> Table:
+    batch = min(max(_power_of_two(size.visits / 64), 64), 2048)
+    return {"train": {"batch_size": batch}, "task": {"chunk": min(max(batch // 8, 32), 256)}}
+
+
+def _distance(model: str, size: _Size, is_best: bool) -> Table:
+    """Distances learn best from the self-adversarial loss. A softmax leaves TransE far behind."""
+    # Projections are slow to learn, and it is in dense graphs that there is much for them to learn.
+    effort = (1 if size.is_sparse else {"transe": 1, "transr": 6}.get(model, 2)) * (6 if is_best else 1)
+    numbers_each = 2 if model in ("rotate", "transd") else 1
+    task = {
+        "dim": size.dim(
+            (128 if model == "rotate" else 256) * (2 if is_best and model != "transr" else 1), numbers_each
+        ),
+        "loss": "self_adversarial",
+        "margin": 3 if size.is_sparse else 5,
+        "sharpness": 3 if size.is_sparse else 1.5,
+        "negatives": min(256, _power_of_two(size.entities / 4)),
+        "filter_negatives": True,
+        "group": 2,
+        "thinning": 8,
+    }
+    # Adagrad moves every number by about the rate, and a matrix's numbers all act on each coordinate.
+    rate = {"transh": 0.1, "transd": 0.25, "transr": 0.015}.get(model)
+    scales = (
+        {} if not rate else {"projections": rate / 5, "relations": 0.3} if size.is_sparse else {"projections": rate}
+    )
+    return {
+        "task": task,
+        "train": {"epochs": size.epochs(effort)},
+        "optimizer": {"name": "row_adagrad", "lr": 0.05, "lr_scale": scales},
+    }
+
+
+def _bilinear(model: str, size: _Size, is_best: bool) -> Table:
+    """A softmax with N3 (Lacroix et al. 2018). Thousands of sampled negatives do as well as all, far sooner."""
+    effort, negatives = (6, 4096) if is_best else (1, 512)
+    numbers_each = 2 if model == "complex" else 1
+    task = {
+        "dim": size.dim((512 if is_best else 256) // numbers_each, numbers_each),
+        "init_scale": 0.001,
+        "n3": round(min(max(size.entities / 250_000, 0.005), 0.1), 3),
+        "negatives": "all" if size.entities <= negatives else negatives,
+        "self_negative": size.is_sparse,
+        "group": 4,
+        "thinning": 64 if is_best else 32,
+    }
+    return {"task": task, "train": {"epochs": size.epochs(effort)}, "optimizer": {"name": "adagrad", "lr": 0.2}}
+
+
+def _classic(model: str) -> Table:
+    """OpenKE's recipe, which does not depend on the graph's size."""
+    task = {"dim": 100, "init_scale": 0.1, "inverses": "tied", "loss": "margin", "margin": 5}
+    task |= {"negatives": 25, "chunk": 1, "sides": "bernoulli", "filter_negatives": True}
+    is_translational = model not in (*BILINEAR, "rotate")
+    return {
+        "task": task | {"normalize": is_translational},
+        "train": {"epochs": 100, "batches": 100},
+        "optimizer": {"name": "sgd", "lr": 1} if is_translational else {"name": "adam", "lr": 0.003},
+    }
+
+
+def _validation(size: _Size, table: Table) -> Table:
+    """Keep validation to about a tenth of the work. A small sample would pick the best epoch by chance, so
+    where a large one is dear it is ranked less often, and it shrinks only if that leaves too few checks."""
+    if not size.valid:
+        return {}
+    epochs, negatives = table["train"]["epochs"], table["task"]["negatives"]
+    allowance = size.visits * (_WORK_PER_VISIT + (size.entities if negatives == "all" else negatives)) / 10
+    per_fact, facts = 2 * size.entities, min(size.valid, 1500)
+    every = min(math.ceil(facts * per_fact / allowance), max(1, epochs // 5))
+    facts = min(facts, max(200, int(1.5 * every * allowance / per_fact)))
+    # The rate decays to zero, and the gains of that come late, so patience is long.
+    return {"task": {"valid_facts": facts}, "stop": {"every": every, "patience": max(3, epochs // every // 4)}}
+
+
+def _power_of_two(value: float) -> int:
+    return 1 << max(0, round(math.log2(value)))

@@ -53,6 +53,8 @@ class GraphSettings(Section):
 
     negatives: int | Literal["all"] = 64
     """Random entities that each fact is set against, or `all`."""
+    self_negative: bool = False
+    """Also set each fact against its own given entity, a strong rival that sampling hardly ever draws."""
     relation_negatives: int = Field(0, ge=0, le=1024)
     """Random relations that each fact is also set against, under the same loss."""
     chunk: int = Field(32, ge=1)
@@ -98,6 +100,11 @@ class GraphSettings(Section):
                 "task.typed_negatives needs sampled negatives. Set it to 0, or task.negatives to a number."
             )
         return self
+
+    @property
+    def adds_self(self) -> bool:
+        """Whether the given entity is added to the negatives. Among `all` it is there already."""
+        return self.self_negative and self.negatives != "all"
 
     @property
     def is_complete(self) -> bool:

@@ -41,6 +41,9 @@ class AutogradGradients:
         answers = self._pairwise(queries, tails)
         rivals = model.metric(queries, model.entity_points(batch.negatives, shared))  # [c, f, n]
         rivals = self._filtered(rivals, head[..., None], relation[..., None], batch.negatives[:, None])
+        if settings.adds_self:
+            own = self._filtered(self._pairwise(queries, heads), head, relation, head)
+            rivals = torch.cat([rivals, own[..., None]], -1)
         losses = _contest(settings, answers, rivals, settings.is_complete)
 
         if settings.relation_negatives:

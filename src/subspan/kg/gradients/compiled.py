@@ -39,6 +39,7 @@ class CompiledGradients:
             f32(settings.margin),
             f32(settings.sharpness),
             settings.is_complete,
+            settings.adds_self,
             f32(1 / settings.thinning if settings.thinning else 0),
             f32(settings.n3),
             f32(settings.relation_prediction),

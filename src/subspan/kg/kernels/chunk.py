@@ -26,6 +26,7 @@ class Recipe(NamedTuple):
     margin: Scalar
     sharpness: Scalar
     complete: bool  # the negatives are all entities, the answers included
+    adds_self: bool  # each query's head is one more rival, after the negatives
     floor: Scalar  # weights of negatives under this are thinned
     n3: Scalar
     relation_prediction: Scalar

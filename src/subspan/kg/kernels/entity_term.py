@@ -51,7 +51,7 @@ def new_work(model: Parts, chunk: int, negatives: int) -> Work:
         new_layout(chunk, entities),
         filtering.new_filter(chunk, negatives),
         np.zeros((chunk + 1, negatives + 4), f32),
-        Contest(*(np.zeros(size, f32) for size in (chunk, negatives, chunk, negatives))),
+        Contest(*(np.zeros(size, f32) for size in (chunk, negatives + 1) * 2)),
         np.zeros(entities, np.int64),
         np.zeros(entities, f32),
     )
@@ -92,21 +92,24 @@ def _contest(
     """Return the loss of query `q`, and send its slopes to the query, its answers and its rivals."""
     queries, entities, scores = work.scene.queries, work.scene.entities, work.scores[q]
     first, size = work.layout.first_fact[q], work.layout.first_fact[q + 1] - work.layout.first_fact[q]
-    tails = len(negatives) + first
-    contest = Contest(
-        work.contest.answers[:size], work.contest.rivals, work.contest.d_answers[:size], work.contest.d_rivals
-    )
+    tails, head, rivals = len(negatives) + first, len(negatives) + len(facts) + q, len(negatives) + recipe.adds_self
+    room = work.contest
+    contest = Contest(room.answers[:size], room.rivals[:rivals], room.d_answers[:size], room.d_rivals[:rivals])
     for i in range(size):
         contest.answers[i] = score_pair(model.metric, queries, q, entities, tails + i)
-    rows.copy(scores, contest.rivals, len(negatives))
+    if recipe.adds_self:
+        scores[len(negatives)] = score_pair(model.metric, queries, q, entities, head)
+    rows.copy(scores, contest.rivals, rivals)
     if len(recipe.known):
-        filtering.rule_out_known(recipe.known, q, negatives, work.filter, contest.rivals)
+        filtering.rule_out_known(recipe.known, q, negatives, facts[first, 0], work.filter, contest.rivals)
     loss = judge(contest, recipe.loss, recipe.margin, recipe.sharpness, recipe.complete)
 
     count = thin(contest.d_rivals, recipe.floor, draw, work.chosen)
     for n in range(count):
         j = work.chosen[n]
         work.weights[n] = model.metric.weigh(scale * max(contest.d_rivals[j], recipe.floor), scores[j])
+        if j == len(negatives):
+            j = work.chosen[n] = head
         if len(negatives) > _IN_CACHE:
             rows.prefetch(entities.points[j])
             rows.prefetch(entities.slopes[j])

@@ -46,10 +46,12 @@ def prepare(known: Ids, entities: int, facts: Ids, first_facts: Ids, negatives: 
 
 
 @inner
-def rule_out_known(known: Ids, q: int, negatives: Ids, scratch: Filter, scores: Floats) -> None:
-    """Set to −inf the scores of the negatives that are known answers of query `q`."""
+def rule_out_known(known: Ids, q: int, negatives: Ids, head: int, scratch: Filter, scores: Floats) -> None:
+    """Set to −inf the scores of known answers of query `q`. A score past the negatives' is that of its head."""
     answers, first_key = known[scratch.places[2 * q] : scratch.places[2 * q + 1]], scratch.keys[2 * q]
     buckets, marks = scratch.buckets, scratch.marks
+    if len(scores) > len(negatives) and rows.contains(answers, first_key + head):
+        scores[len(negatives)] = -np.inf
     if len(answers) > 32 * len(negatives):
         for j in range(len(negatives)):
             if rows.contains(answers, first_key + negatives[j]):

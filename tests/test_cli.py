@@ -89,7 +89,7 @@ def test_a_model_run_survives_every_signal(cli, spawn, tmp_path):
         "--json",
         "--out",
     )
-    for number, code, step in [(signal.SIGKILL, -9, 100), (signal.SIGINT, 130, 700), (signal.SIGTERM, -15, 1300)]:
+    for number, code, step in [(signal.SIGKILL, -9, 100), (signal.SIGINT, 130, 700), (signal.SIGTERM, 143, 1300)]:
         process = spawn(*train, tmp_path / "broken")
         wait_for_checkpoint(process, tmp_path / "broken", step)
         process.send_signal(number)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from graphs import VARIANTS, learnable_facts, make_task, naive_ranks, random_graph
+from runs import records
 
 from subspan import kg
 from subspan.kg.evaluation.compiled import CompiledRanker
@@ -124,6 +125,8 @@ def test_weights_do_not_depend_on_threads_or_interruptions(model, tmp_path):
 
 @every_model
 def test_the_torch_path_trains_as_the_kernels_do(model, tmp_path):
-    compiled, plain = (train(tmp_path / str(k), {**model, "kernels": k, "thinning": 0}) for k in (True, False))
-    assert plain.weights_sha256 != compiled.weights_sha256
-    assert plain.test["mr"] == pytest.approx(compiled.test["mr"], rel=0.1)
+    for name, kernels in (("compiled", True), ("plain", False)):
+        train(tmp_path / name, {**model, "kernels": kernels, "thinning": 0})
+    compiled, plain = (records(tmp_path / name, "epoch")[-1] for name in ("compiled", "plain"))
+    assert plain["epoch_loss"] == pytest.approx(compiled["epoch_loss"], rel=0.01)
+    assert plain["valid"]["mr"] == pytest.approx(compiled["valid"]["mr"], rel=0.1)

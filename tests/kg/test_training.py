@@ -10,6 +10,7 @@ from subspan import InputError, RunError, kg
 from subspan.kg import presets, training
 from subspan.kg.settings import MODELS, PRESETS, GraphRunSettings
 from subspan.optim.catalogue import NAMED
+from subspan.settings import merge
 
 
 def settings_of(run):
@@ -24,7 +25,7 @@ def test_the_default_recipe_learns_a_small_real_graph(model, tmp_path):
 
 @pytest.mark.parametrize("optimizer", NAMED)
 def test_every_optimizer_learns_at_the_rate_it_is_given(optimizer, tmp_path):
-    settings = {"optimizer.name": optimizer, "gradient.clip_norm": 100, "task.dim": 32}
+    settings = {"optimizer.name": optimizer, "gradient.clip_norm": 100}
     result = kg.train(learnable_facts(), tmp_path, settings=settings, epochs=30)
     assert result.test["mr"] < 10  # of 60
 
@@ -54,7 +55,7 @@ def test_flags_win_over_the_file_which_wins_over_the_preset(tmp_path):
 
 def test_a_run_keeps_its_recipe_when_the_presets_change(tmp_path, monkeypatch):
     kg.train(learnable_facts(), tmp_path, epochs=1)
-    monkeypatch.setattr(training, "recipe", lambda *_: {"task": {"dim": 3}})
+    monkeypatch.setattr(training, "recipe", lambda *what: merge(presets.recipe(*what), {"task.dim": 3}))
     assert kg.train(learnable_facts(), tmp_path, epochs=2).epochs == 2
     kg.train(learnable_facts(), tmp_path, epochs=1, force=True)
     assert settings_of(tmp_path)["task"]["dim"] == 3

@@ -12,6 +12,8 @@ from subspan.settings import Table, merge, over_defaults
 
 _NUMBERS = 2**29  # the entity table's, 2 GB, past which widths shrink
 _WORK_PER_VISIT = 400  # what training on a fact costs beyond its negatives, counted in scores
+# Adagrad moves every number by about the rate, which is too much for numbers that act on every entity.
+_PROJECTION_RATES = {"transh": 0.1, "transd": 0.25, "transr": 0.015}
 
 
 class _Size(NamedTuple):
@@ -30,7 +32,8 @@ class _Size(NamedTuple):
         return min(max(round(visits / self.visits), 2), 200)
 
     def dim(self, wanted: int, numbers_each: int) -> int:
-        """Return the wanted width, or less if the table would be huge. Kernels work in units of 32 numbers."""
+        """Return the wanted width, or less for a small graph or a huge one. Kernels work in units of 32 numbers."""
+        wanted //= 2 if self.entities < 1500 else 1
         return min(wanted, max(64, _NUMBERS // self.entities // 32 * 32) // numbers_each)
 
 
@@ -51,9 +54,10 @@ def under(given: Table, defaults: Table) -> Table:
     if "lr" not in merge({"optimizer": table["optimizer"]}, {"optimizer": {}})["optimizer"]:
         chosen = GraphRunSettings.parse(table)
         # The loss is a mean, so rules that do not normalise the gradient need a rate that grows with the batch.
-        plain = 0.01 * chosen.train.batch_size
+        # Those that do need a lower one the more steps there are, and larger graphs have larger batches.
+        plain, adaptive = 0.01 * chosen.train.batch_size, round(0.1 / math.sqrt(chosen.train.batch_size), 4)
         rates = {"sgd": plain, "momentum": plain / 5, "nesterov": plain / 5, "adadelta": 10, "adagrad": 0.05}
-        rates |= {"row_adagrad": 0.05} | dict.fromkeys(("adam", "adamw", "nadam", "rmsprop"), 0.003)
+        rates |= {"row_adagrad": 0.05} | dict.fromkeys(("adam", "adamw", "nadam", "rmsprop"), adaptive)
         rule = {"lr": rates.get(str(chosen.optimizer.name)), "lr_scale": defaults["optimizer"].get("lr_scale")}
         table = merge({"optimizer": rule}, table)
     return table
@@ -67,12 +71,10 @@ def _batches(size: _Size) -> Table:
 def _distance(model: str, size: _Size, is_best: bool) -> Table:
     """Distances learn best from the self-adversarial loss. A softmax leaves TransE far behind."""
     # Projections are slow to learn, and it is in dense graphs that there is much for them to learn.
-    effort = (1 if size.is_sparse else {"transe": 1, "transr": 6}.get(model, 2)) * (6 if is_best else 1)
-    numbers_each = 2 if model in ("rotate", "transd") else 1
+    effort = (1 if size.is_sparse else {"transe": 1, "transr": 6}.get(model, 3)) * (6 if is_best else 1)
+    width = 512 if is_best and model != "transr" else 256
     task = {
-        "dim": size.dim(
-            (128 if model == "rotate" else 256) * (2 if is_best and model != "transr" else 1), numbers_each
-        ),
+        "dim": size.dim(width // 2 if model == "rotate" else width, 2 if model in ("rotate", "transd") else 1),
         "loss": "self_adversarial",
         "margin": 3 if size.is_sparse else 5,
         "sharpness": 3 if size.is_sparse else 1.5,
@@ -81,32 +83,34 @@ def _distance(model: str, size: _Size, is_best: bool) -> Table:
         "group": 2,
         "thinning": 8,
     }
-    # Adagrad moves every number by about the rate, and a matrix's numbers all act on each coordinate.
-    rate = {"transh": 0.1, "transd": 0.25, "transr": 0.015}.get(model)
-    scales = (
-        {} if not rate else {"projections": rate / 5, "relations": 0.3} if size.is_sparse else {"projections": rate}
-    )
-    return {
-        "task": task,
-        "train": {"epochs": size.epochs(effort)},
-        "optimizer": {"name": "row_adagrad", "lr": 0.05, "lr_scale": scales},
-    }
+    scales = {}
+    if rate := _PROJECTION_RATES.get(model):
+        # These models' chunks have one relation each. So all facts of a chunk want the same few of its
+        # negatives, and a relation's gradient comes in bursts.
+        task |= {"negatives": min(512, _power_of_two(size.entities / 8)), "thinning": 16}
+        scales = {"projections": rate / 5, "relations": 0.3} if size.is_sparse else {"projections": rate}
+    optimizer = {"name": "row_adagrad", "lr": 0.05, "lr_scale": scales}
+    return {"task": task, "train": {"epochs": size.epochs(effort)}, "optimizer": optimizer}
 
 
 def _bilinear(model: str, size: _Size, is_best: bool) -> Table:
     """A softmax with N3 (Lacroix et al. 2018). Thousands of sampled negatives do as well as all, far sooner."""
-    effort, negatives = (6, 4096) if is_best else (1, 512)
+    effort, negatives = (1 if size.is_sparse else 5, 4096) if is_best else (1, 512)
     numbers_each = 2 if model == "complex" else 1
     task = {
         "dim": size.dim((512 if is_best else 256) // numbers_each, numbers_each),
         "init_scale": 0.001,
-        "n3": round(min(max(size.entities / 250_000, 0.005), 0.1), 3),
+        "n3": round(min(max(size.entities / 250_000, 0.005), 0.08), 3),
         "negatives": "all" if size.entities <= negatives else negatives,
         "self_negative": size.is_sparse,
         "group": 4,
         "thinning": 64 if is_best else 32,
     }
-    return {"task": task, "train": {"epochs": size.epochs(effort)}, "optimizer": {"name": "adagrad", "lr": 0.2}}
+    return {
+        "task": task,
+        "train": {"epochs": size.epochs(effort)},
+        "optimizer": {"name": "adagrad", "lr": 0.3 if size.is_sparse else 0.15},
+    }
 
 
 def _classic(model: str) -> Table:

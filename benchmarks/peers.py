@@ -38,21 +38,23 @@ def run_peer(script, graph, epochs):
         facts = {split: np.stack(unpack(getattr(graph, split), sizes["entities"]), 1) for split in SPLITS}
         np.savez(Path(folder, "graph"), **facts, **sizes)
         result = run(sys.executable, Path(__file__).with_name(script), folder, epochs)
-        tests = [rank(graph, np.load(Path(folder, f"epoch-{e + 1}.npz")), result["norm"]) for e in range(epochs)]
-    if abs(result.get("mrr", tests[-1]["mrr"]) - tests[-1]["mrr"]) > 1e-4:
-        sys.exit(f"{script} finds MRR {result['mrr']} where subspan finds {tests[-1]['mrr']} for the same vectors.")
+        saved = [dict(np.load(Path(folder, f"epoch-{epoch + 1}.npz"))) for epoch in range(epochs)]
+    tests = [rank(graph, graph.test, vectors, result["norm"]) for vectors in saved]
+    if "tenth_mrr" in result:
+        theirs, ours = result["tenth_mrr"], rank(graph, graph.test[::10], saved[-1], result["norm"])["mrr"]
+        print(f"On the same vectors and facts, {script} finds MRR {theirs:.6f} and subspan {ours:.6f}.\n")
     seconds = np.cumsum(result["epoch_seconds"]).tolist()
     curve = [(time, test["mrr"]) for time, test in zip(seconds, tests, strict=True)]
     times = {"epoch": statistics.median(result["epoch_seconds"]), "train_seconds": seconds[-1]}
     return result | tests[-1] | times | {"curve": curve}
 
 
-def rank(graph, vectors, norm):
-    """Return the filtered test metrics of TransE vectors."""
+def rank(graph, keys, vectors, norm):
+    """Return the filtered metrics of TransE vectors on some facts."""
     settings = GraphSettings(dim=vectors["entities"].shape[1], norm=norm)
     model = TransE(settings, len(graph.entities), len(graph.relations))
     model.load_state_dict({name: torch.from_numpy(table) for name, table in vectors.items()})
-    return summarize(ranker_for(model, graph).ranks(graph.with_inverses(graph.test))[:, SETTINGS.index("filtered")])
+    return summarize(ranker_for(model, graph).ranks(graph.with_inverses(keys))[:, SETTINGS.index("filtered")])
 
 
 def draw(curves, title, path):

@@ -1,4 +1,4 @@
-"""Train TransE with PyKEEN for peers.py, and time its own ranking of the test facts.
+"""Train TransE with PyKEEN for peers.py, and time its own ranking of every tenth test fact.
 
 The recipe is PyKEEN's nearest to subspan's: L1, the self-adversarial loss, and entities of free length.
 """
@@ -54,7 +54,7 @@ loop = SLCWATrainingLoop(
 loop.train(facts, num_epochs=epochs, batch_size=1024, callbacks=Record(), use_tqdm=False, pin_memory=False)
 start = time.perf_counter()
 ranks = RankBasedEvaluator().evaluate(
-    model, test, batch_size=4, additional_filter_triples=[train, valid], use_tqdm=False
+    model, test[::10], batch_size=4, additional_filter_triples=[train, valid, test], use_tqdm=False
 )  # 4 is its fastest batch size on a CPU
-ranked = {"rank_seconds": time.perf_counter() - start, "mrr": ranks.get_metric("both.realistic.mrr")}
+ranked = {"rank_seconds": 10 * (time.perf_counter() - start), "tenth_mrr": ranks.get_metric("both.realistic.mrr")}
 print(json.dumps({"epoch_seconds": seconds, "norm": 1, **ranked}))

@@ -52,6 +52,7 @@ def test_a_table_is_fitted_in_its_own_units(name, tmp_path):
         "\ufeffx,y\r\n1.5,2\r\n\r\n-3,1000.25\r\n",
         "Report\nx;y\n1,5;2\n-3;1.000,25\n",
         ',x,y\n0,1.5,2\n1,-3,"1,000.25"\n',
+        "x;y\n1,5;2\n-3;0\xa0001\xa0000,25\n",
         "x\ty\n 1.5 \t2\n−3\t1.00025e3\n",
     ],
 )

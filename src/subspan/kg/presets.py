@@ -27,8 +27,8 @@ class _Size(NamedTuple):
         return self.visits < 12 * self.entities
 
     def epochs(self, effort: int) -> int:
-        """Return the epochs that visit an entity 180 times for each unit of effort, within bounds on all visits."""
-        visits = min(max(180 * effort * self.entities, 1e6), 2e8 * effort)
+        """Return the epochs that visit an entity 150 times for each unit of effort, within bounds on all visits."""
+        visits = min(max(150 * effort * self.entities, 1e6), 2e8 * effort)
         return min(max(round(visits / self.visits), 2), 200)
 
     def dim(self, wanted: int, numbers_each: int) -> int:
@@ -71,7 +71,7 @@ def _batches(size: _Size) -> Table:
 def _distance(model: str, size: _Size, is_best: bool) -> Table:
     """Distances learn best from the self-adversarial loss. A softmax leaves TransE far behind."""
     # Projections are slow to learn, and it is in dense graphs that there is much for them to learn.
-    effort = (1 if size.is_sparse else {"transe": 1, "transr": 6}.get(model, 3)) * (6 if is_best else 1)
+    effort = (1 if size.is_sparse else {"transe": 1, "transr": 7}.get(model, 3)) * (6 if is_best else 1)
     width = 512 if is_best and model != "transr" else 256
     task = {
         "dim": size.dim(width // 2 if model == "rotate" else width, 2 if model in ("rotate", "transd") else 1),
@@ -83,19 +83,19 @@ def _distance(model: str, size: _Size, is_best: bool) -> Table:
         "group": 2,
         "thinning": 8,
     }
-    scales = {}
+    scales = {"relations": 0.3 if size.is_sparse and model != "rotate" else 2}
     if rate := _PROJECTION_RATES.get(model):
         # These models' chunks have one relation each. So all facts of a chunk want the same few of its
         # negatives, and a relation's gradient comes in bursts.
         task |= {"negatives": min(512, _power_of_two(size.entities / 8)), "thinning": 16}
-        scales = {"projections": rate / 5, "relations": 0.3} if size.is_sparse else {"projections": rate}
+        scales["projections"] = rate / 5 if size.is_sparse else rate
     optimizer = {"name": "row_adagrad", "lr": 0.05, "lr_scale": scales}
     return {"task": task, "train": {"epochs": size.epochs(effort)}, "optimizer": optimizer}
 
 
 def _bilinear(model: str, size: _Size, is_best: bool) -> Table:
     """A softmax with N3 (Lacroix et al. 2018). Thousands of sampled negatives do as well as all, far sooner."""
-    effort, negatives = (1 if size.is_sparse else 5, 4096) if is_best else (1, 512)
+    effort, negatives = (1 if size.is_sparse else 6, 4096) if is_best else (1, 512)
     numbers_each = 2 if model == "complex" else 1
     task = {
         "dim": size.dim((512 if is_best else 256) // numbers_each, numbers_each),

@@ -65,7 +65,7 @@ def _as_numbers(column: pl.Series, path: Path, lines: pl.Series, separator: str)
 
     values = column
     if column.dtype == pl.String:
-        values = column.str.replace("−", "-").str.replace_all(r"(\d)[\s'](\d{3})", "$1$2")
+        values = column.str.replace("−", "-").str.replace_all(r"\b[\s'](\d{3})", "$1")
         has_comma, has_point = (values.str.contains(mark, literal=True) for mark in ",.")
         # A mark groups thousands only if it always could, and something shows the other to be the decimal mark.
         commas_group = (values.str.contains(_GROUPED % "," + r"(\.\d*)?$") | ~has_comma).all()

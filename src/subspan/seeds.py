@@ -2,8 +2,9 @@
 
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,6 +35,22 @@ def reseed(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
+
+
+def global_state() -> dict[str, Any]:
+    """Return the state of Python's and NumPy's global generators, as plain values.
+
+    Seeding these two at every step would be too slow, so they alone are checkpointed.
+    """
+    name, key, *rest = np.random.get_state()
+    return {"python": random.getstate(), "numpy": [name, np.asarray(key).tolist(), *rest]}
+
+
+def set_global_state(state: Mapping[str, Any]) -> None:
+    """Restore what `global_state` returned."""
+    version, key, gaussian = state["python"]
+    random.setstate((version, tuple(key), gaussian))
+    np.random.set_state(tuple(state["numpy"]))
 
 
 @contextmanager

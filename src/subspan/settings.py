@@ -35,8 +35,8 @@ class Section(BaseModel):
             raise InputError(" ".join(problems.values())) from None
 
 
-def _explain(section: type[BaseModel], problem: Any, prefix: str) -> tuple[str, str]:
-    path = [prefix] if prefix else []
+def _explain(whole: type[BaseModel], problem: Any, prefix: str) -> tuple[str, str]:
+    section, path = whole, [prefix] if prefix else []
     for name in problem["loc"]:
         if isinstance(name, int):
             continue
@@ -48,7 +48,13 @@ def _explain(section: type[BaseModel], problem: Any, prefix: str) -> tuple[str, 
             section = next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), section)
     key, value = ".".join(path), problem["input"]
     if problem["type"] == "extra_forbidden":
-        return key, f"Unknown setting {key!r}. {suggest(path[-1], section.model_fields)}"
+        elsewhere = [
+            name for name, f in whole.model_fields.items() if path[-1] in getattr(f.annotation, "model_fields", ())
+        ]
+        hint = f"Did you mean '{elsewhere[0]}.{path[-1]}'?" if elsewhere else suggest(path[-1], section.model_fields)
+        return key, f"Unknown setting {key!r}. {hint}"
+    if problem["type"] == "tuple_type":
+        return key, f"Bad value {value!r} for {key}: give a list, such as [{value!r}]."
     if problem["type"] == "value_error":
         return key, str(problem["ctx"]["error"])
     if problem["type"] == "missing":

@@ -188,6 +188,25 @@ def test_a_refusal_leaves_the_run_untouched(task, settings, force, message, tmp_
     assert snapshot(tmp_path) == before
 
 
+def test_a_finished_run_without_checkpoints_is_not_started_over(tmp_path):
+    run(Scripted([3, 2, 1]), tmp_path, 1)
+    for path in tmp_path.glob("checkpoint-*"):
+        path.unlink()
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match="lost its checkpoints"):
+        run(Scripted([3, 2, 1]), tmp_path, 2)
+    assert snapshot(tmp_path) == before
+
+
+def test_an_extended_run_that_is_interrupted_serves_its_newer_best(tmp_path, caplog):
+    run(Scripted([5, 4, 3, 2, 1]), tmp_path, 1)
+    with pytest.raises(KeyboardInterrupt):
+        run(task := Scripted([5, 4, 3, 2, 1]), tmp_path, on_progress=interrupt_at(7))
+    load_weights(tmp_path, task.model)
+    assert task.step == 6
+    assert "unfinished" in caplog.text
+
+
 def test_force_replaces_a_run_but_nothing_else(tmp_path):
     run(Scripted(), tmp_path / "run", 3)
     (tmp_path / "run" / "notes.txt").write_text("mine")

@@ -19,15 +19,24 @@ def settings_of(run):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_the_default_recipe_learns_a_small_real_graph(model, tmp_path):
-    result = kg.train(EXAMPLES / "world.tsv", tmp_path, model=model)
+    result = kg.train(EXAMPLES / "world.tsv", tmp_path, model=model, epochs=20)
     assert result.test["mrr"] > 1.5 * result.baseline["mrr"]
 
 
 @pytest.mark.parametrize("optimizer", NAMED)
-def test_every_optimizer_learns_at_the_rate_it_is_given(optimizer, tmp_path):
+@pytest.mark.parametrize("model", ["transe", "complex"])
+def test_every_optimizer_learns_at_the_rate_it_is_given(model, optimizer, tmp_path):
     settings = {"optimizer.name": optimizer, "gradient.clip_norm": 100}
-    result = kg.train(learnable_facts(), tmp_path, settings=settings, epochs=30)
-    assert result.test["mr"] < 10  # of 60
+    result = kg.train(EXAMPLES / "world.tsv", tmp_path, model=model, settings=settings, epochs=10)
+    assert result.test["mrr"] > result.baseline["mrr"]
+
+
+def test_more_epochs_after_the_rate_has_reached_zero_get_a_warning(tmp_path, caplog):
+    kg.train(learnable_facts(), tmp_path, epochs=0)
+    assert kg.train(learnable_facts(), tmp_path, epochs=8).best_epoch > 1
+    assert "rate of zero" not in caplog.text
+    kg.train(learnable_facts(), tmp_path, epochs=9)
+    assert "rate of zero" in caplog.text
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -65,8 +74,9 @@ def test_a_run_keeps_its_recipe_when_the_presets_change(tmp_path, monkeypatch):
     ("change", "message"),
     [
         ({"data": learnable_facts()[1:]}, "data.train was"),
+        ({"settings": {"train.lr": 1}}, "Did you mean 'optimizer.lr'"),
         ({"seed": 1}, "train.seed was 0 and is now 1"),
-        ({"model": "transh"}, "task.model was 'transe' and is now 'transh'"),
+        ({"model": "transh"}, "run: task.model was 'transe' and is now 'transh'. Choose"),
         ({"model": "transf", "force": True}, "Did you mean"),
         ({"settings": {"task.dims": 3}, "force": True}, "Unknown setting 'task.dims'. Did you mean 'dim'"),
         ({"settings": {"task.relation_dim": 3}, "force": True}, "no effect on transe"),

@@ -248,3 +248,13 @@ def test_a_parameter_without_a_gradient_is_skipped_and_none_at_all_is_an_error()
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         Updater(network(), **arguments)
+
+
+@pytest.mark.parametrize("name", ["adagrad", "row_adagrad", "adam"])
+def test_the_state_of_a_smaller_table_is_refused(name):
+    small, grown = (nn.Embedding(rows, 4, sparse=True) for rows in (10, 11))
+    updater = Updater(small, name)
+    small(torch.tensor([1])).sum().backward()
+    updater.step()
+    with pytest.raises(InputError, match="does not fit"):
+        Updater(grown, name).load_state_dict(updater.state_dict())

@@ -213,3 +213,31 @@ def test_a_step_without_update_changes_nothing_and_one_with_it_learns(capsys):
 def test_a_shape_error_comes_with_the_shapes():
     with pytest.raises(RuntimeError, match=r"batch\[0\]: shape \[70, 3\]"):
         subspan.fit(network(), nn.MSELoss(), (X[:, :3], Y))
+
+
+def test_a_loss_that_draws_from_python_and_numpy_resumes_exactly(tmp_path):
+    def loss(model, batch):
+        return (model(batch) - random.gauss(0, 1) - np.random.randn()).square().mean()
+
+    def interrupt(progress):
+        if progress.done == 7:
+            raise KeyboardInterrupt
+
+    def train(name, **arguments):
+        torch.manual_seed(0)
+        settings = {"train.checkpoint_every": 0, "train.batch_size": 2}
+        return subspan.fit(nn.Linear(1, 1), loss, torch.ones(6, 1), out=tmp_path / name, settings=settings, **arguments)
+
+    with pytest.raises(KeyboardInterrupt):
+        train("broken", on_progress=interrupt)
+    assert train("broken").weights_sha256 == train("unbroken").weights_sha256
+
+
+@pytest.mark.parametrize(
+    ("layer", "smoothing", "message"), [(nn.Tanh(), 0.0, "data.model was"), (nn.ReLU(), 0.5, "label_smoothing=0.5")]
+)
+def test_other_layers_or_another_loss_are_not_resumed(layer, smoothing, message, tmp_path):
+    data = torch.ones(4, 2), torch.tensor([0, 1, 0, 1])
+    subspan.fit(nn.Sequential(nn.Linear(2, 2), nn.ReLU()), nn.CrossEntropyLoss(), data, out=tmp_path)
+    with pytest.raises(InputError, match=message):
+        subspan.fit(nn.Sequential(nn.Linear(2, 2), layer), nn.CrossEntropyLoss(label_smoothing=smoothing), data, out=tmp_path)

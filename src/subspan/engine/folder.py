@@ -12,7 +12,7 @@ import filelock
 
 from subspan import files
 from subspan.engine.settings import MAY_CHANGE
-from subspan.engine.storage import DamagedFile, load_state, save_state
+from subspan.engine.storage import DamagedFile, load_state, peek, save_state
 from subspan.errors import InputError
 from subspan.settings import Table, flatten
 from subspan.version import __version__
@@ -20,6 +20,7 @@ from subspan.version import __version__
 log = logging.getLogger(__name__)
 FORMAT = 1
 _DESCRIBED = {"kind": str, "settings": dict, "defaults": dict, "data": dict}
+_CAUSES = ("kind", r"task\.(name|model|preset)", r"data\..*", r"optimizer\.name")  # these change other settings too
 _LOCK = ".lock"
 _NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
 
@@ -93,8 +94,8 @@ class RunFolder:
             for run in (self.description(), wanted)
         )
         changed = [key for key in old | new if key not in MAY_CHANGE and old.get(key) != new.get(key)]
-        # Other data changes what a preset chooses, so the data is the cause to name.
-        changed = [key for key in changed if key == "kind"] or [k for k in changed if k.startswith("data.")] or changed
+        for cause in _CAUSES:
+            changed = [key for key in changed if re.fullmatch(cause, key)] or changed
         if changed:
             changes = "; ".join(f"{key} was {old.get(key)!r} and is now {new.get(key)!r}" for key in changed[:6])
             raise InputError(
@@ -103,14 +104,9 @@ class RunFolder:
 
     def begin(self, data: Mapping[str, Any], afresh: bool) -> None:
         """Write the description and the task's data. `afresh` first removes what an earlier run wrote."""
+        self._result.unlink(missing_ok=True)  # the run is unfinished again, and its checkpoints name the best weights
         if afresh:
-            for path in (
-                self._result,
-                *self._numbered("checkpoint"),
-                *self._numbered("weights"),
-                self._data,
-                self.metrics,
-            ):
+            for path in (*self._numbered("checkpoint"), *self._numbered("weights"), self._data, self.metrics):
                 path.unlink(missing_ok=True)
         files.write_json(self._description, self._wanted)
         if data and not self._data.exists():
@@ -130,11 +126,13 @@ class RunFolder:
     def load_checkpoint(self) -> Table | None:
         """Return the latest checkpoint that is whole, with the weights it names, or None if none was written."""
         paths = self._numbered("checkpoint")
+        if not paths and self._result.exists():
+            raise DamagedFile(f"{self.path} has lost its checkpoints, so it cannot go on. Choose another --out.")
         for path in paths:
             try:
+                if weights := peek(path, "weights"):  # checked first, so that both are not in memory at once
+                    self.load_weights(weights)
                 state = load_state(path)
-                if state["weights"]:
-                    self.load_weights(state["weights"])
             except DamagedFile as error:
                 if path == paths[-1]:
                     raise DamagedFile(f"{error} No whole checkpoint is left. Use --force to start over.") from None
@@ -184,9 +182,8 @@ class RunFolder:
         return [self.path / name for _, name in sorted(numbered, reverse=True)]
 
     def _prune(self, best: str) -> None:
-        """Delete the files that no result or kept checkpoint needs."""
-        needed = {best, (self.result() or {}).get("weights")}
-        needed |= {name for path, weights in self._kept for name in (path.name, weights)}
+        """Delete the files that are not `best` and that no kept checkpoint needs."""
+        needed = {best} | {name for path, weights in self._kept for name in (path.name, weights)}
         for path in self.path.iterdir():
             if _NUMBERED.fullmatch(path.name.removesuffix(files.PARTIAL)) and path.name not in needed:
                 with suppress(OSError):  # on Windows a reader may hold it; the next pruning gets it

@@ -1,5 +1,6 @@
 """A whole run: claim the folder, train unless that is done already, test, and record the result."""
 
+import logging
 import tempfile
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, fields, replace
@@ -8,6 +9,7 @@ from typing import Literal
 
 import torch
 
+from subspan import seeds
 from subspan.engine.folder import RunFolder
 from subspan.engine.settings import RunSettings
 from subspan.engine.storage import DamagedFile
@@ -16,6 +18,7 @@ from subspan.engine.trainer import OnEpoch, Trainer, limit_reached
 from subspan.progress import OnProgress
 from subspan.settings import PathLike, Table
 
+log = logging.getLogger(__name__)
 _EARLY = ("patience", "rising_loss")  # a run that ended for these never continues
 
 
@@ -56,6 +59,7 @@ def run_task(
     """
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))  # steps reseed the caller's generator
+        stack.enter_context(seeds.seeded(seeds.derive(settings.train.seed, "run")))
         folder = RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out))
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
         chosen = {"settings": settings.model_dump(mode="json"), "defaults": defaults or {}}
@@ -63,6 +67,8 @@ def run_task(
         if not force and (earlier := _finished(task, settings, folder)):
             return replace(earlier, status="already_finished")
         reason, at = trainer.run(force), trainer.at
+        if at.step and not at.best_epoch:
+            log.warning("Training never improved on the starting weights. Check optimizer.lr and stop.goal.")
         result = Result(
             status="stopped_early" if reason in _EARLY else "finished",
             reason=reason,

@@ -12,7 +12,7 @@ from subspan.settings import Section
 
 EPOCH_LOSS = "epoch_loss"
 _RISES = 20
-_LOWER_IS_BETTER = {"loss", "error", "mr", "mse", "mae", "rmse", "perplexity"}
+_LOWER_IS_BETTER = {"loss", "error", "mr", "mse", "mae", "rmse", "nll", "perplexity"}
 
 
 class StopperSettings(Section):
@@ -21,7 +21,7 @@ class StopperSettings(Section):
     metric: str | None = None
     """A validation metric, or `epoch_loss`, the mean training loss. By default `mrr` for graphs, else `loss`."""
     goal: Literal["min", "max"] | None = None
-    """By default `min` for names ending in loss, error, mr, mse, mae, rmse or perplexity, else `max`."""
+    """By default `min` for names ending in loss, error, mr, mse, mae, rmse, nll or perplexity, else `max`."""
     patience: int = Field(0, ge=0)
     """Stop after this many checks in a row without improvement. 0 never stops."""
     min_delta: float = Field(0, ge=0)

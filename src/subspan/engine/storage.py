@@ -78,5 +78,14 @@ def load_state(path: Path) -> dict[str, Any]:
     return state
 
 
+def peek(path: Path, key: str) -> Any:
+    """Return one plain value of a state, without reading or checking its tensors."""
+    try:
+        with safetensors.safe_open(path, "pt", backend="pread") as file:
+            return json.loads(file.metadata()["outline"])[key]
+    except (OSError, safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFile(f"{path} is missing or damaged ({error}).") from None
+
+
 def _checksum(outline: str, tensors: str) -> str:
     return hashlib.sha256((outline + tensors).encode()).hexdigest()

@@ -1,5 +1,6 @@
 """The Trainer: the only training loop."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -20,6 +21,8 @@ from subspan.errors import InputError
 from subspan.optim import pipeline
 from subspan.optim.updater import Updater
 from subspan.progress import OnProgress, Progress
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,11 @@ class Trainer:
             self.load_state_dict(checkpoint)
             self._started -= self.at.elapsed
             checkpoint = first = None
+            if self.updater.lr and not self.updater.scheduled_lr and not self._reason():
+                log.warning(
+                    "The schedule keeps its first length and has reached a rate of zero, so more epochs "
+                    "change nothing. To train longer, start over with --force."
+                )
         else:
             first = self._measure()  # a task that cannot be measured fails before the folder is touched
             self.stopping.check_metrics(first[1])
@@ -121,7 +129,7 @@ class Trainer:
                 self._journal.write(event="diverged", step=self.at.step, cause=str(error))
                 raise Divergence(
                     f"Training diverged at step {self.at.step:,}: {error}. The last good checkpoint is kept. "
-                    "Start again with a lower optimizer.lr, or with gradient.clip_norm."
+                    "Start over (--force) with a lower optimizer.lr, or with gradient.clip_norm."
                 ) from None
             finally:
                 if self.at.best_file:
@@ -200,7 +208,7 @@ class Trainer:
         shown = {f"valid {name}": valid[name] for name in (self.task.metric, "accuracy") if name in valid}
         figures = (f"{name} {value:.4g}" for name, value in (shown or {"loss": epoch_loss}).items())
         self._detail = ", ".join([f"epoch {at.epoch}", *figures])
-        if not at.batch:
+        if not at.batch and self.stopping.needs_metrics(at.epoch):
             self.stopping.after_epoch(at.epoch, valid, epoch_loss)
             if at.epoch:
                 self.updater.observe(improved)
@@ -231,6 +239,7 @@ class Trainer:
             "model": self.task.model.state_dict(),
             "updater": self.updater.state_dict(),
             "stopping": self.stopping.state_dict(),
+            "generators": seeds.global_state(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -239,3 +248,4 @@ class Trainer:
         self.task.model.load_state_dict(state["model"])
         self.updater.load_state_dict(state["updater"])
         self.stopping.load_state_dict(state["stopping"])
+        seeds.set_global_state(state["generators"])

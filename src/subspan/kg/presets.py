@@ -7,8 +7,8 @@ import math
 from typing import NamedTuple
 
 from subspan.kg.graph.graph import Graph
-from subspan.kg.settings import BILINEAR, GraphRunSettings
-from subspan.settings import Table, merge, over_defaults
+from subspan.kg.settings import BILINEAR
+from subspan.settings import Table, merge
 
 _NUMBERS = 2**29  # the entity table's, 2 GB, past which widths shrink
 _WORK_PER_VISIT = 400  # what training on a fact costs beyond its negatives, counted in scores
@@ -37,30 +37,31 @@ class _Size(NamedTuple):
         return min(wanted, max(64, _NUMBERS // self.entities // 32 * 32) // numbers_each)
 
 
-def recipe(preset: str, model: str, graph: Graph) -> Table:
-    """Return the settings that a preset gives a model on this graph."""
+def recipe(preset: str, model: str, graph: Graph, optimizer: str | None = None) -> Table:
+    """Return the settings that a preset gives a model on this graph, adapted to `optimizer` if one is chosen."""
     size = _Size(len(graph.entities), 2 * len(graph.train), len(graph.valid))
     if preset == "openke":
-        table = _classic(model)
+        table = _classic(model, size)
     else:
         family = _bilinear if model in BILINEAR else _distance
         table = merge(_batches(size), family(model, size, preset == "best"), {"schedule.name": "linear"})
+    if optimizer not in (None, table["optimizer"]["name"]):
+        table = _with_optimizer(table, str(optimizer), model in BILINEAR)
     return merge(table, _validation(size, table), {"task": {"model": model, "preset": preset}})
 
 
-def under(given: Table, defaults: Table) -> Table:
-    """Return the user's settings over a recipe. Another optimizer gets a rate that suits it, unless one is given."""
-    table = over_defaults(defaults, given)
-    if "lr" not in merge({"optimizer": table["optimizer"]}, {"optimizer": {}})["optimizer"]:
-        chosen = GraphRunSettings.parse(table)
-        # The loss is a mean, so rules that do not normalise the gradient need a rate that grows with the batch.
-        # Those that do need a lower one the more steps there are, and larger graphs have larger batches.
-        plain, adaptive = 0.01 * chosen.train.batch_size, round(0.1 / math.sqrt(chosen.train.batch_size), 4)
-        rates = {"sgd": plain, "momentum": plain / 5, "nesterov": plain / 5, "adadelta": 10, "adagrad": 0.05}
-        rates |= {"row_adagrad": 0.05} | dict.fromkeys(("adam", "adamw", "nadam", "rmsprop"), adaptive)
-        rule = {"lr": rates.get(str(chosen.optimizer.name)), "lr_scale": defaults["optimizer"].get("lr_scale")}
-        table = merge({"optimizer": rule}, table)
-    return table
+def _with_optimizer(table: Table, name: str, is_bilinear: bool) -> Table:
+    """Choose a rate for a named rule. Any other gets its own default."""
+    batch = table["train"]["batch_size"]
+    # The loss is a mean, so rules that follow the gradient's size need a rate that grows with the batch.
+    plain = batch * (0.1 if is_bilinear else 0.01)
+    raw = {"sgd": plain, "momentum": plain / 5, "nesterov": plain / 5, "adadelta": 10}
+    # The others need a lower one the more steps there are, and larger graphs have larger batches.
+    rates = raw | dict.fromkeys(("adam", "adamw", "nadam", "rmsprop"), round(0.1 / math.sqrt(batch), 4))
+    rates |= dict.fromkeys(("adagrad", "row_adagrad"), 0.15 if is_bilinear else 0.05)
+    optimizer = {"name": name, "lr": rates.get(name), "lr_scale": table["optimizer"].get("lr_scale")}
+    # A product of three small numbers has next to no gradient.
+    return merge(table | {"optimizer": optimizer}, {"task.init_scale": 0.1} if is_bilinear and name in raw else None)
 
 
 def _batches(size: _Size) -> Table:
@@ -113,14 +114,14 @@ def _bilinear(model: str, size: _Size, is_best: bool) -> Table:
     }
 
 
-def _classic(model: str) -> Table:
-    """OpenKE's recipe, which does not depend on the graph's size."""
+def _classic(model: str, size: _Size) -> Table:
+    """OpenKE's recipe: an epoch shows each fact once, in 100 batches."""
     task = {"dim": 100, "init_scale": 0.1, "inverses": "tied", "loss": "margin", "margin": 5}
     task |= {"negatives": 25, "chunk": 1, "sides": "bernoulli", "filter_negatives": True}
     is_translational = model not in (*BILINEAR, "rotate")
     return {
         "task": task | {"normalize": is_translational},
-        "train": {"epochs": 100, "batches": 100},
+        "train": {"epochs": 100, "batch_size": math.ceil(size.visits / 200)},
         "optimizer": {"name": "sgd", "lr": 1} if is_translational else {"name": "adam", "lr": 0.003},
     }
 

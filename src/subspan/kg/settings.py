@@ -59,7 +59,7 @@ class GraphSettings(Section):
     """Random relations that each fact is also set against, under the same loss."""
     chunk: int = Field(32, ge=1)
     """This many facts share their negatives. 1 is independent sampling."""
-    group: int = Field(1, ge=1)
+    group: int = Field(1, ge=1, le=2**20)
     """Up to this many answers of one query stay together, and so are scored once."""
     sides: Literal["both", "even", "bernoulli"] = "both"
     """An epoch asks for `both` ends of each fact, or one: at `even` odds, or `bernoulli`, favouring fewer answers."""
@@ -67,7 +67,7 @@ class GraphSettings(Section):
     """Leave out negatives that make a training fact."""
     typed_negatives: float = Field(0, ge=0, le=1)
     """The share of negatives drawn from the entities that fill that side of the relation in training."""
-    thinning: int = Field(0, ge=0)
+    thinning: int = Field(0, ge=0, le=2**20)
     """Kernels differentiate about this many negatives of a fact at most, drawn by weight without bias. 0 is all."""
 
     valid_facts: int = Field(1000, ge=1)
@@ -86,7 +86,7 @@ class GraphSettings(Section):
     @field_validator("negatives", mode="before")
     @classmethod
     def _check_negatives(cls, value: Any) -> Any:
-        if value != "all" and not (isinstance(value, int) and 1 <= value <= 2**20):
+        if value != "all" and not (type(value) is int and 1 <= value <= 2**20):
             raise InputError(f"Bad value {value!r} for task.negatives: give a number from 1 to {2**20:,}, or all.")
         return value
 

@@ -13,11 +13,11 @@ from subspan.kg.evaluation.figures import warn_unless_above
 from subspan.kg.graph.reading import read_graph
 from subspan.kg.graph.triples import Triples
 from subspan.kg.memory import require_memory
-from subspan.kg.presets import recipe, under
+from subspan.kg.presets import recipe
 from subspan.kg.settings import GraphRunSettings, GraphSettings
 from subspan.kg.task import GraphTask
 from subspan.progress import OnProgress
-from subspan.settings import PathLike, Table, merge, read_toml
+from subspan.settings import PathLike, Table, merge, over_defaults, read_toml
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +52,13 @@ def train(
         {"train": {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}},
     )
     chosen = GraphRunSettings.parse(given)  # a mistake shows before a large graph is read
+    optimizer = str(chosen.optimizer.name).lower() if "name" in chosen.optimizer.model_fields_set else None
     place = hardware.find_device(chosen.train.device)
     with hardware.using_threads(chosen.train.threads):
         graph = read_graph(data)
         earlier = None if force else _earlier_recipe(RunFolder(Path(out)), chosen.task)
-        defaults = earlier or recipe(chosen.task.preset, chosen.task.model, graph)
-        resolved = GraphRunSettings.parse(under(given, defaults))
+        defaults = earlier or recipe(chosen.task.preset, chosen.task.model, graph, optimizer)
+        resolved = GraphRunSettings.parse(over_defaults(defaults, given))
         require_memory(graph, resolved, place)
         task = GraphTask(graph, resolved, place, on_progress)
         result = run_task(

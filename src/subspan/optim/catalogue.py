@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import torch
-from pydantic import ConfigDict, Field, field_serializer, field_validator, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, field_serializer, field_validator, model_validator
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -60,7 +60,7 @@ class OptimizerSettings(Section):
     in any letter case; an import path such as `torch.optim.RAdam`; or from Python a class."""
     lr: float | None = Field(None, ge=0, le=1e38)
     """The learning rate. By default the rule's own."""
-    lr_scale: dict[str, float] = {}
+    lr_scale: dict[str, NonNegativeFloat] = {}
     """Factors on the rate for some parameters, by the first part of their name."""
     lazy: bool = True
     """A row-sparse gradient changes only the rows it touches. If false it is made dense first."""
@@ -68,6 +68,8 @@ class OptimizerSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_name_alone(cls, value: Any) -> Any:
+        if isinstance(value, Optimizer):
+            raise InputError('Give the optimizer as a name, a class or a table such as {"name": "adam", "lr": 0.01}.')
         return {"name": value} if isinstance(value, str | type) else value
 
     @field_validator("name")

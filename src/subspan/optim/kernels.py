@@ -47,6 +47,9 @@ def update_rows(rule: RowRule, table: Tensor, state: Tensor, gradient: RowGradie
     """Apply `rule` to the rows that `gradient` touches, at a cost independent of the table's size."""
     ids, values = gradient.rows.contiguous().numpy(), gradient.values.contiguous().numpy()
     weights, sums = table.detach().numpy(), state.numpy()
+    state_width = {Descent: 0, RowAdagrad: 1}.get(type(rule), weights.shape[1])
+    if values.shape != (len(ids), weights.shape[1]) or sums.shape != (len(weights), state_width):
+        raise ValueError(f"A gradient {values.shape} or state {sums.shape} does not fit its table {weights.shape}.")
     buckets = np.full(2 << len(ids).bit_length(), -1, np.int64)
     links = np.empty((2, len(ids)), np.int64)
     count, used = _link(ids, len(weights), buckets, links)

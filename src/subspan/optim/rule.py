@@ -133,6 +133,9 @@ class Rule:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take over the tensors of `state`, moved to their parameter's device."""
+        for name, values in state.items():
+            if name not in self.parameters or not all(self._fits(v, self.parameters[name]) for v in values.values()):
+                raise InputError(f"The optimizer's saved state for {name!r} does not fit this model. Start without it.")
         for name, parameter in self.parameters.items():
             self._state[parameter] = dict(state.get(name, {}))
             for key, value in self._state[parameter].items():
@@ -143,6 +146,12 @@ class Rule:
                     if value.shape == parameter.shape and not parameter.is_contiguous():
                         value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)  # layout affects rounding
                     self._state[parameter][key] = value
+
+    def _fits(self, value: Any, parameter: Tensor) -> bool:
+        if self._class not in _ROW_BY_ROW or not _is_per_row(value):
+            return True
+        shape = (len(parameter), *[1] * (parameter.ndim - 1)) if self._class is RowAdagrad else parameter.shape
+        return bool(value.shape == (shape if parameter.ndim > 1 else parameter.shape))
 
 
 def _is_per_row(value: Any) -> bool:

@@ -52,6 +52,8 @@ class Updater:
         settings = UpdaterSettings.parse(
             {"optimizer": optimizer, "gradient": gradient or {}, "schedule": schedule or {}}
         )
+        if not isinstance(model, nn.Module):
+            raise InputError("Give the Updater the model itself, and not its parameters.")
         self._parameters = dict(model.named_parameters())
         if not self._parameters:
             raise InputError("The model has no parameters to train. Register them as nn.Parameter or in submodules.")
@@ -137,7 +139,8 @@ class Updater:
             parameter.requires_grad_(name not in state["frozen"])
         self._pipeline.load_state_dict(state["pipeline"], next(iter(self._parameters.values())).device)
         self._rule.load_state_dict(state["rule"])
-        self._schedule.load_state_dict(state["schedule"])
+        if self.updates:  # a schedule that has not begun may still change its length
+            self._schedule.load_state_dict(state["schedule"])
 
 
 def take_gradients(parameters: Mapping[str, nn.Parameter]) -> Gradients:

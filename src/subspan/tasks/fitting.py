@@ -63,7 +63,7 @@ def fit(
     chosen = RunSettings.parse(merge(settings, {"optimizer": optimizer, "train": train}))
     with hardware.using_threads(chosen.train.threads):
         task = ProblemTask(Problem(model, loss, data, valid=valid, test=test), chosen.train, debug)
-        was_evaluating = not model.training
+        was_evaluating, was_trainable = not model.training, [p.requires_grad for p in model.parameters()]
         try:
             if was_evaluating:  # otherwise layers that the caller has frozen with eval() stay so
                 model.train()
@@ -71,6 +71,8 @@ def fit(
         finally:
             if was_evaluating:
                 model.eval()
+            for parameter, requires_grad in zip(model.parameters(), was_trainable, strict=True):
+                parameter.requires_grad_(requires_grad)
 
 
 def load_weights(run: PathLike, model: nn.Module) -> None:

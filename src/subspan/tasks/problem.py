@@ -1,6 +1,7 @@
 """A model, a loss and data, as a task for the Trainer."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -46,6 +47,11 @@ class ProblemTask(Task):
             self._stepper = Stepper(problem.model, problem.loss, debug=debug)  # moving may replace parameters
         if isinstance(problem.loss, nn.Module) and parameters:  # it may hold class weights
             problem.loss.to(next(self.model.parameters()).device)
+            if {p for p in problem.loss.parameters() if p.requires_grad} - set(self.model.parameters()):
+                raise InputError(
+                    "The loss has parameters, which would not be trained. Put it in the model, or freeze it."
+                )
+        self._loss = _describe(problem.loss)
         self.model.zero_grad()
         given = {"train": ("data", problem.data), "valid": ("valid", problem.valid), "test": ("test", problem.test)}
         self._sources = {
@@ -67,6 +73,17 @@ class ProblemTask(Task):
 
     def fingerprint(self) -> Table:
         tensors = {name: t for name, t in self.model.state_dict().items() if isinstance(t, torch.Tensor)}
-        layout = hashlib.sha256(str([(name, list(t.shape), t.dtype) for name, t in tensors.items()]).encode())
+        shapes = [(name, list(t.shape), t.dtype) for name, t in tensors.items()]
+        layout = hashlib.sha256(re.sub("0x[0-9a-fA-F]+", "", f"{self.model} {shapes}").encode())  # less any addresses
         model = f"{sum(t.numel() for t in tensors.values()):,} numbers (layout {layout.hexdigest()[:16]})"
-        return {"model": model} | {split: source.fingerprint() for split, source in self._sources.items()}
+        return {"model": model, "loss": self._loss} | {
+            split: source.fingerprint() for split, source in self._sources.items()
+        }
+
+
+def _describe(loss: Loss) -> str:
+    """Name a loss, with the plain options of a module or a partial function."""
+    options = vars(loss) if isinstance(loss, nn.Module) else getattr(loss, "keywords", {})
+    plain = [f"{k}={v}" for k, v in options.items() if isinstance(v, str | int | float) and k != "training"]
+    function = getattr(loss, "func", loss)
+    return f"{getattr(function, '__name__', type(function).__name__)}({', '.join(plain)})"

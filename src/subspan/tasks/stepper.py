@@ -43,6 +43,7 @@ class Stepper:
         self.model, self.updater, self.debug = model, updater, debug
         self._loss, self._is_criterion = loss, _is_criterion(loss)
         self._parameters = dict(model.named_parameters())
+        self._argument_names = set(_parameter_names(model.forward))
 
     def step(self, batch: Batch, *, update: bool = True) -> Outputs:
         """Return the loss, as a float, and any extra outputs. Without `update` the model is left exactly as it was."""
@@ -102,6 +103,8 @@ class Stepper:
         except (TypeError, RuntimeError, ValueError, AttributeError, IndexError, KeyError) as error:
             call = "loss(model(inputs), target)" if self._is_criterion else "loss(model, batch)"
             error.add_note(f"subspan called {call} with\n{describe(batch)}")
+            if not self._is_criterion:
+                error.add_note("To get the model's output and the target instead, name the second parameter `target`.")
             raise
         outputs = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
         if not (isinstance(loss := outputs.get("loss"), Tensor) and loss.numel() == 1):
@@ -118,7 +121,8 @@ class Stepper:
             output, target = self.model(*batch[:-1]), batch[-1]
         elif isinstance(batch, dict) and (key := next((key for key in _TARGET_KEYS if key in batch), None)):
             target = batch.pop(key)
-            output = self.model(*batch.values()) if len(batch) == 1 else self.model(**batch)
+            by_name = len(batch) > 1 or batch.keys() <= self._argument_names
+            output = self.model(**batch) if by_name else self.model(*batch.values())
         else:
             raise InputError(
                 "This loss needs a target: make each batch a tuple that ends in it, or a dict with one of the keys "
@@ -132,9 +136,13 @@ class Stepper:
 
 
 def _is_criterion(loss: Loss) -> bool:
+    return isinstance(loss, nn.Module) or _parameter_names(loss)[1:2] == ["target"]
+
+
+def _parameter_names(function: Callable[..., Any]) -> list[str]:
     with suppress(TypeError, ValueError):  # some built-in functions have no signature
-        return isinstance(loss, nn.Module) or list(inspect.signature(loss).parameters)[1:2] == ["target"]
-    return False
+        return list(inspect.signature(function).parameters)
+    return []
 
 
 def _picks_classes(loss: Loss) -> bool:

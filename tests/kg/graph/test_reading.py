@@ -134,6 +134,11 @@ def test_openke_folders_may_have_gaps_and_missing_or_wrong_counts(tmp_path, capl
     assert by_relation == [{"New York", "007"}, {"b"}, {"b"}, {"New York"}]  # tails, then heads
 
 
+def test_one_file_of_an_openke_folder_is_not_read_as_names(tmp_path):
+    with pytest.raises(InputError, match="Give the folder"):
+        read_graph(openke(tmp_path) / "train2id.txt")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -50,7 +50,7 @@ def warn_unless_above(model: Metrics, baseline: Metrics) -> None:
     """Say so plainly when a model does no better than counting."""
     if model and model["mrr"] <= baseline["mrr"]:
         log.warning(
-            "The model (MRR %.3f) does not beat ranking by frequency (%.3f). Try more epochs or another model.",
+            "The model (MRR %.3f) does not beat ranking by frequency (%.3f). Try another --model or --preset.",
             model["mrr"],
             baseline["mrr"],
         )

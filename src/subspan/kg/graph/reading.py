@@ -24,6 +24,8 @@ def read_graph(data: Triples) -> Graph:
     Training facts that come with neither of the other splits are split here.
     """
     is_folder = is_path(data) and Path(data).is_dir()
+    if is_path(data) and not is_folder and Path(data).name.startswith(tuple(f"{split}2id." for split in SPLITS)):
+        raise InputError(f"{data} is one file of an OpenKE folder, and holds ids. Give the folder.")
     if is_folder and is_openke(Path(data)):
         graph, rows = read_openke(Path(data))
     else:
@@ -38,6 +40,8 @@ def read_graph(data: Triples) -> Graph:
         log.info("%s repeated row(s) count once.", f"{repeats:,}")
     if not len(graph.valid) and not len(graph.test):
         splits = hold_out(graph.train, len(graph.entities), len(graph.relations))
+        if not len(splits[2]):
+            log.warning("Too few facts share their names to hold any out, so the model cannot be tested.")
         return Graph(graph.entities, graph.relations, *splits, graph.given_types)
     for split in ("valid", "test"):
         if leaked := int(is_among(getattr(graph, split), graph.train).sum()):

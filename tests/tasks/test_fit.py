@@ -240,4 +240,6 @@ def test_other_layers_or_another_loss_are_not_resumed(layer, smoothing, message,
     data = torch.ones(4, 2), torch.tensor([0, 1, 0, 1])
     subspan.fit(nn.Sequential(nn.Linear(2, 2), nn.ReLU()), nn.CrossEntropyLoss(), data, out=tmp_path)
     with pytest.raises(InputError, match=message):
-        subspan.fit(nn.Sequential(nn.Linear(2, 2), layer), nn.CrossEntropyLoss(label_smoothing=smoothing), data, out=tmp_path)
+        subspan.fit(
+            nn.Sequential(nn.Linear(2, 2), layer), nn.CrossEntropyLoss(label_smoothing=smoothing), data, out=tmp_path
+        )

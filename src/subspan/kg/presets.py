@@ -18,6 +18,7 @@ _PROJECTION_RATES = {"transh": 0.1, "transd": 0.25, "transr": 0.015}
 
 class _Size(NamedTuple):
     entities: int
+    relations: int  # inverses included
     visits: int  # in an epoch: each fact from both ends
     valid: int
 
@@ -39,7 +40,7 @@ class _Size(NamedTuple):
 
 def recipe(preset: str, model: str, graph: Graph, optimizer: str | None = None) -> Table:
     """Return the settings that a preset gives a model on this graph, adapted to `optimizer` if one is chosen."""
-    size = _Size(len(graph.entities), 2 * len(graph.train), len(graph.valid))
+    size = _Size(len(graph.entities), 2 * len(graph.relations), 2 * len(graph.train), len(graph.valid))
     if preset == "openke":
         table = _classic(model, size)
     else:
@@ -47,7 +48,7 @@ def recipe(preset: str, model: str, graph: Graph, optimizer: str | None = None) 
         table = merge(_batches(size), family(model, size, preset == "best"), {"schedule.name": "linear"})
     if optimizer not in (None, table["optimizer"]["name"]):
         table = _with_optimizer(table, str(optimizer), model in BILINEAR)
-    return merge(table, _validation(size, table), {"task": {"model": model, "preset": preset}})
+    return merge(table, _validation(model, size, table), {"task": {"model": model, "preset": preset}})
 
 
 def _with_optimizer(table: Table, name: str, is_bilinear: bool) -> Table:
@@ -126,7 +127,7 @@ def _classic(model: str, size: _Size) -> Table:
     }
 
 
-def _validation(size: _Size, table: Table) -> Table:
+def _validation(model: str, size: _Size, table: Table) -> Table:
     """Keep validation to about a tenth of the work. A small sample would pick the best epoch by chance, so
     where a large one is dear it is ranked less often, and it shrinks only if that leaves too few checks."""
     if not size.valid:
@@ -134,7 +135,8 @@ def _validation(size: _Size, table: Table) -> Table:
     epochs, negatives = table["train"]["epochs"], table["task"]["negatives"]
     allowance = size.visits * (_WORK_PER_VISIT + (size.entities if negatives == "all" else negatives)) / 10
     per_fact, facts = 2 * size.entities, min(size.valid, 1500)
-    every = min(math.ceil(facts * per_fact / allowance), max(1, epochs // 5))
+    projecting = size.relations * size.entities * table["task"]["dim"] if model == "transr" else 0
+    every = min(math.ceil((facts * per_fact + projecting) / allowance), max(1, epochs // 5))
     facts = min(facts, max(200, int(1.5 * every * allowance / per_fact)))
     # The rate decays to zero, and the gains of that come late, so patience is long.
     return {"task": {"valid_facts": facts}, "stop": {"every": every, "patience": max(3, epochs // every // 4)}}

@@ -10,7 +10,7 @@ from subspan.compiled import rows
 from subspan.compiled.jit import inner
 from subspan.compiled.rows import Floats, Ids, aligned_zeros
 from subspan.kg.kernels.metrics import PADDING, TINY, Block, Metric
-from subspan.kg.kernels.projections import Matrix, Projection
+from subspan.kg.kernels.projections import Projection, Spare, new_spare
 from subspan.kg.kernels.queries import Query
 
 
@@ -33,7 +33,7 @@ class Scene(NamedTuple):
     entities: Block
     relations: Block
     queries: Block
-    spare: Floats  # the projection's
+    spare: Spare
 
 
 def new_block(size: int, width: int) -> Block:
@@ -45,9 +45,9 @@ def new_block(size: int, width: int) -> Block:
 def new_scene(model: Parts, entities: int, queries: int) -> Scene:
     """Return room for that many entities and queries of `model`."""
     width = model.relations.shape[1]
-    spare = entities + width if isinstance(model.projection, Matrix) else 0
+    spare = new_spare(model.projection, entities, model.entities.shape[1], width)
     blocks = (new_block(size, width) for size in (entities, queries, queries))
-    return Scene(next(blocks), next(blocks), next(blocks), aligned_zeros(spare, model.entities.shape[1]))
+    return Scene(next(blocks), next(blocks), next(blocks), spare)
 
 
 @inner

@@ -4,26 +4,36 @@
 where `ids[i]` is negative, and sets `d_own`. `own` is the relation's row of the projection table.
 """
 
+from typing import NamedTuple
+
 from numpy import float32 as f32
 
-from subspan.compiled import rows, simd
-from subspan.compiled.jit import Part, inner
-from subspan.compiled.rows import Floats, Ids
+from subspan.compiled import matrices, rows
+from subspan.compiled.jit import Part
+from subspan.compiled.rows import Floats, Ids, aligned_zeros
 from subspan.kg.kernels.metrics import TINY
 
 _AHEAD = 2  # rows are fetched this far ahead of their use
 
 
+class Spare(NamedTuple):
+    """Scratch memory, which only `Matrix` uses."""
+
+    entities: Floats  # the rows that were last projected
+    flipped: Floats  # a transpose
+    panel: Floats
+
+
 class Identity(Part):
     """e."""
 
-    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Floats) -> None:
+    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare) -> None:
         for i in range(len(ids)):
             rows.prefetch(entities[ids[min(i + _AHEAD, len(ids) - 1)]])
             rows.copy(entities[ids[i]], points[i], entities.shape[1])
 
     def unproject(
-        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Floats
+        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Spare
     ) -> None:
         for i in range(len(ids)):
             if ids[i] >= 0:
@@ -33,7 +43,7 @@ class Identity(Part):
 class Hyperplane(Part):
     """e − (e·n) n / |n|²."""
 
-    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Floats) -> None:
+    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare) -> None:
         width = len(own)
         scale = f32(-1) / max(rows.dot(own, own, width), TINY * TINY)
         for i in range(len(ids)):
@@ -42,7 +52,7 @@ class Hyperplane(Part):
             rows.combine(f32(1), entity, scale * rows.dot(entity, own, width), own, points[i], width)
 
     def unproject(
-        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Floats
+        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Spare
     ) -> None:
         width = len(own)
         scale, along_normal = f32(-1) / max(rows.dot(own, own, width), TINY * TINY), f32(0)
@@ -61,7 +71,7 @@ class Hyperplane(Part):
 class Transfer(Part):
     """e + (e·e_p) r_p, with e cut or padded to the width of r_p. An entity's row is e, then e_p."""
 
-    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Floats) -> None:
+    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare) -> None:
         half = entities.shape[1] // 2
         shared = min(half, len(own))
         for i in range(len(ids)):
@@ -73,7 +83,7 @@ class Transfer(Part):
                 point[k] = amount * own[k]
 
     def unproject(
-        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Floats
+        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Spare
     ) -> None:
         half = entities.shape[1] // 2
         shared = min(half, len(own))
@@ -90,54 +100,36 @@ class Transfer(Part):
 
 
 class Matrix(Part):
-    """e·M. `spare` has room for the entities' rows, followed by the transpose of M."""
+    """e·M."""
 
-    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Floats) -> None:
+    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare) -> None:
         width = entities.shape[1]
         for i in range(len(ids)):
-            rows.copy(entities[ids[i]], spare[i], width)
-        _multiply(spare[: len(ids)], own.reshape(width, -1), points, len(own) // width)
+            rows.copy(entities[ids[i]], spare.entities[i], width)
+        matrices.multiply(spare.entities[: len(ids)], own.reshape(width, -1), points, len(own) // width, spare.panel)
 
     def unproject(
-        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Floats
+        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Spare
     ) -> None:
-        width = entities.shape[1]
-        matrix = own.reshape(width, -1)
-        transpose = spare[len(ids) : len(ids) + matrix.shape[1]]
-        for j in range(len(transpose)):
-            for k in range(width):
-                transpose[j, k] = matrix[k, j]
+        width, used = entities.shape[1], slopes[: len(ids)]
         for i in range(len(ids)):
             if ids[i] < 0:
                 rows.clear(slopes[i])
-        _multiply(slopes[: len(ids)], transpose, d_entities, width)
-        _multiply(spare[: len(ids)].T, slopes[: len(ids)], d_own.reshape(width, -1), len(transpose))
+        flipped = spare.flipped[: len(own)].reshape(-1, width)
+        matrices.transpose(own.reshape(width, -1), flipped)
+        matrices.multiply(used, flipped, d_entities, width, spare.panel)
+        flipped = spare.flipped[: width * len(ids)].reshape(width, -1)
+        matrices.transpose(spare.entities[: len(ids)], flipped)
+        matrices.multiply(flipped, used, d_own.reshape(width, -1), len(own) // width, spare.panel)
 
 
 Projection = Identity | Hyperplane | Transfer | Matrix
 
 
-@inner
-def _multiply(left: Floats, right: Floats, product: Floats, width: int) -> None:
-    """Set the first `width` columns of `product` to left @ right, by the same arithmetic for every row."""
-    if width < 16:
-        for i in range(len(left)):
-            rows.scale(left[i, 0], right[0], product[i], width)
-            for k in range(1, len(right)):
-                rows.add_scaled(left[i, k], right[k], product[i], width)
-        return
-    last = len(left) - 1
-    for start in range(0, width, 16):
-        j = min(start, width - 16)  # tiles overlap at the edges, where they write the same values twice
-        for i0 in range(0, len(left), 4):
-            i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
-            l0, l1, l2, l3 = left[i0], left[i1], left[i2], left[i3]
-            p0 = p1 = p2 = p3 = simd.fill(0, 16)
-            for k in range(len(right)):
-                r = simd.load(right[k], j, 16)
-                p0, p1 = simd.multiply_add(r, l0[k], p0), simd.multiply_add(r, l1[k], p1)
-                p2, p3 = simd.multiply_add(r, l2[k], p2), simd.multiply_add(r, l3[k], p3)
-            simd.store(product[i0], j, p0)
-            simd.store(product[i1], j, p1)
-            simd.store(product[i2], j, p2)
-            simd.store(product[i3], j, p3)
+def new_spare(projection: Projection, count: int, entity_width: int, point_width: int) -> Spare:
+    """Return the room that `projection` needs for that many entities."""
+    if not isinstance(projection, Matrix):
+        count = entity_width = point_width = 0
+    longest = max(count, entity_width, point_width)
+    panel = aligned_zeros(longest, matrices.PANEL)
+    return Spare(aligned_zeros(count, entity_width), aligned_zeros(longest * entity_width), panel)

@@ -1,0 +1,49 @@
+"""Small matrix products, for kernels. Unlike BLAS, they treat every row by the same arithmetic."""
+
+from subspan.compiled import rows, simd
+from subspan.compiled.jit import inner
+from subspan.compiled.rows import Floats
+
+PANEL = 2 * simd.LANES  # four rows of sums this wide keep the multiply-add units busy
+
+
+@inner
+def transpose(matrix: Floats, flipped: Floats) -> None:
+    """Set `flipped` to the transpose of `matrix`."""
+    height, width = matrix.shape
+    for first in range(0, height, 8):
+        for j in range(width):
+            for i in range(first, min(first + 8, height)):
+                flipped[j, i] = matrix[i, j]
+
+
+@inner
+def multiply(left: Floats, right: Floats, product: Floats, width: int, panel: Floats) -> None:
+    """Set the first `width` columns of `product` to left @ right.
+
+    Columns of `right` are first copied to `panel`. In place they lie a row apart, and where that is a
+    power of two they all compete for the same few lines of the cache.
+    """
+    if width < PANEL:
+        for i in range(len(left)):
+            rows.scale(left[i, 0], right[0], product[i], width)
+            for k in range(1, len(right)):
+                rows.add_scaled(left[i, k], right[k], product[i], width)
+        return
+    last = len(left) - 1
+    for start in range(0, width, PANEL):
+        j = min(start, width - PANEL)  # tiles overlap at the edges, where they write the same values twice
+        for k in range(len(right)):
+            simd.store(panel[k], 0, simd.load(right[k], j, PANEL))
+        for i0 in range(0, len(left), 4):
+            i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+            l0, l1, l2, l3 = left[i0], left[i1], left[i2], left[i3]
+            p0 = p1 = p2 = p3 = simd.fill(0, PANEL)
+            for k in range(len(right)):
+                r = simd.load(panel[k], 0, PANEL)
+                p0, p1 = simd.multiply_add(r, l0[k], p0), simd.multiply_add(r, l1[k], p1)
+                p2, p3 = simd.multiply_add(r, l2[k], p2), simd.multiply_add(r, l3[k], p3)
+            simd.store(product[i0], j, p0)
+            simd.store(product[i1], j, p1)
+            simd.store(product[i2], j, p2)
+            simd.store(product[i3], j, p3)

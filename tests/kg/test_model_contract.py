@@ -102,14 +102,15 @@ def test_a_constant_model_ranks_at_chance_and_nan_is_an_error(model, ranker):
 
 
 def train(out, model, **arguments):
-    settings = {"task": {**model, "dim": 64}, "train": {"batch_size": 128, "checkpoint_every": 0}, "stop.patience": 0}
+    settings = {"task": {**model, "dim": 64}, "train": {"batch_size": 128, "checkpoint_every": 0}}
+    settings["stop"] = {"metric": "epoch_loss", "patience": 0}  # so that the last weights are served
     return kg.train(learnable_facts(), out, settings=settings, epochs=3, **arguments)
 
 
 @every_model
 def test_weights_do_not_depend_on_threads_or_interruptions(model, tmp_path):
     unbroken = train(tmp_path / "unbroken", model, threads=1)
-    assert unbroken.best_epoch > 0
+    assert unbroken.best_epoch == 3
     assert train(tmp_path / "three", model, threads=3).weights_sha256 == unbroken.weights_sha256
 
     def interrupt(progress):

@@ -106,8 +106,8 @@ def test_a_model_that_does_not_beat_counting_says_so(tmp_path, caplog):
 
 
 def test_a_graph_too_small_to_hold_anything_out_still_trains(tmp_path):
-    result = kg.train([("a", "r", "b"), ("b", "r", "c")], tmp_path, epochs=2)
-    assert (result.epochs, result.test) == (2, {})
+    result = kg.train([("a", "r", "b"), ("b", "r", "c")], tmp_path)
+    assert (result.reason, result.test) == ("epochs", {})
     assert kg.predict(tmp_path, head="a", relation="r", keep_known=True)["tail"][0] == "b"
 
 

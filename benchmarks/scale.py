@@ -47,7 +47,7 @@ if __name__ == "__main__":
             path = Path(folder, "facts.tsv")
             # In a process of its own, since a child's peak memory starts from its parent's.
             entities = run(sys.executable, __file__, "--facts", facts, "--write", path)["entities"]
-            result = train(path, "--epochs", 1)
+            result = train(path, "--epochs", 1, "--set", "task.dim=128")  # one width, so that times compare
         width, seconds = result["settings"]["task"]["dim"], result["train_seconds"]
         tables = 4 * (entities + 2 * RELATIONS) * (width + 1) / 1e9
         memory = tables, result["peak_gb"], 1.3 * tables + 100 * facts / 1e9 + 1

@@ -1,6 +1,6 @@
 """Recipes, sized to the graph. They look at counts of facts, entities and relations, and at nothing else.
 
-The constants were chosen on the validation facts of graphs from 500 to 272,000 facts.
+The constants were chosen on the validation facts of graphs from 560 to 272,000 facts.
 """
 
 import math
@@ -45,7 +45,7 @@ def recipe(preset: str, model: str, graph: Graph, optimizer: str | None = None) 
         table = _classic(model, size)
     else:
         family = _bilinear if model in BILINEAR else _distance
-        table = merge(_batches(size), family(model, size, preset == "best"), {"schedule.name": "linear"})
+        table = merge(family(model, size, preset == "best"), _batches(size), {"schedule.name": "linear"})
     if optimizer not in (None, table["optimizer"]["name"]):
         table = _with_optimizer(table, str(optimizer), model in BILINEAR)
     return merge(table, _validation(model, size, table), {"task": {"model": model, "preset": preset}})
@@ -67,7 +67,10 @@ def _with_optimizer(table: Table, name: str, is_bilinear: bool) -> Table:
 
 def _batches(size: _Size) -> Table:
     batch = min(max(_power_of_two(size.visits / 64), 64), 2048)
-    return {"train": {"batch_size": batch}, "task": {"chunk": min(max(batch // 8, 32), 256)}}
+    task = {"chunk": min(max(batch // 8, 32), 256)}
+    if size.visits > 4e6:  # grouping sorts each epoch's facts, which takes several copies of them
+        task["group"] = 1
+    return {"train": {"batch_size": batch}, "task": task}
 
 
 def _distance(model: str, size: _Size, is_best: bool) -> Table:

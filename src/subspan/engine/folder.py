@@ -149,11 +149,11 @@ class RunFolder:
         self._prune(name)
         return name, sha
 
-    def load_weights(self, name: str) -> Table:
-        """Return the weights in the file of that name."""
+    def load_weights(self, name: str, into: Mapping[str, Any] | None = None) -> Table:
+        """Return the weights in the file of that name. `into` is as for `load_state`."""
         if not _NUMBERED.fullmatch(name):
             raise DamagedFile(f"{self.path} is damaged: {name!r} is not the name of a weights file.")
-        return load_state(self.path / name)
+        return load_state(self.path / name, into)
 
     def served_weights(self) -> Table:
         """Return the weights to use: a finished run's, or else the best that a checkpoint knows of."""

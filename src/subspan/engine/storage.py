@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from torch import Tensor
 
 from subspan import files
 from subspan.errors import InputError
+
+_LARGE = 2**20  # numbers
 
 
 class DamagedFile(InputError):
@@ -62,12 +65,17 @@ def save_state(path: Path, state: Mapping[str, Any]) -> str:
     return sha
 
 
-def load_state(path: Path) -> dict[str, Any]:
-    """Return what `save_state` wrote, on the CPU, or raise DamagedFile."""
+def load_state(path: Path, into: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Return what `save_state` wrote, on the CPU, or raise DamagedFile.
+
+    Large tensors are read into their namesakes in `into`, so that no second copy of them is held.
+    """
+    rooms = {name: room for name, room in (into or {}).items() if _is_worth_reusing(room)}
     try:
         # Read and not mapped: the caller may keep and change the tensors, and the file may be deleted.
         with safetensors.safe_open(path, "pt", backend="pread") as file:
-            notes, tensors = file.metadata() or {}, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            notes, names = file.metadata() or {}, file.keys()
+            tensors = {n: _read_into(path, n, rooms[n]) if n in rooms else file.get_tensor(n) for n in names}
     except (OSError, safetensors.SafetensorError) as error:
         raise DamagedFile(f"{path} is missing or damaged ({error}).") from None
     if notes.get("checksum") != _checksum(notes.get("outline", ""), digest(tensors)):
@@ -76,6 +84,19 @@ def load_state(path: Path) -> dict[str, Any]:
         notes["outline"], object_hook=lambda table: tensors[table["$tensor"]] if "$tensor" in table else table
     )
     return state
+
+
+def _read_into(path: Path, name: str, room: Tensor) -> Tensor:
+    """Read one tensor's bytes in place, which safetensors cannot do. The checksum shows whether they fitted."""
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        file.seek(header[name]["data_offsets"][0], os.SEEK_CUR)
+        file.readinto(room.view(-1).view(torch.uint8).numpy().data)
+    return room
+
+
+def _is_worth_reusing(room: Any) -> bool:
+    return isinstance(room, Tensor) and room.is_cpu and room.is_contiguous() and room.numel() > _LARGE
 
 
 def peek(path: Path, key: str) -> Any:

@@ -133,7 +133,8 @@ class Trainer:
                 ) from None
             finally:
                 if self.at.best_file:
-                    self.task.model.load_state_dict(self.folder.load_weights(self.at.best_file))
+                    model = self.task.model
+                    model.load_state_dict(self.folder.load_weights(self.at.best_file, into=model.state_dict()))
 
     def _train(self) -> str:
         at = self.at

@@ -22,7 +22,7 @@ def estimate(graph: Graph, settings: GraphRunSettings) -> dict[str, int]:
     entity, relation, projection = BY_NAME[task.model].widths(task)
     relations = len(graph.relations) * (1 if task.inverses == "tied" else 2)
     tables = 4 * (entities * entity + relations * (relation + projection))
-    # One more copy is held while the best weights or a checkpoint are read back.
+    # One more copy is held while a checkpoint is read back.
     copies = 2 + _STATE.get(str(settings.optimizer.name), 2) + (not settings.optimizer.lazy)
 
     batch = settings.train.size_of_batch(len(graph.train) * (2 if task.sides == "both" else 1))

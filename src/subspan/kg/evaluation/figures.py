@@ -21,8 +21,17 @@ def summarize(ranks: Ranks) -> Metrics:
 
 def baseline_ranks(graph: Graph, keys: Ids) -> Ranks:
     """Return the filtered ranks of facts when entities score by how often they answer that relation in training."""
-    size, (answers, counts) = len(graph.entities), graph.answer_counts
-    span = int(counts.max()) + 1
+    size, (answers, counts), ranks = len(graph.entities), graph.answer_counts, [np.empty(0)]
+    relations, starts = np.unique(keys // size**2, return_index=True)
+    for relation, facts in zip(relations, np.split(keys, starts)[1:], strict=True):  # one at a time, to save memory
+        first, end = np.searchsorted(answers, [relation * size, (relation + 1) * size])
+        near = slice(max(first - 1, 0), end + 1)  # a neighbour does no harm, and keeps it from being empty
+        ranks.append(_ranks_by_count(graph, facts, answers[near], counts[near]))
+    return np.concatenate(ranks)
+
+
+def _ranks_by_count(graph: Graph, keys: Ids, answers: Ids, counts: Ids) -> Ranks:
+    size, span = len(graph.entities), int(counts.max()) + 1
 
     def count_of(facts: Ids) -> Ids:
         wanted = facts // size**2 * size + facts % size

@@ -12,6 +12,7 @@ parser.add_argument("graphs", nargs="+", type=Path)
 parser.add_argument("--models", nargs="+", default=MODELS)
 parser.add_argument("--preset", default="fast")
 parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+parser.add_argument("--device", default="cpu")
 arguments = parser.parse_args()
 
 print_machine()
@@ -20,7 +21,8 @@ print_row(*columns, "Loss", header=True)
 for graph in arguments.graphs:
     for model in arguments.models:
         for seed in arguments.seeds:
-            result = train(graph, "--model", model, "--preset", arguments.preset, "--seed", seed)
+            flags = "--model", model, "--preset", arguments.preset, "--seed", seed, "--device", arguments.device
+            result = train(graph, *flags)
             task, test = result["settings"]["task"], result["test"]
             loss = f"N3 {task['n3']}" if model in BILINEAR else f"γ {task['margin']}, sharpness {task['sharpness']}"
             figures = test["mrr"], test["hits@10"], result["train_seconds"], result["wall_seconds"]

@@ -110,7 +110,7 @@ def over_defaults(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Tabl
     kept = dict(defaults)
     for key in ("optimizer", "schedule"):
         name = merge({key: given.get(key)}, {key: {}})[key].get("name")
-        if name is not None and str(name).lower() != defaults.get(key, {}).get("name"):
+        if name is not None and str(name).lower() != str(defaults.get(key, {}).get("name")).lower():
             kept.pop(key, None)
     return merge(kept, given)
 

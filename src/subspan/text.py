@@ -5,8 +5,9 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from subspan.errors import InputError
 
@@ -28,20 +29,27 @@ def read_text(path: Path) -> str:
 def text_blocks(path: Path) -> Iterator[tuple[int, str]]:
     """Yield blocks of whole lines, with the number of each block's first line. Lines end in a line feed."""
     line, rest = 1, ""
+    with open_text(path) as file:
+        while piece := file.read(_BLOCK):
+            block, end, rest = (rest + piece).rpartition("\n")
+            if "\0" in piece:
+                raise InputError(f"{path} is not a text file. Save it as TSV or CSV, in UTF-8.")
+            if len(rest) > MAX_LINE:
+                raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE:,} characters.")
+            if end:
+                yield line, block + end
+                line += block.count("\n") + 1
+    if rest:
+        yield line, rest + "\n"
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open a file as text. A failure to read it, also within the block, becomes an InputError."""
     try:
         encoding = _encoding(path)
         with io.TextIOWrapper(open_bytes(path), encoding) as file:
-            while piece := file.read(_BLOCK):
-                block, end, rest = (rest + piece).rpartition("\n")
-                if "\0" in piece:
-                    raise InputError(f"{path} is not a text file. Save it as TSV or CSV, in UTF-8.")
-                if len(rest) > MAX_LINE:
-                    raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE:,} characters.")
-                if end:
-                    yield line, block + end
-                    line += block.count("\n") + 1
-        if rest:
-            yield line, rest + "\n"
+            yield file
     except UnicodeError:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
@@ -53,6 +61,11 @@ def open_bytes(path: Path) -> BinaryIO:
     with path.open("rb") as file:
         is_gzip = file.read(2) == b"\x1f\x8b"
     return gzip.open(path) if is_gzip else path.open("rb")  # type: ignore[return-value]
+
+
+def plain_suffix(path: Path) -> str:
+    """Return a file's suffix in lower case, looking past `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def unreadable(path: Path, error: Exception) -> InputError:

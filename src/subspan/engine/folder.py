@@ -1,8 +1,11 @@
 """The run folder: what it holds, who may write to it, and what survives a crash. See docs/runs.md."""
 
+import hashlib
 import json
 import logging
+import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,7 +35,8 @@ class RunFolder:
         self.path = path
         self.metrics = path / "metrics.jsonl"
         self._description, self._result = path / "run.json", path / "result.json"
-        self._data = path / "data.safetensors"
+        self._data, self._side_runs = path / "data.safetensors", path / "audit"
+        self.evaluation = path / "evaluation.safetensors"
         self._kept: list[tuple[Path, str]] = []  # recent whole checkpoints, with the weights that each names
 
     def description(self) -> Table:
@@ -106,11 +110,31 @@ class RunFolder:
         """Write the description and the task's data. `afresh` first removes what an earlier run wrote."""
         self._result.unlink(missing_ok=True)  # the run is unfinished again, and its checkpoints name the best weights
         if afresh:
-            for path in (*self._numbered("checkpoint"), *self._numbered("weights"), self._data, self.metrics):
+            for path in (
+                *self._numbered("checkpoint"),
+                *self._numbered("weights"),
+                self._data,
+                self.metrics,
+                self.evaluation,
+            ):
                 path.unlink(missing_ok=True)
+            for path in self._side_runs.glob("*/run.json"):
+                shutil.rmtree(path.parent, ignore_errors=True)
         files.write_json(self._description, self._wanted)
         if data and not self._data.exists():
             save_state(self._data, data)
+
+    def side_run(self, identity: object) -> Path | None:
+        """Return the folder for a run that serves this one, named after `identity`, or None if none can be made."""
+        path = self._side_runs / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
+        with suppress(OSError):
+            path.mkdir(parents=True, exist_ok=True)
+        return path if os.access(path, os.W_OK) else None
+
+    def files(self) -> list[Path]:
+        """Return the run's own files, which no output may replace."""
+        own = self._description, self._result, self._data, self.metrics
+        return [*own, *self._numbered("checkpoint"), *self._numbered("weights")]
 
     def data(self) -> Table:
         """Return the task's data."""

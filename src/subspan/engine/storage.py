@@ -10,6 +10,7 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from subspan import files
@@ -22,10 +23,11 @@ class DamagedFile(InputError):
     """A file of a run is missing, cut short or altered."""
 
 
-def digest(tensors: Mapping[str, Tensor]) -> str:
+def digest(tensors: Mapping[str, Tensor | NDArray[Any]]) -> str:
     """Return the SHA-256 of named tensors: of each name, type, shape and content, in order of name."""
     sha = hashlib.sha256()
-    for name, tensor in sorted(tensors.items()):
+    for name, numbers in sorted(tensors.items()):
+        tensor = torch.as_tensor(numbers)
         sha.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
         if tensor.numel():
             sha.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)

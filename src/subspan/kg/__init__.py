@@ -1,8 +1,12 @@
-"""Knowledge-graph completion: train a model of a graph, measure it, and ask it for missing facts."""
+"""Knowledge-graph completion: train a model of a graph, measure it, and ask it for missing and doubtful facts."""
 
+from subspan.kg.answers.auditing import audit
 from subspan.kg.answers.evaluating import evaluate
+from subspan.kg.answers.exporting import export, nearest
 from subspan.kg.answers.predicting import predict
+from subspan.kg.answers.rows import BadRows
+from subspan.kg.answers.scoring import score
 from subspan.kg.trained import TrainedModel, load
 from subspan.kg.training import train
 
-__all__ = ["TrainedModel", "evaluate", "load", "predict", "train"]
+__all__ = ["BadRows", "TrainedModel", "audit", "evaluate", "export", "load", "nearest", "predict", "score", "train"]

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable, Iterator
 
-import numpy as np
 import torch
 
 from subspan import seeds
 from subspan.engine.stopping import Divergence
 from subspan.engine.task import Metrics, Split, Task
 from subspan.kg.evaluation import ranker_for
+from subspan.kg.evaluation.calibration import Calibration
 from subspan.kg.evaluation.figures import baseline_ranks, summarize
-from subspan.kg.evaluation.ranker import SETTINGS, NotFinite
+from subspan.kg.evaluation.ranker import FILTERED, NotFinite
 from subspan.kg.gradients.autograd import AutogradGradients
 from subspan.kg.gradients.compiled import CompiledGradients
-from subspan.kg.graph.graph import Graph, Ids
+from subspan.kg.graph.graph import Graph, evenly
 from subspan.kg.models.compiled import uses_kernels
 from subspan.kg.models.definitions import BY_NAME
 from subspan.kg.models.model import Model
@@ -48,9 +48,11 @@ class GraphTask(Task):
         )
         self._ranker = ranker_for(self.model, graph)
         size = settings.task.valid_facts
+        valid, watched = evenly(graph.valid, size), {stop.metric for stop in (settings.stop, *settings.stop.also)}
+        self._classified = valid if "accuracy" in watched else valid[:0]
         self._facts = {
-            "train": graph.with_inverses(_sample(graph.train, math.ceil(size / 8))),
-            "valid": graph.with_inverses(_sample(graph.valid, size)),
+            "train": graph.with_inverses(evenly(graph.train, math.ceil(size / 8))),
+            "valid": graph.with_inverses(valid),
             "test": graph.with_inverses(graph.test),
         }
 
@@ -63,9 +65,12 @@ class GraphTask(Task):
     def evaluate(self, split: Split) -> Metrics:
         try:
             ranks = self._ranker.ranks(self._facts[split], self._on_progress if split == "test" else None)
+            metrics = summarize(ranks[:, FILTERED])
+            if split == "valid" and len(self._classified):
+                metrics["accuracy"] = Calibration(self._ranker, self._classified).accuracy
         except NotFinite:
             raise Divergence("scores are no longer finite") from None
-        return summarize(ranks[:, SETTINGS.index("filtered")])
+        return metrics
 
     def baseline(self) -> Metrics:
         return summarize(baseline_ranks(self.graph, self._facts["test"]))
@@ -75,9 +80,3 @@ class GraphTask(Task):
 
     def data(self) -> Table:
         return self.graph.to_state()
-
-
-def _sample(keys: Ids, size: int) -> Ids:
-    """Return evenly spaced keys. They are sorted by relation, so each gets its share, whatever the seed."""
-    size = min(size, len(keys))
-    return keys[(2 * np.arange(size) + 1) * len(keys) // max(2 * size, 1)]

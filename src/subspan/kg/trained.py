@@ -1,30 +1,34 @@
 """A trained model with its graph, opened from a run folder."""
 
+import logging
+import re
 from functools import cached_property
 from pathlib import Path
 
 from subspan import hardware
 from subspan.engine.folder import RunFolder
-from subspan.engine.storage import DamagedFile
+from subspan.engine.storage import DamagedFile, digest
 from subspan.errors import InputError
 from subspan.kg.evaluation import ranker_for
-from subspan.kg.graph.graph import Graph
+from subspan.kg.evaluation.calibration import Calibration
+from subspan.kg.graph.graph import Graph, Ids
 from subspan.kg.graph.vocabulary import Vocabulary
 from subspan.kg.models.definitions import BY_NAME
-from subspan.kg.settings import GraphSettings
+from subspan.kg.settings import GraphRunSettings, GraphSettings
 from subspan.kg.task import GraphTask
-from subspan.settings import PathLike
+from subspan.optim.catalogue import NAMED
+from subspan.progress import OnProgress
+from subspan.settings import PathLike, Table, merge, over_defaults
+
+log = logging.getLogger(__name__)
 
 
 class TrainedModel:
-    """What `load` returns. Pass it to `predict` or `evaluate` in place of the folder, to read that only once.
-
-    It keeps scratch memory between calls, so give each thread its own.
-    """
+    """What `load` returns. Pass it in place of the folder, to read that and to calibrate only once."""
 
     def __init__(self, run: PathLike, device: str | None = None) -> None:
-        folder = RunFolder(Path(run))
-        description = folder.description()
+        self.folder = folder = RunFolder(Path(run))
+        self._description = description = folder.description()
         if description["kind"] != GraphTask.kind:
             raise InputError(f"{run} is not a graph's run. Give a folder that `subspan kg train` wrote.")
         settings = GraphSettings.parse(description["settings"].get("task", {}), "task")
@@ -36,6 +40,35 @@ class TrainedModel:
             raise DamagedFile(f"The weights in {run} do not fit its run.json. Restore that file.") from None
         self.model.to(hardware.find_device(device)).requires_grad_(False)
         self.ranker = ranker_for(self.model, self.graph)
+        self._calibrations: dict[bytes | None, Calibration] = {}  # by their negatives
+
+    def calibration(self, negatives: Ids | None = None, on_progress: OnProgress | None = None) -> Calibration:
+        """Return the calibration on validation facts, against these negatives or else against corruptions."""
+        if (key := None if negatives is None else negatives.tobytes()) not in self._calibrations:
+            facts = self.graph.valid
+            if not len(facts):
+                log.warning("This run has no validation facts. Probabilities rest on training facts, and are rough.")
+                facts = self.graph.train
+            self._calibrations[key] = Calibration(self.ranker, facts, negatives, on_progress)
+        return self._calibrations[key]
+
+    def settings(self, changes: Table) -> GraphRunSettings:
+        """Return the run's settings, with changes, for more training."""
+        stored = merge(self._description["settings"])
+        stored["train"] = {key: value for key, value in stored["train"].items() if key not in ("threads", "device")}
+        name = str(stored["optimizer"].get("name"))
+        is_named_again = "name" in merge({"optimizer": changes.get("optimizer")}, {"optimizer": {}})["optimizer"]
+        if not (name in NAMED or re.fullmatch(r"torch\.optim(\.[A-Za-z]\w*){1,2}", name) or is_named_again):
+            raise InputError(
+                f"This run's optimizer is {name}, and a run folder may not choose code to import. "
+                "If you trust it, repeat it with --set optimizer.name=..."
+            )
+        return GraphRunSettings.parse(over_defaults(stored, changes))
+
+    @cached_property
+    def weights_sha256(self) -> str:
+        """The digest of the weights."""
+        return digest(self.model.state_dict())
 
     @cached_property
     def entities(self) -> Vocabulary:

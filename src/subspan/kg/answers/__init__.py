@@ -1,1 +1,1 @@
-"""What a trained model is asked for: its scores on test facts, and missing facts."""
+"""What a trained model is asked for: its scores on test facts, missing and doubtful facts, and its vectors."""

@@ -1,14 +1,15 @@
 """Ranking with the CPU kernels, a block of queries to each thread."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from subspan.compiled.rows import Floats, Ids
 from subspan.compiled.threads import share
-from subspan.kg.evaluation.ranker import Ranker, Ranks
+from subspan.kg.evaluation.ranker import Ranker, Standings
 from subspan.kg.graph.graph import Graph
-from subspan.kg.kernels.points import Scene, new_scene
+from subspan.kg.kernels.points import new_scene
 from subspan.kg.kernels.ranking import TILE, count_ranks, score_entities
 from subspan.kg.models.compiled import parts_of
 from subspan.kg.models.model import Model
@@ -19,27 +20,36 @@ class CompiledRanker(Ranker):
 
     def __init__(self, model: Model, graph: Graph, block: int = 128) -> None:
         super().__init__(model, graph, block)
-        self._parts, self._types = parts_of(model), graph.types
-        self._scratch: dict[int, tuple[Scene, Ids, Floats]] = {}  # by thread
+        self._parts, self._types, self._known = parts_of(model), graph.types, graph.known
+        self._scratch = threading.local()
 
-    def scores(self, heads: Ids, relations: Ids) -> Floats:
-        return self._score(0, heads, relations)[: len(heads), : len(self.graph.entities)]
+    def _each(self, work: Callable[[slice], None], blocks: Sequence[slice]) -> None:
+        waiting = iter(blocks)
 
-    def _score(self, thread: int, heads: Ids, relations: Ids) -> Floats:
-        if thread not in self._scratch:
-            scores = np.empty((self.block + 4, len(self.graph.entities) + 4), np.float32)
-            scene = new_scene(self._parts, max(TILE, self.block), self.block)
-            self._scratch[thread] = scene, np.empty(TILE, np.int64), scores
-        scene, tile, scores = self._scratch[thread]
-        score_entities(self._parts, heads.copy(), relations.copy(), scene, tile, scores)
+        def job(_thread: int, _counter: Ids) -> None:
+            try:
+                for block in waiting:
+                    work(block)
+            finally:
+                list(waiting)  # after an error or Ctrl-C, the other threads should stop too
+
+        share(job, len(blocks))
+
+    def _score(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+        return self._score_with_margins(heads, relations, candidates)[: len(heads), : len(candidates)]
+
+    def _score_with_margins(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+        scratch = self._scratch
+        if not hasattr(scratch, "room"):
+            scratch.scene = new_scene(self._parts, max(TILE, self.block), self.block)
+            scratch.room = np.empty((self.block + 4) * (len(self.graph.entities) + 4), np.float32)
+        rows, columns = len(heads) + 4, len(candidates) + 4  # the kernel writes whole tiles
+        scores: Floats = scratch.room[: rows * columns].reshape(rows, columns)
+        score_entities(self._parts, heads.copy(), relations.copy(), candidates.copy(), scratch.scene, scores)
         return scores
 
-    def _rank_blocks(self, facts: Ids, first_facts: Sequence[Ids], ranks: Ranks) -> None:
-        waiting, answers, known = iter(first_facts), np.empty(len(facts), np.float32), self.graph.known
-
-        def job(thread: int, _: Ids) -> None:
-            for first_fact in waiting:
-                scores = self._score(thread, facts[first_fact[:-1], 0], facts[first_fact[:-1], 1])
-                count_ranks(scores, len(self.graph.entities), facts, first_fact, known, *self._types, answers, ranks)
-
-        share(job, len(first_facts))
+    def _rank(self, facts: Ids, first_fact: Ids, standings: Standings) -> None:
+        heads, relations, _ = facts[first_fact[:-1]].T
+        scores = self._score_with_margins(heads, relations, self.everyone)
+        answers = np.empty(first_fact[-1] - first_fact[0], np.float32)
+        count_ranks(scores, len(self.everyone), facts, first_fact, self._known, *self._types, answers, *standings)

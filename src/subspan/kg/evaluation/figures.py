@@ -6,7 +6,7 @@ import numpy as np
 
 from subspan.engine.task import Metrics
 from subspan.kg.evaluation.ranker import Ranks
-from subspan.kg.graph.graph import Graph, Ids, is_among, unpack
+from subspan.kg.graph.graph import Graph, Ids, answers_among, is_among, unpack
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +48,8 @@ def _ranks_by_count(graph: Graph, keys: Ids, answers: Ids, counts: Ids) -> Ranks
     equal = np.where(own == 0, size - seen, equal)
     # Known answers are filtered out, which removes the fact's own too.
     queries, query = np.unique(keys // size, return_inverse=True)
-    first, end = (np.searchsorted(graph.known, queries * size), np.searchsorted(graph.known, (queries + 1) * size))
-    known = np.concatenate([keys[:0], *(graph.known[a:b] for a, b in zip(first, end, strict=True))])
-    known_above, known_equal, _ = tally(np.repeat(np.arange(len(queries)), end - first), count_of(known), query, own)
+    row, tail = answers_among(queries, graph.known, size)
+    known_above, known_equal, _ = tally(row, count_of(queries[row] * size + tail), query, own)
     ranks: Ranks = 1 + (above - known_above) + (equal - known_equal) / 2
     return ranks
 
@@ -63,6 +62,16 @@ def warn_unless_above(model: Metrics, baseline: Metrics) -> None:
             model["mrr"],
             baseline["mrr"],
         )
+
+
+def categories(graph: Graph) -> list[str]:
+    """Return 1-1, 1-N, N-1 or N-N for each relation. A side is N if the other has 1.5 of it or more, on average."""
+    size, count = len(graph.entities), 2 * len(graph.relations)
+    queries = graph.known // size
+    first = queries[np.diff(queries, prepend=-1) > 0]
+    is_many = np.bincount(queries // size, minlength=count) >= 1.5 * np.bincount(first // size, minlength=count).clip(1)
+    tails, heads = np.where(is_many, "N", "1").reshape(2, -1)
+    return [f"{head}-{tail}" for head, tail in zip(heads, tails, strict=True)]
 
 
 def is_seen(graph: Graph, keys: Ids) -> np.typing.NDArray[np.bool_]:

@@ -23,7 +23,7 @@ Array = TypeVar("Array", Ids, torch.Tensor)
 SPLITS = ("train", "valid", "test")
 
 
-def pack(head: Array, relation: Array, tail: Array, entities: int) -> Array:
+def pack(head: Array, relation: Array | int, tail: Array, entities: int) -> Array:
     """Return the keys of facts."""
     return (relation * entities + head) * entities + tail
 
@@ -47,6 +47,20 @@ def is_among(keys: Ids, sorted_keys: Ids) -> NDArray[np.bool_]:
     return np.searchsorted(sorted_keys, keys, "right") > np.searchsorted(sorted_keys, keys)
 
 
+def answers_among(queries: Ids, sorted_keys: Ids, entities: int) -> tuple[Ids, Ids]:
+    """For queries given as relation · E + head, return the number of the query and the tail of each of their keys."""
+    first = np.searchsorted(sorted_keys, queries * entities)
+    counts = np.searchsorted(sorted_keys, (queries + 1) * entities) - first
+    query = np.repeat(np.arange(len(queries)), counts)
+    return query, sorted_keys[np.arange(len(query)) + (first - counts.cumsum() + counts)[query]] % entities
+
+
+def evenly(keys: Ids, size: int) -> Ids:
+    """Return a sample of evenly spaced keys. If they are sorted, each relation gets its share."""
+    size = min(size, len(keys))
+    return keys[(2 * np.arange(size) + 1) * len(keys) // max(2 * size, 1)]
+
+
 def require_fit(entities: int, relations: int) -> None:
     """Refuse a graph whose keys would overflow."""
     if 2 * relations * entities**2 >= 2**63:
@@ -67,6 +81,8 @@ class Graph:
     test: Ids
     given_types: Ids | None = None
     """relation · E + entity for each answer that the input allows, inverses included; sorted."""
+    given_ontology: Ids | None = None
+    """class · E + ancestor for each link of a hierarchy that came with the input; sorted."""
 
     def with_inverses(self, keys: Ids) -> Ids:
         """Return sorted keys followed by their inverses, which leaves the whole sorted."""
@@ -80,6 +96,10 @@ class Graph:
         """Return the key of each fact's inverse."""
         head, relation, tail = unpack(keys, len(self.entities))
         return pack(tail, relation + len(self.relations), head, len(self.entities))
+
+    def relations_of(self, keys: Ids) -> Ids:
+        """Return the relation of each fact, or of the fact whose inverse it is."""
+        return keys // len(self.entities) ** 2 % len(self.relations)
 
     @cached_property
     def directed_train(self) -> Ids:
@@ -111,6 +131,18 @@ class Graph:
         """Like `training_types`, but those that the input gave, if it did."""
         return self.training_types if self.given_types is None else self._by_relation(self.given_types)
 
+    def typed(self, relation: int) -> Ids:
+        """Return the entities that `types` allows as answers of a relation, which may be an inverse."""
+        entities, first = self.types
+        return entities[first[relation] : first[relation + 1]]
+
+    def fits_types(self, keys: Ids) -> NDArray[np.bool_]:
+        """Say of each fact whether `types` allows both of its ends."""
+        size, allowed = len(self.entities), self.answer_counts[0] if self.given_types is None else self.given_types
+        head, relation, tail = unpack(keys, size)
+        inverse = relation + len(self.relations)
+        return is_among(relation * size + tail, allowed) & is_among(inverse * size + head, allowed)
+
     def _by_relation(self, keys: Ids) -> tuple[Ids, Ids]:
         size = len(self.entities)
         return keys % size, np.searchsorted(keys, np.arange(2 * len(self.relations) + 1) * size)
@@ -131,10 +163,11 @@ class Graph:
     def from_state(cls, state: Mapping[str, torch.Tensor]) -> Self:
         """Return the graph that `to_state` described, after checking the ids that kernels will trust."""
         entities, relations = (json.loads(state[name].numpy().tobytes()) for name in ("entities", "relations"))
-        keys = {name: state[name].numpy() for name in (*SPLITS, "given_types") if name in state}
+        ends = dict.fromkeys(SPLITS, len(relations) * len(entities) ** 2)
+        ends |= {"given_types": 2 * len(relations) * len(entities), "given_ontology": len(entities) ** 2}
+        keys = {name: state[name].numpy() for name in ends if name in state}
         for name, part in keys.items():
-            end = len(relations) * len(entities) * (2 if name == "given_types" else len(entities))
-            if len(part) and not (part[0] >= 0 and part[-1] < end and (part[1:] > part[:-1]).all()):
+            if len(part) and not (part[0] >= 0 and part[-1] < ends[name] and (part[1:] > part[:-1]).all()):
                 raise InputError(f"The run's stored graph is damaged: its {name} part is out of range or order.")
         return cls(entities, relations, **keys)
 

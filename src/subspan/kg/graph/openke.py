@@ -1,14 +1,15 @@
 """OpenKE folders: names with ids, and facts as `head tail relation` ids."""
 
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from subspan.errors import InputError
-from subspan.kg.graph.graph import SPLITS, Graph, Ids, distinct, is_among, pack, require_fit
+from subspan.kg.graph.graph import SPLITS, Graph, Ids, distinct, is_among, pack, require_fit, unpack
 from subspan.text import text_blocks
 
 log = logging.getLogger(__name__)
@@ -17,8 +18,13 @@ log = logging.getLogger(__name__)
 class _Names:
     """The names of an id file, in order of id. Gaps between ids are closed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, in_its_place: Sequence[str] | None = None) -> None:
+        """Read the file. If it is missing and there are names `in_its_place`, number those from 0."""
         self.path = path
+        if in_its_place is not None and not path.exists():
+            log.info("There is no %s, so ids count through the run's own names, from 0.", path)
+            self.names, self._ids = list(in_its_place), np.arange(len(in_its_place))
+            return
         parts = pl.col("text").str.extract_groups(r"^(?<name>.*?)\s+(?<id>\d{1,18})$")
         rows = pl.concat(_counted_lines(path)).with_columns(parts=parts).unnest("parts")
         _refuse(path, rows.filter(pl.col("id").is_null()), "expected a name, a tab and a whole number")
@@ -26,8 +32,7 @@ class _Names:
         for column in ("name", "id"):
             _refuse(path, rows.filter(~pl.col(column).is_first_distinct()), f"an earlier line has this {column} too")
         rows = rows.sort("id")
-        self.names: list[str] = rows["name"].to_list()
-        self._ids: Ids = rows["id"].to_numpy()
+        self.names, self._ids = rows["name"].to_list(), rows["id"].to_numpy()
 
     def places(self, ids: Ids, path: Path, lines: Ids) -> Ids:
         """Return the place of each id among the names. `ids[i]` stands on `lines[i]` of `path`."""
@@ -48,11 +53,44 @@ def read_openke(folder: Path) -> tuple[Graph, int]:
     """Return the graph in an OpenKE folder, and the number of rows of facts that it was read from."""
     entities, relations = _Names(_file(folder, "entity2id")), _Names(_file(folder, "relation2id"))
     require_fit(len(entities.names), len(relations.names))
-    splits = [_read_facts(_file(folder, f"{split}2id"), entities, relations) for split in SPLITS]
+    splits = [_read_facts(_file(folder, f"{split}2id"), entities, relations)[0].copy() for split in SPLITS]
     types = _file(folder, "type_constrain")
     train, valid, test = map(distinct, splits)
     allowed = _read_types(types, entities, relations) if types.exists() else None
-    return Graph(entities.names, relations.names, train, valid, test, allowed), sum(map(len, splits))
+    classes = _file(folder, "ontology_constrain")
+    links = _read_links(classes, entities) if classes.exists() else None
+    return Graph(entities.names, relations.names, train, valid, test, allowed, links), sum(map(len, splits))
+
+
+def holds_ids(path: Path) -> bool:
+    """Say whether a file is named like one of OpenKE's files of facts."""
+    return bool(re.fullmatch(r"(train|valid|test|batch|batchValid|batchTest)2id\.txt(\.gz)?", path.name))
+
+
+def read_named_facts(path: Path, entities: Sequence[str], relations: Sequence[str]) -> pl.DataFrame:
+    """Return one file's facts as `read_rows` would. The id files beside it give the names, or else the arguments."""
+    of_entities = _Names(_file(path.parent, "entity2id"), entities)
+    of_relations = _Names(_file(path.parent, "relation2id"), relations)
+    keys, lines = _read_facts(path, of_entities, of_relations, missing_ok=False)
+    ids = unpack(keys, len(of_entities.names))
+    names = (pl.Series(vocabulary.names, dtype=pl.String) for vocabulary in (of_entities, of_relations, of_entities))
+    head, relation, tail = (column.gather(i) for column, i in zip(names, ids, strict=True))
+    return pl.DataFrame({"line": lines, "head": head, "relation": relation, "tail": tail}).with_columns(problem=None)
+
+
+def has_class_lists(path: Path) -> bool:
+    """Say whether a file opens like `ontology_constrain.txt`: two lines to a class, of its id, a count and ids."""
+    lines = [line.split() for line in next(text_blocks(path), (1, ""))[1].split("\n", 20)[:20] if line.strip()]
+    lines = lines[1:] if lines and len(lines[0]) == 1 else lines
+    are_lists = all(line[0].isdecimal() and line[1:2] == [str(len(line) - 2)] for line in lines)
+    return len(lines) > 1 and are_lists and lines[0][0] == lines[1][0]
+
+
+def read_class_lists(path: Path, entities: Sequence[str]) -> list[tuple[str, str]]:
+    """Return each class in such a file with each of its ancestors, named as by `read_named_facts`."""
+    vocabulary = _Names(_file(path.parent, "entity2id"), entities)
+    lower, upper = np.divmod(_read_links(path, vocabulary), len(vocabulary.names))
+    return [(vocabulary.names[a], vocabulary.names[b]) for a, b in zip(lower, upper, strict=True)]
 
 
 def _file(folder: Path, stem: str) -> Path:
@@ -60,35 +98,50 @@ def _file(folder: Path, stem: str) -> Path:
     return zipped if zipped.exists() and not plain.exists() else plain
 
 
-def _read_facts(path: Path, entities: _Names, relations: _Names) -> Ids:
-    keys = [np.empty(0, np.int64)]
-    for rows in _counted_lines(path) if path.exists() else ():
+def _read_facts(path: Path, entities: _Names, relations: _Names, missing_ok: bool = True) -> tuple[Ids, Ids]:
+    """Return the keys in a file, and their lines."""
+    found = [np.empty((2, 0), np.int64)]
+    for rows in () if missing_ok and not path.exists() else _counted_lines(path):
         rows = _with_numbers(path, rows)
         _refuse(path, rows.filter(pl.col("numbers").list.len() != 3), "expected three ids: head, tail, relation")
         ids, lines = rows["numbers"].list.to_array(3).to_numpy().reshape(-1, 3), rows["line"].to_numpy()
         head, tail = (entities.places(ids[:, i], path, lines) for i in (0, 1))
-        keys.append(pack(head, relations.places(ids[:, 2], path, lines), tail, len(entities.names)))
-    return np.concatenate(keys)
+        found.append(np.stack([pack(head, relations.places(ids[:, 2], path, lines), tail, len(entities.names)), lines]))
+    keys, lines = np.concatenate(found, 1)
+    return keys, lines
 
 
 def _read_types(path: Path, entities: _Names, relations: _Names) -> Ids:
-    size, count = len(entities.names), len(relations.names)
-    allowed: dict[int, Ids] = {}
+    heads, tails = _read_lists(path, relations, entities, "relation", "heads, then tails")
+    size = len(entities.names)
+    sides = [side.get(r) for side in (tails, heads) for r in range(len(relations.names))]  # heads answer the inverse
+    return distinct(np.concatenate([r * size + (np.arange(size) if s is None else s) for r, s in enumerate(sides)]))
+
+
+def _read_links(path: Path, entities: _Names) -> Ids:
+    above, below = _read_lists(path, entities, entities, "class", "ancestors, then descendants")
+    size = len(entities.names)
+    links = [*(own * size + ids for own, ids in above.items()), *(ids * size + own for own, ids in below.items())]
+    return distinct(np.concatenate([np.empty(0, np.int64), *links]))
+
+
+def _read_lists(path: Path, owners: _Names, entities: _Names, owner: str, order: str) -> list[dict[int, Ids]]:
+    """Read a file in which each relation or class has two lines. Return its first list of entities, and its second."""
+    first: dict[int, Ids] = {}
+    second: dict[int, Ids] = {}
     rows = _with_numbers(path, pl.concat(_counted_lines(path, lines_each=2)))
-    _refuse(path, rows.filter(pl.col("numbers").list.len() < 2), "expected a relation, a count and entity ids")
+    _refuse(path, rows.filter(pl.col("numbers").list.len() < 2), f"expected a {owner}, a count and entity ids")
     for line, numbers in zip(rows["line"], rows["numbers"], strict=True):
         ids, lines = numbers.to_numpy(), np.full(len(numbers), line)
-        relation = int(relations.places(ids[:1], path, lines)[0])
-        if relation in allowed:
-            raise InputError(f"{path}, line {line}: a third line for this relation. Give heads, then tails.")
+        own = int(owners.places(ids[:1], path, lines)[0])
+        if own in second:
+            raise InputError(f"{path}, line {line}: a third line for this {owner}. Give {order}.")
         if ids[1] != len(ids) - 2:
             log.warning(
                 "%s, line %d: the count is %d, but %d ids follow. Using those.", path, line, ids[1], len(ids) - 2
             )
-        # Heads come first, and they are the inverse's answers.
-        allowed[relation if relation + count in allowed else relation + count] = entities.places(ids[2:], path, lines)
-    unconstrained = np.arange(size)
-    return distinct(np.concatenate([r * size + allowed.get(r, unconstrained) for r in range(2 * count)]))
+        (second if own in first else first)[own] = entities.places(ids[2:], path, lines)
+    return [first, second]
 
 
 def _counted_lines(path: Path, lines_each: int = 1) -> Iterator[pl.DataFrame]:

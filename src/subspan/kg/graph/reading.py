@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import polars as pl
 
 from subspan.errors import InputError
 from subspan.kg.graph.graph import SPLITS, Graph, Ids, distinct, is_among, pack, require_fit
-from subspan.kg.graph.openke import is_openke, read_openke
+from subspan.kg.graph.openke import holds_ids, is_openke, read_openke
 from subspan.kg.graph.splitting import hold_out
 from subspan.kg.graph.triples import Triples, is_path, read_triples
 
@@ -24,7 +25,7 @@ def read_graph(data: Triples) -> Graph:
     Training facts that come with neither of the other splits are split here.
     """
     is_folder = is_path(data) and Path(data).is_dir()
-    if is_path(data) and not is_folder and Path(data).name.startswith(tuple(f"{split}2id." for split in SPLITS)):
+    if is_path(data) and not is_folder and holds_ids(Path(data)):
         raise InputError(f"{data} is one file of an OpenKE folder, and holds ids. Give the folder.")
     if is_folder and is_openke(Path(data)):
         graph, rows = read_openke(Path(data))
@@ -39,10 +40,10 @@ def read_graph(data: Triples) -> Graph:
     if repeats := rows - sum(len(getattr(graph, split)) for split in SPLITS):
         log.info("%s repeated row(s) count once.", f"{repeats:,}")
     if not len(graph.valid) and not len(graph.test):
-        splits = hold_out(graph.train, len(graph.entities), len(graph.relations))
-        if not len(splits[2]):
+        train, valid, test = hold_out(graph.train, len(graph.entities), len(graph.relations))
+        if not len(test):
             log.warning("Too few facts share their names to hold any out, so the model cannot be tested.")
-        return Graph(graph.entities, graph.relations, *splits, graph.given_types)
+        return replace(graph, train=train, valid=valid, test=test)
     for split in ("valid", "test"):
         if leaked := int(is_among(getattr(graph, split), graph.train).sum()):
             log.warning("%s %s fact(s) are also training facts, which flatters the scores.", f"{leaked:,}", split)

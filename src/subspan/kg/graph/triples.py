@@ -36,15 +36,22 @@ def place(source: Triples, line: int) -> str:
 
 def read_triples(source: Triples) -> Iterator[pl.DataFrame]:
     """Yield blocks with the columns `line`, `head`, `relation` and `tail`. Names are text, and never empty."""
+    for block in read_rows(source):
+        for line, problem in block.select("line", "problem").drop_nulls().head(1).iter_rows():
+            raise InputError(f"{place(source, line)}: {problem}")
+        yield block.drop("problem")
+
+
+def read_rows(source: Triples) -> Iterator[pl.DataFrame]:
+    """Like `read_triples`, but a row that is no triple is kept, with its `problem` in one more column."""
+    gaps = [pl.when(pl.col(role).fill_null("") == "").then(pl.lit(role)) for role in ROLES]
+    missing = pl.format(
+        "there is no {}. Every row needs a head, a relation and a tail, separated by tabs or commas. "
+        "Complete the row or remove it.",
+        pl.concat_str(gaps, separator=" or ", ignore_nulls=True).replace("", None),
+    )
     for block in _from_file(Path(source)) if is_path(source) else [_from_memory(source)]:
-        gaps = block.filter(pl.any_horizontal(pl.col(ROLES).is_null() | (pl.col(ROLES) == "")))
-        for row in gaps.head(1).iter_rows(named=True):
-            missing = " or ".join(role for role in ROLES if not row[role])
-            raise InputError(
-                f"{place(source, row['line'])}: there is no {missing}. Every row needs a head, a relation "
-                "and a tail, separated by tabs or commas. Complete the row or remove it."
-            )
-        yield block.select("line", *ROLES)
+        yield block.select("line", *ROLES, problem=pl.coalesce("^problem$", missing))
 
 
 def _find_columns(names: Sequence[str]) -> list[int] | None:
@@ -69,17 +76,15 @@ def _from_file(path: Path) -> Iterator[pl.DataFrame]:
             "%s has %d columns and no header, so the first three are taken as head, relation, tail.", path, width
         )
     cells = pl.col("cells").list
+    too_long = pl.format(
+        f"{{}} cells where other rows have {width}. Put quotes round a name that holds the separator.",
+        pl.when(cells.len() > width).then(cells.len()),
+    )
     for block in table.blocks():
-        for line, row in block.filter(cells.len() > width).head(1).iter_rows():
-            raise table.refuse(
-                line,
-                f"{len(row)} cells where other rows have {width}. Put quotes round a name that holds the separator.",
-            )
         if table.header:  # files that were joined repeat it
             block = block.filter(pl.col("cells") != pl.lit(table.header, pl.List(pl.String)))
-        yield block.select(
-            "line", **{role: cells.get(i, null_on_oob=True) for role, i in zip(ROLES, places, strict=True)}
-        )
+        names = {role: cells.get(i, null_on_oob=True) for role, i in zip(ROLES, places, strict=True)}
+        yield block.select("line", **names, problem=too_long)
 
 
 def _from_memory(source: Any) -> pl.DataFrame:

@@ -1,13 +1,20 @@
 """From names to ids and back."""
 
+import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
 
-from subspan.errors import suggest
+from subspan.errors import InputError, suggest
 from subspan.kg.graph.graph import Ids
+
+_PREFIXES = {
+    "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
+    "rdfs": "http://www.w3.org/2000/01/rdf-schema#",
+    "owl": "http://www.w3.org/2002/07/owl#",
+}
 
 
 class Vocabulary:
@@ -22,17 +29,32 @@ class Vocabulary:
         """Return each name's id, or −1 where it is unknown."""
         return np.array([self._id(name) for name in names], np.int64)
 
+    def id(self, name: str) -> int:
+        """Return a name's id, or refuse it with the nearest names."""
+        if (found := self._id(name)) < 0:
+            raise InputError(self.unknown(name))
+        return found
+
     def _id(self, name: str) -> int:
         if name in self._ids:
             return self._ids[name]
-        # A keyboard and a file may compose accents differently.
-        spellings = (unicodedata.normalize(form, name.strip()) for form in ("NFC", "NFD"))
-        return next((self._ids[spelling] for spelling in spellings if spelling in self._ids), -1)
+        return next((self._ids[spelling] for spelling in _spellings(name) if spelling in self._ids), -1)
 
     def names(self, ids: Ids) -> pl.Series:
         """Return the names of ids."""
         return self._names.gather(ids)
 
-    def unknown(self, name: str) -> str:
+    def unknown(self, name: str, suggesting: bool = True) -> str:
         """Return the message for a name that is not here."""
-        return f"Unknown {self.kind} {name!r}. {suggest(name, self._ids)}"
+        return f"Unknown {self.kind} {name!r}. {suggest(name, self._ids) if suggesting else ''}".strip()
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """Yield the other ways in which a graph may hold what the user wrote."""
+    name = re.sub(r"^'(?=[-=+@])", "", name.strip())  # as our CSV files guard it
+    bare = name[1:-1] if name.startswith("<") and name.endswith(">") else name
+    prefix, _, rest = bare.partition(":")
+    for iri in (name, bare, *([_PREFIXES[prefix] + rest] if prefix in _PREFIXES else [])):
+        for form in ("NFC", "NFD"):  # a keyboard and a file may compose accents differently
+            yield unicodedata.normalize(form, iri)
+            yield unicodedata.normalize(form, f"<{iri}>")

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from subspan.kg.models import metrics
-from subspan.kg.models.metrics import as_complex, as_pairs
+from subspan.kg.models.metrics import as_complex, as_pairs, as_turns
 from subspan.kg.models.model import Model
 from subspan.kg.settings import GraphSettings
 
@@ -94,8 +94,7 @@ class RotatE(Model):
     is_complex = True
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
-        turn = functional.normalize(relation.unflatten(-1, (-1, 2)), dim=-1)
-        return as_pairs(as_complex(head) * torch.view_as_complex(turn))
+        return as_pairs(as_complex(head) * as_complex(as_turns(relation)))
 
     @property
     def metric(self) -> metrics.Metric:

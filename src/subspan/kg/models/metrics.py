@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 Metric = Callable[[Tensor, Tensor], Tensor]
 
@@ -31,6 +32,11 @@ def modulus(queries: Tensor, candidates: Tensor) -> Tensor:
 def as_complex(pairs: Tensor) -> Tensor:
     """Read a row as (real, imaginary) pairs."""
     return torch.view_as_complex(pairs.unflatten(-1, (-1, 2)))
+
+
+def as_turns(pairs: Tensor) -> Tensor:
+    """Scale each (real, imaginary) pair of a row to modulus 1."""
+    return functional.normalize(pairs.unflatten(-1, (-1, 2)), dim=-1).flatten(-2)
 
 
 def as_pairs(numbers: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ class Model(nn.Module):
 
     def __init__(self, settings: GraphSettings, entities: int, relations: int) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.relation_count = settings, relations
         rows = relations * (1 if settings.inverses == "tied" else 2)
         entity_width, relation_width, projection_width = self.widths(settings)
         self.entities = _table(entities, entity_width)

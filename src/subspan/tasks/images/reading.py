@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from subspan import hardware
 from subspan.errors import InputError
+from subspan.importing import require_extra
 from subspan.tasks.holdout import Examples
 from subspan.tasks.images.members import members
 
@@ -111,10 +112,9 @@ def _join_cifar(batches: dict[str, Bytes]) -> _Splits:
 
 
 def _decode(content: bytes, size: int | None, where: str) -> Bytes:
-    try:
-        from PIL import Image, ImageOps, UnidentifiedImageError
-    except ImportError:
-        raise InputError("Reading image files needs Pillow. Install it: pip install 'subspan[images]'") from None
+    require_extra("PIL", "images", "Reading image files")
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
     try:
         image: Image.Image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
         if image.mode.startswith("I"):  # 16 bits, which converting would clip

@@ -1,0 +1,91 @@
+"""How good the answers are: classification and the audit on CoDEx-S, and the lists and their speed on FB15k-237."""
+
+import argparse
+import random
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from measuring import print_machine, print_row
+from sklearn.metrics import roc_auc_score
+
+from subspan import kg
+from subspan.kg.evaluation import ranker_for
+from subspan.kg.graph.graph import is_among, pack
+
+RECIPES = {"TransE": {}, "ComplEx": {"model": "complex"}, "ComplEx best": {"model": "complex", "preset": "best"}}
+
+
+def rows_of(path):
+    """Read a file of tab-separated triples."""
+    return [tuple(line.split("\t")) for line in path.read_text().splitlines()]
+
+
+def classify(codex, scratch):
+    """Classify CoDEx-S's test facts and its own negatives."""
+    print_row("Model", "Accuracy", "F1", "AUC", "Calibration error", header=True)
+    for name, recipe in RECIPES.items():
+        kg.train(codex, scratch / name, **recipe)
+        report = kg.evaluate(scratch / name, negatives=(codex / "valid_negatives.txt", codex / "test_negatives.txt"))
+        print_row(name, *(report["classification"][key] for key in ("accuracy", "f1", "auc", "ece")))
+
+
+def audit(codex, scratch):
+    """Plant 500 test negatives among the training facts, and look for them."""
+    planted = set(random.Random(0).sample(rows_of(codex / "test_negatives.txt"), 500))
+    splits = {split: rows_of(codex / f"{split}.txt") for split in ("train", "valid", "test")}
+    splits["train"] += sorted(planted)
+    print_row("Model", "Negatives", "AUC", "Planted among the top 100", "Seconds", header=True)
+    for name, recipe in RECIPES.items():
+        kg.train(splits, run := scratch / f"planted {name}", **recipe)
+        for label, negatives in (("none", None), ("validation", codex / "valid_negatives.txt")):
+            start = time.perf_counter()
+            found = kg.audit(run, top=0, negatives=negatives)
+            is_planted = [row in planted for row in found.select("head", "relation", "tail").iter_rows()]
+            auc = roc_auc_score(is_planted, -found["probability"])
+            print_row(name, label, float(auc), sum(is_planted[:100]), time.perf_counter() - start)
+
+
+def ask(graph, scratch):
+    """Time single queries, and count the test facts in each relation's list when the run does not know them."""
+    kg.train(graph, scratch / "asked")
+    run = kg.load(scratch / "asked")
+    size, names, test = len(run.graph.entities), run.graph, run.graph.test
+    start = time.perf_counter()
+    kg.predict(run, head=names.entities[0], relation=names.relations[0])
+    first, times = time.perf_counter() - start, []
+    for key in np.random.default_rng(0).choice(test, 1000):
+        given = {"head": names.entities[key // size % size]} if len(times) % 2 else {"tail": names.entities[key % size]}
+        start = time.perf_counter()
+        kg.predict(run, relation=names.relations[key // size**2], **given)
+        times.append(1000 * (time.perf_counter() - start))
+    print_row("First query, s", "Median of 1,000 more, ms", "99th percentile, ms", header=True)
+    print_row(first, *map(float, np.quantile(times, [0.5, 0.99])))
+
+    run = kg.load(scratch / "asked")
+    run.graph = replace(run.graph, test=test[:0])
+    run.ranker = ranker_for(run.model, run.graph)
+    commonest = np.argsort(-np.bincount(names.train // size**2), kind="stable")[:25]
+    start = time.perf_counter()
+    found = pl.concat(kg.predict(run, relation=names.relations[r], top=20) for r in commonest)
+    ids = run.entities.ids(found["head"]), run.relations.ids(found["relation"]), run.entities.ids(found["tail"])
+    print()
+    print_row("Top 20 of 25 relations: seconds", "Share that are test facts", "Median probability", header=True)
+    print_row(
+        time.perf_counter() - start, float(is_among(pack(*ids, size), test).mean()), found["probability"].median()
+    )
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--codex", type=Path)
+parser.add_argument("--fb15k", type=Path)
+arguments = parser.parse_args()
+print_machine()
+with tempfile.TemporaryDirectory() as folder:
+    for measure, data in ((ask, arguments.fb15k), (classify, arguments.codex), (audit, arguments.codex)):
+        if data:
+            measure(data, Path(folder))
+            print()

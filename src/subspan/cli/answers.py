@@ -1,0 +1,208 @@
+"""The `subspan kg` commands that ask a trained model."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import subspan
+from subspan.cli import options
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from subspan.progress import OnProgress
+
+Negatives = Annotated[Path | None, Option(metavar="FILE", help="False facts to calibrate against.")]
+BaseRate = Annotated[
+    float | None, Option(metavar="SHARE", help="The share of such facts that you expect to be true. Default: 0.5.")
+]
+Save = Annotated[Path | None, Option("--out", metavar="FILE", help="Save as .csv, .tsv, .parquet, .json or .jsonl.")]
+
+
+def evaluate(
+    run: options.Run,
+    test: Annotated[Path | None, Option(metavar="FILE", help="Test these facts in place of the run's own.")] = None,
+    relation: Annotated[str | None, Option(metavar="NAME", help="Test only this relation's facts.")] = None,
+    side: Annotated[str, Option(metavar="head|tail|both", help="The end of each fact to rank.")] = "both",
+    ontology: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A class hierarchy, to sort errors by. Repeatable.")
+    ] = None,
+    equivalent: Annotated[Path | None, Option(metavar="FILE", help="Pairs of equivalent classes.")] = None,
+    negatives: Annotated[
+        tuple[Path, Path] | None, Option(metavar="VALID TEST", help="False facts. By default typed corruptions.")
+    ] = None,
+    by_relation: Annotated[bool, Option("--by-relation", help="Also print a row for each relation.")] = False,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the ROC, as .png, .svg or .pdf.")] = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Rank and classify the test facts. The same command resumes it."""
+    from subspan.cli import output, reports
+
+    with output.working() as on_progress:
+        report = subspan.kg.evaluate(
+            run,
+            test=test,
+            relation=relation,
+            side=side,
+            ontology=ontology,
+            equivalent=equivalent,
+            negatives=negatives,
+            plot=plot,
+            threads=threads,
+            device=device,
+            on_progress=on_progress,
+        )
+    if as_json:
+        output.show_json(report)
+    else:
+        reports.show_evaluation(report, side, by_relation)
+
+
+def predict(
+    run: options.Run,
+    head: Annotated[str | None, Option(metavar="NAME", help="The facts' head.")] = None,
+    relation: Annotated[str | None, Option(metavar="NAME", help="Their relation. It may be given alone.")] = None,
+    tail: Annotated[str | None, Option(metavar="NAME", help="Their tail.")] = None,
+    queries: Annotated[Path | None, Option(metavar="FILE", help="Triples with ? in one place.")] = None,
+    top: Annotated[int, Option(help="Answers for each query. 0 lists all.")] = 10,
+    keep_known: Annotated[bool, Option("--keep-known", help="Also list facts that the graph has.")] = False,
+    any_type: Annotated[bool, Option("--any-type", help="Also list entities never seen in that place.")] = False,
+    negatives: Negatives = None,
+    base_rate: BaseRate = None,
+    out: Save = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the likeliest missing facts, given two of their parts or their relation."""
+
+    def ask(on_progress: "OnProgress") -> "pl.DataFrame":
+        return subspan.kg.predict(
+            run,
+            head=head,
+            relation=relation,
+            tail=tail,
+            queries=queries,
+            top=top,
+            keep_known=keep_known,
+            any_type=any_type,
+            negatives=negatives,
+            base_rate=base_rate,
+            threads=threads,
+            device=device,
+            on_progress=on_progress,
+        )
+
+    hidden = ["query"] * (queries is None) + ["known"] * (not keep_known)
+    _answer(ask, run, [queries, negatives], out, as_json, hidden)
+
+
+def score(
+    run: options.Run,
+    file: Annotated[Path, Argument(metavar="FILE", help="The triples to judge.")],
+    negatives: Negatives = None,
+    base_rate: BaseRate = None,
+    out: Save = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Give a probability and a verdict for each triple in a file."""
+
+    def ask(on_progress: "OnProgress") -> "pl.DataFrame":
+        return subspan.kg.score(
+            run, file, negatives=negatives, base_rate=base_rate, threads=threads, device=device, on_progress=on_progress
+        )
+
+    _answer(ask, run, [file, negatives], out, as_json)
+
+
+def audit(
+    run: options.Run,
+    top: Annotated[int, Option(help="Facts to list. 0 lists all.")] = 100,
+    folds: Annotated[int, Option(help="Models to train. Each judges the facts that it did without.")] = 5,
+    negatives: Negatives = None,
+    base_rate: BaseRate = None,
+    out: Save = None,
+    assignments: options.Set = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the graph's facts that are likeliest to be wrong. The same command resumes it."""
+    from subspan.settings import parse_assignments
+
+    def ask(on_progress: "OnProgress") -> "pl.DataFrame":
+        return subspan.kg.audit(
+            run,
+            top=top,
+            folds=folds,
+            negatives=negatives,
+            base_rate=base_rate,
+            settings=parse_assignments(assignments or ()),
+            threads=threads,
+            device=device,
+            on_progress=on_progress,
+        )
+
+    _answer(ask, run, [negatives], out, as_json, hidden=["known"])
+
+
+def export(
+    run: options.Run,
+    out: Annotated[Path, Option(metavar="PATH", help="The file to write. Parquet and TSV add others beside it.")],
+    kind: Annotated[
+        str | None, Option("--format", metavar="parquet|tsv|npz|json", help="By default the suffix of --out.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write names and vectors, with the recipe that a vector index needs."""
+    from subspan.cli import output
+
+    with output.working():
+        recipe = subspan.kg.export(run, out, format=kind)
+    if as_json:
+        output.show_json(recipe)
+    else:
+        print(f"Wrote {', '.join(dict.fromkeys(recipe.pop('files').values()))}.")
+        output.show_table(["Recipe", ""], [(key, str(value)) for key, value in recipe.items()])
+
+
+def _answer(
+    ask: Callable[["OnProgress"], "pl.DataFrame"],
+    run: Path,
+    inputs: Sequence[Path | None],
+    out: Path | None,
+    as_json: bool,
+    hidden: Sequence[str] = (),
+) -> None:
+    """Print or save a table of answers. Bad rows are reported after the answers to the good ones."""
+    from subspan import saving
+    from subspan.cli import output
+    from subspan.engine.folder import RunFolder
+
+    if out:
+        saving.format_of(out)
+        saving.make_way(out, [*inputs, *(RunFolder(run).files() if run.is_dir() else ())])
+    failure = None
+    with output.working() as on_progress:
+        try:
+            table = ask(on_progress)
+        except subspan.kg.BadRows as error:
+            table, failure = error.answers, error
+    if out:
+        saving.save_table(table, out)
+    if as_json:
+        output.show_records(table)
+    elif out:
+        print(f"Wrote {table.height:,} row(s) to {out}.")
+    elif table.height:
+        output.show_table(table.drop(hidden).columns, table.drop(hidden).rows())
+    else:
+        print("No candidate is left: all that fit the types are known. Try --keep-known or --any-type.")
+    if failure:
+        raise failure

@@ -1,0 +1,89 @@
+"""Work other than training that survives an interruption, by saving the arrays that it fills in."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from numpy.typing import NDArray
+
+from subspan import clock
+from subspan.engine.storage import DamagedFile, load_state, peek, save_state
+from subspan.progress import OnProgress, Progress
+
+log = logging.getLogger(__name__)
+_SECONDS_BETWEEN_SAVES = 5
+
+
+class Resumable:
+    """Within its block, `arrays` hold what an earlier attempt left. `identity` stands for all that decides them."""
+
+    def __init__(self, path: Path, identity: str, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self._path, self._arrays = path, {name: torch.from_numpy(array) for name, array in arrays.items()}
+        self._identity = f"{identity} {[array.shape for array in arrays.values()]}"
+        self._next_save, self._can_save = time.perf_counter() + _SECONDS_BETWEEN_SAVES, True
+        self._timing_since: float | None = None
+        self._seconds = 0.0
+
+    def __enter__(self) -> Self:
+        with suppress(DamagedFile):  # then the work starts over
+            if self._is_saved():
+                state = load_state(self._path)
+                self._seconds = state["seconds"]
+                for name, array in self._arrays.items():
+                    array.copy_(state["arrays"][name])
+                log.info("Continuing from where this was interrupted.")
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            with suppress(DamagedFile, OSError):
+                if self._is_saved():
+                    self._path.unlink()
+        elif not issubclass(kind, Exception):  # Ctrl-C or an exit
+            self._save()
+
+    @property
+    def seconds(self) -> float:
+        """The time spent within `timing`, summed over attempts."""
+        return self._seconds + (0 if self._timing_since is None else clock.now() - self._timing_since)
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        """Count a block towards `seconds`."""
+        self._timing_since = clock.now()
+        try:
+            yield
+        finally:
+            self._seconds, self._timing_since = self.seconds, None
+
+    def saving(self, on_progress: OnProgress | None) -> OnProgress:
+        """Return a progress callback that also saves now and then. Call it only while the arrays are at rest."""
+
+        def report(progress: Progress) -> None:
+            if time.perf_counter() >= self._next_save:
+                self._save()
+            if on_progress:
+                on_progress(progress)
+
+        return report
+
+    def _is_saved(self) -> bool:
+        return bool(peek(self._path, "identity") == self._identity)
+
+    def _save(self) -> None:
+        start = time.perf_counter()
+        try:
+            if self._can_save:
+                with clock.paused():
+                    save_state(
+                        self._path, {"identity": self._identity, "seconds": self.seconds, "arrays": self._arrays}
+                    )
+        except OSError:
+            log.warning("Cannot write to %s, so an interruption would lose this work.", self._path.parent)
+            self._can_save = False
+        end = time.perf_counter()
+        self._next_save = end + max(_SECONDS_BETWEEN_SAVES, 33 * (end - start))

@@ -1,0 +1,72 @@
+"""What kind of error a wrong answer is, by a class hierarchy."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from subspan.kg.evaluation.ranker import Standings
+from subspan.kg.graph.graph import Graph, Ids
+from subspan.kg.graph.ontology import Ontology, read_links
+from subspan.kg.graph.triples import Triples, is_path
+from subspan.kg.trained import TrainedModel
+
+log = logging.getLogger(__name__)
+ERRORS = ("generalisation", "specialisation", "misclassification")
+
+
+def read_ontology(trained: TrainedModel, hierarchy: Triples | None, equivalent: Triples | None) -> Ontology | None:
+    """Return the ontology in the given files or tables, or else the one that came with the graph."""
+    graph = trained.graph
+    links = [
+        link
+        for given, are_equal in ((hierarchy, False), (equivalent, True))
+        for source in _each(given)
+        for link in read_links(source, graph.entities, are_equal)
+    ]
+    if not links:
+        own = graph.given_ontology
+        return None if own is None else Ontology(divmod(key, len(graph.entities)) for key in own.tolist())
+    names = list(dict.fromkeys(name for link in links for name in link))
+    ids = trained.entities.ids(names)
+    if (ids < 0).all():
+        log.warning(
+            "No class of the ontology is an entity of the graph, so every error is a misclassification. "
+            "It has names like %r, and the graph has %r.",
+            names[0],
+            graph.entities[0],
+        )
+    # A class that the graph lacks may still link two that it has.
+    number = dict(zip(names, np.where(ids < 0, -2 - np.arange(len(ids)), ids).tolist(), strict=True))
+    return Ontology((number[child], number[parent]) for child, parent in links)
+
+
+def _each(given: Triples | None) -> Sequence[Triples]:
+    if isinstance(given, list | tuple) and all(map(is_path, given)):
+        return given
+    return [] if given is None else [given]
+
+
+def warn_of_gaps(ontology: Ontology, graph: Graph, keys: Ids) -> None:
+    """Name the classes that the ontology lacks: the other answers of those relations whose answers it mostly has."""
+    size, lacking, is_used = len(graph.entities), set[int](), False
+    for relation in np.unique(keys // size**2).tolist():
+        facts = graph.known[slice(*np.searchsorted(graph.known, [relation * size**2, (relation + 1) * size**2]))]
+        answers = set(np.unique(facts % size).tolist())
+        if 2 * len(answers & ontology.classes) >= len(answers):
+            lacking, is_used = lacking | (answers - ontology.classes), True
+    if lacking:
+        shown = ", ".join(graph.entities[i] for i in sorted(lacking)[:5]) + ", ..." * (len(lacking) > 5)
+        log.warning("The ontology lacks %d class(es), whose errors are misclassifications: %s", len(lacking), shown)
+    elif not is_used and max(ontology.classes, default=0) >= 0:
+        log.warning("Most answers of the ranked relations are not in the ontology. Check its names, and --relation.")
+
+
+def kinds_of_error(ontology: Ontology, answers: Ids, standings: Standings) -> Ids:
+    """Return for each fact and setting the place of its error among ERRORS, or −1 where it ranks first."""
+    is_wrong = standings.ranks > 1
+    rivals, truths = standings.rivals[is_wrong].tolist(), answers[np.nonzero(is_wrong)[0]].tolist()
+    kinds = np.full(is_wrong.shape, -1)
+    is_general, is_special = ontology.is_above(rivals, truths), ontology.is_above(truths, rivals)
+    kinds[is_wrong] = np.where(is_general, 0, np.where(is_special, 1, 2))
+    return kinds

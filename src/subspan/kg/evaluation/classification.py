@@ -1,0 +1,83 @@
+"""Telling true facts from false ones: thresholds, and the figures that say how well it went."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subspan.engine.task import Metrics
+from subspan.kg.evaluation.evidence import Numbers
+from subspan.kg.graph.graph import Ids
+
+Flags = NDArray[np.bool_]
+_THIN = 50  # with fewer examples, a relation's own threshold does worse on new facts than the common one
+_BINS = 10
+_POINTS = 200
+
+
+def best_threshold(values: Numbers, truth: Flags) -> float:
+    """Return the cut that makes `values > cut` agree most often with `truth`; of several, the nearest to 0."""
+    levels, level_of = np.unique(values, return_inverse=True)
+    if not len(levels):
+        return 0.0
+    gains = np.cumsum(np.bincount(level_of + 1, np.where(truth, -1, 1)))  # from calling the lowest levels false
+    edges = np.concatenate([[levels[0] - 2], levels, [levels[-1] + 2]])
+    cuts = ((edges[:-1] + edges[1:]) / 2)[gains == gains.max()]
+    return float(cuts[np.abs(cuts).argmin()])
+
+
+def thresholds(values: Numbers, truth: Flags, relation: Ids, relations: int) -> Numbers:
+    """Return each relation's best threshold, or the best common one where it has few examples, or only one kind."""
+    found = np.full(relations, best_threshold(values, truth))
+    for own, rows in groups(relation).items():
+        if len(rows) >= _THIN and 0 < truth[rows].sum() < len(rows):
+            found[own] = best_threshold(values[rows], truth[rows])
+    return found
+
+
+def groups(labels: Ids) -> dict[int, Ids]:
+    """Return the places of each label."""
+    order = np.argsort(labels, kind="stable")
+    found, starts = np.unique(labels[order], return_index=True)
+    return dict(zip(found.tolist(), np.split(order, starts)[1:], strict=True))
+
+
+def summarize(probability: Numbers, verdict: Flags, truth: Flags) -> Metrics:
+    """Return the figures of a classification. One that is undefined, such as AUC with one class, is NaN."""
+    hits, (false_rate, true_rate) = int((verdict & truth).sum()), _rates(probability, truth)
+    gaps = (row["facts"] * abs(row["probability"] - row["true"]) for row in reliability(probability, truth))
+    return {
+        "accuracy": _share((verdict == truth).sum(), len(truth)),
+        "precision": _share(hits, verdict.sum()),
+        "recall": _share(hits, truth.sum()),
+        "f1": _share(2 * hits, verdict.sum() + truth.sum()),
+        "auc": float(np.trapezoid(true_rate, false_rate)),
+        "ece": _share(sum(gaps), len(truth)),
+    }
+
+
+def roc(probability: Numbers, truth: Flags) -> list[list[float]]:
+    """Return evenly spaced points of the ROC curve, as false and true positive rates."""
+    if truth.all() or not truth.any():
+        return []
+    points = np.stack(_rates(probability, truth), 1)
+    chosen: list[list[float]] = points[np.unique(np.linspace(0, len(points) - 1, _POINTS).round().astype(int))].tolist()
+    return chosen
+
+
+def reliability(probability: Numbers, truth: Flags) -> list[Metrics]:
+    """For each tenth of the range of probabilities, return its `facts`, their mean `probability` and share `true`."""
+    bins = groups(np.minimum((probability * _BINS).astype(np.int64), _BINS - 1))
+    return [
+        {"probability": float(probability[rows].mean()), "true": float(truth[rows].mean()), "facts": len(rows)}
+        for rows in bins.values()
+    ]
+
+
+def _rates(values: Numbers, truth: Flags) -> list[Numbers]:
+    """Return the false and the true positive rate, as a threshold falls past each distinct value."""
+    levels, level_of = np.unique(-values, return_inverse=True)
+    counts = [np.bincount(level_of[kind] + 1, minlength=len(levels) + 1).cumsum() for kind in (~truth, truth)]
+    return [count / (count[-1] or np.nan) for count in counts]
+
+
+def _share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else np.nan

@@ -69,3 +69,13 @@ def naive_ranks(graph, keys, score):
 
 def keys_of(facts, entities):
     return np.sort(pack(*np.array(facts, np.int64).T, entities))
+
+
+def named(graph, split):
+    parts = zip(*unpack(getattr(graph, split), len(graph.entities)), strict=True)
+    return [(graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in parts]
+
+
+def write_facts(path, facts):
+    path.write_text("".join("\t".join(fact) + "\n" for fact in facts), encoding="utf-8")
+    return path

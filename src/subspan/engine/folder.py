@@ -36,7 +36,6 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self._description, self._result = path / "run.json", path / "result.json"
         self._data, self._side_runs = path / "data.safetensors", path / "audit"
-        self.evaluation = path / "evaluation.safetensors"
         self._kept: list[tuple[Path, str]] = []  # recent whole checkpoints, with the weights that each names
 
     def description(self) -> Table:
@@ -110,13 +109,9 @@ class RunFolder:
         """Write the description and the task's data. `afresh` first removes what an earlier run wrote."""
         self._result.unlink(missing_ok=True)  # the run is unfinished again, and its checkpoints name the best weights
         if afresh:
-            for path in (
-                *self._numbered("checkpoint"),
-                *self._numbered("weights"),
-                self._data,
-                self.metrics,
-                self.evaluation,
-            ):
+            for path in (*self._numbered("checkpoint"), *self._numbered("weights"), self._data, self.metrics):
+                path.unlink(missing_ok=True)
+            for path in self.path.glob("evaluation-*.safetensors"):
                 path.unlink(missing_ok=True)
             for path in self._side_runs.glob("*/run.json"):
                 shutil.rmtree(path.parent, ignore_errors=True)
@@ -126,10 +121,14 @@ class RunFolder:
 
     def side_run(self, identity: object) -> Path | None:
         """Return the folder for a run that serves this one, named after `identity`, or None if none can be made."""
-        path = self._side_runs / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
+        path = self._side_runs / _name_of(identity)
         with suppress(OSError):
             path.mkdir(parents=True, exist_ok=True)
         return path if os.access(path, os.W_OK) else None
+
+    def evaluation(self, identity: object) -> Path:
+        """Return the file for the progress of an evaluation, named after `identity`."""
+        return self.path / f"evaluation-{_name_of(identity)}.safetensors"
 
     def files(self) -> list[Path]:
         """Return the run's own files, which no output may replace."""
@@ -212,6 +211,10 @@ class RunFolder:
             if _NUMBERED.fullmatch(path.name.removesuffix(files.PARTIAL)) and path.name not in needed:
                 with suppress(OSError):  # on Windows a reader may hold it; the next pruning gets it
                     path.unlink()
+
+
+def _name_of(identity: object) -> str:
+    return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
 
 
 def _read_json(path: Path) -> Table:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from subspan import clock
-from subspan.engine.storage import DamagedFile, load_state, peek, save_state
+from subspan.engine.storage import DamagedFile, load_state, save_state
 from subspan.progress import OnProgress, Progress
 
 log = logging.getLogger(__name__)
@@ -19,30 +19,27 @@ _SECONDS_BETWEEN_SAVES = 5
 
 
 class Resumable:
-    """Within its block, `arrays` hold what an earlier attempt left. `identity` stands for all that decides them."""
+    """Within its block, `arrays` hold what an earlier attempt left at `path`, whose name must stand for its inputs."""
 
-    def __init__(self, path: Path, identity: str, arrays: Mapping[str, NDArray[Any]]) -> None:
+    def __init__(self, path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
         self._path, self._arrays = path, {name: torch.from_numpy(array) for name, array in arrays.items()}
-        self._identity = f"{identity} {[array.shape for array in arrays.values()]}"
         self._next_save, self._can_save = time.perf_counter() + _SECONDS_BETWEEN_SAVES, True
         self._timing_since: float | None = None
         self._seconds = 0.0
 
     def __enter__(self) -> Self:
-        with suppress(DamagedFile):  # then the work starts over
-            if self._is_saved():
-                state = load_state(self._path)
-                self._seconds = state["seconds"]
-                for name, array in self._arrays.items():
-                    array.copy_(state["arrays"][name])
-                log.info("Continuing from where this was interrupted.")
+        with suppress(DamagedFile):  # missing too; then the work starts from the beginning
+            state = load_state(self._path)
+            self._seconds = state["seconds"]
+            for name, array in self._arrays.items():
+                array.copy_(state["arrays"][name])
+            log.info("Continuing from where this was interrupted.")
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
-            with suppress(DamagedFile, OSError):
-                if self._is_saved():
-                    self._path.unlink()
+            with suppress(OSError):
+                self._path.unlink()
         elif not issubclass(kind, Exception):  # Ctrl-C or an exit
             self._save()
 
@@ -71,17 +68,12 @@ class Resumable:
 
         return report
 
-    def _is_saved(self) -> bool:
-        return bool(peek(self._path, "identity") == self._identity)
-
     def _save(self) -> None:
         start = time.perf_counter()
         try:
             if self._can_save:
                 with clock.paused():
-                    save_state(
-                        self._path, {"identity": self._identity, "seconds": self.seconds, "arrays": self._arrays}
-                    )
+                    save_state(self._path, {"seconds": self.seconds, "arrays": self._arrays})
         except OSError:
             log.warning("Cannot write to %s, so an interruption would lose this work.", self._path.parent)
             self._can_save = False

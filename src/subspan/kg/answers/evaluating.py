@@ -77,8 +77,8 @@ def evaluate(
         calibration = trained.calibration(valid_false, on_progress)
         standings, odds = Standings.blank(len(keys), hierarchy is not None), np.full(len(judged), np.nan)
         inputs = digest({"keys": keys, "judged": judged, "known": graph.known, "slopes": calibration.slopes})
-        results = {**standings._asdict(), "odds": odds}
-        with Resumable(trained.folder.evaluation, trained.weights_sha256 + inputs, results) as work:
+        saved = trained.folder.evaluation([trained.weights_sha256, inputs, hierarchy is None])
+        with Resumable(saved, {**standings._asdict(), "odds": odds}) as work:
             with work.timing():
                 ranker.complete(standings, keys, work.saving(on_progress))
             _classify(calibration, judged, odds, work.saving(on_progress))

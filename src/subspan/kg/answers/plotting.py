@@ -30,6 +30,5 @@ def draw(report: dict[str, Any], path: Path) -> None:
     reliability.set_title(f"Calibration, error {report['classification']['ece']:.3f}")
     for axes in (roc, reliability):
         axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
-        axes.set_aspect("equal")
     with files.replacing(path) as temporary:
         figure.savefig(temporary, format=saving.format_of(path, _FORMATS), dpi=150)

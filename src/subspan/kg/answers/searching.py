@@ -8,7 +8,7 @@ from subspan.errors import InputError
 from subspan.kg.evaluation.calibration import Calibration
 from subspan.kg.evaluation.evidence import Context, Numbers, features, survey
 from subspan.kg.evaluation.ranker import Ranker
-from subspan.kg.graph.graph import Ids, answers_among, is_among, pack
+from subspan.kg.graph.graph import Ids, answers_among, is_among, locate, pack
 from subspan.progress import OnProgress
 
 MAX_PAIRS = 10**10
@@ -145,5 +145,5 @@ def _contexts(ranker: Ranker, heads: Ids, relation: int, on_progress: OnProgress
 def _strike_known(ranker: Ranker, table: Numbers, heads: Ids, relation: int, candidates: Ids) -> None:
     size = len(ranker.everyone)
     row, answer = answers_among(relation * size + heads, ranker.graph.known, size)
-    is_candidate = is_among(answer, candidates)
-    table[row[is_candidate], np.searchsorted(candidates, answer[is_candidate])] = -np.inf
+    column, is_candidate = locate(answer, candidates)
+    table[row[is_candidate], column[is_candidate]] = -np.inf

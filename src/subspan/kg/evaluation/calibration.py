@@ -28,7 +28,7 @@ class Judgement(NamedTuple):
 
 
 class Calibration:
-    """Fitted to tell `facts` from `negatives`, or else from typed corruptions of them.
+    """Fitted to tell `facts` from `negatives`, or from typed corruptions for a relation that has none.
 
     Each relation has its own weights, which are drawn towards common ones, so one with few facts does no harm.
     """
@@ -40,10 +40,10 @@ class Calibration:
         candidates = np.diff(graph.types[1]).reshape(2, -1).sum(0)[graph.relations_of(facts)].sum()
         share = min(1, max(_MOST_SCORES / max(2.5 * candidates, 1), _FEWEST_FACTS / len(facts)))
         facts = evenly(facts, math.ceil(share * len(facts)))
-        if negatives is None:
-            negatives = corruptions(graph, facts, seed=1)
-        else:
-            negatives = evenly(negatives, math.ceil(share * len(negatives)))
+        given = facts[:0] if negatives is None else evenly(negatives, math.ceil(share * len(negatives)))
+        # A relation without negatives would seem to be always true.
+        is_unopposed = ~np.isin(graph.relations_of(facts), graph.relations_of(given))
+        negatives = np.concatenate([given, corruptions(graph, facts[is_unopposed], seed=1)])
         self.facts, self.negatives = len(facts), len(negatives)
 
         # Plausible negatives alone would leave the fit free to believe an absurd fact. These extra ones are

@@ -14,6 +14,8 @@ from subspan.kg.kernels.ranking import TILE, count_ranks, score_entities
 from subspan.kg.models.compiled import parts_of
 from subspan.kg.models.model import Model
 
+_SCORES_PER_THREAD = 2**18  # for less, waking a thread costs more than it gains
+
 
 class CompiledRanker(Ranker):
     """Every score comes from the same arithmetic, wherever it falls in a block."""
@@ -33,7 +35,8 @@ class CompiledRanker(Ranker):
             finally:
                 list(waiting)  # after an error or Ctrl-C, the other threads should stop too
 
-        share(job, len(blocks))
+        scores = (blocks[-1].stop - blocks[0].start) * len(self.everyone)
+        share(job, min(len(blocks), 1 + scores // _SCORES_PER_THREAD))
 
     def _score(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
         return self._score_with_margins(heads, relations, candidates)[: len(heads), : len(candidates)]

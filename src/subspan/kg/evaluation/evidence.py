@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subspan.kg.evaluation.ranker import Ranker, Scores
-from subspan.kg.graph.graph import Ids, answers_among, is_among
+from subspan.kg.graph.graph import Ids, answers_among, is_among, locate
 from subspan.progress import OnProgress
 
 Numbers = NDArray[np.floating[Any]]
@@ -41,16 +41,16 @@ def survey(ranker: Ranker, keys: Ids, on_progress: OnProgress | None = None) -> 
         facts = slice(first_fact[block.start], first_fact[block.stop])
         relations, heads = np.divmod(queries[block], size)
         typed, asked = graph.typed(relations[0]), tails[facts]
-        is_typed = is_among(asked, typed)
+        column, is_typed = locate(asked, typed)
         others = np.unique(asked[~is_typed])
         table = ranker.scores(heads, relations, np.concatenate([typed, others]))
-        column = np.where(is_typed, np.searchsorted(typed, asked), len(typed) + np.searchsorted(others, asked))
+        column[~is_typed] = len(typed) + others.searchsorted(asked[~is_typed])
         scores[order[facts]] = table[query_of[facts] - block.start, column]
 
         logits = table[:, : len(typed)] * np.float32(ranker.model.settings.sharpness)
         row, answer = answers_among(queries[block], graph.directed_train, size)
-        count, is_typed = np.bincount(row, minlength=len(heads)), is_among(answer, typed)
-        taken = row[is_typed], np.searchsorted(typed, answer[is_typed])
+        count, (column, is_typed) = np.bincount(row, minlength=len(heads)), locate(answer, typed)
+        taken = row[is_typed], column[is_typed]
         taken_total = np.full(len(heads), -np.inf, np.float32)
         np.logaddexp.at(taken_total, taken[0], logits[taken])
         logits[taken] = -np.inf

@@ -6,7 +6,7 @@ import numpy as np
 
 from subspan.engine.task import Metrics
 from subspan.kg.evaluation.ranker import Ranks
-from subspan.kg.graph.graph import Graph, Ids, answers_among, is_among, unpack
+from subspan.kg.graph.graph import Graph, Ids, answers_among, locate, unpack
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +34,8 @@ def _ranks_by_count(graph: Graph, keys: Ids, answers: Ids, counts: Ids) -> Ranks
     size, span = len(graph.entities), int(counts.max()) + 1
 
     def count_of(facts: Ids) -> Ids:
-        wanted = facts // size**2 * size + facts % size
-        return np.where(is_among(wanted, answers), counts[np.searchsorted(answers, wanted) % len(counts)], 0)
+        places, is_found = locate(facts // size**2 * size + facts % size, answers)
+        return np.where(is_found, counts[places % len(counts)], 0)
 
     def tally(groups: Ids, values: Ids, group: Ids, value: Ids) -> tuple[Ids, Ids, Ids]:
         """Count the members of each `group` that are above `value`, those equal to it, and all."""

@@ -44,7 +44,13 @@ def distinct(keys: Ids) -> Ids:
 
 def is_among(keys: Ids, sorted_keys: Ids) -> NDArray[np.bool_]:
     """Say of each key whether `sorted_keys` holds it."""
-    return np.searchsorted(sorted_keys, keys, "right") > np.searchsorted(sorted_keys, keys)
+    return locate(keys, sorted_keys)[1]
+
+
+def locate(keys: Ids, sorted_keys: Ids) -> tuple[Ids, NDArray[np.bool_]]:
+    """Return where each key belongs among `sorted_keys`, and whether it is there."""
+    places = sorted_keys.searchsorted(keys)
+    return places, sorted_keys.take(places, mode="clip") == keys if len(sorted_keys) else places < 0
 
 
 def answers_among(queries: Ids, sorted_keys: Ids, entities: int) -> tuple[Ids, Ids]:

@@ -23,7 +23,7 @@ class Vocabulary:
     def __init__(self, kind: str, names: list[str]) -> None:
         self.kind = kind
         self._ids = {name: i for i, name in enumerate(names)}
-        self._names = pl.Series(names, dtype=pl.String)
+        self._names = names
 
     def ids(self, names: Iterable[str]) -> Ids:
         """Return each name's id, or −1 where it is unknown."""
@@ -42,7 +42,7 @@ class Vocabulary:
 
     def names(self, ids: Ids) -> pl.Series:
         """Return the names of ids."""
-        return self._names.gather(ids)
+        return pl.Series([self._names[i] for i in ids.tolist()], dtype=pl.String)
 
     def unknown(self, name: str, suggesting: bool = True) -> str:
         """Return the message for a name that is not here."""

@@ -1,0 +1,70 @@
+"""A GPU gives what the CPU gives. These are skipped where there is none."""
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from graphs import VARIANTS, learnable_facts, make_task, random_graph
+from runs import EXAMPLES
+
+import subspan
+from subspan import kg
+from subspan.kg.gradients.autograd import AutogradGradients
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)
+
+
+@every_model
+def test_gradients(model):
+    graph = random_graph()
+    task = make_task(graph, {**model, "kernels": False, "filter_negatives": True, "relation_negatives": 2})
+    batch = next(task.batches(0, 0))
+    loss, gradients = task.gradients(batch)
+    expected = {name: g.dense(getattr(task.model, name)) for name, g in gradients.items()}
+    found, gradients = AutogradGradients(task.model.cuda(), graph)(type(batch)(*(x.cuda() for x in batch[:-1]), 0))
+    assert found == pytest.approx(loss, rel=1e-4)
+    for name, gradient in gradients.items():
+        torch.testing.assert_close(
+            gradient.dense(getattr(task.model, name)).cpu(), expected[name], rtol=1e-3, atol=1e-5
+        )
+
+
+@every_model
+def test_a_graph_trains_and_answers(model, tmp_path):
+    result = kg.train(learnable_facts(), tmp_path, settings={"task": model}, epochs=20, device="cuda")
+    assert result.test["mrr"] > result.baseline["mrr"]
+    here, there = kg.load(tmp_path), kg.load(tmp_path, "cuda")
+    reports = [kg.evaluate(run, ontology=[(f"n{i}", f"n{i + 1}") for i in range(59)]) for run in (here, there)]
+    assert reports[0]["ranking"] == reports[1]["ranking"]
+    for ask in (lambda run: kg.predict(run, relation="plus2"), lambda run: kg.nearest(run, "n5")):
+        np.testing.assert_allclose(*(ask(run).select(pl.selectors.float()) for run in (here, there)), 1e-3, 1e-4)
+    assert kg.export(there, tmp_path / "v.npz") == kg.export(here, tmp_path / "v.npz")
+    assert kg.audit(tmp_path, top=5, folds=2, device="cuda").height == 5
+
+
+@pytest.mark.parametrize("optimizer", ["momentum", "adam", "nadam", "adagrad"])
+def test_a_model_resumes_and_may_change_device(optimizer, tmp_path):
+    def train(name, device, epochs):
+        settings = {"optimizer": {"name": optimizer, "lr": 0.003}, "gradient": {"clip_norm": 1, "noise": 1e-4}}
+        return subspan.train(
+            EXAMPLES / "regression.toml", tmp_path / name, settings=settings, epochs=epochs, device=device
+        )
+
+    unbroken = train("unbroken", "cuda", 3)
+    train("broken", "cuda", 1)
+    assert train("broken", "cuda", 3).weights_sha256 == unbroken.weights_sha256
+    for device, epochs in (("cuda", 1), ("cpu", 2), ("cuda", 3)):
+        moved = train("moved", device, epochs)
+    assert moved.test["loss"] == pytest.approx(unbroken.test["loss"], rel=0.05)
+
+
+@pytest.mark.parametrize("config", ["fashion-mnist.toml", "cifar10.toml"])
+def test_images(config, tmp_path):
+    labels = np.arange(400) % 2
+    pixels = np.random.default_rng(0).integers(0, 100, (400, 3072)) + 100 * labels[:, None]
+    for name in ("data_batch_1", "test_batch"):
+        np.c_[labels, pixels].astype(np.uint8).tofile(tmp_path / f"{name}.bin")
+    settings = {"task.data": str(tmp_path), "train.batch_size": 16}
+    result = subspan.train(EXAMPLES / config, tmp_path / "run", settings=settings, epochs=4, device="cuda")
+    assert result.test["accuracy"] > 0.9

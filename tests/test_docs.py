@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_settings_page_is_current():
-    expected = runpy.run_path(ROOT / "docs/make_settings.py")["page"]()
+    expected = runpy.run_path(str(ROOT / "docs/make_settings.py"))["page"]()
     assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == expected, "run python docs/make_settings.py"
 
 

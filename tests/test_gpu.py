@@ -39,7 +39,9 @@ def test_a_graph_trains_and_answers(model, tmp_path):
     assert reports[0]["ranking"] == reports[1]["ranking"]
     for ask in (lambda run: kg.predict(run, relation="plus2"), lambda run: kg.nearest(run, "n5")):
         np.testing.assert_allclose(*(ask(run).select(pl.selectors.float()) for run in (here, there)), 1e-3, 1e-4)
-    assert kg.export(there, tmp_path / "v.npz") == kg.export(here, tmp_path / "v.npz")
+    kg.export(here, tmp_path / "here.npz")
+    for name in kg.export(there, tmp_path / "there.npz")["files"].keys() - {"recipe"}:
+        np.testing.assert_allclose(*(np.load(tmp_path / f"{n}.npz")[name] for n in ("here", "there")), 1e-5)
     assert kg.audit(tmp_path, top=5, folds=2, device="cuda").height == 5
 
 

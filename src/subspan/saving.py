@@ -25,27 +25,27 @@ def make_way(path: Path, inputs: Iterable[Path | None] = ()) -> None:
     for source in filter(None, inputs):
         if path.exists() and source.exists() and source.samefile(path):
             raise InputError(f"{path} is an input of this command. Choose another name for the output.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(probe := path.with_name(path.name + files.PARTIAL)) as temporary:
-            temporary.touch()
-        probe.unlink()
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    if not files.can_write(path.parent):
+        raise InputError(f"Cannot write in {path.parent}. Choose another place.")
 
 
-def save_table(table: pl.DataFrame, path: Path, kind: str | None = None) -> None:
+def require_fit_for_tsv(table: pl.DataFrame) -> None:
+    """Refuse a name that would break a line of tab-separated text."""
+    for column in table.select(pl.col(pl.String)):
+        for name in column.filter(column.str.contains("[\t\n\r]")).head(1):
+            raise InputError(f"TSV cannot hold the name {name!r}. Take out its tab or line break, or use Parquet.")
+
+
+def save_table(table: pl.DataFrame, path: Path, kind: str | None = None, header: bool = True) -> None:
     """Write a table atomically, in the format `kind`, or else the one that its suffix names."""
     kind, text = kind or format_of(path), pl.col(pl.String)
     if kind == "tsv":
-        for column in table.select(text):
-            for name in column.filter(column.str.contains("[\t\n\r]")).head(1):
-                raise InputError(f"TSV cannot hold the name {name!r}. Choose Parquet or JSON.")
+        require_fit_for_tsv(table)
     with files.replacing(path) as temporary, temporary.open("wb") as file:
         if kind == "csv":  # the mark tells Excel that this is UTF-8
             table.with_columns(text.str.replace(r"^(\s*[-=+@]|[\t\r])", "'$1")).write_csv(file, include_bom=True)
         elif kind == "tsv":
-            table.write_csv(file, separator="\t", quote_style="never")
+            table.write_csv(file, include_header=header, separator="\t", quote_style="never")
         elif kind == "parquet":
             table.write_parquet(file)
         else:

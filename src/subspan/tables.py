@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,43 +13,70 @@ import polars as pl
 from subspan.errors import InputError
 from subspan.text import text_blocks
 
-log = logging.getLogger(__name__)
 _SEPARATORS = ("\t", ",", ";", "|", " ")  # in order of preference
 _SAMPLE = 200  # lines that decide the separator and the header
+_MOST_TITLES = 20
+_NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+_IS_COMMENT = (pl.col("cells").list.len() == 1) & pl.col("cells").list.first().str.starts_with("# ")
 _BLANKS = " \t\xa0\ufeff\x1a"
 
 
 class TextTable:
     """A delimited text file, read in blocks so that its size does not matter.
 
-    `is_header` recognises the row of column names; whatever stands above that row is a title.
+    `is_header` recognises the row of column names; whatever stands above that row is a title, and so are the
+    opening rows of one cell in a file without a header.
     A file must have at least `columns` cells in a typical row for a separator to be believed.
     """
 
-    def __init__(self, path: Path, is_header: Callable[[list[str]], bool], columns: int) -> None:
+    def __init__(
+        self,
+        path: Path,
+        is_header: Callable[[list[str]], bool],
+        columns: int,
+        separator: str | None = None,
+        has_header: bool | None = None,
+    ) -> None:
         self.path = path
         self._blocks = text_blocks(path)
         self._first = next(self._blocks, (1, ""))
         lines = self._first[1].split("\n", _SAMPLE)[:_SAMPLE]
-        self.separator = _find_separator(lines, columns)
+        self.separator = _find_separator(lines, columns) if separator is None else _as_separator(separator)
         # In a tab-separated file a quote is part of the name, unless its writer quoted every cell.
         self._quoted = self.separator != "\t" or _all_quoted(lines)
         self.header: list[str] | None = None
-        self._skip = 1 if re.fullmatch("sep=.", lines[0]) else 0  # Excel's hint
-        sample = self._split(1, "\n".join(lines) + "\n", strict=False)
+        self.first_line = 2 if re.fullmatch("sep=.", lines[0]) else 1  # Excel's hint
+        """Where the rows begin."""
+        self.titles = 0
+        """How many titles, comments and repeated headers have been passed over."""
+        rows = self._split(1, "\n".join(lines) + "\n", strict=False)
+        sample = rows.filter(~_IS_COMMENT)
         self.width: int = max(sample["cells"].list.len().mode().to_list(), default=0)
-        for line, cells in sample.head(20).iter_rows():
+        start = None  # of the first row that is no title
+        for line, cells in sample.head(_MOST_TITLES).iter_rows():
             filled = sum(map(bool, cells))
-            if filled >= columns and is_header(cells):
-                if titles := sample.filter(pl.col("line") < line).height:
-                    log.info("%s: skipped %d title row(s) above the header on line %d.", path, titles, line)
-                self.header, self._skip = cells, line
+            is_full = filled >= self.width
+            if has_header is not False and filled >= columns and (is_header(cells) or (has_header and is_full)):
+                self.header, start = cells, line + 1
                 break
-            if filled >= self.width:  # a full row that is no header is data, so none can follow
+            if start is None and (filled > 1 or is_full):
+                start = line
+            if is_full:  # a full row that is no header is data, so none can follow
                 break
+        self.first_line = start or self.first_line
+        self.titles = rows.filter(pl.col("line") < self.first_line).height - bool(self.header)
 
     def blocks(self) -> Iterator[pl.DataFrame]:
         """Yield the rows below the header as `line` and `cells`, a list without trailing empty cells."""
+        is_title = _IS_COMMENT
+        if self.header:  # files that were joined repeat it
+            is_title |= pl.col("cells") == pl.lit(self.header, pl.List(pl.String))
+        for rows in self._all_rows():
+            kept = rows.filter(~is_title)
+            self.titles += rows.height - kept.height
+            yield kept
+
+    def _all_rows(self) -> Iterator[pl.DataFrame]:
         pending, start = "", 1
         for line, text in itertools.chain([self._first], self._blocks):
             text, start = pending + text, start if pending else line
@@ -81,12 +107,11 @@ class TextTable:
             wrapped = cell.str.contains(r'^"([^"]|"")*(""|[,;])([^"]|"")*"$')
             bare = cell.str.slice(1).str.strip_suffix('"').str.replace_all('""', '"', literal=True)
             cell = pl.when(wrapped).then(bare).otherwise(cell)
-        rows = rows.filter(pl.col("line") > self._skip).with_columns(pl.col("cells").list.eval(cell))
+        rows = rows.filter(pl.col("line") >= self.first_line).with_columns(pl.col("cells").list.eval(cell))
         if (rows["cells"].list.last() == "").any():
             filled = pl.element().filter((pl.element() != "").reverse().cum_max().reverse())
             rows = rows.with_columns(pl.col("cells").list.eval(filled))
-        size, first = pl.col("cells").list.len(), pl.col("cells").list.first()
-        return rows.filter((size > 1) | ((size == 1) & ~first.str.starts_with("# ")))
+        return rows.filter(pl.col("cells").list.len() > 0)
 
     def _split_quoted(self, first_line: int, text: str, strict: bool) -> pl.DataFrame:
         text = re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text) if self.separator != " " else text
@@ -100,6 +125,13 @@ class TextTable:
         except csv.Error as error:
             raise self.refuse(line, f"{error}. Close the quote, and double any quote inside it.") from None
         return pl.DataFrame({"line": lines, "cells": rows}, {"line": pl.Int64, "cells": pl.List(pl.String)})
+
+
+def _as_separator(given: str) -> str:
+    separator = _NAMED.get(given.lower(), given)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise InputError(f"Cannot separate cells by {given!r}. Give one character, or tab, comma, semicolon or space.")
+    return separator
 
 
 def _find_separator(lines: list[str], columns: int) -> str:

@@ -3,15 +3,20 @@
 import codecs
 import gzip
 import io
+import sys
+import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from subspan.errors import InputError
 
 MAX_LINE = 2**24  # characters
+MAX_BYTES = 2**38  # of a file once it is unpacked
+MAX_EXPANSION = 200  # by gzip, once a file is past _SMALL; facts shrink by a factor of 3 to 40
+_SMALL = 2**26
 _BLOCK = 2**23
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -34,7 +39,7 @@ def text_blocks(path: Path) -> Iterator[tuple[int, str]]:
             block, end, rest = (rest + piece).rpartition("\n")
             if "\0" in piece:
                 raise InputError(f"{path} is not a text file. Save it as TSV or CSV, in UTF-8.")
-            if len(rest) > MAX_LINE:
+            if max(len(rest), block.find("\n") if "\n" in block else len(block)) > MAX_LINE:
                 raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE:,} characters.")
             if end:
                 yield line, block + end
@@ -60,7 +65,55 @@ def open_bytes(path: Path) -> BinaryIO:
     """Open a file for reading, through gzip if that is what it holds."""
     with path.open("rb") as file:
         is_gzip = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if is_gzip else path.open("rb")  # type: ignore[return-value]
+    _require_size(path, path.stat().st_size)
+    return _Unpacked(path) if is_gzip else path.open("rb")  # type: ignore[return-value]
+
+
+class _Unpacked(gzip.GzipFile):
+    """Refuses a small file that unpacks without end."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        piece = super().read(size)
+        _require_size(Path(self.name), self.tell())
+        if self.tell() > max(_SMALL, MAX_EXPANSION * self.fileobj.tell()):  # type: ignore[union-attr]
+            raise InputError(
+                f"{self.name} unpacks to over {MAX_EXPANSION} times its size, which is the limit. "
+                "If it is sound, unpack it yourself."
+            )
+        return piece
+
+
+def _require_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{describe_path(path)} is past the limit of {MAX_BYTES // 2**30} GiB. Give a part of it.")
+
+
+def describe_path(path: Path) -> str:
+    """Name a file in a message."""
+    return "Standard input" if str(path) == "-" else str(path)
+
+
+@contextmanager
+def as_file(path: Path) -> Iterator[Path]:
+    """Yield a file that can be read more than once: `path`, or a temporary copy if it is a pipe or `-`."""
+    if str(path) != "-" and not path.is_fifo():
+        yield path
+        return
+    if str(path) == "-" and sys.stdin.isatty():
+        raise InputError("Standard input is a terminal. Pipe the facts in, or give a file.")
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        copy = Path(folder, f"piped{''.join(path.suffixes)}")
+        source = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+        with copy.open("wb") as file:
+            since_line = 0
+            while since_line <= 4 * MAX_LINE and (piece := source.read(_BLOCK)):  # the reader refuses such a line
+                since_line = 0 if b"\n" in piece or b"\r" in piece else since_line + len(piece)
+                file.write(piece)
+                _require_size(path, file.tell())
+        try:
+            yield copy
+        except InputError as error:
+            raise InputError(str(error).replace(str(copy), describe_path(path))) from None
 
 
 def plain_suffix(path: Path) -> str:

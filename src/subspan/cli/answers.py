@@ -15,9 +15,7 @@ if TYPE_CHECKING:
     from subspan.progress import OnProgress
 
 Negatives = Annotated[Path | None, Option(metavar="FILE", help="False facts to calibrate against.")]
-BaseRate = Annotated[
-    float | None, Option(metavar="SHARE", help="The share of such facts that you expect to be true. Default: 0.5.")
-]
+BaseRate = Annotated[float | None, Option(metavar="SHARE", help="The share of such facts that you expect to be true.")]
 Save = Annotated[Path | None, Option("--out", metavar="FILE", help="Save as .csv, .tsv, .parquet, .json or .jsonl.")]
 
 
@@ -154,7 +152,7 @@ def audit(
 
 def export(
     run: options.Run,
-    out: Annotated[Path, Option(metavar="PATH", help="The file to write. Parquet and TSV add others beside it.")],
+    out: Annotated[str, Option(metavar="PATH", help="The file to write. Parquet and TSV add others beside it.")],
     kind: Annotated[
         str | None, Option("--format", metavar="parquet|tsv|npz|json", help="By default the suffix of --out.")
     ] = None,
@@ -203,6 +201,6 @@ def _answer(
     elif table.height:
         output.show_table(table.drop(hidden).columns, table.drop(hidden).rows())
     else:
-        print("No candidate is left: all that fit the types are known. Try --keep-known or --any-type.")
+        print("No candidate both fits the types and is new. Try --any-type or --keep-known.")
     if failure:
         raise failure

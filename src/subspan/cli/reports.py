@@ -25,7 +25,7 @@ def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> Non
         }
         show_metrics(rows)
         print()
-    show_metrics({"classification": report["classification"]})
+    show_metrics({"classification": report["classification"] | report["probabilities"]["tested"]})
     assumed = report["probabilities"]
     print(
         f"Probabilities assume that {assumed['base_rate']:.0%} of facts are true, the rest like {assumed['negatives']}."

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -119,12 +118,9 @@ class RunFolder:
         if data and not self._data.exists():
             save_state(self._data, data)
 
-    def side_run(self, identity: object) -> Path | None:
-        """Return the folder for a run that serves this one, named after `identity`, or None if none can be made."""
-        path = self._side_runs / _name_of(identity)
-        with suppress(OSError):
-            path.mkdir(parents=True, exist_ok=True)
-        return path if os.access(path, os.W_OK) else None
+    def side_run(self, identity: object) -> Path:
+        """Return the folder for a run that serves this one, named after `identity`."""
+        return self._side_runs / _name_of(identity)
 
     def evaluation(self, identity: object) -> Path:
         """Return the file for the progress of an evaluation, named after `identity`."""

@@ -6,7 +6,22 @@ from subspan.kg.answers.exporting import export, nearest
 from subspan.kg.answers.predicting import predict
 from subspan.kg.answers.rows import BadRows
 from subspan.kg.answers.scoring import score
+from subspan.kg.preparing import inspect, read, split
 from subspan.kg.trained import TrainedModel, load
 from subspan.kg.training import train
 
-__all__ = ["BadRows", "TrainedModel", "audit", "evaluate", "export", "load", "nearest", "predict", "score", "train"]
+__all__ = [
+    "BadRows",
+    "TrainedModel",
+    "audit",
+    "evaluate",
+    "export",
+    "inspect",
+    "load",
+    "nearest",
+    "predict",
+    "read",
+    "score",
+    "split",
+    "train",
+]

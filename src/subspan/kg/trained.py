@@ -12,6 +12,7 @@ from subspan.errors import InputError
 from subspan.kg.evaluation import ranker_for
 from subspan.kg.evaluation.calibration import Calibration
 from subspan.kg.graph.graph import Graph, Ids
+from subspan.kg.graph.triples import is_path
 from subspan.kg.graph.vocabulary import Vocabulary
 from subspan.kg.models.definitions import BY_NAME
 from subspan.kg.settings import GraphRunSettings, GraphSettings
@@ -86,4 +87,9 @@ Run = PathLike | TrainedModel
 
 def load(run: Run, device: str | None = None) -> TrainedModel:
     """Open a run folder. It holds everything, so the input files are not needed."""
-    return run if isinstance(run, TrainedModel) else TrainedModel(run, device)
+    if isinstance(run, TrainedModel):
+        is_there = device is None or hardware.find_device(device).type == run.model.entities.device.type
+        return run if is_there else TrainedModel(run.folder.path, device)
+    if not is_path(run):
+        raise InputError(f"Cannot open a {type(run).__name__} as a run. Give the folder that training wrote to.")
+    return TrainedModel(run, device)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from subspan import hardware
 from subspan.engine.folder import RunFolder
@@ -11,7 +11,7 @@ from subspan.engine.run import Result, run_task
 from subspan.engine.trainer import OnEpoch
 from subspan.kg.evaluation.figures import warn_unless_above
 from subspan.kg.graph.reading import read_graph
-from subspan.kg.graph.triples import Triples
+from subspan.kg.graph.triples import ReadOptions, Triples
 from subspan.kg.memory import require_memory
 from subspan.kg.presets import recipe
 from subspan.kg.settings import GraphRunSettings, GraphSettings
@@ -38,11 +38,13 @@ def train(
     force: bool = False,
     on_progress: OnProgress | None = None,
     on_epoch: OnEpoch | None = None,
+    **reading: Unpack[ReadOptions],
 ) -> Result:
     """Train a model of a graph into the folder `out`, or resume the run that is there.
 
     `data` is a file, a DataFrame or rows of (head, relation, tail), which are split for you; a folder or
-    mapping of train, valid and test; or an OpenKE folder. Named arguments win over `settings`, such as
+    mapping of train, valid and test; an OpenKE folder; or the name of a benchmark.
+    Named arguments win over `settings`, such as
     `{"task.dim": 64}`, which wins over the TOML file `config`, which wins over the preset.
     """
     given = merge(
@@ -55,7 +57,7 @@ def train(
     optimizer = str(chosen.optimizer.name).lower() if "name" in chosen.optimizer.model_fields_set else None
     place = hardware.find_device(chosen.train.device)
     with hardware.using_threads(chosen.train.threads):
-        graph = read_graph(data)
+        graph = read_graph(data, reading)
         earlier = None if force else _earlier_recipe(RunFolder(Path(out)), chosen.task)
         defaults = earlier or recipe(chosen.task.preset, chosen.task.model, graph, optimizer)
         resolved = GraphRunSettings.parse(over_defaults(defaults, given))

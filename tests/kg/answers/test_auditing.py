@@ -17,12 +17,12 @@ def villagers():
     facts = [(p, "lives_in", town) for p, town in people.items()]
     facts += [(p, "born_in", WRONG.get(p, town)) for p, town in people.items()]
     facts += [(f"p{i}", "knows", f"p{(i + 6 * k) % 90}") for i in range(90) for k in (1, 2, 4, 7)]
-    return [*facts, ("hermit", "lives_in", "town1")]
+    return [*facts, ("hermit", "lives_in", "town1"), ("p1", "admires", "p2")]
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    kg.train(villagers(), folder := tmp_path_factory.mktemp("run"), epochs=30)
+    kg.train(villagers(), folder := tmp_path_factory.mktemp("run"), model="complex", epochs=30)
     return folder
 
 
@@ -38,7 +38,8 @@ def test_each_fact_is_listed_once_and_scored_by_a_model_that_did_without_it(run)
     found = kg.audit(run, top=0)
     assert sorted(found[:, :3].rows()) == sorted(villagers())
     assert found["probability"].is_sorted()
-    assert found.filter(head="hermit")["probability"].item() == pytest.approx(0.5)
+    assert sorted(found.filter(~found["checked"])["relation"]) == ["admires", "lives_in"]
+    assert found["checked"][:100].all()
     innocent = set()
     for fold in map(kg.load, (run / "audit").iterdir()):
         scored = kg.score(fold, found)

@@ -115,6 +115,13 @@ def test_absurd_facts_are_improbable_whatever_the_negatives(tmp_path):
         assert scored["verdict"].to_list() == [False, False, False, True]
 
 
+@pytest.mark.parametrize("model", ["transe", "complex"])
+def test_a_rare_relation_does_not_make_everything_true(model, tmp_path):
+    kg.train([*kg.read(EXAMPLES / "world.tsv").rows(), ("Peru", "admires", "Chile")], tmp_path, model=model, epochs=10)
+    pairs = np.random.default_rng(0).choice(kg.load(tmp_path).graph.entities, (300, 2))
+    assert kg.score(tmp_path, [(a, "admires", b) for a, b in pairs])["verdict"].mean() < 0.05
+
+
 def test_good_rows_are_answered_and_bad_ones_listed(run, cli, tmp_path):
     (tmp_path / "q.tsv").write_text("n1\tplus1\t?\nN2\tplus1\t?\nn3\t?\n?\tplus1\t?\nn1\t?\tn9\nn1\tplus1\t?\tx\n")
     outcome = cli("kg", "predict", run, "--queries", tmp_path / "q.tsv", "--top", 1, "--json")

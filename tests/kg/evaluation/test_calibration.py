@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
-from subspan.kg.evaluation import ranker_for
+from subspan.kg.evaluation import evidence, ranker_for
 from subspan.kg.evaluation.classification import best_threshold, thresholds
 from subspan.kg.evaluation.corruptions import corruptions
 from subspan.kg.evaluation.evidence import survey
@@ -44,7 +44,8 @@ def test_the_logistic_fit_is_scikit_learns_with_the_priors_as_scales(noise):
 
 @pytest.mark.parametrize("model", ["transe", "transr", "complex"])
 @pytest.mark.parametrize("kernels", [True, False])
-def test_a_survey_gives_each_facts_context(model, kernels):
+def test_a_survey_gives_each_facts_context(model, kernels, monkeypatch):
+    monkeypatch.setattr(evidence, "_FEWEST_RIVALS", 0)
     graph = random_graph(entities=40, facts=150)
     task = make_task(graph, {**VARIANTS[model], "kernels": kernels, "sharpness": 2})
     ranker, train = ranker_for(task.model, graph), set(zip(*unpack(graph.directed_train, 40), strict=True))

@@ -3,10 +3,11 @@
 import gzip
 import itertools
 
+import polars as pl
 import pytest
 
 from subspan import InputError, kg
-from subspan.kg.answers.hierarchy import read_ontology
+from subspan.kg.graph.ontology import read_ontology
 
 NAMES = ["thing", "animal", "dog", "plant"]
 ABOVE = {("thing", "animal"), ("thing", "dog"), ("animal", "dog"), ("thing", "plant")}
@@ -16,6 +17,7 @@ XML = """<?xml version="1.0" encoding="UTF-16"?>
 </rdf:RDF>"""
 LINK = '<rdf:Description rdf:about="{}"><s:subClassOf rdf:resource="{}"/></rdf:Description>'
 PAIRS = [("animal", "thing"), ("dog", "pet"), ("pet", "animal"), ("plant", "thing")]
+IDS = "animal\t0\ndog\t1\nplant\t2\nthing\t3\n"
 FORMS = {
     "pairs.txt": "".join(f"{a} {b}\n" for a, b in PAIRS).encode(),
     "counted.txt": ("4\n" + "".join(f"<{a}>\t<{b}>\r\n" for a, b in PAIRS)).encode(),
@@ -27,7 +29,7 @@ FORMS = {
         (TURTLE + "<animal> s:subClassOf <thing> . <plant> s:subClassOf <thing> .").encode()
     ),
     "classes.owl": XML.format("".join(LINK.format(*pair) for pair in PAIRS)).encode("utf-16"),
-    "ontology_constrain.txt": b"2\n3 0\n3 3 0 1 2\n1 2 0 3\n1 0\n",  # ids in the order of the sorted names
+    "ontology_constrain.txt": b"2\n3 0\n3 3 0 1 2\n1 2 0 3\n1 0\n",
     "renamed.txt": b"3\t0\n3\t3\t0\t1\t2\n1\t1\t0\n1\t0\n",
 }
 
@@ -39,7 +41,7 @@ def run(tmp_path_factory):
 
 
 def ancestry(run, *sources):
-    ontology, pairs = read_ontology(run, *sources), list(itertools.permutations(NAMES, 2))
+    ontology, pairs = read_ontology(run.graph, *sources), list(itertools.permutations(NAMES, 2))
     uppers, lowers = (run.entities.ids(names) for names in zip(*pairs, strict=True))
     return set(itertools.compress(pairs, ontology.is_above(uppers, lowers)))
 
@@ -47,6 +49,7 @@ def ancestry(run, *sources):
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_gives_the_closed_hierarchy(run, name, tmp_path):
     (tmp_path / name).write_bytes(FORMS[name])
+    (tmp_path / "entity2id.txt").write_text(IDS)
     assert ancestry(run, tmp_path / name, None) == ABOVE
 
 
@@ -56,8 +59,15 @@ def test_equivalent_classes_share_their_ancestors_and_descendants(run, tmp_path)
     (tmp_path / "sub.txt").write_bytes(FORMS["pairs.txt"])
     (tmp_path / "equivalentClass.txt").write_text("plant\tanimal\n")
     (tmp_path / "same.ttl").write_text("<plant> <http://www.w3.org/2002/07/owl#equivalentClass> <animal> .")
-    for name in ("equivalentClass.txt", "same.ttl"):
+    (tmp_path / "same.tsv").write_text("plant\towl:equivalentClass\tanimal\ndog\tsubClassOf\tthing\n")
+    for name in ("equivalentClass.txt", "same.ttl", "same.tsv"):
         assert ancestry(run, [tmp_path / "sub.txt", tmp_path / name], None) == expected
+        assert ancestry(run, tmp_path / "sub.txt", tmp_path / name) == expected
+
+
+def test_a_data_frames_columns_are_found_by_name(run):
+    table = pl.DataFrame(PAIRS, ["child_label", "parent_label"], orient="row")
+    assert ancestry(run, table.select("parent_label", "child_label"), None) == ABOVE
 
 
 def test_an_openke_folder_brings_its_own(tmp_path):
@@ -66,6 +76,7 @@ def test_an_openke_folder_brings_its_own(tmp_path):
         (tmp_path / f"{name}.txt").write_text(text)
     kg.train(tmp_path, tmp_path / "run", epochs=0)
     assert ancestry(kg.load(tmp_path / "run"), None, None) == ABOVE
+    assert ancestry(kg.load(tmp_path / "run"), None, [("plant", "animal")]) > ABOVE
     assert ancestry(kg.load(tmp_path / "run"), tmp_path / "ontology_constrain.txt", None) == ABOVE
 
 
@@ -80,8 +91,9 @@ def test_an_openke_folder_brings_its_own(tmp_path):
 )
 def test_a_bad_ontology_is_explained(run, tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
+    (tmp_path / "entity2id.txt").write_text(IDS)
     with pytest.raises(InputError, match=message):
-        read_ontology(run, tmp_path / name, None)
+        read_ontology(run.graph, tmp_path / name, None)
 
 
 def test_names_that_do_not_match_get_a_warning(run, caplog):

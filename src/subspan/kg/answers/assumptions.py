@@ -25,17 +25,22 @@ def read_negatives(trained: TrainedModel, source: Triples | None) -> Ids | None:
     keys = keys_in(trained, source)
     is_known = is_among(keys, trained.graph.known)
     if is_known.all():
-        raise InputError(f"All of {describe(source)} are facts of the graph. Give facts that are false.")
+        raise InputError(f"All of {_name(source)} are facts of the graph. Give facts that are false.")
     if is_known.any():
-        log.warning("%s of %s are facts of the graph, and are left out.", f"{is_known.sum():,}", describe(source))
+        log.warning("%s of %s are facts of the graph, and are left out.", f"{is_known.sum():,}", _name(source))
     return keys[~is_known]
 
 
-def describe(negatives: Triples | None) -> str:
-    """Name the negatives."""
+def _name(negatives: Triples) -> str:
+    return f"the negatives in {negatives}" if is_path(negatives) else "the given negatives"
+
+
+def describe(calibration: Calibration, negatives: Triples | None) -> str:
+    """Name the negatives of a calibration."""
     if negatives is None:
         return "typed corruptions"
-    return f"the negatives in {negatives}" if is_path(negatives) else "the given negatives"
+    made = calibration.negatives - calibration.given
+    return _name(negatives) + f", with {made:,} typed corruptions for the relations that they lack" * bool(made)
 
 
 def announce(calibration: Calibration, negatives: Triples | None, base_rate: float | None) -> None:
@@ -43,5 +48,11 @@ def announce(calibration: Calibration, negatives: Triples | None, base_rate: flo
     log.info(
         "Probabilities assume that %.3g%% of such facts are true (--base-rate), and the rest like %s (--negatives).",
         100 * (base_rate or calibration.base_rate),
-        describe(negatives),
+        describe(calibration, negatives),
     )
+
+
+def warn_of_untrained(trained: TrainedModel, keys: Ids) -> None:
+    """Say so if some answers rest on vectors that never learned anything."""
+    if count := int((~trained.graph.is_seen(keys)).sum()):
+        log.warning("%s answer(s) have a name that is in no training fact, so they mean little.", f"{count:,}")

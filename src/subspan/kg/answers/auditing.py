@@ -1,7 +1,6 @@
 """`subspan kg audit`. A model believes what it trained on, so each fact is judged by one that did without it."""
 
 import logging
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from subspan import hardware
+from subspan import files, hardware
+from subspan.engine.folder import RunFolder
 from subspan.engine.run import run_task
 from subspan.errors import InputError
 from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives
@@ -17,9 +17,8 @@ from subspan.kg.answers.rows import named
 from subspan.kg.answers.searching import Search, best_tails
 from subspan.kg.evaluation import ranker_for
 from subspan.kg.evaluation.calibration import Calibration
-from subspan.kg.evaluation.evidence import Numbers, survey
-from subspan.kg.evaluation.figures import is_seen
-from subspan.kg.graph.graph import Graph, Ids, is_among, pack, unpack
+from subspan.kg.evaluation.evidence import Numbers
+from subspan.kg.graph.graph import Graph, Ids, pack, unpack
 from subspan.kg.graph.triples import Triples
 from subspan.kg.memory import require_memory
 from subspan.kg.settings import GraphRunSettings
@@ -47,7 +46,7 @@ def audit(
     """Return the `top` facts of the graph that are likeliest to be wrong, the most doubtful first. 0 lists all.
 
     This trains `folds` models, with the run's settings under any `settings`, and keeps them in its folder.
-    The columns are head, relation, tail, score, probability and known; and the replacement_head,
+    The columns are head, relation, tail, score, probability, known and checked; and the replacement_head,
     replacement_tail and replacement_probability of a likelier fact, if there is one.
     """
     check_base_rate(base_rate)
@@ -66,9 +65,9 @@ def audit(
             progress = labelled(on_progress, f"Fold {number} of {folds}")
             calibration = _train_without(trained, facts, chosen, false, progress)
             scores, odds = calibration.judge(facts, progress)
-            # What is said of a name only here has nothing to be checked against.
-            is_alone = ~is_seen(calibration.ranker.graph, facts)
-            odds[is_alone] = math.log(calibration.base_rate / (1 - calibration.base_rate))
+            # What is said of a name only here has nothing to be checked against, so it is as likely as any fact.
+            is_alone = ~calibration.ranker.graph.is_seen(facts)
+            odds[is_alone] = 0 if is_alone.all() else np.median(odds[~is_alone])
             unjudged += int(is_alone.sum())
             worst = search.best(-odds)
             columns = {
@@ -76,6 +75,7 @@ def audit(
                 "score": scores[0, worst],
                 "probability": calibration.probabilities(odds[worst], base_rate),
                 "known": np.ones(len(worst), np.bool_),
+                "checked": ~is_alone[worst],
             }
             better, better_odds = _replacements(calibration, facts[worst], np.where(is_alone, np.inf, odds)[worst])
             names = named(trained, better)
@@ -86,14 +86,13 @@ def audit(
             tables.append(pl.DataFrame(columns).with_columns(**replaced))
     announce(calibration, negatives, base_rate)
     if unjudged:
-        log.info("%s fact(s) have a name too rare to check, and get the base rate.", f"{unjudged:,}")
+        log.info("%s fact(s) have a name too rare to check, and get the median probability.", f"{unjudged:,}")
     return pl.concat(tables).sort("probability", maintain_order=True).slice(0, min(top, 2**31) or None)
 
 
 def deal(graph: Graph, folds: int) -> list[Ids]:
     """Cut the facts of all splits into folds. Those of a rare entity are dealt in turn, so every model knows it."""
-    facts = graph.known[: len(graph.known) // 2]
-    facts = facts[np.random.default_rng(0).permutation(len(facts))]
+    facts = np.random.default_rng(0).permutation(graph.facts)
     head, _, tail = unpack(facts, len(graph.entities))
     degree = np.bincount(graph.known % len(graph.entities), minlength=len(graph.entities))
     facts = facts[np.argsort(np.where(degree[head] <= degree[tail], head, tail), kind="stable")]
@@ -105,32 +104,36 @@ def _train_without(
 ) -> Calibration:
     """Train a model that never sees `facts`, unless that is done already, and calibrate it."""
     whole = trained.graph
-    graph = replace(whole, train=whole.train[~is_among(whole.train, facts)], test=facts[:0])
-    task = GraphTask(graph, settings, hardware.find_device(settings.train.device))
+    graph = replace(whole, train=np.setdiff1d(np.union1d(whole.train, whole.test), facts), test=facts[:0])
     identity = [settings.model_dump(mode="json", exclude={"train": {"threads", "device"}}), graph.fingerprint()]
-    run_task(task, settings, trained.folder.side_run(identity), on_progress=on_progress)
+    out = trained.folder.side_run(identity)
+    if RunFolder(out).result():
+        model = load(out, settings.train.device).model
+    else:
+        task = GraphTask(graph, settings, hardware.find_device(settings.train.device))
+        run_task(task, settings, out if files.can_write(out) else None, on_progress=on_progress)
+        model = task.model
     # The facts that it did without are still no negatives, and no replacements.
-    ranker = ranker_for(task.model, replace(graph, test=np.union1d(whole.test, facts)))
+    ranker = ranker_for(model, replace(graph, test=facts))
     return Calibration(ranker, whole.valid if len(whole.valid) else facts, negatives, on_progress)
 
 
 def _replacements(calibration: Calibration, facts: Ids, own_odds: Numbers) -> tuple[Ids, Numbers]:
     """Return a likelier fact with another head or tail, and its log-odds. Where there is none, the fact stays.
 
-    Of the two ends, the one whose best answer stands out more is replaced. That corrects a wrong birthplace,
-    where the other would only name someone else who was born there.
+    The end with fewer possible values is replaced, unless only the other gives a fact that passes. That corrects
+    a wrong birthplace, where the other would only name someone else who was born there.
     """
-    ranker, graph = calibration.ranker, calibration.ranker.graph
+    graph = calibration.ranker.graph
     head, relation, tail = unpack(np.concatenate([facts, graph.inverses(facts)]), len(graph.entities))
-    best = best_tails(ranker, head, relation, Search(top=1))
-    tail = np.array([found[0] if len(found) else own for found, own in zip(best, tail, strict=True)], np.int64)
-    scores, context = survey(ranker, pack(head, relation, tail, len(graph.entities)))
-    share = np.minimum(scores * ranker.model.settings.sharpness - context.open_total, 0).reshape(2, -1)
-
-    (old_head, old_tail), (new_tail, new_head) = head.reshape(2, -1), tail.reshape(2, -1)
+    best = best_tails(calibration.ranker, head, relation, Search(top=2))
+    new = [next((e for e in found if e != given), old) for found, given, old in zip(best, head, tail, strict=True)]
+    (old_head, old_tail), (new_tail, new_head) = head.reshape(2, -1), np.array(new, np.int64).reshape(2, -1)
     heads, tails = np.stack([old_head, new_head]), np.stack([new_tail, old_tail])
     options = pack(heads, relation[: len(facts)], tails, len(graph.entities))
+
     odds = calibration.judge(options.ravel()).odds.reshape(2, -1)
-    is_likelier = (odds > own_odds) & (options != facts)
-    chosen = np.where(is_likelier, share - np.logaddexp(0, -odds), -np.inf).argmax(0), np.arange(len(facts))
+    is_likelier, values = (odds > own_odds) & (options != facts), np.diff(graph.types[1])[relation].reshape(2, -1)
+    merit = is_likelier * (1 + 2 * calibration.verdicts(options, odds) + (values <= values[::-1]))
+    chosen = merit.argmax(0), np.arange(len(facts))
     return np.where(is_likelier[chosen], options[chosen], facts), odds[chosen]

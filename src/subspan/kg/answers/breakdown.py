@@ -7,8 +7,8 @@ import numpy as np
 from subspan.engine.task import Metrics
 from subspan.kg.answers.hierarchy import ERRORS
 from subspan.kg.evaluation import classification
-from subspan.kg.evaluation.classification import Flags, groups
-from subspan.kg.evaluation.evidence import Numbers
+from subspan.kg.evaluation.classification import groups
+from subspan.kg.evaluation.evidence import Flags, Numbers
 from subspan.kg.evaluation.figures import categories, summarize
 from subspan.kg.evaluation.ranker import SETTINGS, Ranks
 from subspan.kg.graph.graph import Graph, Ids

@@ -14,15 +14,16 @@ from subspan.errors import InputError, suggest
 from subspan.kg.answers import plotting
 from subspan.kg.answers.assumptions import describe, read_negatives
 from subspan.kg.answers.breakdown import Classified, Ranked, breakdown
-from subspan.kg.answers.hierarchy import kinds_of_error, read_ontology, warn_of_gaps
+from subspan.kg.answers.hierarchy import kinds_of_error, warn_of_gaps
 from subspan.kg.answers.rows import keys_in
 from subspan.kg.evaluation import classification, ranker_for
 from subspan.kg.evaluation.calibration import Calibration
 from subspan.kg.evaluation.corruptions import corruptions
 from subspan.kg.evaluation.evidence import Numbers
-from subspan.kg.evaluation.figures import baseline_ranks, is_seen, summarize, warn_unless_above
+from subspan.kg.evaluation.figures import baseline_ranks, summarize, warn_unless_above
 from subspan.kg.evaluation.ranker import FILTERED, Ranker, Standings
 from subspan.kg.graph.graph import Ids, is_among
+from subspan.kg.graph.ontology import read_ontology
 from subspan.kg.graph.triples import Triples
 from subspan.kg.trained import Run, TrainedModel, load
 from subspan.progress import OnProgress, Progress
@@ -61,13 +62,19 @@ def evaluate(
         plotting.prepare(Path(plot))
     trained = load(run, device)
     facts, ranker = _test_facts(trained, test)
-    graph, hierarchy = ranker.graph, read_ontology(trained, ontology, equivalent)
+    graph, hierarchy = ranker.graph, read_ontology(trained.graph, ontology, equivalent)
     valid_false, false = (read_negatives(trained, source) for source in negatives or (None, None))
-    false = np.sort(corruptions(graph, facts, seed=3)) if false is None else false[~is_among(false, facts)]
+    false = corruptions(graph, facts, seed=3) if false is None else false[~is_among(false, facts)]
+    if valid_false is not None and (shared := int(is_among(false, valid_false).sum())):
+        log.warning("%s test negative(s) are validation negatives too, which flatters the scores.", f"{shared:,}")
     if relation is not None:
         facts, false = (keys[graph.relations_of(keys) == trained.relations.id(relation)] for keys in (facts, false))
         if not len(facts):
             raise InputError(f"No test fact has the relation {relation!r}. Choose another, or give some with --test.")
+    if 2 * len(false) < len(facts):
+        log.warning(
+            "There are %d negative(s) to %d facts, so accuracy and precision say little.", len(false), len(facts)
+        )
     tails, heads = np.split(graph.with_inverses(facts), 2)
     keys, judged = np.concatenate([tails] * (side != "head") + [heads] * (side != "tail")), np.append(facts, false)
     if hierarchy:
@@ -89,13 +96,14 @@ def evaluate(
     filtered, baseline = standings.ranks[:, FILTERED], summarize(baseline_ranks(graph, keys))
     warn_unless_above(summarize(filtered), baseline)
     report = breakdown(graph, Ranked(keys, standings.ranks, kinds), classified) | {
-        "seen_entities": summarize(filtered[is_seen(graph, keys)]),
+        "seen_entities": summarize(filtered[graph.is_seen(keys)]),
         "baseline": baseline,
         "types_from": "training facts" if graph.given_types is None else "type_constrain.txt",
         "rank_seconds": work.seconds,
         "probabilities": {
-            "negatives": describe(negatives[0] if negatives else None),
+            "negatives": describe(calibration, negatives[0] if negatives else None),
             "base_rate": calibration.base_rate,
+            "tested": {"true": len(facts), "false": len(false)},
             "roc": classification.roc(probability, truth),
             "reliability": classification.reliability(probability, truth),
         },

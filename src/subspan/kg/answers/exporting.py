@@ -1,6 +1,7 @@
 """`subspan kg export`, and the nearest entities: a model's vectors, for use elsewhere."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from subspan.settings import PathLike
 
 FORMATS = ("parquet", "tsv", "npz", "json")
 _NUMBERS_PER_BLOCK = 2**22
+_MOST_NPZ_CHARACTERS = 2**29
 
 
 def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, Any]:
@@ -32,8 +34,11 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
     kind = saving.format_of(path, FORMATS) if format is None else format.lower()
     if kind not in FORMATS:
         raise InputError(f"Unknown format {format!r}. {suggest(kind, FORMATS)}")
+    if path.is_dir() or str(out).endswith(("/", os.sep)):
+        path /= f"vectors.{kind}"
+    if path.suffix.lower()[1:] in {*FORMATS, *saving.FORMATS} - {kind}:
+        raise InputError(f"{path} is named for another format than {kind}. End it with .{kind}.")
     trained = load(run)
-    path = path / f"vectors.{kind}" if path.is_dir() else path
     arrays, described = tables(trained.model), recipe(trained.model)
     paths = dict.fromkeys((*arrays, "recipe"), path)
     if kind in ("parquet", "tsv"):
@@ -46,6 +51,8 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
 
     names = {"entities": trained.graph.entities, "relations": trained.graph.relations}
     if kind == "npz":
+        if max(len(own) * max(map(len, own)) for own in names.values()) > _MOST_NPZ_CHARACTERS:
+            raise InputError("NPZ pads all names to the longest, and these would take over 2 GB. Choose Parquet.")
         with files.replacing(path) as temporary, temporary.open("wb") as file:
             np.savez(file, allow_pickle=False, recipe=json.dumps(described), **names, **arrays)
     elif kind == "json":

@@ -1,50 +1,15 @@
 """What kind of error a wrong answer is, by a class hierarchy."""
 
 import logging
-from collections.abc import Sequence
 
 import numpy as np
 
 from subspan.kg.evaluation.ranker import Standings
 from subspan.kg.graph.graph import Graph, Ids
-from subspan.kg.graph.ontology import Ontology, read_links
-from subspan.kg.graph.triples import Triples, is_path
-from subspan.kg.trained import TrainedModel
+from subspan.kg.graph.ontology import Ontology
 
 log = logging.getLogger(__name__)
 ERRORS = ("generalisation", "specialisation", "misclassification")
-
-
-def read_ontology(trained: TrainedModel, hierarchy: Triples | None, equivalent: Triples | None) -> Ontology | None:
-    """Return the ontology in the given files or tables, or else the one that came with the graph."""
-    graph = trained.graph
-    links = [
-        link
-        for given, are_equal in ((hierarchy, False), (equivalent, True))
-        for source in _each(given)
-        for link in read_links(source, graph.entities, are_equal)
-    ]
-    if not links:
-        own = graph.given_ontology
-        return None if own is None else Ontology(divmod(key, len(graph.entities)) for key in own.tolist())
-    names = list(dict.fromkeys(name for link in links for name in link))
-    ids = trained.entities.ids(names)
-    if (ids < 0).all():
-        log.warning(
-            "No class of the ontology is an entity of the graph, so every error is a misclassification. "
-            "It has names like %r, and the graph has %r.",
-            names[0],
-            graph.entities[0],
-        )
-    # A class that the graph lacks may still link two that it has.
-    number = dict(zip(names, np.where(ids < 0, -2 - np.arange(len(ids)), ids).tolist(), strict=True))
-    return Ontology((number[child], number[parent]) for child, parent in links)
-
-
-def _each(given: Triples | None) -> Sequence[Triples]:
-    if isinstance(given, list | tuple) and all(map(is_path, given)):
-        return given
-    return [] if given is None else [given]
 
 
 def warn_of_gaps(ontology: Ontology, graph: Graph, keys: Ids) -> None:

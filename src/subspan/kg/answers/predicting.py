@@ -5,7 +5,7 @@ import polars as pl
 
 from subspan import hardware
 from subspan.errors import InputError
-from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives
+from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives, warn_of_untrained
 from subspan.kg.answers.rows import ASKED, Rows, look_up, named
 from subspan.kg.answers.searching import Search, best_facts, best_relations, best_tails
 from subspan.kg.evaluation.calibration import Calibration
@@ -39,6 +39,7 @@ def predict(
     The columns are query, rank, head, relation, tail, score, probability and known.
     """
     check_base_rate(base_rate)
+    head, relation, tail = (None if name == "?" else name for name in (head, relation, tail))
     given = sum(name is not None for name in (head, relation, tail))
     if queries is not None and given:
         raise InputError("Give either a table of queries or one query's names, not both.")
@@ -53,6 +54,7 @@ def predict(
         keys, query = np.concatenate(found), np.repeat(np.arange(len(found)), list(map(len, found)))
         scores, odds = calibration.judge(keys, on_progress)
     announce(calibration, negatives, base_rate)
+    warn_of_untrained(trained, keys)
     asks_head = (rows.head == ASKED) & (rows.tail != ASKED)
     columns = {
         "query": rows.numbers[query],
@@ -67,7 +69,7 @@ def predict(
 
 def _one_query(trained: TrainedModel, *names: str | None) -> Rows:
     vocabularies = trained.entities, trained.relations, trained.entities
-    ids = [ASKED if name is None else own.id(str(name)) for own, name in zip(vocabularies, names, strict=True)]
+    ids = [ASKED if name is None else own.id(name) for own, name in zip(vocabularies, names, strict=True)]
     head, relation, tail = np.array(ids)[:, None]
     return Rows(np.zeros(1, np.int64), head, relation, tail, [])
 

@@ -8,11 +8,13 @@ import polars as pl
 
 from subspan.errors import InputError
 from subspan.kg.graph import openke
+from subspan.kg.graph.columns import ROLES
 from subspan.kg.graph.graph import Ids, pack, unpack
-from subspan.kg.graph.triples import ROLES, Triples, is_path, place, read_rows
+from subspan.kg.graph.triples import Tally, Triples, describe, is_path, place, read_rows
 from subspan.kg.trained import TrainedModel
 
 ASKED = -2  # the id of a `?`; an unknown name's is −1
+_NO_ROWS = pl.DataFrame(schema={"line": pl.Int64, **dict.fromkeys((*ROLES, "problem"), pl.String)})
 _SUGGESTED, _SHOWN = 10, 100  # looking for the nearest names is slow
 
 
@@ -44,11 +46,11 @@ class Rows(NamedTuple):
 def look_up(trained: TrainedModel, source: Triples, as_queries: bool = False) -> Rows:
     """Read a table of facts, or of queries, which have `?` in one place."""
     if is_path(source) and openke.holds_ids(Path(source)):
-        rows = openke.read_named_facts(Path(source), trained.graph.entities, trained.graph.relations)
+        rows = openke.read_named_facts(Path(source), trained.graph)
     else:
-        rows = pl.concat(read_rows(source))
+        rows = pl.concat([_NO_ROWS, *read_rows(source, {}, Tally(), first_three=True)])
     if not rows.height:
-        raise InputError(f"{source if is_path(source) else 'The table'} is empty. Write rows of head, relation, tail.")
+        raise InputError(f"{describe(source)} is empty. Write rows of head, relation, tail.")
     vocabularies = trained.entities, trained.relations, trained.entities
     names = [rows[role].fill_null("") for role in ROLES]
     ids = np.stack([vocabulary.ids(column) for vocabulary, column in zip(vocabularies, names, strict=True)])

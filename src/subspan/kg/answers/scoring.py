@@ -5,7 +5,7 @@ import logging
 import polars as pl
 
 from subspan import hardware
-from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives
+from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives, warn_of_untrained
 from subspan.kg.answers.rows import look_up, named
 from subspan.kg.graph.graph import is_among, pack
 from subspan.kg.graph.triples import Triples
@@ -38,6 +38,7 @@ def score(
         calibration = trained.calibration(read_negatives(trained, negatives), on_progress)
         scores, odds = calibration.judge(keys, on_progress)
     announce(calibration, negatives, base_rate)
+    warn_of_untrained(trained, keys)
     if learned := int(is_among(keys, graph.train).sum()):
         log.info("The model trained on %s of these, so it believes them. `kg audit` checks those.", f"{learned:,}")
     columns = {

@@ -1,5 +1,6 @@
 """The likeliest completions of a query: of its tail, of its relation, or of both of its entities."""
 
+import numbers
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ class Search:
     on_progress: OnProgress | None = None
 
     def __post_init__(self) -> None:
-        if self.top < 0:
+        if not (isinstance(self.top, numbers.Integral) and self.top >= 0):
             raise InputError(f"top is {self.top}. Give the number of answers to list, or 0 for all.")
 
     def best(self, values: Numbers) -> Ids:
@@ -104,7 +105,8 @@ def best_facts(calibration: Calibration, relation: int, search: Search) -> Ids:
 
     def one_way(ends: Ids, asked: int, context: Context, rows: slice, candidates: Ids) -> Numbers:
         logits = ranker.scores(ends[rows], np.full(len(ends[rows]), asked), candidates) * sharpness
-        inputs = features(logits, Context(*(part[rows, None] for part in context)), ends[rows, None] == candidates)
+        own, is_typed = Context(*(part[rows, None] for part in context)), is_among(candidates, graph.typed(asked))
+        inputs = features(logits, own, ends[rows, None] == candidates, is_typed)
         odds = np.zeros_like(logits)
         for slope, values in zip(slopes[int(asked == inverse)], inputs, strict=True):
             odds += slope * values

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subspan.kg.evaluation.classification import Flags, thresholds
+from subspan.kg.evaluation.classification import thresholds
 from subspan.kg.evaluation.corruptions import corruptions, nonsense
-from subspan.kg.evaluation.evidence import Numbers, evidence
+from subspan.kg.evaluation.evidence import Flags, Numbers, evidence
 from subspan.kg.evaluation.logistic import fit_logistic
 from subspan.kg.evaluation.ranker import Ranker, Scores
 from subspan.kg.graph.graph import Ids, evenly
@@ -30,7 +30,7 @@ class Judgement(NamedTuple):
 class Calibration:
     """Fitted to tell `facts` from `negatives`, or from typed corruptions for a relation that has none.
 
-    Each relation has its own weights, which are drawn towards common ones, so one with few facts does no harm.
+    Each relation has its own weights, which are drawn towards common ones.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Calibration:
         # A relation without negatives would seem to be always true.
         is_unopposed = ~np.isin(graph.relations_of(facts), graph.relations_of(given))
         negatives = np.concatenate([given, corruptions(graph, facts[is_unopposed], seed=1)])
-        self.facts, self.negatives = len(facts), len(negatives)
+        self.facts, self.negatives, self.given = len(facts), len(negatives), len(given)
 
         # Plausible negatives alone would leave the fit free to believe an absurd fact. These extra ones are
         # so unlike the others that they hardly move their probabilities.

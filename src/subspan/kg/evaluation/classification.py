@@ -1,13 +1,11 @@
 """Telling true facts from false ones: thresholds, and the figures that say how well it went."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from subspan.engine.task import Metrics
-from subspan.kg.evaluation.evidence import Numbers
+from subspan.kg.evaluation.evidence import Flags, Numbers
 from subspan.kg.graph.graph import Ids
 
-Flags = NDArray[np.bool_]
 _THIN = 50  # with fewer examples, a relation's own threshold does worse on new facts than the common one
 _BINS = 10
 _POINTS = 200

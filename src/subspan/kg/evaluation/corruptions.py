@@ -5,6 +5,7 @@ import numpy as np
 from subspan.kg.graph.graph import Graph, Ids, is_among, pack, unpack
 
 _TRIES = 32
+_PAIRS_PER_RELATION = 8
 
 
 def corruptions(graph: Graph, facts: Ids, seed: int) -> Ids:
@@ -23,10 +24,13 @@ def corruptions(graph: Graph, facts: Ids, seed: int) -> Ids:
 
 def nonsense(graph: Graph, facts: Ids, seed: int) -> Ids:
     """Return a few unknown facts that break their relation's types, or link an entity to itself."""
-    wild = _replace_one_end(graph, facts[::3], np.random.default_rng(seed), typed=False)
-    head, relation, tail = unpack(facts[::8], len(graph.entities))
+    random, size = np.random.default_rng(seed), len(graph.entities)
+    relations = np.repeat(np.arange(len(graph.relations)), _PAIRS_PER_RELATION)  # a rare one has no facts to spoil
+    heads, tails = random.integers(size, size=(2, len(relations)))
+    wild = np.append(_replace_one_end(graph, facts[::3], random, typed=False), pack(heads, relations, tails, size))
+    head, relation, tail = unpack(facts[::8], size)
     end = np.where(np.arange(len(head)) % 2, head, tail)
-    made = np.concatenate([wild[~graph.fits_types(wild)], pack(end, relation, end, len(graph.entities))])
+    made = np.concatenate([wild[~graph.fits_types(wild)], pack(end, relation, end, size)])
     return made[~is_among(made, graph.known)]
 
 

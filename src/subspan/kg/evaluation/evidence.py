@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subspan.kg.evaluation.ranker import Ranker, Scores
-from subspan.kg.graph.graph import Ids, answers_among, is_among, locate
+from subspan.kg.graph.graph import Ids, answers_among, evenly, is_among, locate
 from subspan.progress import OnProgress
 
 Numbers = NDArray[np.floating[Any]]
+Flags = NDArray[np.bool_]
+_FEWEST_RIVALS = 32  # a smaller type is filled up with other entities, since it is easy to lead a field of none
 
 
 class Context(NamedTuple):
@@ -23,10 +25,10 @@ class Context(NamedTuple):
     """How many other answers the query has in training."""
 
 
-def features(logit: Numbers, context: Context, is_loop: NDArray[np.bool_]) -> list[Any]:
+def features(logit: Numbers, context: Context, is_loop: Flags, is_typed: Flags) -> list[Any]:
     """Return the inputs of the calibration for one direction of some facts. The arguments may broadcast."""
     shares = [np.minimum(logit - total, 0) for total in (context.total, context.open_total)]
-    return [logit, *shares, np.log1p(context.answers), is_loop]
+    return [logit, *shares, np.log1p(context.answers), is_loop, is_typed]
 
 
 def survey(ranker: Ranker, keys: Ids, on_progress: OnProgress | None = None) -> tuple[Scores, Context]:
@@ -41,6 +43,8 @@ def survey(ranker: Ranker, keys: Ids, on_progress: OnProgress | None = None) -> 
         facts = slice(first_fact[block.start], first_fact[block.stop])
         relations, heads = np.divmod(queries[block], size)
         typed, asked = graph.typed(relations[0]), tails[facts]
+        if len(typed) < _FEWEST_RIVALS:
+            typed = np.union1d(typed, evenly(ranker.everyone, _FEWEST_RIVALS))
         column, is_typed = locate(asked, typed)
         others = np.unique(asked[~is_typed])
         table = ranker.scores(heads, relations, np.concatenate([typed, others]))
@@ -79,5 +83,5 @@ def evidence(ranker: Ranker, keys: Ids, on_progress: OnProgress | None = None) -
     directed = np.concatenate([keys, graph.inverses(keys)])
     scores, context = survey(ranker, directed, on_progress)
     logits = scores * np.float32(ranker.model.settings.sharpness)
-    columns = features(logits, context, directed // size % size == directed % size)
+    columns = features(logits, context, directed // size % size == directed % size, graph.is_typed(directed))
     return scores.reshape(2, -1), np.stack(columns, 1).reshape(2, len(keys), len(columns)).swapaxes(0, 1)

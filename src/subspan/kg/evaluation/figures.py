@@ -6,7 +6,7 @@ import numpy as np
 
 from subspan.engine.task import Metrics
 from subspan.kg.evaluation.ranker import Ranks
-from subspan.kg.graph.graph import Graph, Ids, answers_among, locate, unpack
+from subspan.kg.graph.graph import Graph, Ids, answers_among, locate
 
 log = logging.getLogger(__name__)
 
@@ -72,11 +72,3 @@ def categories(graph: Graph) -> list[str]:
     is_many = np.bincount(queries // size, minlength=count) >= 1.5 * np.bincount(first // size, minlength=count).clip(1)
     tails, heads = np.where(is_many, "N", "1").reshape(2, -1)
     return [f"{head}-{tail}" for head, tail in zip(heads, tails, strict=True)]
-
-
-def is_seen(graph: Graph, keys: Ids) -> np.typing.NDArray[np.bool_]:
-    """Say of each fact whether both of its entities occur in training."""
-    seen = np.zeros(len(graph.entities), np.bool_)
-    seen[graph.answer_counts[0] % len(seen)] = True
-    head, _, tail = unpack(keys, len(seen))
-    return seen[head] & seen[tail]

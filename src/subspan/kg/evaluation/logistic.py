@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from subspan.kg.evaluation.classification import Flags
-from subspan.kg.evaluation.evidence import Numbers
+from subspan.kg.evaluation.evidence import Flags, Numbers
 from subspan.kg.graph.graph import Ids
 
 # The priors' deviations, for standardised features: of the common weights, and of a relation's own offset and slopes.

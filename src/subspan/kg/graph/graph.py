@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import polars as pl
 import torch
 from numpy.typing import NDArray
 
@@ -89,6 +90,9 @@ class Graph:
     """relation · E + entity for each answer that the input allows, inverses included; sorted."""
     given_ontology: Ids | None = None
     """class · E + ancestor for each link of a hierarchy that came with the input; sorted."""
+    entity_ids: Ids | None = None
+    """The id that OpenKE's files give each entity, or −1. Later files of ids are read by these."""
+    relation_ids: Ids | None = None
 
     def with_inverses(self, keys: Ids) -> Ids:
         """Return sorted keys followed by their inverses, which leaves the whole sorted."""
@@ -117,12 +121,22 @@ class Graph:
         """The facts of all splits, and their inverses."""
         return self.with_inverses(distinct(np.concatenate([self.train, self.valid, self.test])))
 
+    @property
+    def facts(self) -> Ids:
+        """The facts of all splits."""
+        return self.known[: len(self.known) // 2]
+
+    def openke_ids(self, kind: str) -> pl.DataFrame | None:
+        """Return the `name` and `id` of each `entity` or `relation` that has an id, if the graph came with ids."""
+        names, ids = (self.entities, self.entity_ids) if kind == "entity" else (self.relations, self.relation_ids)
+        return None if ids is None else pl.DataFrame({"name": names, "id": ids}).filter(pl.col("id") >= 0)
+
     @cached_property
     def answer_counts(self) -> tuple[Ids, Ids]:
         """relation · E + entity for each answer seen in training, inverses included, and how often it is."""
         # An answer's facts are the inverse query's, which lie together among the sorted keys.
         queries, size = self.directed_train // len(self.entities), len(self.relations) * len(self.entities)
-        first = np.flatnonzero(np.concatenate([[True], queries[1:] != queries[:-1]]))
+        first = np.flatnonzero(np.concatenate([queries[:1] >= 0, queries[1:] != queries[:-1]]))
         counts, queries = np.diff(first, append=len(queries)), queries[first]
         shift = int((queries >= size).sum())
         return np.roll((queries + size) % (2 * size), shift), np.roll(counts, shift)
@@ -137,17 +151,29 @@ class Graph:
         """Like `training_types`, but those that the input gave, if it did."""
         return self.training_types if self.given_types is None else self._by_relation(self.given_types)
 
+    @cached_property
+    def _trained_entities(self) -> Ids:
+        return np.unique(self.training_types[0])
+
+    def is_seen(self, keys: Ids) -> NDArray[np.bool_]:
+        """Say of each fact or inverse whether its entities and its relation all occur in training."""
+        (head, relation, tail), first = unpack(keys, len(self.entities)), self.training_types[1]
+        has_ends = is_among(head, self._trained_entities) & is_among(tail, self._trained_entities)
+        return has_ends & (first[relation + 1] > first[relation])
+
     def typed(self, relation: int) -> Ids:
         """Return the entities that `types` allows as answers of a relation, which may be an inverse."""
         entities, first = self.types
         return entities[first[relation] : first[relation + 1]]
 
+    def is_typed(self, keys: Ids) -> NDArray[np.bool_]:
+        """Say of each fact or inverse whether `types` allows its tail."""
+        size, allowed = len(self.entities), self.answer_counts[0] if self.given_types is None else self.given_types
+        return is_among(keys // size**2 * size + keys % size, allowed)
+
     def fits_types(self, keys: Ids) -> NDArray[np.bool_]:
         """Say of each fact whether `types` allows both of its ends."""
-        size, allowed = len(self.entities), self.answer_counts[0] if self.given_types is None else self.given_types
-        head, relation, tail = unpack(keys, size)
-        inverse = relation + len(self.relations)
-        return is_among(relation * size + tail, allowed) & is_among(inverse * size + head, allowed)
+        return self.is_typed(keys) & self.is_typed(self.inverses(keys))
 
     def _by_relation(self, keys: Ids) -> tuple[Ids, Ids]:
         size = len(self.entities)
@@ -175,7 +201,8 @@ class Graph:
         for name, part in keys.items():
             if len(part) and not (part[0] >= 0 and part[-1] < ends[name] and (part[1:] > part[:-1]).all()):
                 raise InputError(f"The run's stored graph is damaged: its {name} part is out of range or order.")
-        return cls(entities, relations, **keys)
+        ids = {name: state[name].numpy() for name in ("entity_ids", "relation_ids") if name in state}
+        return cls(entities, relations, **keys, **ids)
 
 
 def _as_array(part: list[str] | Ids) -> NDArray[Any]:

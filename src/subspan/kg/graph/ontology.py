@@ -6,12 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from subspan.errors import InputError
 from subspan.kg.graph import openke
+from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.rdf import rdf_format, read_rdf
-from subspan.kg.graph.triples import Triples, is_path, read_triples
+from subspan.kg.graph.triples import Tally, Triples, is_path, read_triples
+from subspan.kg.graph.vocabulary import Vocabulary
 from subspan.tables import TextTable
 from subspan.text import read_text
 
@@ -20,18 +23,82 @@ Link = tuple[str, str]
 """A class and one of its ancestors. Equivalent classes are linked both ways."""
 
 _CHILD, _PARENT = "child|sub|narrower", "parent|super|broader"
-_COLUMN_NAME = rf"({_CHILD}|{_PARENT}|equivalent|same)?(class|type|concept|term)?(of|as)?(name|id|[12ab])?"
+_COLUMN_NAME = (
+    rf"({_CHILD}|{_PARENT}|equivalent|same)?(class|type|concept|term)?(of|as)?(name|label|id|uri|iri|[12ab])?"
+)
 _SUBCLASS, _EQUIVALENT = r"(?i)(^|[#/:_])sub_?class_?of>?$", r"(?i)(^|[#/:_])equivalent_?class>?$"
 
 
-def read_links(source: Triples, entities: Sequence[str], equivalent: bool = False) -> list[Link]:
-    """Return the links in a file, or in a table of pairs. `entities` gives OpenKE's ids their names."""
+class Ontology:
+    """Says which classes lie above which. A class may have several parents, and there may be cycles."""
+
+    def __init__(self, links: Iterable[tuple[int, int]]) -> None:
+        self._parents: defaultdict[int, set[int]] = defaultdict(set)
+        self.classes: set[int] = set()
+        for child, parent in links:
+            self._parents[child].add(parent)
+            self.classes |= {child, parent}
+
+    def is_above(self, uppers: Iterable[int], lowers: Iterable[int]) -> list[bool]:
+        """Say of each pair whether the first is an ancestor of the second."""
+        pairs, wanted = list(zip(uppers, lowers, strict=True)), defaultdict(set)
+        for upper, lower in pairs:
+            wanted[lower].add(upper)
+        found = {lower: candidates & self.ancestors(lower) for lower, candidates in wanted.items()}
+        return [upper in found[lower] for upper, lower in pairs]
+
+    def ancestors(self, start: int) -> set[int]:
+        """Return all classes above one."""
+        found: set[int] = set()
+        waiting = [start]
+        while waiting:
+            new = self._parents.get(waiting.pop(), set()) - found
+            found |= new
+            waiting += new
+        return found
+
+
+def read_ontology(graph: Graph, hierarchy: Triples | None, equivalent: Triples | None) -> Ontology | None:
+    """Return the ontology in the given files or tables, where `hierarchy` defaults to the graph's own."""
+    links = [
+        link
+        for given, are_equal in ((hierarchy, False), (equivalent, True))
+        for source in _each(given)
+        for link in _read_links(source, graph, are_equal)
+    ]
+    if hierarchy is None and graph.given_ontology is not None:
+        pairs = (divmod(key, len(graph.entities)) for key in graph.given_ontology.tolist())
+        links += [(graph.entities[child], graph.entities[parent]) for child, parent in pairs]
+    if not links:
+        return None
+    names = list(dict.fromkeys(name for link in links for name in link))
+    ids = Vocabulary("entity", graph.entities).ids(names)
+    if (ids < 0).all():
+        log.warning(
+            "No class of the ontology is an entity of the graph. It has names like %r, and the graph has %r.",
+            names[0],
+            graph.entities[0],
+        )
+    # A class that the graph lacks may still link two that it has.
+    number = dict(zip(names, np.where(ids < 0, -2 - np.arange(len(ids)), ids).tolist(), strict=True))
+    return Ontology((number[child], number[parent]) for child, parent in links)
+
+
+def _each(given: Triples | None) -> Sequence[Triples]:
+    if isinstance(given, list | tuple) and all(map(is_path, given)):
+        return given
+    return [] if given is None else [given]
+
+
+def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
+    """Return the links in a file, or in a table of pairs."""
+    are_pairs = not is_path(source)
     if not is_path(source):
         links = list(_from_memory(source))
     else:
         path = Path(source)
         if path.name.startswith("ontology_constrain") or openke.has_class_lists(path):
-            return openke.read_class_lists(path, entities)
+            return openke.read_class_lists(path, graph)
         if syntax := rdf_format(path):
             links = list(_from_facts(read_rdf(path, syntax)))
         elif _is_tree(lines := read_text(path).split("\n")):
@@ -45,11 +112,14 @@ def read_links(source: Triples, entities: Sequence[str], equivalent: bool = Fals
             f"{source if is_path(source) else 'The ontology'} has no classes. Give rows of child and parent, "
             "RDF with subClassOf, a tree indented by tabs, or OpenKE's ontology_constrain.txt."
         )
-    return links + [(b, a) for a, b in links if equivalent]
+    return links + [(b, a) for a, b in links if equivalent and are_pairs]
 
 
 def _from_memory(source: Triples) -> Iterator[Link]:
-    rows = source.to_numpy() if hasattr(source, "columns") else source
+    rows = source
+    if hasattr(source, "columns") and len(source.columns) >= 2:
+        names = [str(name) for name in source.columns]
+        rows = source.to_numpy()[:, _find_columns(names) or ([0, 1] if len(names) == 2 else slice(None))]
     for number, row in enumerate(rows):
         if isinstance(row, str) or len(row) != 2:
             raise InputError(f"Row {number} of the ontology is {row!r}. Each row must be (child, parent).")
@@ -84,22 +154,22 @@ def _from_tree(lines: list[str]) -> Iterator[Link]:
         above.append((depth, name))
 
 
+def _find_columns(header: list[str]) -> list[int] | None:
+    """Return the places of child and parent in a row of column names, or None if it is not one."""
+    words = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
+    named = [i for i, word in enumerate(words) if len(word) > 2 and re.fullmatch(_COLUMN_NAME, word)][:2]
+    is_parent = [bool(re.match(_PARENT, word) or word.endswith("of")) for word in words]
+    return sorted(named, key=is_parent.__getitem__) if len(named) == 2 else None
+
+
 def _from_table(path: Path) -> tuple[list[Link], bool]:
     """Return the links in rows of pairs or of facts, and whether they were pairs."""
-
-    def words(cells: list[str]) -> list[str]:
-        return [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-
-    def is_header(cells: list[str]) -> bool:
-        return sum(bool(re.fullmatch(_COLUMN_NAME, word)) and len(word) > 2 for word in words(cells)) >= 2
-
-    table = TextTable(path, is_header, columns=2)
-    rows = pl.concat(table.blocks())
-    if table.width > 2 and rows["cells"].list.eval(pl.element().str.contains(_SUBCLASS)).list.any().any():
-        return list(_from_facts(read_triples(path))), False
-    names = words(table.header or [])
-    named = [i for i, word in enumerate(names) if len(word) > 2 and re.fullmatch(_COLUMN_NAME, word)][:2] or [0, 1]
-    child, parent = sorted(named, key=lambda i: bool(names and re.match(_PARENT, names[i])))
+    table = TextTable(path, lambda cells: _find_columns(cells) is not None, columns=2)
+    rows, names = pl.concat(table.blocks()), table.header or []
+    is_link = pl.element().str.contains(_SUBCLASS) | pl.element().str.contains(_EQUIVALENT)
+    if table.width > 2 and rows["cells"].list.eval(is_link).list.any().any():
+        return list(_from_facts(read_triples(path, {}, Tally()))), False
+    child, parent = _find_columns(names) or [0, 1]
     links = []
     for line, cells in rows.iter_rows():
         if len(cells) > max(len(names), 2):
@@ -112,31 +182,3 @@ def _from_table(path: Path) -> tuple[list[Link], bool]:
         if parent_name:  # a root has none, and neither has the count that opens some files
             links.append((child_name, parent_name))
     return links, True
-
-
-class Ontology:
-    """Says which classes lie above which. A class may have several parents, and there may be cycles."""
-
-    def __init__(self, links: Iterable[tuple[int, int]]) -> None:
-        self._parents: defaultdict[int, set[int]] = defaultdict(set)
-        self.classes: set[int] = set()
-        for child, parent in links:
-            self._parents[child].add(parent)
-            self.classes |= {child, parent}
-
-    def is_above(self, uppers: Iterable[int], lowers: Iterable[int]) -> list[bool]:
-        """Say of each pair whether the first is an ancestor of the second."""
-        pairs, wanted = list(zip(uppers, lowers, strict=True)), defaultdict(set)
-        for upper, lower in pairs:
-            wanted[lower].add(upper)
-        found = {lower: candidates & self._ancestors(lower) for lower, candidates in wanted.items()}
-        return [upper in found[lower] for upper, lower in pairs]
-
-    def _ancestors(self, start: int) -> set[int]:
-        found: set[int] = set()
-        waiting = [start]
-        while waiting:
-            new = self._parents.get(waiting.pop(), set()) - found
-            found |= new
-            waiting += new
-        return found

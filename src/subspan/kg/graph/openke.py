@@ -9,39 +9,56 @@ import numpy as np
 import polars as pl
 
 from subspan.errors import InputError
-from subspan.kg.graph.graph import SPLITS, Graph, Ids, distinct, is_among, pack, require_fit, unpack
+from subspan.kg.graph.graph import SPLITS, Graph, Ids, distinct, locate, pack, require_fit, unpack
 from subspan.text import text_blocks
 
 log = logging.getLogger(__name__)
+BATCH_FILES = ("batch2id", "batchValid2id", "batchTest2id")
 
 
 class _Names:
-    """The names of an id file, in order of id. Gaps between ids are closed."""
+    """Names in order of their OpenKE ids. Gaps between ids are closed."""
 
-    def __init__(self, path: Path, in_its_place: Sequence[str] | None = None) -> None:
-        """Read the file. If it is missing and there are names `in_its_place`, number those from 0."""
-        self.path = path
-        if in_its_place is not None and not path.exists():
-            log.info("There is no %s, so ids count through the run's own names, from 0.", path)
-            self.names, self._ids = list(in_its_place), np.arange(len(in_its_place))
-            return
-        parts = pl.col("text").str.extract_groups(r"^(?<name>.*?)\s+(?<id>\d{1,18})$")
-        rows = pl.concat(_counted_lines(path)).with_columns(parts=parts).unnest("parts")
-        _refuse(path, rows.filter(pl.col("id").is_null()), "expected a name, a tab and a whole number")
-        rows = rows.with_columns(pl.col("id").cast(pl.Int64)).unique(["name", "id"], keep="first", maintain_order=True)
-        for column in ("name", "id"):
-            _refuse(path, rows.filter(~pl.col(column).is_first_distinct()), f"an earlier line has this {column} too")
-        rows = rows.sort("id")
-        self.names, self._ids = rows["name"].to_list(), rows["id"].to_numpy()
+    def __init__(self, folder: Path, kind: str, earlier: Graph | None = None, with_batch: bool = False) -> None:
+        """Read the names of an `entity` or `relation`. An `earlier` graph's serve too, if it has the same ids."""
+        self.path = _file(folder, f"{kind}2id")
+        inherited = earlier.openke_ids(kind) if earlier else None
+        if inherited is None and earlier and not self.path.exists():
+            raise InputError(f"{self.path} is missing, and this run has no OpenKE ids of its own. Put that file there.")
+        tables = [_read_names(self.path)] if inherited is None or self.path.exists() else []
+        if inherited is not None:
+            both = pl.concat([*tables, inherited], how="diagonal").unique(["name", "id"])
+            tables = [both] if both["name"].is_unique().all() and both["id"].is_unique().all() else tables
+        rows = tables[0]
+        if with_batch and (batch := _file(folder, "batchEntity2id")).exists():
+            rows = _each_once(batch, pl.concat([rows, _read_names(batch)], how="diagonal"), "the graph")
+        self.names: list[str] = rows.sort("id")["name"].to_list()
+        self.ids: Ids = rows["id"].sort().to_numpy(writable=True)
 
     def places(self, ids: Ids, path: Path, lines: Ids) -> Ids:
         """Return the place of each id among the names. `ids[i]` stands on `lines[i]` of `path`."""
-        for bad in np.flatnonzero(~is_among(ids, self._ids))[:1]:
+        places, is_found = locate(ids, self.ids)
+        for bad in np.flatnonzero(~is_found)[:1]:
             raise InputError(
                 f"{path}, line {lines[bad]}: no name in {self.path.name} has the id {ids[bad]}. "
-                "Add it there, or correct this line. OpenKE's order is head, tail, relation."
+                "Add it there, or correct this line. OpenKE's order is head, tail, relation"
+                + (", and batches must come in their order." if path.name.startswith("batch") else ".")
             )
-        return np.searchsorted(self._ids, ids)
+        return places
+
+
+def _read_names(path: Path) -> pl.DataFrame:
+    parts = pl.col("text").str.extract_groups(r"^(?<name>.*?)\s+(?<id>[0-9]{1,18})$")
+    rows = pl.concat(_counted_lines(path)).with_columns(parts=parts).unnest("parts")
+    _refuse(path, rows.filter(pl.col("id").is_null()), "expected a name, a tab and a whole number")
+    return _each_once(path, rows.cast({"id": pl.Int64}), "an earlier line")
+
+
+def _each_once(path: Path, rows: pl.DataFrame, other: str) -> pl.DataFrame:
+    rows = rows.unique(["name", "id"], keep="first", maintain_order=True)
+    for column in ("name", "id"):
+        _refuse(path, rows.filter(~pl.col(column).is_first_distinct()), f"{other} has this {column} too")
+    return rows
 
 
 def is_openke(folder: Path) -> bool:
@@ -49,32 +66,53 @@ def is_openke(folder: Path) -> bool:
     return _file(folder, "train2id").exists()
 
 
-def read_openke(folder: Path) -> tuple[Graph, int]:
-    """Return the graph in an OpenKE folder, and the number of rows of facts that it was read from."""
-    entities, relations = _Names(_file(folder, "entity2id")), _Names(_file(folder, "relation2id"))
-    require_fit(len(entities.names), len(relations.names))
-    splits = [_read_facts(_file(folder, f"{split}2id"), entities, relations)[0].copy() for split in SPLITS]
-    types = _file(folder, "type_constrain")
-    train, valid, test = map(distinct, splits)
-    allowed = _read_types(types, entities, relations) if types.exists() else None
-    classes = _file(folder, "ontology_constrain")
-    links = _read_links(classes, entities) if classes.exists() else None
-    return Graph(entities.names, relations.names, train, valid, test, allowed, links), sum(map(len, splits))
+def is_batch(folder: Path) -> bool:
+    """Say whether a folder has OpenKEonSpark's files of new facts."""
+    return _file(folder, BATCH_FILES[0]).exists()
 
 
 def holds_ids(path: Path) -> bool:
     """Say whether a file is named like one of OpenKE's files of facts."""
-    return bool(re.fullmatch(r"(train|valid|test|batch|batchValid|batchTest)2id\.txt(\.gz)?", path.name))
+    return bool(re.fullmatch(r".+2id\.txt(\.gz)?", path.name))
 
 
-def read_named_facts(path: Path, entities: Sequence[str], relations: Sequence[str]) -> pl.DataFrame:
-    """Return one file's facts as `read_rows` would. The id files beside it give the names, or else the arguments."""
-    of_entities = _Names(_file(path.parent, "entity2id"), entities)
-    of_relations = _Names(_file(path.parent, "relation2id"), relations)
-    keys, lines = _read_facts(path, of_entities, of_relations, missing_ok=False)
-    ids = unpack(keys, len(of_entities.names))
-    names = (pl.Series(vocabulary.names, dtype=pl.String) for vocabulary in (of_entities, of_relations, of_entities))
-    head, relation, tail = (column.gather(i) for column, i in zip(names, ids, strict=True))
+def read_openke(folder: Path) -> tuple[Graph, int]:
+    """Return the graph in an OpenKE folder, and the number of rows of facts that it was read from."""
+    if is_batch(folder):
+        log.info("The batch files in %s are for `kg update`, and are not read here.", folder)
+    return _read_folder(
+        folder, [f"{split}2id" for split in SPLITS], _Names(folder, "entity"), _Names(folder, "relation")
+    )
+
+
+def read_batch(folder: Path, earlier: Graph | None) -> tuple[Graph, int]:
+    """Like `read_openke`, for the batch files, whose ids continue those of `earlier`."""
+    if earlier is None and not _file(folder, "entity2id").exists():
+        raise InputError(f"{folder} holds a batch, whose ids continue an earlier graph's. Give it to `kg update`.")
+    entities, relations = _Names(folder, "entity", earlier, with_batch=True), _Names(folder, "relation", earlier)
+    return _read_folder(folder, BATCH_FILES, entities, relations)
+
+
+def _read_folder(folder: Path, stems: Sequence[str], entities: _Names, relations: _Names) -> tuple[Graph, int]:
+    require_fit(len(entities.names), len(relations.names))
+    paths, none = [_file(folder, stem) for stem in stems], np.empty(0, np.int64)
+    splits = [_read_facts(path, entities, relations)[0].copy() if path.exists() else none for path in paths]
+    train, valid, test = map(distinct, splits)
+    types, classes = _file(folder, "type_constrain"), _file(folder, "ontology_constrain")
+    allowed = _read_types(types, entities, relations) if types.exists() else None
+    links = _read_links(classes, entities) if classes.exists() else None
+    graph = Graph(entities.names, relations.names, train, valid, test, allowed, links, entities.ids, relations.ids)
+    return graph, sum(map(len, splits))
+
+
+def read_named_facts(path: Path, earlier: Graph) -> pl.DataFrame:
+    """Return one file's facts as `read_rows` would. The id files beside it give the names, or else `earlier`."""
+    entities, relations = _Names(path.parent, "entity", earlier, True), _Names(path.parent, "relation", earlier)
+    keys, lines = _read_facts(path, entities, relations)
+    names = (pl.Series(vocabulary.names, dtype=pl.String) for vocabulary in (entities, relations, entities))
+    head, relation, tail = (
+        column.gather(i) for column, i in zip(names, unpack(keys, len(entities.names)), strict=True)
+    )
     return pl.DataFrame({"line": lines, "head": head, "relation": relation, "tail": tail}).with_columns(problem=None)
 
 
@@ -86,9 +124,9 @@ def has_class_lists(path: Path) -> bool:
     return len(lines) > 1 and are_lists and lines[0][0] == lines[1][0]
 
 
-def read_class_lists(path: Path, entities: Sequence[str]) -> list[tuple[str, str]]:
+def read_class_lists(path: Path, earlier: Graph) -> list[tuple[str, str]]:
     """Return each class in such a file with each of its ancestors, named as by `read_named_facts`."""
-    vocabulary = _Names(_file(path.parent, "entity2id"), entities)
+    vocabulary = _Names(path.parent, "entity", earlier, with_batch=True)
     lower, upper = np.divmod(_read_links(path, vocabulary), len(vocabulary.names))
     return [(vocabulary.names[a], vocabulary.names[b]) for a, b in zip(lower, upper, strict=True)]
 
@@ -98,10 +136,10 @@ def _file(folder: Path, stem: str) -> Path:
     return zipped if zipped.exists() and not plain.exists() else plain
 
 
-def _read_facts(path: Path, entities: _Names, relations: _Names, missing_ok: bool = True) -> tuple[Ids, Ids]:
+def _read_facts(path: Path, entities: _Names, relations: _Names) -> tuple[Ids, Ids]:
     """Return the keys in a file, and their lines."""
     found = [np.empty((2, 0), np.int64)]
-    for rows in () if missing_ok and not path.exists() else _counted_lines(path):
+    for rows in _counted_lines(path):
         rows = _with_numbers(path, rows)
         _refuse(path, rows.filter(pl.col("numbers").list.len() != 3), "expected three ids: head, tail, relation")
         ids, lines = rows["numbers"].list.to_array(3).to_numpy().reshape(-1, 3), rows["line"].to_numpy()

@@ -1,27 +1,48 @@
-"""Triples of names, from a delimited file or from a table in memory."""
+"""Triples of names, from a file of any form or from a table in memory."""
 
-import logging
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import polars as pl
 
 from subspan.errors import InputError
+from subspan.kg.graph.columns import ROLES, Choice, Columns
+from subspan.kg.graph.rdf import rdf_format, read_rdf
+from subspan.records import JsonTable, ParquetTable, as_text, is_json, is_parquet
 from subspan.tables import TextTable
+from subspan.text import as_file, describe_path
 
-log = logging.getLogger(__name__)
-ROLES = ("head", "relation", "tail")
 Triples = Any
-"""A path; a Polars or pandas DataFrame; or an array or list of (head, relation, tail) rows."""
+"""A path, or `-` for standard input; a Polars or pandas DataFrame; or an array or list of (head, relation, tail)."""
+Pick = Callable[[Sequence[str] | None, int], list[int]]  # from a table's header and width to three of its columns
 
-_HEADER_WORDS = {
-    "head": "head|h|subject|subj|s|source|src|from|start|lhs|entity1|node1|e1",
-    "relation": "relation|rel|r|predicate|pred|p|property|relationship|edge|type|label",
-    "tail": "tail|t|object|obj|o|target|dst|destination|to|end|rhs|entity2|node2|e2",
-}
+
+class ReadOptions(TypedDict, total=False):
+    """What settles a table that cannot be read unaided. docs/reading.md explains each."""
+
+    columns: Columns | None
+    header: bool | None
+    separator: str | None
+    skip_bad_rows: bool
+    keep_literals: bool
+
+
+@dataclass
+class Tally:
+    """What reading met, besides the facts."""
+
+    rows: int = 0
+    """Rows of facts, with repeats."""
+    literals: int = 0
+    bad_rows: int = 0
+    titles: int = 0
+    """Also comments and repeated headers."""
+    first_bad_row: str = ""
+    first_rows: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)
+    """The place and cells of each file's first row, where that was taken for a fact without being told."""
 
 
 def is_path(source: Triples) -> bool:
@@ -29,89 +50,128 @@ def is_path(source: Triples) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+def describe(source: Triples) -> str:
+    """Name a file or a table, in a message."""
+    return describe_path(Path(source)) if is_path(source) else "The table"
+
+
 def place(source: Triples, line: int) -> str:
     """Name a line of a file, or a row of a table."""
-    return f"{source}, line {line}" if is_path(source) else f"Row {line} of the table"
+    return f"{describe(source)}, line {line}" if is_path(source) else f"Row {line} of the table"
 
 
-def read_triples(source: Triples) -> Iterator[pl.DataFrame]:
-    """Yield blocks with the columns `line`, `head`, `relation` and `tail`. Names are text, and never empty."""
-    for block in read_rows(source):
-        for line, problem in block.select("line", "problem").drop_nulls().head(1).iter_rows():
-            raise InputError(f"{place(source, line)}: {problem}")
-        yield block.drop("problem")
+def read_triples(source: Triples, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
+    """Yield blocks with the columns `head`, `relation` and `tail`. Names are text, and never empty."""
+    for block in read_rows(source, options, tally):
+        bad = block.filter(pl.col("problem").is_not_null())
+        if bad.height:
+            problem = f"{place(source, bad['line'][0])}: {bad['problem'][0]}"
+            if not options.get("skip_bad_rows"):
+                raise InputError(f"{problem} Or leave such rows out with --skip-bad-rows.")
+            tally.bad_rows, tally.first_bad_row = tally.bad_rows + bad.height, tally.first_bad_row or problem
+        tally.rows += block.height - bad.height
+        yield block.filter(pl.col("problem").is_null()).select(ROLES)
 
 
-def read_rows(source: Triples) -> Iterator[pl.DataFrame]:
-    """Like `read_triples`, but a row that is no triple is kept, with its `problem` in one more column."""
+def read_rows(source: Triples, options: ReadOptions, tally: Tally, first_three: bool = False) -> Iterator[pl.DataFrame]:
+    """Like `read_triples`, but with each row's `line`, and with the `problem` of one that is no triple.
+
+    `first_three` takes those columns when nothing says which are meant, for callers who check every name.
+    """
+    choice = Choice(options.get("columns"))
+
+    def pick(header: Sequence[str] | None, width: int) -> list[int]:
+        if width < 3:
+            raise InputError(f"{describe(source)} has {width} column(s). Give head, relation and tail.")
+        places = choice.places(describe(source), header, width)
+        if places is None and not first_three:
+            columns = f"the columns {', '.join(header)}" if header else f"{width} columns and no known header"
+            raise InputError(
+                f"{describe(source)} has {columns}. Say which are head, relation and tail with --columns, "
+                "by name or by position, such as --columns 1,2,3."
+            )
+        return places or [0, 1, 2]
+
     gaps = [pl.when(pl.col(role).fill_null("") == "").then(pl.lit(role)) for role in ROLES]
     missing = pl.format(
-        "there is no {}. Every row needs a head, a relation and a tail, separated by tabs or commas. "
-        "Complete the row or remove it.",
+        "there is no {}. Complete the row or remove it.",
         pl.concat_str(gaps, separator=" or ", ignore_nulls=True).replace("", None),
     )
-    for block in _from_file(Path(source)) if is_path(source) else [_from_memory(source)]:
-        yield block.select("line", *ROLES, problem=pl.coalesce("^problem$", missing))
+
+    def checked(block: pl.DataFrame) -> pl.DataFrame:
+        return block.select(pl.col("line").cast(pl.Int64), *ROLES, problem=pl.coalesce("^problem$", missing))
+
+    if not is_path(source):
+        yield checked(_from_memory(source, pick))
+        return
+    with as_file(Path(source)) as path:
+        if is_parquet(path) or is_json(path):
+            table = ParquetTable(path) if is_parquet(path) else JsonTable(path)
+            for block in table.select(pick(table.header, table.width)):
+                yield checked(block.rename(dict(zip("012", ROLES, strict=True))))
+        elif syntax := rdf_format(path):
+            for block in read_rdf(path, syntax):
+                kept = block.with_row_index("line", 1).filter(
+                    ~pl.col("is_literal") | options.get("keep_literals", False)
+                )
+                tally.literals += block.height - kept.height
+                yield checked(kept)
+        else:
+            text = TextTable(path, choice.is_header, 3, options.get("separator"), options.get("header"))
+            is_unsure = text.header is None and options.get("header") is None
+            for block in _from_text(text, pick, tally):
+                if is_unsure and block.height:
+                    tally.first_rows.append((place(source, block["line"][0]), block.select(ROLES).row(0)))
+                    is_unsure = False
+                yield checked(block)
 
 
-def _find_columns(names: Sequence[str]) -> list[int] | None:
-    """Return the places of head, relation and tail in a row of column names, or None if it is not one."""
-    words = [re.sub(r"(?<=.)(id|name|label|entity|node|type)$", "", re.sub(r"[\W_]", "", n.lower())) for n in names]
-    places = []
-    for role in ROLES:
-        matches = [i for i, word in enumerate(words) if re.fullmatch(_HEADER_WORDS[role], word)]
-        if not matches:
-            return None
-        # Of `label` and `relation`, or of `head_type` and `head`, the plainer is meant.
-        places.append(min(matches, key=lambda i: (words[i] in ("type", "label"), "type" in names[i].lower())))
-    return places
-
-
-def _from_file(path: Path) -> Iterator[pl.DataFrame]:
-    table = TextTable(path, lambda cells: _find_columns(cells) is not None, columns=3)
-    places = _find_columns(table.header or []) or [0, 1, 2]
-    width = len(table.header) if table.header else max(table.width, 3)
-    if width > 3 and not table.header:
-        log.warning(
-            "%s has %d columns and no header, so the first three are taken as head, relation, tail.", path, width
+def _from_text(table: TextTable, pick: Pick, tally: Tally) -> Iterator[pl.DataFrame]:
+    if 0 < table.width < 3 and not table.header:
+        raise table.refuse(
+            table.first_line,
+            f"rows have {table.width} cell(s) when cut at {table.separator!r}, and need a head, a relation and a "
+            "tail. If something else separates them, give it with --separator.",
         )
-    cells = pl.col("cells").list
+    width = len(table.header) if table.header else max(table.width, 3)
+    places, cells = pick(table.header, width), pl.col("cells").list
+    names = {role: cells.get(i, null_on_oob=True) for role, i in zip(ROLES, places, strict=True)}
     too_long = pl.format(
         f"{{}} cells where other rows have {width}. Put quotes round a name that holds the separator.",
         pl.when(cells.len() > width).then(cells.len()),
     )
     for block in table.blocks():
-        if table.header:  # files that were joined repeat it
-            block = block.filter(pl.col("cells") != pl.lit(table.header, pl.List(pl.String)))
-        names = {role: cells.get(i, null_on_oob=True) for role, i in zip(ROLES, places, strict=True)}
         yield block.select("line", **names, problem=too_long)
+    tally.titles += table.titles
 
 
-def _from_memory(source: Any) -> pl.DataFrame:
+def _from_memory(source: Any, pick: Pick) -> pl.DataFrame:
+    source = source.collect() if isinstance(source, pl.LazyFrame) else source
     if hasattr(source, "columns"):
-        names = list(source.columns)
-        places = _find_columns([str(name) for name in names]) or ([0, 1, 2] if len(names) == 3 else None)
-        if places is None:
-            raise InputError(f"Cannot tell head, relation and tail among the columns {names}. Name them so.")
-        columns = [source[names[i]] for i in places]
+        places = pick([str(name) for name in source.columns], len(source.columns))
+        columns = [source.iloc[:, i] if hasattr(source, "iloc") else source[list(source.columns)[i]] for i in places]
     else:
         try:
             rows = source.tolist() if hasattr(source, "tolist") else list(source)
-            odd = next((i for i, row in enumerate(rows) if isinstance(row, str) or len(row) != 3), None)
-        except TypeError:
+            header = list(rows[0]) if rows and isinstance(rows[0], Mapping) else None
+            rows = [[row.get(key) for key in header] for row in rows] if header else rows
+            width = max(len(rows[0]), 3) if rows else 3
+            odd = next((i for i, row in enumerate(rows) if isinstance(row, str) or len(row) != width), None)
+        except (TypeError, AttributeError):
             raise InputError(
                 f"Cannot read facts from a {type(source).__name__}. Give a path, a DataFrame or rows."
             ) from None
         if odd is not None:
             raise InputError(f"Row {odd} of the table is {rows[odd]!r}. Each row must be (head, relation, tail).")
-        columns = [[row[i] for row in rows] for i in range(3)]
-    frame = pl.DataFrame({role: _as_text(column) for role, column in zip(ROLES, columns, strict=True)})
+        columns = [[row[i] for row in rows] for i in pick(header and list(map(str, header)), width)]
+    frame = pl.DataFrame({role: _as_names(column) for role, column in zip(ROLES, columns, strict=True)})
     return frame.with_row_index("line")
 
 
-def _as_text(column: Any) -> pl.Series:
+def _as_names(column: Any) -> pl.Series:
     if isinstance(column, pl.Series):
-        return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
+        return as_text(column)
     if hasattr(column, "isna"):  # pandas has several kinds of missing value
         column = column.astype(object).where(~column.isna(), None)
-    return pl.Series([None if value is None or value != value else str(value) for value in column], dtype=pl.String)
+    texts = (None if v is None or v != v else str(v).removesuffix(".0" * isinstance(v, float)) for v in column)
+    return pl.Series(list(texts), dtype=pl.String)

@@ -31,8 +31,8 @@ class Vocabulary:
 
     def id(self, name: str) -> int:
         """Return a name's id, or refuse it with the nearest names."""
-        if (found := self._id(name)) < 0:
-            raise InputError(self.unknown(name))
+        if (found := self._id(str(name))) < 0:
+            raise InputError(self.unknown(str(name)))
         return found
 
     def _id(self, name: str) -> int:
@@ -51,7 +51,7 @@ class Vocabulary:
 
 def _spellings(name: str) -> Iterator[str]:
     """Yield the other ways in which a graph may hold what the user wrote."""
-    name = re.sub(r"^'(?=[-=+@])", "", name.strip())  # as our CSV files guard it
+    name = re.sub(r"^'(?=\s*[-=+@])", "", name.strip())  # as our CSV files guard it
     bare = name[1:-1] if name.startswith("<") and name.endswith(">") else name
     prefix, _, rest = bare.partition(":")
     for iri in (name, bare, *([_PREFIXES[prefix] + rest] if prefix in _PREFIXES else [])):

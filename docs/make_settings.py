@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from subspan.engine.settings import RunSettings
-from subspan.kg.settings import GraphSettings
+from subspan.kg.settings import GraphSettings, UpdateSettings
 from subspan.tasks.images import ImageSettings
 from subspan.tasks.regression import RegressionSettings
 
@@ -19,7 +19,7 @@ own, and `run.json` in the run folder lists what was used.
 """
 SECTIONS = {f"`{name}`": type(field.default) for name, field in RunSettings.model_fields.items()}
 SECTIONS |= {"`task`, for graphs": GraphSettings, "`task`, for regression": RegressionSettings}
-SECTIONS |= {"`task`, for images": ImageSettings}
+SECTIONS |= {"`task`, for images": ImageSettings, "`update`": UpdateSettings}
 
 
 def page() -> str:

@@ -61,4 +61,4 @@ def real_data():
     folder = Path(os.environ.get("SUBSPAN_DATA", "data"))
     if not folder.is_dir():
         pytest.skip("set SUBSPAN_DATA to the folder of public data sets")
-    return folder
+    return folder.resolve()

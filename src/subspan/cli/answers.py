@@ -24,10 +24,8 @@ def evaluate(
     test: Annotated[Path | None, Option(metavar="FILE", help="Test these facts in place of the run's own.")] = None,
     relation: Annotated[str | None, Option(metavar="NAME", help="Test only this relation's facts.")] = None,
     side: Annotated[str, Option(metavar="head|tail|both", help="The end of each fact to rank.")] = "both",
-    ontology: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="A class hierarchy, to sort errors by. Repeatable.")
-    ] = None,
-    equivalent: Annotated[Path | None, Option(metavar="FILE", help="Pairs of equivalent classes.")] = None,
+    ontology: options.Ontology = None,
+    equivalent: options.Equivalent = None,
     negatives: Annotated[
         tuple[Path, Path] | None, Option(metavar="VALID TEST", help="False facts. By default typed corruptions.")
     ] = None,

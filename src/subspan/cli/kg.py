@@ -1,30 +1,25 @@
 """`subspan kg ...`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import subspan
-from subspan.cli import answers, options
+from subspan.cli import answers, graphs, options
 
 app = Typer(help="Complete a knowledge graph.", no_args_is_help=True)
 
 
-@app.command()
+@options.with_reading
 def train(
-    data: Annotated[
-        Path,
-        Argument(
-            metavar="DATA", help="A file of facts, a folder with train, valid and test files, or an OpenKE folder."
-        ),
-    ],
+    data: options.Data,
     out: options.Out,
     model: Annotated[
         str | None, Option(help="transe (default), transh, transr, transd, distmult, complex or rotate.")
     ] = None,
     preset: Annotated[str | None, Option(help="fast (default), best or openke.")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML. Flags win over it.")] = None,
+    config: options.Config = None,
     epochs: options.Epochs = None,
     seed: options.Seed = None,
     threads: options.Threads = None,
@@ -33,6 +28,7 @@ def train(
     assignments: options.Set = None,
     force: options.Force = False,
     as_json: options.Json = False,
+    **reading: Any,
 ) -> None:
     """Train a model of a graph. The same command resumes it."""
     from subspan.cli import output
@@ -53,9 +49,55 @@ def train(
             budget=budget,
             force=force,
             on_progress=on_progress,
+            **reading,
         )
     output.show_result(result, out, as_json)
 
 
-for command in (answers.evaluate, answers.predict, answers.score, answers.audit, answers.export):
+@options.with_reading
+def update(
+    run: options.Run,
+    out: options.Out,
+    new: Annotated[str | None, Argument(metavar="NEW", help="New facts: any DATA, or a batch's folder.")] = None,
+    retract: Annotated[Path | None, Option(metavar="FILE", help="Facts that no longer hold.")] = None,
+    config: options.Config = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    budget: options.Budget = None,
+    assignments: options.Set = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+    **reading: Any,
+) -> None:
+    """Take in new facts and retractions, without starting over. The same command resumes it."""
+    from subspan.cli import output, reports
+    from subspan.settings import parse_assignments
+
+    with output.working() as on_progress:
+        result = subspan.kg.update(
+            run,
+            new,
+            out=out,
+            retract=retract,
+            config=config,
+            settings=parse_assignments(assignments or ()),
+            epochs=epochs,
+            seed=seed,
+            threads=threads,
+            device=device,
+            budget=budget,
+            force=force,
+            on_progress=on_progress,
+            **reading,
+        )
+    output.show_result(result, out, as_json)
+    if not as_json:
+        reports.show_update(result)
+
+
+for command in (train, update, answers.evaluate, answers.predict, answers.score, answers.audit, answers.export):
+    app.command()(command)
+for command in (graphs.inspect, graphs.split):
     app.command()(command)

@@ -108,6 +108,16 @@ def show_records(table: "pl.DataFrame") -> None:
     print("]")
 
 
+def show_lines(table: "pl.DataFrame") -> None:
+    """Print a table of names with tabs between them. Only what would break a line or a terminal is escaped."""
+    import polars as pl
+
+    codes = [*range(32), *range(127, 160)] if sys.stdout.isatty() else b"\t\n\r"
+    escapes = {chr(code): repr(chr(code))[1:-1] for code in codes}
+    for block in table.iter_slices(2**16):
+        print("\n".join(block.select(pl.concat_str(pl.all().str.replace_many(escapes), separator="\t")).to_series()))
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print aligned columns. Names are never cut or read as markup, and cannot hold terminal codes."""
     table = list(rows)

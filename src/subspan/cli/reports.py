@@ -1,8 +1,13 @@
 """Reports on graphs, as text."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from subspan.cli.output import show_metrics
+
+if TYPE_CHECKING:
+    from subspan.kg import UpdateResult
+
+_RELATIONS_SHOWN = 20
 
 
 def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> None:
@@ -30,3 +35,31 @@ def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> Non
     print(
         f"Probabilities assume that {assumed['base_rate']:.0%} of facts are true, the rest like {assumed['negatives']}."
     )
+
+
+def show_inspection(report: dict[str, Any]) -> None:
+    """Print what `kg.inspect` returned."""
+    print(f"{report['triples']:,} facts of {report['entities']:,} entities and {report['relations']:,} relations.")
+    print(f"Splits: {_counts(report['splits'])}.")
+    print(f"Left out: {_counts({'duplicates': report['duplicates'], **report['left_out']})}.")
+    if report["memory_bytes"]:
+        print(f"Relations: {_counts(report['categories'])}.")
+        print(f"Training with the defaults takes about {report['memory_bytes'] / 1e9:.1f} GB of memory.\n")
+    if report["leakage"]:
+        show_metrics({f"{split} facts": counts for split, counts in report["leakage"].items()})
+        print()
+    show_metrics(dict(list(report["by_relation"].items())[:_RELATIONS_SHOWN]))
+    if (more := report["relations"] - _RELATIONS_SHOWN) > 0:
+        print(f"And {more:,} rarer relations, which --json lists.")
+
+
+def show_update(result: "UpdateResult") -> None:
+    """Print what an update changed."""
+    print(f"\nAdded: {_counts(result.added)}. Retracted: {result.retracted:,}.")
+    labels, times = {"old": "old test facts", "new": "new test facts"}, {"before": result.before, "after": result.after}
+    show_metrics({f"{labels.get(n, n)}, {time}": own[n] for n in result.after for time, own in times.items()})
+    print(f"Old vectors moved by {result.moved['mean']:.1%} of their length, and {result.moved['max']:.1%} at most.")
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())

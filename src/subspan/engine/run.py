@@ -48,6 +48,7 @@ def run_task(
     settings: RunSettings,
     out: PathLike | None,
     *,
+    kind: type[Result] = Result,
     defaults: Table | None = None,
     force: bool = False,
     on_progress: OnProgress | None = None,
@@ -55,7 +56,8 @@ def run_task(
 ) -> Result:
     """Train `task` in the folder `out`, or in a temporary one, and leave its model with the best weights.
 
-    `defaults` is what a preset chose. It is stored, so that the run can resume under a release with other presets.
+    `kind` is `Result`, or a subclass that the task's `summary` fills in. `defaults` is what a preset chose. It is
+    stored, so that the run can resume under a release with other presets.
     """
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))  # steps reseed the caller's generator
@@ -64,7 +66,7 @@ def run_task(
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
         chosen = {"settings": settings.model_dump(mode="json"), "defaults": defaults or {}}
         stack.enter_context(folder.claim({"kind": task.kind, **chosen, "data": task.fingerprint()}, force))
-        if not force and (earlier := _finished(task, settings, folder)):
+        if not force and (earlier := _finished(task, settings, folder, kind)):
             return replace(earlier, status="already_finished")
         reason, at = trainer.run(force), trainer.at
         if at.step and not at.best_epoch:
@@ -80,16 +82,17 @@ def run_task(
             test=task.evaluate("test"),
             baseline=task.baseline(),
         )
-        folder.save_result(asdict(result) | {"weights": at.best_file, "elapsed": at.elapsed})
-        return result
+        ending = kind(**asdict(result) | task.summary())
+        folder.save_result(asdict(ending) | {"weights": at.best_file, "elapsed": at.elapsed})
+        return ending
 
 
-def _finished(task: Task, settings: RunSettings, folder: RunFolder) -> Result | None:
+def _finished(task: Task, settings: RunSettings, folder: RunFolder, kind: type[Result]) -> Result | None:
     """If the run needs no more steps under these limits, load its weights and return its result."""
     if not (saved := folder.result()):
         return None
     try:
-        result = Result(**{field.name: saved[field.name] for field in fields(Result)})
+        result = kind(**{field.name: saved[field.name] for field in fields(kind)})
         if result.reason in ("epochs", "budget") and not limit_reached(settings.train, result.epochs, saved["elapsed"]):
             return None
         task.model.load_state_dict(folder.load_weights(saved["weights"]))

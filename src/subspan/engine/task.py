@@ -7,6 +7,7 @@ from typing import Any, Literal
 from torch import nn
 
 from subspan.optim.gradients import Gradients
+from subspan.optim.updater import Updater
 from subspan.settings import Table
 
 Split = Literal["train", "valid", "test"]
@@ -39,6 +40,13 @@ class Task(ABC):
     @abstractmethod
     def fingerprint(self) -> Table:
         """Describe the data, so that a run is not resumed on other data."""
+
+    def start(self, updater: Updater) -> None:  # noqa: B027
+        """Prepare the weights or the optimizer of a run that starts afresh. This counts as training time."""
+
+    def summary(self) -> Table:
+        """Return the values of any fields that this task's kind of result adds."""
+        return {}
 
     def baseline(self) -> Metrics:
         """Return the test metrics of a trivial predictor, if the task has one."""

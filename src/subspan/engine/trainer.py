@@ -109,6 +109,8 @@ class Trainer:
                     "change nothing. To train longer, start over with --force."
                 )
         else:
+            self.task.start(self.updater)
+            self.at.train_seconds = clock.now() - self._started
             first = self._measure()  # a task that cannot be measured fails before the folder is touched
             self.stopping.check_metrics(first[1])
         self.folder.begin(self.task.data(), afresh=first is not None)

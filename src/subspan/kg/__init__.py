@@ -4,15 +4,18 @@ from subspan.kg.answers.auditing import audit
 from subspan.kg.answers.evaluating import evaluate
 from subspan.kg.answers.exporting import export, nearest
 from subspan.kg.answers.predicting import predict
-from subspan.kg.answers.rows import BadRows
 from subspan.kg.answers.scoring import score
 from subspan.kg.preparing import inspect, read, split
+from subspan.kg.rows import BadRows
 from subspan.kg.trained import TrainedModel, load
 from subspan.kg.training import train
+from subspan.kg.updating.comparing import UpdateResult
+from subspan.kg.updating.update import update
 
 __all__ = [
     "BadRows",
     "TrainedModel",
+    "UpdateResult",
     "audit",
     "evaluate",
     "export",
@@ -24,4 +27,5 @@ __all__ = [
     "score",
     "split",
     "train",
+    "update",
 ]

@@ -3,7 +3,7 @@
 No weights are read here. It is all torch, so it stays on the model's device.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from subspan import seeds
 from subspan.engine.settings import TrainSettings
-from subspan.kg.graph.graph import Graph, unpack
+from subspan.kg.graph.graph import Graph, Ids, unpack
 from subspan.kg.settings import GraphSettings
 
 _IDS_PER_BLOCK = 2**19  # steps are prepared in blocks, since small torch calls cost more than their work
@@ -28,24 +28,34 @@ class Batch(NamedTuple):
 
 
 class Sampler:
-    """Cuts epochs into batches. With `by_relation`, the facts of a chunk have one relation."""
+    """Cuts epochs into batches. With `by_relation`, the facts of a chunk have one relation.
+
+    An epoch has all training facts, or those that `facts` gives for its number, which are always as many.
+    """
 
     def __init__(
-        self, graph: Graph, task: GraphSettings, train: TrainSettings, by_relation: bool, device: torch.device
+        self,
+        graph: Graph,
+        task: GraphSettings,
+        train: TrainSettings,
+        by_relation: bool,
+        device: torch.device,
+        facts: Callable[[int], Ids] | None = None,
     ) -> None:
         self._graph, self._settings, self._seed, self._device = graph, task, train.seed, device
         self._entities, self._relations = len(graph.entities), 2 * len(graph.relations)
         self._by_relation = by_relation or task.typed_negatives > 0
-        self._keys = torch.from_numpy(graph.directed_train if task.sides == "both" else graph.train).to(device)
-        self._batch_size = train.size_of_batch(len(self._keys))
+        self._facts = facts or (lambda _: graph.train)
+        visits = len(self._facts(0)) * (2 if task.sides == "both" else 1)
+        self._batch_size = train.size_of_batch(visits)
         self.chunk = min(task.chunk, self._batch_size)
         self.chunks = -(-self._batch_size // self.chunk)
         """In a step, at most."""
         self.negatives = self._entities if task.negatives == "all" else task.negatives
         if task.typed_negatives or task.sides == "bernoulli":
             self._typed, self._first_typed = (torch.from_numpy(x).to(device) for x in graph.training_types)
-        self.steps_per_epoch = -(-len(self._keys) // self._batch_size)
-        if self._by_relation:
+        self.steps_per_epoch = -(-visits // self._batch_size)
+        if self._by_relation and visits:
             self.steps_per_epoch = -(-len(self._plan(0)[1]) // self.chunks)
 
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
@@ -76,7 +86,7 @@ class Sampler:
     def _plan(self, epoch: int) -> tuple[Tensor, Tensor, Tensor]:
         """Return the epoch's facts in order, and the start and size of each chunk among them."""
         random = seeds.generator(self._seed, "order", epoch, device=self._device)
-        keys = self._choose_sides(random)
+        keys = self._choose_sides(self._facts(epoch), random)
         keys = keys[self._permutation(len(keys), random)]
         if self._settings.group > 1:
             keys = self._grouped(keys, random)
@@ -88,16 +98,18 @@ class Sampler:
         mixed = self._permutation(len(starts), random)
         return keys[order], starts[mixed], sizes[mixed]
 
-    def _choose_sides(self, random: torch.Generator) -> Tensor:
+    def _choose_sides(self, facts: Ids, random: torch.Generator) -> Tensor:
         if self._settings.sides == "both":
-            return self._keys
+            both = self._graph.directed_train if facts is self._graph.train else self._graph.with_inverses(facts)
+            return torch.from_numpy(both).to(self._device)
+        keys = torch.from_numpy(facts).to(self._device)
         tail_odds: Tensor | float = 0.5
         if self._settings.sides == "bernoulli":
             # hpt / (hpt + tph), where hpt = facts / tails and tph = facts / heads.
             tails, heads = self._first_typed.diff().chunk(2)
-            tail_odds = (heads / (heads + tails))[self._keys // self._entities**2]
-        asks_tail = torch.rand(len(self._keys), generator=random, device=self._device) < tail_odds
-        return torch.where(asks_tail, self._keys, self._graph.inverses(self._keys))
+            tail_odds = (heads / (heads + tails))[keys // self._entities**2]
+        asks_tail = torch.rand(len(keys), generator=random, device=self._device) < tail_odds
+        return torch.where(asks_tail, keys, self._graph.inverses(keys))
 
     def _grouped(self, keys: Tensor, random: torch.Generator) -> Tensor:
         """Bring shuffled facts together in groups of one query, and shuffle the groups."""

@@ -116,3 +116,20 @@ class GraphRunSettings(RunSettings):
     """The whole configuration of a graph run."""
 
     task: GraphSettings = GraphSettings()
+
+
+class UpdateSettings(Section):
+    """How `kg update` keeps what was learned."""
+
+    replay: float = Field(1, ge=0, le=1e6)
+    """Old facts that are trained on again, for each new or retracted one. 0 trains on new facts alone."""
+
+    def replayed(self, new: int, retracted: int, batch_size: int) -> int:
+        """Return the old facts in an epoch. A small update gets more, to fill its steps as training's were."""
+        return max(round(self.replay * (new + retracted)), batch_size - new) if self.replay else 0
+
+
+class UpdateRunSettings(GraphRunSettings):
+    """The whole configuration of an update."""
+
+    update: UpdateSettings = UpdateSettings()

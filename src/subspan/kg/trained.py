@@ -15,11 +15,11 @@ from subspan.kg.graph.graph import Graph, Ids
 from subspan.kg.graph.triples import is_path
 from subspan.kg.graph.vocabulary import Vocabulary
 from subspan.kg.models.definitions import BY_NAME
-from subspan.kg.settings import GraphRunSettings, GraphSettings
+from subspan.kg.settings import GraphSettings
 from subspan.kg.task import GraphTask
 from subspan.optim.catalogue import NAMED
 from subspan.progress import OnProgress
-from subspan.settings import PathLike, Table, merge, over_defaults
+from subspan.settings import PathLike, Table, merge
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class TrainedModel:
 
     def __init__(self, run: PathLike, device: str | None = None) -> None:
         self.folder = folder = RunFolder(Path(run))
-        self._description = description = folder.description()
+        self.description = description = folder.description()
         if description["kind"] != GraphTask.kind:
             raise InputError(f"{run} is not a graph's run. Give a folder that `subspan kg train` wrote.")
         settings = GraphSettings.parse(description["settings"].get("task", {}), "task")
@@ -53,9 +53,9 @@ class TrainedModel:
             self._calibrations[key] = Calibration(self.ranker, facts, negatives, on_progress)
         return self._calibrations[key]
 
-    def settings(self, changes: Table) -> GraphRunSettings:
-        """Return the run's settings, with changes, for more training."""
-        stored = merge(self._description["settings"])
+    def origin(self, changes: Table) -> Table:
+        """Return the settings that trained this run from the start, before any update, for use under `changes`."""
+        stored = merge(self.description["defaults"].get("origin", self.description["settings"]))
         stored["train"] = {key: value for key, value in stored["train"].items() if key not in ("threads", "device")}
         name = str(stored["optimizer"].get("name"))
         is_named_again = "name" in merge({"optimizer": changes.get("optimizer")}, {"optimizer": {}})["optimizer"]
@@ -64,7 +64,7 @@ class TrainedModel:
                 f"This run's optimizer is {name}, and a run folder may not choose code to import. "
                 "If you trust it, repeat it with --set optimizer.name=..."
             )
-        return GraphRunSettings.parse(over_defaults(stored, changes))
+        return stored
 
     @cached_property
     def weights_sha256(self) -> str:

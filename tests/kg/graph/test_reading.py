@@ -1,7 +1,12 @@
 """Files as people save them give the facts of the clean one, and bad ones are refused by line."""
 
 import gzip
+import io
+import json
+import os
 import random
+import sys
+import threading
 
 import numpy as np
 import polars as pl
@@ -9,7 +14,7 @@ import pytest
 from graphs import learnable_facts
 from runs import EXAMPLES
 
-from subspan import InputError
+from subspan import InputError, kg, text
 from subspan.kg.graph.graph import SPLITS, unpack
 from subspan.kg.graph.reading import read_graph
 
@@ -32,6 +37,11 @@ def lines(separator="\t", end="\n", rows=FACTS):
     return "".join(separator.join(row) + end for row in rows)
 
 
+def parquet(table):
+    table.write_parquet(file := io.BytesIO())
+    return file.getvalue()
+
+
 SAVED = {
     "tsv": lines().encode(),
     "no last line end": lines().rstrip().encode(),
@@ -48,6 +58,16 @@ SAVED = {
     "quoted": "".join(f'"{h}","{r}","{t}"\n' for h, r, t in FACTS).encode(),
     "stray spaces": lines(" \t ", " \t\n").encode(),
     "repeated rows": (lines() * 2).encode(),
+    "title without a header": ("Exported facts,,\n# by hand\n\n" + lines(",")).encode(),
+    "joined files": (("h|r|t\n" + lines("|")) * 2).encode(),
+    "json lines": "".join(json.dumps({"o": t, "s": h, "p": r, "n": [1]}) + "\r\n\n" for h, r, t in FACTS).encode(
+        "utf-16"
+    ),
+    "json lines of lists": gzip.compress("\n".join(map(json.dumps, FACTS)).encode()),
+    "one json list": json.dumps(
+        [dict(zip(("Head", "Relation", "Tail"), f, strict=True)) for f in FACTS], indent=2
+    ).encode(),
+    "parquet": parquet(pl.DataFrame(FACTS, ["source", "type", "target"], orient="row").with_row_index()),
 }
 
 
@@ -77,13 +97,84 @@ def test_tables_in_memory(table):
         ("é\tr\tb\n".encode() + b"\xe9\tr\tc\n", "line 2: not UTF-8"),
         (b"PK\x03\x04\x00\x00\x00\x08" * 9, "is not a text file"),
         (gzip.compress(lines().encode())[:-9], "cut short"),
+        (b"1,a,r,b\n2,c,r,d\n", "4 columns and no known header.*--columns"),
+        (b"who,how,whom,when\na,r,b,1\n", "--columns"),
+        (b"a~r~b\nc~r~d\n", "line 1: rows have 1 cell.*--separator"),
+        (b"who,how,whom\n" + b"a,r,b\nb,r,c\n" * 3, "line 1: who, how, whom shares no name.*--header"),
+        (b'{"h": 1, "r": 2, "t": 3}\n{"h": 1, "r": [2], "t": 3}\n', "line 2: there is no relation.*--skip-bad-rows"),
+        (b'{"h": 1, "r": 2, "t": 3\n', "line 1: not valid JSON"),
+        (parquet(pl.DataFrame(FACTS, orient="row"))[:-20], "as Parquet"),
+        (b"<a:a> <a:r> <a:b> .\n<a:a> <a:r> b .\n", "line 2: not valid N-Quads"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_is_named_with_its_line(content, message, tmp_path):
     if content is not None:
         (tmp_path / "facts.tsv").write_bytes(content)
     with pytest.raises(InputError, match=f"facts.tsv.*{message}"):
         read_graph(tmp_path / "facts.tsv")
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("Wer;Wie;Wen\n" + lines(";"), ["--header"]),
+        (
+            "Title\nn,Whom,Who,How\n" + lines(",", rows=[("1", t, h, r) for h, r, t in FACTS]),
+            ["--columns", "who,how,whom"],
+        ),
+        (lines(rows=[("1", t, h, r) for h, r, t in FACTS]), ["--columns", "3,4,2"]),
+        (lines("~"), ["--separator", "~"]),
+        (lines() + "a\tr\n\tr\tb\na\tr\tb\tc\n", ["--skip-bad-rows"]),
+    ],
+)
+def test_a_flag_settles_it_in_a_file_or_a_pipe(content, flags, cli, tmp_path, monkeypatch):
+    (tmp_path / "facts").write_text(content, encoding="utf-8")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(content.encode()))))
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[content.encode()], daemon=True).start()
+    for source in (tmp_path / "facts", "-", tmp_path / "pipe"):
+        assert cli("kg", "inspect", source, "--triples", *flags).out == lines(rows=sorted(FACTS))
+
+
+def test_a_header_may_be_a_fact(tmp_path):
+    (tmp_path / "facts.csv").write_text("s,p,o\n")
+    assert kg.read(tmp_path / "facts.csv", header=False).rows() == [("s", "p", "o")]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ("who,how,whim", "no column 'whim'. Did you mean 'whom'"),
+        ("0,1,2", "counts from 1 to 3"),
+        ("1,1,2", "three different"),
+    ],
+)
+def test_wrong_columns_are_explained(columns, message, tmp_path):
+    (tmp_path / "facts.csv").write_text("who,how,whom\na,r,b\n")
+    with pytest.raises(InputError, match=message):
+        kg.read(tmp_path / "facts.csv", columns=columns)
+
+
+def test_numbers_are_names_as_written(tmp_path):
+    (tmp_path / "f.jsonl").write_text(
+        '{"h": 12345678901234567890123, "r": 1.50, "t": 7}\n{"h": "007", "r": true, "t": 1e3}'
+    )
+    assert kg.read(tmp_path / "f.jsonl").rows() == [("007", "true", "1e3"), ("12345678901234567890123", "1.50", "7")]
+    table = pl.DataFrame({"h": [7.0, float("nan")], "r": [1, 2], "t": [0.5, 1.0]})
+    assert kg.read(table, skip_bad_rows=True).rows() == [("7", "1", "0.5")]
+
+
+def test_the_limits_refuse_quickly(tmp_path, monkeypatch):
+    (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"a\tr\tb\n" * 2**20) * 5000)  # 30 GB
+    with pytest.raises(InputError, match="over 200 times its size"):
+        kg.inspect(tmp_path / "bomb.gz")
+    (tmp_path / "line").write_text("a\tr\t" + "b" * (text.MAX_LINE + 1) + "\n")
+    with pytest.raises(InputError, match="line 1: longer than the limit"):
+        kg.inspect(tmp_path / "line")
+    monkeypatch.setattr(text, "MAX_BYTES", 2**20)
+    with pytest.raises(InputError, match="past the limit"):
+        kg.inspect(tmp_path / "line")
 
 
 def test_a_folder_keeps_its_splits_and_leaks_are_counted(tmp_path, caplog):
@@ -119,8 +210,8 @@ OPENKE = {
 
 
 def openke(folder, **changes):
-    for name, text in (OPENKE | {f"{name}.txt": text for name, text in changes.items()}).items():
-        (folder / name).write_text(text)
+    for name, content in (OPENKE | {f"{name}.txt": own for name, own in changes.items()}).items():
+        (folder / name).write_text(content)
     return folder
 
 

@@ -3,10 +3,10 @@
 import logging
 
 from subspan.errors import InputError
-from subspan.kg.answers.rows import keys_in
 from subspan.kg.evaluation.calibration import Calibration
 from subspan.kg.graph.graph import Ids, is_among
 from subspan.kg.graph.triples import Triples, is_path
+from subspan.kg.rows import keys_in
 from subspan.kg.trained import TrainedModel
 
 log = logging.getLogger(__name__)

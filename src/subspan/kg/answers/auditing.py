@@ -13,7 +13,6 @@ from subspan.engine.folder import RunFolder
 from subspan.engine.run import run_task
 from subspan.errors import InputError
 from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives
-from subspan.kg.answers.rows import named
 from subspan.kg.answers.searching import Search, best_tails
 from subspan.kg.evaluation import ranker_for
 from subspan.kg.evaluation.calibration import Calibration
@@ -21,11 +20,12 @@ from subspan.kg.evaluation.evidence import Numbers
 from subspan.kg.graph.graph import Graph, Ids, pack, unpack
 from subspan.kg.graph.triples import Triples
 from subspan.kg.memory import require_memory
+from subspan.kg.rows import named
 from subspan.kg.settings import GraphRunSettings
 from subspan.kg.task import GraphTask
 from subspan.kg.trained import Run, TrainedModel, load
 from subspan.progress import OnProgress, labelled
-from subspan.settings import merge
+from subspan.settings import merge, over_defaults
 
 log = logging.getLogger(__name__)
 MAX_FOLDS = 20
@@ -54,7 +54,8 @@ def audit(
         raise InputError(f"folds is {folds}. Give a number from 2 to {MAX_FOLDS}.")
     search, trained = Search(top), load(run)
     graph, false = trained.graph, read_negatives(trained, negatives)
-    chosen = trained.settings(merge(settings, {"train": {"threads": threads, "device": device}}))
+    given = merge(settings, {"train": {"threads": threads, "device": device}})
+    chosen = GraphRunSettings.parse(over_defaults(trained.origin(given), given))
     parts = deal(graph, folds)
     if not all(len(part) and len(np.setdiff1d(graph.train, part, assume_unique=True)) for part in parts):
         raise InputError(f"{len(graph.train):,} training facts are too few for {folds} folds. Give more facts.")

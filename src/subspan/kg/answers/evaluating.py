@@ -15,7 +15,6 @@ from subspan.kg.answers import plotting
 from subspan.kg.answers.assumptions import describe, read_negatives
 from subspan.kg.answers.breakdown import Classified, Ranked, breakdown
 from subspan.kg.answers.hierarchy import kinds_of_error, warn_of_gaps
-from subspan.kg.answers.rows import keys_in
 from subspan.kg.evaluation import classification, ranker_for
 from subspan.kg.evaluation.calibration import Calibration
 from subspan.kg.evaluation.corruptions import corruptions
@@ -25,6 +24,7 @@ from subspan.kg.evaluation.ranker import FILTERED, Ranker, Standings
 from subspan.kg.graph.graph import Ids, is_among
 from subspan.kg.graph.ontology import read_ontology
 from subspan.kg.graph.triples import Triples
+from subspan.kg.rows import keys_in
 from subspan.kg.trained import Run, TrainedModel, load
 from subspan.progress import OnProgress, Progress
 from subspan.settings import PathLike

@@ -6,11 +6,11 @@ import polars as pl
 from subspan import hardware
 from subspan.errors import InputError
 from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives, warn_of_untrained
-from subspan.kg.answers.rows import ASKED, Rows, look_up, named
 from subspan.kg.answers.searching import Search, best_facts, best_relations, best_tails
 from subspan.kg.evaluation.calibration import Calibration
 from subspan.kg.graph.graph import Ids, is_among, pack
 from subspan.kg.graph.triples import Triples
+from subspan.kg.rows import ASKED, Rows, look_up, named
 from subspan.kg.trained import Run, TrainedModel, load
 from subspan.progress import OnProgress
 

@@ -6,9 +6,9 @@ import polars as pl
 
 from subspan import hardware
 from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives, warn_of_untrained
-from subspan.kg.answers.rows import look_up, named
 from subspan.kg.graph.graph import is_among, pack
 from subspan.kg.graph.triples import Triples
+from subspan.kg.rows import look_up, named
 from subspan.kg.trained import Run, load
 from subspan.progress import OnProgress
 

@@ -1,5 +1,6 @@
 """The user's rows of names as ids, and facts as rows of names."""
 
+import logging
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +11,10 @@ from subspan.errors import InputError
 from subspan.kg.graph import openke
 from subspan.kg.graph.columns import ROLES
 from subspan.kg.graph.graph import Ids, pack, unpack
-from subspan.kg.graph.triples import Tally, Triples, describe, is_path, place, read_rows
+from subspan.kg.graph.triples import ReadOptions, Tally, Triples, describe, is_path, place, read_rows
 from subspan.kg.trained import TrainedModel
 
+log = logging.getLogger(__name__)
 ASKED = -2  # the id of a `?`; an unknown name's is −1
 _NO_ROWS = pl.DataFrame(schema={"line": pl.Int64, **dict.fromkeys((*ROLES, "problem"), pl.String)})
 _SUGGESTED, _SHOWN = 10, 100  # looking for the nearest names is slow
@@ -43,12 +45,14 @@ class Rows(NamedTuple):
         return answers
 
 
-def look_up(trained: TrainedModel, source: Triples, as_queries: bool = False) -> Rows:
+def look_up(
+    trained: TrainedModel, source: Triples, as_queries: bool = False, reading: ReadOptions | None = None
+) -> Rows:
     """Read a table of facts, or of queries, which have `?` in one place."""
     if is_path(source) and openke.holds_ids(Path(source)):
         rows = openke.read_named_facts(Path(source), trained.graph)
     else:
-        rows = pl.concat([_NO_ROWS, *read_rows(source, {}, Tally(), first_three=True)])
+        rows = pl.concat([_NO_ROWS, *read_rows(source, reading or {}, Tally(), first_three=True)])
     if not rows.height:
         raise InputError(f"{describe(source)} is empty. Write rows of head, relation, tail.")
     vocabularies = trained.entities, trained.relations, trained.entities
@@ -73,11 +77,13 @@ def look_up(trained: TrainedModel, source: Triples, as_queries: bool = False) ->
     return Rows(np.flatnonzero(~is_bad), head, relation, tail, problems)
 
 
-def keys_in(trained: TrainedModel, source: Triples) -> Ids:
+def keys_in(trained: TrainedModel, source: Triples, reading: ReadOptions | None = None) -> Ids:
     """Return the distinct facts of a table, sorted. Any bad row is an error."""
-    rows = look_up(trained, source)
-    if rows.problems:
+    rows = look_up(trained, source, reading=reading)
+    if rows.problems and not (reading or {}).get("skip_bad_rows"):
         raise InputError(_listed(rows.problems))
+    if rows.problems:
+        log.warning("%s bad row(s) are left out. The first: %s", f"{len(rows.problems):,}", rows.problems[0])
     return np.unique(pack(rows.head, rows.relation, rows.tail, len(trained.graph.entities)))
 
 

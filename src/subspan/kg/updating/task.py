@@ -1,0 +1,73 @@
+"""An update as a task for the Trainer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from subspan import clock
+from subspan.engine.storage import digest
+from subspan.engine.task import Metrics, Split
+from subspan.kg.evaluation.figures import summarize
+from subspan.kg.evaluation.ranker import FILTERED
+from subspan.kg.settings import UpdateRunSettings
+from subspan.kg.task import GraphTask
+from subspan.kg.trained import TrainedModel
+from subspan.kg.updating import inheriting
+from subspan.kg.updating.comparing import compare
+from subspan.kg.updating.forgetting import Forgetting, Retractions
+from subspan.kg.updating.growth import Change
+from subspan.kg.updating.replay import Replay
+from subspan.optim.gradients import Gradients
+from subspan.optim.updater import Updater
+from subspan.progress import OnProgress
+from subspan.settings import Table
+
+
+class UpdateTask(GraphTask):
+    """Continues an earlier run's model on a changed graph. An epoch unlearns retractions, and then trains."""
+
+    def __init__(
+        self,
+        earlier: TrainedModel,
+        change: Change,
+        settings: UpdateRunSettings,
+        device: torch.device,
+        on_progress: OnProgress | None = None,
+    ) -> None:
+        self._earlier, self._change, self._settings = earlier, change, settings
+        replayed = settings.update.replayed(len(change.train), len(change.retracted), settings.train.batch_size)
+        super().__init__(change.graph, settings, device, on_progress, Replay(change, replayed, settings.train.seed))
+        inheriting.copy_weights(earlier.model, self.model)
+        self._forgetting = Forgetting(self.model, self.graph, change.retracted, settings.train)
+        self.steps_per_epoch = self._forgetting.steps_per_epoch + self._sampler.steps_per_epoch
+
+    def start(self, updater: Updater) -> None:
+        if self._settings.optimizer.model_dump()["name"] == self._earlier.description["settings"]["optimizer"]["name"]:
+            with clock.paused():  # reading is not training
+                updater.load_state_dict(
+                    updater.state_dict() | {"rule": inheriting.optimizer_state(self._earlier, self.model)}
+                )
+        inheriting.start_from_neighbours(self.model, self.graph, self._earlier.graph, self._change.train)
+
+    def batches(self, epoch: int, start: int) -> Iterator[Any]:
+        yield from self._forgetting.batches(epoch, start)
+        if self._sampler.steps_per_epoch:
+            yield from super().batches(epoch, max(0, start - self._forgetting.steps_per_epoch))
+
+    def gradients(self, batch: Any) -> tuple[float, Gradients]:
+        return self._forgetting.gradients(batch) if isinstance(batch, Retractions) else super().gradients(batch)
+
+    def evaluate(self, split: Split) -> Metrics:
+        if split != "test":
+            return super().evaluate(split)
+        self._test_ranks = self._ranker.ranks(self._facts["test"], self._on_progress)[:, FILTERED]
+        return summarize(self._test_ranks)
+
+    def summary(self) -> Table:
+        report = compare(self._earlier, self._ranker, self._change, self._test_ranks, self._on_progress)
+        return report | {"valid": self.evaluate("valid")}
+
+    def fingerprint(self) -> Table:
+        retracted = f"{len(self._change.retracted):,} (sha256 {digest({'': self._change.retracted})[:16]})"
+        return super().fingerprint() | {"retracted": retracted, "earlier_weights": self._earlier.weights_sha256}

@@ -1,0 +1,117 @@
+"""`subspan kg update`."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+from subspan import hardware
+from subspan.engine.folder import RunFolder
+from subspan.engine.run import run_task
+from subspan.engine.trainer import OnEpoch
+from subspan.errors import InputError
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.reading import read_facts
+from subspan.kg.graph.triples import ReadOptions, Triples
+from subspan.kg.memory import require_memory
+from subspan.kg.presets import recipe
+from subspan.kg.rows import keys_in
+from subspan.kg.settings import UpdateRunSettings
+from subspan.kg.trained import Run, TrainedModel, load
+from subspan.kg.updating.comparing import UpdateResult
+from subspan.kg.updating.growth import Change, grow
+from subspan.kg.updating.task import UpdateTask
+from subspan.progress import OnProgress
+from subspan.settings import PathLike, Table, merge, over_defaults, read_toml
+
+log = logging.getLogger(__name__)
+_FIXED = ("model", "preset", "dim", "relation_dim", "norm", "normalize", "inverses")  # they say what the vectors mean
+_SHARE_OF_WORK = 1 / 6  # of training from the start
+_PASSES_IF_CHEAP = 10
+
+
+def update(
+    run: Run,
+    new: Triples | None = None,
+    *,
+    out: PathLike,
+    retract: Triples | None = None,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    budget: float | str | None = None,
+    force: bool = False,
+    on_progress: OnProgress | None = None,
+    on_epoch: OnEpoch | None = None,
+    **reading: Unpack[ReadOptions],
+) -> UpdateResult:
+    """Take the facts in `new` into a run's model and those in `retract` out of it, and write that to the folder `out`.
+
+    `new` has any form that `train` takes, or is a folder of OpenKEonSpark's batch files. The earlier run is left
+    as it is. Settings are as for `train`, over those of the run. The same call resumes an interrupted update.
+    """
+    if new is None and retract is None:
+        raise InputError("Give new facts, facts to retract with --retract, or both.")
+    flags = {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}
+    given = merge(read_toml(Path(config)) if config else None, settings, {"train": flags})
+    earlier, folder = load(run, given.get("train", {}).get("device")), RunFolder(Path(out))
+    if folder.path.exists() and folder.path.samefile(earlier.folder.path):
+        raise InputError(f"{out} is the run to be updated, which stays as it is. Give --out a new folder.")
+    origin = earlier.origin(given)
+    chosen = UpdateRunSettings.parse(over_defaults(origin, given))  # a mistake shows before a large graph is read
+    for key in _FIXED:
+        if getattr(chosen.task, key) != getattr(earlier.model.settings, key):
+            raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
+
+    with hardware.using_threads(chosen.train.threads):
+        change = _read_change(earlier, new, retract, reading)
+        stored = folder.description()["defaults"].get("update") if folder.exists() and not force else None
+        defaults = stored or _recipe(origin, chosen, earlier.graph, change)
+        nothing_to_learn = None if len(change.train) or len(change.retracted) else {"train.epochs": 0}
+        resolved = UpdateRunSettings.parse(merge(over_defaults(defaults, given), nothing_to_learn))
+        place = hardware.find_device(resolved.train.device)
+        require_memory(change.graph, resolved, place)
+        result = run_task(
+            UpdateTask(earlier, change, resolved, place, on_progress),
+            resolved,
+            out,
+            kind=UpdateResult,
+            defaults={"update": defaults, "origin": origin},
+            force=force,
+            on_progress=on_progress,
+            on_epoch=on_epoch,
+        )
+    assert isinstance(result, UpdateResult)
+    return result
+
+
+def _read_change(earlier: TrainedModel, new: Triples | None, retract: Triples | None, reading: ReadOptions) -> Change:
+    none = earlier.graph.train[:0]
+    unwanted = none if retract is None else keys_in(earlier, retract, reading)
+    offered = Graph([], [], none, none, none) if new is None else read_facts(new, reading, earlier.graph)[0]
+    change = grow(earlier.graph, offered, unwanted)
+    if not len(change.graph.train):
+        raise InputError("No training fact would be left. Retract fewer.")
+    if change.known_already:
+        log.info("%s of the new facts are known already.", f"{change.known_already:,}")
+    if absent := len(unwanted) - len(change.retracted):
+        log.warning("%s fact(s) to retract are not in the graph.", f"{absent:,}")
+    return change
+
+
+def _recipe(origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Change) -> Table:
+    """Return the first run's settings, with the length and the schedule of an update."""
+    task, changed = chosen.task, (len(change.train), len(change.retracted))
+    batch = chosen.train.size_of_batch(len(earlier.train) * (2 if task.sides == "both" else 1))
+    full = recipe(task.preset, task.model, change.graph)["train"]["epochs"]
+    share = max(sum(changed) + chosen.update.replayed(*changed, batch), 1) / len(change.graph.train)
+    epochs = min(max(round(_SHARE_OF_WORK * full / share), -(-full // 2)), max(full, _PASSES_IF_CHEAP))
+    return origin | {
+        "train": {"epochs": epochs, "batch_size": batch, "seed": chosen.train.seed},
+        "schedule": {"name": "linear"},
+        # Validation is mostly of old facts, and would often favour the weights that had learned nothing new.
+        "stop": {"metric": "epoch_loss", "every": epochs},
+    }

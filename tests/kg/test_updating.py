@@ -3,7 +3,6 @@
 import itertools
 import shutil
 import signal
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -13,10 +12,13 @@ from runs import EXAMPLES
 
 from subspan import InputError, RunError, kg
 from subspan.engine.folder import RunFolder
-from subspan.kg.graph.graph import SPLITS, is_among, unpack
+from subspan.engine.settings import TrainSettings
+from subspan.kg.graph.graph import SPLITS, pack
 from subspan.kg.graph.reading import read_facts
+from subspan.kg.sampling import Sampler
+from subspan.kg.settings import GraphSettings
 from subspan.kg.updating.growth import grow
-from subspan.kg.updating.replay import Replay
+from subspan.kg.updating.replay import replay
 
 every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)
 OLD = learnable_facts()
@@ -87,10 +89,10 @@ def test_the_same_batch_twice_changes_nothing(run, cli, tmp_path):
     assert "holds a different run" in cli("kg", "update", run, new, "--out", tmp_path / "b").err
 
 
-@pytest.mark.parametrize("replay", [0, 1])
-def test_retracted_facts_are_neither_known_nor_filtered(run, tmp_path, replay):
+@pytest.mark.parametrize("share", [0, 1])
+def test_retracted_facts_are_neither_known_nor_filtered(run, tmp_path, share):
     gone = [named(kg.load(run).graph, split)[0] for split in SPLITS]
-    result = kg.update(run, gone[:1], retract=gone, out=tmp_path, settings={"update.replay": replay})
+    result = kg.update(run, gone[:1], retract=gone, out=tmp_path, settings={"update.replay": share})
     graph = kg.load(tmp_path).graph
     assert {fact for split in SPLITS for fact in named(graph, split)} == set(OLD) - set(gone)
     assert not kg.score(tmp_path, gone)["known"].any()
@@ -99,17 +101,26 @@ def test_retracted_facts_are_neither_known_nor_filtered(run, tmp_path, replay):
     assert result.after["retracted"]["mr"] > result.before["retracted"]["mr"]
 
 
-def test_replay_favours_neighbours_reaches_all_and_leaves_out_the_retracted(run):
+def test_replay_reaches_all_but_the_retracted_and_negatives_follow_the_answers(run):
     old = kg.load(run).graph
-    change = grow(old, read_facts([("n30", "near", f"x{i}") for i in range(9)], {})[0], old.train[:1])
-    replay = Replay(change, 40, seed=0)
-    epochs = [replay(epoch) for epoch in range(200)]
-    assert all(len(set(keys)) == 49 and is_among(change.train, np.sort(keys)).all() for keys in epochs)
-    counts = Counter(np.concatenate(epochs).tolist())
-    assert sorted(counts) == change.graph.train.tolist()
-    head, _, tail = unpack(change.graph.train, len(change.graph.entities))
-    near = change.graph.train[(head == old.entities.index("n30")) | (tail == old.entities.index("n30"))]
-    assert {counts[key] for key in near} == {200}
+    change = grow(old, read_facts([(f"n{i}", "near", f"x{i % 3}") for i in range(9)], {})[0], old.train[:1])
+    task, size = GraphSettings(negatives=500), len(change.graph.entities)
+    sampler = Sampler(change.graph, task, TrainSettings(), False, torch.device("cpu"), replay(change, 40, seed=0))
+    batches = [batch for epoch in range(300) for batch in sampler.batches(epoch, 0)]
+    facts = torch.cat([chunk[:n] for batch in batches for chunk, n in zip(batch.facts, batch.sizes, strict=True)])
+    assert np.unique(pack(*facts.T, size)).tolist() == change.graph.directed_train.tolist()
+    rates = np.bincount(facts[:, 2]) / np.bincount(change.graph.directed_train % size)
+    drawn = np.bincount(torch.cat([batch.negatives for batch in batches]).ravel())
+    np.testing.assert_allclose(drawn / drawn.sum(), rates / rates.sum(), rtol=0.08)
+
+
+def test_a_new_entity_starts_at_the_mean_of_head_plus_relation(run, tmp_path):
+    kg.update(run, [("n1", "plus1", "x"), ("x", "plus2", "n9"), ("x", "plus3", "y")], out=tmp_path, epochs=0)
+    kg.export(tmp_path, tmp_path / "v.npz")
+    saved = np.load(tmp_path / "v.npz")
+    entity = dict(zip(saved["entities"], saved["ent_embeddings"], strict=True))
+    expected = (entity["n1"] + saved["rel_embeddings"][0] + entity["n9"] + saved["inverse_rel_embeddings"][1]) / 2
+    np.testing.assert_allclose(entity["x"], expected, atol=1e-6)
 
 
 def test_the_report_agrees_with_evaluate_and_replay_keeps_old_facts(tmp_path):

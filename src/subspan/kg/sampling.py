@@ -6,7 +6,9 @@ No weights are read here. It is all torch, so it stays on the model's device.
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from subspan import seeds
@@ -15,6 +17,7 @@ from subspan.kg.graph.graph import Graph, Ids, unpack
 from subspan.kg.settings import GraphSettings
 
 _IDS_PER_BLOCK = 2**19  # steps are prepared in blocks, since small torch calls cost more than their work
+_DRAWS = 2**52
 
 
 class Batch(NamedTuple):
@@ -27,11 +30,17 @@ class Batch(NamedTuple):
     salt: int  # seeds the thinning
 
 
-class Sampler:
-    """Cuts epochs into batches. With `by_relation`, the facts of a chunk have one relation.
+class Selection(NamedTuple):
+    """What to train on, where that is not all training facts."""
 
-    An epoch has all training facts, or those that `facts` gives for its number, which are always as many.
-    """
+    facts: Callable[[int], Ids]
+    """Gives the keys for an epoch, always as many."""
+    odds: NDArray[np.float64] | None = None
+    """Each entity's odds of being drawn as a negative, where they are not even."""
+
+
+class Sampler:
+    """Cuts epochs into batches. With `by_relation`, the facts of a chunk have one relation."""
 
     def __init__(
         self,
@@ -40,12 +49,15 @@ class Sampler:
         train: TrainSettings,
         by_relation: bool,
         device: torch.device,
-        facts: Callable[[int], Ids] | None = None,
+        selection: Selection | None = None,
     ) -> None:
         self._graph, self._settings, self._seed, self._device = graph, task, train.seed, device
         self._entities, self._relations = len(graph.entities), 2 * len(graph.relations)
         self._by_relation = by_relation or task.typed_negatives > 0
-        self._facts = facts or (lambda _: graph.train)
+        self._facts, odds = selection or Selection(lambda _: graph.train)
+        self._bounds = (
+            None if odds is None else torch.from_numpy(odds.cumsum()[:-1] / odds.sum() * _DRAWS).long().to(device)
+        )
         visits = len(self._facts(0)) * (2 if task.sides == "both" else 1)
         self._batch_size = train.size_of_batch(visits)
         self.chunk = min(task.chunk, self._batch_size)
@@ -119,7 +131,11 @@ class Sampler:
         return keys[order[ranges(starts[mixed], sizes[mixed])]]
 
     def _negatives(self, relations: Tensor, random: torch.Generator) -> Tensor:
-        negatives = self._integers(self._entities, len(relations), self.negatives, random)
+        if self._bounds is None:
+            negatives = self._integers(self._entities, len(relations), self.negatives, random)
+        else:
+            draws = self._integers(_DRAWS, len(relations), self.negatives, random)
+            negatives = torch.searchsorted(self._bounds, draws, right=True)
         if typed := round(self._settings.typed_negatives * self.negatives):
             first, end = self._first_typed[relations, None], self._first_typed[relations + 1, None]
             negatives[:, :typed] = self._typed[

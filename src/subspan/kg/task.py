@@ -14,11 +14,11 @@ from subspan.kg.evaluation.figures import baseline_ranks, summarize
 from subspan.kg.evaluation.ranker import FILTERED, NotFinite
 from subspan.kg.gradients.autograd import AutogradGradients
 from subspan.kg.gradients.compiled import CompiledGradients
-from subspan.kg.graph.graph import Graph, Ids, evenly
+from subspan.kg.graph.graph import Graph, evenly
 from subspan.kg.models.compiled import uses_kernels
 from subspan.kg.models.definitions import BY_NAME
 from subspan.kg.models.model import Model
-from subspan.kg.sampling import Batch, Sampler
+from subspan.kg.sampling import Batch, Sampler, Selection
 from subspan.kg.settings import GraphRunSettings
 from subspan.optim.gradients import Gradients
 from subspan.progress import OnProgress
@@ -38,14 +38,14 @@ class GraphTask(Task):
         settings: GraphRunSettings,
         device: torch.device,
         on_progress: OnProgress | None = None,
-        facts: Callable[[int], Ids] | None = None,
+        selection: Selection | None = None,
     ) -> None:
         self.graph, self._on_progress = graph, on_progress
         self.model = BY_NAME[settings.task.model](settings.task, len(graph.entities), len(graph.relations))
         self.model.initialize(seeds.generator(settings.train.seed, "weights"))
         self.model.to(device)
         projects = self.model.projections is not None
-        self._sampler = Sampler(graph, settings.task, settings.train, projects, device, facts)
+        self._sampler = Sampler(graph, settings.task, settings.train, projects, device, selection)
         self.steps_per_epoch = self._sampler.steps_per_epoch
         self._gradients: Callable[[Batch], tuple[float, Gradients]] = (
             CompiledGradients(self.model, graph, self._sampler)

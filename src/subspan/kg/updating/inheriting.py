@@ -3,8 +3,10 @@
 import logging
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from subspan.engine.storage import DamagedFile
 from subspan.kg.graph.graph import Graph, Ids, unpack
@@ -13,7 +15,7 @@ from subspan.kg.models.model import Model
 from subspan.kg.trained import TrainedModel
 
 log = logging.getLogger(__name__)
-_FACTS_PER_BLOCK = 2**14
+_BLOCK = 2**12  # facts
 
 
 def _new_rows(name: str, old: Model, new: Model) -> Tensor:
@@ -46,33 +48,29 @@ def optimizer_state(earlier: TrainedModel, new: Model) -> dict[str, dict[str, An
         rows = _new_rows(name, earlier.model, new)
         for key, value in own.items():
             if isinstance(value, Tensor) and value.ndim and len(value) == len(rows):
-                own[key] = value.new_zeros(len(getattr(new, name)), *value.shape[1:])
-                if key == "sum":
-                    own[key] += K["acc"] * value.median(0).values
-                own[key].index_copy_(0, rows, value * (K["keep"] if key == "sum" else 1))
+                own[key] = value.new_zeros(len(getattr(new, name)), *value.shape[1:]).index_copy_(0, rows, value)
     return state
-
-
-K = {"f": (1,), "acc": .3, "keep": 1, "init": "query", "floor": 1e3, "scale": 1}
 
 
 @torch.no_grad()
 def start_from_neighbours(model: Model, graph: Graph, earlier: Graph, added: Ids) -> None:
-    """Put each entity that is new to training at the mean of the places that its facts predict."""
-    if K["init"] == "none":
+    """Put each entity that is new to training at the mean of the queries that it answers, such as h + r.
+
+    That serves only where queries and entities lie in one space, so not for TransR or for unequal widths.
+    """
+    width, device = model.relations.shape[1], model.entities.device
+    if model.settings.model == "transr" or model.settings.relation_dim not in (None, model.settings.dim):
         return
-    device = model.entities.device
-    head, relation, tail = unpack(torch.from_numpy(graph.with_inverses(added)).to(device), len(graph.entities))
-    is_old = torch.zeros(len(graph.entities), dtype=torch.bool, device=device)
-    is_old[torch.from_numpy(earlier.training_types[0]).to(device)] = True
-    use = is_old[head] & ~is_old[tail] & (relation % len(graph.relations) < len(earlier.relations))
-    head, relation, tail = head[use], relation[use], tail[use]
-    new, slot = tail.unique(return_inverse=True)
-    q = model.query(model.entities[head], model.relation_points(relation))
-    norm = model.entities[: len(earlier.entities)].norm(dim=1).median()
-    if model.metric is metrics.dot:
-        q = torch.nn.functional.normalize(q)
-    total = torch.zeros(len(new), q.shape[1]).index_add_(0, slot, q) / torch.bincount(slot)[:, None]
-    if model.metric is metrics.dot:
-        total *= norm
-    model.entities[new] = total * K["scale"]
+    is_old = np.bincount(earlier.training_types[0], minlength=len(graph.entities)) > 0
+    keys = np.concatenate([added, graph.inverses(added)])
+    head, _, tail = unpack(keys, len(is_old))
+    keys = keys[is_old[head] & ~is_old[tail] & (graph.relations_of(keys) < len(earlier.relations))]
+    new, slots, counts = torch.from_numpy(keys % len(is_old)).to(device).unique(return_inverse=True, return_counts=True)
+    totals = model.entities.new_zeros(len(new), width)
+    # An inner product's query has a direction, but no length that would suit an entity.
+    length = model.entities[: len(earlier.entities)].norm(dim=1).median() if model.metric is metrics.dot else None
+    for block, own in zip(torch.from_numpy(keys).to(device).split(_BLOCK), slots.split(_BLOCK), strict=True):
+        heads, relations, _ = (ids[:, None] for ids in unpack(block, len(is_old)))
+        queries = model.query(model.entity_points(heads, relations), model.relation_points(relations))[:, 0]
+        totals.index_add_(0, own, queries if length is None else functional.normalize(queries) * length)
+    model.entities[new, :width] = totals / counts[:, None]

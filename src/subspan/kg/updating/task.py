@@ -17,7 +17,7 @@ from subspan.kg.updating import inheriting
 from subspan.kg.updating.comparing import compare
 from subspan.kg.updating.forgetting import Forgetting, Retractions
 from subspan.kg.updating.growth import Change
-from subspan.kg.updating.replay import Replay
+from subspan.kg.updating.replay import replay
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater
 from subspan.progress import OnProgress
@@ -37,7 +37,7 @@ class UpdateTask(GraphTask):
     ) -> None:
         self._earlier, self._change, self._settings = earlier, change, settings
         replayed = settings.update.replayed(len(change.train), len(change.retracted), settings.train.batch_size)
-        super().__init__(change.graph, settings, device, on_progress, Replay(change, replayed, settings.train.seed))
+        super().__init__(change.graph, settings, device, on_progress, replay(change, replayed, settings.train.seed))
         inheriting.copy_weights(earlier.model, self.model)
         self._forgetting = Forgetting(self.model, self.graph, change.retracted, settings.train)
         self.steps_per_epoch = self._forgetting.steps_per_epoch + self._sampler.steps_per_epoch

@@ -14,20 +14,18 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.reading import read_facts
 from subspan.kg.graph.triples import ReadOptions, Triples
 from subspan.kg.memory import require_memory
-from subspan.kg.presets import recipe
 from subspan.kg.rows import keys_in
 from subspan.kg.settings import UpdateRunSettings
 from subspan.kg.trained import Run, TrainedModel, load
 from subspan.kg.updating.comparing import UpdateResult
 from subspan.kg.updating.growth import Change, grow
+from subspan.kg.updating.recipe import recipe
 from subspan.kg.updating.task import UpdateTask
 from subspan.progress import OnProgress
-from subspan.settings import PathLike, Table, merge, over_defaults, read_toml
+from subspan.settings import PathLike, merge, over_defaults, read_toml
 
 log = logging.getLogger(__name__)
 _FIXED = ("model", "preset", "dim", "relation_dim", "norm", "normalize", "inverses")  # they say what the vectors mean
-_SHARE_OF_WORK = 1 / 6  # of training from the start
-_PASSES_IF_CHEAP = 10
 
 
 def update(
@@ -68,10 +66,10 @@ def update(
 
     with hardware.using_threads(chosen.train.threads):
         change = _read_change(earlier, new, retract, reading)
-        stored = folder.description()["defaults"].get("update") if folder.exists() and not force else None
-        defaults = stored or _recipe(origin, chosen, earlier.graph, change)
+        stored = folder.description()["defaults"] if folder.exists() and not force else {}
+        defaults = stored if "update" in stored else recipe(origin, chosen, earlier.graph, change)
         nothing_to_learn = None if len(change.train) or len(change.retracted) else {"train.epochs": 0}
-        resolved = UpdateRunSettings.parse(merge(over_defaults(defaults, given), nothing_to_learn))
+        resolved = UpdateRunSettings.parse(merge(over_defaults(defaults["update"], given), nothing_to_learn))
         place = hardware.find_device(resolved.train.device)
         require_memory(change.graph, resolved, place)
         result = run_task(
@@ -79,7 +77,7 @@ def update(
             resolved,
             out,
             kind=UpdateResult,
-            defaults={"update": defaults, "origin": origin},
+            defaults=defaults,
             force=force,
             on_progress=on_progress,
             on_epoch=on_epoch,
@@ -100,18 +98,3 @@ def _read_change(earlier: TrainedModel, new: Triples | None, retract: Triples | 
     if absent := len(unwanted) - len(change.retracted):
         log.warning("%s fact(s) to retract are not in the graph.", f"{absent:,}")
     return change
-
-
-def _recipe(origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Change) -> Table:
-    """Return the first run's settings, with the length and the schedule of an update."""
-    task, changed = chosen.task, (len(change.train), len(change.retracted))
-    batch = chosen.train.size_of_batch(len(earlier.train) * (2 if task.sides == "both" else 1))
-    full = recipe(task.preset, task.model, change.graph)["train"]["epochs"]
-    share = max(sum(changed) + chosen.update.replayed(*changed, batch), 1) / len(change.graph.train)
-    epochs = min(max(round(_SHARE_OF_WORK * full / share), -(-full // 2)), max(full, _PASSES_IF_CHEAP))
-    return origin | {
-        "train": {"epochs": epochs, "batch_size": batch, "seed": chosen.train.seed},
-        "schedule": {"name": "linear"},
-        # Validation is mostly of old facts, and would often favour the weights that had learned nothing new.
-        "stop": {"metric": "epoch_loss", "every": epochs},
-    }

@@ -67,7 +67,7 @@ class _Namer:
 
     def __call__(self, term: Any) -> str:
         if type(term) is NamedNode:
-            return term.value.removeprefix(_BASE)
+            return term.value.removeprefix(_BASE) or "<>"
         if type(term) is BlankNode and self._file and re.fullmatch("[0-9a-f]{22,32}", term.value):
             return f"_:{self._file}.{self._numbers.setdefault(term.value, len(self._numbers))}"
         if type(term) in (BlankNode, Literal):

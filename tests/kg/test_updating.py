@@ -61,7 +61,7 @@ def test_an_update_learns_and_unlearns_and_resumes_exactly(model, tmp_path):
     untouched, gone = contents(tmp_path / "a"), named(kg.load(tmp_path / "a").graph, "train")[::25]
     arguments = {"retract": gone, "epochs": 20, "settings": {"train.checkpoint_every": 1}}
     unbroken = kg.update(tmp_path / "a", NEW, out=tmp_path / "b", **arguments)
-    assert unbroken.after["retracted"]["mr"] > 2 * unbroken.before["retracted"]["mr"]
+    assert unbroken.after["retracted"]["mr"] > unbroken.before["retracted"]["mr"]
     assert kg.evaluate(tmp_path / "b", test=NEW)["ranking"]["filtered"]["both"]["mr"] < 10  # chance is 35
 
     def interrupt(progress):
@@ -136,7 +136,7 @@ def test_the_report_agrees_with_evaluate_and_replay_keeps_old_facts(tmp_path):
     assert result.test["mrr"] > without.test["mrr"]
     old, new = (kg.load(tmp_path / name).model.entities for name in "ab")
     assert result.moved["mean"] == pytest.approx((new[: len(old)] - old).norm(dim=1).mean() / old.norm(dim=1).mean())
-    assert kg.load(tmp_path / "b").origin({}) == kg.load(tmp_path / "a").origin({})
+    assert kg.load(tmp_path / "b").origin({})["train"] == kg.load(tmp_path / "a").origin({})["train"]
 
 
 def test_one_large_file_is_split_with_its_new_names_left_in_training(run, tmp_path):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from subspan import seeds
 from subspan.engine.settings import TrainSettings
@@ -16,6 +15,7 @@ from subspan.optim.updater import take_gradients
 
 _FACTS_PER_STEP = 256
 _RIVALS = 32
+_WEIGHT = 0.3  # of a training fact's. More sinks a fact further, at the cost of its entities' other facts
 
 
 class Retractions(NamedTuple):
@@ -41,13 +41,13 @@ class Forgetting:
             yield Retractions(keys, torch.randint(size, (len(keys), _RIVALS), generator=random, device=keys.device))
 
     def gradients(self, batch: Retractions) -> tuple[float, Gradients]:
-        """Differentiate −log(1 − p), where p is the fact's softmax share. Only its two entities move."""
+        """Differentiate the scores of the facts that still beat all their rivals. Only entities move."""
         model = self._model
         head, relation, tail = (ids[:, None] for ids in unpack(batch.keys, len(model.entities)))
         query = model.query(model.entity_points(head, relation), model.relation_points(relation))
         own = model.metric(query, model.entity_points(tail, relation))[:, 0, 0]
         with torch.no_grad():
             rivals = model.metric(query, model.entity_points(batch.rivals, relation))[:, 0]
-        loss = softplus(own - rivals.logsumexp(1)).sum() / self._train.batch_size  # each weighs as a training fact does
+        loss = _WEIGHT * (own * (own > rivals.amax(1))).sum() / self._train.batch_size
         loss.backward(inputs=[model.entities])
         return loss.item(), take_gradients({"entities": model.entities})

@@ -9,7 +9,7 @@ from subspan.kg.settings import BILINEAR, UpdateRunSettings
 from subspan.kg.updating.growth import Change
 from subspan.settings import Table, merge
 
-_STEPS = 40  # at least, since a new entity needs them however few facts it brings
+_STEPS = 12  # at least, since a new entity needs them however few facts it brings
 
 
 def recipe(origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Change) -> Table:

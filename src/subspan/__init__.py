@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from subspan.engine.run import Result
     from subspan.engine.trainer import Epoch
     from subspan.optim.updater import Updater
+    from subspan.tasks.boosting import Boosted
     from subspan.tasks.configured import train
     from subspan.tasks.fitting import fit, load_weights
     from subspan.tasks.problem import Problem
     from subspan.tasks.stepper import Stepper
 
 __all__ = [
+    "Boosted",
     "Epoch",
     "InputError",
     "Problem",
@@ -35,6 +37,7 @@ __all__ = [
 
 # These are imported on first use, so that the command answers --help without loading torch.
 _HOMES = {
+    "Boosted": "tasks.boosting",
     "Epoch": "engine.trainer",
     "Problem": "tasks.problem",
     "Result": "engine.run",

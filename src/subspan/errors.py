@@ -1,4 +1,4 @@
-"""The two ways a call can go wrong, and help for misspelt names."""
+"""The ways a call can go wrong, and help for misspelt names."""
 
 import difflib
 import heapq
@@ -11,6 +11,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """The work itself failed, as when training diverges. The command exits 1."""
+
+
+class Divergence(RunError):
+    """Training has run off to NaN, infinity or an absurd loss."""
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

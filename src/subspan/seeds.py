@@ -22,6 +22,11 @@ def derive(seed: int, purpose: str, *position: int) -> int:
     return seed >> 1
 
 
+def of_worker(seed: int, rank: int) -> int:
+    """Return a worker's own seed. The first has the run's."""
+    return derive(seed, "worker", rank) if rank else seed
+
+
 def generator(seed: int, purpose: str, *position: int, device: torch.device | str = "cpu") -> torch.Generator:
     """Return a fresh generator for one purpose at one position."""
     return torch.Generator(device).manual_seed(derive(seed, purpose, *position))

@@ -1,19 +1,33 @@
 """One way to configure: frozen, typed sections, read from TOML and overridden by `section.key=value`."""
 
 import os
+import re
 import tomllib
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from subspan.errors import InputError, suggest
 from subspan.text import read_text
 
 Table = dict[str, Any]
 PathLike = str | os.PathLike[str]
+_UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([a-z]*)", value.strip().lower())
+    if not match or match[2] not in _UNITS:
+        raise InputError(f"Cannot read the duration {value!r}. Write it like 90s, 5m or 1.5h.")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+Duration = Annotated[float, BeforeValidator(_seconds)]
 
 
 class Section(BaseModel):

@@ -61,7 +61,9 @@ def test_an_update_learns_and_unlearns_and_resumes_exactly(model, tmp_path):
     untouched, gone = contents(tmp_path / "a"), named(kg.load(tmp_path / "a").graph, "train")[::25]
     arguments = {"retract": gone, "epochs": 20, "settings": {"train.checkpoint_every": 1}}
     unbroken = kg.update(tmp_path / "a", NEW, out=tmp_path / "b", **arguments)
-    assert unbroken.after["retracted"]["mr"] > unbroken.before["retracted"]["mr"]
+    kg.update(tmp_path / "a", NEW, out=tmp_path / "kept", epochs=20)
+    # The other facts imply these, so they may still rank first.
+    assert kg.score(tmp_path / "b", gone)["score"].mean() < kg.score(tmp_path / "kept", gone)["score"].mean()
     assert kg.evaluate(tmp_path / "b", test=NEW)["ranking"]["filtered"]["both"]["mr"] < 10  # chance is 35
 
     def interrupt(progress):

@@ -3,12 +3,13 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import subspan
 from subspan.cli import kg, options
+from subspan.environment import is_follower
 from subspan.errors import InputError, RunError
 
 app = typer.Typer(
@@ -38,41 +39,26 @@ def _root(
 
 
 @app.command()
+@options.taking(options.training)
 def train(
     config: Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="Names the task and says how to train it.")],
     out: options.Out,
-    epochs: options.Epochs = None,
-    seed: options.Seed = None,
-    threads: options.Threads = None,
-    device: options.Device = None,
-    budget: options.Budget = None,
-    assignments: options.Set = None,
-    force: options.Force = False,
     as_json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Train a built-in task or your own model. The same command resumes it."""
     from subspan.cli import output
-    from subspan.settings import parse_assignments
 
     with output.working() as on_progress:
-        result = subspan.train(
-            config,
-            out,
-            settings=parse_assignments(assignments or ()),
-            epochs=epochs,
-            seed=seed,
-            threads=threads,
-            device=device,
-            budget=budget,
-            force=force,
-            on_progress=on_progress,
-        )
+        result = subspan.train(config, out, on_progress=on_progress, **flags)
     output.show_result(result, out, as_json)
 
 
 def main() -> None:
     """Run the command, and turn each kind of failure into one message and its exit code."""
     sys.path.append(str(Path.cwd()))  # for import paths in configurations; last, so that it shadows nothing
+    if is_follower():  # the first worker prints the result
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     try:
         app(prog_name="subspan")
     except BrokenPipeError:  # the reader has seen enough, as `head` does

@@ -33,6 +33,8 @@ def evaluate(
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the ROC, as .png, .svg or .pdf.")] = None,
     threads: options.Threads = None,
     device: options.Device = None,
+    workers: options.Workers = None,
+    spark: options.Spark = None,
     as_json: options.Json = False,
 ) -> None:
     """Rank and classify the test facts. The same command resumes it."""
@@ -48,6 +50,8 @@ def evaluate(
             equivalent=equivalent,
             negatives=negatives,
             plot=plot,
+            workers=workers,
+            spark=spark,
             threads=threads,
             device=device,
             on_progress=on_progress,

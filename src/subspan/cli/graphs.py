@@ -9,7 +9,7 @@ import subspan
 from subspan.cli import options
 
 
-@options.with_reading
+@options.taking(options.reading)
 def inspect(
     data: options.Data,
     triples: Annotated[bool, Option("--triples", help="Print the facts as they are read.")] = False,
@@ -29,7 +29,7 @@ def inspect(
         (output.show_json if as_json else reports.show_inspection)(report)
 
 
-@options.with_reading
+@options.taking(options.reading)
 def split(
     data: options.Data,
     out: Annotated[Path, Option(metavar="FOLDER", help="A new folder to write.")],

@@ -11,7 +11,7 @@ from subspan.cli import answers, graphs, options
 app = Typer(help="Complete a knowledge graph.", no_args_is_help=True)
 
 
-@options.with_reading
+@options.taking(options.training, options.reading)
 def train(
     data: options.Data,
     out: options.Out,
@@ -20,78 +20,34 @@ def train(
     ] = None,
     preset: Annotated[str | None, Option(help="fast (default), best or openke.")] = None,
     config: options.Config = None,
-    epochs: options.Epochs = None,
-    seed: options.Seed = None,
-    threads: options.Threads = None,
-    device: options.Device = None,
-    budget: options.Budget = None,
-    assignments: options.Set = None,
-    force: options.Force = False,
     as_json: options.Json = False,
-    **reading: Any,
+    **flags: Any,
 ) -> None:
     """Train a model of a graph. The same command resumes it."""
     from subspan.cli import output
-    from subspan.settings import parse_assignments
 
     with output.working() as on_progress:
         result = subspan.kg.train(
-            data,
-            out,
-            model=model,
-            preset=preset,
-            config=config,
-            settings=parse_assignments(assignments or ()),
-            epochs=epochs,
-            seed=seed,
-            threads=threads,
-            device=device,
-            budget=budget,
-            force=force,
-            on_progress=on_progress,
-            **reading,
+            data, out, model=model, preset=preset, config=config, on_progress=on_progress, **flags
         )
     output.show_result(result, out, as_json)
 
 
-@options.with_reading
+@options.taking(options.training, options.reading)
 def update(
     run: options.Run,
     out: options.Out,
     new: Annotated[str | None, Argument(metavar="NEW", help="New facts: any DATA, or a batch's folder.")] = None,
     retract: Annotated[Path | None, Option(metavar="FILE", help="Facts that no longer hold.")] = None,
     config: options.Config = None,
-    epochs: options.Epochs = None,
-    seed: options.Seed = None,
-    threads: options.Threads = None,
-    device: options.Device = None,
-    budget: options.Budget = None,
-    assignments: options.Set = None,
-    force: options.Force = False,
     as_json: options.Json = False,
-    **reading: Any,
+    **flags: Any,
 ) -> None:
     """Take in new facts and retractions, without starting over. The same command resumes it."""
     from subspan.cli import output, reports
-    from subspan.settings import parse_assignments
 
     with output.working() as on_progress:
-        result = subspan.kg.update(
-            run,
-            new,
-            out=out,
-            retract=retract,
-            config=config,
-            settings=parse_assignments(assignments or ()),
-            epochs=epochs,
-            seed=seed,
-            threads=threads,
-            device=device,
-            budget=budget,
-            force=force,
-            on_progress=on_progress,
-            **reading,
-        )
+        result = subspan.kg.update(run, new, out=out, retract=retract, config=config, on_progress=on_progress, **flags)
     output.show_result(result, out, as_json)
     if not as_json:
         reports.show_update(result)

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,8 +12,10 @@ Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write, or to
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that training wrote.")]
 Epochs = Annotated[int | None, Option(help="Passes over the data, at most.")]
 Seed = Annotated[int | None, Option(help="Decides every random draw. Default: 0.")]
-Threads = Annotated[int | None, Option(help="CPU threads. Default: all cores.")]
+Threads = Annotated[int | None, Option(help="CPU threads for each worker. Default: all cores.")]
 Device = Annotated[str | None, Option(help="cpu (default), cuda, cuda:N or mps.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Processes that share the work. Default: 1.")]
+Spark = Annotated[str | None, Option(metavar="MASTER", help="Run the workers on this Spark master's executors.")]
 Budget = Annotated[str | None, Option(metavar="TIME", help="Stop after this long, such as 60s or 5m.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting. Repeatable.")]
 Force = Annotated[bool, Option("--force", help="Start over, replacing the run in the folder.")]
@@ -26,7 +29,7 @@ Ontology = Annotated[list[Path] | None, Option(metavar="FILE", help="A class hie
 Equivalent = Annotated[Path | None, Option(metavar="FILE", help="Pairs of equivalent classes.")]
 
 
-def _reading(
+def reading(
     *,
     columns: Annotated[str | None, Option(metavar="H,R,T", help="The columns to read, by name or from 1.")] = None,
     header: Annotated[bool | None, Option(help="Whether the first row is a header. By default guessed.")] = None,
@@ -37,9 +40,38 @@ def _reading(
     """Declare the flags of every command that reads a graph."""
 
 
-def with_reading(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command those flags, in place of its last parameter, `**reading`."""
-    *own, _ = inspect.signature(command).parameters.values()
-    command.__signature__ = inspect.Signature([*own, *inspect.signature(_reading).parameters.values()])  # type: ignore[attr-defined]
-    command.__annotations__ |= _reading.__annotations__
-    return command
+def training(
+    *,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    threads: Threads = None,
+    device: Device = None,
+    workers: Workers = None,
+    spark: Spark = None,
+    budget: Budget = None,
+    assignments: Set = None,
+    force: Force = False,
+) -> None:
+    """Declare the flags of every command that trains."""
+
+
+def taking(*declarations: Callable[..., None]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the declared flags in its last parameter, `**flags`, ready to be passed to the library."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def call(**flags: Any) -> None:
+            if "assignments" in flags:
+                from subspan.settings import parse_assignments
+
+                flags["settings"] = parse_assignments(flags.pop("assignments") or ())
+            command(**flags)
+
+        *parameters, _ = inspect.signature(command).parameters.values()
+        for declaration in declarations:
+            parameters += inspect.signature(declaration).parameters.values()
+            call.__annotations__ = call.__annotations__ | declaration.__annotations__
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return call
+
+    return decorate

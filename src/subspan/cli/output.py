@@ -15,6 +15,7 @@ from rich import progress as bars
 from rich.cells import cell_len
 from rich.console import Console
 
+from subspan.environment import is_follower
 from subspan.files import strict_json
 from subspan.progress import OnProgress, Progress
 
@@ -80,7 +81,7 @@ class _Meter:
 def working() -> Iterator[OnProgress]:
     """Show the library's notes and progress during a block. What the user's own code prints goes with them."""
     log, notes, meter = logging.getLogger("subspan"), _Notes(), _Meter()
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.ERROR if is_follower() else logging.INFO)
     log.addHandler(notes)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -5,7 +5,7 @@ import json
 import logging
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -91,15 +91,8 @@ class RunFolder:
             raise InputError(f"{self.path} exists and is not a run folder. Choose a new or empty folder for --out.")
 
     def _require_same(self, wanted: Table) -> None:
-        old, new = (
-            flatten({"kind": run["kind"], **run["settings"], "data": run["data"]})
-            for run in (self.description(), wanted)
-        )
-        changed = [key for key in old | new if key not in MAY_CHANGE and old.get(key) != new.get(key)]
-        for cause in _CAUSES:
-            changed = [key for key in changed if re.fullmatch(cause, key)] or changed
-        if changed:
-            changes = "; ".join(f"{key} was {old.get(key)!r} and is now {new.get(key)!r}" for key in changed[:6])
+        if changed := differences(self.description(), wanted, MAY_CHANGE):
+            changes = "; ".join(f"{key} was {old!r} and is now {new!r}" for key, old, new in changed)
             raise InputError(
                 f"{self.path} holds a different run: {changes}. Choose another --out, or --force to start over."
             )
@@ -207,6 +200,15 @@ class RunFolder:
             if _NUMBERED.fullmatch(path.name.removesuffix(files.PARTIAL)) and path.name not in needed:
                 with suppress(OSError):  # on Windows a reader may hold it; the next pruning gets it
                     path.unlink()
+
+
+def differences(one: Table, other: Table, ignored: Collection[str]) -> list[tuple[str, Any, Any]]:
+    """Return the first few keys in which two descriptions of a run differ, with both values."""
+    a, b = (flatten({"kind": run["kind"], **run["settings"], "data": run["data"]}) for run in (one, other))
+    changed = [key for key in a | b if key not in ignored and a.get(key) != b.get(key)]
+    for cause in _CAUSES:
+        changed = [key for key in changed if re.fullmatch(cause, key)] or changed
+    return [(key, a.get(key), b.get(key)) for key in changed[:6]]
 
 
 def _name_of(identity: object) -> str:

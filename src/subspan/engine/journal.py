@@ -31,6 +31,9 @@ class Journal:
         self._file.close()
 
 
-def is_recorded(step: int, steps_per_epoch: int | None) -> bool:
-    """Thin the steps: the first, then every fiftieth, and never more than about twenty an epoch."""
-    return step % max(50, (steps_per_epoch or step) // 1000 * 50) == 0
+def is_recorded(step: int, steps_per_epoch: int | None, stride: int) -> bool:
+    """Thin the steps: the first, then every fiftieth, and never more than about twenty an epoch.
+
+    A worker sees only every `stride`th step, and takes the nearest.
+    """
+    return step % max(50, (steps_per_epoch or step) // 1000 * 50) < stride

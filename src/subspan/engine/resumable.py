@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from subspan import clock
+from subspan.cluster.group import WorkerLost
 from subspan.engine.storage import DamagedFile, load_state, save_state
 from subspan.progress import OnProgress, Progress
 
@@ -19,15 +20,20 @@ _SECONDS_BETWEEN_SAVES = 5
 
 
 class Resumable:
-    """Within its block, `arrays` hold what an earlier attempt left at `path`, whose name must stand for its inputs."""
+    """Within its block, `arrays` hold what an earlier attempt left at `path`, whose name must stand for its inputs.
 
-    def __init__(self, path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    Without a path, nothing is read or saved.
+    """
+
+    def __init__(self, path: Path | None, arrays: Mapping[str, NDArray[Any]]) -> None:
         self._path, self._arrays = path, {name: torch.from_numpy(array) for name, array in arrays.items()}
         self._next_save, self._can_save = time.perf_counter() + _SECONDS_BETWEEN_SAVES, True
         self._timing_since: float | None = None
         self._seconds = 0.0
 
     def __enter__(self) -> Self:
+        if not self._path:
+            return self
         with suppress(DamagedFile):  # missing too; then the work starts from the beginning
             state = load_state(self._path)
             self._seconds = state["seconds"]
@@ -37,10 +43,10 @@ class Resumable:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None:
+        if kind is None and self._path:
             with suppress(OSError):
                 self._path.unlink()
-        elif not issubclass(kind, Exception):  # Ctrl-C or an exit
+        elif kind and (issubclass(kind, WorkerLost) or not issubclass(kind, Exception)):  # also Ctrl-C or an exit
             self._save()
 
     @property
@@ -69,6 +75,8 @@ class Resumable:
         return report
 
     def _save(self) -> None:
+        if not self._path:
+            return
         start = time.perf_counter()
         try:
             if self._can_save:

@@ -10,13 +10,18 @@ from typing import Literal
 import torch
 
 from subspan import seeds
-from subspan.engine.folder import RunFolder
-from subspan.engine.settings import RunSettings
+from subspan.cluster.group import Group
+from subspan.engine.folder import RunFolder, differences
+from subspan.engine.position import limit_reached
+from subspan.engine.settings import MAY_CHANGE, RunSettings
 from subspan.engine.storage import DamagedFile
 from subspan.engine.task import Metrics, Task
-from subspan.engine.trainer import OnEpoch, Trainer, limit_reached
+from subspan.engine.trainer import OnEpoch, Trainer
+from subspan.environment import is_restart
+from subspan.errors import InputError
 from subspan.progress import OnProgress
 from subspan.settings import PathLike, Table
+from subspan.version import __version__
 
 log = logging.getLogger(__name__)
 _EARLY = ("patience", "rising_loss")  # a run that ended for these never continues
@@ -34,7 +39,7 @@ class Result:
     best_epoch: int
     """The epoch whose weights are served. 0 means that training never improved on the start."""
     train_seconds: float
-    """Time in steps, sampling and shuffling, summed over resumes. Not reading, compiling, validating or saving."""
+    """Time in steps, sampling, exchange and search, over all resumes. Not reading, compiling, validating or saving."""
     weights_sha256: str
     valid: Metrics
     """Validation metrics of the served weights. Empty without such data, like the next two."""
@@ -59,16 +64,24 @@ def run_task(
     `kind` is `Result`, or a subclass that the task's `summary` fills in. `defaults` is what a preset chose. It is
     stored, so that the run can resume under a release with other presets.
     """
+    group, force = (
+        task.group,
+        force and not is_restart(),
+    )  # torchrun repeats the command, to go on and not to start over
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))  # steps reseed the caller's generator
-        stack.enter_context(seeds.seeded(seeds.derive(settings.train.seed, "run")))
+        stack.enter_context(seeds.seeded(seeds.derive(seeds.of_worker(settings.train.seed, group.rank), "run")))
         folder = RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out))
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
         chosen = {"settings": settings.model_dump(mode="json"), "defaults": defaults or {}}
-        stack.enter_context(folder.claim({"kind": task.kind, **chosen, "data": task.fingerprint()}, force))
-        if not force and (earlier := _finished(task, settings, folder, kind)):
-            return replace(earlier, status="already_finished")
+        run = {"kind": task.kind, **chosen, "data": task.fingerprint()}
+        _require_agreement(group, run, force)
+        group.lead(lambda: stack.enter_context(folder.claim(run, force)))
+        if not force and (earlier := group.lead(lambda: _finished(task, settings, folder, kind))):
+            group.copy_from_leader(list(task.model.state_dict().values()))
+            return replace(kind(**earlier), status="already_finished")
         reason, at = trainer.run(force), trainer.at
+        group.copy_from_leader(list(task.model.state_dict().values()))
         if at.step and not at.best_epoch:
             log.warning("Training never improved on the starting weights. Check optimizer.lr and stop.goal.")
         result = Result(
@@ -82,12 +95,27 @@ def run_task(
             test=task.evaluate("test"),
             baseline=task.baseline(),
         )
-        ending = kind(**asdict(result) | task.summary())
-        folder.save_result(asdict(ending) | {"weights": at.best_file, "elapsed": at.elapsed})
-        return ending
+        ending = asdict(result) | task.summary()
+
+        def record() -> Table:
+            folder.save_result(ending | {"weights": at.best_file, "elapsed": at.elapsed})
+            return ending
+
+        return kind(**group.lead(record))
 
 
-def _finished(task: Task, settings: RunSettings, folder: RunFolder, kind: type[Result]) -> Result | None:
+def _require_agreement(group: Group, run: Table, force: bool) -> None:
+    """Refuse workers that were started with different settings or data."""
+    first, *others = group.share(
+        run | {"settings": run["settings"] | {"force": force, "subspan's version": __version__}}
+    )
+    for rank, other in enumerate(others, 1):
+        if changed := differences(first, other, MAY_CHANGE - {"train.epochs", "train.budget"}):
+            changes = "; ".join(f"{key} is {a!r} for worker 0 and {b!r} for worker {rank}" for key, a, b in changed)
+            raise InputError(f"The workers disagree: {changes}. Give each the same command and the same data.")
+
+
+def _finished(task: Task, settings: RunSettings, folder: RunFolder, kind: type[Result]) -> Table | None:
     """If the run needs no more steps under these limits, load its weights and return its result."""
     if not (saved := folder.result()):
         return None
@@ -98,4 +126,4 @@ def _finished(task: Task, settings: RunSettings, folder: RunFolder, kind: type[R
         task.model.load_state_dict(folder.load_weights(saved["weights"]))
     except (KeyError, DamagedFile) as error:
         raise DamagedFile(f"The result in {folder.path} cannot be used: {error} Use --force to start over.") from None
-    return result
+    return asdict(result)

@@ -1,4 +1,4 @@
-"""Hold back Ctrl-C and SIGTERM until a step is whole and a checkpoint can be written."""
+"""Hold back Ctrl-C and SIGTERM until a step or round is whole and a checkpoint can be written."""
 
 import signal
 import threading
@@ -25,9 +25,9 @@ class HeldSignals:
 
     def _hold(self, number: int, _: object) -> None:
         if self.received:
-            self.release()
+            self.release(number)
         self.received = number
 
-    def release(self) -> None:
-        """End the program as the held signal would have, but by an exception, so that clean-up runs."""
-        raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(128 + self.received)
+    def release(self, number: int) -> None:
+        """End the program as that signal would have, but by an exception, so that clean-up runs."""
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from subspan.errors import InputError, RunError, suggest
+from subspan.errors import Divergence, InputError, suggest
 from subspan.settings import Section
 
 EPOCH_LOSS = "epoch_loss"
@@ -141,7 +141,3 @@ class Stopping:
         self.reason, self._best = state["reason"], state["best"]
         self._records = [_Record(**record) for record in state["records"]]
         self._first_loss, self._last_loss, self._rises = state["losses"]
-
-
-class Divergence(RunError):
-    """Training has run off to NaN, infinity or an absurd loss."""

@@ -39,25 +39,7 @@ def save_state(path: Path, state: Mapping[str, Any]) -> str:
 
     Tensors are named by their path in `state`, so a model's `state_dict` gives an ordinary weights file.
     """
-    tensors: dict[str, Tensor] = {}
-    storages: set[int] = set()
-
-    def outline(value: Any, name: str) -> Any:
-        if isinstance(value, Tensor):
-            tensor = value.detach().cpu().contiguous()
-            storage = tensor.untyped_storage().data_ptr()
-            tensors[name] = tensor.clone() if storage in storages else tensor  # tied weights share theirs
-            storages.add(storage)
-            return {"$tensor": name}
-        if isinstance(value, Mapping):
-            return {key: outline(item, f"{name}/{key}" if name else key) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [outline(item, f"{name}/{i}") for i, item in enumerate(value)]
-        if value is None or isinstance(value, str | int | float):
-            return value
-        raise InputError(f"Cannot save {name}, a {type(value).__name__}. Keep state in tensors and plain values.")
-
-    text = json.dumps(outline(state, ""))
+    text, tensors = _take_apart(state)
     sha = digest(tensors)
     with files.replacing(path) as temporary:
         try:
@@ -82,9 +64,47 @@ def load_state(path: Path, into: Mapping[str, Any] | None = None) -> dict[str, A
         raise DamagedFile(f"{path} is missing or damaged ({error}).") from None
     if notes.get("checksum") != _checksum(notes.get("outline", ""), digest(tensors)):
         raise DamagedFile(f"{path} is damaged (its checksum does not match).")
-    state: dict[str, Any] = json.loads(
-        notes["outline"], object_hook=lambda table: tensors[table["$tensor"]] if "$tensor" in table else table
-    )
+    return _put_together(notes["outline"], tensors)
+
+
+def to_bytes(state: Mapping[str, Any]) -> bytes:
+    """Return a state in a form that can be sent to another worker."""
+    text, tensors = _take_apart(state)
+    outline = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+    return safetensors.torch.save(tensors | {"$outline": outline})
+
+
+def from_bytes(message: bytes) -> dict[str, Any]:
+    """Return the state that `to_bytes` was given, on the CPU."""
+    tensors = safetensors.torch.load(message)
+    return _put_together(tensors["$outline"].numpy().tobytes().decode(), tensors)
+
+
+def _take_apart(state: Mapping[str, Any]) -> tuple[str, dict[str, Tensor]]:
+    """Return an outline in JSON, and the tensors that it names."""
+    tensors: dict[str, Tensor] = {}
+    storages: set[int] = set()
+
+    def outline(value: Any, name: str) -> Any:
+        if isinstance(value, Tensor):
+            tensor = value.detach().cpu().contiguous()
+            storage = tensor.untyped_storage().data_ptr()
+            tensors[name] = tensor.clone() if storage in storages else tensor  # tied weights share theirs
+            storages.add(storage)
+            return {"$tensor": name}
+        if isinstance(value, Mapping):
+            return {key: outline(item, f"{name}/{key}" if name else key) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [outline(item, f"{name}/{i}") for i, item in enumerate(value)]
+        if value is None or isinstance(value, str | int | float):
+            return value
+        raise InputError(f"Cannot save {name}, a {type(value).__name__}. Keep state in tensors and plain values.")
+
+    return json.dumps(outline(state, "")), tensors
+
+
+def _put_together(outline: str, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    state: dict[str, Any] = json.loads(outline, object_hook=lambda t: tensors[t["$tensor"]] if "$tensor" in t else t)
     return state
 
 

@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from torch import nn
 
+from subspan.cluster.group import Group
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater
+from subspan.outer.objective import Sample
 from subspan.settings import Table
 
 Split = Literal["train", "valid", "test"]
@@ -20,18 +22,24 @@ class Task(ABC):
     kind: str
     """Names the kind of run folder."""
     model: nn.Module
+    group: Group
+    """Its workers. Each has all the data, and they call `evaluate` and `summary` together."""
     steps_per_epoch: int | None
     """For the progress bar and the length of schedules, so an estimate will do."""
     metric = "loss"
     """The validation metric that picks the best weights, unless `stop.metric` names another."""
 
     @abstractmethod
-    def batches(self, epoch: int, start: int) -> Iterator[Any]:
-        """Yield an epoch's batches from number `start`, the same ones each time. An empty epoch ends the run."""
+    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Any]:
+        """Yield every `stride`th batch of an epoch from number `start`, repeatably. An empty epoch ends the run."""
 
     @abstractmethod
     def gradients(self, batch: Any) -> tuple[float, Gradients]:
         """Return a batch's loss and gradients. They need only stay valid until the next call."""
+
+    @abstractmethod
+    def samples(self, number: int, size: int) -> tuple[Sample, Sample]:
+        """Return this worker's parts of two separate samples of the training data, for a round's subspace search."""
 
     @abstractmethod
     def evaluate(self, split: Split) -> Metrics:

@@ -1,25 +1,30 @@
-"""The Trainer: the only training loop."""
+"""The Trainer: the only training loop.
 
+Workers take a round of steps apart, and decide everything else together. With no outer rule a round is one step.
+"""
+
+import itertools
 import logging
 import math
-import time
-from collections.abc import Callable, Mapping
-from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 
 from subspan import clock, seeds
 from subspan.engine.folder import RunFolder
-from subspan.engine.journal import Journal, is_recorded
-from subspan.engine.settings import RunSettings, TrainSettings
+from subspan.engine.journal import is_recorded
+from subspan.engine.keeper import Keeper
+from subspan.engine.position import Position, limit_reached
+from subspan.engine.settings import RunSettings
 from subspan.engine.signals import HeldSignals
-from subspan.engine.stopping import Divergence, Stopping
+from subspan.engine.stopping import Stopping
 from subspan.engine.task import Metrics, Task
-from subspan.errors import InputError
+from subspan.errors import Divergence, InputError
 from subspan.optim import pipeline
 from subspan.optim.updater import Updater
+from subspan.outer.rounds import Rounds
 from subspan.progress import OnProgress, Progress
 
 log = logging.getLogger(__name__)
@@ -29,7 +34,7 @@ log = logging.getLogger(__name__)
 class Epoch:
     """What `on_epoch` is told, before the first epoch and after each. Changes to `updater` are checkpointed.
 
-    The metrics are empty after the epochs that `stop.every` passes over.
+    The metrics are empty after the epochs that `stop.every` passes over. Each worker is told, with its own updater.
     """
 
     number: int
@@ -39,31 +44,6 @@ class Epoch:
 
 
 OnEpoch = Callable[[Epoch], None]
-
-
-@dataclass
-class Position:
-    """Where a run stands. With the seed, this decides every draw that is still to come."""
-
-    epoch: int = 0  # whole epochs done
-    batch: int = 0  # batches done in the current epoch
-    step: int = 0
-    loss_sum: float = 0  # over the current epoch
-    train_seconds: float = 0
-    elapsed: float = 0  # counts against the budget: also validating and saving
-    judged_step: int = 0  # the latest whose weights were validated
-    best_epoch: int = 0
-    best_valid: Metrics = field(default_factory=dict)
-    best_file: str = ""
-    best_sha256: str = ""
-    journal_bytes: int = 0
-
-
-def limit_reached(settings: TrainSettings, epoch: int, elapsed: float) -> str:
-    """Return which of the user's limits has been reached, if any."""
-    if epoch >= settings.epochs:
-        return "epochs"
-    return "budget" if elapsed >= (settings.budget or math.inf) else ""
 
 
 class Trainer:
@@ -77,45 +57,34 @@ class Trainer:
         on_progress: OnProgress | None,
         on_epoch: OnEpoch | None,
     ) -> None:
-        self.task, self.settings, self.folder = task, settings.train, folder
+        self.task, self.group, self.settings, self._outer = task, task.group, settings.train, settings.outer
         self.on_progress, self.on_epoch = on_progress, on_epoch
         self.steps = task.steps_per_epoch and task.steps_per_epoch * self.settings.epochs
+        self._seed, self._accumulate = (
+            seeds.of_worker(self.settings.seed, self.group.rank),
+            settings.gradient.accumulate,
+        )
         self.updater = Updater(
             task.model,
             settings.optimizer,
             gradient=settings.gradient,
             schedule=settings.schedule,
-            steps=self.steps if self.steps is None else max(1, self.steps // settings.gradient.accumulate),
-            seed=self.settings.seed,
+            steps=self.steps if self.steps is None else max(1, self.steps // self._accumulate),
+            seed=self._seed,
         )
+        self.updater.boost = self.group.size**settings.outer.scaling
         for patterns in self.settings.trainable.values():
             self.updater.matching(*patterns)
+        self.rounds = Rounds(task.model, self._outer, self.group) if self._outer.is_needed(self.group.size) else None
         self.stopping = Stopping(settings.stop, task.metric)
         self.at = Position()
-        self._device = next(task.model.parameters()).device
-        self._detail, self._next_checkpoint = "", 0.0
+        self._keeper = Keeper(folder, self.group, self.settings.checkpoint_every)
+        self._device, self._detail = next(task.model.parameters()).device, ""
 
     def run(self, force: bool) -> str:
         """Train, and return the reason for ending. However it ends, the model is left with its best weights."""
-        checkpoint = None if force else self.folder.load_checkpoint()
-        self._started = clock.now()
-        if checkpoint:
-            self.load_state_dict(checkpoint)
-            self._started -= self.at.elapsed
-            checkpoint = first = None
-            if self.updater.lr and not self.updater.scheduled_lr and not self._reason():
-                log.warning(
-                    "The schedule keeps its first length and has reached a rate of zero, so more epochs "
-                    "change nothing. To train longer, start over with --force."
-                )
-        else:
-            self.task.start(self.updater)
-            self.at.train_seconds = clock.now() - self._started
-            first = self._measure()  # a task that cannot be measured fails before the folder is touched
-            self.stopping.check_metrics(first[1])
-        self.folder.begin(self.task.data(), afresh=first is not None)
-        self._journal = Journal(self.folder.metrics, self.at.journal_bytes)
-        with closing(self._journal), HeldSignals() as self._signals:
+        first, keeper = self._start(force), self._keeper
+        with keeper.keeping(self.task.data(), bool(first), self.at.journal_bytes), HeldSignals() as self._signals:
             try:
                 if first:
                     self._end_epoch(first, math.nan)
@@ -128,27 +97,45 @@ class Trainer:
                     self._keep_weights({})
                 return reason
             except Divergence as error:
-                self._journal.write(event="diverged", step=self.at.step, cause=str(error))
+                keeper.note(event="diverged", step=self.at.step, cause=str(error))
                 raise Divergence(
                     f"Training diverged at step {self.at.step:,}: {error}. The last good checkpoint is kept. "
                     "Start over (--force) with a lower optimizer.lr, or with gradient.clip_norm."
                 ) from None
             finally:
                 if self.at.best_file:
-                    model = self.task.model
-                    model.load_state_dict(self.folder.load_weights(self.at.best_file, into=model.state_dict()))
+                    keeper.load_weights(self.at.best_file, self.task.model)
+
+    def _start(self, force: bool) -> tuple[Metrics, Metrics] | None:
+        """Resume, or else start afresh and return the first metrics. A failure here leaves the folder untouched."""
+        checkpoint = None if force else self._keeper.load_checkpoint()
+        self._started = clock.now()
+        if checkpoint:
+            self.load_state_dict(checkpoint)
+            self._started -= self.at.elapsed
+            if not self._reason() and self.updater.lr and not self.updater.scheduled_lr:
+                log.warning(
+                    "The schedule keeps its first length and has reached a rate of zero, so more epochs "
+                    "change nothing. To train longer, start over with --force."
+                )
+            return None
+        self.group.agree(lambda: self.task.start(self.updater))
+        self.group.copy_from_leader(list(self.task.model.state_dict().values()))
+        self.at.train_seconds = clock.now() - self._started
+        first = self._measure()
+        self.stopping.check_metrics(first[1])
+        return first
 
     def _train(self) -> str:
         at = self.at
+        if self.rounds:
+            self.rounds.begin()
         while not (reason := self._reason()):
-            mark = clock.now()
-            for batch in self.task.batches(at.epoch, at.batch):
-                self._step(batch)
-                at.train_seconds += clock.now() - mark
+            batches = self._own_batches()
+            while self._round(batches):
                 if self._reason():
                     break
-                self._between_steps()
-                mark = clock.now()
+                self._between_rounds()
             else:
                 if not at.step:
                     raise InputError("The training data gave no batches. If it is an iterator, make a new one.")
@@ -158,31 +145,71 @@ class Trainer:
             self._require_finite()
             is_due = self.stopping.needs_metrics(at.epoch) or self._reason()
             self._end_epoch(self._measure() if is_due else None, at.loss_sum / at.batch if at.batch else epoch_loss)
-            self._between_steps()
+            self._between_rounds()
         return reason
 
-    def _step(self, batch: Any) -> None:
-        at = self.at
-        seeds.reseed(seeds.derive(self.settings.seed, "step", at.step), self._device)
+    def _own_batches(self) -> Iterator[tuple[int, Any]]:
+        """Yield the rest of this worker's batches in the epoch, each with the number of its step."""
+        at, rank, size = self.at, self.group.rank, self.group.size
+        if self._outer.whole_epochs:
+            yield from enumerate(self.task.batches(at.epoch * size + rank, at.batch, 1), at.step)
+        else:
+            yield from zip(itertools.count(at.step + rank, size), self.task.batches(at.epoch, at.batch + rank, size))
+
+    def _round(self, batches: Iterator[tuple[int, Any]]) -> bool:
+        """Take a round of steps, and merge the workers. Return whether the epoch had any batch left."""
+        at, began = self.at, clock.now()
+        losses = self.group.agree(lambda: self._steps(batches))
+        if not (count := sum(map(len, losses))):
+            return False
+        steps = max(map(len, losses)) if self._outer.whole_epochs else count
+        at.step, at.batch = at.step + steps, at.batch + steps
+        at.loss_sum += sum(map(sum, losses)) * (steps / count)
+        self.updater.updates = at.step // self._accumulate
+        if self.rounds:
+            means = [sum(own) / len(own) if own else None for own in losses]
+            record = self.rounds.end(self.task.samples)
+            self._keeper.note(event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record)
+        at.train_seconds += clock.now() - began
+        return True
+
+    def _steps(self, batches: Iterator[tuple[int, Any]]) -> list[float]:
+        losses = []
+        for step, batch in itertools.islice(batches, self._outer.every if self.rounds else 1):
+            losses.append(self._step(step, batch))
+            if self.on_progress:
+                self.on_progress(Progress("Training", step + 1, self.steps, self._detail))
+            if self.rounds and self._own_reason(clock.now() - self._started):
+                break
+        return losses
+
+    def _step(self, step: int, batch: Any) -> float:
+        seeds.reseed(seeds.derive(self._seed, "step", step), self._device)
+        self.updater.updates = step // self._accumulate  # the schedule follows the steps of all workers
         loss, gradients = self.task.gradients(batch)
         self.stopping.after_step(loss)
-        if is_recorded(at.step, self.task.steps_per_epoch):
-            lr, norm = self.updater.scheduled_lr, pipeline.norm(gradients)
-            self._journal.write(event="step", step=at.step, epoch=at.epoch, loss=loss, lr=lr, gradient_norm=norm)
+        if is_recorded(step, self.task.steps_per_epoch, 1 if self._outer.whole_epochs else self.group.size):
+            figures = {"loss": loss, "lr": self.updater.scheduled_lr, "gradient_norm": pipeline.norm(gradients)}
+            self._keeper.note(event="step", step=step, epoch=self.at.epoch, **figures)
         self.updater.step(gradients)
-        at.step, at.batch, at.loss_sum = at.step + 1, at.batch + 1, at.loss_sum + loss
+        return loss
+
+    def _own_reason(self, elapsed: float) -> str:
+        return self.stopping.reason or limit_reached(self.settings, self.at.epoch, elapsed)
 
     def _reason(self) -> str:
-        self.at.elapsed = clock.now() - self._started
-        return self.stopping.reason or limit_reached(self.settings, self.at.epoch, self.at.elapsed)
+        """Return why the run should end now, if any worker has cause."""
+        self.at.elapsed, self.stopping.reason = map(
+            max, zip(*self.group.share((clock.now() - self._started, self.stopping.reason)), strict=True)
+        )
+        return self._own_reason(self.at.elapsed)
 
-    def _between_steps(self) -> None:
-        if self.on_progress:
-            self.on_progress(Progress("Training", self.at.step, self.steps, self._detail))
-        if self._signals.received or time.perf_counter() >= self._next_checkpoint:
+    def _between_rounds(self) -> None:
+        signal, is_due = map(max, zip(*self.group.share((self._signals.received, self._keeper.is_due())), strict=True))
+        if signal or is_due:
             self._checkpoint()
-        if self._signals.received:
-            self._signals.release()
+        if signal:
+            self._signals.release(signal)
 
     def _measure(self) -> tuple[Metrics, Metrics]:
         seeds.reseed(seeds.derive(self.settings.seed, "evaluate"), self._device)
@@ -192,15 +219,15 @@ class Trainer:
         """Act on the end of an epoch, or of a run that was cut off within one."""
         at, (train, valid) = self.at, metrics or ({}, {})
         when = {"step": at.step, "epoch": at.epoch, "seconds": at.train_seconds}
-        self._journal.write(event="epoch", **when, epoch_loss=epoch_loss, train=train, valid=valid)
+        self._keeper.note(event="epoch", **when, epoch_loss=epoch_loss, train=train, valid=valid)
         if metrics:
             self._judge(valid, epoch_loss)
         if at.batch:
             return
         if at.epoch in self.settings.trainable:
             self.updater.train_only(*self.settings.trainable[at.epoch])
-        if self.on_epoch:
-            self.on_epoch(Epoch(at.epoch, train, valid, self.updater))
+        if on_epoch := self.on_epoch:
+            self.group.agree(lambda: on_epoch(Epoch(at.epoch, train, valid, self.updater)) and None)
 
     def _judge(self, valid: Metrics, epoch_loss: float) -> None:
         at = self.at
@@ -218,29 +245,27 @@ class Trainer:
 
     def _keep_weights(self, valid: Metrics) -> None:
         at = self.at
-        at.best_file, at.best_sha256 = self.folder.save_weights(at.step, self.task.model.state_dict())
+        at.best_file, at.best_sha256 = self._keeper.save_weights(at.step, self.task.model)
         at.best_epoch, at.best_valid = at.epoch + bool(at.batch), valid
 
     def _require_finite(self) -> None:
+        """Between rounds all workers have the same weights, and so decide alike."""
         for name, parameter in self.task.model.named_parameters():
             # A sum costs no memory and shows any NaN or infinity; only overflow needs the closer look.
             if not (parameter.detach().sum().isfinite() or torch.isfinite(parameter).all()):
                 raise Divergence(f"the weights of {name} are no longer finite")
 
     def _checkpoint(self) -> None:
-        start = time.perf_counter()
         self._require_finite()
-        self.at.journal_bytes = self._journal.sync()
-        self.folder.save_checkpoint(self.at.step, self.state_dict(), self.at.best_file)
-        end, every = time.perf_counter(), self.settings.checkpoint_every
-        self._next_checkpoint = end + (max(10, 33 * (end - start)) if every is None else every)
+        self._keeper.save_checkpoint(self.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
-        """Return everything that decides the rest of the run."""
+        """Return everything that decides the rest of this worker's run."""
         return {
             "position": asdict(self.at),
             "model": self.task.model.state_dict(),
             "updater": self.updater.state_dict(),
+            "outer": self.rounds and self.rounds.state_dict(),
             "stopping": self.stopping.state_dict(),
             "generators": seeds.global_state(),
         }
@@ -250,5 +275,7 @@ class Trainer:
         self.at = Position(**state["position"])
         self.task.model.load_state_dict(state["model"])
         self.updater.load_state_dict(state["updater"])
+        if self.rounds and state["outer"]:
+            self.rounds.load_state_dict(state["outer"])
         self.stopping.load_state_dict(state["stopping"])
         seeds.set_global_state(state["generators"])

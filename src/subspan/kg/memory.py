@@ -16,14 +16,17 @@ _LIBRARIES = 2**29
 _GB = 1e9
 
 
-def estimate(graph: Graph, settings: GraphRunSettings) -> dict[str, int]:
-    """Return the bytes that a run takes at its peak, by what takes them."""
+def estimate(graph: Graph, settings: GraphRunSettings, workers: int = 1) -> dict[str, int]:
+    """Return the bytes that a run takes at its peak on one worker, by what takes them."""
     task, entities = settings.task, len(graph.entities)
     entity, relation, projection = BY_NAME[task.model].widths(task)
     relations = len(graph.relations) * (1 if task.inverses == "tied" else 2)
     tables = 4 * (entities * entity + relations * (relation + projection))
     # One more copy is held while a checkpoint is read back.
     copies = 2 + _STATE.get(str(settings.optimizer.name), 2) + (not settings.optimizer.lazy)
+    if (outer := settings.outer).is_needed(workers):  # the snapshot and a round's vectors, if every row moves
+        directions = workers + outer.history + len(outer.anchors) + bool(outer.momentum)
+        copies += 2 + {"nesterov": 2, "subspace": 3 + 3 * directions}.get(outer.rule, 0)
 
     batch = settings.train.size_of_batch(len(graph.train) * (2 if task.sides == "both" else 1))
     chunk, negatives = min(task.chunk, batch), entities if task.negatives == "all" else task.negatives
@@ -41,9 +44,10 @@ def estimate(graph: Graph, settings: GraphRunSettings) -> dict[str, int]:
     }
 
 
-def require_memory(graph: Graph, settings: GraphRunSettings, device: torch.device) -> None:
-    """Refuse a run whose estimate is over the memory that is free, here or on its GPU."""
-    parts, free, where = estimate(graph, settings), hardware.memory_bytes(), "this machine"
+def require_memory(graph: Graph, settings: GraphRunSettings, device: torch.device, workers: int = 1) -> None:
+    """Refuse a run whose estimate is over the free memory of its GPU, or of a machine with that many workers."""
+    parts, free, where = estimate(graph, settings, workers), hardware.memory_bytes() // workers, "this machine"
+    where += f", for each of {workers} workers," * (workers > 1)
     if device.type == "cuda" and sum(parts.values()) <= free:
         free, where = torch.cuda.mem_get_info(device)[0], str(device)
     if sum(parts.values()) > free:

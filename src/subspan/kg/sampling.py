@@ -3,6 +3,7 @@
 No weights are read here. It is all torch, so it stays on the model's device.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from subspan import seeds
+from subspan.cluster.group import Group
 from subspan.engine.settings import TrainSettings
 from subspan.kg.graph.graph import Graph, Ids, unpack
 from subspan.kg.settings import GraphSettings
@@ -94,6 +96,18 @@ class Sampler:
             for step, (a, b, c, d) in enumerate(zip(*parts, strict=True), first):
                 if step >= start:
                     yield Batch(a, b, c, d, (salt + step * 104729) % 2**24)
+
+    def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
+        """Return this worker's batches of two separate samples of the facts, of about `size` queries each."""
+        facts, seed = self._facts(number), seeds.derive(self._seed, "search", number)
+        count = min(len(facts), size if self._settings.sides == "both" else 2 * size)
+        parts: list[list[Batch]] = []
+        for half in np.array_split(np.random.default_rng(seed).choice(facts, count, replace=False), 2):
+            own, sampler = np.sort(half[group.part(len(half))]), copy.copy(self)
+            sampler._seed = seeds.derive(seed, "half", len(parts), group.rank)
+            sampler._facts = lambda _, own=own: own  # type: ignore[misc]
+            parts.append(list(sampler.batches(0, 0)) if len(own) else [])
+        return parts
 
     def _plan(self, epoch: int) -> tuple[Tensor, Tensor, Tensor]:
         """Return the epoch's facts in order, and the start and size of each chunk among them."""

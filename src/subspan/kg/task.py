@@ -1,17 +1,20 @@
 """Graph completion as a task for the Trainer."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 
 import torch
 
 from subspan import seeds
-from subspan.engine.stopping import Divergence
+from subspan.cluster.group import Group
 from subspan.engine.task import Metrics, Split, Task
+from subspan.errors import Divergence
 from subspan.kg.evaluation import ranker_for
 from subspan.kg.evaluation.calibration import Calibration
 from subspan.kg.evaluation.figures import baseline_ranks, summarize
-from subspan.kg.evaluation.ranker import FILTERED, NotFinite
+from subspan.kg.evaluation.ranker import FILTERED
 from subspan.kg.gradients.autograd import AutogradGradients
 from subspan.kg.gradients.compiled import CompiledGradients
 from subspan.kg.graph.graph import Graph, evenly
@@ -21,6 +24,7 @@ from subspan.kg.models.model import Model
 from subspan.kg.sampling import Batch, Sampler, Selection
 from subspan.kg.settings import GraphRunSettings
 from subspan.optim.gradients import Gradients
+from subspan.outer.objective import Sample
 from subspan.progress import OnProgress
 from subspan.settings import Table
 
@@ -37,10 +41,11 @@ class GraphTask(Task):
         graph: Graph,
         settings: GraphRunSettings,
         device: torch.device,
+        group: Group | None = None,
         on_progress: OnProgress | None = None,
         selection: Selection | None = None,
     ) -> None:
-        self.graph, self._on_progress = graph, on_progress
+        self.graph, self.group, self._on_progress = graph, group or Group(), on_progress
         self.model = BY_NAME[settings.task.model](settings.task, len(graph.entities), len(graph.relations))
         self.model.initialize(seeds.generator(settings.train.seed, "weights"))
         self.model.to(device)
@@ -48,9 +53,7 @@ class GraphTask(Task):
         self._sampler = Sampler(graph, settings.task, settings.train, projects, device, selection)
         self.steps_per_epoch = self._sampler.steps_per_epoch
         self._gradients: Callable[[Batch], tuple[float, Gradients]] = (
-            CompiledGradients(self.model, graph, self._sampler)
-            if uses_kernels(self.model)
-            else AutogradGradients(self.model, graph)
+            CompiledGradients(self.model, graph, self._sampler) if uses_kernels(self.model) else self._definition
         )
         self._ranker = ranker_for(self.model, graph)
         size = settings.task.valid_facts
@@ -62,19 +65,28 @@ class GraphTask(Task):
             "test": graph.with_inverses(graph.test),
         }
 
-    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
-        return self._sampler.batches(epoch, start)
+    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Batch]:
+        return itertools.islice(self._sampler.batches(epoch, start), 0, None, stride)
+
+    def samples(self, number: int, size: int) -> tuple[Sample, Sample]:
+        parts = self._sampler.samples(number, size, self.group)
+        searched, unseen = ([partial(self._definition.probe, batch) for batch in part] for part in parts)
+        return searched, unseen
+
+    @cached_property
+    def _definition(self) -> AutogradGradients:
+        return AutogradGradients(self.model, self.graph)
 
     def gradients(self, batch: Batch) -> tuple[float, Gradients]:
         return self._gradients(batch)
 
     def evaluate(self, split: Split) -> Metrics:
         try:
-            ranks = self._ranker.ranks(self._facts[split], self._on_progress if split == "test" else None)
+            ranks = self._ranker.ranks(self._facts[split], self._on_progress if split == "test" else None, self.group)
             metrics = summarize(ranks[:, FILTERED])
             if split == "valid" and len(self._classified):
                 metrics["accuracy"] = Calibration(self._ranker, self._classified).accuracy
-        except NotFinite:
+        except Divergence:
             raise Divergence("scores are no longer finite") from None
         return metrics
 

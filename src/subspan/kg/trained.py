@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from subspan import hardware
+from subspan.cluster.launching import Placement
 from subspan.engine.folder import RunFolder
 from subspan.engine.storage import DamagedFile, digest
 from subspan.errors import InputError
@@ -43,6 +44,10 @@ class TrainedModel:
         self.ranker = ranker_for(self.model, self.graph)
         self._calibrations: dict[bytes | None, Calibration] = {}  # by their negatives
 
+    def __reduce__(self) -> tuple[type["TrainedModel"], tuple[Path]]:
+        """Another worker opens the folder for itself."""
+        return TrainedModel, (self.folder.path,)
+
     def calibration(self, negatives: Ids | None = None, on_progress: OnProgress | None = None) -> Calibration:
         """Return the calibration on validation facts, against these negatives or else against corruptions."""
         if (key := None if negatives is None else negatives.tobytes()) not in self._calibrations:
@@ -56,7 +61,7 @@ class TrainedModel:
     def origin(self, changes: Table) -> Table:
         """Return the settings that trained this run from the start, before any update, for use under `changes`."""
         stored = merge(self.description["defaults"].get("origin", self.description["settings"]))
-        stored["train"] = {key: value for key, value in stored["train"].items() if key not in ("threads", "device")}
+        stored["train"] = {key: value for key, value in stored["train"].items() if key not in Placement.model_fields}
         name = str(stored["optimizer"].get("name"))
         is_named_again = "name" in merge({"optimizer": changes.get("optimizer")}, {"optimizer": {}})["optimizer"]
         if not (name in NAMED or re.fullmatch(r"torch\.optim(\.[A-Za-z]\w*){1,2}", name) or is_named_again):

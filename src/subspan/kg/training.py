@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from subspan import hardware
+from subspan.cluster.group import Group
+from subspan.cluster.launching import launch
 from subspan.engine.folder import RunFolder
 from subspan.engine.run import Result, run_task
 from subspan.engine.trainer import OnEpoch
@@ -34,6 +36,8 @@ def train(
     seed: int | None = None,
     threads: int | None = None,
     device: str | None = None,
+    workers: int | None = None,
+    spark: Any = None,
     budget: float | str | None = None,
     force: bool = False,
     on_progress: OnProgress | None = None,
@@ -42,7 +46,7 @@ def train(
 ) -> Result:
     """Train a model of a graph into the folder `out`, or resume the run that is there.
 
-    `data` is a file, a DataFrame or rows of (head, relation, tail), which are split for you; a folder or
+    `data` is a file, a DataFrame (Spark's too) or rows of (head, relation, tail), which are split for you; a folder or
     mapping of train, valid and test; an OpenKE folder; or the name of a benchmark.
     Named arguments win over `settings`, such as
     `{"task.dim": 64}`, which wins over the TOML file `config`, which wins over the preset.
@@ -52,20 +56,26 @@ def train(
         settings,
         {"task": {"model": model, "preset": preset}},
         {"train": {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}},
+        {"train": {"workers": workers, "spark": spark}},
     )
     chosen = GraphRunSettings.parse(given)  # a mistake shows before a large graph is read
+    given = merge(given, {"train.spark": chosen.train.spark})  # a session cannot travel, but its master's name can
+    chosen.train.check_device()
     optimizer = str(chosen.optimizer.name).lower() if "name" in chosen.optimizer.model_fields_set else None
-    place = hardware.find_device(chosen.train.device)
-    with hardware.using_threads(chosen.train.threads):
-        graph = read_graph(data, reading)
-        earlier = None if force else _earlier_recipe(RunFolder(Path(out)), chosen.task)
+    graph = read_graph(data, reading)
+
+    def work(group: Group, on_progress: OnProgress | None) -> Result:
+        earlier = None if force else group.lead(lambda: _earlier_recipe(RunFolder(Path(out)), chosen.task))
         defaults = earlier or recipe(chosen.task.preset, chosen.task.model, graph, optimizer)
-        resolved = GraphRunSettings.parse(over_defaults(defaults, given))
-        require_memory(graph, resolved, place)
-        task = GraphTask(graph, resolved, place, on_progress)
-        result = run_task(
-            task, resolved, out, defaults=defaults, force=force, on_progress=on_progress, on_epoch=on_epoch
+        resolved, place = (
+            GraphRunSettings.parse(over_defaults(defaults, given)),
+            hardware.find_device(chosen.train.device),
         )
+        group.agree(lambda: require_memory(graph, resolved, place, group.neighbours))
+        task = GraphTask(graph, resolved, place, group, on_progress)
+        return run_task(task, resolved, out, defaults=defaults, force=force, on_progress=on_progress, on_epoch=on_epoch)
+
+    result = launch(work, chosen.train, on_progress)
     warn_unless_above(result.test, result.baseline)
     return result
 

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from pydantic import ConfigDict, SerializeAsAny
 
-from subspan import hardware, seeds
+from subspan import seeds
+from subspan.cluster.group import Group
+from subspan.cluster.launching import launch
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings
 from subspan.engine.trainer import OnEpoch
@@ -46,6 +48,8 @@ def train(
     seed: int | None = None,
     threads: int | None = None,
     device: str | None = None,
+    workers: int | None = None,
+    spark: Any = None,
     budget: float | str | None = None,
     force: bool = False,
     on_progress: OnProgress | None = None,
@@ -57,6 +61,7 @@ def train(
     `Problem`. Named arguments win over `settings`, such as `{"optimizer.lr": 0.1}`, which wins over `config`.
     """
     flags = {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}
+    flags |= {"workers": workers, "spark": spark}
     given = merge(config if isinstance(config, Mapping) else _read(Path(config)), settings, {"train": flags})
     section = {"name": given["task"]} if isinstance(given.get("task"), str) else given.get("task")
     if not (isinstance(section, dict) and isinstance(name := section.get("name"), str)):
@@ -71,13 +76,16 @@ def train(
     else:
         raise InputError(f"Unknown task {name!r}. {suggest(name, _BUILT_IN)} Or give package.module:function.")
     chosen = _Settings.parse(over_defaults(defaults, given) | {"task": kind.parse(section, "task")})
-    hardware.find_device(chosen.train.device)
-    with hardware.using_threads(chosen.train.threads), torch.random.fork_rng(devices=[]):
-        with seeds.seeded(chosen.train.seed):
-            problem = build(chosen.task)
-        task = ProblemTask(problem, chosen.train)
-        task.model.train()
-        return run_task(task, chosen, out, force=force, on_progress=on_progress, on_epoch=on_epoch)
+
+    def work(group: Group, on_progress: OnProgress | None) -> Result:
+        with torch.random.fork_rng(devices=[]):
+            with seeds.seeded(chosen.train.seed):
+                problem = build(chosen.task)
+            task = ProblemTask(problem, chosen.train, group)
+            task.model.train()
+            return run_task(task, chosen, out, force=force, on_progress=on_progress, on_epoch=on_epoch)
+
+    return launch(work, chosen.train, on_progress)
 
 
 def _read(path: Path) -> Table:

@@ -1,12 +1,13 @@
 """`subspan.fit`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from subspan import hardware
+from subspan.cluster.group import Group
+from subspan.cluster.launching import launch
 from subspan.engine.folder import RunFolder
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings
@@ -34,6 +35,7 @@ def fit(
     seed: int | None = None,
     threads: int | None = None,
     device: str | None = None,
+    workers: int | None = None,
     budget: float | str | None = None,
     force: bool = False,
     debug: bool = False,
@@ -58,11 +60,17 @@ def fit(
         "seed": seed,
         "threads": threads,
         "device": device,
+        "workers": workers,
         "budget": budget,
     }
     chosen = RunSettings.parse(merge(settings, {"optimizer": optimizer, "train": train}))
-    with hardware.using_threads(chosen.train.threads):
-        task = ProblemTask(Problem(model, loss, data, valid=valid, test=test), chosen.train, debug)
+    if chosen.train.spark:
+        raise InputError("fit trains the model in this process. For Spark, give subspan.train a task function.")
+    if isinstance(data, Iterator) and (chosen.train.workers or 1) > 1:
+        raise InputError("Workers cannot share a one-pass iterator. Use torchrun, and give each worker its own.")
+
+    def work(group: Group, on_progress: OnProgress | None) -> Result:
+        task = ProblemTask(Problem(model, loss, data, valid=valid, test=test), chosen.train, group, debug)
         was_evaluating, was_trainable = not model.training, [p.requires_grad for p in model.parameters()]
         try:
             if was_evaluating:  # otherwise layers that the caller has frozen with eval() stay so
@@ -73,6 +81,8 @@ def fit(
                 model.eval()
             for parameter, requires_grad in zip(model.parameters(), was_trainable, strict=True):
                 parameter.requires_grad_(requires_grad)
+
+    return launch(work, chosen.train, on_progress)
 
 
 def load_weights(run: PathLike, model: nn.Module) -> None:

@@ -1,23 +1,27 @@
 """A model, a loss and data, as a task for the Trainer."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
 from subspan import hardware
+from subspan.cluster.group import Group
 from subspan.engine.settings import TrainSettings
 from subspan.engine.task import Metrics, Split, Task
 from subspan.errors import InputError
 from subspan.optim.gradients import Gradients
+from subspan.outer.objective import Sample
 from subspan.settings import Table
 from subspan.tasks.batches import Batch
 from subspan.tasks.sources import source_of
-from subspan.tasks.stepper import Loss, Stepper
+from subspan.tasks.stepper import Loss, Stepper, mean_of
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,8 @@ class ProblemTask(Task):
 
     kind = "model"
 
-    def __init__(self, problem: Problem, settings: TrainSettings, debug: bool = False) -> None:
+    def __init__(self, problem: Problem, settings: TrainSettings, group: Group, debug: bool = False) -> None:
+        self.group = group
         self._stepper, self.model = Stepper(problem.model, problem.loss, debug=debug), problem.model
         parameters = list(self.model.parameters())
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in parameters):
@@ -61,15 +66,22 @@ class ProblemTask(Task):
         }
         self.steps_per_epoch = self._sources["train"].steps_per_epoch
 
-    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
-        return self._sources["train"].training(epoch, start)
+    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Batch]:
+        return self._sources["train"].training(epoch, start, stride)
+
+    def samples(self, number: int, size: int) -> tuple[Sample, Sample]:
+        parts = self._sources["train"].samples(number, size, self.group)
+        searched, unseen = ([partial(self._stepper._probe, batch) for batch in part] for part in parts)
+        return searched, unseen
 
     def gradients(self, batch: Batch) -> tuple[float, Gradients]:
         return self._stepper.gradients(batch)
 
     def evaluate(self, split: Split) -> Metrics:
-        source = self._sources.get(split)
-        return self._stepper.evaluate(source.evaluation(sample=split == "train")) if source else {}
+        if not (source := self._sources.get(split)):
+            return {}
+        parts = self.group.agree(lambda: self._stepper._measure(source.evaluation(split == "train", self.group)))
+        return mean_of(itertools.chain(*parts))
 
     def fingerprint(self) -> Table:
         tensors = {name: t for name, t in self.model.state_dict().items() if isinstance(t, torch.Tensor)}

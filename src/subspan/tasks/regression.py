@@ -15,7 +15,11 @@ from subspan.tasks.holdout import hold_out
 from subspan.tasks.numbers import read_numbers
 from subspan.tasks.problem import Problem
 
-DEFAULTS: Table = {"train": {"epochs": 30, "batch_size": 100}, "optimizer": {"name": "momentum", "lr": 0.02}}
+DEFAULTS: Table = {
+    "train": {"epochs": 30, "batch_size": 100},
+    "optimizer": {"name": "momentum", "lr": 0.02},
+    "outer": {"whole_epochs": True},
+}
 
 
 class RegressionSettings(Section):

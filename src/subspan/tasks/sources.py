@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils import data as torch_data
 
 from subspan import seeds
+from subspan.cluster.group import Group
 from subspan.engine.settings import TrainSettings
 from subspan.engine.storage import digest
 from subspan.errors import InputError
@@ -25,12 +26,16 @@ class Source(ABC):
     steps_per_epoch: int | None
 
     @abstractmethod
-    def training(self, epoch: int, start: int) -> Iterator[Batch]:
-        """Yield the batches of an epoch, from number `start`."""
+    def training(self, epoch: int, start: int, stride: int) -> Iterator[Batch]:
+        """Yield every `stride`th batch of an epoch, from number `start`."""
 
     @abstractmethod
-    def evaluation(self, sample: bool) -> Iterator[Batch]:
-        """Yield all examples or a fixed sample of them, the same each time."""
+    def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
+        """Return this worker's batches of two separate samples, of about `size` examples each."""
+
+    @abstractmethod
+    def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
+        """Yield this worker's batches of all examples or of a fixed sample of them, the same each time."""
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -77,14 +82,19 @@ class _Indexed(Source):
         # A last example joins the batch before it, since batch normalisation refuses a batch of one.
         return ids.tensor_split(list(range(self._batch_size, len(ids) - (self._batch_size > 1), self._batch_size)))
 
-    def training(self, epoch: int, start: int) -> Iterator[Batch]:
+    def training(self, epoch: int, start: int, stride: int) -> Iterator[Batch]:
         order = torch.randperm(self._size, generator=seeds.generator(self._seed, "order", epoch))
-        for number, ids in enumerate(self._cut(order)[start:], start):
+        for number, ids in itertools.islice(enumerate(self._cut(order)), start, None, stride):
             yield self._fetch(ids, epoch, number)
 
-    def evaluation(self, sample: bool) -> Iterator[Batch]:
+    def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
+        order = torch.randperm(self._size, generator=seeds.generator(self._seed, "search", number))
+        parts = (ids[group.part(len(ids))] for ids in order[: 2 * size].tensor_split(2))
+        return [[self._fetch(ids, number, half, group.rank)] if len(ids) else [] for half, ids in enumerate(parts)]
+
+    def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
         count = min(self._size, _SAMPLE) if sample else self._size
-        for number, ids in enumerate(self._cut(torch.arange(count) * self._size // count)):
+        for number, ids in _dealt(enumerate(self._cut(torch.arange(count) * self._size // count)), group):
             yield self._fetch(ids, number)
 
 
@@ -162,15 +172,14 @@ class _Batches(Source):
         except TypeError:
             self.steps_per_epoch = None
 
-    def training(self, epoch: int, start: int) -> Iterator[Batch]:
-        return itertools.islice(self._go_through(epoch), start, None)
+    def training(self, epoch: int, start: int, stride: int) -> Iterator[Batch]:
+        return itertools.islice(self._go_through(epoch), start, None, stride)
 
-    def evaluation(self, sample: bool) -> Iterator[Batch]:
-        seen = 0
-        for batch in self._go_through():
-            yield batch
-            if sample and (seen := seen + size_of(batch)) >= _SAMPLE:
-                return
+    def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
+        return _two_samples(self._go_through(number, 0), size, group)
+
+    def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
+        return _dealt(_until(_SAMPLE, self._go_through()) if sample else self._go_through(), group)
 
     def _go_through(self, *epoch: int) -> Iterator[Batch]:
         seed = seeds.derive(self._seed, "loader", *epoch)
@@ -198,10 +207,14 @@ class _OnePass(Source):
     def __init__(self, data: Iterator[Batch], settings: TrainSettings) -> None:
         self._data, self.steps_per_epoch = data, settings.batches
 
-    def training(self, epoch: int, start: int) -> Iterator[Batch]:
-        return itertools.islice(self._data, self.steps_per_epoch and self.steps_per_epoch - start)
+    def training(self, epoch: int, start: int, stride: int) -> Iterator[Batch]:
+        # Each worker has an iterator of its own.
+        return itertools.islice(self._data, self.steps_per_epoch and len(range(start, self.steps_per_epoch, stride)))
 
-    def evaluation(self, sample: bool) -> Iterator[Batch]:
+    def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
+        return _two_samples(self._data, -(-size // group.size), Group())
+
+    def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
         return iter(())
 
     def fingerprint(self) -> str:
@@ -209,6 +222,22 @@ class _OnePass(Source):
 
 
 _END = object()
+
+
+def _dealt(batches: Iterable[Any], group: Group) -> Iterator[Any]:
+    return itertools.islice(batches, group.rank, None, group.size)
+
+
+def _until(examples: int, batches: Iterator[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        yield batch
+        if (examples := examples - size_of(batch)) <= 0:
+            return
+
+
+def _two_samples(batches: Iterator[Batch], size: int, group: Group) -> list[list[Batch]]:
+    taken = [*_until(size, batches), *_until(size, batches)]
+    return [list(_dealt(taken[half::2], group)) for half in range(2)]
 
 
 def _probe(dataset: Any) -> str:

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -14,7 +14,8 @@ from torch.nn import functional
 from subspan.errors import InputError
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater, take_gradients
-from subspan.tasks.batches import Batch, describe, map_tensors, size_of
+from subspan.outer.objective import Probe
+from subspan.tasks.batches import Batch, describe, leaves, map_tensors, size_of
 
 Loss = Callable[..., Any]
 Outputs = dict[str, Any]
@@ -64,16 +65,34 @@ class Stepper:
 
     def evaluate(self, batches: Iterable[Batch]) -> dict[str, float]:
         """Return the mean, over all examples, of the loss and of each extra output that is a single number."""
-        sums: defaultdict[str, float] = defaultdict(float)
-        counts: defaultdict[str, int] = defaultdict(int)
+        return mean_of(self._measure(batches))
+
+    def _measure(self, batches: Iterable[Batch]) -> list[tuple[int, dict[str, float]]]:
+        """Return the size and the single numbers of each batch."""
+        measured = []
         with self.evaluating():
             for batch in batches:
-                size = size_of(map_tensors(lambda tensor: tensor, batch))
-                for name, value in self._forward(batch).items():
-                    if isinstance(value, int | float) or (isinstance(value, Tensor) and value.ndim == 0):
-                        sums[name] += float(value) * size
-                        counts[name] += size
-        return {name: total / counts[name] for name, total in sums.items()}
+                outputs = self._forward(batch).items()
+                numbers = {k: float(v) for k, v in outputs if isinstance(v, int | float) or _is_scalar(v)}
+                measured.append((size_of(map_tensors(lambda tensor: tensor, batch)), numbers))
+        return measured
+
+    def _probe(self, batch: Batch) -> Probe:
+        """Run the loss as in evaluation, but differentiably and with the same random draws each time."""
+        outputs: list[Tensor] = []
+        is_recording = torch.is_grad_enabled()
+        # cuDNN cannot differentiate a recurrent layer outside training.
+        is_recurrent = any(isinstance(module, nn.RNNBase) for module in self.model.modules())
+        with (
+            self.evaluating(),
+            torch.set_grad_enabled(is_recording),
+            torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext(),
+            torch.random.fork_rng(devices=[]),
+            self.model.register_forward_hook(lambda _, __, given: outputs.extend(_real_tensors(given))),
+        ):
+            torch.default_generator.manual_seed(0)
+            loss = self._forward(batch)["loss"]
+        return Probe(loss, size_of(map_tensors(lambda tensor: tensor, batch)), outputs)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -133,6 +152,25 @@ class Stepper:
             counted = target != getattr(self._loss, "ignore_index", -100)
             outputs["accuracy"] = (output.argmax(1) == target)[counted].float().mean()
         return outputs
+
+
+def mean_of(measured: Iterable[tuple[int, dict[str, float]]]) -> dict[str, float]:
+    """Return the means of the numbers of batches, weighted by their sizes."""
+    sums: defaultdict[str, float] = defaultdict(float)
+    counts: defaultdict[str, int] = defaultdict(int)
+    for size, numbers in measured:
+        for name, value in numbers.items():
+            sums[name] += value * size
+            counts[name] += size
+    return {name: total / counts[name] for name, total in sums.items()}
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.ndim == 0
+
+
+def _real_tensors(output: Any) -> list[Tensor]:
+    return [value for _, value in leaves(output) if isinstance(value, Tensor) and value.is_floating_point()]
 
 
 def _is_criterion(loss: Loss) -> bool:

@@ -25,22 +25,25 @@ def read_negatives(trained: TrainedModel, source: Triples | None) -> Ids | None:
     keys = keys_in(trained, source)
     is_known = is_among(keys, trained.graph.known)
     if is_known.all():
-        raise InputError(f"All of {_name(source)} are facts of the graph. Give facts that are false.")
+        raise InputError(f"All of {name_of(source)} are facts of the graph. Give facts that are false.")
     if is_known.any():
-        log.warning("%s of %s are facts of the graph, and are left out.", f"{is_known.sum():,}", _name(source))
+        log.warning("%s of %s are facts of the graph, and are left out.", f"{is_known.sum():,}", name_of(source))
     return keys[~is_known]
 
 
-def _name(negatives: Triples) -> str:
+def name_of(negatives: Triples | None) -> str | None:
+    """Name the user's negatives, if there are any."""
+    if negatives is None:
+        return None
     return f"the negatives in {negatives}" if is_path(negatives) else "the given negatives"
 
 
-def describe(calibration: Calibration, negatives: Triples | None) -> str:
-    """Name the negatives of a calibration."""
-    if negatives is None:
+def describe(calibration: Calibration, given: str | None) -> str:
+    """Name the negatives of a calibration, of which the user's are called `given`."""
+    if given is None:
         return "typed corruptions"
     made = calibration.negatives - calibration.given
-    return _name(negatives) + f", with {made:,} typed corruptions for the relations that they lack" * bool(made)
+    return given + f", with {made:,} typed corruptions for the relations that they lack" * bool(made)
 
 
 def announce(calibration: Calibration, negatives: Triples | None, base_rate: float | None) -> None:
@@ -48,7 +51,7 @@ def announce(calibration: Calibration, negatives: Triples | None, base_rate: flo
     log.info(
         "Probabilities assume that %.3g%% of such facts are true (--base-rate), and the rest like %s (--negatives).",
         100 * (base_rate or calibration.base_rate),
-        describe(calibration, negatives),
+        describe(calibration, name_of(negatives)),
     )
 
 

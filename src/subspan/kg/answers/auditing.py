@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from subspan import files, hardware
+from subspan.cluster.launching import Placement
 from subspan.engine.folder import RunFolder
 from subspan.engine.run import run_task
 from subspan.errors import InputError
@@ -106,7 +107,7 @@ def _train_without(
     """Train a model that never sees `facts`, unless that is done already, and calibrate it."""
     whole = trained.graph
     graph = replace(whole, train=np.setdiff1d(np.union1d(whole.train, whole.test), facts), test=facts[:0])
-    identity = [settings.model_dump(mode="json", exclude={"train": {"threads", "device"}}), graph.fingerprint()]
+    identity = [settings.model_dump(mode="json", exclude={"train": set(Placement.model_fields)}), graph.fingerprint()]
     out = trained.folder.side_run(identity)
     if RunFolder(out).result():
         model = load(out, settings.train.device).model

@@ -3,12 +3,14 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from subspan.errors import RunError
+from subspan.cluster.group import Group
+from subspan.errors import Divergence
 from subspan.kg.graph.graph import Graph, Ids, unpack
 from subspan.kg.models.model import Model
 from subspan.progress import OnProgress, Progress
@@ -21,7 +23,7 @@ _SCORES_PER_BLOCK = 2**26
 _BLOCKS_PER_REPORT = 64
 
 
-class NotFinite(RunError):
+class NotFinite(Divergence):
     """Some score is NaN or infinite, so nothing can be ranked."""
 
     def __init__(self) -> None:
@@ -91,14 +93,31 @@ class Ranker(ABC):
         runs = itertools.pairwise([0, *changes, len(relations)])
         return [slice(i, min(i + self.block, end)) for start, end in runs for i in range(start, end, self.block)]
 
-    def ranks(self, keys: Ids, on_progress: OnProgress | None = None) -> Ranks:
+    def ranks(self, keys: Ids, on_progress: OnProgress | None = None, group: Group | None = None) -> Ranks:
         """Return the rank of each fact's tail in each of SETTINGS. Ties share their mean rank. `keys` is sorted."""
         standings = Standings.blank(len(keys))
-        self.complete(standings, keys, on_progress)
+        self.complete(standings, keys, on_progress, group)
         return standings.ranks
 
-    def complete(self, standings: Standings, keys: Ids, on_progress: OnProgress | None = None) -> None:
-        """Fill in the standings of the facts from the first that has none."""
+    def complete(
+        self, standings: Standings, keys: Ids, on_progress: OnProgress | None = None, group: Group | None = None
+    ) -> None:
+        """Fill in the standings of the facts from the first that has none. A `group` shares the work and the result."""
+        if group is None or group.size == 1:
+            self._complete(standings, keys, on_progress)
+            return
+        portion = group.size * self.block * _BLOCKS_PER_REPORT
+        for start in range(standings.done(), len(keys), portion):
+            some = keys[start : start + portion]
+            own = some[group.part(len(some))]
+            found = Standings.blank(len(own), standings.rivals.shape[1] > 0)
+            group.agree(partial(self._complete, found, own, None))
+            standings.rivals[start : start + portion] = group.concatenate(found.rivals)
+            standings.ranks[start : start + portion] = group.concatenate(found.ranks)  # last, as it marks them done
+            if on_progress:
+                on_progress(Progress("Ranking", start + len(some), len(keys)))
+
+    def _complete(self, standings: Standings, keys: Ids, on_progress: OnProgress | None) -> None:
         facts, start = np.stack(unpack(keys, len(self.graph.entities)), 1), standings.done()
         first_fact = start + np.flatnonzero(np.diff(keys[start:] // len(self.graph.entities), prepend=-1, append=-1))
 

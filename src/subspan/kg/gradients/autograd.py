@@ -11,12 +11,13 @@ from subspan.kg.sampling import Batch
 from subspan.kg.settings import GraphSettings
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import take_gradients
+from subspan.outer.objective import Probe
 
 _RULED_OUT = -1e30  # finite, so that a fact whose rivals are all ruled out has a loss and a gradient of 0
 
 
 class AutogradGradients:
-    """Differentiates `loss` with autograd. Gradients come out row-sparse."""
+    """Differentiates the loss of `probe` with autograd. Gradients come out row-sparse."""
 
     def __init__(self, model: Model, graph: Graph) -> None:
         self._model, self._settings = model, model.settings
@@ -25,13 +26,13 @@ class AutogradGradients:
             self._known = torch.from_numpy(graph.directed_train).to(model.entities.device)
 
     def __call__(self, batch: Batch) -> tuple[float, Gradients]:
-        loss = self.loss(batch)
+        loss = self.probe(batch).loss
         if loss.requires_grad:
             loss.backward()
         return loss.item(), take_gradients(dict(self._model.named_parameters()))
 
-    def loss(self, batch: Batch) -> Tensor:
-        """Return the mean over the batch's facts of all terms. Shapes: c chunks, f facts, n negatives."""
+    def probe(self, batch: Batch) -> Probe:
+        """Return the mean over the batch's facts of all terms, and the scores. Of c chunks, f facts and n negatives."""
         model, settings = self._model, self._settings
         head, relation, tail = batch.facts.unbind(-1)  # [c, f]
         shared = relation[:, :1]  # a model that projects has one relation in a chunk
@@ -45,6 +46,7 @@ class AutogradGradients:
             own = self._filtered(self._pairwise(queries, heads), head, relation, head)
             rivals = torch.cat([rivals, own[..., None]], -1)
         losses = _contest(settings, answers, rivals, settings.is_complete)
+        outputs = [answers, rivals]
 
         if settings.relation_negatives:
             others = batch.relation_negatives[..., None]  # [c, m, 1]
@@ -53,11 +55,13 @@ class AutogradGradients:
             rivals = rivals.masked_fill(others.mT == relation[..., None], _RULED_OUT)
             rivals = self._filtered(rivals, head[..., None], others.mT, tail[..., None])
             losses = losses + _contest(settings, answers, rivals, complete=False)
+            outputs.append(rivals)
         if settings.relation_prediction:
             # The score is linear in the relation, and its slope there scores all relations at once.
             slope = model.query(heads * model.inverse_signs, tails)
             scores = slope @ model.relation_points(torch.arange(self._relations, device=head.device)).T
             losses = losses + settings.relation_prediction * (scores.logsumexp(-1) - answers)
+            outputs.append(scores)
         if settings.n3:
             for points in (heads, relations, tails):
                 losses = losses + settings.n3 * (as_complex(points) if model.is_complex else points).abs().pow(3).sum(
@@ -65,7 +69,7 @@ class AutogradGradients:
                 )
 
         is_fact = torch.arange(head.shape[1], device=head.device) < batch.sizes[:, None]
-        return (losses * is_fact).sum() / batch.sizes.sum()
+        return Probe((losses * is_fact).sum() / batch.sizes.sum(), int(batch.sizes.sum()), outputs)
 
     def _pairwise(self, queries: Tensor, tails: Tensor) -> Tensor:
         return self._model.metric(queries.unsqueeze(-2), tails.unsqueeze(-2))[..., 0, 0]

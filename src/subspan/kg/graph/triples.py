@@ -16,7 +16,7 @@ from subspan.tables import TextTable
 from subspan.text import as_file, describe_path
 
 Triples = Any
-"""A path, or `-` for standard input; a Polars or pandas DataFrame; or an array or list of (head, relation, tail)."""
+"""A path, or `-` for standard input; a Polars, pandas or Spark DataFrame; or rows of (head, relation, tail)."""
 Pick = Callable[[Sequence[str] | None, int], list[int]]  # from a table's header and width to three of its columns
 
 
@@ -146,6 +146,9 @@ def _from_text(table: TextTable, pick: Pick, tally: Tally) -> Iterator[pl.DataFr
 
 
 def _from_memory(source: Any, pick: Pick) -> pl.DataFrame:
+    if hasattr(source, "sparkSession"):  # collected on the driver, and only the columns that are needed
+        chosen = source.select([source[i] for i in pick(source.columns, len(source.columns))]).toDF(*ROLES)
+        return _from_memory(pl.from_arrow(chosen.toArrow()), lambda _, __: [0, 1, 2])
     source = source.collect() if isinstance(source, pl.LazyFrame) else source
     if hasattr(source, "columns"):
         places = pick([str(name) for name in source.columns], len(source.columns))

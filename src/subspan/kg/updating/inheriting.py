@@ -1,4 +1,4 @@
-"""Carry weights and optimizer state over to a larger graph, and give new entities a start."""
+"""Carry weights and optimizer state over to a larger graph, and give new names a start."""
 
 import logging
 from typing import Any
@@ -11,6 +11,7 @@ from torch.nn import functional
 from subspan.engine.storage import DamagedFile
 from subspan.kg.graph.graph import Graph, Ids, unpack
 from subspan.kg.models import metrics
+from subspan.kg.models.definitions import TransE
 from subspan.kg.models.model import Model
 from subspan.kg.trained import TrainedModel
 
@@ -50,6 +51,23 @@ def optimizer_state(earlier: TrainedModel, new: Model) -> dict[str, dict[str, An
             if isinstance(value, Tensor) and value.ndim and len(value) == len(rows):
                 own[key] = value.new_zeros(len(getattr(new, name)), *value.shape[1:]).index_copy_(0, rows, value)
     return state
+
+
+@torch.no_grad()
+def start_relations(model: Model, graph: Graph, earlier: Graph, added: Ids) -> None:
+    """Start each new relation at the mean of what leads from its old heads to its old tails: t − h, or t·conj(h)."""
+    keys = added if model.settings.inverses == "tied" else np.concatenate([added, graph.inverses(added)])
+    head, relation, tail = unpack(keys, len(graph.entities))
+    is_new = relation % len(graph.relations) >= len(earlier.relations)
+    ids = torch.from_numpy(keys[is_new & (np.maximum(head, tail) < len(earlier.entities))]).to(model.entities.device)
+    length = model.relations[: len(earlier.relations)].norm(dim=1).median()
+    relations = ids // len(graph.entities) ** 2
+    for new in relations.unique():
+        own = ids[relations == new]
+        heads, _, tails = unpack(own[:: len(own) // _BLOCK + 1], len(graph.entities))
+        heads, tails = (model.entity_points(ids, new[None]) for ids in (heads, tails))
+        mean = model.query(heads * model.inverse_signs, tails).mean(0)
+        model.relations[new] = mean if isinstance(model, TransE) else functional.normalize(mean, dim=0) * length
 
 
 @torch.no_grad()

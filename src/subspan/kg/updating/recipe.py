@@ -22,7 +22,7 @@ def recipe(origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Cha
     ends, share = 2 if task.sides == "both" else 1, min(sum(changed) / len(change.graph.train), 1)
     batch = chosen.train.size_of_batch(len(earlier.train) * ends)
     steps = max((changed[0] + chosen.update.replayed(*changed, batch)) / batch, 1)
-    epochs = max(round(ends * now["train"]["epochs"] * min(0.3 + 1.5 * share, 1)), round(_STEPS / steps), 1)
+    epochs = max(round(ends * now["train"]["epochs"] * min(0.25 + 1.25 * share, 1)), round(_STEPS / steps), 1)
     # Distances are easily shaken. Bilinear models have such large accumulators that they hardly move.
     rate = min(1 + 2 * share, 2) if task.model in BILINEAR else min(0.2 + share, 1)
     update = {

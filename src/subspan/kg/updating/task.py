@@ -1,11 +1,13 @@
 """An update as a task for the Trainer."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from subspan import clock
+from subspan.cluster.group import Group
 from subspan.engine.storage import digest
 from subspan.engine.task import Metrics, Split
 from subspan.kg.evaluation.figures import summarize
@@ -33,11 +35,13 @@ class UpdateTask(GraphTask):
         change: Change,
         settings: UpdateRunSettings,
         device: torch.device,
+        group: Group,
         on_progress: OnProgress | None = None,
     ) -> None:
         self._earlier, self._change, self._settings = earlier, change, settings
         replayed = settings.update.replayed(len(change.train), len(change.retracted), settings.train.batch_size)
-        super().__init__(change.graph, settings, device, on_progress, replay(change, replayed, settings.train.seed))
+        selection = replay(change, replayed, settings.train.seed)
+        super().__init__(change.graph, settings, device, group, on_progress, selection)
         inheriting.copy_weights(earlier.model, self.model)
         self._forgetting = Forgetting(self.model, self.graph, change.retracted, settings.train)
         self.steps_per_epoch = self._forgetting.steps_per_epoch + self._sampler.steps_per_epoch
@@ -48,12 +52,13 @@ class UpdateTask(GraphTask):
                 updater.load_state_dict(
                     updater.state_dict() | {"rule": inheriting.optimizer_state(self._earlier, self.model)}
                 )
+        inheriting.start_relations(self.model, self.graph, self._earlier.graph, self._change.train)
         inheriting.start_from_neighbours(self.model, self.graph, self._earlier.graph, self._change.train)
 
-    def batches(self, epoch: int, start: int) -> Iterator[Any]:
-        yield from self._forgetting.batches(epoch, start)
-        if self._sampler.steps_per_epoch:
-            yield from super().batches(epoch, max(0, start - self._forgetting.steps_per_epoch))
+    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Any]:
+        first = max(0, start - self._forgetting.steps_per_epoch)
+        learning = self._sampler.batches(epoch, first) if self._sampler.steps_per_epoch else ()
+        return itertools.islice(itertools.chain(self._forgetting.batches(epoch, start), learning), 0, None, stride)
 
     def gradients(self, batch: Any) -> tuple[float, Gradients]:
         return self._forgetting.gradients(batch) if isinstance(batch, Retractions) else super().gradients(batch)
@@ -61,7 +66,7 @@ class UpdateTask(GraphTask):
     def evaluate(self, split: Split) -> Metrics:
         if split != "test":
             return super().evaluate(split)
-        self._test_ranks = self._ranker.ranks(self._facts["test"], self._on_progress)[:, FILTERED]
+        self._test_ranks = self._ranker.ranks(self._facts["test"], self._on_progress, self.group)[:, FILTERED]
         return summarize(self._test_ranks)
 
     def summary(self) -> Table:

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from subspan import hardware
+from subspan.cluster.group import Group
+from subspan.cluster.launching import launch
 from subspan.engine.folder import RunFolder
-from subspan.engine.run import run_task
+from subspan.engine.run import Result, run_task
 from subspan.engine.trainer import OnEpoch
 from subspan.errors import InputError
 from subspan.kg.graph.graph import Graph
@@ -22,7 +24,7 @@ from subspan.kg.updating.growth import Change, grow
 from subspan.kg.updating.recipe import recipe
 from subspan.kg.updating.task import UpdateTask
 from subspan.progress import OnProgress
-from subspan.settings import PathLike, merge, over_defaults, read_toml
+from subspan.settings import PathLike, Table, merge, over_defaults, read_toml
 
 log = logging.getLogger(__name__)
 _FIXED = ("model", "preset", "dim", "relation_dim", "norm", "normalize", "inverses")  # they say what the vectors mean
@@ -40,6 +42,8 @@ def update(
     seed: int | None = None,
     threads: int | None = None,
     device: str | None = None,
+    workers: int | None = None,
+    spark: Any = None,
     budget: float | str | None = None,
     force: bool = False,
     on_progress: OnProgress | None = None,
@@ -54,8 +58,9 @@ def update(
     if new is None and retract is None:
         raise InputError("Give new facts, facts to retract with --retract, or both.")
     flags = {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}
+    flags |= {"workers": workers, "spark": spark}
     given = merge(read_toml(Path(config)) if config else None, settings, {"train": flags})
-    earlier, folder = load(run, given.get("train", {}).get("device")), RunFolder(Path(out))
+    earlier, folder = load(run), RunFolder(Path(out))
     if folder.path.exists() and folder.path.samefile(earlier.folder.path):
         raise InputError(f"{out} is the run to be updated, which stays as it is. Give --out a new folder.")
     origin = earlier.origin(given)
@@ -64,16 +69,20 @@ def update(
         if getattr(chosen.task, key) != getattr(earlier.model.settings, key):
             raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
 
-    with hardware.using_threads(chosen.train.threads):
-        change = _read_change(earlier, new, retract, reading)
-        stored = folder.description()["defaults"] if folder.exists() and not force else {}
+    given = merge(given, {"train.spark": chosen.train.spark})  # a session cannot travel, but its master's name can
+    chosen.train.check_device()
+    change = _read_change(earlier, new, retract, reading)
+
+    def work(group: Group, on_progress: OnProgress | None) -> Result:
+        stored: Table = group.lead(lambda: folder.description()["defaults"] if folder.exists() and not force else {})
         defaults = stored if "update" in stored else recipe(origin, chosen, earlier.graph, change)
         nothing_to_learn = None if len(change.train) or len(change.retracted) else {"train.epochs": 0}
         resolved = UpdateRunSettings.parse(merge(over_defaults(defaults["update"], given), nothing_to_learn))
         place = hardware.find_device(resolved.train.device)
-        require_memory(change.graph, resolved, place)
-        result = run_task(
-            UpdateTask(earlier, change, resolved, place, on_progress),
+        group.agree(lambda: require_memory(change.graph, resolved, place, group.neighbours))
+        task = UpdateTask(load(earlier, str(place)), change, resolved, place, group, on_progress)
+        return run_task(
+            task,
             resolved,
             out,
             kind=UpdateResult,
@@ -82,6 +91,8 @@ def update(
             on_progress=on_progress,
             on_epoch=on_epoch,
         )
+
+    result = launch(work, chosen.train, on_progress)
     assert isinstance(result, UpdateResult)
     return result
 

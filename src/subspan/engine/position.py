@@ -1,0 +1,32 @@
+"""Where a run stands."""
+
+import math
+from dataclasses import dataclass, field
+
+from subspan.engine.settings import TrainSettings
+from subspan.engine.task import Metrics
+
+
+@dataclass
+class Position:
+    """With the seed, this decides every draw that is still to come. Workers that share an epoch count together."""
+
+    epoch: int = 0  # whole epochs done
+    batch: int = 0  # batches done in the current epoch
+    step: int = 0
+    loss_sum: float = 0  # over the current epoch
+    train_seconds: float = 0
+    elapsed: float = 0  # counts against the budget: also validating and saving
+    judged_step: int = 0  # the latest whose weights were validated
+    best_epoch: int = 0
+    best_valid: Metrics = field(default_factory=dict)
+    best_file: str = ""
+    best_sha256: str = ""
+    journal_bytes: int = 0
+
+
+def limit_reached(settings: TrainSettings, epoch: int, elapsed: float) -> str:
+    """Return which of the user's limits has been reached, if any."""
+    if epoch >= settings.epochs:
+        return "epochs"
+    return "budget" if elapsed >= (settings.budget or math.inf) else ""

@@ -1,0 +1,74 @@
+"""End a round: find what moved, let the rule choose a step, and give every worker the same new point."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from subspan import clock
+from subspan.cluster.group import Group
+from subspan.outer.objective import Samples
+from subspan.outer.region import Region, as_rows
+from subspan.outer.rules import Average, Nesterov
+from subspan.outer.settings import OuterSettings
+from subspan.outer.subspace import Subspace
+from subspan.settings import Table
+
+_RULES = {"none": Average, "average": Average, "nesterov": Nesterov, "subspace": Subspace}
+
+
+class Rounds:
+    """Holds the snapshot, which is the point that all workers last shared, and the rule with its state."""
+
+    def __init__(self, model: nn.Module, settings: OuterSettings, group: Group) -> None:
+        self._model, self._group, self.number = model, group, 0
+        parameters = {name: p for name, p in model.named_parameters() if _is_continuous(p)}
+        self._weights = {name: as_rows(parameter) for name, parameter in parameters.items()}
+        self._rule = _RULES[settings.rule](parameters, settings, group)
+        self.snapshot: dict[str, Tensor] = {}
+
+    def begin(self) -> None:
+        """Take the model as it stands for the snapshot."""
+        self.snapshot = {name: weights.clone() for name, weights in self._weights.items()}
+
+    def end(self, samples: Samples) -> Table:
+        """Move the model and the snapshot to the next point, and return a record for the log."""
+        began, sent = clock.now(), self._group.bytes_sent
+        record: Table = {}
+        self._average_buffers()
+        region = Region(self._weights, self.snapshot, self._group)
+        if region.size:
+            start = region.take(self.snapshot)
+            step, record = self._rule.step(region, start, region.take(self._weights).sub_(start), self.number, samples)
+            region.put(self._weights, start.add_(step))
+            region.put(self.snapshot, start)
+        self.number += 1
+        return {"round": self.number, "seconds": clock.now() - began, "bytes": self._group.bytes_sent - sent, **record}
+
+    def _average_buffers(self) -> None:
+        """Average running statistics, in double precision so that constants stay. Counts are the first worker's."""
+        if self._group.size == 1:
+            return
+        saved = self._model.state_dict(keep_vars=True).values()
+        buffers = [b for b in saved if isinstance(b, Tensor) and not isinstance(b, nn.Parameter) and b.numel()]
+        if buffers:
+            rows = [as_rows(buffer) for buffer in buffers]
+            total = self._group.sum(torch.cat([own.flatten().cpu().double() for own in rows]))
+            for own, mean in zip(rows, (total / self._group.size).split([own.numel() for own in rows]), strict=True):
+                if own.is_floating_point():
+                    own.copy_(mean.view(own.shape))
+            self._group.copy_from_leader([own for own in rows if not own.is_floating_point()])
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the rule's state. The snapshot is left out, since between rounds it equals the model."""
+        return {"number": self.number, "rule": self._rule.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from what `state_dict` returned."""
+        self.number = state["number"]
+        self._rule.load_state_dict(state["rule"])
+
+
+def _is_continuous(tensor: Tensor) -> bool:
+    return tensor.numel() > 0 and (tensor.is_floating_point() or tensor.is_complex())

@@ -1,0 +1,146 @@
+"""Minimise a smooth function of a few coordinates, from zero, within a fixed number of evaluations.
+
+A search can afford about ten, and workers must take the same path. torch's L-BFGS overruns its limit within a line
+search, and the three methods differ only in their direction, so they are written here round one line search.
+Formulas are from Nocedal and Wright, Numerical Optimization, chapters 5 and 7.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from subspan.outer.settings import OuterSettings
+
+FIRST_STEP = 0.1  # in units of the longest direction
+
+
+class Point(NamedTuple):
+    """A place that has been evaluated."""
+
+    at: Tensor
+    loss: float
+    gradient: Tensor
+
+
+class _Done(Exception):
+    """The evaluations are spent, or no lower point can be found."""
+
+
+class Search:
+    """`run` returns the starting point and the lowest one found. `curvature(at, v)` is a matrix there, times v."""
+
+    def __init__(
+        self,
+        function: Callable[[Tensor], tuple[float, Tensor]],
+        curvature: Callable[[Tensor, Tensor], Tensor],
+        settings: OuterSettings,
+    ) -> None:
+        self._function, self._curvature, self._settings = function, curvature, settings
+        self._left = settings.evaluations - 1
+
+    def run(self, size: int) -> tuple[Point, Point]:
+        """Search over that many coordinates."""
+        zero = torch.zeros(size, dtype=torch.float64)
+        self._best = start = Point(zero, *self._function(zero))
+        solvers = {"lbfgs": self._lbfgs, "cg": self._conjugate_gradients, "natural_gradient": self._natural_gradient}
+        with suppress(_Done):
+            solvers[self._settings.solver](start)
+        return start, self._best
+
+    def _lbfgs(self, here: Point) -> None:
+        pairs: list[tuple[Tensor, Tensor]] = []  # of a step, and the gradient's change over it
+        direction = _downhill(here)
+        while True:
+            there = self._line_search(here, direction, flatness=0.9)
+            step, change = there.at - here.at, there.gradient - here.gradient
+            if step @ change > 0:
+                pairs = [*pairs[-31:], (step, change)]
+            here, direction = there, -_inverse_hessian_times(there.gradient, pairs) if pairs else _downhill(there)
+
+    def _conjugate_gradients(self, here: Point) -> None:
+        """Polak-Ribière, restarted where that would not lead down."""
+        direction, scale = -here.gradient, FIRST_STEP / here.gradient.norm()
+        while True:
+            there = self._line_search(here, scale * direction, flatness=0.1)
+            beta = there.gradient @ (there.gradient - here.gradient) / (here.gradient @ here.gradient)
+            direction = beta.clamp(min=0) * direction - there.gradient
+            if direction @ there.gradient >= 0:
+                direction = -there.gradient
+            here, scale = there, here.gradient @ (there.at - here.at) / (there.gradient @ direction)
+
+    def _natural_gradient(self, here: Point) -> None:
+        while True:
+            here = self._line_search(here, self._natural_direction(here), flatness=0.9)
+
+    def _natural_direction(self, here: Point) -> Tensor:
+        """Solve (G + λI)d = −g by linear conjugate gradients, keeping two evaluations for the line search."""
+        solution, residual, damping = torch.zeros_like(here.at), -here.gradient, None
+        direction = residual
+        while self._left > 2 and residual.norm() > 1e-6 * here.gradient.norm():
+            self._left -= 1
+            product = self._curvature(here.at, direction)
+            if damping is None:
+                damping = self._settings.damping * (direction @ product) / (direction @ direction)
+            product = product + damping * direction
+            if not direction @ product > 0:
+                break
+            length = (residual @ residual) / (direction @ product)
+            solution, before, residual = solution + length * direction, residual, residual - length * product
+            direction = residual + (residual @ residual) / (before @ before) * direction
+        return solution if solution.any() else _downhill(here)
+
+    def _line_search(self, here: Point, direction: Tensor, flatness: float) -> Point:
+        """Return a lower point, at best one where the slope is down to `flatness` of the first.
+
+        Each trial after the first is where a straight line through two slopes meets zero: exact on a quadratic.
+        """
+        first = float(here.gradient @ direction)
+        if not first < 0:
+            raise _Done
+        best, step, low, high = here, 1.0, (0.0, first), None
+        for _ in range(10):
+            there = self._evaluate(here.at + step * direction)
+            slope, is_lower = float(there.gradient @ direction), there.loss < best.loss
+            if is_lower and abs(slope) <= -flatness * first:
+                return there
+            best = there if is_lower else best
+            low, high = ((step, slope), high) if is_lower and slope < 0 else (low, (step, slope))
+            if high is None:
+                step *= min(first / (first - slope), 10) if slope > first else 10
+            else:
+                share = low[1] / (low[1] - high[1]) if 0 < high[1] < math.inf else 0.25
+                step = low[0] + max(share, 0.01) * (high[0] - low[0])
+        if best is here:
+            raise _Done
+        return best
+
+    def _evaluate(self, at: Tensor) -> Point:
+        if not self._left:
+            raise _Done
+        self._left -= 1
+        point = Point(at, *self._function(at))
+        if point.loss < self._best.loss:
+            self._best = point
+        return point
+
+
+def _downhill(point: Point) -> Tensor:
+    direction: Tensor = -FIRST_STEP * point.gradient / point.gradient.norm()
+    return direction
+
+
+def _inverse_hessian_times(vector: Tensor, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """The two-loop recursion."""
+    weights = []
+    for step, change in reversed(pairs):
+        weights.append(step @ vector / (step @ change))
+        vector = vector - weights[-1] * change
+    step, change = pairs[-1]
+    vector = vector * (step @ change) / (change @ change)
+    for (step, change), weight in zip(pairs, reversed(weights), strict=True):
+        vector = vector + (weight - change @ vector / (step @ change)) * step
+    return vector

@@ -14,7 +14,7 @@ test: .venv-test/ready
 	$(TEST)/ruff format --check .
 	$(TEST)/mypy
 	$(TEST)/lint-imports
-	$(TEST)/pytest
+	$(TEST)/pytest -n 2
 
 bench-env: .venv-bench/ready
 

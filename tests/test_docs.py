@@ -21,7 +21,9 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
-@pytest.mark.parametrize("page", ["reading.md", "graphs.md", "updating.md", "answers.md", "evaluating.md", "models.md"])
+@pytest.mark.parametrize(
+    "page", ["reading.md", "graphs.md", "updating.md", "answers.md", "evaluating.md", "models.md", "outer-rules.md"]
+)
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)

@@ -158,8 +158,9 @@ class Trainer:
 
     def _round(self, batches: Iterator[tuple[int, Any]]) -> bool:
         """Take a round of steps, and merge the workers. Return whether the epoch had any batch left."""
-        at, began = self.at, clock.now()
-        losses = self.group.agree(lambda: self._steps(batches))
+        at = self.at
+        losses, seconds = zip(*self.group.agree(lambda: self._steps(batches)), strict=True)
+        at.train_seconds += max(seconds)  # by each worker's own clock, which stands still while it compiles
         if not (count := sum(map(len, losses))):
             return False
         steps = max(map(len, losses)) if self._outer.whole_epochs else count
@@ -170,18 +171,18 @@ class Trainer:
             means = [sum(own) / len(own) if own else None for own in losses]
             record = self.rounds.end(self.task.samples)
             self._keeper.note(event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record)
-        at.train_seconds += clock.now() - began
+            at.train_seconds += record["seconds"]
         return True
 
-    def _steps(self, batches: Iterator[tuple[int, Any]]) -> list[float]:
-        losses = []
+    def _steps(self, batches: Iterator[tuple[int, Any]]) -> tuple[list[float], float]:
+        losses, began = [], clock.now()
         for step, batch in itertools.islice(batches, self._outer.every if self.rounds else 1):
             losses.append(self._step(step, batch))
             if self.on_progress:
                 self.on_progress(Progress("Training", step + 1, self.steps, self._detail))
             if self.rounds and self._own_reason(clock.now() - self._started):
                 break
-        return losses
+        return losses, clock.now() - began
 
     def _step(self, step: int, batch: Any) -> float:
         seeds.reseed(seeds.derive(self._seed, "step", step), self._device)

@@ -38,7 +38,7 @@ class _Size(NamedTuple):
         return min(wanted, max(64, _NUMBERS // self.entities // 32 * 32) // numbers_each)
 
 
-def recipe(preset: str, model: str, graph: Graph, optimizer: str | None = None) -> Table:
+def recipe(preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1) -> Table:
     """Return the settings that a preset gives a model on this graph, adapted to `optimizer` if one is chosen."""
     size = _Size(len(graph.entities), 2 * len(graph.relations), 2 * len(graph.train), len(graph.valid))
     if preset == "openke":
@@ -48,7 +48,18 @@ def recipe(preset: str, model: str, graph: Graph, optimizer: str | None = None) 
         table = merge(family(model, size, preset == "best"), _batches(size), {"schedule.name": "linear"})
     if optimizer not in (None, table["optimizer"]["name"]):
         table = _with_optimizer(table, str(optimizer), model in BILINEAR)
-    return merge(table, _validation(model, size, table), {"task": {"model": model, "preset": preset}})
+    outer = rounds(size.entities, size.visits // (2 if preset == "openke" else 1), table, workers)
+    named = {"task": {"model": model, "preset": preset}}
+    return merge(table, _validation(model, size, table), {"outer": outer}, named)
+
+
+def rounds(entities: int, visits: int, table: Table, workers: int) -> Table:
+    """Return the `outer` section. Rounds are of one length, in which an entity has about 12 / (workers − 1) visits."""
+    count = max(1, round(visits / entities * max(workers - 1, 1) / 12))
+    every = math.ceil(visits / table["train"]["batch_size"] / max(workers, 2) / count)
+    # Adagrad's sums grow more slowly in each worker than they would in one, which makes its steps too long.
+    scaling = -0.25 if "adagrad" in str(table["optimizer"]["name"]) else 0
+    return {"every": max(1, every), "merge": "adaptive", "scaling": scaling}
 
 
 def _with_optimizer(table: Table, name: str, is_bilinear: bool) -> Table:

@@ -1,6 +1,6 @@
 """Pick the ids of each step: chunks of facts, and the negatives that each chunk shares.
 
-No weights are read here. It is all torch, so it stays on the model's device.
+No weights are read here. It stays on the model's device.
 """
 
 import copy
@@ -119,7 +119,7 @@ class Sampler:
         if not self._by_relation:
             runs = torch.arange(0, len(keys), self._batch_size, device=self._device)
             return keys, *_cut(runs, len(keys), self.chunk)
-        relations, order = (keys // self._entities**2).int().sort(stable=True)
+        relations, order = _sorted_stably(keys // self._entities**2)
         starts, sizes = _cut(_run_starts(relations), len(keys), self.chunk)
         mixed = self._permutation(len(starts), random)
         return keys[order], starts[mixed], sizes[mixed]
@@ -139,7 +139,7 @@ class Sampler:
 
     def _grouped(self, keys: Tensor, random: torch.Generator) -> Tensor:
         """Bring shuffled facts together in groups of one query, and shuffle the groups."""
-        queries, order = (keys // self._entities).sort(stable=True)
+        queries, order = _sorted_stably(keys // self._entities)
         starts, sizes = _cut(_run_starts(queries), len(keys), self._settings.group)
         mixed = self._permutation(len(starts), random)
         return keys[order[ranges(starts[mixed], sizes[mixed])]]
@@ -162,6 +162,16 @@ class Sampler:
 
     def _permutation(self, size: int, random: torch.Generator) -> Tensor:
         return torch.randperm(size, generator=random, device=self._device)
+
+
+def _sorted_stably(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Return sorted values and their places. NumPy's plain sort is far quicker, so the places ride in the low bits."""
+    bits = len(values).bit_length()
+    if not values.is_cpu or int(values.max()) >> (63 - bits):
+        return values.sort(stable=True)
+    packed = (values << bits).add_(torch.arange(len(values)))
+    packed.numpy().sort()
+    return packed >> bits, packed & ((1 << bits) - 1)
 
 
 def _run_starts(values: Tensor) -> Tensor:

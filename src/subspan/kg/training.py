@@ -66,7 +66,7 @@ def train(
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
         earlier = None if force else group.lead(lambda: _earlier_recipe(RunFolder(Path(out)), chosen.task))
-        defaults = earlier or recipe(chosen.task.preset, chosen.task.model, graph, optimizer)
+        defaults = earlier or recipe(chosen.task.preset, chosen.task.model, graph, optimizer, group.size)
         resolved, place = (
             GraphRunSettings.parse(over_defaults(defaults, given)),
             hardware.find_device(chosen.train.device),

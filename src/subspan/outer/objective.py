@@ -32,7 +32,8 @@ class Basis:
     """Coordinates for the span of `directions` [k, n], separately within each of `spans`.
 
     Successive moves point much the same way, which would leave a solver in a narrow valley. So the axes are the
-    eigenvectors of the directions' Gram matrix, rescaled, and without those that add nothing.
+    eigenvectors of the directions' Gram matrix, less those that add nothing, and stretched half the way to equal
+    length. Stretched all the way, the shortest are mostly noise, and a short search does worse.
     """
 
     def __init__(self, directions: Tensor, spans: Iterable[slice]) -> None:
@@ -56,14 +57,11 @@ class Basis:
         return torch.cat([slope @ axes for slope, axes in zip(slopes, self._axes, strict=True)])
 
 
-POWER = 0.5
-
-
 def _axes(gram: Tensor) -> Tensor:
     if not gram.isfinite().all():
         return torch.zeros_like(gram)
     squares, vectors = torch.linalg.eigh(gram)
-    axes: Tensor = vectors * torch.where(squares > 1e-6 * squares[-1], (squares[-1] / squares) ** POWER, 0)
+    axes: Tensor = vectors * torch.where(squares > 1e-6 * squares[-1], (squares[-1] / squares) ** 0.25, 0)
     return axes
 
 

@@ -18,18 +18,18 @@ def as_rows(tensor: Tensor) -> Tensor:
 
 
 class Region:
-    """The rows of `weights` that differ from `snapshot` for any worker. All tensors are as `as_rows` gives them."""
+    """The rows of `moves` that are not zero for every worker. All tensors are as `as_rows` gives them."""
 
-    def __init__(self, weights: Mapping[str, Tensor], snapshot: Mapping[str, Tensor], group: Group) -> None:
-        self._weights, self._device = weights, next(iter(weights.values())).device
-        self._dtype = functools.reduce(torch.promote_types, (w.dtype for w in weights.values()), torch.float32)
-        own = torch.cat([_differs(weights[name], snapshot[name]).to(self._device) for name in weights])
+    def __init__(self, moves: Mapping[str, Tensor], group: Group) -> None:
+        self._like, self._device = moves, next(iter(moves.values())).device
+        self._dtype = functools.reduce(torch.promote_types, (w.dtype for w in moves.values()), torch.float32)
+        own = torch.cat([(move.reshape(len(move), -1).norm(dim=1) != 0).to(self._device) for move in moves.values()])
         moved = group.sum(own.to(torch.uint8 if group.size < 256 else torch.int32))
-        masks = dict(zip(weights, moved.split([len(w) for w in weights.values()]), strict=True))
-        self.rows = {name: mask.nonzero()[:, 0].to(weights[name].device) for name, mask in masks.items() if mask.any()}
-        ends = [0, *itertools.accumulate(len(rows) * weights[name][0].numel() for name, rows in self.rows.items())]
+        masks = dict(zip(moves, moved.split([len(w) for w in moves.values()]), strict=True))
+        self.rows = {name: mask.nonzero()[:, 0].to(moves[name].device) for name, mask in masks.items() if mask.any()}
+        ends = [0, *itertools.accumulate(len(rows) * moves[name][0].numel() for name, rows in self.rows.items())]
         self.spans = dict(zip(self.rows, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
-        self.size = ends[-1]
+        self.size, self.counts = ends[-1], [len(rows) for rows in self.rows.values()]
 
     def take(self, tensors: Mapping[str, Gradient | None]) -> Tensor:
         """Return the region's part of whole or row-sparse tensors as one vector. What they lack is zero."""
@@ -53,15 +53,13 @@ class Region:
         for name, (rows, values) in self.split(vector).items():
             tensors[name].index_copy_(0, rows, values.to(tensors[name]))
 
+    def squares(self, vector: Tensor) -> Tensor:
+        """Return the squared length of each row of a vector."""
+        return torch.cat([values.view(len(rows), -1).norm(dim=1) for rows, values in self.split(vector).values()]) ** 2
+
     def split(self, vector: Tensor) -> dict[str, RowGradient]:
         """Return views of a vector, as the rows of each tensor."""
         return {
-            name: RowGradient(rows, vector[self.spans[name]].view(len(rows), *self._weights[name].shape[1:]))
+            name: RowGradient(rows, vector[self.spans[name]].view(len(rows), *self._like[name].shape[1:]))
             for name, rows in self.rows.items()
         }
-
-
-def _differs(a: Tensor, b: Tensor) -> Tensor:
-    if a.is_cpu and a.dtype == torch.float32:  # NumPy compares several times as fast
-        return torch.from_numpy((a.numpy() != b.numpy()).reshape(len(a), -1).any(1))
-    return (a != b).reshape(len(a), -1).any(1)

@@ -37,12 +37,16 @@ class Rounds:
         began, sent = clock.now(), self._group.bytes_sent
         record: Table = {}
         self._average_buffers()
-        region = Region(self._weights, self.snapshot, self._group)
-        if region.size:
-            start = region.take(self.snapshot)
-            step, record = self._rule.step(region, start, region.take(self._weights).sub_(start), self.number, samples)
-            region.put(self._weights, start.add_(step))
-            region.put(self.snapshot, start)
+        try:
+            # The weights' own memory holds the move for a moment, which spares a copy of each table.
+            moves = {name: weights.sub_(self.snapshot[name]) for name, weights in self._weights.items()}
+            if (region := Region(moves, self._group)).size:
+                step, record = self._rule.step(region, self.snapshot, region.take(moves), self.number, samples)
+                for name, (rows, values) in region.split(step).items():
+                    self.snapshot[name].index_add_(0, rows, values.to(self.snapshot[name]))
+        finally:
+            for name, weights in self._weights.items():
+                weights.copy_(self.snapshot[name])
         self.number += 1
         return {"round": self.number, "seconds": clock.now() - began, "bytes": self._group.bytes_sent - sent, **record}
 

@@ -1,4 +1,4 @@
-"""The outer rules that need no data. In the formulas, Δ is the mean of the workers' moves."""
+"""The outer rules that need no data. In the formulas, Δ is the workers' moves, merged."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,9 +21,30 @@ class Average:
         self.weights = {name: as_rows(parameter) for name, parameter in parameters.items()}
         self._velocity: dict[str, Tensor] = {}
 
-    def step(self, region: Region, start: Tensor, move: Tensor, number: int, samples: Samples) -> tuple[Tensor, Table]:
-        """Return the step from `start` for round `number`, given this worker's move, and what to log of it."""
-        return self.group.sum(move).div_(self.group.size), {}
+    def step(
+        self, region: Region, start: Mapping[str, Tensor], move: Tensor, number: int, samples: Samples
+    ) -> tuple[Tensor, Table]:
+        """Return the step from `start` for round `number`, given this worker's move, and what to log of it.
+
+        The model's weights hold nothing of use when this is called, and may be left anywhere.
+        """
+        return self.merge(region, move), {}
+
+    def merge(self, region: Region, move: Tensor) -> Tensor:
+        """Return Δ, given this worker's move, which is overwritten.
+
+        Workers that share an epoch each learn a part of what a rare entity needs, and all of what a relation needs.
+        So a mean starves the one, and a sum overshoots the other. `adaptive` scales each row's sum S by
+        Σ|move|² / |S|², at most 1, after Adasum (Maleki et al. 2021).
+        """
+        if self.settings.merge == "mean":
+            return self.group.sum(move).div_(self.group.size)
+        apart = self.group.sum(region.squares(move))
+        total = self.group.sum(move)
+        factors = (apart / region.squares(total)).nan_to_num_(1).clamp_(max=1)
+        for (_, rows), own in zip(region.split(total).values(), factors.split(region.counts), strict=True):
+            rows.view(len(own), -1).mul_(own[:, None])
+        return total
 
     def accelerate(self, region: Region, step: Tensor, momentum: float) -> Tensor:
         """Set v = momentum·v + step and return it. Like a lazy optimizer's, v changes only in rows that moved."""
@@ -45,7 +66,9 @@ class Average:
 class Nesterov(Average):
     """v = μv + Δ, and the step is lr·(Δ + μv): DiLoCo (Douillard et al. 2023), or SNOO with one worker."""
 
-    def step(self, region: Region, start: Tensor, move: Tensor, number: int, samples: Samples) -> tuple[Tensor, Table]:
-        mean, _ = super().step(region, start, move, number, samples)
+    def step(
+        self, region: Region, start: Mapping[str, Tensor], move: Tensor, number: int, samples: Samples
+    ) -> tuple[Tensor, Table]:
+        mean = self.merge(region, move)
         momentum = 0.9 if self.settings.momentum is None else self.settings.momentum
         return mean.add_(self.accelerate(region, mean, momentum), alpha=momentum).mul_(self.settings.lr), {}

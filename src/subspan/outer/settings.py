@@ -16,8 +16,10 @@ class OuterSettings(Section):
     """The steps of each worker in a round. An epoch's end also ends one, and by default only that does."""
     whole_epochs: bool = False
     """Each worker takes a whole epoch's steps, in an order of its own. Otherwise they share the epoch's batches."""
-    scaling: float = Field(0, ge=0, le=1)
-    """With N workers, multiply the learning rate by N to this power, to make up for the averaging."""
+    scaling: float = Field(0, ge=-1, le=1)
+    """With N workers, multiply the learning rate by N to this power."""
+    merge: Literal["mean", "adaptive"] = "mean"
+    """`mean` of the workers' moves; or `adaptive`: by row, their mean if they agree and their sum if unrelated."""
     lr: float = Field(0.7, gt=0)
     """`nesterov`: the outer rate."""
     momentum: float | None = Field(None, ge=0, lt=1)

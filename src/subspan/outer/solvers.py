@@ -15,7 +15,7 @@ from torch import Tensor
 
 from subspan.outer.settings import OuterSettings
 
-FIRST_STEP = 0.1  # in units of the longest direction
+_FIRST_STEP = 0.1  # in units of the longest direction
 
 
 class Point(NamedTuple):
@@ -63,7 +63,7 @@ class Search:
 
     def _conjugate_gradients(self, here: Point) -> None:
         """Polak-Ribière, restarted where that would not lead down."""
-        direction, scale = -here.gradient, FIRST_STEP / here.gradient.norm()
+        direction, scale = -here.gradient, _FIRST_STEP / here.gradient.norm()
         while True:
             there = self._line_search(here, scale * direction, flatness=0.1)
             beta = there.gradient @ (there.gradient - here.gradient) / (here.gradient @ here.gradient)
@@ -129,7 +129,7 @@ class Search:
 
 
 def _downhill(point: Point) -> Tensor:
-    direction: Tensor = -FIRST_STEP * point.gradient / point.gradient.norm()
+    direction: Tensor = -_FIRST_STEP * point.gradient / point.gradient.norm()
     return direction
 
 

@@ -30,13 +30,17 @@ class Subspace(Average):
         self._history: deque[dict[str, RowGradient]] = deque(maxlen=settings.history)  # the latest first
         self._anchors: dict[int, dict[str, Tensor]] = {}  # by their period
 
-    def step(self, region: Region, start: Tensor, move: Tensor, number: int, samples: Samples) -> tuple[Tensor, Table]:
+    def step(
+        self, region: Region, start: Mapping[str, Tensor], move: Tensor, number: int, samples: Samples
+    ) -> tuple[Tensor, Table]:
         moves, began = self.group.stack(move), clock.now()
-        step = moves.mean(0)
+        step = moves.mean(0) if self.settings.merge == "mean" else self.merge(region, move.clone())
         directions = {f"worker {rank}": own for rank, own in enumerate(moves)} | self._earlier(region)
         spans = region.spans if self.settings.per_tensor else {"": slice(None)}
         basis = Basis(torch.stack(list(directions.values())), spans.values())
-        objective = Objective(self.parameters, region, start + step, basis, self.group)
+        for name, weights in self.weights.items():
+            weights.copy_(start[name])
+        objective = Objective(self.parameters, region, region.take(start).add_(step), basis, self.group)
         searched, unseen = samples(number, self.settings.batch_size)
         with torch.enable_grad():
             functions = partial(objective.loss_and_gradient, searched), partial(objective.curvature, searched)

@@ -12,7 +12,7 @@ from subspan.settings import Table, merge
 _STEPS = 12  # at least, since a new entity needs them however few facts it brings
 
 
-def recipe(origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Change) -> Table:
+def recipe(origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Change, workers: int) -> Table:
     """Return the settings for this `update`, and the `origin` that would now train the graph from the start."""
     task, changed = chosen.task, (len(change.train), len(change.retracted))
     before, now = (presets.recipe(task.preset, task.model, graph) for graph in (earlier, change.graph))
@@ -34,4 +34,7 @@ def recipe(origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Cha
         # Validation is mostly of old facts, and would often favour the weights that had learned nothing new.
         "stop": {"metric": "epoch_loss", "every": epochs},
     }
+    # The sums that Adagrad inherits are a whole run's, so its steps need no scaling.
+    rounds = presets.rounds(len(change.graph.entities), round(steps * batch), update, workers)
+    update["outer"] = origin["outer"] | rounds | {"scaling": 0}
     return {"update": origin | update, "origin": origin}

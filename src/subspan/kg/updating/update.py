@@ -75,7 +75,7 @@ def update(
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
         stored: Table = group.lead(lambda: folder.description()["defaults"] if folder.exists() and not force else {})
-        defaults = stored if "update" in stored else recipe(origin, chosen, earlier.graph, change)
+        defaults = stored if "update" in stored else recipe(origin, chosen, earlier.graph, change, group.size)
         nothing_to_learn = None if len(change.train) or len(change.retracted) else {"train.epochs": 0}
         resolved = UpdateRunSettings.parse(merge(over_defaults(defaults["update"], given), nothing_to_learn))
         place = hardware.find_device(resolved.train.device)

@@ -14,7 +14,10 @@ from subspan.tasks.images.networks import Classifier
 from subspan.tasks.images.reading import read_images
 from subspan.tasks.problem import Problem
 
-DEFAULTS: Table = {"optimizer": {"name": "momentum", "lr": 0.1}}
+DEFAULTS: Table = {
+    "optimizer": {"name": "momentum", "lr": 0.1},
+    "outer": {"history": 2, "batch_size": 192, "evaluations": 6},  # a larger search costs more than it gains
+}
 
 
 class ImageSettings(Section):

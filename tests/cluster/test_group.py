@@ -1,0 +1,158 @@
+"""Several workers, against one and against a naive simulation. Tests share a launch, since each costs seconds."""
+
+import copy
+import json
+import os
+import signal
+
+import psutil
+import pytest
+import torch
+from graphs import learnable_facts
+from runs import EXAMPLES, records
+from torch import nn
+
+import subspan
+from subspan import InputError, RunError, kg
+from subspan.cluster.group import WorkerLost
+from subspan.cluster.launching import Placement, launch
+from subspan.engine.storage import digest
+
+
+def on_workers(work, workers=2, **placement):
+    """Calls of subspan within `work` join its workers."""
+    return launch(lambda group, _: work(group), Placement(workers=workers, threads=1, **placement))
+
+
+def test_three_workers_train_as_a_naive_simulation_does_and_decide_together(tmp_path):
+    def check(group):
+        torch.manual_seed(0)
+        model, loss = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1)), nn.MSELoss()
+        batches = tuple((x, x[:, :1]) for x in torch.randn(11, 8, 3))
+        twins = [copy.deepcopy(model) for _ in range(3)]
+        optimizers = [torch.optim.SGD(twin.parameters(), 0.05, 0.9) for twin in twins]
+        for some in [batches[:6], batches[6:]] * 2:
+            for rank, (twin, optimizer) in enumerate(zip(twins, optimizers, strict=True)):
+                for x, y in some[rank::3]:
+                    optimizer.zero_grad()
+                    loss(twin(x), y).backward()
+                    optimizer.step()
+            states = [twin.state_dict() for twin in twins]
+            mean = {k: sum(s[k] for s in states) / 3 if v.ndim else v.clone() for k, v in states[0].items()}
+            for twin in twins:
+                twin.load_state_dict(mean)
+
+        def fit(model, data=batches, out=None, loss=loss, **settings):
+            data = torch.utils.data.DataLoader(list(data), None)
+            chosen = {"optimizer": {"name": "momentum", "lr": 0.05}, "outer.every": 2, "train.epochs": 2} | settings
+            return subspan.fit(model, loss, data, test=data, out=out and tmp_path / out, settings=chosen)
+
+        if group.rank:  # the first worker's start is the one that counts
+            model[0].reset_parameters()
+        result = fit(model, out="plain")
+        torch.testing.assert_close(model.state_dict(), mean)
+        assert result.test == pytest.approx(subspan.Stepper(model, loss).evaluate(batches))
+        assert fit(twins[0], out="plain").status == "already_finished"
+        assert len(set(group.share(digest(twins[0].state_dict())))) == 1
+
+        def spoilt(output, target):
+            return loss(output, target) * (float("nan") if group.rank == 2 else 1)
+
+        with pytest.raises(RunError, match=r"diverged at step 0: the loss became nan"):
+            fit(model, loss=spoilt)
+        with pytest.raises(InputError, match=r"optimizer.lr is 0.05 for worker 0 and 0.1 for worker 1"):
+            fit(model, **{"optimizer.lr": 0.1 if group.rank == 1 else 0.05})
+        with pytest.raises(InputError, match=r"disagree: data.train is '11 batches"):
+            fit(model, batches[: 11 - group.rank // 2])
+        with pytest.raises(InputError, match="holds a different run"):
+            fit(model, out="plain", **{"outer.every": 3})
+
+        def rising(model, batch, calls=iter(range(999))):  # noqa: B008
+            return model(batch[0]).sum() * 0 + next(calls) * (group.rank == 1)
+
+        assert fit(model, loss=rising, **{"stop.rises": 2}).reason == "rising_loss"
+
+        optimizer = subspan.Boosted(torch.optim.SGD(model.parameters(), 0.1), model, loss, batches[0], every=2)
+        for x, y in batches[group.rank :: 3][:2]:
+            optimizer.zero_grad()
+            loss(model(x), y).backward()
+            optimizer.step()
+        assert list(optimizer.last_round["alpha"]) == ["worker 0", "worker 1", "worker 2"]
+        assert len(set(group.share(digest(model.state_dict())))) == 1
+
+    on_workers(check, workers=3)
+
+
+def test_graphs_on_two_workers(tmp_path):
+    world, new = EXAMPLES / "world.tsv", [(f"Land {i}", r, "Spain") for i in range(300) for r in ("borders", "near")]
+    alone = kg.train(world, tmp_path / "one", epochs=20)
+    report = kg.evaluate(tmp_path / "one", ontology=[("Europe", "Asia")])
+    updated = kg.update(tmp_path / "one", new, out=tmp_path / "newer")
+
+    def check(group):
+        shared = kg.evaluate(tmp_path / "one", ontology=[("Europe", "Asia")])
+        assert json.dumps(shared | {"rank_seconds": 0}) == json.dumps(report | {"rank_seconds": 0})
+        assert kg.train(world, tmp_path / "two", epochs=20).test["mrr"] > 0.9 * alone.test["mrr"]
+        result = kg.update(tmp_path / "one", new, retract=[("Spain", "borders", "Portugal")], out=tmp_path / "u")
+        assert result.after["new"]["mrr"] > 0.8 * updated.after["new"]["mrr"]
+
+        settings = {"outer": {"rule": "subspace", "every": 2, "batch_size": 64}, "task.dim": 8}
+        arguments = {"data": learnable_facts(), "settings": settings, "epochs": 3}
+
+        def interrupt(epoch):  # one worker's signal stops both, at the end of a round
+            if epoch.number == 1 and group.rank == 1:
+                signal.raise_signal(signal.SIGTERM)
+
+        for name in ("broken", "fewer"):
+            with pytest.raises(SystemExit):
+                kg.train(out=tmp_path / name, on_epoch=interrupt, **arguments)
+        resumed, whole = (kg.train(out=tmp_path / name, **arguments) for name in ("broken", "whole"))
+        assert resumed.weights_sha256 == whole.weights_sha256
+        kg.train(out=tmp_path / "more", **arguments)
+
+        sparse = {"task.negatives": 2, "task.chunk": 8, "train.batch_size": 8, "outer.every": 1, "train.budget": 0.2}
+        kg.train(world, tmp_path / "sparse", settings=sparse)
+        return arguments
+
+    settings = {"outer": {"rule": "subspace", "every": 2, "batch_size": 64}, "task.dim": 8}
+    kg.train(learnable_facts(), tmp_path / "more", settings=settings, epochs=1)
+    kg.train(out=tmp_path / "fewer", **on_workers(check))
+    for name, counts in (("fewer", [2, 1]), ("more", [1, 2])):
+        rounds = records(tmp_path / name, "outer")
+        assert [len(rounds[i]["worker_losses"]) for i in (0, -1)] == counts
+        assert rounds[-1]["step"] == records(tmp_path / "whole", "outer")[-1]["step"]
+    table = kg.load(tmp_path / "sparse").model.entities
+    assert max(line["bytes"] for line in records(tmp_path / "sparse", "outer")) < table.nbytes / 10
+
+
+def test_adaptive_merging_sums_unrelated_moves_and_averages_like_ones():
+    def merged(group):
+        model = nn.Embedding.from_pretrained(torch.zeros(4, 2), freeze=False)
+        optimizer = torch.optim.SGD(model.parameters(), 1)
+        optimizer = subspan.Boosted(
+            optimizer, model, nn.MSELoss(), torch.ones(1), every=1, rule="average", merge="adaptive"
+        )
+        moves = [[[2, 0], [2, 0], [2, 0], [0, 0]], [[2, 0], [0, 2], [0, 0], [0, 0]]]
+        model.weight.grad = -torch.tensor(moves[group.rank]).float()
+        optimizer.step()
+        listening = [c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"]
+        return model.weight.detach(), {ip for own in group.share(listening) for ip in own}
+
+    weights, addresses = on_workers(merged)
+    torch.testing.assert_close(weights, torch.tensor([[2.0, 0], [2, 2], [2, 0], [0, 0]]))
+    assert addresses == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(("fate", "cause"), [(signal.SIGKILL, "has ended"), (signal.SIGSTOP, "train.timeout, 3 s")])
+def test_a_lost_worker_is_an_error_and_never_a_hang(fate, cause, tmp_path):
+    def vanish(epoch, parent=os.getpid()):  # noqa: B008
+        if epoch.number == 2 and os.getpid() != parent:
+            os.kill(os.getpid(), fate)
+
+    settings = {"train.timeout": "3s", "train.checkpoint_every": 0, "task.hidden": [4]}
+    arguments = {"config": EXAMPLES / "regression.toml", "out": tmp_path, "epochs": 3, "settings": settings}
+    with pytest.raises(WorkerLost, match=cause):
+        subspan.train(**arguments, workers=2, on_epoch=vanish)
+    assert not [child for child in psutil.Process().children() if "serve" in " ".join(child.cmdline())]
+    assert subspan.train(**arguments).epochs == 3
+    assert [len(line["worker_losses"]) for line in records(tmp_path, "outer")] == [2, 2]

@@ -1,0 +1,95 @@
+"""Outer rules within whole runs, and within the user's own loop."""
+
+import io
+import itertools
+import signal
+
+import pytest
+import torch
+from graphs import learnable_facts
+from runs import EXAMPLES, records
+from torch import nn
+
+import subspan
+from subspan import kg
+from subspan.engine.folder import RunFolder
+
+RULES = {
+    "nesterov": {"rule": "nesterov"},
+    "subspace": {"rule": "subspace", "history": 2, "momentum": 0.9, "anchors": [2], "per_tensor": True},
+    "natural": {"rule": "subspace", "solver": "natural_gradient", "evaluations": 4},
+}
+
+
+def regression(out, outer, **options):
+    settings = {"task.samples": 1000, "task.hidden": [16], "outer": {"batch_size": 200} | outer}
+    return subspan.train(EXAMPLES / "regression.toml", out, settings=settings, epochs=3, **options)
+
+
+def graph(out, outer, **options):
+    settings = {"task.dim": 16, "outer": {"batch_size": 100} | outer}
+    return kg.train(learnable_facts(), out, settings=settings, epochs=3, **options)
+
+
+@pytest.mark.parametrize("train", [regression, graph])
+@pytest.mark.parametrize("outer", RULES.values(), ids=RULES)
+def test_a_run_interrupted_within_rounds_ends_like_an_unbroken_one(train, outer, tmp_path):
+    outer, calls = outer | {"every": 3}, itertools.count()
+
+    def interrupt(progress):
+        if progress.label == "Training" and next(calls) in (1, 7, 16):
+            signal.raise_signal(signal.SIGINT)
+
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path / "broken", outer, on_progress=interrupt)
+    assert train(tmp_path / "broken", outer).weights_sha256 == train(tmp_path / "whole", outer).weights_sha256
+    logs = [[line["worker_losses"] for line in records(tmp_path / name, "outer")] for name in ("broken", "whole")]
+    assert logs[0] == logs[1]
+    assert train(tmp_path / "plain", {}).weights_sha256 != train(tmp_path / "whole", outer).weights_sha256
+
+
+def test_one_worker_without_history_trains_plainly(tmp_path):
+    plain = regression(tmp_path / "a", {})
+    assert regression(tmp_path / "b", {"rule": "subspace", "history": 0}).weights_sha256 == plain.weights_sha256
+    assert RunFolder(tmp_path / "b").load_checkpoint()["outer"] is None
+    assert regression(tmp_path / "c", {"rule": "subspace", "every": 3}).test["loss"] < 0.75 * plain.test["loss"]
+
+
+@pytest.mark.parametrize("form", ["loader", "iterator", "examples"])
+def test_the_search_takes_its_batches_from_any_form_of_data(form, tmp_path):
+    torch.manual_seed(0)
+    examples = list(zip(x := torch.randn(640, 3), x[:, :1], strict=True))
+    loader = torch.utils.data.DataLoader(examples, 16, shuffle=True)
+    data = {"loader": loader, "iterator": iter(loader), "examples": examples}[form]
+    settings = {"outer": {"rule": "subspace", "every": 2, "batch_size": 32}}
+    subspan.fit(nn.Linear(3, 1), nn.MSELoss(), data, epochs=1, settings=settings, out=tmp_path)
+    first = records(tmp_path, "outer")[0]
+    assert first["accepted"]
+    assert first["check_loss"][0] != first["search_loss"][0]
+
+
+def own_loop(steps, state=None, boosted=True):
+    torch.manual_seed(0)
+    model, x, loss = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 1)), torch.randn(400, 5), nn.MSELoss()
+    optimizer = torch.optim.Adam(model.parameters(), 0.003)
+    if boosted:
+        optimizer = subspan.Boosted(optimizer, model, loss, (x, x[:, :1].sin()), every=4, anchors=[3], momentum=0.5)
+    parts = model, optimizer, (scheduler := torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99))
+    for part, saved in zip(parts, torch.load(io.BytesIO(state)) if state else (), strict=False):
+        part.load_state_dict(saved)
+    for batch in x.split(20)[steps]:
+        optimizer.zero_grad()
+        loss(model(batch), batch[:, :1].sin()).backward()
+        optimizer.step()
+        scheduler.step()
+    torch.save([part.state_dict() for part in parts], file := io.BytesIO())
+    return loss(model(x), x[:, :1].sin()).item(), optimizer.param_groups[0]["lr"], file.getvalue()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_wrapper_helps_and_resumes_exactly_within_a_round():
+    loss, rate, _ = own_loop(slice(20))
+    assert own_loop(slice(10, 20), own_loop(slice(10))[2])[:2] == (loss, rate)
+    assert rate == pytest.approx(0.003 * 0.99**20)
+    assert loss < 0.5 * own_loop(slice(20), boosted=False)[0]

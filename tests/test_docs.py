@@ -22,11 +22,21 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.parametrize(
-    "page", ["reading.md", "graphs.md", "updating.md", "answers.md", "evaluating.md", "models.md", "outer-rules.md"]
+    "page",
+    [
+        "reading.md",
+        "graphs.md",
+        "updating.md",
+        "answers.md",
+        "evaluating.md",
+        "models.md",
+        "outer-rules.md",
+        "sweeps.md",
+    ],
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
     exec("\n".join(blocks), {})
-    assert list(tmp_path.glob("runs/*/result.json"))
+    assert list(tmp_path.glob("runs/**/result.json"))

@@ -11,9 +11,13 @@ if TYPE_CHECKING:
     from subspan import kg
     from subspan.engine.run import Result
     from subspan.engine.trainer import Epoch
+    from subspan.experiments.registry import train
+    from subspan.experiments.report import report
+    from subspan.experiments.results import Sweep, SweepRun
+    from subspan.experiments.sweeping import sweep
+    from subspan.experiments.tabulating import curves, results
     from subspan.optim.updater import Updater
     from subspan.tasks.boosting import Boosted
-    from subspan.tasks.configured import train
     from subspan.tasks.fitting import fit, load_weights
     from subspan.tasks.problem import Problem
     from subspan.tasks.stepper import Stepper
@@ -27,11 +31,17 @@ __all__ = [
     "Result",
     "RunError",
     "Stepper",
+    "Sweep",
+    "SweepRun",
     "Updater",
     "__version__",
+    "curves",
     "fit",
     "kg",
     "load_weights",
+    "report",
+    "results",
+    "sweep",
     "train",
 ]
 
@@ -42,10 +52,16 @@ _HOMES = {
     "Problem": "tasks.problem",
     "Result": "engine.run",
     "Stepper": "tasks.stepper",
+    "Sweep": "experiments.results",
+    "SweepRun": "experiments.results",
     "Updater": "optim.updater",
+    "curves": "experiments.tabulating",
     "fit": "tasks.fitting",
     "load_weights": "tasks.fitting",
-    "train": "tasks.configured",
+    "report": "experiments.report",
+    "results": "experiments.tabulating",
+    "sweep": "experiments.sweeping",
+    "train": "experiments.registry",
 }
 
 if not TYPE_CHECKING:

@@ -1,6 +1,17 @@
-"""What torchrun tells the processes that it starts."""
+"""What this process has been given: its cores, and its place under torchrun."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    """Return the cores that this process may use, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no such file, or it says "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return cores
 
 
 def is_under_torchrun() -> bool:

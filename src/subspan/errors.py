@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A wrong call or bad input. The message names the cause and the cure. The command exits 2."""
 
 
+class DamagedFile(InputError):
+    """A file of a run is missing, cut short or altered."""
+
+
 class RunError(RuntimeError):
     """The work itself failed, as when training diverges. The command exits 1."""
 

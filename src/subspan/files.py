@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from subspan.errors import DamagedFile
+
 PARTIAL = ".partial"
 
 
@@ -47,10 +49,21 @@ def write_json(path: Path, value: Any) -> None:
         temporary.write_text(json.dumps(strict_json(value), indent=2) + "\n", encoding="utf-8")
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    """Return a table that `write_json` wrote."""
+    try:
+        table = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise DamagedFile(f"{path} is damaged ({error}). Restore it, or train into a new folder.") from None
+    if not isinstance(table, dict):
+        raise DamagedFile(f"{path} is damaged. Restore it, or train into a new folder.")
+    return table
+
+
 def strict_json(value: Any) -> Any:
     """Replace NaN and infinities, which JSON lacks, by null."""
     if isinstance(value, dict):
         return {key: strict_json(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [strict_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

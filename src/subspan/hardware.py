@@ -1,6 +1,5 @@
 """What this machine offers: cores, memory and devices."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from subspan.environment import usable_cores
 from subspan.errors import InputError, suggest
 
 MAX_THREADS = 1024
@@ -20,8 +20,8 @@ def using_threads(count: int | None) -> Iterator[None]:
     before = torch.get_num_threads()
     if count is not None and not 1 <= count <= MAX_THREADS:
         raise InputError(f"threads is {count}. Give a number from 1 to {MAX_THREADS}.")
-    if count is None and hasattr(os, "sched_getaffinity"):  # torch counts cores that we may not use
-        count = min(before, len(os.sched_getaffinity(0)))
+    if count is None:  # torch counts cores that we may not use
+        count = min(before, usable_cores())
     torch.set_num_threads(count or before)
     try:
         yield

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tomllib
 import typing
 from collections.abc import Iterable, Mapping
@@ -82,6 +83,23 @@ def read_toml(path: Path) -> Table:
         return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Put text values in quotes.") from None
+
+
+def read_configuration(path: Path) -> Table:
+    """Read a configuration that names its task, whose data and modules may be named relative to it."""
+    table = read_toml(path)
+    if str(path.parent.resolve()) not in sys.path:
+        sys.path.append(str(path.parent.resolve()))
+    if isinstance(task := table.get("task"), dict) and "data" in task:
+        task["data"] = beside(path, task["data"])
+    return table
+
+
+def beside(configuration: Path, name: Any) -> Any:
+    """Return the path of that name beside a configuration file if there is one, and otherwise the name."""
+    return (
+        str(configuration.parent / name) if isinstance(name, str) and (configuration.parent / name).exists() else name
+    )
 
 
 def parse_assignments(assignments: Iterable[str]) -> Table:

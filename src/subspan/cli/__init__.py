@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import subspan
-from subspan.cli import kg, options
+from subspan.cli import experiments, kg, options
 from subspan.environment import is_follower
 from subspan.errors import InputError, RunError
 
@@ -52,6 +52,10 @@ def train(
     with output.working() as on_progress:
         result = subspan.train(config, out, on_progress=on_progress, **flags)
     output.show_result(result, out, as_json)
+
+
+app.command()(experiments.sweep)
+app.command()(experiments.report)
 
 
 def main() -> None:

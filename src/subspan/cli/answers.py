@@ -26,9 +26,7 @@ def evaluate(
     side: Annotated[str, Option(metavar="head|tail|both", help="The end of each fact to rank.")] = "both",
     ontology: options.Ontology = None,
     equivalent: options.Equivalent = None,
-    negatives: Annotated[
-        tuple[Path, Path] | None, Option(metavar="VALID TEST", help="False facts. By default typed corruptions.")
-    ] = None,
+    negatives: options.BothNegatives = None,
     by_relation: Annotated[bool, Option("--by-relation", help="Also print a row for each relation.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the ROC, as .png, .svg or .pdf.")] = None,
     threads: options.Threads = None,

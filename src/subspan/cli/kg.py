@@ -16,7 +16,8 @@ def train(
     data: options.Data,
     out: options.Out,
     model: Annotated[
-        str | None, Option(help="transe (default), transh, transr, transd, distmult, complex or rotate.")
+        str | None,
+        Option(help="transe (default), transh, transr, transd, distmult, complex, rotate, or auto to choose."),
     ] = None,
     preset: Annotated[str | None, Option(help="fast (default), best or openke.")] = None,
     config: options.Config = None,

@@ -26,6 +26,9 @@ Data = Annotated[
     Argument(metavar="DATA", help="A file of facts, - for standard input, a folder of splits or a benchmark's name."),
 ]
 Ontology = Annotated[list[Path] | None, Option(metavar="FILE", help="A class hierarchy. Repeatable.")]
+BothNegatives = Annotated[
+    tuple[Path, Path] | None, Option(metavar="VALID TEST", help="False facts. By default typed corruptions.")
+]
 Equivalent = Annotated[Path | None, Option(metavar="FILE", help="Pairs of equivalent classes.")]
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from subspan.engine.run import Result
 
-_SECONDS_BETWEEN_LINES = 10
+SECONDS_BETWEEN_LINES = 10
 _REASONS = {
     "epochs": "all epochs done",
     "budget": "time budget spent",
@@ -57,12 +57,12 @@ class _Meter:
             self._first, self._began, self._next = (
                 progress,
                 now,
-                now + (0 if self._is_live else _SECONDS_BETWEEN_LINES),
+                now + (0 if self._is_live else SECONDS_BETWEEN_LINES),
             )
             self.bar.reset(self._task, completed=progress.done, visible=True)
         if now < self._next:
             return
-        self._next = now + (0.1 if self._is_live else _SECONDS_BETWEEN_LINES)
+        self._next = now + (0.1 if self._is_live else SECONDS_BETWEEN_LINES)
         rate = (progress.done - self._first.done) / max(now - self._began, 1e-9)
         text = f"{progress.label}: " + ", ".join(
             filter(None, [progress.detail, f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s"])
@@ -143,7 +143,12 @@ def _as_cell(value: Any) -> str:
             if abs(value) >= 1e-3 or not value
             else f"{value:.2e}"
         )
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in ("" if value is None else str(value)))
+    return printable("" if value is None else str(value))
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def show_metrics(rows: Mapping[str, Mapping[str, float]]) -> None:
@@ -157,6 +162,8 @@ def show_result(result: "Result", out: Path, as_json: bool) -> None:
     if as_json:
         show_json(asdict(result))
         return
+    if choice := getattr(result, "choice", None):
+        print(f"Chose {choice['model']}. {choice['reason']}")
     opening = "Already trained" if result.status == "already_finished" else "Trained"
     print(
         f"{opening} for {result.epochs} epoch{'s' * (result.epochs != 1)} in {result.train_seconds:.1f} s "

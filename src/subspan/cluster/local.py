@@ -1,32 +1,28 @@
 """Workers on this machine. The calling process is the first, and the others are its children.
 
-They meet through a file and listen on loopback alone. A child gets its work through a pipe, and ends when that
-closes, which it does however the parent dies.
+They meet through a file, and listen on loopback alone.
 """
 
 import os
 import pickle
-import signal
-import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import IO
+from queue import SimpleQueue
 
 import cloudpickle
 import psutil
 from torch import distributed as dist
 
 from subspan import hardware
+from subspan.cluster.children import Child, Message, tell
 from subspan.cluster.group import WorkerLost
-from subspan.errors import InputError, RunError
+from subspan.errors import InputError
 
 _BYTES_PER_WORKER = 2**28  # the least: torch's libraries
-_CHILD = "import sys; sys.path[:] = sys.argv[1:]; from subspan.cluster.local import serve; serve()"
 
 
 @contextmanager
@@ -43,45 +39,22 @@ def local_workers(member: Callable[[int], object], size: int, timeout: float) ->
         ) from None
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         meeting = Path(folder, "meeting")
-        children = [stack.enter_context(_child()) for _ in range(1, size)]
-        for rank, (orders, _) in enumerate(children, 1):
-            with suppress(BrokenPipeError):
-                pickle.dump((meeting, rank, size, timeout, work), orders)
-                orders.flush()
-        if not all(answer.read(1) for _, answer in children):
-            raise WorkerLost("A worker ended as it started. Its own message, above, says why.")
+        inbox: SimpleQueue[Message] = SimpleQueue()
+        for rank in range(1, size):
+            stack.enter_context(Child(inbox)).call(f"{__name__}:follow", work, meeting, rank, size, timeout)
+        for _, kind, value in (inbox.get() for _ in range(1, size)):
+            if kind != "told":
+                raise WorkerLost(f"A worker {kind} as it started: {value}")
         with _joined(meeting, 0, size, timeout):
             yield
 
 
-@contextmanager
-def _child() -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    command = [sys.executable, "-c", _CHILD, *sys.path]
-    # In a session of its own, it does not hear Ctrl-C. The first worker passes that on when all can stop.
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
-    assert child.stdin
-    assert child.stdout
-    try:
-        yield child.stdin, child.stdout
-    finally:
-        child.kill()
-        child.communicate()
-
-
-def serve() -> None:
-    """Be one child."""
-    answer = os.dup(1)
-    os.dup2(2, 1)  # whatever the user's code prints stays out of the results
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        meeting, rank, size, timeout, work = pickle.load(sys.stdin.buffer)
-    except (EOFError, pickle.UnpicklingError):  # the parent is gone already
-        return
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+def follow(work: bytes, meeting: Path, rank: int, size: int, timeout: float) -> None:
+    """Be one of the other workers. However this ends, the first worker reports it."""
     member = pickle.loads(work)
-    os.write(answer, b".")
-    with suppress(InputError, RunError, KeyboardInterrupt), _joined(meeting, rank, size, timeout):
-        member(rank)  # the first worker reports such endings
+    tell("ready")
+    with _joined(meeting, rank, size, timeout):
+        member(rank)
 
 
 @contextmanager

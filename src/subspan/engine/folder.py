@@ -14,8 +14,8 @@ import filelock
 
 from subspan import files
 from subspan.engine.settings import MAY_CHANGE
-from subspan.engine.storage import DamagedFile, load_state, peek, save_state
-from subspan.errors import InputError
+from subspan.engine.storage import load_state, peek, save_state
+from subspan.errors import DamagedFile, InputError
 from subspan.settings import Table, flatten
 from subspan.version import __version__
 
@@ -42,7 +42,7 @@ class RunFolder:
         if not self.exists():
             problem = "is not a run folder" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {problem}. Give the folder that training wrote with --out.")
-        description = _read_json(self._description)
+        description = files.read_json(self._description)
         if not (isinstance(description.get("format"), int) and "subspan" in description):
             raise InputError(f"{self._description} is damaged, or is not subspan's. Choose another folder.")
         if description["format"] > FORMAT:
@@ -64,7 +64,7 @@ class RunFolder:
 
         `run` has the keys of `description`.
         """
-        self._require_ours()
+        self.require_ours()
         lock = filelock.FileLock(self.path / _LOCK, timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,8 @@ class RunFolder:
         finally:
             lock.release()
 
-    def _require_ours(self) -> None:
+    def require_ours(self) -> None:
+        """Refuse a folder that holds anything but a run."""
         if self._description.exists():
             self.description()
         elif self.path.exists() and (
@@ -180,7 +181,7 @@ class RunFolder:
 
     def result(self) -> Table | None:
         """Return the result of the run as it last finished, if it has."""
-        return _read_json(self._result) if self._result.exists() else None
+        return files.read_json(self._result) if self._result.exists() else None
 
     def save_result(self, result: Table) -> None:
         """Mark the run as finished."""
@@ -213,13 +214,3 @@ def differences(one: Table, other: Table, ignored: Collection[str]) -> list[tupl
 
 def _name_of(identity: object) -> str:
     return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
-
-
-def _read_json(path: Path) -> Table:
-    try:
-        table = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise DamagedFile(f"{path} is damaged ({error}). Restore it, or train into a new folder.") from None
-    if not isinstance(table, dict):
-        raise DamagedFile(f"{path} is damaged. Restore it, or train into a new folder.")
-    return table

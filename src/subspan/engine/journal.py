@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from subspan.errors import DamagedFile
 from subspan.files import strict_json
 
 
@@ -29,6 +30,15 @@ class Journal:
     def close(self) -> None:
         """Close the file."""
         self._file.close()
+
+
+def read_journal(path: Path) -> list[dict[str, Any]]:
+    """Return the records so far. A last line that is cut short is being written, or its writer was killed."""
+    *lines, _ = path.read_bytes().split(b"\n") if path.exists() else [b""]
+    try:
+        return [record for record in map(json.loads, lines) if record["event"]]
+    except (ValueError, KeyError, TypeError):
+        raise DamagedFile(f"{path} is damaged. Restore it, or delete it to go on without its curves.") from None
 
 
 def is_recorded(step: int, steps_per_epoch: int | None, stride: int) -> bool:

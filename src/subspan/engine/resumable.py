@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from subspan import clock
 from subspan.cluster.group import WorkerLost
-from subspan.engine.storage import DamagedFile, load_state, save_state
+from subspan.engine.storage import load_state, save_state
+from subspan.errors import DamagedFile
 from subspan.progress import OnProgress, Progress
 
 log = logging.getLogger(__name__)

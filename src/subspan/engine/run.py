@@ -14,11 +14,10 @@ from subspan.cluster.group import Group
 from subspan.engine.folder import RunFolder, differences
 from subspan.engine.position import limit_reached
 from subspan.engine.settings import MAY_CHANGE, RunSettings
-from subspan.engine.storage import DamagedFile
 from subspan.engine.task import Metrics, Task
 from subspan.engine.trainer import OnEpoch, Trainer
 from subspan.environment import is_restart
-from subspan.errors import InputError
+from subspan.errors import DamagedFile, InputError
 from subspan.progress import OnProgress
 from subspan.settings import PathLike, Table
 from subspan.version import __version__

@@ -31,6 +31,10 @@ class StopperSettings(Section):
     every: int = Field(1, ge=1)
     """Epochs between checks. Metrics are measured only when some stopper is due, and at the end."""
 
+    def goal_for(self, metric: str) -> Literal["min", "max"]:
+        """Return the goal, as given or else as the metric's name suggests."""
+        return self.goal or ("min" if metric.lower().rpartition("_")[2] in _LOWER_IS_BETTER else "max")
+
     def is_in_step(self, epoch: int) -> bool:
         """Say whether an epoch is a whole number of intervals from the start, before it or after."""
         return (epoch - self.start) % self.every == 0
@@ -123,9 +127,8 @@ class Stopping:
 
     def _value(self, stopper: StopperSettings, valid: Mapping[str, float], epoch_loss: float) -> float:
         name = stopper.metric or self._default_metric
-        goal = stopper.goal or ("min" if name.lower().rpartition("_")[2] in _LOWER_IS_BETTER else "max")
         value = valid.get(name, epoch_loss)
-        return -value if goal == "min" else value
+        return -value if stopper.goal_for(name) == "min" else value
 
     def state_dict(self) -> dict[str, Any]:
         """Return the counts and records."""

@@ -14,13 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from subspan import files
-from subspan.errors import InputError
+from subspan.errors import DamagedFile, InputError
 
 _LARGE = 2**20  # numbers
-
-
-class DamagedFile(InputError):
-    """A file of a run is missing, cut short or altered."""
 
 
 def digest(tensors: Mapping[str, Tensor | NDArray[Any]]) -> str:

@@ -203,6 +203,7 @@ class Trainer:
         self.at.elapsed, self.stopping.reason = map(
             max, zip(*self.group.share((clock.now() - self._started, self.stopping.reason)), strict=True)
         )
+        self.updater.elapsed = self.at.elapsed
         return self._own_reason(self.at.elapsed)
 
     def _between_rounds(self) -> None:

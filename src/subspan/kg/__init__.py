@@ -5,6 +5,7 @@ from subspan.kg.answers.evaluating import evaluate
 from subspan.kg.answers.exporting import export, nearest
 from subspan.kg.answers.predicting import predict
 from subspan.kg.answers.scoring import score
+from subspan.kg.choosing import AutoResult
 from subspan.kg.preparing import inspect, read, split
 from subspan.kg.rows import BadRows
 from subspan.kg.trained import TrainedModel, load
@@ -13,6 +14,7 @@ from subspan.kg.updating.comparing import UpdateResult
 from subspan.kg.updating.update import update
 
 __all__ = [
+    "AutoResult",
     "BadRows",
     "TrainedModel",
     "UpdateResult",

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from subspan.kg.graph.graph import Graph
-from subspan.kg.settings import BILINEAR
+from subspan.kg.settings import BILINEAR, GraphRunSettings
 from subspan.settings import Table, merge
 
 _NUMBERS = 2**29  # the entity table's, 2 GB, past which widths shrink
@@ -51,6 +51,21 @@ def recipe(preset: str, model: str, graph: Graph, optimizer: str | None = None, 
     outer = rounds(size.entities, size.visits // (2 if preset == "openke" else 1), table, workers)
     named = {"task": {"model": model, "preset": preset}}
     return merge(table, _validation(model, size, table), {"outer": outer}, named)
+
+
+def recipe_for(graph: Graph, given: Table, workers: int) -> Table:
+    """Return the recipe for the preset, the model and the optimizer that the user's settings name."""
+    chosen = GraphRunSettings.parse(given)
+    optimizer = str(chosen.optimizer.name).lower() if "name" in chosen.optimizer.model_fields_set else None
+    return recipe(chosen.task.preset, chosen.task.model, graph, optimizer, workers)
+
+
+def work(graph: Graph, table: Table) -> int:
+    """Return a number in proportion to the time that one model takes for an epoch of a recipe."""
+    task = table["task"]
+    return int(
+        task["dim"] * (_WORK_PER_VISIT + (len(graph.entities) if task["negatives"] == "all" else task["negatives"]))
+    )
 
 
 def rounds(entities: int, visits: int, table: Table, workers: int) -> Table:

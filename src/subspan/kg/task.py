@@ -35,6 +35,8 @@ class GraphTask(Task):
     kind = "kg"
     metric = "mrr"
     model: Model
+    extras: Table = {}
+    """What to add to the result."""
 
     def __init__(
         self,
@@ -89,6 +91,9 @@ class GraphTask(Task):
         except Divergence:
             raise Divergence("scores are no longer finite") from None
         return metrics
+
+    def summary(self) -> Table:
+        return self.extras
 
     def baseline(self) -> Metrics:
         return summarize(baseline_ranks(self.graph, self._facts["test"]))

@@ -8,8 +8,8 @@ from pathlib import Path
 from subspan import hardware
 from subspan.cluster.launching import Placement
 from subspan.engine.folder import RunFolder
-from subspan.engine.storage import DamagedFile, digest
-from subspan.errors import InputError
+from subspan.engine.storage import digest
+from subspan.errors import DamagedFile, InputError
 from subspan.kg.evaluation import ranker_for
 from subspan.kg.evaluation.calibration import Calibration
 from subspan.kg.graph.graph import Graph, Ids
@@ -62,6 +62,8 @@ class TrainedModel:
         """Return the settings that trained this run from the start, before any update, for use under `changes`."""
         stored = merge(self.description["defaults"].get("origin", self.description["settings"]))
         stored["train"] = {key: value for key, value in stored["train"].items() if key not in Placement.model_fields}
+        if "choice" in self.description["defaults"]:  # it was fitted to a budget, which later work does not have
+            stored["train"]["budget"] = stored["schedule"]["seconds"] = None
         name = str(stored["optimizer"].get("name"))
         is_named_again = "name" in merge({"optimizer": changes.get("optimizer")}, {"optimizer": {}})["optimizer"]
         if not (name in NAMED or re.fullmatch(r"torch\.optim(\.[A-Za-z]\w*){1,2}", name) or is_named_again):

@@ -1,6 +1,7 @@
 """`subspan kg train`."""
 
 import logging
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
@@ -11,12 +12,15 @@ from subspan.cluster.launching import launch
 from subspan.engine.folder import RunFolder
 from subspan.engine.run import Result, run_task
 from subspan.engine.trainer import OnEpoch
+from subspan.errors import InputError
+from subspan.kg import presets
+from subspan.kg.choosing import DEFAULT_BUDGET, FAMILIES, AutoResult, choose
 from subspan.kg.evaluation.figures import warn_unless_above
+from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.reading import read_graph
 from subspan.kg.graph.triples import ReadOptions, Triples
 from subspan.kg.memory import require_memory
-from subspan.kg.presets import recipe
-from subspan.kg.settings import GraphRunSettings, GraphSettings
+from subspan.kg.settings import GraphRunSettings
 from subspan.kg.task import GraphTask
 from subspan.progress import OnProgress
 from subspan.settings import PathLike, Table, merge, over_defaults, read_toml
@@ -48,7 +52,7 @@ def train(
 
     `data` is a file, a DataFrame (Spark's too) or rows of (head, relation, tail), which are split for you; a folder or
     mapping of train, valid and test; an OpenKE folder; or the name of a benchmark.
-    Named arguments win over `settings`, such as
+    `model="auto"` tries several, and fits all its work into `budget`. Named arguments win over `settings`, such as
     `{"task.dim": 64}`, which wins over the TOML file `config`, which wins over the preset.
     """
     given = merge(
@@ -58,30 +62,70 @@ def train(
         {"train": {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}},
         {"train": {"workers": workers, "spark": spark}},
     )
-    chosen = GraphRunSettings.parse(given)  # a mistake shows before a large graph is read
+    began, chosen = time.perf_counter(), parse(given)  # a mistake shows before a large graph is read
     given = merge(given, {"train.spark": chosen.train.spark})  # a session cannot travel, but its master's name can
     chosen.train.check_device()
-    optimizer = str(chosen.optimizer.name).lower() if "name" in chosen.optimizer.model_fields_set else None
     graph = read_graph(data, reading)
+    reading_seconds = time.perf_counter() - began
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
-        earlier = None if force else group.lead(lambda: _earlier_recipe(RunFolder(Path(out)), chosen.task))
-        defaults = earlier or recipe(chosen.task.preset, chosen.task.model, graph, optimizer, group.size)
-        resolved, place = (
-            GraphRunSettings.parse(over_defaults(defaults, given)),
-            hardware.find_device(chosen.train.device),
-        )
+        defaults = None if force else group.lead(lambda: _earlier_recipe(RunFolder(Path(out)), given))
+        if _is_auto(given) and not defaults:
+            group.lead(RunFolder(Path(out)).require_ours)
+            defaults = choose(graph, given, time.perf_counter() - reading_seconds, group, on_progress)
+            log.info("Training %s, which did best in the trials.", defaults["choice"]["model"])
+        resolved, defaults = resolve(graph, given, group.size, defaults)
+        place = hardware.find_device(resolved.train.device)
         group.agree(lambda: require_memory(graph, resolved, place, group.neighbours))
         task = GraphTask(graph, resolved, place, group, on_progress)
-        return run_task(task, resolved, out, defaults=defaults, force=force, on_progress=on_progress, on_epoch=on_epoch)
+        task.extras = {"choice": defaults["choice"]} if "choice" in defaults else {}
+        kind = AutoResult if task.extras else Result
+        return run_task(
+            task, resolved, out, kind=kind, defaults=defaults, force=force, on_progress=on_progress, on_epoch=on_epoch
+        )
 
     result = launch(work, chosen.train, on_progress)
     warn_unless_above(result.test, result.baseline)
     return result
 
 
-def _earlier_recipe(folder: RunFolder, task: GraphSettings) -> Table | None:
-    """Return what the preset chose when this run was started, if it has been."""
-    defaults: Table = folder.description()["defaults"] if folder.exists() else {}
+def parse(given: Table) -> GraphRunSettings:
+    """Check the user's settings, which for `auto` must suit every model that it tries."""
+    models = FAMILIES if _is_auto(given) else [None]
+    return [GraphRunSettings.parse(merge(given, {"task.model": model})) for model in models][0]  # noqa: RUF015
+
+
+def resolve(graph: Graph, given: Table, workers: int, defaults: Table | None = None) -> tuple[GraphRunSettings, Table]:
+    """Return a run's settings, and the defaults among them: those that it was started with, or else the preset's."""
+    if _is_auto(given):
+        if not defaults:  # nothing is chosen yet, so this only tells such a run from others
+            settings = parse(given)
+            return settings.model_copy(update={"task": settings.task.model_copy(update={"model": "auto"})}), {}
+        given = merge(given, {"task.model": defaults["task"]["model"], "train.budget": defaults["train"]["budget"]})
+    defaults = defaults or presets.recipe_for(graph, given, workers)
+    own = {key: section for key, section in defaults.items() if key != "choice"}
+    return GraphRunSettings.parse(over_defaults(own, given)), defaults
+
+
+def _is_auto(given: Table) -> bool:
+    return isinstance(given.get("task"), dict) and str(given["task"].get("model")).lower() == "auto"
+
+
+def _earlier_recipe(folder: RunFolder, given: Table) -> Table | None:
+    """Return what the preset or the trials chose when this run was started, if it has been."""
+    if not folder.exists():
+        return None
+    defaults, chosen = folder.description()["defaults"], parse(given)
+    if _is_auto(given):
+        if defaults.get("choice", {}).get("budget") != (chosen.train.budget or DEFAULT_BUDGET):
+            raise InputError(
+                f"{folder.path} holds a run that --model auto did not plan for this budget. "
+                "Choose another --out, or --force to start over."
+            )
+        return dict(defaults)
     named = defaults.get("task", {})
-    return defaults if (named.get("model"), named.get("preset")) == (task.model, task.preset) else None
+    is_same = "choice" not in defaults and (named.get("model"), named.get("preset")) == (
+        chosen.task.model,
+        chosen.task.preset,
+    )
+    return defaults if is_same else None

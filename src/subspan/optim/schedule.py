@@ -7,14 +7,14 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from subspan.errors import InputError
-from subspan.settings import Section
+from subspan.settings import Duration, Section
 
 _USES = {
     "constant": (),
     "exponential": ("factor", "every"),
     "milestones": ("factor", "milestones"),
-    "linear": ("steps", "final"),
-    "cosine": ("steps", "final"),
+    "linear": ("steps", "seconds", "final"),
+    "cosine": ("steps", "seconds", "final"),
     "plateau": ("factor", "patience", "final"),
 }
 
@@ -34,6 +34,8 @@ class ScheduleSettings(Section):
     """`milestones` cuts after each of these steps."""
     steps: int | None = Field(None, ge=1)
     """The length of `linear` and `cosine`, warm-up included. By default the run's, as it was first started."""
+    seconds: Duration | None = Field(None, gt=0)
+    """`linear` and `cosine` keep pace with the clock too, and end by this time. Set it to the run's budget."""
     final: float = Field(0, ge=0, le=1)
     """The factor at which `linear` and `cosine` end, and below which `plateau` does not cut."""
     patience: int = Field(2, ge=1)
@@ -54,6 +56,11 @@ class ScheduleSettings(Section):
             raise InputError("The milestones schedule needs steps, such as schedule.milestones = [1000, 2000].")
         return self
 
+    @property
+    def spans_run(self) -> bool:
+        """Whether the schedule takes its length from the run's epochs."""
+        return "steps" in _USES[self.name] and self.steps is None
+
 
 class Schedule:
     """Gives the factor for a step. Its length is state, so that changing a run's epochs does not bend it."""
@@ -68,8 +75,8 @@ class Schedule:
                 f"The {settings.name} schedule needs the run's length, which is unknown. Set schedule.steps."
             )
 
-    def factor(self, step: int) -> float:
-        """Return the factor for the update that follows `step` earlier ones."""
+    def factor(self, step: int, elapsed: float = 0) -> float:
+        """Return the factor for the update that follows `step` earlier ones, at `elapsed` seconds."""
         settings = self.settings
         warm = min(1, (step + 1) / settings.warmup) if settings.warmup else 1
         match settings.name:
@@ -82,6 +89,7 @@ class Schedule:
             case "plateau":
                 return warm * max(self._cut**self._plateaus, settings.final)
         done = min(1, max(0, step - settings.warmup) / max(1, self._steps - settings.warmup))
+        done = max(done, min(1, elapsed / (settings.seconds or math.inf)))
         left = 1 - done if settings.name == "linear" else (1 + math.cos(math.pi * done)) / 2
         return warm * (settings.final + (1 - settings.final) * left)
 

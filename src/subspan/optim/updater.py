@@ -64,13 +64,15 @@ class Updater:
         """The rate before the schedule's factor. Set it at any time; no state is lost."""
         self.boost = 1.0
         """One more factor on the rate, which is not saved. The Trainer sets it by the number of workers."""
+        self.elapsed = 0.0
+        """The run's time so far, for `schedule.seconds`. The Trainer sets it."""
         self.updates = 0
         """How many times the weights have changed."""
 
     @property
     def scheduled_lr(self) -> float:
         """The rate of the next update."""
-        return self.lr * self.boost * self._schedule.factor(self.updates)
+        return self.lr * self.boost * self._schedule.factor(self.updates, self.elapsed)
 
     def step(self, gradients: Gradients | None = None) -> bool:
         """Use one batch's gradients, by default the parameters' `.grad`, which are then cleared.

@@ -1,9 +1,7 @@
-"""`subspan train`: the task that a configuration names, built in or the user's own."""
+"""The problem that a configuration names, built in or the user's own."""
 
 import inspect
-import sys
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,12 +11,12 @@ from subspan import seeds
 from subspan.cluster.group import Group
 from subspan.cluster.launching import launch
 from subspan.engine.run import Result, run_task
-from subspan.engine.settings import RunSettings
+from subspan.engine.settings import RunSettings, TrainSettings
 from subspan.engine.trainer import OnEpoch
 from subspan.errors import InputError, suggest
 from subspan.importing import import_object
 from subspan.progress import OnProgress
-from subspan.settings import PathLike, Section, Table, merge, over_defaults, read_toml
+from subspan.settings import PathLike, Section, Table, over_defaults
 from subspan.tasks import images, regression
 from subspan.tasks.problem import Problem, ProblemTask
 
@@ -35,68 +33,53 @@ class _OwnSettings(Section):
     name: str
 
 
-class _Settings(RunSettings):
+class TaskRunSettings(RunSettings):
+    """The whole configuration of a run of such a task."""
+
     task: SerializeAsAny[Section]
 
 
-def train(
-    config: PathLike | Mapping[str, Any],
-    out: PathLike,
-    *,
-    settings: Mapping[str, Any] | None = None,
-    epochs: int | None = None,
-    seed: int | None = None,
-    threads: int | None = None,
-    device: str | None = None,
-    workers: int | None = None,
-    spark: Any = None,
-    budget: float | str | None = None,
-    force: bool = False,
-    on_progress: OnProgress | None = None,
-    on_epoch: OnEpoch | None = None,
-) -> Result:
-    """Train the task that a TOML file or a table describes into the folder `out`, or resume the run there.
-
-    `task.name` is `regression`, `images`, or `package.module:function` for a function that returns a
-    `Problem`. Named arguments win over `settings`, such as `{"optimizer.lr": 0.1}`, which wins over `config`.
-    """
-    flags = {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}
-    flags |= {"workers": workers, "spark": spark}
-    given = merge(config if isinstance(config, Mapping) else _read(Path(config)), settings, {"train": flags})
+def resolve(given: Table) -> TaskRunSettings:
+    """Check a configuration, and fill in its task's defaults."""
     section = {"name": given["task"]} if isinstance(given.get("task"), str) else given.get("task")
     if not (isinstance(section, dict) and isinstance(name := section.get("name"), str)):
         raise InputError(
-            "The configuration names no task. Set task.name to regression, images or package.module:function."
+            "The configuration names no task. Set task.name to regression, images, kg or package.module:function."
         )
     if name.lower() in _BUILT_IN:
-        kind, build, defaults = _BUILT_IN[name.lower()]
-        section["name"] = name.lower()
+        kind, _, defaults = _BUILT_IN[name := name.lower()]
     elif ":" in name or "." in name:
-        kind, build, defaults = _OwnSettings, _own_problem, {}
+        kind, defaults = _OwnSettings, {}
     else:
-        raise InputError(f"Unknown task {name!r}. {suggest(name, _BUILT_IN)} Or give package.module:function.")
-    chosen = _Settings.parse(over_defaults(defaults, given) | {"task": kind.parse(section, "task")})
+        raise InputError(f"Unknown task {name!r}. {suggest(name, [*_BUILT_IN, 'kg'])} Or give package.module:function.")
+    return TaskRunSettings.parse(
+        over_defaults(defaults, given) | {"task": kind.parse(section | {"name": name}, "task")}
+    )
+
+
+def train(
+    given: Table, out: PathLike, *, force: bool, on_progress: OnProgress | None, on_epoch: OnEpoch | None
+) -> Result:
+    """Train the task of a configuration."""
+    chosen = resolve(given)
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
-        with torch.random.fork_rng(devices=[]):
-            with seeds.seeded(chosen.train.seed):
-                problem = build(chosen.task)
-            task = ProblemTask(problem, chosen.train, group)
-            task.model.train()
-            return run_task(task, chosen, out, force=force, on_progress=on_progress, on_epoch=on_epoch)
+        task = ProblemTask(_problem(chosen), chosen.train, group)
+        task.model.train()
+        return run_task(task, chosen, out, force=force, on_progress=on_progress, on_epoch=on_epoch)
 
     return launch(work, chosen.train, on_progress)
 
 
-def _read(path: Path) -> Table:
-    """Read a configuration, whose data and modules may be named relative to it."""
-    table = read_toml(path)
-    if str(path.parent.resolve()) not in sys.path:
-        sys.path.append(str(path.parent.resolve()))
-    task = table.get("task")
-    if isinstance(task, dict) and isinstance(data := task.get("data"), str) and (path.parent / data).exists():
-        task["data"] = str(path.parent / data)
-    return table
+def fingerprint(chosen: TaskRunSettings) -> Table:
+    """Describe a task's model and data."""
+    return ProblemTask(_problem(chosen), TrainSettings(), Group()).fingerprint()
+
+
+def _problem(chosen: TaskRunSettings) -> Problem:
+    build = _own_problem if isinstance(chosen.task, _OwnSettings) else _BUILT_IN[chosen.task.model_dump()["name"]][1]
+    with torch.random.fork_rng(devices=[]), seeds.seeded(chosen.train.seed):
+        return build(chosen.task)  # type: ignore[arg-type]
 
 
 def _own_problem(settings: _OwnSettings) -> Problem:

@@ -25,6 +25,8 @@ _BYTES_PER_ROW = 50
 
 def read_graph(data: Triples, options: ReadOptions | None = None) -> Graph:
     """Read a graph to train on. Training facts that come with neither of the other splits are split here."""
+    if isinstance(data, Graph):  # a sweep reads it once for all its runs
+        return data
     graph, _ = read_facts(data, options or {})
     if not len(graph.train):
         raise InputError(f"{describe(data)} holds no training facts. Give rows of head, relation and tail.")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from subspan.engine.storage import DamagedFile
+from subspan.errors import DamagedFile
 from subspan.kg.graph.graph import Graph, Ids, unpack
 from subspan.kg.models import metrics
 from subspan.kg.models.definitions import TransE

@@ -1,0 +1,76 @@
+"""Sweeps, as text."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from subspan.cli.output import SECONDS_BETWEEN_LINES, printable, show_table
+from subspan.experiments.results import Sweep, SweepRun, as_text, label
+
+_PLANS = {"new": "train", "partial": "resume"}
+
+
+@contextmanager
+def live_table() -> Iterator[Callable[[list[SweepRun]], None]]:
+    """Yield a callback that shows the runs in hand on a terminal, and otherwise prints their counts now and then."""
+    console, due = Console(stderr=True), time.perf_counter() + SECONDS_BETWEEN_LINES
+    live = Live(console=console, transient=True, refresh_per_second=4)
+
+    def show(runs: list[SweepRun]) -> None:
+        nonlocal due
+        if console.is_terminal:
+            table = Table(_counts(runs), "", box=None)
+            for run in (run for run in runs if run.status == "running"):
+                table.add_row(Text(printable(label(run.settings))), Text(printable(run.detail)))
+            live.update(table)
+            live.start()
+        elif time.perf_counter() >= due:
+            due = time.perf_counter() + SECONDS_BETWEEN_LINES
+            print(_counts(runs), file=sys.stderr)
+
+    try:
+        yield show
+    finally:
+        if live.is_started:
+            live.stop()
+
+
+def show_plan(sweep: Sweep) -> None:
+    """Print what a sweep would do."""
+    rows = [[_PLANS.get(r.status, "skip"), r.status, label(r.settings) or "to be drawn", r.folder] for r in sweep.runs]
+    show_table(["would", "status", "settings", "folder"], rows)
+
+
+def show_sweep(sweep: Sweep) -> None:
+    """Print the comparison."""
+    keys = list(dict.fromkeys(key for group in sweep.groups for key in group["settings"]))
+
+    def spread(figures: dict[str, float | None]) -> str:
+        return " ± ".join(
+            f"{value:.{digits}g}" for value, digits in zip(figures.values(), (4, 2), strict=True) if value is not None
+        )
+
+    rows = [
+        [
+            *(as_text(g["settings"].get(key, "")) for key in keys),
+            f"{g['done']} of {g['runs']}",
+            *map(spread, (g["valid"], g["test"])),
+        ]
+        for g in sweep.groups
+    ]
+    show_table([*keys, "done", f"valid {sweep.metric}", f"test {sweep.metric}"], rows)
+    for run in (run for run in sweep.runs if run.status == "failed"):
+        print(printable(f"Failed: {label(run.settings)}. {run.detail}"))
+    print(_counts(sweep.runs) + "." + f" The best single run is {sweep.runs[0].folder}." * bool(sweep.runs[0].valid))
+
+
+def _counts(runs: list[SweepRun]) -> str:
+    counts = Counter(run.status.replace("_", " ") for run in runs)
+    return f"{len(runs)} run(s): " + ", ".join(f"{count} {status}" for status, count in counts.items())

@@ -1,0 +1,123 @@
+"""A child process that calls functions for its parent.
+
+It ends when its pipe closes, which happens however the parent dies. Unlike multiprocessing's, it does not run the
+user's main script again, so that needs no guard. Nothing here imports torch.
+"""
+
+import os
+import pickle
+import pkgutil
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import IO, Any, Literal, NamedTuple, Self
+
+from subspan.errors import InputError, RunError
+
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from subspan.cluster.children import serve; serve()"
+_to_parent: IO[bytes]
+
+
+class Message(NamedTuple):
+    """What a child has `told` its parent, `returned` or `raised`; or, once it has `ended`, its exit code."""
+
+    child: "Child"
+    kind: Literal["told", "returned", "raised", "ended"]
+    value: Any
+
+
+class Child:
+    """Lives for a block, and puts its messages in `inbox`. Then it has `grace` seconds to answer SIGTERM."""
+
+    def __init__(self, inbox: "SimpleQueue[Message]", environment: Mapping[str, str] = {}, grace: float = 0) -> None:
+        self._inbox, self._grace = inbox, grace
+        # In a session of its own it does not hear Ctrl-C, which its parent passes on.
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **environment},
+            start_new_session=True,
+        )
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def call(self, function: str, *arguments: Any) -> None:
+        """Have it call `module:function`, once it has answered earlier calls."""
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # `ended` is on its way
+            pickle.dump((function, arguments), self._process.stdin)
+            self._process.stdin.flush()
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as pipe, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                self._inbox.put(Message(self, *pickle.load(pipe)))
+        self._inbox.put(Message(self, "ended", self._process.wait()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(self._grace)
+        finally:
+            self._process.kill()
+            self._process.wait()
+            with suppress(BrokenPipeError):
+                assert self._process.stdin
+                self._process.stdin.close()
+
+
+def tell(value: Any) -> None:
+    """Within a child, send the parent a message."""
+    _send("told", value)
+
+
+def serve() -> None:
+    """Be a child."""
+    global _to_parent
+    _to_parent, orders = os.fdopen(os.dup(1), "wb"), os.fdopen(os.dup(0), "rb")
+    os.dup2(2, 1)  # what the user's code prints stays out of the results
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    calls: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                calls.put(pickle.load(orders))
+        except Exception as error:
+            if not isinstance(error, EOFError | pickle.UnpicklingError):
+                traceback.print_exc()
+            os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        function, arguments = calls.get()
+        try:
+            _send("returned", pkgutil.resolve_name(function)(*arguments))
+        except (InputError, RunError) as error:
+            _send("raised", (InputError if isinstance(error, InputError) else RunError)(str(error)))
+        except Exception as error:
+            if not isinstance(error, OSError | MemoryError):  # a fault in the code, perhaps the user's
+                traceback.print_exc()
+            _send("raised", RunError(f"{type(error).__name__}: {error}"))
+        except (KeyboardInterrupt, SystemExit):
+            os._exit(1)
+
+
+def _send(kind: str, value: Any) -> None:
+    message = pickle.dumps((kind, value))
+    try:
+        _to_parent.write(message)
+        _to_parent.flush()
+    except BrokenPipeError:
+        os._exit(1)

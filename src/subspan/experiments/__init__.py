@@ -1,0 +1,1 @@
+"""Work on whole runs of any task: training from a configuration, sweeps, searches and reports."""

@@ -1,0 +1,121 @@
+"""`subspan train`: the task that a configuration names, be it a graph, a built-in task or the user's own."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from subspan.engine.run import Result
+from subspan.engine.settings import RunSettings
+from subspan.engine.trainer import OnEpoch
+from subspan.errors import InputError
+from subspan.progress import OnProgress
+from subspan.settings import PathLike, Table, merge, read_configuration
+from subspan.tasks import configured
+
+if TYPE_CHECKING:
+    from subspan.kg.graph.graph import Graph
+
+_GRAPH_NAMES = ("kg", "graph")
+_VALID_FACTS = 1500
+
+
+def train(
+    config: PathLike | Mapping[str, Any],
+    out: PathLike,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    spark: Any = None,
+    budget: float | str | None = None,
+    force: bool = False,
+    on_progress: OnProgress | None = None,
+    on_epoch: OnEpoch | None = None,
+) -> Result:
+    """Train the task that a TOML file or a table describes into the folder `out`, or resume the run there.
+
+    `task.name` is `regression`, `images`, `kg` for the graph in `task.data`, or `package.module:function` for a
+    function that returns a `Problem`. Named arguments win over `settings`, such as `{"optimizer.lr": 0.1}`, which
+    wins over `config`.
+    """
+    flags = {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}
+    flags |= {"workers": workers, "spark": spark}
+    given = merge(
+        config if isinstance(config, Mapping) else read_configuration(Path(config)), settings, {"train": flags}
+    )
+    if not _is_graph(given):
+        return configured.train(given, out, force=force, on_progress=on_progress, on_epoch=on_epoch)
+    from subspan import kg  # Numba is slow to import
+
+    data, reading, rest = _parts(given)
+    return kg.train(data, out, settings=rest, force=force, on_progress=on_progress, on_epoch=on_epoch, **reading)
+
+
+class Resolved(NamedTuple):
+    """A configuration that has been checked, with every default filled in."""
+
+    settings: RunSettings
+    data: Table
+    """Its fingerprint."""
+    metric: str
+    """The validation metric that its task goes by."""
+    train: Callable[..., Result]
+    """Takes the folder, and `force`, `on_progress` and `on_epoch` by name."""
+
+
+class Resolver:
+    """Resolves the configurations of one sweep, and reads data that they share only once."""
+
+    def __init__(self) -> None:
+        self._fingerprints: dict[str, Table] = {}
+        self._graphs: dict[str, Graph] = {}
+
+    def __call__(self, given: Table) -> Resolved:
+        if _is_graph(given):
+            return self._for_graph(given)
+        chosen = configured.resolve(given)
+        key = f"{chosen.task.model_dump_json()} {chosen.train.seed}"
+        if key not in self._fingerprints:
+            self._fingerprints[key] = configured.fingerprint(chosen)
+        return Resolved(
+            chosen, self._fingerprints[key], "loss", lambda out, **more: configured.train(given, out, **more)
+        )
+
+    def _for_graph(self, given: Table) -> Resolved:
+        from subspan.kg import training
+        from subspan.kg.graph.reading import read_graph
+
+        # Presets would each validate on a sample of their own, and runs could not be compared.
+        data, reading, rest = _parts(merge({"task.valid_facts": _VALID_FACTS}, given))
+        if (key := json.dumps([data, reading], default=str)) not in self._graphs:
+            self._graphs = {key: read_graph(data, reading)}
+            self._fingerprints[key] = self._graphs[key].fingerprint()
+        graph = self._graphs[key]
+        settings = training.resolve(graph, rest, training.parse(rest).train.workers or 1)[0]
+        return Resolved(
+            settings,
+            self._fingerprints[key],
+            "mrr",
+            lambda out, **more: training.train(graph, out, settings=rest, **more),
+        )
+
+
+def _is_graph(given: Table) -> bool:
+    task = given.get("task")
+    return str(task.get("name") if isinstance(task, dict) else task).lower() in _GRAPH_NAMES
+
+
+def _parts(given: Table) -> tuple[Any, Any, Table]:
+    """Return a graph's data, the options for reading it, and the settings that `kg.train` takes."""
+    from subspan.kg.graph.triples import ReadOptions
+
+    task = dict(given["task"]) if isinstance(given["task"], dict) else {}
+    if "data" not in task:
+        raise InputError("The configuration names no graph. Set task.data to a file, a folder or a benchmark's name.")
+    reading = {key: task.pop(key) for key in ReadOptions.__annotations__ if key in task}
+    del task["name"]
+    return task.pop("data"), reading, given | {"task": task}

@@ -7,6 +7,7 @@ from subspan.engine.settings import RunSettings
 from subspan.kg.settings import GraphSettings, UpdateSettings
 from subspan.tasks.images import ImageSettings
 from subspan.tasks.regression import RegressionSettings
+from subspan.tasks.stream.settings import StreamSettings
 
 OPENING = """# Settings
 
@@ -19,7 +20,7 @@ own, and `run.json` in the run folder lists what was used.
 """
 SECTIONS = {f"`{name}`": type(field.default) for name, field in RunSettings.model_fields.items()}
 SECTIONS |= {"`task`, for graphs": GraphSettings, "`task`, for regression": RegressionSettings}
-SECTIONS |= {"`task`, for images": ImageSettings, "`update`": UpdateSettings}
+SECTIONS |= {"`task`, for images": ImageSettings, "`task`, for streams": StreamSettings, "`update`": UpdateSettings}
 
 
 def page() -> str:

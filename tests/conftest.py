@@ -4,6 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+# Tests run side by side, and threads that spin while they wait would slow the others tenfold.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 from hypothesis import HealthCheck, settings
 

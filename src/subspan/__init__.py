@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from subspan.tasks.fitting import fit, load_weights
     from subspan.tasks.problem import Problem
     from subspan.tasks.stepper import Stepper
+    from subspan.tasks.stream.streaming import StreamResult, stream
 
 __all__ = [
     "Boosted",
@@ -31,6 +32,7 @@ __all__ = [
     "Result",
     "RunError",
     "Stepper",
+    "StreamResult",
     "Sweep",
     "SweepRun",
     "Updater",
@@ -41,6 +43,7 @@ __all__ = [
     "load_weights",
     "report",
     "results",
+    "stream",
     "sweep",
     "train",
 ]
@@ -52,6 +55,7 @@ _HOMES = {
     "Problem": "tasks.problem",
     "Result": "engine.run",
     "Stepper": "tasks.stepper",
+    "StreamResult": "tasks.stream.streaming",
     "Sweep": "experiments.results",
     "SweepRun": "experiments.results",
     "Updater": "optim.updater",
@@ -60,6 +64,7 @@ _HOMES = {
     "load_weights": "tasks.fitting",
     "report": "experiments.report",
     "results": "experiments.tabulating",
+    "stream": "tasks.stream.streaming",
     "sweep": "experiments.sweeping",
     "train": "experiments.registry",
 }

@@ -1,5 +1,6 @@
 """Tables whose cells have names or types: Parquet and JSON. Cells come out as text, as from a delimited file."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from subspan.errors import InputError
-from subspan.text import open_text, read_text, text_blocks
+from subspan.text import open_text, text_blocks
 
 _ROWS_PER_BLOCK = 2**19
 
@@ -27,9 +28,14 @@ def is_parquet(path: Path) -> bool:
 def is_json(path: Path) -> bool:
     """Say whether a file opens with a JSON object, or with a list of names or of rows."""
     with open_text(path) as file:
-        return bool(
-            re.match(r'\s*(\[\s*)?(\{\s*"[^\n]*?"\s*:|\[\s*("[^\n]*?"|\d+)\s*,)|\s*\[\s*\]\s*\Z', file.read(2**16))
-        )
+        return opens_as_json(file.read(2**16))
+
+
+def opens_as_json(text: str) -> bool:
+    """Say the same of a text."""
+    return bool(
+        re.match(r'\s*(\[\s*)?(\{\s*"[^\n]*?"\s*:|\[\s*("[^\n]*?"|-?[\d.]+)\s*,)|\s*\[\s*\]\s*\Z', text[: 2**16])
+    )
 
 
 class ParquetTable:
@@ -42,12 +48,12 @@ class ParquetTable:
             self.header = self._scan.collect_schema().names()
         self.width = len(self.header)
 
-    def select(self, places: Sequence[int]) -> Iterator[pl.DataFrame]:
+    def select(self, places: Sequence[int], rows: int = _ROWS_PER_BLOCK) -> Iterator[pl.DataFrame]:
         """Yield blocks of `line`, which counts rows from 1, and the columns at `places`."""
         with self._reading():
             line = 1
             chosen = self._scan.select(pl.nth(place).alias(str(i)) for i, place in enumerate(places))
-            for block in chosen.collect_batches(chunk_size=_ROWS_PER_BLOCK):
+            for block in chosen.collect_batches(chunk_size=rows):
                 yield pl.DataFrame([as_text(column) for column in block]).with_row_index("line", line)
                 line += block.height
 
@@ -62,15 +68,16 @@ class ParquetTable:
 class JsonTable:
     """JSON Lines, or one JSON list. Each row is an object, with the keys of the first, or a list."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with open_text(path) as file:
-            self._is_one_list = bool(re.match(r"\s*\[\s*[\[{\]]", file.read(2**16)))
-        self._rows = self._parse(read_text(path), 1) if self._is_one_list else []
+    def __init__(self, path: Path, blocks: Iterator[tuple[int, str]] | None = None) -> None:
+        self.path, blocks = path, blocks or text_blocks(path)
+        start, opening = next((block for block in blocks if block[1].strip()), (1, ""))
+        self._blocks = itertools.chain([(start, opening)], blocks)
+        self._is_one_list = bool(re.match(r"\s*\[\s*[\[{\]]", opening))
+        self._rows = self._parse("".join(text for _, text in self._blocks), start) if self._is_one_list else []
         first = next(iter(self._rows), [""] * 3)
         if not self._is_one_list:
-            line, text = next(self._lines()).row(0)
-            first = self._parse(text, line)
+            blank = len(opening) - len(opening.lstrip())
+            first = self._parse(opening[blank:].partition("\n")[0], start + opening.count("\n", 0, blank))
         self.header = list(first) if isinstance(first, dict) else None
         self.width = len(first)
 
@@ -101,10 +108,9 @@ class JsonTable:
             )
 
     def _lines(self) -> Iterator[pl.DataFrame]:
-        for first, text in text_blocks(self.path):
-            lines = pl.read_lines(text.encode(), name="text", row_index_name="line", row_index_offset=first)
-            if (lines := lines.cast({"line": pl.Int64}).filter(pl.col("text").str.strip_chars(" \t\x1a") != "")).height:
-                yield lines
+        for first, text in self._blocks:
+            lines = pl.read_lines(text.encode() or b"\n", name="text", row_index_name="line", row_index_offset=first)
+            yield lines.cast({"line": pl.Int64}).filter(pl.col("text").str.strip_chars(" \t\x1a") != "")
 
     def _parse(self, text: str, line: int) -> Any:
         try:

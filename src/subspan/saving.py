@@ -9,6 +9,7 @@ from subspan import files
 from subspan.errors import InputError
 
 FORMATS = ("csv", "tsv", "parquet", "json", "jsonl")
+_ROWS_PER_BLOCK = 2**18
 
 
 def format_of(path: Path, formats: Collection[str] = FORMATS) -> str:
@@ -36,14 +37,27 @@ def require_fit_for_tsv(table: pl.DataFrame) -> None:
             raise InputError(f"TSV cannot hold the name {name!r}. Take out its tab or line break, or use Parquet.")
 
 
+def as_csv(table: pl.DataFrame, is_start: bool = True) -> bytes:
+    """Return rows of a CSV file. Its start has the header, and the mark that tells Excel that this is UTF-8."""
+
+    def guarded(cells: pl.Expr) -> pl.Expr:
+        is_harmless = cells.str.contains(r"^(-|[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?)$")
+        return pl.when(is_harmless).then(cells).otherwise(cells.str.replace(r"^(\s*[-=+@]|[\t\r])", "'$1"))
+
+    names = pl.DataFrame([table.columns], orient="row").select(guarded(pl.all()))
+    start = "\ufeff" + names.write_csv(include_header=False) if is_start else ""
+    return (start + table.with_columns(guarded(pl.col(pl.String))).write_csv(include_header=False)).encode()
+
+
 def save_table(table: pl.DataFrame, path: Path, kind: str | None = None, header: bool = True) -> None:
     """Write a table atomically, in the format `kind`, or else the one that its suffix names."""
-    kind, text = kind or format_of(path), pl.col(pl.String)
+    kind = kind or format_of(path)
     if kind == "tsv":
         require_fit_for_tsv(table)
     with files.replacing(path) as temporary, temporary.open("wb") as file:
-        if kind == "csv":  # the mark tells Excel that this is UTF-8
-            table.with_columns(text.str.replace(r"^(\s*[-=+@]|[\t\r])", "'$1")).write_csv(file, include_bom=True)
+        if kind == "csv":
+            for start in range(0, table.height or 1, _ROWS_PER_BLOCK):
+                file.write(as_csv(table.slice(start, _ROWS_PER_BLOCK), not start))
         elif kind == "tsv":
             table.write_csv(file, include_header=header, separator="\t", quote_style="never")
         elif kind == "parquet":

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -16,6 +17,8 @@ from subspan.text import text_blocks
 _SEPARATORS = ("\t", ",", ";", "|", " ")  # in order of preference
 _SAMPLE = 200  # lines that decide the separator and the header
 _MOST_TITLES = 20
+_MOST_LINES_IN_ROW = 20  # of a stream
+_SCHEMA: dict[str, Any] = {"line": pl.Int64, "cells": pl.List(pl.String)}
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _IS_COMMENT = (pl.col("cells").list.len() == 1) & pl.col("cells").list.first().str.starts_with("# ")
 _BLANKS = " \t\xa0\ufeff\x1a"
@@ -27,6 +30,9 @@ class TextTable:
     `is_header` recognises the row of column names; whatever stands above that row is a title, and so are the
     opening rows of one cell in a file without a header.
     A file must have at least `columns` cells in a typical row for a separator to be believed.
+
+    Given the `arriving` blocks of a stream, no row is refused. Each has the `count` of its cells, empty ones too,
+    which is 0 if a quote is left open.
     """
 
     def __init__(
@@ -36,9 +42,10 @@ class TextTable:
         columns: int,
         separator: str | None = None,
         has_header: bool | None = None,
+        arriving: Iterator[tuple[int, str]] | None = None,
     ) -> None:
-        self.path = path
-        self._blocks = text_blocks(path)
+        self.path, self._is_stream = path, arriving is not None
+        self._blocks = arriving or text_blocks(path)
         self._first = next(self._blocks, (1, ""))
         lines = self._first[1].split("\n", _SAMPLE)[:_SAMPLE]
         self.separator = _find_separator(lines, columns) if separator is None else _as_separator(separator)
@@ -49,7 +56,7 @@ class TextTable:
         """Where the rows begin."""
         self.titles = 0
         """How many titles, comments and repeated headers have been passed over."""
-        rows = self._split(1, "\n".join(lines) + "\n", strict=False)
+        rows = self._split(1, "\n".join(lines) + "\n", strict=False).select("line", "cells")
         sample = rows.filter(~_IS_COMMENT)
         self.width: int = max(sample["cells"].list.len().mode().to_list(), default=0)
         start = None  # of the first row that is no title
@@ -71,7 +78,7 @@ class TextTable:
         is_title = _IS_COMMENT
         if self.header:  # files that were joined repeat it
             is_title |= pl.col("cells") == pl.lit(self.header, pl.List(pl.String))
-        for rows in self._all_rows():
+        for rows in self._forgiven_rows() if self._is_stream else self._all_rows():
             kept = rows.filter(~is_title)
             self.titles += rows.height - kept.height
             yield kept
@@ -88,6 +95,35 @@ class TextTable:
         if pending:
             yield self._split(start, pending)
 
+    def _forgiven_rows(self) -> Iterator[pl.DataFrame]:
+        """A quoted cell may run over a few lines, if that makes a whole row. Otherwise its first line alone is bad."""
+        held: list[str] = []
+        end = 1
+        for line, text in itertools.chain([self._first], self._blocks, [(0, "")]):
+            if not (held or (self._quoted and '"' in text)):
+                yield self._split(line, text)
+                continue
+            lines, done, rows = held + text.split("\n")[:-1], 0, []
+            end = line + text.count("\n") if line else end
+            while done < len(lines):
+                cells, span = self._first_row(lines[done : done + _MOST_LINES_IN_ROW])
+                if cells is None and line and done + span == len(lines) and span < _MOST_LINES_IN_ROW:
+                    break  # the rest may be on its way
+                is_sound = cells is not None and (span == 1 or len(cells) == len(self.header or range(self.width)))
+                rows.append((end - len(lines) + done, cells if is_sound else ["?"], len(cells or ()) * is_sound))
+                done += span if is_sound else 1
+            held = lines[done:]
+            yield self._trimmed(pl.DataFrame(rows, _SCHEMA | {"count": pl.Int64}, orient="row"), pl.element())
+
+    def _first_row(self, lines: list[str]) -> tuple[list[str] | None, int]:
+        """Return the cells of the row that the lines open with, or None if its quote never closes, and its lines."""
+        reader = csv.reader([*(f"{line}\n" for line in lines), ""], delimiter=self.separator, skipinitialspace=True)
+        try:
+            cells = next(reader)
+        except csv.Error:  # a cell past the limit of length
+            cells = None
+        return (cells, reader.line_num) if reader.line_num <= len(lines) else (None, len(lines))
+
     def refuse(self, line: int, problem: str) -> InputError:
         """Return the error for a fault on one line."""
         return InputError(f"{self.path}, line {line}: {problem}")
@@ -102,11 +138,17 @@ class TextTable:
             cells = pl.col("cells")
             cells = cells.str.extract_all("[^ ]+") if self.separator == " " else cells.str.split(self.separator)
             rows = lines.select(pl.col("line").cast(pl.Int64), cells)
-        cell = pl.element().str.strip_chars(_BLANKS)
+        cell = pl.element()
         if '"' in text and not self._quoted:  # a spreadsheet quotes a cell that holds a quote or a comma
+            cell = cell.str.strip_chars(_BLANKS)
             wrapped = cell.str.contains(r'^"([^"]|"")*(""|[,;])([^"]|"")*"$')
             bare = cell.str.slice(1).str.strip_suffix('"').str.replace_all('""', '"', literal=True)
             cell = pl.when(wrapped).then(bare).otherwise(cell)
+        return self._trimmed(rows.with_columns(count=pl.col("cells").list.len()) if self._is_stream else rows, cell)
+
+    def _trimmed(self, rows: pl.DataFrame, cell: pl.Expr) -> pl.DataFrame:
+        """Drop blanks round cells, empty cells at the end of a row, and empty rows."""
+        cell = cell.str.strip_chars(_BLANKS)
         rows = rows.filter(pl.col("line") >= self.first_line).with_columns(pl.col("cells").list.eval(cell))
         if (rows["cells"].list.last() == "").any():
             filled = pl.element().filter((pl.element() != "").reverse().cum_max().reverse())
@@ -123,8 +165,9 @@ class TextTable:
                 rows.append(cells)
                 line = first_line + reader.line_num
         except csv.Error as error:
-            raise self.refuse(line, f"{error}. Close the quote, and double any quote inside it.") from None
-        return pl.DataFrame({"line": lines, "cells": rows}, {"line": pl.Int64, "cells": pl.List(pl.String)})
+            if strict or not self._is_stream:
+                raise self.refuse(line, f"{error}. Close the quote, and double any quote inside it.") from None
+        return pl.DataFrame({"line": lines, "cells": rows}, _SCHEMA)
 
 
 def _as_separator(given: str) -> str:

@@ -130,18 +130,25 @@ def unreadable(path: Path, error: Exception) -> InputError:
     return InputError(f"{path} is cut short or damaged ({error}). Copy or download it again.")
 
 
+def marked_encoding(opening: bytes) -> str | None:
+    """Return the encoding of a text that opens with these bytes, if it is UTF-16 or UTF-32."""
+    for mark, encoding in _MARKS:
+        if opening.startswith(mark):
+            return encoding
+    even, odd = opening[0:512:2], opening[1:512:2]  # UTF-16 without a mark: every other byte is mostly zero
+    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if zeros.count(0) > len(zeros) / 2 > letters.count(0):
+            return encoding
+    return None
+
+
 def _encoding(path: Path) -> str:
     if path.exists() and not path.is_file() and not path.is_dir():
         raise InputError(f"{path} is a pipe or device, which cannot be read twice. Save it to a file first.")
     with open_bytes(path) as file:
         block = file.read(_BLOCK)
-        for mark, encoding in _MARKS:
-            if block.startswith(mark):
-                return encoding
-        even, odd = block[0:512:2], block[1:512:2]  # UTF-16 without a mark: every other byte is mostly zero
-        for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-            if zeros.count(0) > len(zeros) / 2 > letters.count(0):
-                return encoding
+        if encoding := marked_encoding(block):
+            return encoding
         decoder, line, has_utf8 = codecs.getincrementaldecoder("utf-8")(), 1, False
         try:
             while block and b"\0" not in block:

@@ -29,7 +29,7 @@ class Scripted(Task):
     def step(self):
         return round(self.model.weight.item())
 
-    def batches(self, epoch, start):
+    def batches(self, epoch, start, stride):
         return iter(range(start, 2))
 
     def gradients(self, batch):

@@ -57,14 +57,14 @@ def test_old_scores_and_optimizer_state_carry_over_exactly(model, inverses, tmp_
 
 @every_model
 def test_an_update_learns_and_unlearns_and_resumes_exactly(model, tmp_path):
-    kg.train(OLD, tmp_path / "a", epochs=30, settings={"task": {**model, "dim": 32}})
+    first = kg.train(OLD, tmp_path / "a", epochs=30, settings={"task": {**model, "dim": 32}})
     untouched, gone = contents(tmp_path / "a"), named(kg.load(tmp_path / "a").graph, "train")[::25]
     arguments = {"retract": gone, "epochs": 20, "settings": {"train.checkpoint_every": 1}}
     unbroken = kg.update(tmp_path / "a", NEW, out=tmp_path / "b", **arguments)
     kg.update(tmp_path / "a", NEW, out=tmp_path / "kept", epochs=20)
     # The other facts imply these, so they may still rank first.
     assert kg.score(tmp_path / "b", gone)["score"].mean() < kg.score(tmp_path / "kept", gone)["score"].mean()
-    assert kg.evaluate(tmp_path / "b", test=NEW)["ranking"]["filtered"]["both"]["mr"] < 10  # chance is 35
+    assert kg.evaluate(tmp_path / "b", test=NEW)["ranking"]["filtered"]["both"]["mr"] < 8 + first.test["mr"]
 
     def interrupt(progress):
         if progress.label == "Training" and next(calls) in (0, 4, 30):

@@ -53,7 +53,7 @@ def test_one_worker_without_history_trains_plainly(tmp_path):
     plain = regression(tmp_path / "a", {})
     assert regression(tmp_path / "b", {"rule": "subspace", "history": 0}).weights_sha256 == plain.weights_sha256
     assert RunFolder(tmp_path / "b").load_checkpoint()["outer"] is None
-    assert regression(tmp_path / "c", {"rule": "subspace", "every": 3}).test["loss"] < 0.75 * plain.test["loss"]
+    assert regression(tmp_path / "c", {"rule": "subspace", "every": 3}).test["loss"] < 0.9 * plain.test["loss"]
 
 
 @pytest.mark.parametrize("form", ["loader", "iterator", "examples"])

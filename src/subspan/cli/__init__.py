@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import subspan
-from subspan.cli import experiments, kg, options
+from subspan.cli import experiments, kg, options, stream
 from subspan.environment import is_follower
 from subspan.errors import InputError, RunError
 
@@ -56,6 +56,7 @@ def train(
 
 app.command()(experiments.sweep)
 app.command()(experiments.report)
+app.command()(stream.stream)
 
 
 def main() -> None:

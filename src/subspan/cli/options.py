@@ -29,14 +29,16 @@ Ontology = Annotated[list[Path] | None, Option(metavar="FILE", help="A class hie
 BothNegatives = Annotated[
     tuple[Path, Path] | None, Option(metavar="VALID TEST", help="False facts. By default typed corruptions.")
 ]
+Header = Annotated[bool | None, Option(help="Whether the first row is a header. By default guessed.")]
+Separator = Annotated[str | None, Option(metavar="CHAR", help="What separates cells. By default guessed.")]
 Equivalent = Annotated[Path | None, Option(metavar="FILE", help="Pairs of equivalent classes.")]
 
 
 def reading(
     *,
     columns: Annotated[str | None, Option(metavar="H,R,T", help="The columns to read, by name or from 1.")] = None,
-    header: Annotated[bool | None, Option(help="Whether the first row is a header. By default guessed.")] = None,
-    separator: Annotated[str | None, Option(metavar="CHAR", help="What separates cells. By default guessed.")] = None,
+    header: Header = None,
+    separator: Separator = None,
     skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Count incomplete rows, and go on.")] = False,
     keep_literals: Annotated[bool, Option("--keep-literals", help="Make entities of RDF's literals.")] = False,
 ) -> None:

@@ -80,6 +80,8 @@ def run_task(
             group.copy_from_leader(list(task.model.state_dict().values()))
             return replace(kind(**earlier), status="already_finished")
         reason, at = trainer.run(force), trainer.at
+        if reason == "data_ended" and not at.step:
+            raise InputError("The training data gave no batches. If it is an iterator, make a new one.")
         group.copy_from_leader(list(task.model.state_dict().values()))
         if at.step and not at.best_epoch:
             log.warning("Training never improved on the starting weights. Check optimizer.lr and stop.goal.")

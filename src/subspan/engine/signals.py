@@ -5,6 +5,12 @@ import threading
 from typing import Any, Self
 
 
+def is_pending() -> bool:
+    """Say whether a signal is being held. A task that waits for data should then end its epoch."""
+    holders = (getattr(signal.getsignal(number), "__self__", None) for number in (signal.SIGINT, signal.SIGTERM))
+    return any(isinstance(holder, HeldSignals) and holder.received for holder in holders)
+
+
 class HeldSignals:
     """Within the block, a first signal only sets `received`. A second acts at once."""
 
@@ -19,9 +25,11 @@ class HeldSignals:
                     self._before[number] = signal.signal(number, self._hold)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, handler)
+        if self.received and kind is None:
+            self.release(self.received)
 
     def _hold(self, number: int, _: object) -> None:
         if self.received:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from torch import nn
 
 from subspan.cluster.group import Group
+from subspan.errors import InputError
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater
 from subspan.outer.objective import Sample
@@ -22,7 +23,7 @@ class Task(ABC):
     kind: str
     """Names the kind of run folder."""
     model: nn.Module
-    group: Group
+    group = Group()
     """Its workers. Each has all the data, and they call `evaluate` and `summary` together."""
     steps_per_epoch: int | None
     """For the progress bar and the length of schedules, so an estimate will do."""
@@ -37,9 +38,9 @@ class Task(ABC):
     def gradients(self, batch: Any) -> tuple[float, Gradients]:
         """Return a batch's loss and gradients. They need only stay valid until the next call."""
 
-    @abstractmethod
     def samples(self, number: int, size: int) -> tuple[Sample, Sample]:
         """Return this worker's parts of two separate samples of the training data, for a round's subspace search."""
+        raise InputError("This task has no data to search on. Choose another outer.rule.")
 
     @abstractmethod
     def evaluate(self, split: Split) -> Metrics:
@@ -51,6 +52,13 @@ class Task(ABC):
 
     def start(self, updater: Updater) -> None:  # noqa: B027
         """Prepare the weights or the optimizer of a run that starts afresh. This counts as training time."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what a task needs beyond the position to go on, such as a stream's cursor."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:  # noqa: B027
+        """Continue from what `state_dict` returned."""
 
     def summary(self) -> Table:
         """Return the values of any fields that this task's kind of result adds."""

@@ -21,7 +21,7 @@ from subspan.engine.settings import RunSettings
 from subspan.engine.signals import HeldSignals
 from subspan.engine.stopping import Stopping
 from subspan.engine.task import Metrics, Task
-from subspan.errors import Divergence, InputError
+from subspan.errors import Divergence
 from subspan.optim import pipeline
 from subspan.optim.updater import Updater
 from subspan.outer.rounds import Rounds
@@ -137,8 +137,6 @@ class Trainer:
                     break
                 self._between_rounds()
             else:
-                if not at.step:
-                    raise InputError("The training data gave no batches. If it is an iterator, make a new one.")
                 if not at.batch:
                     return "data_ended"
                 at.epoch, at.batch, epoch_loss, at.loss_sum = at.epoch + 1, 0, at.loss_sum / at.batch, 0
@@ -265,6 +263,7 @@ class Trainer:
         """Return everything that decides the rest of this worker's run."""
         return {
             "position": asdict(self.at),
+            "task": self.task.state_dict(),
             "model": self.task.model.state_dict(),
             "updater": self.updater.state_dict(),
             "outer": self.rounds and self.rounds.state_dict(),
@@ -275,6 +274,7 @@ class Trainer:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from what `state_dict` returned."""
         self.at = Position(**state["position"])
+        self.task.load_state_dict(state["task"])
         self.task.model.load_state_dict(state["model"])
         self.updater.load_state_dict(state["updater"])
         if self.rounds and state["outer"]:

@@ -1,7 +1,6 @@
 """A trained model with its graph, opened from a run folder."""
 
 import logging
-import re
 from functools import cached_property
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from subspan.kg.graph.vocabulary import Vocabulary
 from subspan.kg.models.definitions import BY_NAME
 from subspan.kg.settings import GraphSettings
 from subspan.kg.task import GraphTask
-from subspan.optim.catalogue import NAMED
+from subspan.optim.catalogue import require_trusted
 from subspan.progress import OnProgress
 from subspan.settings import PathLike, Table, merge
 
@@ -64,13 +63,7 @@ class TrainedModel:
         stored["train"] = {key: value for key, value in stored["train"].items() if key not in Placement.model_fields}
         if "choice" in self.description["defaults"]:  # it was fitted to a budget, which later work does not have
             stored["train"]["budget"] = stored["schedule"]["seconds"] = None
-        name = str(stored["optimizer"].get("name"))
-        is_named_again = "name" in merge({"optimizer": changes.get("optimizer")}, {"optimizer": {}})["optimizer"]
-        if not (name in NAMED or re.fullmatch(r"torch\.optim(\.[A-Za-z]\w*){1,2}", name) or is_named_again):
-            raise InputError(
-                f"This run's optimizer is {name}, and a run folder may not choose code to import. "
-                "If you trust it, repeat it with --set optimizer.name=..."
-            )
+        require_trusted(stored["optimizer"], changes)
         return stored
 
     @cached_property

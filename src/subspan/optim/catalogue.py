@@ -1,7 +1,8 @@
 """The optimizers that have names, and the `optimizer` section that chooses one."""
 
 import inspect
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import torch
@@ -11,7 +12,7 @@ from torch.optim import Optimizer
 
 from subspan.errors import InputError, suggest
 from subspan.importing import import_object
-from subspan.settings import Section
+from subspan.settings import Section, merge
 
 
 class RowAdagrad(Optimizer):
@@ -48,6 +49,17 @@ NAMED: dict[str, tuple[type[Optimizer], dict[str, Any]]] = {
     "adadelta": (torch.optim.Adadelta, {}),
     "rmsprop": (torch.optim.RMSprop, {}),
 }
+
+
+def require_trusted(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
+    """Refuse a run folder's optimizer if it is code to import, unless the user's `changes` name one."""
+    name = str(stored.get("name"))
+    is_named_again = "name" in merge({"optimizer": changes.get("optimizer")}, {"optimizer": {}})["optimizer"]
+    if not (name in NAMED or re.fullmatch(r"torch\.optim(\.[A-Za-z]\w*){1,2}", name) or is_named_again):
+        raise InputError(
+            f"This run's optimizer is {name}, and a run folder may not choose code to import. "
+            "If you trust it, repeat it with --set optimizer.name=..."
+        )
 
 
 class OptimizerSettings(Section):

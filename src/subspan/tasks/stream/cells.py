@@ -1,0 +1,66 @@
+"""From cells of text to numbers. Each cell is read on its own, so where a block ends changes nothing."""
+
+import zlib
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
+_NORMAL = ["0", "0.0", "0,0", "-", "false", "no", "normal", "benign"]
+_HUGE = 1e100  # whose square is still finite
+_CLOCK = r"(?:[T _-]+(\d\d?)[:.](\d\d)(?:[:.](\d\d))?.*)?$"
+
+
+def is_missing(cells: pl.Expr) -> pl.Expr:
+    """Say which cells hold no value."""
+    return cells.str.strip_chars().str.to_lowercase().is_in(_MISSING).fill_null(True)
+
+
+def plain_numbers(cells: pl.Expr) -> pl.Expr:
+    """Read numbers as programs write them, which is quick."""
+    return cells.cast(pl.Float64, strict=False).fill_nan(None).clip(-_HUGE, _HUGE)
+
+
+def numbers(cells: pl.Expr, separator: str) -> pl.Expr:
+    """Read numbers as people write them too. 1,234 has a decimal comma only where semicolons separate the cells."""
+    bare = cells.str.replace_all(r"[\s'\u2019]|%$", "").str.replace("−", "-", literal=True)
+    grouped = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+    commas_group = bare.str.contains(grouped) & (pl.lit(separator != ";") | bare.str.contains(r",.*[,.]"))
+    points_group = bare.str.contains(r"^[-+]?[1-9]\d{0,2}((\.\d{3})+,\d*|(\.\d{3}){2,})$")
+    return plain_numbers(
+        pl.when(commas_group)
+        .then(bare.str.replace_all(",", "", literal=True))
+        .otherwise(
+            pl.when(points_group)
+            .then(bare.str.replace_all(".", "", literal=True))
+            .otherwise(bare)
+            .str.replace(",", ".")
+        )
+    )
+
+
+def times(cells: pl.Expr, form: str | None) -> pl.Expr:
+    """Read times as seconds since 1970 by the clock that wrote them, whose zone is left aside."""
+    if form:
+        return cells.str.to_datetime(form, time_unit="ms", strict=False).dt.epoch("s").cast(pl.Float64)
+    year_first = cells.str.replace(r"^(\d\d?)\.(\d\d?)\.(\d{4})", "$3-$2-$1")
+    parts = year_first.str.extract_groups(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)" + _CLOCK).struct
+    day = pl.concat_str(parts[0], parts[1], parts[2], separator="-").str.to_date("%Y-%m-%d", strict=False)
+    hour, minute, second = (parts[place].cast(pl.Float64, strict=False).fill_null(0) for place in (3, 4, 5))
+    shift = pl.when(cells.str.contains(r"(?i)\d ?pm$")).then(12).when(cells.str.contains(r"(?i)\d ?am$")).then(0)
+    written = day.dt.epoch("s") + 3600 * pl.coalesce(hour % 12 + shift, hour) + 60 * minute + second
+    count = plain_numbers(cells).clip(0, 4e12)
+    return pl.coalesce(written, pl.when(count > 1e11).then(count / 1000).otherwise(count))
+
+
+def is_positive(labels: pl.Expr) -> pl.Expr:
+    """Say which labels mark an anomaly. An empty one says neither."""
+    return ~labels.str.strip_chars().replace("", None).str.to_lowercase().is_in(_NORMAL)
+
+
+def hashed(values: pl.Series) -> NDArray[np.float64]:
+    """Return a number for each value, the same in every release, as Polars' own hash is not. Null gives NaN."""
+    distinct = values.drop_nulls().unique()
+    codes = pl.Series([zlib.crc32(value.encode()) for value in distinct.to_list()], dtype=pl.Float64)
+    return values.replace_strict(distinct, codes, default=None, return_dtype=pl.Float64).to_numpy()

@@ -1,0 +1,175 @@
+"""A stream as a task for the Trainer. Giving a batch is what scores its rows."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import torch
+
+from subspan import seeds
+from subspan.engine import signals
+from subspan.engine.task import Metrics, Split, Task
+from subspan.errors import Divergence
+from subspan.optim.gradients import Gradients
+from subspan.optim.updater import take_gradients
+from subspan.progress import OnProgress, Progress
+from subspan.settings import Table
+from subspan.tasks.stream.block import Block
+from subspan.tasks.stream.model import EventModel, Judged, Rows
+from subspan.tasks.stream.scores import LostScores, Scores
+from subspan.tasks.stream.settings import WARM_UP, StreamRunSettings
+
+log = logging.getLogger(__name__)
+_FILES_REMEMBERED = 1000
+
+
+class Input(NamedTuple):
+    """The events to score. `file` is where they can be read again, and `options` is what shapes the scores file."""
+
+    blocks: Iterator[pl.DataFrame]
+    file: Path | None
+    options: str
+
+
+class StreamTask(Task):
+    """Scores rows as they arrive, and learns at fixed counts of rows, so that timing never changes a score."""
+
+    kind = "stream"
+    model: EventModel
+    steps_per_epoch = None
+
+    def __init__(
+        self,
+        model: EventModel,
+        given: Input,
+        scores: Scores,
+        settings: StreamRunSettings,
+        on_progress: OnProgress | None,
+    ) -> None:
+        self.model, self._input, self._scores = model, given, scores
+        self._settings, self._on_progress, self._parameters = settings, on_progress, dict(model.named_parameters())
+        self.learned = 0
+        self._pending: Rows = np.empty((0, 0))  # scored, and waiting for the rest of their batch
+        self._memory: Rows = np.empty((0, 0))
+        self._unwritten: Block | None = None
+        self._files = [_digest(given.file)] if given.file else []  # this one's size and hash, then earlier ones'
+        self._cursor = 0  # rows of the input that need no more work
+
+    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[tuple[Rows, Judged]]:
+        for block in self._blocks():
+            while block.taken < len(block.rows):
+                # Batches start small and double, so that a short stream is learned from too.
+                size = min(self._settings.train.batch_size, max(WARM_UP, self.learned))
+                waiting = self._pending.reshape(-1, block.rows.shape[1])
+                self._pending = np.concatenate([waiting, block.rows[block.taken : block.taken + size - len(waiting)]])
+                judged = self._judge(block, self._pending, len(waiting), size)
+                if len(self._pending) == size:
+                    yield self._pending, judged
+
+    def score_only(self) -> None:
+        """Score the whole input, and learn nothing."""
+        size, before = self._settings.train.batch_size, 0
+        for block in self._blocks():
+            while block.taken < len(block.rows):
+                rows = block.rows[block.taken : block.taken + size - before]
+                with torch.no_grad():
+                    self._judge(block, np.pad(rows, ((before, 0), (0, 0)), constant_values=np.nan), before, size)
+                before = (before + len(rows)) % size
+
+    def _blocks(self) -> Iterator[Block]:
+        """Yield each block that is left. Its scores are written when the next is asked for, before any wait."""
+        skipped = self._cursor if self._input.file else 0
+        for events in self._input.blocks:
+            events, skipped = events.slice(min(skipped, events.height)), max(skipped - events.height, 0)
+            if events.height:
+                self._unwritten = Block(events, self.model, max(self._scores.summary.rows - self._cursor, 0))
+                yield self._unwritten
+                self._write()
+                self._unwritten = None
+            if self._on_progress:
+                self._on_progress(Progress("Scoring", self._cursor, None, f"{self._cursor:,} rows"))
+            if signals.is_pending():  # a silent pipe must not hold Ctrl-C up
+                return
+
+    def _judge(self, block: Block, rows: Rows, scored: int, size: int) -> Judged:
+        """Score the rows after the first `scored`, each at its own place in a batch of `size`."""
+        padding = np.full((size - len(rows), rows.shape[1]), np.nan)
+        judged = self.model(np.concatenate([rows, padding]))
+        losses, blame = judged.losses.detach().numpy(), self.model.blame(judged).numpy()
+        if not np.isfinite(losses).all():
+            raise Divergence("the scores are no longer finite")
+        knows = float(self.learned > 0)
+        block.record(knows * losses[scored : len(rows)], knows * blame[scored : len(rows)])
+        return judged  # type: ignore[no-any-return]
+
+    def _write(self) -> None:
+        if self._unwritten:
+            self._cursor += self._unwritten.write(self._scores)
+
+    def gradients(self, batch: tuple[Rows, Judged]) -> tuple[float, Gradients]:
+        (rows, judged), task = batch, self._settings.task
+        losses = judged.losses
+        if task.replay:
+            random = np.random.default_rng(seeds.derive(self._settings.train.seed, "replay", self.learned))
+            if len(self._memory):
+                earlier = self._memory[random.integers(len(self._memory), size=round(task.replay * len(rows)) or 1)]
+                losses = torch.cat([losses, self.model(earlier).losses])
+            self._remember(rows, random)
+        (loss := losses.mean()).backward()
+        self.model.observe(rows, judged)
+        self.learned, self._pending = self.learned + len(rows), rows[:0]
+        return loss.item(), take_gradients(self._parameters)
+
+    def _remember(self, rows: Rows, random: np.random.Generator) -> None:
+        """Keep a uniform sample of all rows: reservoir sampling."""
+        if room := self._settings.task.memory - len(self._memory):
+            self._memory = np.concatenate([self._memory.reshape(-1, rows.shape[1]), rows[:room]])
+        places = random.integers(self.learned + 1 + np.arange(len(rows)))[room:]
+        self._memory[places[places < len(self._memory)]] = rows[room:][places < len(self._memory)]
+
+    def evaluate(self, split: Split) -> Metrics:
+        return {}
+
+    def fingerprint(self) -> Table:
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        self._write()
+        return {
+            "learned": self.learned,
+            "pending": torch.from_numpy(self._pending),
+            "memory": torch.from_numpy(self._memory),
+            "files": self._files[:_FILES_REMEMBERED],
+            "input": self._input.file and {"options": self._input.options, "cursor": self._cursor},
+            "scores": self._scores.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on with the last input if this is it, perhaps grown since, and otherwise start on a new one."""
+        self.learned, self._pending, self._memory = state["learned"], state["pending"].numpy(), state["memory"].numpy()
+        file, last, earlier = self._input.file, state["input"], state["files"]
+        if file and last and earlier[0] in (self._files[0], _digest(file, earlier[0][0])):
+            if last["options"] != self._input.options:
+                raise LostScores(f"{file} was scored with other options. Give the same, or --force to start over.")
+            self._scores.load_state_dict(state["scores"])
+            self._cursor, earlier = last["cursor"], earlier[1:]
+            log.info("%s rows of %s are scored already.", f"{self._cursor:,}", file)
+        elif file and self._files[0] in earlier:
+            raise LostScores(
+                f"The model has learned from {file} already. Say --frozen to score it with what is known now."
+            )
+        self._files += earlier
+
+
+def _digest(path: Path, size: int | None = None) -> list[Any]:
+    """Return the size and the hash of a file, or of its first `size` bytes."""
+    sha, left = hashlib.sha256(), path.stat().st_size if size is None else size
+    with path.open("rb") as file:
+        while chunk := file.read(min(left, 2**20)):
+            sha.update(chunk)
+            left -= len(chunk)
+        return [file.tell(), sha.hexdigest()]

@@ -32,6 +32,7 @@ def test_links_lead_somewhere():
         "models.md",
         "outer-rules.md",
         "sweeps.md",
+        "streams.md",
     ],
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
@@ -39,4 +40,4 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
     exec("\n".join(blocks), {})
-    assert list(tmp_path.glob("runs/**/result.json"))
+    assert list(tmp_path.glob("runs/**/run.json"))

@@ -63,7 +63,8 @@ class TextTable:
         for line, cells in sample.head(_MOST_TITLES).iter_rows():
             filled = sum(map(bool, cells))
             is_full = filled >= self.width
-            if has_header is not False and filled >= columns and (is_header(cells) or (has_header and is_full)):
+            is_wide = filled >= max(columns, min(self.width, 2))
+            if has_header is not False and is_wide and (is_header(cells) or (has_header and is_full)):
                 self.header, start = cells, line + 1
                 break
             if start is None and (filled > 1 or is_full):

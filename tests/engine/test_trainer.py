@@ -102,7 +102,7 @@ def test_metrics_are_measured_when_a_stopper_is_due_and_at_the_end(tmp_path):
 
 def test_the_last_weights_are_judged_when_the_data_ends_between_checks(tmp_path):
     task = Scripted([9, 5, 1, 0])
-    task.batches = lambda epoch, start: iter(range(start, 2 * (epoch < 2)))
+    task.batches = lambda epoch, start, stride: iter(range(start, 2 * (epoch < 2)))
     result = run(task, tmp_path, settings={"stop.every": 5})
     assert (result.reason, result.best_epoch, result.valid["loss"]) == ("data_ended", 2, 1)
 

@@ -17,7 +17,7 @@ from subspan.tasks.stream.settings import StreamSettings
 from subspan.tasks.stream.vocabulary import Vocabulary
 
 _EMBEDDING = 8
-_LINEAR_UP_TO = 10  # deviations; further out a value counts by its logarithm
+_LINEAR_UP_TO = 3  # deviations; further out a value counts by its logarithm, or one heavy tail would drown the rest
 _COUNTED_UP_TO = 1000  # deviations; further out it would blind its column for good
 _CYCLES = 2 * math.pi / np.array([86_400, 43_200, 604_800, 302_400, 201_600])  # of the day and the week, in seconds
 
@@ -59,11 +59,13 @@ class Autoencoder(EventModel):
         encoded = [len(self._inputs) + _EMBEDDING * len(self.embeddings), *widths[: middle + 1]]
         decoded = [widths[middle] + 2 * len(_CYCLES) * len(self._times) + 1, *widths[middle + 1 :]]
         self.encoder, self.decoder = _layers(encoded) if widths[middle] else None, _layers(decoded)
-        self._sizes = [len(self._outputs)] * 2 + [column.slots for column in self._categories if column.is_target]
+        self._sizes = [len(self._outputs), *(column.slots for column in self._categories if column.is_target)]
         self.head = nn.Linear(decoded[-1], sum(self._sizes))
         for parameter in self.head.parameters():  # it starts by predicting the running statistics
             nn.init.zeros_(parameter)
-        self.mixing = nn.Parameter(torch.zeros(self._sizes[:2])) if settings.error == "full" else None
+        # One variance for each column. If it depended on the row, the network would learn to excuse anomalies.
+        self.spread = nn.Parameter(torch.zeros(self._sizes[0]))
+        self.mixing = nn.Parameter(torch.zeros(self._sizes[0], self._sizes[0])) if settings.error == "full" else None
 
     def encode(self, block: pl.DataFrame) -> tuple[Rows, pl.Series]:
         def cell(column: Column) -> pl.Expr:
@@ -99,8 +101,8 @@ class Autoencoder(EventModel):
             given = (own for own, column in zip(slots, self._categories, strict=True) if column.is_input)
             embedded = (embedding(own) for embedding, own in zip(self.embeddings, given, strict=True))
             code = torch.cat([self.encoder(torch.cat([_tensor(standard[:, self._inputs]), *embedded], 1)), code], 1)
-        mean, spread, *logits = self.head(self.decoder(code)).split(self._sizes, 1)
-        parts = [self._errors(standard[:, self._outputs], mean, spread)]
+        mean, *logits = self.head(self.decoder(code)).split(self._sizes, 1)
+        parts = [self._errors(standard[:, self._outputs], mean)]
         targets = (i for i, column in enumerate(self._categories) if column.is_target)
         for i, own in zip(targets, logits, strict=True):
             parts.append(
@@ -109,7 +111,7 @@ class Autoencoder(EventModel):
         together = torch.cat(parts, 1)
         return Judged(together.sum(1), together.detach())
 
-    def _errors(self, standard: Rows, mean: Tensor, spread: Tensor) -> Tensor:
+    def _errors(self, standard: Rows, mean: Tensor) -> Tensor:
         """Return squared errors, or −log of the Gaussian density less its least. A missing number costs as usual.
 
         For `full`, each error is first corrected by those before it, which is a Cholesky factor of the precision.
@@ -120,7 +122,7 @@ class Autoencoder(EventModel):
             errors = errors + errors @ self.mixing.triu(1)
         losses = errors.square()
         if self._settings.error != "squared":
-            variance = floor + (1 - floor) * spread.clamp(max=20).exp()
+            variance = floor + (1 - floor) * self.spread.clamp(max=20).exp()
             losses = (losses / variance + (variance / floor).log()) / 2
         return torch.where(is_missing, self.usual[: standard.shape[1]], losses)
 

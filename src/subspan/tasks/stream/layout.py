@@ -73,16 +73,17 @@ class Layout:
             log.info("The model does not use: %s.", ", ".join(unknown))
         return found
 
-    def passed(self) -> dict[str, pl.Expr]:
+    def passed(self, modelled: Sequence[Column] = ()) -> dict[str, pl.Expr]:
         """Return the columns that pass through, with `_day` and `_is_positive`."""
         meta = (self.events.names[place] for field in self._fields.values() if field.meta for place in field.index)
         kept = {f"input_{name}" if name in OWN_COLUMNS else name: self._cell(name) for name in (*meta, *self._hidden)}
         is_positive = cells.is_positive(self._cell(self.label)) if self.label else pl.lit(None, pl.Boolean)
-        return kept | {"_day": self._days(), "_is_positive": is_positive}
+        return kept | {"_day": self._days(modelled), "_is_positive": is_positive}
 
-    def _days(self) -> pl.Expr:
-        """A day is the date in the day column, or else that cell; without one, in a column named like a time."""
-        candidates = [self._day] if self._day else [n for n in self.events.names if _is_like_a_time(n)][:1]
+    def _days(self, modelled: Sequence[Column]) -> pl.Expr:
+        """A day is the date in the day column, or else that cell; without one, in the first column of times."""
+        times = [column.name for column in modelled if column.kind == "time"]
+        candidates = [self._day] if self._day else [*times, *filter(columns.TIME_NAME.search, self.events.names)]
         if not candidates:
             return pl.lit("")
         cell = self._cell(candidates[0])
@@ -94,10 +95,6 @@ class Layout:
 
     def _cell(self, name: str) -> pl.Expr:
         return pl.col(str(self.events.names.index(name)))
-
-
-def _is_like_a_time(name: str) -> bool:
-    return columns.TIME_NAME.search(name) is not None
 
 
 def _labelled(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

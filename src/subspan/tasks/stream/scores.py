@@ -23,14 +23,14 @@ class Scores:
     """Writes a row for each event. `passed` gives the columns that pass through, and `_day` and `_is_positive`."""
 
     def __init__(self, path: Path, source: str, passed: Mapping[str, pl.Expr], summary: Summary) -> None:
-        self.path, self._source, self._passed, self.summary = path, source, passed, summary
+        self.path, self._source, self.passed, self.summary = path, source, passed, summary
         self._is_csv, self._bytes, self._checksum = saving.format_of(path, FORMATS) == "csv", 0, 0
         self._file: BinaryIO | None = None
 
     def write(self, events: pl.DataFrame, scores: pl.Series, contributors: pl.Series) -> None:
         """Add rows, visible at once to whoever follows the file."""
         rows = events.with_columns(score=scores.cast(pl.Float32), contributors=contributors.cast(pl.String))
-        passed = (column.alias(name) for name, column in self._passed.items())
+        passed = (column.alias(name) for name, column in self.passed.items())
         rows = rows.select("line", *passed, "score", "contributors", "problem")
         room = max(_PROBLEMS_SHOWN - self.summary.malformed, 0)
         for line, problem in rows.drop_nulls("problem").head(room).select("line", "problem").iter_rows():

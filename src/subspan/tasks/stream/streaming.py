@@ -120,6 +120,7 @@ def stream(
             sample, blocks = _warm_up(events.blocks, len(events.names), scores if not file else None)
             stored = columns = layout.choose(sample) if sample.height else []
         _announce(columns)
+        scores.passed = layout.passed(columns)
         if columns or chosen.task.text:
             model = (
                 LanguageModel(chosen.task)

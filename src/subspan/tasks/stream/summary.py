@@ -60,6 +60,7 @@ class Summary:
         found: Table = {"rows": self.rows, "malformed": self.malformed, "top": []}
         if self._leaders:
             best = self._leaders[0].filter((_place().over("_day") if self._per_day else _place()) <= self._top)
+            best = best.filter(pl.col("score") > 0)
             first = [pl.col("line").min().over("_day")] * self._per_day
             best = best.sort(*first, -pl.col("score"), "line").with_columns(pl.col("score").cast(str).cast(pl.Float64))
             day = [pl.col("_day").alias("day")] * (self._per_day and "day" not in best.columns)

@@ -25,9 +25,9 @@ parser.add_argument("--rows", nargs="*", type=int, default=[10**6, 10**7])
 arguments = parser.parse_args()
 
 
-def half_space_trees(path, out):
+def half_space_trees(path, out, seed):
     """Score and then learn, from file to file, with river's defaults."""
-    model, labels, scores = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0), [], []
+    model, labels, scores = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=seed), [], []
     start = time.perf_counter()
     with gzip.open(path, "rt") as source, out.open("w") as sink:
         for row in csv.DictReader(source):
@@ -52,7 +52,7 @@ with tempfile.TemporaryDirectory() as folder:
     for seed in range(3):
         result = subspan("stream", shuttle, "--out", out, "--label", "anomaly", "--seed", seed)
         print_row(f"shuttle, seed {seed}", result["positives"], *figures(result))
-    print_row("shuttle, HalfSpaceTrees", "", *half_space_trees(shuttle, out))
+        print_row(f"HalfSpaceTrees, seed {seed}", "", *half_space_trees(shuttle, out, seed))
     for name, flags in OTHERS.items():
         result = subspan("stream", arguments.data / name, "--out", out, *flags)
         print_row(name, result["positives"] or "", *figures(result))

@@ -41,12 +41,17 @@ def as_csv(table: pl.DataFrame, is_start: bool = True) -> bytes:
     """Return rows of a CSV file. Its start has the header, and the mark that tells Excel that this is UTF-8."""
 
     def guarded(cells: pl.Expr) -> pl.Expr:
-        is_harmless = cells.str.contains(r"^(-|[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?)$")
-        return pl.when(is_harmless).then(cells).otherwise(cells.str.replace(r"^(\s*[-=+@]|[\t\r])", "'$1"))
+        is_number = cells.str.contains(r"^(-|[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?)$")
+        return (
+            pl.when(cells.str.contains(r"^(\s*[-=+@]|[\t\r])") & ~is_number)
+            .then(pl.concat_str(pl.lit("'"), cells))
+            .otherwise(cells)
+        )
 
-    names = pl.DataFrame([table.columns], orient="row").select(guarded(pl.all()))
+    names = pl.DataFrame({"name": table.columns}).select(guarded(pl.col("name"))).transpose()
+    texts = (guarded(pl.nth(i)).alias(name) for i, (name, kind) in enumerate(table.schema.items()) if kind == pl.String)
     start = "\ufeff" + names.write_csv(include_header=False) if is_start else ""
-    return (start + table.with_columns(guarded(pl.col(pl.String))).write_csv(include_header=False)).encode()
+    return (start + table.with_columns(texts).write_csv(include_header=False)).encode()
 
 
 def save_table(table: pl.DataFrame, path: Path, kind: str | None = None, header: bool = True) -> None:

@@ -139,18 +139,19 @@ class TextTable:
             cells = pl.col("cells")
             cells = cells.str.extract_all("[^ ]+") if self.separator == " " else cells.str.split(self.separator)
             rows = lines.select(pl.col("line").cast(pl.Int64), cells)
-        cell = pl.element()
+        cell = pl.element() if any(blank in text for blank in _BLANKS.replace(self.separator, "") + '"') else None
         if '"' in text and not self._quoted:  # a spreadsheet quotes a cell that holds a quote or a comma
-            cell = cell.str.strip_chars(_BLANKS)
+            cell = pl.element().str.strip_chars(_BLANKS)
             wrapped = cell.str.contains(r'^"([^"]|"")*(""|[,;])([^"]|"")*"$')
             bare = cell.str.slice(1).str.strip_suffix('"').str.replace_all('""', '"', literal=True)
             cell = pl.when(wrapped).then(bare).otherwise(cell)
         return self._trimmed(rows.with_columns(count=pl.col("cells").list.len()) if self._is_stream else rows, cell)
 
-    def _trimmed(self, rows: pl.DataFrame, cell: pl.Expr) -> pl.DataFrame:
-        """Drop blanks round cells, empty cells at the end of a row, and empty rows."""
-        cell = cell.str.strip_chars(_BLANKS)
-        rows = rows.filter(pl.col("line") >= self.first_line).with_columns(pl.col("cells").list.eval(cell))
+    def _trimmed(self, rows: pl.DataFrame, cell: pl.Expr | None) -> pl.DataFrame:
+        """Drop blanks round cells, empty cells at the end of a row, and empty rows. Without `cell`, all are bare."""
+        rows = rows.filter(pl.col("line") >= self.first_line)
+        if cell is not None:
+            rows = rows.with_columns(pl.col("cells").list.eval(cell.str.strip_chars(_BLANKS)))
         if (rows["cells"].list.last() == "").any():
             filled = pl.element().filter((pl.element() != "").reverse().cum_max().reverse())
             rows = rows.with_columns(pl.col("cells").list.eval(filled))

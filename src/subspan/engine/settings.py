@@ -22,6 +22,8 @@ class TrainSettings(Placement):
     """Examples in each step."""
     batches: int | None = Field(None, ge=1)
     """Cut each epoch into this many steps, in place of `batch_size`. For an iterator, the length of an epoch."""
+    evaluation_batch_size: int | None = Field(None, ge=1)
+    """Examples to evaluate at a time, where subspan makes the batches. By default as many as in a step."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides every random draw."""
     budget: Duration | None = Field(None, gt=0)

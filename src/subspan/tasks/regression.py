@@ -16,7 +16,7 @@ from subspan.tasks.numbers import read_numbers
 from subspan.tasks.problem import Problem
 
 DEFAULTS: Table = {
-    "train": {"epochs": 30, "batch_size": 100},
+    "train": {"epochs": 30, "batch_size": 100, "evaluation_batch_size": 2048},
     "optimizer": {"name": "momentum", "lr": 0.02},
     "outer": {"whole_epochs": True},
 }

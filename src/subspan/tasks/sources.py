@@ -73,18 +73,15 @@ class _Indexed(Source):
         if not size:
             raise InputError(f"{name} has no examples.")
         self._size, self._seed, self._batch_size = size, settings.seed, settings.size_of_batch(size)
-        self.steps_per_epoch = len(self._cut(torch.arange(size)))
+        self._evaluated = settings.evaluation_batch_size or self._batch_size
+        self.steps_per_epoch = len(_cut(torch.arange(size), self._batch_size))
 
     @abstractmethod
     def _fetch(self, ids: Tensor, *position: int) -> Batch: ...
 
-    def _cut(self, ids: Tensor) -> tuple[Tensor, ...]:
-        # A last example joins the batch before it, since batch normalisation refuses a batch of one.
-        return ids.tensor_split(list(range(self._batch_size, len(ids) - (self._batch_size > 1), self._batch_size)))
-
     def training(self, epoch: int, start: int, stride: int) -> Iterator[Batch]:
         order = torch.randperm(self._size, generator=seeds.generator(self._seed, "order", epoch))
-        for number, ids in itertools.islice(enumerate(self._cut(order)), start, None, stride):
+        for number, ids in itertools.islice(enumerate(_cut(order, self._batch_size)), start, None, stride):
             yield self._fetch(ids, epoch, number)
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
@@ -94,8 +91,13 @@ class _Indexed(Source):
 
     def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
         count = min(self._size, _SAMPLE) if sample else self._size
-        for number, ids in _dealt(enumerate(self._cut(torch.arange(count) * self._size // count)), group):
+        for number, ids in _dealt(enumerate(_cut(torch.arange(count) * self._size // count, self._evaluated)), group):
             yield self._fetch(ids, number)
+
+
+def _cut(ids: Tensor, size: int) -> tuple[Tensor, ...]:
+    # A last example joins the batch before it, since batch normalisation refuses a batch of one.
+    return ids.tensor_split(list(range(size, len(ids) - (size > 1), size)))
 
 
 class _Columns(_Indexed):

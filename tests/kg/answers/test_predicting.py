@@ -144,13 +144,13 @@ def test_searches_past_the_limits_are_refused(run, monkeypatch):
 
 
 def test_names_stay_text_in_csv_and_exact_elsewhere(cli, tmp_path):
-    facts = [("=1+1", "@r", "-2"), ("+x", "@r", '"é", 007'), ("NA", "@r", "-2")]
+    facts = [("=1+1", "@r", "-2+x"), ("+x", "@r", '"é", 007'), ("NA", "@r", "-2")]
     kg.train(facts, tmp_path / "run", epochs=1)
     score = ("kg", "score", tmp_path / "run", write_facts(tmp_path / "facts.tsv", facts), "--out")
     for kind in ("csv", "tsv", "parquet", "json"):
         assert cli(*score, tmp_path / f"out.{kind}").code == 0
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
-        assert [row[:3] for row in csv.reader(file)][1:3] == [["'=1+1", "'@r", "'-2"], ["'+x", "'@r", '"é", 007']]
+        assert [row[:3] for row in csv.reader(file)][1:3] == [["'=1+1", "'@r", "'-2+x"], ["'+x", "'@r", '"é", 007']]
     assert [tuple(line.split("\t")[:3]) for line in (tmp_path / "out.tsv").read_text().splitlines()[1:]] == facts
     for table in (pl.read_parquet(tmp_path / "out.parquet"), pl.read_json(tmp_path / "out.json")):
         assert table[:, :3].rows() == facts

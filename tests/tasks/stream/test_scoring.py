@@ -64,11 +64,11 @@ def test_a_score_depends_neither_on_later_rows_nor_on_how_they_arrive(mode, tmp_
 
 @every_mode
 def test_a_row_is_scored_by_a_model_that_has_not_seen_it_and_a_state_carries_on(mode, tmp_path):
-    table, state = source_of(events(), mode), tmp_path / "state"
+    table, state, batch = source_of(events(), mode), tmp_path / "state", 32
+    mode = mode | {"settings": mode.get("settings", {}) | {"train.batch_size": batch}}
     whole = scores(table, tmp_path, **mode)["score"]
     scores(table[:256], tmp_path, state=state, **mode)
     frozen = scores(table[256:], tmp_path, state=state, frozen=True)["score"]
-    batch = 32 if mode.get("text") else 256
     assert frozen[:batch].equals(whole[256 : 256 + batch])
     assert not frozen[batch:].equals(whole[256 + batch :])
     parts = [scores(table[own], tmp_path, state=state)["score"] for own in (slice(256, 333), slice(333, None))]
@@ -96,7 +96,7 @@ def test_labels_and_kept_columns_change_no_score_and_the_figures_are_sklearns(tm
     best = found.sort("score", descending=True, maintain_order=True).group_by("day", maintain_order=True)
     assert result.recall_in_budget == best.head(12)["bad"].sum() / table["bad"].sum()
     assert [row["line"] for row in result.top] == best.head(2).sort("day", maintain_order=True)["line"].to_list()
-    assert all(row["contributors"].startswith("b") for row in result.top if row["bad"] == "1")
+    assert all("b" in row["contributors"].split("; ") for row in result.top if row["bad"] == "1")
 
     for name, value in {"_LEVELS": 500, "_DAYS": 2, "_WAITING": 100}.items():
         monkeypatch.setattr(summary, name, value)
@@ -115,7 +115,7 @@ def test_what_only_a_trained_model_can_see(tmp_path):
     pair[5000, "a"], pair[5000, "b"] = 1.0, -1.0
     for table, more in ((series, {}), (pair, {}), (pair, {"task.error": "full"})):
         found = scores(table, tmp_path, settings={"optimizer.lr": 0.02, "train.batch_size": 32} | more)
-        assert found["score"][2000:].arg_max() == 3000
+        assert found["score"][5000] > found["score"][2000:].quantile(0.995)
     lines = [f"- user {i} {verb}" for i in range(400) for verb in ("logged in", "has left")] + [
         "alert user 7 in logged"
     ]

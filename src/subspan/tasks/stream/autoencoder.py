@@ -93,7 +93,7 @@ class Autoencoder(EventModel):
 
     def forward(self, rows: Rows) -> Judged:
         numbers, hashes, times = np.split(rows, np.cumsum([len(self._numbers), len(self._categories)]), 1)
-        standard = self._standardized(numbers)
+        standard = self._standardized(np.asfortranarray(numbers))  # NumPy is slow along short rows
         slots = [own.slots(np.nan_to_num(hashes[:, i])) for i, own in enumerate(self.vocabularies)]
         angles = (times[:, :, None] * _CYCLES).reshape(len(rows), -1)
         code = _tensor(np.concatenate([np.sin(angles), np.cos(angles), np.ones((len(rows), 1))], 1))
@@ -131,12 +131,14 @@ class Autoencoder(EventModel):
         scale = np.sqrt(squares / count.clip(1))
         standard = (numbers - mean) / np.where(scale > 0, scale, 1e-3 * np.abs(mean).clip(1e-3))
         near = standard.clip(-_LINEAR_UP_TO, _LINEAR_UP_TO)
-        far: Rows = np.sign(standard) * np.log1p(np.abs(standard - near))
-        return np.where(count > 0, near + far, np.nan)
+        is_far = near != standard
+        near[is_far] += np.sign(near[is_far]) * np.log1p(np.abs(standard[is_far]) - _LINEAR_UP_TO)
+        near[:, count == 0] = np.nan
+        return near  # type: ignore[no-any-return]
 
     def observe(self, rows: Rows, judged: Judged) -> None:
         count, mean, squares = self.moments.numpy()
-        values = rows[:, : len(self._numbers)]
+        values = np.asfortranarray(rows[:, : len(self._numbers)])
         centre, scale = mean.copy(), np.sqrt(squares / count.clip(1))
         for new in np.flatnonzero((count == 0) & ~np.isnan(values).all(0)):  # nothing to go by but these values
             centre[new] = np.nanmedian(values[:, new])

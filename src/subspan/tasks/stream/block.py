@@ -27,11 +27,12 @@ class Block:
         self._counted, self._written = 0, written
 
     def record(self, scores: np.typing.NDArray[Any], blame: np.typing.NDArray[Any]) -> None:
-        """Note the scores of the next rows, and the parts that stand out most."""
+        """Note the scores of the next rows, and the parts that stand out most. `blame` is overwritten."""
         places, self.taken = self._places[self.taken : self.taken + len(scores)], self.taken + len(scores)
-        order = np.argsort(-blame, 1, kind="stable")[:, :_CONTRIBUTORS]
-        self._scores[places] = scores
-        self._blamed[places, : order.shape[1]] = np.where(np.take_along_axis(blame, order, 1) > 0, order, np.nan)
+        self._scores[places], rows = scores, np.arange(len(scores))
+        for rank in range(_CONTRIBUTORS):
+            most = blame.argmax(1)
+            self._blamed[places, rank], blame[rows, most] = np.where(blame[rows, most] > 0, most, np.nan), 0
 
     def write(self, scores: Scores) -> int:
         """Write the events before the first that is still to be scored, and return how many more are done."""

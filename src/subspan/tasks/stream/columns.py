@@ -118,6 +118,8 @@ def _kind_of(name: str, sample: pl.DataFrame, events: Events, settings: StreamSe
     def fits(test: pl.Expr) -> bool:
         return bool(sample.select(test.fill_null(False).mean()).item() >= _MOST)
 
+    if not TIME_NAME.search(name) and fits(cells.plain_numbers(cell).is_not_null()):  # the usual case, and quick
+        return "number"
     if fits((values := cells.numbers(cell, events.separator)).is_not_null()):
         is_named_so = TIME_NAME.search(name)
         return "time" if is_named_so and fits(values.is_between(5e8, 4e9) | values.is_between(5e11, 4e12)) else "number"

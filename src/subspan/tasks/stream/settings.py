@@ -15,9 +15,9 @@ WARM_UP = 32  # rows that settle the columns' kinds. The model knows nothing bef
 def defaults(is_text: bool) -> Table:
     """Return the settings of a stream of log lines or of a table."""
     return {
-        "task": {"text": is_text, "hidden": [64] if is_text else [20, 20, 20], "vocabulary": 2048 if is_text else 512},
-        "train": {"batch_size": 32 if is_text else 256, "threads": 1},  # the steps are too small for more threads
-        "optimizer": {"name": "adam", "lr": 0.01 if is_text else 0.001, "fused": True},
+        "task": {"text": True, "hidden": [64], "vocabulary": 2048, "trim": 0} if is_text else {},
+        "train": {"batch_size": 32 if is_text else 2048, "threads": 1},  # the steps are too small for more threads
+        "optimizer": {"name": "adam", "lr": 0.01 if is_text else 0.003, "fused": True},
         "stop": {"explosion": 0},  # a rising loss may be the attack
     }
 
@@ -35,6 +35,8 @@ class StreamSettings(Section):
     """The autoencoder's widths. The middle one is at most half the inputs. For text, the first is the GRU's: 64."""
     vocabulary: int = Field(512, ge=4, le=2**16)
     """Slots for a column's values, or for tokens (2,048). The first values get half, and later ones share the rest."""
+    trim: float = Field(0.1, ge=0, le=0.5)
+    """The network does not learn from this share of each batch, the most surprising. For text it is 0."""
     replay: float = Field(0, ge=0, le=100)
     """Earlier rows to learn from again, for each new one."""
     memory: int = Field(10_000, ge=1, le=10**7)

@@ -25,6 +25,7 @@ from subspan.tasks.stream.settings import WARM_UP, StreamRunSettings
 
 log = logging.getLogger(__name__)
 _FILES_REMEMBERED = 1000
+_GROWTH = 4  # a batch is at most this many times smaller than what has been learned
 
 
 class Input(NamedTuple):
@@ -62,8 +63,8 @@ class StreamTask(Task):
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[tuple[Rows, Judged]]:
         for block in self._blocks():
             while block.taken < len(block.rows):
-                # Batches start small and double, so that a short stream is learned from too.
-                size = min(self._settings.train.batch_size, max(WARM_UP, self.learned))
+                # Batches start small and grow, so that a short stream is learned from too.
+                size = min(self._settings.train.batch_size, max(WARM_UP, self.learned // _GROWTH))
                 waiting = self._pending.reshape(-1, block.rows.shape[1])
                 self._pending = np.concatenate([waiting, block.rows[block.taken : block.taken + size - len(waiting)]])
                 judged = self._judge(block, self._pending, len(waiting), size)
@@ -119,10 +120,12 @@ class StreamTask(Task):
                 earlier = self._memory[random.integers(len(self._memory), size=round(task.replay * len(rows)) or 1)]
                 losses = torch.cat([losses, self.model(earlier).losses])
             self._remember(rows, random)
-        (loss := losses.mean()).backward()
+        # The anomalies would otherwise give the largest gradients, and be the first thing learned.
+        is_kept = losses.detach().numpy() <= np.sort(losses.detach().numpy())[int((1 - task.trim) * (len(losses) - 1))]
+        losses.backward(torch.from_numpy(is_kept / is_kept.sum()).float())
         self.model.observe(rows, judged)
         self.learned, self._pending = self.learned + len(rows), rows[:0]
-        return loss.item(), take_gradients(self._parameters)
+        return float(losses.detach().mean()), take_gradients(self._parameters)
 
     def _remember(self, rows: Rows, random: np.random.Generator) -> None:
         """Keep a uniform sample of all rows: reservoir sampling."""

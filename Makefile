@@ -3,7 +3,7 @@ PYTHON ?= python3
 DEMO := .venv-demo/bin
 TEST := .venv-test/bin
 
-.PHONY: demo test bench-env
+.PHONY: demo test wheel-check bench-env
 
 demo: .venv-demo/ready
 	$(DEMO)/subspan kg train examples/world.tsv --out runs/world --model complex --force
@@ -15,6 +15,9 @@ test: .venv-test/ready
 	$(TEST)/mypy
 	$(TEST)/lint-imports
 	$(TEST)/pytest -n 2
+
+wheel-check:
+	PYTHON=$(PYTHON) .ci/wheel
 
 bench-env: .venv-bench/ready
 

@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -21,23 +23,17 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "reading.md",
-        "graphs.md",
-        "updating.md",
-        "answers.md",
-        "evaluating.md",
-        "models.md",
-        "outer-rules.md",
-        "sweeps.md",
-        "streams.md",
-    ],
-)
-def test_the_python_examples_run(page, tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+@pytest.mark.parametrize("page", [page for page in PAGES if "```sh" in page.read_text("utf-8")], ids=lambda p: p.name)
+def test_the_examples_run_from_an_empty_folder(page, cli, tmp_path, monkeypatch):
+    """Every block of Python, and every command of subspan's."""
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
-    exec("\n".join(blocks), {})
+    shutil.copytree(ROOT / "examples", "examples")
+    names, blocks = {}, re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    for language, code in blocks:
+        if language == "python":
+            exec(code, names)
+        for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
+            if line.startswith("subspan "):
+                outcome = cli(*shlex.split(line, comments=True)[1:])
+                assert outcome.code == 0, f"{line}\n{outcome.err}"
     assert list(tmp_path.glob("runs/**/run.json"))

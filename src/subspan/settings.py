@@ -49,6 +49,10 @@ class Section(BaseModel):
                 problems.setdefault(key, message)
             raise InputError(" ".join(problems.values())) from None
 
+    def changed(self) -> Table:
+        """Return the settings that differ from their defaults, under dotted keys."""
+        return flatten(self.model_dump(mode="json", exclude_defaults=True))
+
 
 def _explain(whole: type[BaseModel], problem: Any, prefix: str) -> tuple[str, str]:
     section, path = whole, [prefix] if prefix else []

@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from subspan import files
-from subspan.engine.settings import MAY_CHANGE
+from subspan.engine.settings import MAY_CHANGE, RunSettings
 from subspan.engine.storage import load_state, peek, save_state
 from subspan.errors import DamagedFile, InputError
 from subspan.settings import Table, flatten
@@ -59,10 +59,10 @@ class RunFolder:
         return self._description.is_file()
 
     @contextmanager
-    def claim(self, run: Table, force: bool) -> Iterator[None]:
+    def claim(self, kind: str, settings: RunSettings, defaults: Table, data: Table, force: bool) -> Iterator[None]:
         """Hold the lock on a folder that is new, or holds this same run, or that `force` may replace.
 
-        `run` has the keys of `description`.
+        The arguments are as `description` returns them.
         """
         self.require_ours()
         lock = filelock.FileLock(self.path / _LOCK, timeout=0)
@@ -73,10 +73,11 @@ class RunFolder:
             raise InputError(f"Another process is training in {self.path}. Wait, or choose another --out.") from None
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from None
-        self._wanted = {"format": FORMAT, "subspan": __version__, **run}
+        self._wanted = {"format": FORMAT, "subspan": __version__, "kind": kind}
+        self._wanted |= {"settings": settings.model_dump(mode="json"), "defaults": defaults, "data": data}
         try:
             if self._description.exists() and not force:
-                self._require_same(json.loads(json.dumps(self._wanted)))
+                self._require_same(settings)
             yield
         finally:
             lock.release()
@@ -91,8 +92,11 @@ class RunFolder:
         ):
             raise InputError(f"{self.path} exists and is not a run folder. Choose a new or empty folder for --out.")
 
-    def _require_same(self, wanted: Table) -> None:
-        if changed := differences(self.description(), wanted, MAY_CHANGE):
+    def _require_same(self, settings: RunSettings) -> None:
+        stored, wanted = self.description(), json.loads(json.dumps(self._wanted))
+        # A setting that a later release has added changes nothing, as long as it is left at its default.
+        added = flatten(wanted["settings"]).keys() - flatten(stored["settings"]).keys() - settings.changed().keys()
+        if changed := differences(stored, wanted, MAY_CHANGE | added):
             changes = "; ".join(f"{key} was {old!r} and is now {new!r}" for key, old, new in changed)
             raise InputError(
                 f"{self.path} holds a different run: {changes}. Choose another --out, or --force to start over."

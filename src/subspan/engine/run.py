@@ -72,10 +72,11 @@ def run_task(
         stack.enter_context(seeds.seeded(seeds.derive(seeds.of_worker(settings.train.seed, group.rank), "run")))
         folder = RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out))
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
-        chosen = {"settings": settings.model_dump(mode="json"), "defaults": defaults or {}}
-        run = {"kind": task.kind, **chosen, "data": task.fingerprint()}
-        _require_agreement(group, run, force)
-        group.lead(lambda: stack.enter_context(folder.claim(run, force)))
+        data = task.fingerprint()
+        _require_agreement(
+            group, {"kind": task.kind, "settings": settings.model_dump(mode="json"), "data": data}, force
+        )
+        group.lead(lambda: stack.enter_context(folder.claim(task.kind, settings, defaults or {}, data, force)))
         if not force and (earlier := group.lead(lambda: _finished(task, settings, folder, kind))):
             group.copy_from_leader(list(task.model.state_dict().values()))
             return replace(kind(**earlier), status="already_finished")

@@ -25,7 +25,7 @@ from subspan.experiments.registry import Resolved, Resolver
 from subspan.experiments.results import DONE, SweepFolder, SweepRun, label
 from subspan.optim.rule import Rule
 from subspan.progress import Progress
-from subspan.settings import Table, flatten, merge
+from subspan.settings import Table, merge
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 resolve = Resolver()  # a child serves one sweep
@@ -53,7 +53,8 @@ def name_of(run: Resolved) -> str:
     ignored = MAY_CHANGE - {"train.workers", "train.budget"}
     if run.settings.schedule.spans_run:
         ignored.remove("train.epochs")
-    settings = flatten(run.settings.model_dump(mode="json")) | {"train.workers": run.settings.train.workers or 1}
+    settings = run.settings.changed() | {"train.workers": run.settings.train.workers or 1}
+    # Defaults are left out, so that a release with a new setting still finds the old runs.
     kept = {key: value for key, value in settings.items() if key not in ignored}
     return hashlib.sha256(json.dumps([kept, run.data], sort_keys=True).encode()).hexdigest()[:12]
 

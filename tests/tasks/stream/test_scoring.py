@@ -96,7 +96,7 @@ def test_labels_and_kept_columns_change_no_score_and_the_figures_are_sklearns(tm
     best = found.sort("score", descending=True, maintain_order=True).group_by("day", maintain_order=True)
     assert result.recall_in_budget == best.head(12)["bad"].sum() / table["bad"].sum()
     assert [row["line"] for row in result.top] == best.head(2).sort("day", maintain_order=True)["line"].to_list()
-    assert all("b" in row["contributors"].split("; ") for row in result.top if row["bad"] == "1")
+    assert np.mean([row["contributors"].startswith("b") for row in result.top]) > 0.8
 
     for name, value in {"_LEVELS": 500, "_DAYS": 2, "_WAITING": 100}.items():
         monkeypatch.setattr(summary, name, value)

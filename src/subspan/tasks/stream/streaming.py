@@ -207,9 +207,8 @@ def _announce(columns: list[Column]) -> None:
 
 
 def _learn(task: StreamTask, settings: StreamRunSettings, folder: RunFolder, data: Table, force: bool) -> None:
-    run = {"kind": task.kind, "settings": settings.model_dump(mode="json"), "defaults": {}, "data": data}
     trainer = Trainer(task, settings, folder, None, None)
-    with folder.claim(run, force):
+    with folder.claim(task.kind, settings, {}, data, force):
         trainer.run(force)
 
 

@@ -1,0 +1,92 @@
+"""A program written against a release keeps working, and a folder that a release wrote still opens."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import subspan
+from subspan import kg
+
+HERE = Path(__file__).parent
+
+
+def test_nothing_public_has_gone_or_changed_and_what_is_new_is_deliberate():
+    promised, now = json.loads((HERE / "surface.json").read_text()), runpy.run_path(HERE / "surface.py")["surface"]()
+    assert {name: now.get(name) for name in promised} == promised
+    assert now.keys() == promised.keys(), "to promise these, run python tests/compatibility/surface.py"
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(HERE / "format-1", tmp_path / "copy"))
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "train regression.toml --out model",
+        "kg train facts.tsv --out graph --config graph.toml",
+        "kg update graph more.tsv --retract gone.tsv --out update --config graph.toml",
+    ],
+)
+def test_a_stored_run_opens_and_resumes(call, stored, cli):
+    words = [*call.split(), "--json"]
+    expected = stored[out := words[words.index("--out") + 1]]
+    assert cli(*words).json == expected["result"] | {"status": "already_finished"}
+    assert subspan.curves(out).height > 5
+    if out != "model":
+        answers = kg.predict(out, head="n1", relation="plus1", top=3)
+        assert dict(answers["tail", "score"].rows()) == pytest.approx(expected["answers"], rel=1e-5)
+    assert cli(*words, "--epochs", 3).json["epochs"] == 3
+    loss = subspan.curves(out).filter(metric="train.epoch_loss")["value"][-1]
+    assert loss == pytest.approx(expected["next_loss"], rel=1e-3)  # another processor may round otherwise
+
+
+def test_a_stored_sweep_is_found_again(stored):
+    assert [run.status for run in subspan.sweep("grid.toml", "sweep", dry_run=True).runs] == [
+        "already_finished",
+        "failed",
+    ]
+    assert subspan.results("sweep")["valid.loss"][0] == stored["sweep"]
+
+
+@pytest.mark.parametrize("name", ["table", "text"])
+def test_a_stored_stream_goes_on(name, stored):
+    subspan.stream("next.csv", "scores.csv", state=name)
+    assert pl.read_csv("scores.csv")["score"].to_list() == pytest.approx(stored[name], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "kg evaluate graph",
+        "train regression.toml --out model --force",
+        "report sweep",
+        "stream next.csv --out s.csv --state table",
+    ],
+)
+def test_a_newer_format_is_refused(call, stored, cli):
+    for path in [*Path().glob("*/run.json"), Path("sweep/sweep.json")]:
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    outcome = cli(*call.split())
+    assert (outcome.code, "Upgrade subspan" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["kg update graph more.tsv --out new", "kg audit graph", "stream next.csv --out s.csv --state table --frozen"],
+)
+def test_someone_elses_folder_runs_no_code(call, stored, cli):
+    Path("planted.py").write_text("open('ran', 'w')")
+    for path in Path().glob("*/run.json"):
+        path.write_text(
+            path.read_text().replace('"name": "adam"', '"name": "planted:x"').replace('"row_adagrad"', '"planted:x"')
+        )
+    assert "may not choose code" in cli(*call.split()).err
+    assert cli("report", "model").code == 0
+    assert not Path("ran").exists()

@@ -219,7 +219,8 @@ def campaign(parser, seconds, scratch):
         signal.alarm(0)
         shutil.rmtree(scratch / "case")
         if time.monotonic() > end:
-            return number + 1, accepted, len(faults)
+            break
+    return number + 1, accepted, len(faults)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import pytest
 from fuzzing import PARSERS, attempt
 
-FOUND = {}
+FOUND = {"idx": [492], "cifar": [492], "set": [148]}
 
 
 @pytest.mark.parametrize("parser", PARSERS)

@@ -24,6 +24,6 @@ def is_follower() -> bool:
     return is_under_torchrun() and os.environ["RANK"] != "0"
 
 
-def is_restart() -> bool:
-    """Say whether torchrun has started it again after a failure."""
-    return os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
+def may_restart() -> bool:
+    """Say whether torchrun would start it again after a failure."""
+    return os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0"

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,8 +44,9 @@ def can_write(folder: Path) -> bool:
     return True
 
 
-def write_json(path: Path, value: Any) -> None:
-    """Write `value` as JSON, atomically."""
+def write_json(path: Path, value: Any, checked: bool = False) -> None:
+    """Write `value` as JSON, atomically. A table that is `checked` gets a checksum."""
+    value = value | {"checksum": _checksum(value)} if checked else value
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(strict_json(value), indent=2) + "\n", encoding="utf-8")
 
@@ -55,9 +57,13 @@ def read_json(path: Path) -> dict[str, Any]:
         table = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise DamagedFile(f"{path} is damaged ({error}). Restore it, or train into a new folder.") from None
-    if not isinstance(table, dict):
+    if not isinstance(table, dict) or ("checksum" in table and table.pop("checksum") != _checksum(table)):
         raise DamagedFile(f"{path} is damaged. Restore it, or train into a new folder.")
     return table
+
+
+def _checksum(table: Any) -> int:
+    return zlib.crc32(json.dumps(strict_json(table)).encode())
 
 
 def strict_json(value: Any) -> Any:

@@ -45,7 +45,8 @@ class ParquetTable:
         self.path = path
         with self._reading():
             self._scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-            self.header = self._scan.collect_schema().names()
+            schema = self._scan.collect_schema()
+        self.header, self.kinds = schema.names(), schema.dtypes()
         self.width = len(self.header)
 
     def select(self, places: Sequence[int], rows: int = _ROWS_PER_BLOCK) -> Iterator[pl.DataFrame]:
@@ -77,6 +78,8 @@ class JsonTable:
         first = next(iter(self._rows), [""] * 3)
         if not self._is_one_list:
             blank = len(opening) - len(opening.lstrip())
+            if not opens_as_json(opening):  # a stream's first line may be malformed like any other
+                blank = opening.index("\n") + 1
             first = self._parse(opening[blank:].partition("\n")[0], start + opening.count("\n", 0, blank))
         self.header = list(first) if isinstance(first, dict) else None
         self.width = len(first)
@@ -123,9 +126,14 @@ class JsonTable:
             ) from None
 
 
+def is_plain(kind: pl.DataType) -> bool:
+    """Say whether values of a type can be written as text."""
+    return not (kind.is_nested() or kind in (pl.Object, pl.Duration))
+
+
 def as_text(column: pl.Series) -> pl.Series:
     """Return a column of any plain type as text. NaN is missing."""
-    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Duration):
+    if not is_plain(column.dtype):
         raise InputError(f"A column holds {column.dtype} values, which are not names. Choose others with --columns.")
     if column.dtype.is_float():
         # pandas turns whole numbers into floats once a cell is missing, and 7 must not become 7.0.

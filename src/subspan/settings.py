@@ -16,6 +16,7 @@ from subspan.text import read_text
 
 Table = dict[str, Any]
 PathLike = str | os.PathLike[str]
+_DEEPEST = 20  # parts of a key
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -111,8 +112,8 @@ def parse_assignments(assignments: Iterable[str]) -> Table:
     table: Table = {}
     for assignment in assignments:
         key, equals, text = (piece.strip() for piece in assignment.partition("="))
-        if not equals or "." not in key:
-            raise InputError(f"Cannot read --set {assignment!r}. Write it as section.key=value.")
+        if not equals or not 0 < key.count(".") < _DEEPEST:
+            raise InputError(f"Cannot read --set {assignment[:200]!r}. Write it as section.key=value.")
         try:
             (value,) = tomllib.loads(f"value = {text}").values()
         except (ValueError, RecursionError):

@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from subspan.errors import InputError
-from subspan.text import text_blocks
+from subspan.text import MAX_LINE, text_blocks
 
 _SEPARATORS = ("\t", ",", ";", "|", " ")  # in order of preference
 _SAMPLE = 200  # lines that decide the separator and the header
@@ -21,7 +21,11 @@ _MOST_LINES_IN_ROW = 20  # of a stream
 _SCHEMA: dict[str, Any] = {"line": pl.Int64, "cells": pl.List(pl.String)}
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _IS_COMMENT = (pl.col("cells").list.len() == 1) & pl.col("cells").list.first().str.starts_with("# ")
+_IS_STREAM_COMMENT = pl.col("cells").list.first().str.contains("^#( |$)")
 _BLANKS = " \t\xa0\ufeff\x1a"
+
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))  # or a long cell would be refused only if quoted
 
 
 class TextTable:
@@ -48,21 +52,26 @@ class TextTable:
         self._blocks = arriving or text_blocks(path)
         self._first = next(self._blocks, (1, ""))
         lines = self._first[1].split("\n", _SAMPLE)[:_SAMPLE]
+        lines = ["" if self._is_stream and line.startswith("# ") else line for line in lines]
         self.separator = _find_separator(lines, columns) if separator is None else _as_separator(separator)
         # In a tab-separated file a quote is part of the name, unless its writer quoted every cell.
-        self._quoted = self.separator != "\t" or _all_quoted(lines)
+        self._quoted = self.separator != "\t" or _all_quoted(lines) or (self._is_stream and _opens_quoted(lines))
+        self._is_comment = _IS_STREAM_COMMENT if self._is_stream else _IS_COMMENT
         self.header: list[str] | None = None
         self.first_line = 2 if re.fullmatch("sep=.", lines[0]) else 1  # Excel's hint
         """Where the rows begin."""
         self.titles = 0
         """How many titles, comments and repeated headers have been passed over."""
-        rows = self._split(1, "\n".join(lines) + "\n", strict=False).select("line", "cells")
-        sample = rows.filter(~_IS_COMMENT)
-        self.width: int = max(sample["cells"].list.len().mode().to_list(), default=0)
+        rows = self._split(1, "\n".join(lines) + "\n", strict=False)
+        # The last cell of an event may well be empty, while a fact's row has just been padded.
+        sample = rows.filter(~self._is_comment).select(
+            "line", "cells", count=pl.coalesce("^count$", pl.col("cells").list.len())
+        )
+        self.width: int = max(sample["count"].mode().to_list(), default=0)
         start = None  # of the first row that is no title
-        for line, cells in sample.head(_MOST_TITLES).iter_rows():
-            filled = sum(map(bool, cells))
-            is_full = filled >= self.width
+        for line, cells, count in sample.head(_MOST_TITLES).iter_rows():
+            filled = sum(map(bool, cells)) + (self._is_stream and not cells[0])  # pandas leaves the first name out
+            is_full = filled >= self.width or (self._is_stream and filled > 1 and count == self.width)
             is_wide = filled >= max(columns, min(self.width, 2))
             if has_header is not False and is_wide and (is_header(cells) or (has_header and is_full)):
                 self.header, start = cells, line + 1
@@ -76,7 +85,7 @@ class TextTable:
 
     def blocks(self) -> Iterator[pl.DataFrame]:
         """Yield the rows below the header as `line` and `cells`, a list without trailing empty cells."""
-        is_title = _IS_COMMENT
+        is_title = self._is_comment
         if self.header:  # files that were joined repeat it
             is_title |= pl.col("cells") == pl.lit(self.header, pl.List(pl.String))
         for rows in self._forgiven_rows() if self._is_stream else self._all_rows():
@@ -121,7 +130,7 @@ class TextTable:
         reader = csv.reader([*(f"{line}\n" for line in lines), ""], delimiter=self.separator, skipinitialspace=True)
         try:
             cells = next(reader)
-        except csv.Error:  # a cell past the limit of length
+        except csv.Error:  # a quote that runs on past the limit of length
             cells = None
         return (cells, reader.line_num) if reader.line_num <= len(lines) else (None, len(lines))
 
@@ -198,6 +207,11 @@ def _find_separator(lines: list[str], columns: int) -> str:
     if 2 * agreement(best) >= len(filled):
         return best
     return max(_SEPARATORS, key=agreement)
+
+
+def _opens_quoted(lines: list[str]) -> bool:
+    """R quotes its header and its text, but not its numbers."""
+    return _all_quoted([line for line in lines if "\t" in line.strip()][:1])
 
 
 def _all_quoted(lines: list[str]) -> bool:

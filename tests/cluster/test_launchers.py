@@ -34,7 +34,7 @@ def test_workers_die_with_their_parent(spawn, tmp_path):
 def test_a_worker_killed_under_torchrun_restarts_and_ends_the_same(two_workers, tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     launcher += ["--nproc-per-node=2", "--max-restarts=1", "-m", "subspan", "kg", "train", WORLD, "--out", tmp_path]
-    launcher += ["--epochs=20", "--set=train.checkpoint_every=0", "--force", "--json"]
+    launcher += ["--epochs=20", "--set=train.checkpoint_every=0", "--json"]
     with subprocess.Popen(launcher, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_for_checkpoint(process, tmp_path, 200)

@@ -69,6 +69,8 @@ def test_product_zip_and_list():
         ({"grid": {"zip": {"a.b": [1], "a.c": [1, 2]}}}, "one length"),
         ({"search": {"optimizer.lr": {"low": 0, "high": 1, "log": True}}}, "over 0 with log"),
         ({"search": {"outer.history": {"low": 0, "high": 99}}}, "Bad value 99"),
+        ({"search": {"train.batch_size": {"low": 25, "high": 200.0}}}, "valid integer"),
+        ({"grid": {"stop.metric": ["los"]}}, "Did you mean 'loss'"),
         ({}, "Give either"),
     ],
 )

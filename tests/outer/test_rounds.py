@@ -93,3 +93,46 @@ def test_the_wrapper_helps_and_resumes_exactly_within_a_round():
     assert own_loop(slice(10, 20), own_loop(slice(10))[2])[:2] == (loss, rate)
     assert rate == pytest.approx(0.003 * 0.99**20)
     assert loss < 0.5 * own_loop(slice(20), boosted=False)[0]
+
+
+def test_a_search_leaves_a_loaders_pass_alone():
+    x, generator = torch.arange(64.0)[:, None] / 64, torch.Generator().manual_seed(0)
+    loader = torch.utils.data.DataLoader(
+        list(zip(x, x, strict=True)), 4, shuffle=True, generator=generator, num_workers=1, persistent_workers=True
+    )
+    model, seen = nn.Linear(1, 1), []
+    optimizer = subspan.Boosted(
+        torch.optim.SGD(model.parameters(), 0.1), model, nn.MSELoss(), loader, every=5, batch_size=8
+    )
+    for inputs, targets in loader:
+        state = generator.get_state()
+        nn.functional.mse_loss(model(inputs), targets).backward()
+        optimizer.step()
+        assert torch.equal(generator.get_state(), state)
+        seen.append(inputs)
+    assert torch.equal(torch.cat(seen).sort(0).values, x)
+
+
+def test_weights_that_are_replaced_or_edited_stay_in_the_rounds(tmp_path):
+    def fit(out, epochs, replaces=False):
+        torch.manual_seed(0)
+        model, x = nn.Linear(3, 1), torch.randn(64, 3)
+        if replaces:
+            model.register_forward_pre_hook(lambda own, _: setattr(own.weight, "data", own.weight.data.clone()))
+        options = {
+            "settings": {"outer.rule": "nesterov"},
+            "on_epoch": lambda _: model.weight.data.mul_(0.9).numel() * 0,
+        }
+        return subspan.fit(
+            model, nn.MSELoss(), (x, x[:, :1]), out=tmp_path / out, epochs=epochs, **options
+        ).weights_sha256
+
+    fit("parts", 2)
+    assert fit("parts", 4) == fit("whole", 4) == fit("replaced", 4, replaces=True)
+
+
+def test_an_update_searches_on_all_facts(tmp_path):
+    kg.train(EXAMPLES / "world.tsv", tmp_path / "a", model="complex", epochs=15)
+    settings = {"outer.rule": "subspace"}
+    result = kg.update(tmp_path / "a", [("Atlantis", "borders", "Spain")], out=tmp_path / "b", settings=settings)
+    assert result.after["old"]["mrr"] > 0.9 * result.before["old"]["mrr"]

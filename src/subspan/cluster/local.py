@@ -8,10 +8,10 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 import cloudpickle
 import psutil
@@ -45,8 +45,16 @@ def local_workers(member: Callable[[int], object], size: int, timeout: float) ->
         for _, kind, value in (inbox.get() for _ in range(1, size)):
             if kind != "told":
                 raise WorkerLost(f"A worker {kind} as it started: {value}")
-        with _joined(meeting, 0, size, timeout):
-            yield
+        try:
+            with _joined(meeting, 0, size, timeout):
+                yield
+        except WorkerLost as lost:
+            with suppress(Empty):  # a worker that failed is about to say why
+                while "lost touch" in str(cause := inbox.get(timeout=1).value):
+                    pass
+                if isinstance(cause, Exception):
+                    raise type(cause)(f"Another worker failed: {cause}") from lost
+            raise
 
 
 def follow(work: bytes, meeting: Path, rank: int, size: int, timeout: float) -> None:

@@ -30,8 +30,8 @@ _NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
 class RunFolder:
     """One run on disk. Anyone may read it; writing is for the holder of `claim`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, flag: str = "--out") -> None:
+        self.path, self._flag = path, flag  # by which the user names it
         self.metrics = path / "metrics.jsonl"
         self._description, self._result = path / "run.json", path / "result.json"
         self._data, self._side_runs = path / "data.safetensors", path / "audit"
@@ -41,7 +41,7 @@ class RunFolder:
         """Return the run's `kind`, its `settings`, the `defaults` among those, and the fingerprint of its `data`."""
         if not self.exists():
             problem = "is not a run folder" if self.path.exists() else "does not exist"
-            raise InputError(f"{self.path} {problem}. Give the folder that training wrote with --out.")
+            raise InputError(f"{self.path} {problem}. Give the folder that training wrote with {self._flag}.")
         description = files.read_json(self._description)
         if not (isinstance(description.get("format"), int) and "subspan" in description):
             raise InputError(f"{self._description} is damaged, or is not subspan's. Choose another folder.")
@@ -70,9 +70,11 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
-            raise InputError(f"Another process is training in {self.path}. Wait, or choose another --out.") from None
+            raise InputError(
+                f"Another process is training in {self.path}. Wait, or choose another {self._flag}."
+            ) from None
         except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from None
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another {self._flag}.") from None
         self._wanted = {"format": FORMAT, "subspan": __version__, "kind": kind}
         self._wanted |= {"settings": settings.model_dump(mode="json"), "defaults": defaults, "data": data}
         try:
@@ -90,7 +92,9 @@ class RunFolder:
             not self.path.is_dir()
             or {entry.name for entry in self.path.iterdir()} - {_LOCK, "run.json" + files.PARTIAL, ".DS_Store"}
         ):
-            raise InputError(f"{self.path} exists and is not a run folder. Choose a new or empty folder for --out.")
+            raise InputError(
+                f"{self.path} exists and is not a run folder. Choose a new or empty folder for {self._flag}."
+            )
 
     def _require_same(self, settings: RunSettings) -> None:
         stored, wanted = self.description(), json.loads(json.dumps(self._wanted))
@@ -99,7 +103,7 @@ class RunFolder:
         if changed := differences(stored, wanted, MAY_CHANGE | added):
             changes = "; ".join(f"{key} was {old!r} and is now {new!r}" for key, old, new in changed)
             raise InputError(
-                f"{self.path} holds a different run: {changes}. Choose another --out, or --force to start over."
+                f"{self.path} holds a different run: {changes}. Choose another {self._flag}, or --force to discard it."
             )
 
     def begin(self, data: Mapping[str, Any], afresh: bool) -> None:
@@ -144,7 +148,7 @@ class RunFolder:
         """Return the latest checkpoint that is whole, with the weights it names, or None if none was written."""
         paths = self._numbered("checkpoint")
         if not paths and self._result.exists():
-            raise DamagedFile(f"{self.path} has lost its checkpoints, so it cannot go on. Choose another --out.")
+            raise DamagedFile(f"{self.path} has lost its checkpoints, so it cannot go on. Choose another {self._flag}.")
         for path in paths:
             try:
                 if weights := peek(path, "weights"):  # checked first, so that both are not in memory at once
@@ -189,7 +193,7 @@ class RunFolder:
 
     def save_result(self, result: Table) -> None:
         """Mark the run as finished."""
-        files.write_json(self._result, result)
+        files.write_json(self._result, result, checked=True)
         self._prune(result["weights"])
 
     def _numbered(self, kind: str) -> list[Path]:

@@ -16,7 +16,7 @@ from subspan.engine.position import limit_reached
 from subspan.engine.settings import MAY_CHANGE, RunSettings
 from subspan.engine.task import Metrics, Task
 from subspan.engine.trainer import OnEpoch, Trainer
-from subspan.environment import is_restart
+from subspan.environment import may_restart
 from subspan.errors import DamagedFile, InputError
 from subspan.progress import OnProgress
 from subspan.settings import PathLike, Table
@@ -63,10 +63,9 @@ def run_task(
     `kind` is `Result`, or a subclass that the task's `summary` fills in. `defaults` is what a preset chose. It is
     stored, so that the run can resume under a release with other presets.
     """
-    group, force = (
-        task.group,
-        force and not is_restart(),
-    )  # torchrun repeats the command, to go on and not to start over
+    if force and may_restart():
+        raise InputError("With --force, each restart by torchrun would start over. Delete the run's folder instead.")
+    group = task.group
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))  # steps reseed the caller's generator
         stack.enter_context(seeds.seeded(seeds.derive(seeds.of_worker(settings.train.seed, group.rank), "run")))

@@ -228,6 +228,8 @@ class Trainer:
             self.updater.train_only(*self.settings.trainable[at.epoch])
         if on_epoch := self.on_epoch:
             self.group.agree(lambda: on_epoch(Epoch(at.epoch, train, valid, self.updater)) and None)
+            if self.rounds:  # it may have changed the weights, which is no worker's move
+                self.rounds.begin()
 
     def _judge(self, valid: Metrics, epoch_loss: float) -> None:
         at = self.at

@@ -17,7 +17,7 @@ from subspan.cluster.children import tell
 from subspan.engine.folder import RunFolder
 from subspan.engine.position import limit_reached
 from subspan.engine.settings import MAY_CHANGE
-from subspan.engine.stopping import EPOCH_LOSS
+from subspan.engine.stopping import EPOCH_LOSS, Stopping
 from subspan.engine.trainer import OnEpoch
 from subspan.errors import Divergence, InputError, RunError
 from subspan.experiments.grid import Grid
@@ -27,6 +27,7 @@ from subspan.optim.rule import Rule
 from subspan.progress import Progress
 from subspan.settings import Table, merge
 
+log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_REPORTS = 0.25
 resolve = Resolver()  # a child serves one sweep
 
@@ -73,25 +74,34 @@ def plan(grid: Grid, path: Path, force: bool) -> tuple[str, str, list[tuple[Swee
         try:
             run = resolve(merge(grid.base, cell))
             run.settings.train.check_device()
-            Rule(
-                {"any": torch.zeros(1)}, run.settings.optimizer.model_copy(update={"lr_scale": {}})
-            )  # tries its options
+            _rehearse(run)
         except InputError as error:
             raise InputError(f"{error} No run was started. The run at fault has {label(cell)}.") from None
         measures.add(measure_of(run))
         if (name := name_of(run)) not in runs:
-            found = SweepRun(cell, "new", str(folder.run(name))) if force else standing(folder, run, cell)
+            found = SweepRun(cell, "new", str(folder.run(name))) if force else standing(grid, folder, run, cell)
+            if found.epochs > run.settings.train.epochs:
+                log.warning(
+                    "The run with %s has had %d epochs, more than are asked for now.", label(cell), found.epochs
+                )
             runs[name] = found, run.settings.train.workers or 1
     if len(measures) > 1:
         raise InputError(
             "The runs have different validation metrics, and cannot be compared. Give them one stop.metric."
         )
     if len(runs) < len(grid.cells):
-        logging.getLogger(__name__).warning("%d cell(s) are the same run as another.", len(grid.cells) - len(runs))
+        log.warning("%d cell(s) are the same run as another.", len(grid.cells) - len(runs))
     return *measures.pop(), list(runs.values())
 
 
-def standing(folder: SweepFolder, run: Resolved, cell: Table) -> SweepRun:
+def _rehearse(run: Resolved) -> None:
+    """Refuse what would otherwise show only once the run had started."""
+    Rule({"any": torch.zeros(1)}, run.settings.optimizer.model_copy(update={"lr_scale": {}}))
+    if any(stopper.metric not in (None, EPOCH_LOSS) for stopper in (run.settings.stop, *run.settings.stop.also)):
+        Stopping(run.settings.stop, run.metric).check_metrics(dict.fromkeys(run.metrics(), 0))
+
+
+def standing(grid: Grid, folder: SweepFolder, run: Resolved, cell: Table) -> SweepRun:
     """Return a run as it stands. It is `new` or `partial` if there is work to do."""
     name = name_of(run)
     found = folder.look(name, cell)
@@ -101,7 +111,8 @@ def standing(folder: SweepFolder, run: Resolved, cell: Table) -> SweepRun:
         goes_on = goes_on and not limit_reached(run.settings.train, result["epochs"], result["elapsed"])
         return replace(found, status="partial" if goes_on else "already_finished")
     # Divergence would only happen again, but a full disk or a fault in the user's code may have been mended.
-    if found.status == "failed" and "diverged" not in found.detail:
+    may_mend = found.status == "failed" and "diverged" not in found.detail
+    if may_mend or (found.status == "pruned" and not (grid.space and grid.search.prune)):
         return SweepRun(cell, "partial", found.folder)
     return found
 
@@ -126,7 +137,7 @@ def attempt(
     except filelock.Timeout:
         return None
     with lock:
-        if not force and (found := standing(folder, run, cell)).status not in ("new", "partial"):
+        if not force and (found := standing(grid, folder, run, cell)).status not in ("new", "partial"):
             return found
         folder.note(name).unlink(missing_ok=True)
         try:

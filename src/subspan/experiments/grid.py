@@ -28,6 +28,11 @@ class Range(Section):
             raise InputError(f"Cannot search from {self.low} to {self.high}. Keep low under high, and over 0 with log.")
         return self
 
+    def examples(self) -> list[float]:
+        """Return both ends, and a fraction if the range has those."""
+        is_whole = isinstance(self.low, int) and isinstance(self.high, int)
+        return [self.low, self.high] + [self.low + (self.high - self.low) / math.pi] * (not is_whole)
+
 
 class SearchSettings(Section):
     """The keys of `search` that name no setting."""
@@ -52,7 +57,7 @@ class Grid(NamedTuple):
 
     def examples(self) -> list[Table]:
         """Return the cells, or for a search enough settings to try both ends of each range and every choice."""
-        ends = {key: [own.low, own.high] if isinstance(own, Range) else own for key, own in self.space.items()}
+        ends = {key: own.examples() if isinstance(own, Range) else own for key, own in self.space.items()}
         first = {key: values[0] for key, values in ends.items()}
         return self.cells or [first | {key: value} for key, values in ends.items() for value in values]
 

@@ -1,9 +1,11 @@
 """`subspan train`: the task that a configuration names, be it a graph, a built-in task or the user's own."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from subspan.engine.run import Result
 from subspan.engine.settings import RunSettings
@@ -63,6 +65,8 @@ class Resolved(NamedTuple):
     """Its fingerprint."""
     metric: str
     """The validation metric that its task goes by."""
+    metrics: Callable[[], Collection[str]]
+    """Finds the names of all its validation metrics."""
     train: Callable[..., Result]
     """Takes the folder, and `force`, `on_progress` and `on_epoch` by name."""
 
@@ -72,6 +76,7 @@ class Resolver:
 
     def __init__(self) -> None:
         self._fingerprints: dict[str, Table] = {}
+        self._names: dict[str, list[str]] = {}
         self._graphs: dict[str, Graph] = {}
 
     def __call__(self, given: Table) -> Resolved:
@@ -80,13 +85,23 @@ class Resolver:
         chosen = configured.resolve(given)
         key = f"{chosen.task.model_dump_json()} {chosen.train.seed}"
         if key not in self._fingerprints:
-            self._fingerprints[key] = configured.fingerprint(chosen)
+            self._fingerprints[key] = configured.task_of(chosen).fingerprint()
         return Resolved(
-            chosen, self._fingerprints[key], "loss", lambda out, **more: configured.train(given, out, **more)
+            chosen,
+            self._fingerprints[key],
+            "loss",
+            lambda: self._metrics(key, chosen),
+            lambda out, **more: configured.train(given, out, **more),
         )
+
+    def _metrics(self, key: str, chosen: configured.TaskRunSettings) -> list[str]:
+        if key not in self._names:
+            self._names[key] = list(configured.task_of(chosen).evaluate("valid"))
+        return self._names[key]
 
     def _for_graph(self, given: Table) -> Resolved:
         from subspan.kg import training
+        from subspan.kg.evaluation.figures import summarize
         from subspan.kg.graph.reading import read_graph
 
         # Presets would each validate on a sample of their own, and runs could not be compared.
@@ -100,6 +115,7 @@ class Resolver:
             settings,
             self._fingerprints[key],
             "mrr",
+            lambda: [*summarize(np.ones(1)), "accuracy"],
             lambda out, **more: training.train(graph, out, settings=rest, **more),
         )
 

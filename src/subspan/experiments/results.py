@@ -32,6 +32,7 @@ class SweepRun:
     valid: dict[str, float] = field(default_factory=dict)
     test: dict[str, float] = field(default_factory=dict)
     train_seconds: float = 0
+    epochs: int = 0
     detail: str = ""
     """Why it failed, or how far it is."""
 
@@ -157,4 +158,4 @@ class SweepFolder:
         )
 
 
-_FIGURES = ("valid", "test", "train_seconds")
+_FIGURES = ("valid", "test", "train_seconds", "epochs")

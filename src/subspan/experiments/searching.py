@@ -35,7 +35,7 @@ def plan(grid: Grid, path: Path, force: bool) -> tuple[str, str, list[tuple[Swee
     for record in _records(grid, folder):
         if record.exists() and not force:
             cell = _cell(grid, files.read_json(record)["drawn"])
-            runs.append(cells.standing(folder, cells.resolve(merge(grid.base, cell)), cell))
+            runs.append(cells.standing(grid, folder, cells.resolve(merge(grid.base, cell)), cell))
         else:
             runs.append(SweepRun({}, "new", ""))
     return metric, goal, [(run, max(workers for _, workers in examples)) for run in runs]
@@ -73,16 +73,17 @@ def attempt(grid: Grid, number: int, path: Path, place: Table, force: bool, wait
         files.write_json(records[number], {"drawn": drawn, "name": name})
     tell(SweepRun(cell, "running", str(folder.run(name))))
     # With several workers the callback would be copied to each, and a study cannot be.
-    prunes = grid.search.prune and (cells.resolve(merge(grid.base, cell)).settings.train.workers or 1) == 1
-    return cells.attempt(grid, cell, path, place, force, waits, _pruning(trial, metric) if prunes else None)
+    train = cells.resolve(merge(grid.base, cell)).settings.train
+    prunes, epochs = grid.search.prune and (train.workers or 1) == 1, train.epochs
+    return cells.attempt(grid, cell, path, place, force, waits, _pruning(trial, metric, epochs) if prunes else None)
 
 
-def _pruning(trial: optuna.Trial, metric: str) -> Callable[[Path], OnEpoch]:
+def _pruning(trial: optuna.Trial, metric: str, epochs: int) -> Callable[[Path], OnEpoch]:
     def watch(run: Path) -> OnEpoch:
         reported: set[int] = set()
 
         def on_epoch(epoch: Epoch) -> None:
-            if metric not in epoch.valid:
+            if metric not in epoch.valid or epoch.number == epochs:
                 return
             news = {epoch.number: epoch.valid[metric]} if reported else _curve(run, metric)  # it may have been resumed
             for number, value in news.items():

@@ -26,7 +26,7 @@ def load(folder: PathLike) -> Sweep:
     own = {} if stop.get("metric") == EPOCH_LOSS else {key: stop.get(key) for key in ("metric", "goal")}
     stopper = StopperSettings.parse(own, "stop")
     metric = stopper.metric or ("mrr" if description["kind"] == "kg" else "loss")
-    figures = {key: result[key] for key in ("valid", "test", "train_seconds") if key in result}
+    figures = {key: result[key] for key in ("valid", "test", "train_seconds", "epochs") if key in result}
     return Sweep.of(
         [SweepRun({}, result.get("status", "partial"), str(folder), **figures)], metric, stopper.goal_for(metric)
     )
@@ -36,7 +36,13 @@ def results(folder: PathLike) -> pl.DataFrame:
     """Return a row for each run of a sweep, best first, or for one run: its varied settings, status and metrics."""
     runs = load(folder).runs
     rows = [
-        {"run": name_of(run), **run.settings, "status": run.status, "train_seconds": float(run.train_seconds)}
+        {
+            "run": name_of(run),
+            **run.settings,
+            "status": run.status,
+            "epochs": run.epochs,
+            "train_seconds": float(run.train_seconds),
+        }
         | flatten({"valid": run.valid, "test": run.test})
         | {"folder": run.folder}
         for run in runs

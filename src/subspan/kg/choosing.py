@@ -3,12 +3,13 @@
 import logging
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from subspan import hardware
 from subspan.cluster.group import Group
 from subspan.engine.run import Result, run_task
+from subspan.engine.task import Metrics, Split
 from subspan.errors import Divergence, InputError
 from subspan.kg import presets
 from subspan.kg.graph.graph import Graph
@@ -32,6 +33,16 @@ class AutoResult(Result):
 
     choice: Table
     """The `model`, `preset` and `budget`, the `reason`, and the validation MRR in each of the `trials`."""
+
+
+class _Untested(GraphTask):
+    """A trial's task, which spends no time on the test facts."""
+
+    def evaluate(self, split: Split) -> Metrics:
+        return {} if split == "test" else super().evaluate(split)
+
+    def baseline(self) -> Metrics:
+        return {}
 
 
 class _Trial(NamedTuple):
@@ -59,7 +70,7 @@ def choose(graph: Graph, given: Table, began: float, group: Group, on_progress: 
     model = max(scores, key=scores.__getitem__)
     left = 0.95 * budget - (time.perf_counter() - began) - trials[model].ending_seconds
     final: Table = group.share(_final(graph, each[model], trials[model], max(left, _LEAST_SHARE * budget), group))[0]
-    preset, epochs, seconds = final["task"]["preset"], final["train"]["epochs"], final["train"]["budget"]
+    preset, epochs, seconds = final["task"]["preset"], merge(final, given)["train"]["epochs"], final["train"]["budget"]
     reason = (
         f"In trials of up to {_TRIAL_SHARE * budget:.3g} s, validation MRR was "
         + ", ".join(f"{score:.3f} for {name}" for name, score in scores.items())
@@ -76,7 +87,7 @@ def _try(graph: Graph, given: Table, seconds: float, group: Group, on_progress: 
     settings = GraphRunSettings.parse(merge(over_defaults(defaults, given), brief))
     device = hardware.find_device(settings.train.device)
     group.agree(lambda: require_memory(graph, settings, device, group.neighbours))
-    task = GraphTask(replace(graph, test=graph.test[:0]), settings, device, group)
+    task = _Untested(graph, settings, device, group)
 
     def count(progress: Progress) -> None:
         nonlocal steps

@@ -28,6 +28,10 @@ class BadRows(InputError):
         self.problems, self.answers = problems, answers
 
 
+class NoRows(InputError):
+    """A table is empty."""
+
+
 class Rows(NamedTuple):
     """The good rows of a table, and what is wrong with the others."""
 
@@ -54,7 +58,7 @@ def look_up(
     else:
         rows = pl.concat([_NO_ROWS, *read_rows(source, reading or {}, Tally(), first_three=True)])
     if not rows.height:
-        raise InputError(f"{describe(source)} is empty. Write rows of head, relation, tail.")
+        raise NoRows(f"{describe(source)} is empty. Write rows of head, relation, tail.")
     vocabularies = trained.entities, trained.relations, trained.entities
     names = [rows[role].fill_null("") for role in ROLES]
     ids = np.stack([vocabulary.ids(column) for vocabulary, column in zip(vocabularies, names, strict=True)])

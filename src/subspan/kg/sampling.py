@@ -98,14 +98,14 @@ class Sampler:
                     yield Batch(a, b, c, d, (salt + step * 104729) % 2**24)
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
-        """Return this worker's batches of two separate samples of the facts, of about `size` queries each."""
-        facts, seed = self._facts(number), seeds.derive(self._seed, "search", number)
+        """Return this worker's batches of two separate samples of all facts, of about `size` queries each."""
+        facts, seed = self._graph.train, seeds.derive(self._seed, "search", number)
         count = min(len(facts), size if self._settings.sides == "both" else 2 * size)
         parts: list[list[Batch]] = []
         for half in np.array_split(np.random.default_rng(seed).choice(facts, count, replace=False), 2):
             own, sampler = np.sort(half[group.part(len(half))]), copy.copy(self)
             sampler._seed = seeds.derive(seed, "half", len(parts), group.rank)
-            sampler._facts = lambda _, own=own: own  # type: ignore[misc]
+            sampler._facts, sampler._bounds = (lambda _, own=own: own), None  # type: ignore[misc]
             parts.append(list(sampler.batches(0, 0)) if len(own) else [])
         return parts
 

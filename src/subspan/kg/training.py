@@ -123,9 +123,8 @@ def _earlier_recipe(folder: RunFolder, given: Table) -> Table | None:
                 "Choose another --out, or --force to start over."
             )
         return dict(defaults)
+    if "choice" in defaults:
+        raise InputError(f"{folder.path} was started with --model auto. Say that again, or choose another --out.")
     named = defaults.get("task", {})
-    is_same = "choice" not in defaults and (named.get("model"), named.get("preset")) == (
-        chosen.task.model,
-        chosen.task.preset,
-    )
+    is_same = (named.get("model"), named.get("preset")) == (chosen.task.model, chosen.task.preset)
     return defaults if is_same else None

@@ -24,13 +24,13 @@ class Rounds:
     def __init__(self, model: nn.Module, settings: OuterSettings, group: Group) -> None:
         self._model, self._group, self.number = model, group, 0
         parameters = {name: p for name, p in model.named_parameters() if _is_continuous(p)}
-        self._weights = {name: as_rows(parameter) for name, parameter in parameters.items()}
         self._rule = _RULES[settings.rule](parameters, settings, group)
         self.snapshot: dict[str, Tensor] = {}
 
     def begin(self) -> None:
-        """Take the model as it stands for the snapshot."""
-        self.snapshot = {name: weights.clone() for name, weights in self._weights.items()}
+        """Take the first worker's model as it stands for everyone's, and for the snapshot."""
+        self._group.copy_from_leader(list(self._model.state_dict().values()))
+        self.snapshot = {name: weights.clone() for name, weights in self._rule.weights.items()}
 
     def end(self, samples: Samples) -> Table:
         """Move the model and the snapshot to the next point, and return a record for the log."""
@@ -39,13 +39,13 @@ class Rounds:
         self._average_buffers()
         try:
             # The weights' own memory holds the move for a moment, which spares a copy of each table.
-            moves = {name: weights.sub_(self.snapshot[name]) for name, weights in self._weights.items()}
+            moves = {name: weights.sub_(self.snapshot[name]) for name, weights in self._rule.weights.items()}
             if (region := Region(moves, self._group)).size:
                 step, record = self._rule.step(region, self.snapshot, region.take(moves), self.number, samples)
                 for name, (rows, values) in region.split(step).items():
                     self.snapshot[name].index_add_(0, rows, values.to(self.snapshot[name]))
         finally:
-            for name, weights in self._weights.items():
+            for name, weights in self._rule.weights.items():
                 weights.copy_(self.snapshot[name])
         self.number += 1
         return {"round": self.number, "seconds": clock.now() - began, "bytes": self._group.bytes_sent - sent, **record}

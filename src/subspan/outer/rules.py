@@ -18,7 +18,6 @@ class Average:
 
     def __init__(self, parameters: Mapping[str, nn.Parameter], settings: OuterSettings, group: Group) -> None:
         self.parameters, self.settings, self.group = parameters, settings, group
-        self.weights = {name: as_rows(parameter) for name, parameter in parameters.items()}
         self._velocity: dict[str, Tensor] = {}
 
     def step(
@@ -29,6 +28,11 @@ class Average:
         The model's weights hold nothing of use when this is called, and may be left anywhere.
         """
         return self.merge(region, move), {}
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        """The parameters' numbers. They are looked up each time, since a model may give a parameter new memory."""
+        return {name: as_rows(parameter) for name, parameter in self.parameters.items()}
 
     def merge(self, region: Region, move: Tensor) -> Tensor:
         """Return Δ, given this worker's move, which is overwritten.

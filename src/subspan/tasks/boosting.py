@@ -1,5 +1,6 @@
 """Outer rules for people who keep their own loop."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -10,12 +11,15 @@ from torch.optim import Optimizer
 
 from subspan.cluster.group import Group
 from subspan.engine.settings import TrainSettings
+from subspan.environment import is_under_torchrun
 from subspan.errors import InputError
 from subspan.outer.rounds import Rounds
 from subspan.outer.settings import OuterSettings
 from subspan.settings import Table
 from subspan.tasks.problem import Problem, ProblemTask
 from subspan.tasks.stepper import Loss
+
+log = logging.getLogger(__name__)
 
 
 class Boosted(Optimizer):
@@ -40,7 +44,7 @@ class Boosted(Optimizer):
     ) -> None:
         if not isinstance(optimizer, Optimizer):
             raise InputError("Give Boosted a torch optimizer first, then the model, the loss and the data.")
-        settings = OuterSettings.parse({"rule": "subspace", "every": every, **outer}, "outer")
+        settings = OuterSettings.parse({"rule": "subspace", "every": every or 0, **outer}, "outer")
         if settings.scaling or settings.whole_epochs:
             raise InputError("scaling and whole_epochs are for subspan's own loop. Set the rate and the data yourself.")
         # Optimizer.__init__ would make second copies of what `__getattr__` passes on.
@@ -50,7 +54,8 @@ class Boosted(Optimizer):
         train, self._membership, group = TrainSettings.parse({"seed": seed}), ExitStack(), Group()
         if dist.is_available() and dist.is_initialized():
             group = self._membership.enter_context(Group.of_process(train.timeout, next(model.parameters()).device))
-            group.copy_from_leader(list(model.state_dict().values()))
+        elif is_under_torchrun():
+            log.warning("torch.distributed is not initialised, so this worker trains on its own.")
         self._task = ProblemTask(Problem(model, loss, data), train, group)
         self._rounds = Rounds(model, settings, group) if settings.is_needed(group.size) else None
         if self._rounds:
@@ -61,6 +66,12 @@ class Boosted(Optimizer):
         if name == "optimizer":
             raise AttributeError(name)
         return getattr(self.optimizer, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear the gradients."""
@@ -83,6 +94,8 @@ class Boosted(Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from what `state_dict` returned, even within a round."""
+        if "optimizer" not in state_dict:
+            raise InputError("That state is not a Boosted's. Load it into the optimizer within, `.optimizer`.")
         self.optimizer.load_state_dict(state_dict["optimizer"])
         self._steps = state_dict["steps"]
         if self._rounds and (outer := state_dict["outer"]):

@@ -71,9 +71,9 @@ def train(
     return launch(work, chosen.train, on_progress)
 
 
-def fingerprint(chosen: TaskRunSettings) -> Table:
-    """Describe a task's model and data."""
-    return ProblemTask(_problem(chosen), TrainSettings(), Group()).fingerprint()
+def task_of(chosen: TaskRunSettings) -> ProblemTask:
+    """Return the task, to be looked at and not trained."""
+    return ProblemTask(_problem(chosen), TrainSettings(), Group())
 
 
 def _problem(chosen: TaskRunSettings) -> Problem:

@@ -1,5 +1,6 @@
 """The forms that training data takes, each as a source of the same batches for the same position."""
 
+import copy
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sized
@@ -178,16 +179,28 @@ class _Batches(Source):
         return itertools.islice(self._go_through(epoch), start, None, stride)
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
-        return _two_samples(self._go_through(number, 0), size, group)
+        # A pass is under way, which must notice nothing of this one.
+        twin, states = copy.copy(self), [(own, own.get_state()) for own in self._generators()]
+        if isinstance(self._data, torch_data.DataLoader):  # persistent workers have only one iterator
+            twin._data = loader = copy.copy(self._data)
+            loader.num_workers, loader.timeout = 0, 0
+        try:
+            return _two_samples(twin._go_through(number, 0), size, group)
+        finally:
+            for generator, state in states:
+                generator.set_state(state)
+
+    def _generators(self) -> list[torch.Generator]:
+        found = (getattr(owner, "generator", None) for owner in (self._data, getattr(self._data, "sampler", None)))
+        return [own for own in found if isinstance(own, torch.Generator)]
 
     def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
         return _dealt(_until(_SAMPLE, self._go_through()) if sample else self._go_through(), group)
 
     def _go_through(self, *epoch: int) -> Iterator[Batch]:
         seed = seeds.derive(self._seed, "loader", *epoch)
-        for owner in (self._data, getattr(self._data, "sampler", None)):
-            if isinstance(own := getattr(owner, "generator", None), torch.Generator):
-                own.manual_seed(seed)
+        for generator in self._generators():
+            generator.manual_seed(seed)
         with seeds.seeded(seed):
             batches = iter(self._data)
         for number in itertools.count():

@@ -132,3 +132,29 @@ def test_refusals(content, options, message, tmp_path):
         rows(content, tmp_path, **options)
     with pytest.raises(InputError, match="is an input"):
         subspan.stream((tmp_path / "in").rename(tmp_path / "in.csv"), tmp_path / "in.csv")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "count", "malformed"),
+    [
+        ("1,2,\n" * 40 + "1,2,x\n" * 9, {}, 49, 0),
+        ("# made, by x\n# a, b\n" + CSV + "# 1, a, 2\n", {}, 90, 0),
+        (",a\n" + "0,1\n" * 5, {}, 5, 0),
+        ('"a"\t"b"\n' + '"x"\t1\n' * 5, {"keep": ["a"]}, 5, 0),
+        ('":1}\n' + TABLE.write_ndjson(), {}, 91, 1),
+        ('a,b\n"q",1\n' + "x" * 200_000 + ",1\n", {}, 2, 0),
+        ("", {"keep": ["id"]}, 0, 0),
+    ],
+    ids=range(7),
+)
+def test_odd_but_sound_tables(content, options, count, malformed, tmp_path):
+    found = rows(content, tmp_path, **options)
+    assert (len(found), sum(not row["score"] for row in found)) == (count, malformed)
+
+
+def test_nested_columns_are_left_out_and_missing_labels_say_nothing(tmp_path):
+    table = TABLE.with_columns(tags=pl.lit(["a"]), bad=pl.Series(["1", "NA", "", "0", "-"] * 18))
+    table.write_parquet(tmp_path / "in.parquet")
+    for source in (table, tmp_path / "in.parquet"):
+        result = subspan.stream(source, tmp_path / "out.csv", label="bad")
+        assert (list(result.columns), result.positives) == (TABLE.columns, 18)

@@ -173,7 +173,9 @@ def test_a_state_learns_no_file_twice_but_follows_one_that_grows(tmp_path):
         subspan.stream(path, tmp_path / "other.jsonl", state=state, label="bad")
     table.reverse().select("host", "b", "a", "when").write_csv(tmp_path / "next.csv")
     assert scores(tmp_path / "next.csv", tmp_path, state=state).height == 700
+    (tmp_path / "log.gz").write_bytes(gzip.compress(path.read_bytes() + b"2026-04-01,1,1,db,0\n"))
     for source, options, message in [
+        (tmp_path / "log.gz", {"label": "bad"}, "has learned from"),
         (path, {"label": "bad"}, "has learned from"),
         (table.drop("a"), {}, "no column 'a'"),
         (table, {"label": "a"}, "takes the column 'a' as number"),
@@ -181,6 +183,13 @@ def test_a_state_learns_no_file_twice_but_follows_one_that_grows(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             scores(source, tmp_path, state=state, **options)
+
+
+def test_a_row_that_was_half_written_is_scored_once_it_is_whole(tmp_path):
+    for text in ("x,host\n1,web\n2,w", "x,host\n1,web\n2,web\n3,db", "x,host\n1,web\n2,web\n3,db\n4,db\n"):
+        (tmp_path / "log.csv").write_text(text)
+        found = scores(tmp_path / "log.csv", tmp_path, state=tmp_path / "state", keep=["host"])
+    assert found["line", "host"].rows() == [(2, "web"), (3, "w"), (3, "web"), (4, "db"), (5, "db")]
 
 
 def test_a_slow_pipe_is_answered_row_by_row_with_a_files_scores(tmp_path):

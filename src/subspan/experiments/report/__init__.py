@@ -5,6 +5,7 @@ from typing import Any
 
 from subspan import files, saving
 from subspan.engine.folder import RunFolder
+from subspan.errors import InputError
 from subspan.experiments import tabulating
 from subspan.experiments.results import DONE, Sweep
 from subspan.importing import require_extra
@@ -41,8 +42,8 @@ def report(
     tables = [
         (Path(path), make(folder)) for path, make in ((csv, tabulating.results), (curves, tabulating.curves)) if path
     ]
-    for path, _ in tables:
-        saving.format_of(path)
+    if len({saving.format_of(path) and path.resolve() for path, _ in tables}) < len(tables):
+        raise InputError("--csv and --curves name one file. Give each its own.")
     for path in (page, *(path for path, _ in tables)):
         saving.make_way(path, own)
     points = tabulating.curves(folder)

@@ -25,11 +25,14 @@ def recipe(origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Cha
     epochs = max(round(ends * now["train"]["epochs"] * min(0.25 + 1.25 * share, 1)), round(_STEPS / steps), 1)
     # Distances are easily shaken. Bilinear models have such large accumulators that they hardly move.
     rate = min(1 + 2 * share, 2) if task.model in BILINEAR else min(0.2 + share, 1)
+    optimizer = origin["optimizer"]
+    if (name := chosen.optimizer.model_dump()["name"]) != optimizer["name"]:
+        optimizer = presets.recipe(task.preset, task.model, change.graph, name)["optimizer"]
     update = {
         # One end of twice as many facts keeps more than both ends do.
         "task": origin["task"] | {"sides": "even" if ends == 2 else task.sides},
         "train": {"epochs": epochs, "batch_size": batch, "seed": chosen.train.seed},
-        "optimizer": origin["optimizer"] | {"lr": origin["optimizer"].get("lr", chosen.optimizer.rate) * rate},
+        "optimizer": optimizer | {"lr": optimizer.get("lr", chosen.optimizer.rate) * rate},
         "schedule": {"name": "linear"},
         # Validation is mostly of old facts, and would often favour the weights that had learned nothing new.
         "stop": {"metric": "epoch_loss", "every": epochs},

@@ -16,7 +16,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.reading import read_facts
 from subspan.kg.graph.triples import ReadOptions, Triples
 from subspan.kg.memory import require_memory
-from subspan.kg.rows import keys_in
+from subspan.kg.rows import NoRows, keys_in
 from subspan.kg.settings import UpdateRunSettings
 from subspan.kg.trained import Run, TrainedModel, load
 from subspan.kg.updating.comparing import UpdateResult
@@ -94,12 +94,17 @@ def update(
 
     result = launch(work, chosen.train, on_progress)
     assert isinstance(result, UpdateResult)
+    if result.reason == "budget":
+        log.warning("The budget ended before the new facts were learned. Run this again with a larger one, to finish.")
     return result
 
 
 def _read_change(earlier: TrainedModel, new: Triples | None, retract: Triples | None, reading: ReadOptions) -> Change:
     none = earlier.graph.train[:0]
-    unwanted = none if retract is None else keys_in(earlier, retract, reading)
+    try:
+        unwanted = none if retract is None else keys_in(earlier, retract, reading)
+    except NoRows:  # a day without retractions
+        unwanted = none
     offered = Graph([], [], none, none, none) if new is None else read_facts(new, reading, earlier.graph)[0]
     change = grow(earlier.graph, offered, unwanted)
     if not len(change.graph.train):

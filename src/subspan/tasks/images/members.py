@@ -15,7 +15,16 @@ from typing import IO
 from subspan.errors import InputError
 from subspan.text import unreadable
 
-_FAULTS = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, RuntimeError)
+_FAULTS = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    RuntimeError,
+    UnicodeError,
+)
 _Opener = Callable[[], IO[bytes] | None]
 
 

@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
-_NORMAL = ["0", "0.0", "0,0", "-", "false", "no", "normal", "benign"]
+_NORMAL = ["0", "0.0", "0,0", "-", "false", "no", "none", "normal", "benign"]
 _HUGE = 1e100  # whose square is still finite
 _CLOCK = r"(?:[T _-]+(\d\d?)[:.](\d\d)(?:[:.](\d\d))?.*)?$"
 
@@ -55,8 +55,9 @@ def times(cells: pl.Expr, form: str | None) -> pl.Expr:
 
 
 def is_positive(labels: pl.Expr) -> pl.Expr:
-    """Say which labels mark an anomaly. An empty one says neither."""
-    return ~labels.str.strip_chars().replace("", None).str.to_lowercase().is_in(_NORMAL)
+    """Say which labels mark an anomaly. A missing one says neither."""
+    is_normal = labels.str.strip_chars().str.to_lowercase().is_in(_NORMAL)
+    return pl.when(is_normal | ~is_missing(labels)).then(~is_normal)
 
 
 def hashed(values: pl.Series) -> NDArray[np.float64]:

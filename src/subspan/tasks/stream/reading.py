@@ -1,6 +1,7 @@
 """Events of any form, as blocks of text cells."""
 
 import itertools
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -11,10 +12,11 @@ import polars as pl
 
 from subspan.arriving import TOO_LONG, arriving_blocks, is_pipe
 from subspan.errors import InputError
-from subspan.records import JsonTable, ParquetTable, as_text, is_parquet, opens_as_json
+from subspan.records import JsonTable, ParquetTable, as_text, is_parquet, is_plain, opens_as_json
 from subspan.tables import TextTable
 from subspan.text import describe_path
 
+log = logging.getLogger(__name__)
 MAX_COLUMNS = 10_000
 _OPENING_LINES = 22
 _CELLS_PER_BLOCK = 2**19
@@ -34,19 +36,20 @@ class Events(NamedTuple):
 
 
 def read_events(source: Any, is_text: bool, wanted: set[str], header: bool | None, separator: str | None) -> Events:
-    """Open a path, `-` or a DataFrame. A row that holds one of the `wanted` names is a header."""
+    """Open a path, `-` or a DataFrame. `wanted` are the columns that the user has named, by name or position."""
     if not isinstance(source, str | os.PathLike):
         return _from_memory(source, is_text)
     path = Path(source)
     if not is_text and not is_pipe(path) and is_parquet(path):
         table = ParquetTable(path)
-        blocks = table.select(range(table.width), max(1, _CELLS_PER_BLOCK // max(table.width, 1)))
-        return _events(str(path), table.header, blocks)
+        places = [place for place, kind in enumerate(table.kinds) if is_plain(kind)]
+        blocks = table.select(places, max(1, _CELLS_PER_BLOCK // max(table.width, 1)))
+        return _events(str(path), [table.header[place] for place in places], blocks)
     name, texts = describe_path(path), arriving_blocks(path)
     if is_text:
         return _events(name, ["text"], map(_as_lines, texts))
     opening, texts = _opening(texts, is_pipe(path))
-    if opens_as_json(opening):
+    if _is_json(opening):
         records = JsonTable(Path(name), texts)
         is_lost = pl.all_horizontal(pl.exclude("line").is_null())
         problem = pl.when(is_lost).then(pl.lit("not valid JSON, or without any key of the first row"))
@@ -54,11 +57,25 @@ def read_events(source: Any, is_text: bool, wanted: set[str], header: bool | Non
         return _events(name, records.header or _numbered(records.width), blocks)
 
     def is_header(cells: list[str]) -> bool:
-        return bool(wanted & {cell.casefold() for cell in cells}) or not any(map(_HAS_DIGITS_FIRST.fullmatch, cells))
+        others = [cell for place, cell in enumerate(cells, 1) if str(place) not in wanted]  # a label decides nothing
+        is_named = any(cell.casefold() in wanted and not cell.isdecimal() for cell in cells)
+        return is_named or not any(map(_HAS_DIGITS_FIRST.fullmatch, others))
 
     text = TextTable(Path(name), is_header, 1, separator, header, texts)
     names = text.header or _numbered(text.width)
-    return _events(name, names, map(_spread(len(names)), text.blocks()), text.separator)
+    return _events(name, names, map(_spread(len(names)), _counting(text)), text.separator)
+
+
+def _is_json(opening: str) -> bool:
+    """A log that is joined in its middle may open with half a line."""
+    return opens_as_json(opening) or opens_as_json(opening.partition("\n")[2])
+
+
+def _counting(table: TextTable) -> Iterator[pl.DataFrame]:
+    yield from table.blocks()
+    if table.titles:
+        cure = " If the first row is an event, say --no-header." * bool(table.header)
+        log.info("%s title, comment or repeated header row(s) are left out.%s", f"{table.titles:,}", cure)
 
 
 def _events(source: str, names: list[str], blocks: Iterator[pl.DataFrame], separator: str = ",") -> Events:
@@ -84,8 +101,10 @@ def _opening(blocks: Iterator[tuple[int, str]], is_live: bool) -> tuple[str, Ite
     opening = ""
     for _, text in blocks:
         opening += text
-        lines = [line for line in opening.split("\n", 10 * _OPENING_LINES) if line.strip()]
-        if len(lines) > _OPENING_LINES or (is_live and (opens_as_json(opening) or _has_two_alike(lines))):
+        lines = [
+            line for line in opening.split("\n", 10 * _OPENING_LINES) if line.strip() and not line.startswith("# ")
+        ]
+        if len(lines) > _OPENING_LINES or (is_live and (_is_json(opening) or _has_two_alike(lines))):
             break
     return opening, itertools.chain([(1, opening)], blocks)
 
@@ -130,6 +149,7 @@ def _from_memory(source: Any, is_text: bool) -> Events:
         raise InputError(
             f"Cannot read events from a {type(source).__name__}: {error} Give a path or a DataFrame."
         ) from None
+    table = table[:, [i for i, kind in enumerate(table.dtypes) if is_plain(kind)]]
     if is_text and table.width != 1:
         raise InputError("For text, give a list of lines or a table of one column.")
     size = max(1, _CELLS_PER_BLOCK // max(table.width, 1))

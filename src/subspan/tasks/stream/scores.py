@@ -64,13 +64,9 @@ class Scores:
                 while chunk := file.read(min(left, 2**20)):
                     left, checksum = left - len(chunk), zlib.crc32(chunk, checksum)
         if left or checksum != state["checksum"]:
-            raise LostScores(
+            raise InputError(
                 f"The model has learned from {self._source} already, and {self.path} does not hold those scores. Give "
-                "the same --out as before, --frozen to score it with what is known now, or --force to start over."
+                "the same --out as before, --frozen to score it all the same, or --force to discard the model."
             )
         self._bytes, self._checksum = state["bytes"], checksum
         self.summary.load_state_dict(state["summary"])
-
-
-class LostScores(InputError):
-    """An input cannot be resumed."""

@@ -2,7 +2,8 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+import polars as pl
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from subspan.engine.settings import RunSettings
 from subspan.errors import InputError
@@ -47,6 +48,15 @@ class StreamSettings(Section):
     """Text: the tokens of a line that count."""
     digits: bool = False
     """Text: tell numbers apart. Otherwise every run of digits reads as 0."""
+
+    @field_validator("time_format")
+    @classmethod
+    def _try_format(cls, form: str | None) -> str | None:
+        try:
+            pl.Series(["1"]).str.to_datetime(form or "%F", strict=False)
+        except (pl.exceptions.PolarsError, ValueError) as error:
+            raise InputError(f"Cannot use the task.time_format {form!r}: {str(error).splitlines()[0]}") from None
+        return form
 
 
 class StreamRunSettings(RunSettings):

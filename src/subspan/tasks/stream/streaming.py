@@ -87,7 +87,7 @@ def stream(
     The scores go to `out`, as CSV or JSON Lines. The run folder `state` carries the model from one input to the next,
     and `frozen` only reads it. The same call resumes an interrupted file. docs/streams.md explains the rest.
     """
-    began, out, keep = clock.now(), Path(out), [keep] if isinstance(keep, str) else keep
+    began, out, keep = clock.now(), Path(out), [keep] if isinstance(keep, str) else list(map(str, keep))
     if not (0 <= top <= _MOST_LISTED and 1 <= daily_budget <= _MOST_LISTED):
         raise InputError(f"Give --top from 0 and --daily-budget from 1, both up to {_MOST_LISTED:,}.")
     file = Path(source) if isinstance(source, str | os.PathLike) and not is_pipe(Path(source)) else None
@@ -98,15 +98,17 @@ def stream(
         None if label is None else str(label), keep, day, kinds or {}, Path(features) if features else None
     )
     options = json.dumps([choices, top, per_day, daily_budget, header, separator, out.suffix], default=str)
-    folder = RunFolder(Path(state) if state else out.with_name(out.name + ".run"))
+    folder = RunFolder(Path(state) if state else out.with_name(out.name + ".run"), "--state")
     if not state and folder.exists():  # it serves only to resume the very same call
         force |= not file or folder.description()["data"].get("call") != _call(file, options, given)
     earlier = _earlier(folder, frozen, state is not None) if frozen or not force else None
     chosen = _settings(given, earlier)
 
-    names = {name.casefold() for name in (choices.label or "", *keep, *choices.kinds) if name and not name.isdecimal()}
-    layout = Layout(read_events(source, chosen.task.text, names, header, separator), choices, chosen.task)
-    events = layout.events
+    names = {name.casefold() for name in (choices.label or "", *keep, *choices.kinds) if name}
+    events = read_events(source, chosen.task.text, names, header, separator)
+    if not events.names:  # an empty input, in which no column could be found
+        choices, earlier = Choices(None, (), None, {}, None), None
+    events = (layout := Layout(events, choices, chosen.task)).events
     with (
         closing(Scores(out, events.source, layout.passed(), Summary(top, per_day, daily_budget))) as scores,
         hardware.using_threads(chosen.train.threads),

@@ -1,6 +1,5 @@
 """A stream as a task for the Trainer. Giving a batch is what scores its rows."""
 
-import hashlib
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,14 +12,15 @@ import torch
 from subspan import seeds
 from subspan.engine import signals
 from subspan.engine.task import Metrics, Split, Task
-from subspan.errors import Divergence
+from subspan.errors import Divergence, InputError
 from subspan.optim.gradients import Gradients
-from subspan.optim.updater import take_gradients
+from subspan.optim.updater import Updater, take_gradients
 from subspan.progress import OnProgress, Progress
 from subspan.settings import Table
 from subspan.tasks.stream.block import Block
 from subspan.tasks.stream.model import EventModel, Judged, Rows
-from subspan.tasks.stream.scores import LostScores, Scores
+from subspan.tasks.stream.prefixes import prefixes
+from subspan.tasks.stream.scores import Scores
 from subspan.tasks.stream.settings import WARM_UP, StreamRunSettings
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,11 @@ class StreamTask(Task):
         self._pending: Rows = np.empty((0, 0))  # scored, and waiting for the rest of their batch
         self._memory: Rows = np.empty((0, 0))
         self._unwritten: Block | None = None
-        self._files = [_digest(given.file)] if given.file else []  # this one's size and hash, then earlier ones'
+        self._files: list[Any] = []  # the size and hash of each that has been learned, the latest first
+        self._ahead, self._is_done = (
+            scores.summary.rows,
+            False,
+        )  # a pipe's first rows are written before there is a model
         self._cursor = 0  # rows of the input that need no more work
 
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[tuple[Rows, Judged]]:
@@ -87,7 +91,7 @@ class StreamTask(Task):
         for events in self._input.blocks:
             events, skipped = events.slice(min(skipped, events.height)), max(skipped - events.height, 0)
             if events.height:
-                self._unwritten = Block(events, self.model, max(self._scores.summary.rows - self._cursor, 0))
+                self._unwritten = Block(events, self.model, max(self._ahead - self._cursor, 0))
                 yield self._unwritten
                 self._write()
                 self._unwritten = None
@@ -95,6 +99,7 @@ class StreamTask(Task):
                 self._on_progress(Progress("Scoring", self._cursor, None, f"{self._cursor:,} rows"))
             if signals.is_pending():  # a silent pipe must not hold Ctrl-C up
                 return
+        self._is_done = True
 
     def _judge(self, block: Block, rows: Rows, scored: int, size: int) -> Judged:
         """Score the rows after the first `scored`, each at its own place in a batch of `size`."""
@@ -134,6 +139,9 @@ class StreamTask(Task):
         places = random.integers(self.learned + 1 + np.arange(len(rows)))[room:]
         self._memory[places[places < len(self._memory)]] = rows[room:][places < len(self._memory)]
 
+    def start(self, updater: Updater) -> None:
+        self._files = [prefixes(self._input.file, [])[-1].mark] if self._input.file else []
+
     def evaluate(self, split: Split) -> Metrics:
         return {}
 
@@ -142,12 +150,15 @@ class StreamTask(Task):
 
     def state_dict(self) -> dict[str, Any]:
         self._write()
+        cursor = {"options": self._input.options, "cursor": self._cursor, "is_done": self._is_done}
         return {
             "learned": self.learned,
             "pending": torch.from_numpy(self._pending),
             "memory": torch.from_numpy(self._memory),
-            "files": self._files[:_FILES_REMEMBERED],
-            "input": self._input.file and {"options": self._input.options, "cursor": self._cursor},
+            "files": self._files[bool(self._input.file and self._is_done and not self._cursor) :][
+                :_FILES_REMEMBERED
+            ],  # a bare header would open any file
+            "input": cursor if self._input.file and (self._cursor or not self._is_done) else None,
             "scores": self._scores.state_dict(),
         }
 
@@ -155,24 +166,20 @@ class StreamTask(Task):
         """Go on with the last input if this is it, perhaps grown since, and otherwise start on a new one."""
         self.learned, self._pending, self._memory = state["learned"], state["pending"].numpy(), state["memory"].numpy()
         file, last, earlier = self._input.file, state["input"], state["files"]
-        if file and last and earlier[0] in (self._files[0], _digest(file, earlier[0][0])):
+        if not file:
+            self._files = earlier
+            return
+        starts = prefixes(file, [size for size, _ in earlier])
+        self._files, known = [starts[-1].mark], {tuple(own.mark): own for own in starts}
+        if last and earlier and (start := known.get(tuple(earlier[0]))):
             if last["options"] != self._input.options:
-                raise LostScores(f"{file} was scored with other options. Give the same, or --force to start over.")
+                raise InputError(f"{file} was scored with other options. Give the same, or --frozen to score it anew.")
             self._scores.load_state_dict(state["scores"])
             self._cursor, earlier = last["cursor"], earlier[1:]
             log.info("%s rows of %s are scored already.", f"{self._cursor:,}", file)
-        elif file and self._files[0] in earlier:
-            raise LostScores(
-                f"The model has learned from {file} already. Say --frozen to score it with what is known now."
-            )
+            if start.splits_line and last["is_done"]:
+                log.warning("The last of them was only half written, and is scored again.")
+                self._cursor -= 1
+        elif any(tuple(mark) in known for mark in earlier):
+            raise InputError(f"The model has learned from {file}, or its start. Say --frozen to score it all the same.")
         self._files += earlier
-
-
-def _digest(path: Path, size: int | None = None) -> list[Any]:
-    """Return the size and the hash of a file, or of its first `size` bytes."""
-    sha, left = hashlib.sha256(), path.stat().st_size if size is None else size
-    with path.open("rb") as file:
-        while chunk := file.read(min(left, 2**20)):
-            sha.update(chunk)
-            left -= len(chunk)
-        return [file.tell(), sha.hexdigest()]

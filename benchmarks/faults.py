@@ -5,6 +5,7 @@ and once the cause is gone it must finish with that result. Each command runs in
 """
 
 import argparse
+import ctypes
 import gzip
 import hashlib
 import json
@@ -39,7 +40,6 @@ COMMANDS = {
 GRID = (
     '[task]\nname = "regression"\nhidden = [16]\n[train]\nepochs = 20\n[grid]\n"optimizer.lr" = [0.02, 50]\nseeds = 3\n'
 )
-NOBODY = 65534
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--kills", type=int, default=200)
@@ -49,15 +49,15 @@ arguments = parser.parse_args()
 dice, tally = random.Random(0), Counter()
 
 
-def start(command, folder, as_nobody=False):
+def start(command, folder):
     """Start a command, and return a function that waits for its exit code and what it printed."""
     out, err = tempfile.TemporaryFile("w+"), tempfile.TemporaryFile("w+")  # noqa: SIM115
     if not (child := os.fork()):
         code = 1
         try:
             os.dup2(out.fileno(), 1), os.dup2(err.fileno(), 2), os.chdir(folder)
-            if as_nobody and not os.getuid():  # permissions do not stop root
-                os.setuid(NOBODY)
+            if not os.getuid():  # permissions stop root only once it has given up Linux's capabilities
+                ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())
             sys.argv = ["subspan", *command.split(), "--json"]
             subspan.cli.main()
         except SystemExit as ending:
@@ -146,7 +146,7 @@ def read_only(name, command, _):
         paths = [folder, *folder.rglob("*")]
         for path in paths:
             path.chmod(0o555)
-        judge("read-only folder", name, start(command, folder, as_nobody=True)(), folder, name != "evaluate")
+        judge("read-only folder", name, start(command, folder)(), folder, name != "evaluate")
         for path in paths:
             path.chmod(0o755)
 
@@ -177,15 +177,13 @@ def damage(name, command, _):
 print_machine()
 torch.optim.SGD([torch.zeros(1)])  # the first optimizer loads much of torch
 with tempfile.TemporaryDirectory() as scratch:
-    (root := Path(scratch)).chmod(0o755)
+    root = Path(scratch)
     shutil.copy(EXAMPLES / "world.tsv", root)
     (root / "more.tsv").write_text("".join(f"Land {i}\tborders\tSpain\n" for i in range(50)))
     (root / "grid.toml").write_text(GRID)
     rows = (f"{dice.gauss():.3f},host{dice.randrange(9)},{int(dice.random() < 0.01)}\n" for _ in range(60_000))
     (root / "events.csv.gz").write_bytes(gzip.compress(("x,host,bad\n" + "".join(rows)).encode()))
     assert start("kg train world.tsv --out first --epochs 5", root)()[0] == 0
-    for path in root.rglob("*"):
-        path.chmod(0o755)
     for path in root.iterdir() if arguments.small_disk else ():
         (arguments.small_disk / path.name).unlink(missing_ok=True)
         (arguments.small_disk / path.name).symlink_to(path)

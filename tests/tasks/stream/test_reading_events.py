@@ -103,6 +103,7 @@ def test_numbers_and_times_as_people_write_them():
     assert read(cells.numbers, *written, separator=",") == [1.5, 1234, 1234.5, 1234.5, 1234, -2, 1234567, 5, None]
     assert read(cells.numbers, "1,234", separator=";") == [1.234]
     same = "2026-03-04 17:05:06", "2026-03-04T17:05:06.5+09:00", "4.3.2026 17:05:06", "2026/3/4 5:05:06 PM"
+    same += "04/Mar/2026:17:05:06 +0100", "March 4, 2026 17:05:06"
     assert set(read(cells.times, *same, "1772643906", "1772643906000", form=None)) == {1772643906}
     assert read(cells.times, "04/03/2026 17:05", "2026", form="%d/%m/%Y %H:%M") == [1772643900, None]
 

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
 _NORMAL = ["0", "0.0", "0,0", "-", "false", "no", "none", "normal", "benign"]
+_MONTHS = [f"-{name}-" for name in "jan feb mar apr may jun jul aug sep oct nov dec".split()]  # noqa: SIM905
 _HUGE = 1e100  # whose square is still finite
-_CLOCK = r"(?:[T _-]+(\d\d?)[:.](\d\d)(?:[:.](\d\d))?.*)?$"
+_CLOCK = r"(?:[T _:,-]+(\d\d?)[:.](\d\d)(?:[:.](\d\d))?.*)?$"
 
 
 def is_missing(cells: pl.Expr) -> pl.Expr:
@@ -44,7 +45,12 @@ def times(cells: pl.Expr, form: str | None) -> pl.Expr:
     """Read times as seconds since 1970 by the clock that wrote them, whose zone is left aside."""
     if form:
         return cells.str.to_datetime(form, time_unit="ms", strict=False).dt.epoch("s").cast(pl.Float64)
-    year_first = cells.str.replace(r"^(\d\d?)\.(\d\d?)\.(\d{4})", "$3-$2-$1")
+    year_first = (
+        cells.str.replace(r"^(\d\d?)\.(\d\d?)\.(\d{4})", "$3-$2-$1")
+        .str.replace(r"^(\d\d?)[-/ ]([A-Za-z]{3})[A-Za-z]*[-/ ](\d{4})", "$3-$2-$1")
+        .str.replace(r"^([A-Za-z]{3})[A-Za-z]* (\d\d?),? (\d{4})", "$3-$1-$2")
+        .str.replace_many(_MONTHS, [f"-{number}-" for number in range(1, 13)], ascii_case_insensitive=True)
+    )
     parts = year_first.str.extract_groups(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)" + _CLOCK).struct
     day = pl.concat_str(parts[0], parts[1], parts[2], separator="-").str.to_date("%Y-%m-%d", strict=False)
     hour, minute, second = (parts[place].cast(pl.Float64, strict=False).fill_null(0) for place in (3, 4, 5))

@@ -70,3 +70,30 @@ def test_images(config, tmp_path):
     settings = {"task.data": str(tmp_path), "train.batch_size": 16}
     result = subspan.train(EXAMPLES / config, tmp_path / "run", settings=settings, epochs=4, device="cuda")
     assert result.test["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("outer", [{"rule": "nesterov"}, {"rule": "subspace", "anchors": [2], "momentum": 0.5}])
+def test_outer_rules_and_workers(outer, workers, tmp_path):
+    def train(name, device, epochs):
+        options = {"settings": {"outer": outer}, "epochs": epochs, "device": device, "workers": workers}
+        return subspan.train(EXAMPLES / "regression.toml", tmp_path / name, **options)
+
+    train("broken", "cuda", 2)
+    assert train("broken", "cuda", 3).weights_sha256 == (whole := train("whole", "cuda", 3)).weights_sha256
+    assert whole.test["loss"] == pytest.approx(train("here", "cpu", 3).test["loss"], rel=0.2)
+
+
+@pytest.mark.parametrize("solver", ["lbfgs", "natural_gradient"])
+def test_a_graph_on_two_workers(solver, tmp_path):
+    options = {"device": "cuda", "workers": 2, "settings": {"outer": {"rule": "subspace", "solver": solver}}}
+    result = kg.train(learnable_facts(), tmp_path / "a", epochs=20, **options)
+    assert result.test["mrr"] > result.baseline["mrr"]
+    assert kg.evaluate(tmp_path / "a", device="cuda", workers=2)["ranking"]["filtered"]["both"] == result.test
+    new, gone = learnable_facts(70), learnable_facts()[:3]
+    assert kg.update(tmp_path / "a", new, retract=gone, out=tmp_path / "b", **options).added["entities"] == 10
+
+
+def test_a_sweep_takes_the_gpus(tmp_path):
+    grid = {"task.name": "regression", "train": {"epochs": 1, "device": "cuda"}, "grid": {"seeds": 2}}
+    assert [run.status for run in subspan.sweep(grid, tmp_path).runs] == ["finished"] * 2

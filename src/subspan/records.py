@@ -58,6 +58,11 @@ class ParquetTable:
                 yield pl.DataFrame([as_text(column) for column in block]).with_row_index("line", line)
                 line += block.height
 
+    def whole(self) -> pl.DataFrame:
+        """Return all rows, with their own types."""
+        with self._reading():
+            return self._scan.collect()
+
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:

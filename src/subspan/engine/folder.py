@@ -120,6 +120,12 @@ class RunFolder:
         if data and not self._data.exists():
             save_state(self._data, data)
 
+    def delete(self) -> None:
+        """Remove the run, its description last, so that what a kill leaves behind can still be taken up."""
+        for path in sorted(self.files(), key=lambda path: path == self._description):
+            path.unlink(missing_ok=True)
+        shutil.rmtree(self.path, ignore_errors=True)
+
     def side_run(self, identity: object) -> Path:
         """Return the folder for a run that serves this one, named after `identity`."""
         return self._side_runs / _name_of(identity)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from subspan.errors import InputError, suggest
+from subspan.records import ParquetTable, is_parquet
 from subspan.tables import TextTable
 
 _NUMBER = re.compile(r"[-+−]?[\d.,\s]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
@@ -18,7 +19,7 @@ _GROUPED = r"^[-+]?[1-9]\d{0,2}(\%s\d{3})+"
 
 def read_numbers(path: Path, target: str | None, features: Sequence[str] | None) -> tuple[Tensor, Tensor]:
     """Return the features [rows, columns] and the target [rows, 1] of a delimited or Parquet file."""
-    table, lines, separator = _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_text(path)
+    table, lines, separator = _read_parquet(path) if is_parquet(path) else _read_text(path)
     if not table.height or table.width < 2:
         raise InputError(f"{path} needs rows with at least two columns: features and a target.")
     names = {name.casefold(): name for name in table.columns} | {name: name for name in table.columns}
@@ -38,10 +39,7 @@ def read_numbers(path: Path, target: str | None, features: Sequence[str] | None)
 
 
 def _read_parquet(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
-    try:
-        table = pl.read_parquet(path, glob=False)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"Cannot read {path} as Parquet: {error}") from None
+    table = ParquetTable(path).whole()
     return table, pl.int_range(1, table.height + 1, eager=True), ","
 
 

@@ -4,8 +4,6 @@ import itertools
 import json
 import logging
 import os
-import shutil
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,18 +16,18 @@ import torch
 from subspan import clock, hardware, saving, seeds
 from subspan.arriving import is_pipe
 from subspan.engine.folder import RunFolder
-from subspan.engine.trainer import Trainer
-from subspan.errors import DamagedFile, InputError
-from subspan.optim.catalogue import require_trusted
+from subspan.errors import InputError
 from subspan.progress import OnProgress
-from subspan.settings import PathLike, Table, merge, over_defaults
+from subspan.settings import PathLike, Table, merge
 from subspan.tasks.stream.autoencoder import Autoencoder
 from subspan.tasks.stream.columns import Column
 from subspan.tasks.stream.language import LanguageModel
 from subspan.tasks.stream.layout import Choices, Layout
+from subspan.tasks.stream.model import EventModel
 from subspan.tasks.stream.reading import read_events
 from subspan.tasks.stream.scores import FORMATS, Scores
-from subspan.tasks.stream.settings import WARM_UP, StreamRunSettings, defaults
+from subspan.tasks.stream.settings import WARM_UP
+from subspan.tasks.stream.state import State
 from subspan.tasks.stream.summary import Summary
 from subspan.tasks.stream.task import Input, StreamTask
 
@@ -91,87 +89,53 @@ def stream(
     if not (0 <= top <= _MOST_LISTED and 1 <= daily_budget <= _MOST_LISTED):
         raise InputError(f"Give --top from 0 and --daily-budget from 1, both up to {_MOST_LISTED:,}.")
     file = Path(source) if isinstance(source, str | os.PathLike) and not is_pipe(Path(source)) else None
+    specification, folder = (Path(path) if path else None for path in (features, state))
     saving.format_of(out, FORMATS)
-    saving.make_way(out, [file, features and Path(features), Path(state or out, "metrics.jsonl")])  # type: ignore[list-item]
+    saving.make_way(out, [file, specification, folder and RunFolder(folder).metrics])
     given = merge(settings, {"task.text": text or None, "train": {"seed": seed, "threads": threads}})
-    choices = Choices(
-        None if label is None else str(label), keep, day, kinds or {}, Path(features) if features else None
-    )
+    choices = Choices(None if label is None else str(label), keep, day, kinds or {}, specification)
     options = json.dumps([choices, top, per_day, daily_budget, header, separator, out.suffix], default=str)
-    folder = RunFolder(Path(state) if state else out.with_name(out.name + ".run"), "--state")
-    if not state and folder.exists():  # it serves only to resume the very same call
-        force |= not file or folder.description()["data"].get("call") != _call(file, options, given)
-    earlier = _earlier(folder, frozen, state is not None) if frozen or not force else None
-    chosen = _settings(given, earlier)
+    call = {"changed": file.stat().st_mtime_ns, "options": options, **given} if file and file.exists() else None
+    kept = State(folder, out, call, given, frozen, force)
 
-    names = {name.casefold() for name in (choices.label or "", *keep, *choices.kinds) if name}
-    events = read_events(source, chosen.task.text, names, header, separator)
-    if not events.names:  # an empty input, in which no column could be found
-        choices, earlier = Choices(None, (), None, {}, None), None
-    events = (layout := Layout(events, choices, chosen.task)).events
+    named = {name.casefold() for name in (choices.label, *keep, *choices.kinds) if name}
+    events = read_events(source, kept.settings.task.text, named, header, separator)
+    layout = Layout(events, choices if events.names else Choices(None, (), None, {}, None), kept.settings.task)
     with (
         closing(Scores(out, events.source, layout.passed(), Summary(top, per_day, daily_budget))) as scores,
-        hardware.using_threads(chosen.train.threads),
+        hardware.using_threads(kept.settings.train.threads),
         torch.random.fork_rng(devices=[]),
-        seeds.seeded(chosen.train.seed),
+        seeds.seeded(kept.settings.train.seed),
     ):
-        if earlier:
-            stored, blocks = [Column.parse(own) for own in earlier["data"].get("columns", ())], events.blocks
-            columns = [] if chosen.task.text else layout.require(stored)
-        else:
-            sample, blocks = _warm_up(events.blocks, len(events.names), scores if not file else None)
-            stored = columns = layout.choose(sample) if sample.height else []
-        _announce(columns)
+        model, columns, blocks = _prepare(layout, kept, None if file else scores)
         scores.passed = layout.passed(columns)
-        if columns or chosen.task.text:
-            model = (
-                LanguageModel(chosen.task)
-                if chosen.task.text
-                else Autoencoder(columns, events.names, events.separator, chosen.task)
-            )
-            task = StreamTask(model, Input(blocks, file, options), scores, chosen, on_progress)
-            data = {
-                "columns": [own.model_dump() for own in stored],
-                "call": not state and file and _call(file, options, given),
-            }
-            _score(task, folder) if frozen else _learn(task, chosen, folder, data, force)
-        elif sample.height:
-            raise InputError("No column is left to model. Keep or ignore fewer.")
-        else:
-            _write_unscored(scores, sample.clear() if not file else pl.concat([sample, *blocks]))
-        _write_unscored(scores, _no_events(len(events.names)))  # so that even an empty input has its file
-    if not state:
-        shutil.rmtree(folder.path, ignore_errors=True) if folder.exists() else None
+        if model:
+            task = StreamTask(model, Input(blocks, file, options), scores, kept.settings, on_progress)
+            kept.score(task) if frozen else kept.learn(task, columns)
+        for block in blocks if file and not model else ():
+            _write_unscored(scores, block)
+        _write_unscored(scores, _no_events(len(layout.events.names)))  # so that even an empty input has its file
     found = scores.summary.result(bool(layout.label))
     if found["malformed"]:
-        log.warning(
-            "%s malformed row(s) have an empty score. Their column `problem` says why.", f"{found['malformed']:,}"
-        )
+        log.warning("%s malformed row(s) have no score. The column `problem` says why.", f"{found['malformed']:,}")
     return StreamResult(**found, columns={own.name: own.kind for own in columns}, seconds=clock.now() - began)
 
 
-def _call(file: Path, options: str, given: Table) -> str:
-    return json.dumps([file.name, file.stat().st_size, file.stat().st_mtime_ns, options, given], default=str)
-
-
-def _earlier(folder: RunFolder, frozen: bool, is_named: bool) -> Table | None:
-    """Return the description of the run that is to go on, if there is one."""
-    if frozen and not is_named:
-        raise InputError("--frozen needs a model. Name one with --state.")
-    if not (frozen or folder.exists()):
-        folder.require_ours()
-        return None
-    if (description := folder.description())["kind"] != StreamTask.kind:
-        raise InputError(f"{folder.path} is not a stream's state. Choose another --state.")
-    return description
-
-
-def _settings(given: Table, earlier: Table | None) -> StreamRunSettings:
-    if earlier:
-        require_trusted(earlier["settings"].get("optimizer", {}), given)
-    is_text = isinstance(given.get("task"), dict) and bool(given["task"].get("text"))
-    usual = merge(earlier["settings"]) if earlier else defaults(is_text)
-    return StreamRunSettings.parse(merge(over_defaults(usual, given), {"train.epochs": sys.maxsize}))
+def _prepare(
+    layout: Layout, state: State, live: Scores | None
+) -> tuple[EventModel | None, list[Column], Iterator[pl.DataFrame]]:
+    """Return a model, or None if the input has no sound row; the model's columns; and all the input's blocks."""
+    events, settings = layout.events, state.settings.task
+    if state.columns is not None and events.names:
+        columns, blocks = [] if settings.text else layout.require(state.columns), events.blocks
+    else:
+        sample, blocks = _warm_up(events.blocks, len(events.names), live)
+        if not sample.height:
+            return None, [], blocks
+        columns = layout.choose(sample)
+    _announce(columns)
+    model = LanguageModel(settings) if settings.text else Autoencoder(columns, events.names, events.separator, settings)
+    return model, columns, blocks
 
 
 def _warm_up(
@@ -206,24 +170,3 @@ def _announce(columns: list[Column]) -> None:
         names = [repr(column.name)[1:-1] for column in columns if column.kind == kind]
         more = f" and {len(names) - 20:,} more, which --json lists" * (len(names) > 20)
         log.info("Columns of the kind %s: %s%s.", kind, ", ".join(names[:20]), more)
-
-
-def _learn(task: StreamTask, settings: StreamRunSettings, folder: RunFolder, data: Table, force: bool) -> None:
-    trainer = Trainer(task, settings, folder, None, None)
-    with folder.claim(task.kind, settings, {}, data, force):
-        trainer.run(force)
-
-
-def _score(task: StreamTask, folder: RunFolder) -> None:
-    if not (checkpoint := folder.load_checkpoint()) or not checkpoint["task"]["learned"]:
-        raise InputError(
-            f"The model in {folder.path} has learned nothing yet. Give it {WARM_UP} rows or more, unfrozen."
-        )
-    try:
-        task.model.load_state_dict(checkpoint["model"])
-    except RuntimeError:
-        raise DamagedFile(
-            f"The model in {folder.path} does not fit these settings. Leave out --set and --text."
-        ) from None
-    task.learned = checkpoint["task"]["learned"]
-    task.score_only()

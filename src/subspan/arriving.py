@@ -16,6 +16,7 @@ from subspan.text import describe_path, marked_encoding, unreadable
 MAX_LINE = 2**20  # characters; a longer line is replaced by TOO_LONG
 TOO_LONG = "\0"
 _CHUNK = 2**20
+_FIRST_CHUNK = 2**18
 _PATIENCE = 0.2  # seconds
 _OPENING = 4  # bytes that show gzip or an encoding's mark
 
@@ -30,7 +31,7 @@ def arriving_blocks(path: Path) -> Iterator[tuple[int, str]]:
 
     Encodings are told as for any file, except that each line may be in UTF-8 or else Windows-1252.
     """
-    chunks = _at_least(_OPENING, _unpacked(_at_least(_OPENING, _chunks(path))))
+    chunks = _small_first(_at_least(_OPENING, _unpacked(_at_least(_OPENING, _chunks(path)))))
     decoder, encoding, line, rest = None, None, 1, ""
     try:
         for chunk in chunks:
@@ -109,6 +110,16 @@ def _at_least(size: int, chunks: Iterator[bytes]) -> Iterator[bytes]:
             break
         yield b""
     yield opening
+    yield from chunks
+
+
+def _small_first(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Cut the first chunk, so that work can begin while the rest is parsed."""
+    for chunk in chunks:
+        yield chunk[:_FIRST_CHUNK]
+        if chunk:
+            yield from [chunk[_FIRST_CHUNK:]] * (len(chunk) > _FIRST_CHUNK)
+            break
     yield from chunks
 
 

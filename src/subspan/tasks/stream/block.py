@@ -1,5 +1,6 @@
 """A block of events on its way to the scores file."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,10 +39,11 @@ class Block:
         """Write the events before the first that is still to be scored, and return how many more are done."""
         end = int(self._places[self.taken]) if self.taken < len(self._places) else self._events.height
         if (own := slice(self._written, end)).start < end:
-            events = self._events[own]
-            parts = (pl.Series(column, nan_to_null=True).cast(pl.Int64) for column in self._blamed[own].T)
-            names = pl.DataFrame({str(i): self._model.name(events, part) for i, part in enumerate(parts)})
-            joined = names.select(pl.concat_str(pl.all(), separator="; ", ignore_nulls=True).replace("", None))
-            scores.write(events, pl.Series(self._scores[own], nan_to_null=True), joined.to_series())
+            scores.write(self._events[own], pl.Series(self._scores[own], nan_to_null=True), partial(self._named, own))
         more, self._counted, self._written = end - self._counted, end, max(end, self._written)
         return more
+
+    def _named(self, rows: slice) -> pl.Series:
+        parts = (pl.Series(column, nan_to_null=True).cast(pl.Int64) for column in self._blamed[rows].T)
+        names = pl.DataFrame({str(i): self._model.name(self._events[rows], part) for i, part in enumerate(parts)})
+        return names.select(pl.concat_str(pl.all(), separator="; ", ignore_nulls=True).replace("", None)).to_series()

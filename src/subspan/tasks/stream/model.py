@@ -24,7 +24,7 @@ class EventModel(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, block: pl.DataFrame) -> tuple[Rows, pl.Series]:
-        """Return a block of events as numbers, and the problem of each row that has one."""
+        """Return a block of events as numbers, and each row's problem, if any. This reads nothing learned."""
 
     @abstractmethod
     def forward(self, rows: Rows) -> Judged:

@@ -3,7 +3,8 @@
 import logging
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -26,10 +27,22 @@ class Scores:
         self.path, self._source, self.passed, self.summary = path, source, passed, summary
         self._is_csv, self._bytes, self._checksum = saving.format_of(path, FORMATS) == "csv", 0, 0
         self._file: BinaryIO | None = None
+        self._writer = ThreadPoolExecutor(1)  # the model goes on meanwhile
+        self._writing: Future[None] | None = None
 
-    def write(self, events: pl.DataFrame, scores: pl.Series, contributors: pl.Series) -> None:
-        """Add rows, visible at once to whoever follows the file."""
-        rows = events.with_columns(score=scores.cast(pl.Float32), contributors=contributors.cast(pl.String))
+    def write(self, events: pl.DataFrame, scores: pl.Series, contributors: Callable[[], pl.Series]) -> None:
+        """Add rows, which whoever follows the file sees in a moment."""
+        self.wait()
+        self._writing = self._writer.submit(self._write, events, scores, contributors)
+
+    def wait(self) -> None:
+        """Return once every row is in the file and in the summary."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _write(self, events: pl.DataFrame, scores: pl.Series, contributors: Callable[[], pl.Series]) -> None:
+        rows = events.with_columns(score=scores.cast(pl.Float32), contributors=contributors().cast(pl.String))
         passed = (column.alias(name) for name, column in self.passed.items())
         rows = rows.select("line", *passed, "score", "contributors", "problem")
         room = max(_PROBLEMS_SHOWN - self.summary.malformed, 0)
@@ -46,12 +59,17 @@ class Scores:
         self._bytes, self._checksum = self._bytes + len(text), zlib.crc32(text, self._checksum)
 
     def close(self) -> None:
-        """Close the file."""
-        if self._file:
-            self._file.close()
+        """Write what is left, and close the file."""
+        try:
+            self.wait()
+        finally:
+            self._writer.shutdown()
+            if self._file:
+                self._file.close()
 
     def state_dict(self) -> dict[str, Any]:
         """Put the file on disk, and return how far it is."""
+        self.wait()
         if self._file:
             os.fsync(self._file.fileno())
         return {"bytes": self._bytes, "checksum": self._checksum, "summary": self.summary.state_dict()}

@@ -162,7 +162,8 @@ def _no_events(width: int) -> pl.DataFrame:
 
 def _write_unscored(scores: Scores, events: pl.DataFrame) -> None:
     zeros = events.select(pl.when(pl.col("problem").is_null()).then(0.0)).to_series()
-    scores.write(events, zeros, zeros.clear(events.height))
+    scores.write(events, zeros, lambda: zeros.clear(events.height))
+    scores.wait()
 
 
 def _announce(columns: list[Column]) -> None:

@@ -11,7 +11,7 @@ from subspan.settings import Table
 
 _LEVELS = 2**18  # distinct scores that are told apart; past that many, the lowest bits are dropped
 _DAYS = 4000  # past that many, the earliest are closed
-_WAITING = 2**15  # rows that are taken in at a time
+_WAITING = 2**17  # rows that are taken in at a time
 
 
 class Summary:
@@ -70,8 +70,8 @@ class Summary:
         _, rows, true = self._counts.sort("level", descending=True).to_numpy().T.astype(np.float64)
         false, found["positives"] = rows - true, int(true.sum())
         if true.sum() and false.sum():
-            found["auc"] = float(false @ (true.cumsum() - true / 2) / (true.sum() * false.sum()))
-            found["average_precision"] = float(true @ (true.cumsum() / rows.cumsum()) / true.sum())
+            found["auc"] = float((false * (true.cumsum() - true / 2)).sum() / (true.sum() * false.sum()))
+            found["average_precision"] = float((true * true.cumsum() / rows.cumsum()).sum() / true.sum())
             found["recall_in_budget"] = (self._closed_hits + self._hits(self._leaders[0])) / found["positives"]
         return found
 

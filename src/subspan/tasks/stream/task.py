@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,19 +89,24 @@ class StreamTask(Task):
 
     def _blocks(self) -> Iterator[Block]:
         """Yield each block that is left. Its scores are written when the next is asked for, before any wait."""
-        skipped = self._cursor if self._input.file else 0
-        for events in self._input.blocks:
-            events, skipped = events.slice(min(skipped, events.height)), max(skipped - events.height, 0)
-            if events.height:
-                self._unwritten = Block(events, self.model, max(self._ahead - self._cursor, 0))
-                yield self._unwritten
-                self._write()
-                self._unwritten = None
+        for block in _one_ahead(self._encoded()):
+            self._unwritten = block
+            if block:
+                yield block
+            self._write()
             if self._on_progress:
                 self._on_progress(Progress("Scoring", self._cursor, None, f"{self._cursor:,} rows"))
             if signals.is_pending():  # a silent pipe must not hold Ctrl-C up
                 return
         self._is_done = True
+
+    def _encoded(self) -> Iterator[Block | None]:
+        """Yield the blocks past the cursor, and None for a moment of silence."""
+        skipped, written = self._cursor if self._input.file else 0, self._ahead
+        for events in self._input.blocks:
+            events, skipped = events.slice(min(skipped, events.height)), max(skipped - events.height, 0)
+            yield Block(events, self.model, written) if events.height else None
+            written = max(written - events.height, 0)
 
     def _judge(self, block: Block, rows: Rows, scored: int, size: int) -> Judged:
         """Score the rows after the first `scored`, each at its own place in a batch of `size`."""
@@ -183,3 +190,12 @@ class StreamTask(Task):
         elif any(tuple(mark) in known for mark in earlier):
             raise InputError(f"The model has learned from {file}, or its start. Say --frozen to score it all the same.")
         self._files += earlier
+
+
+def _one_ahead(blocks: Iterator[Block | None]) -> Iterator[Block | None]:
+    """Read and encode the next block on another thread, while this one is scored."""
+    with ThreadPoolExecutor(1) as reader, suppress(StopIteration):
+        coming = reader.submit(next, blocks)
+        while True:
+            block, coming = coming.result(), reader.submit(next, blocks)
+            yield block

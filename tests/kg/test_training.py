@@ -7,7 +7,7 @@ from graphs import learnable_facts, random_graph
 from runs import EXAMPLES, snapshot
 
 from subspan import InputError, RunError, kg
-from subspan.kg import presets, training
+from subspan.kg import presets
 from subspan.kg.settings import MODELS, PRESETS, GraphRunSettings
 from subspan.optim.catalogue import NAMED
 from subspan.settings import merge
@@ -64,7 +64,7 @@ def test_flags_win_over_the_file_which_wins_over_the_preset(tmp_path):
 
 def test_a_run_keeps_its_recipe_when_the_presets_change(tmp_path, monkeypatch):
     kg.train(learnable_facts(), tmp_path, epochs=1)
-    monkeypatch.setattr(training, "recipe", lambda *what: merge(presets.recipe(*what), {"task.dim": 3}))
+    monkeypatch.setattr(presets, "recipe", lambda *what, usual=presets.recipe: merge(usual(*what), {"task.dim": 3}))
     assert kg.train(learnable_facts(), tmp_path, epochs=2).epochs == 2
     kg.train(learnable_facts(), tmp_path, epochs=1, force=True)
     assert settings_of(tmp_path)["task"]["dim"] == 3

@@ -133,6 +133,6 @@ def test_weights_that_are_replaced_or_edited_stay_in_the_rounds(tmp_path):
 
 def test_an_update_searches_on_all_facts(tmp_path):
     kg.train(EXAMPLES / "world.tsv", tmp_path / "a", model="complex", epochs=15)
-    settings = {"outer.rule": "subspace"}
+    settings = {"outer": {"rule": "subspace", "batch_size": 256, "evaluations": 4}, "train.epochs": 4}
     result = kg.update(tmp_path / "a", [("Atlantis", "borders", "Spain")], out=tmp_path / "b", settings=settings)
     assert result.after["old"]["mrr"] > 0.9 * result.before["old"]["mrr"]

@@ -3,7 +3,7 @@
 import pytest
 from fuzzing import PARSERS, attempt
 
-FOUND = {"idx": [492], "cifar": [492], "set": [148]}
+FOUND = {"idx": [492, 11869], "cifar": [492], "set": [148, 67403]}
 
 
 @pytest.mark.parametrize("parser", PARSERS)

@@ -23,7 +23,7 @@ _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([a-z]*)", value.strip().lower())
+    match = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+) *([a-z]*)", value.strip().lower())
     if not match or match[2] not in _UNITS:
         raise InputError(f"Cannot read the duration {value!r}. Write it like 90s, 5m or 1.5h.")
     return float(match[1]) * _UNITS[match[2]]

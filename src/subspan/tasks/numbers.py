@@ -13,7 +13,7 @@ from subspan.errors import InputError, suggest
 from subspan.records import ParquetTable, is_parquet
 from subspan.tables import TextTable
 
-_NUMBER = re.compile(r"[-+−]?[\d.,\s]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?[.,\s]*\d[\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(\%s\d{3})+"
 
 

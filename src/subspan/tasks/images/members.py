@@ -48,7 +48,7 @@ def _openers(path: Path) -> Iterator[tuple[str, _Opener]]:
     elif path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as archive:
             for entry in archive.infolist():
-                if not entry.is_dir():
+                if entry.filename and not entry.is_dir():
                     yield entry.filename, functools.partial(archive.open, entry)
     elif tarfile.is_tarfile(path):
         with tarfile.open(path) as tar:

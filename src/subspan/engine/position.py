@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from subspan.engine.settings import TrainSettings
 from subspan.engine.task import Metrics
+from subspan.settings import Table
 
 
 @dataclass
@@ -30,3 +31,8 @@ def limit_reached(settings: TrainSettings, epoch: int, elapsed: float) -> str:
     if epoch >= settings.epochs:
         return "epochs"
     return "budget" if elapsed >= (settings.budget or math.inf) else ""
+
+
+def goes_on(settings: TrainSettings, result: Table) -> bool:
+    """Say whether a run's saved result came at a limit that these settings have raised."""
+    return result["reason"] in ("epochs", "budget") and not limit_reached(settings, result["epochs"], result["elapsed"])

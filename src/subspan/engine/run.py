@@ -12,7 +12,7 @@ import torch
 from subspan import seeds
 from subspan.cluster.group import Group
 from subspan.engine.folder import RunFolder, differences
-from subspan.engine.position import limit_reached
+from subspan.engine.position import goes_on
 from subspan.engine.settings import MAY_CHANGE, RunSettings
 from subspan.engine.task import Metrics, Task
 from subspan.engine.trainer import OnEpoch, Trainer
@@ -122,7 +122,7 @@ def _finished(task: Task, settings: RunSettings, folder: RunFolder, kind: type[R
         return None
     try:
         result = kind(**{field.name: saved[field.name] for field in fields(kind)})
-        if result.reason in ("epochs", "budget") and not limit_reached(settings.train, result.epochs, saved["elapsed"]):
+        if goes_on(settings.train, saved):
             return None
         task.model.load_state_dict(folder.load_weights(saved["weights"]))
     except (KeyError, DamagedFile) as error:

@@ -15,7 +15,7 @@ import torch
 from subspan import files
 from subspan.cluster.children import tell
 from subspan.engine.folder import RunFolder
-from subspan.engine.position import limit_reached
+from subspan.engine.position import goes_on
 from subspan.engine.settings import MAY_CHANGE
 from subspan.engine.stopping import EPOCH_LOSS, Stopping
 from subspan.engine.trainer import OnEpoch
@@ -106,10 +106,10 @@ def standing(grid: Grid, folder: SweepFolder, run: Resolved, cell: Table) -> Swe
     name = name_of(run)
     found = folder.look(name, cell)
     if found.status in DONE:
-        result = RunFolder(folder.run(name)).result() or {}
-        goes_on = result.get("reason") in ("epochs", "budget")
-        goes_on = goes_on and not limit_reached(run.settings.train, result["epochs"], result["elapsed"])
-        return replace(found, status="partial" if goes_on else "already_finished")
+        result = RunFolder(folder.run(name)).result()
+        return replace(
+            found, status="partial" if result and goes_on(run.settings.train, result) else "already_finished"
+        )
     # Divergence would only happen again, but a full disk or a fault in the user's code may have been mended.
     may_mend = found.status == "failed" and "diverged" not in found.detail
     if may_mend or (found.status == "pruned" and not (grid.space and grid.search.prune)):

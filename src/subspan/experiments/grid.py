@@ -28,10 +28,14 @@ class Range(Section):
             raise InputError(f"Cannot search from {self.low} to {self.high}. Keep low under high, and over 0 with log.")
         return self
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it holds whole numbers only."""
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
     def examples(self) -> list[float]:
         """Return both ends, and a fraction if the range has those."""
-        is_whole = isinstance(self.low, int) and isinstance(self.high, int)
-        return [self.low, self.high] + [self.low + (self.high - self.low) / math.pi] * (not is_whole)
+        return [self.low, self.high] + [self.low + (self.high - self.low) / math.pi] * (not self.is_whole)
 
 
 class SearchSettings(Section):

@@ -69,11 +69,12 @@ def attempt(grid: Grid, number: int, path: Path, place: Table, force: bool, wait
     trial = study.ask(space)
     with filelock.FileLock(records[number].with_suffix(".lock")):
         drawn = files.read_json(records[number])["drawn"] if records[number].exists() else trial.params
-        name = cells.name_of(cells.resolve(merge(grid.base, cell := _cell(grid, drawn))))
+        cell = _cell(grid, drawn)
+        resolved = cells.resolve(merge(grid.base, cell))
+        name, train = cells.name_of(resolved), resolved.settings.train
         files.write_json(records[number], {"drawn": drawn, "name": name})
     tell(SweepRun(cell, "running", str(folder.run(name))))
     # With several workers the callback would be copied to each, and a study cannot be.
-    train = cells.resolve(merge(grid.base, cell)).settings.train
     prunes, epochs = grid.search.prune and (train.workers or 1) == 1, train.epochs
     return cells.attempt(grid, cell, path, place, force, waits, _pruning(trial, metric, epochs) if prunes else None)
 
@@ -115,8 +116,8 @@ def _records(grid: Grid, folder: SweepFolder) -> list[Path]:
 def _distribution(values: Range | list[Any]) -> BaseDistribution:
     if isinstance(values, list):  # by place, since Optuna's choices cannot be lists or tables
         return CategoricalDistribution(range(len(values)))
-    if isinstance(values.low, int) and isinstance(values.high, int):
-        return IntDistribution(values.low, values.high, log=values.log)
+    if values.is_whole:
+        return IntDistribution(int(values.low), int(values.high), log=values.log)
     return FloatDistribution(values.low, values.high, log=values.log)
 
 

@@ -129,9 +129,8 @@ class _Dealer:
         own = merge({"train": {}}, self._grid.base, run.settings)["train"]
         place["threads"] = own.get("threads") or place["threads"]
         cell = number if self._grid.space else run.settings
-        child.call(
-            f"{self._module}:attempt", self._grid, cell, self._folder.path, place, self._force and not waits, waits
-        )
+        grid = self._grid._replace(cells=[])  # the child needs only its own
+        child.call(f"{self._module}:attempt", grid, cell, self._folder.path, place, self._force and not waits, waits)
         self._busy[child], self._runs[number] = number, replace(run, status="running", detail="")
 
     def _hear(self, child: Child, value: Any) -> None:

@@ -57,9 +57,9 @@ def curves(folder: PathLike) -> pl.DataFrame:
     `seconds` is training time, and is known at the ends of epochs. Metrics are named like `valid.loss`.
     """
     rows = [
-        (name_of(run), line["step"], line["epoch"], line["seconds"] if line["event"] == "epoch" else None, key, value)
-        for run in load(folder).runs
-        for line in read_journal(Path(run.folder, "metrics.jsonl"))
+        (name, line["step"], line["epoch"], line["seconds"] if line["event"] == "epoch" else None, key, value)
+        for name, path in ((name_of(run), Path(run.folder)) for run in load(folder).runs)
+        for line in read_journal(path / "metrics.jsonl")
         for key, value in _numbers(line).items()
         if isinstance(value, int | float)
     ]

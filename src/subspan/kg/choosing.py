@@ -6,14 +6,13 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from subspan import hardware
 from subspan.cluster.group import Group
 from subspan.engine.run import Result, run_task
 from subspan.engine.task import Metrics, Split
 from subspan.errors import Divergence, InputError
 from subspan.kg import presets
 from subspan.kg.graph.graph import Graph
-from subspan.kg.memory import require_memory
+from subspan.kg.memory import device_with_room
 from subspan.kg.settings import GraphRunSettings
 from subspan.kg.task import GraphTask
 from subspan.progress import OnProgress, Progress, labelled
@@ -85,8 +84,7 @@ def _try(graph: Graph, given: Table, seconds: float, group: Group, on_progress: 
     defaults = _timed(presets.recipe_for(graph, given, group.size), seconds)
     brief = {"train.budget": seconds, "task.valid_facts": facts, "stop.every": 10**9}
     settings = GraphRunSettings.parse(merge(over_defaults(defaults, given), brief))
-    device = hardware.find_device(settings.train.device)
-    group.agree(lambda: require_memory(graph, settings, device, group.neighbours))
+    device = device_with_room(graph, settings, group)
     task = _Untested(graph, settings, device, group)
 
     def count(progress: Progress) -> None:

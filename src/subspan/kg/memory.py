@@ -3,6 +3,7 @@
 import torch
 
 from subspan import hardware
+from subspan.cluster.group import Group
 from subspan.errors import InputError
 from subspan.kg.graph.graph import Graph
 from subspan.kg.models.definitions import BY_NAME
@@ -42,6 +43,13 @@ def estimate(graph: Graph, settings: GraphRunSettings, workers: int = 1) -> dict
         "ranking": 4 * threads * min(128 * entities, 2**26),
         "libraries": _LIBRARIES,
     }
+
+
+def device_with_room(graph: Graph, settings: GraphRunSettings, group: Group) -> torch.device:
+    """Return the run's device, or refuse on every worker if any of them lacks the memory."""
+    device = hardware.find_device(settings.train.device)
+    group.agree(lambda: require_memory(graph, settings, device, group.neighbours))
+    return device
 
 
 def require_memory(graph: Graph, settings: GraphRunSettings, device: torch.device, workers: int = 1) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from subspan import hardware
 from subspan.cluster.group import Group
 from subspan.cluster.launching import launch
 from subspan.engine.folder import RunFolder
@@ -19,7 +18,7 @@ from subspan.kg.evaluation.figures import warn_unless_above
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.reading import read_graph
 from subspan.kg.graph.triples import ReadOptions, Triples
-from subspan.kg.memory import require_memory
+from subspan.kg.memory import device_with_room
 from subspan.kg.settings import GraphRunSettings
 from subspan.kg.task import GraphTask
 from subspan.progress import OnProgress
@@ -75,8 +74,7 @@ def train(
             defaults = choose(graph, given, time.perf_counter() - reading_seconds, group, on_progress)
             log.info("Training %s, which did best in the trials.", defaults["choice"]["model"])
         resolved, defaults = resolve(graph, given, group.size, defaults)
-        place = hardware.find_device(resolved.train.device)
-        group.agree(lambda: require_memory(graph, resolved, place, group.neighbours))
+        place = device_with_room(graph, resolved, group)
         task = GraphTask(graph, resolved, place, group, on_progress)
         task.extras = {"choice": defaults["choice"]} if "choice" in defaults else {}
         kind = AutoResult if task.extras else Result

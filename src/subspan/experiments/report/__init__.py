@@ -39,14 +39,13 @@ def report(
     sweep, page = tabulating.load(folder), Path(out or Path(folder, "report.html"))
     saving.format_of(page, ["html", "htm"])
     own = [Path(folder, "sweep.json"), *RunFolder(Path(folder)).files()]
-    tables = [
-        (Path(path), make(folder)) for path, make in ((csv, tabulating.results), (curves, tabulating.curves)) if path
-    ]
+    points = tabulating.curves(folder)
+    tables = [(Path(csv), tabulating.results(folder))] if csv else []
+    tables += [(Path(curves), points)] if curves else []
     if len({saving.format_of(path) and path.resolve() for path, _ in tables}) < len(tables):
         raise InputError("--csv and --curves name one file. Give each its own.")
     for path in (page, *(path for path, _ in tables)):
         saving.make_way(path, own)
-    points = tabulating.curves(folder)
     evaluation = _evaluate(
         sweep, ontology=ontology, equivalent=equivalent, negatives=negatives, on_progress=on_progress
     )

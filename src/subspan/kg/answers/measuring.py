@@ -48,7 +48,9 @@ class Measuring(NamedTuple):
     def run(self, group: Group, on_progress: OnProgress | None) -> Measured:
         """Do this worker's share, and return the whole."""
         trained = load(self.trained, self.device)
-        ranker = ranker_for(trained.model, replace(trained.graph, test=self.test))
+        ranker = trained.ranker  # which has sorted the known facts already
+        if not np.array_equal(self.test, trained.graph.test):
+            ranker = ranker_for(trained.model, replace(trained.graph, test=self.test))
         calibration = trained.calibration(self.valid_false, on_progress)
         standings, odds = Standings.blank(len(self.keys), self.with_rivals), np.full(len(self.judged), np.nan)
         inputs = {"keys": self.keys, "judged": self.judged, "known": ranker.graph.known, "slopes": calibration.slopes}

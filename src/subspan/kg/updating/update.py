@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from subspan import hardware
 from subspan.cluster.group import Group
 from subspan.cluster.launching import launch
 from subspan.engine.folder import RunFolder
@@ -15,7 +14,7 @@ from subspan.errors import InputError
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.reading import read_facts
 from subspan.kg.graph.triples import ReadOptions, Triples
-from subspan.kg.memory import require_memory
+from subspan.kg.memory import device_with_room
 from subspan.kg.rows import NoRows, keys_in
 from subspan.kg.settings import UpdateRunSettings
 from subspan.kg.trained import Run, TrainedModel, load
@@ -78,8 +77,7 @@ def update(
         defaults = stored if "update" in stored else recipe(origin, chosen, earlier.graph, change, group.size)
         nothing_to_learn = None if len(change.train) or len(change.retracted) else {"train.epochs": 0}
         resolved = UpdateRunSettings.parse(merge(over_defaults(defaults["update"], given), nothing_to_learn))
-        place = hardware.find_device(resolved.train.device)
-        group.agree(lambda: require_memory(change.graph, resolved, place, group.neighbours))
+        place = device_with_room(change.graph, resolved, group)
         task = UpdateTask(load(earlier, str(place)), change, resolved, place, group, on_progress)
         return run_task(
             task,

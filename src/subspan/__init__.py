@@ -9,8 +9,8 @@ from subspan.version import __version__
 
 if TYPE_CHECKING:
     from subspan import kg
+    from subspan.engine.epoch import Epoch
     from subspan.engine.run import Result
-    from subspan.engine.trainer import Epoch
     from subspan.experiments.registry import train
     from subspan.experiments.report import report
     from subspan.experiments.results import Sweep, SweepRun
@@ -51,7 +51,7 @@ __all__ = [
 # These are imported on first use, so that the command answers --help without loading torch.
 _HOMES = {
     "Boosted": "tasks.boosting",
-    "Epoch": "engine.trainer",
+    "Epoch": "engine.epoch",
     "Problem": "tasks.problem",
     "Result": "engine.run",
     "Stepper": "tasks.stepper",

@@ -76,6 +76,10 @@ class Group:
             return [value]
         return [json.loads(own.tobytes()) for own in self._gather(np.frombuffer(json.dumps(value).encode(), np.uint8))]
 
+    def most(self, *values: Any) -> list[Any]:
+        """Return, for each of the values, the greatest among all workers."""
+        return [max(column) for column in zip(*self.share(values), strict=True)]
+
     def agree(self, work: Callable[[], T]) -> list[T]:
         """Share what `work` returns. If it fails for one worker, it fails for all. It must not use the group."""
         if self.size == 1:

@@ -11,11 +11,12 @@ import torch
 
 from subspan import seeds
 from subspan.cluster.group import Group
+from subspan.engine.epoch import OnEpoch
 from subspan.engine.folder import RunFolder, differences
 from subspan.engine.position import goes_on
 from subspan.engine.settings import MAY_CHANGE, RunSettings
 from subspan.engine.task import Metrics, Task
-from subspan.engine.trainer import OnEpoch, Trainer
+from subspan.engine.trainer import Trainer
 from subspan.environment import may_restart
 from subspan.errors import DamagedFile, InputError
 from subspan.progress import OnProgress

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
+from torch import nn
 
 from subspan.errors import Divergence, InputError, suggest
 from subspan.settings import Section
@@ -54,6 +55,14 @@ class StopSettings(StopperSettings):
     @classmethod
     def _from_switch(cls, value: Any) -> Any:
         return _RISES if value is True else value
+
+
+def require_finite(model: nn.Module) -> None:
+    """Raise if the weights have diverged. Between rounds all workers have the same weights, and so decide alike."""
+    for name, parameter in model.named_parameters():
+        # A sum costs no memory and shows any NaN or infinity; only overflow needs the closer look.
+        if not (parameter.detach().sum().isfinite() or parameter.isfinite().all()):
+            raise Divergence(f"the weights of {name} are no longer finite")
 
 
 @dataclass

@@ -18,7 +18,7 @@ Metrics = dict[str, float]
 
 
 class Task(ABC):
-    """A model and its data. Only the Trainer calls these methods."""
+    """A model and its data. Only the engine calls these methods."""
 
     kind: str
     """Names the kind of run folder."""

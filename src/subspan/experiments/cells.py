@@ -14,11 +14,11 @@ import torch
 
 from subspan import files
 from subspan.cluster.children import tell
+from subspan.engine.epoch import OnEpoch
 from subspan.engine.folder import RunFolder
 from subspan.engine.position import goes_on
 from subspan.engine.settings import MAY_CHANGE
 from subspan.engine.stopping import EPOCH_LOSS, Stopping
-from subspan.engine.trainer import OnEpoch
 from subspan.errors import Divergence, InputError, RunError
 from subspan.experiments.grid import Grid
 from subspan.experiments.registry import Resolved, Resolver

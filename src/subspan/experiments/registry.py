@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result
 from subspan.engine.settings import RunSettings
-from subspan.engine.trainer import OnEpoch
 from subspan.errors import InputError
 from subspan.progress import OnProgress
 from subspan.settings import PathLike, Table, merge, read_configuration

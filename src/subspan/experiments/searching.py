@@ -17,8 +17,8 @@ from optuna.trial import TrialState
 
 from subspan import files, seeds
 from subspan.cluster.children import tell
+from subspan.engine.epoch import Epoch, OnEpoch
 from subspan.engine.journal import read_journal
-from subspan.engine.trainer import Epoch, OnEpoch
 from subspan.experiments import cells
 from subspan.experiments.grid import Grid, Range
 from subspan.experiments.results import DONE, SweepFolder, SweepRun

@@ -10,9 +10,9 @@ from pydantic import ConfigDict, SerializeAsAny
 from subspan import seeds
 from subspan.cluster.group import Group
 from subspan.cluster.launching import launch
+from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings, TrainSettings
-from subspan.engine.trainer import OnEpoch
 from subspan.errors import InputError, suggest
 from subspan.importing import import_object
 from subspan.progress import OnProgress

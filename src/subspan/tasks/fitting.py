@@ -8,10 +8,10 @@ from torch import nn
 
 from subspan.cluster.group import Group
 from subspan.cluster.launching import launch
+from subspan.engine.epoch import OnEpoch
 from subspan.engine.folder import RunFolder
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings
-from subspan.engine.trainer import OnEpoch
 from subspan.errors import InputError
 from subspan.optim.updater import OptimizerChoice
 from subspan.progress import OnProgress

@@ -7,9 +7,9 @@ from typing import Any, Unpack
 
 from subspan.cluster.group import Group
 from subspan.cluster.launching import launch
+from subspan.engine.epoch import OnEpoch
 from subspan.engine.folder import RunFolder
 from subspan.engine.run import Result, run_task
-from subspan.engine.trainer import OnEpoch
 from subspan.errors import InputError
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.reading import read_facts

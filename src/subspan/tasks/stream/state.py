@@ -42,7 +42,7 @@ class State:
     def learn(self, task: StreamTask, columns: list[Column]) -> None:
         """Score the task's input and learn from it. `columns` are recorded if the model is a new one."""
         data = {"columns": [own.model_dump() for own in self.columns or columns], "call": self._call}
-        trainer = Trainer(task, self.settings, self._folder, None, None)
+        trainer = Trainer(task, self.settings, self._folder)
         with self._folder.claim(task.kind, self.settings, {}, data, self._force):
             trainer.run(self._force)
             if not self._is_named:

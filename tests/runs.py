@@ -4,6 +4,8 @@ import json
 import time
 from pathlib import Path
 
+import psutil
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -14,6 +16,17 @@ def records(run, event):
 
 def snapshot(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+
+
+def dies(process):
+    """Say whether a process ends within five seconds. Its pipes close a moment before it is gone."""
+    deadline = time.monotonic() + 5
+    try:
+        while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def wait_for_checkpoint(process, run, step):

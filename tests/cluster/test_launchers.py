@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from runs import EXAMPLES, wait_for_checkpoint
+from runs import EXAMPLES, dies, wait_for_checkpoint
 
 from subspan import InputError, kg
 
@@ -28,7 +28,7 @@ def test_workers_die_with_their_parent(spawn, tmp_path):
     (child,) = psutil.Process(process.pid).children()
     process.kill()
     assert "Traceback" not in process.communicate(timeout=30)[1]  # the child holds the pipe open while it lives
-    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    assert dies(child)
 
 
 def test_a_worker_killed_under_torchrun_restarts_and_ends_the_same(two_workers, tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from runs import EXAMPLES, records, snapshot
+from runs import EXAMPLES, dies, records, snapshot
 
 import subspan
 from subspan import InputError
@@ -123,7 +123,7 @@ def test_a_sweep_that_is_killed_shared_and_extended_ends_like_an_unbroken_one(sp
     children = psutil.Process(process.pid).children()
     process.kill()
     process.communicate(timeout=30)
-    assert all(not child.is_running() or child.status() == psutil.STATUS_ZOMBIE for child in children)
+    assert all(map(dies, children))
     assert 1 <= len(kept := list(out.glob("runs/*/result.json"))) < 4
 
     grid.write_text(GRID)

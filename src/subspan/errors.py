@@ -21,6 +21,18 @@ class Divergence(RunError):
     """Training has run off to NaN, infinity or an absurd loss."""
 
 
+class WorkerLost(RunError):
+    """Another worker has died, or cannot be reached."""
+
+
+KINDS = (Divergence, WorkerLost, RunError, InputError)
+
+
+def kind_of(error: Exception) -> type[Exception] | None:
+    """Return the narrowest of the `KINDS` that an error is, which is what another process is told of it."""
+    return next((kind for kind in KINDS if isinstance(error, kind)), None)
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid names nearest to `name`, or lists them if they are few."""
     names, wanted = list(valid), name.casefold()

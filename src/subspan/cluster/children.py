@@ -17,7 +17,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any, Literal, NamedTuple, Self
 
-from subspan.errors import InputError, RunError
+from subspan.errors import RunError, kind_of
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from subspan.cluster.children import serve; serve()"
 _to_parent: IO[bytes]
@@ -104,12 +104,11 @@ def serve() -> None:
         function, arguments = calls.get()
         try:
             _send("returned", pkgutil.resolve_name(function)(*arguments))
-        except (InputError, RunError) as error:
-            _send("raised", (InputError if isinstance(error, InputError) else RunError)(str(error)))
         except Exception as error:
-            if not isinstance(error, OSError | MemoryError):  # a fault in the code, perhaps the user's
+            kind = kind_of(error)
+            if not (kind or isinstance(error, OSError | MemoryError)):  # a fault in the code, perhaps the user's
                 traceback.print_exc()
-            _send("raised", RunError(f"{type(error).__name__}: {error}"))
+            _send("raised", kind(str(error)) if kind else RunError(f"{type(error).__name__}: {error}"))
         except (KeyboardInterrupt, SystemExit):
             os._exit(1)
 

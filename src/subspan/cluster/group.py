@@ -13,14 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch import distributed as dist
 
-from subspan.errors import Divergence, InputError, RunError
+from subspan.errors import KINDS, RunError, WorkerLost, kind_of
 
 T = TypeVar("T")
-_RELAYED = {kind.__name__: kind for kind in (Divergence, InputError, RunError)}
-
-
-class WorkerLost(RunError):
-    """Another worker has died, or cannot be reached."""
+_RELAYED = {kind.__name__: kind for kind in KINDS}
 
 
 class Group:
@@ -87,13 +83,13 @@ class Group:
         try:
             value = work()
         except Exception as error:
-            kind = next((name for name, known in _RELAYED.items() if isinstance(error, known)), "")
+            kind = kind_of(error)
             message = f"{error} (worker {self.rank})" if kind else f"Worker {self.rank} failed: {error!r}"
-            self.share({"failure": [kind, message]})
+            self.share({"failure": [(kind or RunError).__name__, message]})
             raise
         outcomes = self.share({"value": value})
         for kind, message in (outcome["failure"] for outcome in outcomes if "failure" in outcome):
-            raise _RELAYED.get(kind, RunError)(message)
+            raise _RELAYED[kind](message)
         return [outcome["value"] for outcome in outcomes]
 
     def lead(self, work: Callable[[], T]) -> T:

@@ -15,9 +15,9 @@ from pydantic import Field, field_validator
 from torch import distributed as dist
 
 from subspan import hardware
-from subspan.cluster.group import Group, WorkerLost
+from subspan.cluster.group import Group
 from subspan.environment import is_under_torchrun
-from subspan.errors import InputError
+from subspan.errors import InputError, WorkerLost
 from subspan.progress import OnProgress
 from subspan.settings import Duration, Section
 

@@ -19,8 +19,7 @@ from torch import distributed as dist
 
 from subspan import hardware
 from subspan.cluster.children import Child, Message, tell
-from subspan.cluster.group import WorkerLost
-from subspan.errors import InputError
+from subspan.errors import InputError, WorkerLost
 
 _BYTES_PER_WORKER = 2**28  # the least: torch's libraries
 
@@ -50,7 +49,7 @@ def local_workers(member: Callable[[int], object], size: int, timeout: float) ->
                 yield
         except WorkerLost as lost:
             with suppress(Empty):  # a worker that failed is about to say why
-                while "lost touch" in str(cause := inbox.get(timeout=1).value):
+                while isinstance(cause := inbox.get(timeout=1).value, WorkerLost):
                     pass
                 if isinstance(cause, Exception):
                     raise type(cause)(f"Another worker failed: {cause}") from lost

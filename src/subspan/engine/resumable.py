@@ -11,9 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from subspan import clock
-from subspan.cluster.group import WorkerLost
 from subspan.engine.storage import load_state, save_state
-from subspan.errors import DamagedFile
+from subspan.errors import DamagedFile, WorkerLost
 from subspan.progress import OnProgress, Progress
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,6 @@ from typing import Literal
 import filelock
 import torch
 
-from subspan import files
 from subspan.cluster.children import tell
 from subspan.engine.epoch import OnEpoch
 from subspan.engine.folder import RunFolder
@@ -111,7 +110,7 @@ def standing(grid: Grid, folder: SweepFolder, run: Resolved, cell: Table) -> Swe
             found, status="partial" if result and goes_on(run.settings.train, result) else "already_finished"
         )
     # Divergence would only happen again, but a full disk or a fault in the user's code may have been mended.
-    may_mend = found.status == "failed" and "diverged" not in found.detail
+    may_mend = found.status == "failed" and not folder.has_diverged(name)
     if may_mend or (found.status == "pruned" and not (grid.space and grid.search.prune)):
         return SweepRun(cell, "partial", found.folder)
     return found
@@ -144,10 +143,11 @@ def attempt(
             on_epoch = watcher and watcher(folder.run(name))
             run.train(folder.run(name), force=force, on_progress=_Reporter(), on_epoch=on_epoch)
         except Pruned as error:
-            files.write_json(folder.note(name), {"status": "pruned", "detail": error.args[0], "valid": error.args[1]})
+            folder.save_ending(name, "pruned", *error.args)
+        except Divergence as error:  # its advice is for a run on its own
+            folder.save_ending(name, "failed", str(error).partition(". ")[0] + ".", diverged=True)
         except Exception as error:
-            detail = str(error).partition(" The last good")[0] if isinstance(error, Divergence) else str(error)
-            files.write_json(folder.note(name), {"status": "failed", "detail": detail or repr(error), "valid": {}})
+            folder.save_ending(name, "failed", str(error) or repr(error))
             if not isinstance(error, InputError | RunError):
                 raise
         return folder.look(name, cell)

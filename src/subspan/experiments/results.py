@@ -18,6 +18,7 @@ from subspan.version import __version__
 
 FORMAT = 1
 DONE = ("finished", "stopped_early", "already_finished")
+_FIGURES = ("valid", "test", "train_seconds", "epochs")
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,20 @@ class SweepFolder:
         with FileLock(self.note("index", "lock")):
             files.write_json(self._index, index)
 
+    def save_ending(
+        self, name: str, status: str, detail: str, valid: Table | None = None, diverged: bool = False
+    ) -> None:
+        """Record why a run has no result."""
+        ending = {"status": status, "detail": detail, "valid": valid or {}, "diverged": diverged}
+        files.write_json(self.note(name), ending)
+
+    def has_diverged(self, name: str) -> bool:
+        """Say whether that is how a run ended."""
+        try:
+            return files.read_json(self.note(name)).get("diverged") is True
+        except InputError:
+            return False
+
     def look(self, name: str, settings: Table) -> SweepRun:
         """Return a run as it stands on disk."""
         folder, note = self.run(name), self.note(name)
@@ -156,6 +171,3 @@ class SweepFolder:
         return Sweep.of(
             (self.look(run["name"], run["settings"]) for run in index["runs"]), index["metric"], index["goal"]
         )
-
-
-_FIGURES = ("valid", "test", "train_seconds", "epochs")

@@ -17,6 +17,7 @@ import typer
 import subspan
 from subspan.cli import app, main
 from subspan.engine.settings import RunSettings
+from subspan.kg.graph.triples import ReadOptions
 from subspan.kg.settings import GraphSettings, UpdateSettings
 from subspan.tasks.images import ImageSettings
 from subspan.tasks.regression import RegressionSettings
@@ -58,9 +59,12 @@ def python():
             elif dataclasses.is_dataclass(thing) or hasattr(thing, "_fields"):
                 yield from ((f"{name}.{field}", "field") for field in inspect.signature(thing).parameters)
             elif inspect.isclass(thing) and thing is not subspan.kg.TrainedModel:  # which is only ever passed on
-                for key, method in inspect.getmembers(thing, inspect.isfunction):
-                    if key in vars(thing) and (key == "__init__" or not key.startswith("_")):
-                        yield from of_function(f"{name}.{key}", method)
+                for key, member in vars(thing).items():
+                    if inspect.isfunction(member) and (key == "__init__" or not key.startswith("_")):
+                        yield from of_function(f"{name}.{key}", member)
+                    elif isinstance(member, property) and not key.startswith("_"):
+                        yield f"{name}.{key}", "property"
+    yield from ((f"reading option {key}", "by name") for key in ReadOptions.__annotations__)
 
 
 def flags(command=None, name="subspan"):
@@ -68,7 +72,8 @@ def flags(command=None, name="subspan"):
     for place, parameter in enumerate(own for own in command.params if own.param_type_name == "argument"):
         yield f"{name} argument {place}", "required" if parameter.required else "optional"
     for option in (own for own in command.params if own.param_type_name == "option"):
-        yield from ((f"{name} {flag}", "required" if option.required else "optional") for flag in option.opts)
+        for flag in (*option.opts, *option.secondary_opts):
+            yield f"{name} {flag}", "required" if option.required else "optional"
     for word, own in getattr(command, "commands", {}).items():
         yield from flags(own, f"{name} {word}")
 

@@ -53,16 +53,26 @@ def test_a_table_is_fitted_in_its_own_units(name, tmp_path):
         "Report\nx;y\n1,5;2\n-3;1.000,25\n",
         ',x,y\n0,1.5,2\n1,-3,"1,000.25"\n',
         "x;y\n1,5;2\n-3;0\xa0001\xa0000,25\n",
+        '"x"\t"y"\n1.5\t2\n-3\t1\'000.25\n',
         "x\ty\n 1.5 \t2\n−3\t1.00025e3\n",
     ],
 )
 def test_numbers_as_people_save_them(text, tmp_path):
     (tmp_path / "table.csv").write_text(text)
-    x, y = read_numbers(tmp_path / "table.csv", None, None)
+    x, y = read_numbers(tmp_path / "table.csv", "y" if "y" in text else None, None)
     assert (x.tolist(), y.tolist()) == ([[1.5], [-3]], [[2], [1000.25]])
 
 
-@pytest.mark.parametrize("cell", ["", "n/a", "nan", "1e99"])
+@pytest.mark.parametrize(
+    ("cells", "message"), [("1,234 2,500", "may have a decimal comma"), ("1,5 2.5", "not written")]
+)
+def test_a_column_of_doubtful_numbers_is_refused(cells, message, tmp_path):
+    (tmp_path / "table.tsv").write_text("x\ty\n" + "".join(f"{cell}\t0\n" for cell in cells.split()))
+    with pytest.raises(subspan.InputError, match=f"line 2: .*{message}"):
+        read_numbers(tmp_path / "table.tsv", None, None)
+
+
+@pytest.mark.parametrize("cell", ["", "n/a", "nan", "1e99", "1 5"])
 def test_a_cell_that_is_no_number_is_named(cell, tmp_path):
     (tmp_path / "table.csv").write_text(f"x,y\n1,2\n{cell},3\n")
     with pytest.raises(subspan.InputError, match=r"table.csv, line 3: .* in column 'x' is not a finite number"):

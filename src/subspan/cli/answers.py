@@ -179,9 +179,9 @@ def _answer(
     hidden: Sequence[str] = (),
 ) -> None:
     """Print or save a table of answers. Bad rows are reported after the answers to the good ones."""
-    from subspan import saving
     from subspan.cli import output
     from subspan.engine.folder import RunFolder
+    from subspan.tables import saving
 
     if out:
         saving.format_of(out)

@@ -54,11 +54,8 @@ class _Meter:
     def __call__(self, progress: Progress) -> None:
         now = time.perf_counter()
         if progress.label != self._first.label:
-            self._first, self._began, self._next = (
-                progress,
-                now,
-                now + (0 if self._is_live else SECONDS_BETWEEN_LINES),
-            )
+            self._first, self._began = progress, now
+            self._next = now + (0 if self._is_live else SECONDS_BETWEEN_LINES)
             self.bar.reset(self._task, completed=progress.done, visible=True)
         if now < self._next:
             return
@@ -136,13 +133,7 @@ def _as_cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return (
-            f"{value:.1f}"
-            if abs(value) >= 100
-            else f"{value:.4f}"
-            if abs(value) >= 1e-3 or not value
-            else f"{value:.2e}"
-        )
+        return format(value, ".1f" if abs(value) >= 100 else ".2e" if 0 < abs(value) < 1e-3 else ".4f")
     return printable("" if value is None else str(value))
 
 

@@ -18,7 +18,6 @@ from subspan.tasks import configured
 if TYPE_CHECKING:
     from subspan.kg.graph.graph import Graph
 
-_GRAPH_NAMES = ("kg", "graph")
 _VALID_FACTS = 1500
 
 
@@ -122,7 +121,7 @@ class Resolver:
 
 def _is_graph(given: Table) -> bool:
     task = given.get("task")
-    return str(task.get("name") if isinstance(task, dict) else task).lower() in _GRAPH_NAMES
+    return str(task.get("name") if isinstance(task, dict) else task).lower() == "kg"
 
 
 def _parts(given: Table) -> tuple[Any, Any, Table]:

@@ -151,10 +151,8 @@ class _Dealer:
 
     def _finish(self, number: int, kind: str, value: Any) -> None:
         if kind != "returned":
-            detail = (
-                str(value) if kind == "raised" else f"Its process ended with code {value}, perhaps for lack of memory."
-            )
-            value = replace(self._runs[number], status="failed", detail=detail)
+            ending = f"Its process ended with code {value}, perhaps for lack of memory."
+            value = replace(self._runs[number], status="failed", detail=str(value) if kind == "raised" else ending)
         self._runs[number] = value
         if value.status == "failed":
             log.warning("The run with %s failed. %s", label(value.settings), value.detail)

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from subspan.errors import InputError, suggest
-from subspan.records import ParquetTable, is_parquet
-from subspan.tables import TextTable
+from subspan.tables.delimited import TextTable
+from subspan.tables.numbers import as_numbers, could_group
+from subspan.tables.records import ParquetTable, is_parquet
 
 _NUMBER = re.compile(r"[-+−]?[.,\s]*\d[\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)
-_GROUPED = r"^[-+]?[1-9]\d{0,2}(\%s\d{3})+"
 
 
 def read_numbers(path: Path, target: str | None, features: Sequence[str] | None) -> tuple[Tensor, Tensor]:
@@ -33,7 +33,7 @@ def read_numbers(path: Path, target: str | None, features: Sequence[str] | None)
     chosen = [find(name) for name in features] if features else [name for name in table.columns if name != target]
     if target in chosen:
         raise InputError(f"{target!r} is both the target and a feature. Remove it from task.features.")
-    columns = [_as_numbers(table[name], path, lines, separator) for name in (*chosen, target)]
+    columns = [_column(table[name], path, lines, separator) for name in (*chosen, target)]
     values = torch.from_numpy(np.stack(columns, 1))
     return values[:, :-1], values[:, -1:]
 
@@ -47,7 +47,7 @@ def _read_text(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
     text = TextTable(path, lambda cells: not any(map(_NUMBER.fullmatch, cells)), columns=2)
     names = text.header or [str(i + 1) for i in range(text.width)]
     rows = pl.concat(text.blocks())
-    for line, cells in rows.filter(pl.col("cells").list.len() > len(names)).head(1).iter_rows():
+    for line, cells, _ in rows.filter(pl.col("cells").list.len() > len(names)).head(1).iter_rows():
         raise text.refuse(line, f"{len(cells)} cells where other rows have {len(names)}. Remove the extra ones.")
     if len(set(named := [name for name in names if name])) < len(named):
         raise InputError(f"{path} has two columns of one name. Rename one.")
@@ -56,24 +56,30 @@ def _read_text(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
     return pl.DataFrame(cells), rows["line"], text.separator
 
 
-def _as_numbers(column: pl.Series, path: Path, lines: pl.Series, separator: str) -> np.typing.NDArray[np.float32]:
+def _column(column: pl.Series, path: Path, lines: pl.Series, separator: str) -> np.typing.NDArray[np.float32]:
     def refuse(bad: pl.Series, problem: str) -> None:
         for row in bad.arg_true().head(1):
             raise InputError(f"{path}, line {lines[row]}: {column[row] or ''!r} in column {column.name!r} {problem}")
 
     values = column
     if column.dtype == pl.String:
-        values = column.str.replace("−", "-").str.replace_all(r"\b[\s'](\d{3})", "$1")
-        has_comma, has_point = (values.str.contains(mark, literal=True) for mark in ",.")
+        cell, table = pl.col("cell"), column.to_frame("cell")
+        has_comma, has_point = (column.str.contains(mark, literal=True) for mark in ",.")
         # A mark groups thousands only if it always could, and something shows the other to be the decimal mark.
-        commas_group = (values.str.contains(_GROUPED % "," + r"(\.\d*)?$") | ~has_comma).all()
-        points_group = (values.str.contains(_GROUPED % "." + r"(,\d*)?$") | ~has_point).all()
+        commas_group, points_group = (
+            table.select((could_group(cell, mark) | ~cell.str.contains(mark, literal=True)).all()).item()
+            for mark in ",."
+        )
+        grouping = None
         if has_comma.any() and commas_group and (has_point.any() or separator == ","):
-            values = values.str.replace_all(",", "", literal=True)
+            grouping = ","
+        elif has_comma.any() and commas_group and separator != ";":
+            refuse(has_comma, "may have a decimal comma or a thousands separator. Write plain numbers.")
         elif has_comma.any() and points_group:
-            if commas_group and separator != ";":
-                refuse(has_comma, "may have a decimal comma or a thousands separator. Write plain numbers.")
-            values = values.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
+            grouping = "."
+        elif has_comma.any():
+            refuse(has_comma, "is not written like the others. Correct it, or list other columns in task.features.")
+        values = table.select(as_numbers(cell, grouping)).to_series()
     try:
         values = values.cast(pl.Float32, strict=False)
     except pl.exceptions.PolarsError:

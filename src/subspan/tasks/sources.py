@@ -125,12 +125,10 @@ def _lengths(columns: Any) -> Iterator[int]:
     if isinstance(columns, tuple | dict):
         for column in columns.values() if isinstance(columns, dict) else columns:
             yield from _lengths(column)
+    elif isinstance(columns, list) or (isinstance(columns, Tensor | np.ndarray) and columns.ndim):
+        yield len(columns)
     else:
-        yield (
-            len(columns)
-            if isinstance(columns, list) or (isinstance(columns, Tensor | np.ndarray) and columns.ndim)
-            else -1
-        )
+        yield -1
 
 
 def _take(columns: Any, ids: Tensor) -> Batch:

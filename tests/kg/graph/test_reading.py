@@ -56,6 +56,10 @@ SAVED = {
         "id,tail,head,relation\n" + lines(",", rows=[("1", t, h, r) for h, r, t in FACTS])
     ).encode(),
     "quoted": "".join(f'"{h}","{r}","{t}"\n' for h, r, t in FACTS).encode(),
+    "from R": (
+        '"head"\t"relation"\t"tail"\t"n"\n' + "".join(f'"{h}"\t"{r}"\t"{t}"\t1\n' for h, r, t in FACTS)
+    ).encode(),
+    "more comments than facts": ("# a; b; c\n" * 9 + lines()).encode(),
     "stray spaces": lines(" \t ", " \t\n").encode(),
     "repeated rows": (lines() * 2).encode(),
     "title without a header": ("Exported facts,,\n# by hand\n\n" + lines(",")).encode(),

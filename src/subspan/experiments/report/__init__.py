@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from subspan import files, saving
+from subspan import files
 from subspan.engine.folder import RunFolder
 from subspan.errors import InputError
 from subspan.experiments import tabulating
@@ -11,6 +11,7 @@ from subspan.experiments.results import DONE, Sweep
 from subspan.importing import require_extra
 from subspan.progress import OnProgress
 from subspan.settings import PathLike, Table
+from subspan.tables import saving
 
 
 def report(

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from subspan import files, saving
+from subspan import files
 from subspan.errors import InputError, suggest
 from subspan.kg.answers.searching import Search
 from subspan.kg.models import metrics
 from subspan.kg.models.portable import ENTITIES, recipe, tables
 from subspan.kg.trained import Run, TrainedModel, load
 from subspan.settings import PathLike
+from subspan.tables import saving
 
 FORMATS = ("parquet", "tsv", "npz", "json")
 _NUMBERS_PER_BLOCK = 2**22

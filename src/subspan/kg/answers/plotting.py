@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from subspan import files, saving
+from subspan import files
 from subspan.importing import require_extra
+from subspan.tables import saving
 
 _FORMATS = ("png", "svg", "pdf")
 

@@ -64,9 +64,8 @@ class AutogradGradients:
             outputs.append(scores)
         if settings.n3:
             for points in (heads, relations, tails):
-                losses = losses + settings.n3 * (as_complex(points) if model.is_complex else points).abs().pow(3).sum(
-                    -1
-                )
+                moduli = (as_complex(points) if model.is_complex else points).abs()
+                losses = losses + settings.n3 * moduli.pow(3).sum(-1)
 
         is_fact = torch.arange(head.shape[1], device=head.device) < batch.sizes[:, None]
         return Probe((losses * is_fact).sum() / batch.sizes.sum(), int(batch.sizes.sum()), outputs)

@@ -15,7 +15,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.rdf import rdf_format, read_rdf
 from subspan.kg.graph.triples import Tally, Triples, is_path, read_triples
 from subspan.kg.graph.vocabulary import Vocabulary
-from subspan.tables import TextTable
+from subspan.tables.delimited import TextTable
 from subspan.text import read_text
 
 log = logging.getLogger(__name__)
@@ -171,7 +171,7 @@ def _from_table(path: Path) -> tuple[list[Link], bool]:
         return list(_from_facts(read_triples(path, {}, Tally()))), False
     child, parent = _find_columns(names) or [0, 1]
     links = []
-    for line, cells in rows.iter_rows():
+    for line, cells, _ in rows.iter_rows():
         if len(cells) > max(len(names), 2):
             raise table.refuse(
                 line, f"{len(cells)} cells where a child and a parent are expected. Separate the two by a tab."

@@ -11,8 +11,8 @@ import polars as pl
 from subspan.errors import InputError
 from subspan.kg.graph.columns import ROLES, Choice, Columns
 from subspan.kg.graph.rdf import rdf_format, read_rdf
-from subspan.records import JsonTable, ParquetTable, as_text, is_json, is_parquet
-from subspan.tables import TextTable
+from subspan.tables.delimited import TextTable
+from subspan.tables.records import JsonTable, ParquetTable, as_text, is_json, is_parquet
 from subspan.text import as_file, describe_path
 
 Triples = Any

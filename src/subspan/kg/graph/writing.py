@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from subspan import saving
 from subspan.kg.graph.graph import SPLITS, Graph, Ids, unpack
 from subspan.kg.graph.ontology import Ontology
 from subspan.kg.graph.openke import BATCH_FILES
+from subspan.tables import saving
 
 Batch = tuple[Ids, Ids, Ids]
 """Its train, valid and test keys."""

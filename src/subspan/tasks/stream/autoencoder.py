@@ -49,11 +49,8 @@ class Autoencoder(EventModel):
         self.embeddings = nn.ModuleList(nn.Embedding(c.slots, _EMBEDDING) for c in self._categories if c.is_input)
 
         # Given room for every input, the network would learn to copy anything, anomalies too.
-        widths, middle, count = (
-            list(settings.hidden),
-            len(settings.hidden) // 2,
-            len(self._inputs) + len(self.embeddings),
-        )
+        widths, middle = list(settings.hidden), len(settings.hidden) // 2
+        count = len(self._inputs) + len(self.embeddings)
         is_copying = any(column.is_input and column.is_target for column in columns)
         widths[middle] = min(widths[middle], count // 2 if is_copying else count * _EMBEDDING)
         encoded = [len(self._inputs) + _EMBEDDING * len(self.embeddings), *widths[: middle + 1]]

@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from subspan.tables.numbers import as_numbers
+
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
 _NORMAL = ["0", "0.0", "0,0", "-", "false", "no", "none", "normal", "benign"]
 _MONTHS = [f"-{name}-" for name in "jan feb mar apr may jun jul aug sep oct nov dec".split()]  # noqa: SIM905
@@ -25,20 +27,7 @@ def plain_numbers(cells: pl.Expr) -> pl.Expr:
 
 def numbers(cells: pl.Expr, separator: str) -> pl.Expr:
     """Read numbers as people write them too. 1,234 has a decimal comma only where semicolons separate the cells."""
-    bare = cells.str.replace_all(r"[\s'\u2019]|%$", "").str.replace("−", "-", literal=True)
-    grouped = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
-    commas_group = bare.str.contains(grouped) & (pl.lit(separator != ";") | bare.str.contains(r",.*[,.]"))
-    points_group = bare.str.contains(r"^[-+]?[1-9]\d{0,2}((\.\d{3})+,\d*|(\.\d{3}){2,})$")
-    return plain_numbers(
-        pl.when(commas_group)
-        .then(bare.str.replace_all(",", "", literal=True))
-        .otherwise(
-            pl.when(points_group)
-            .then(bare.str.replace_all(".", "", literal=True))
-            .otherwise(bare)
-            .str.replace(",", ".")
-        )
-    )
+    return plain_numbers(as_numbers(cells, grouping=None if separator == ";" else ","))
 
 
 def times(cells: pl.Expr, form: str | None) -> pl.Expr:

@@ -35,9 +35,8 @@ class Layout:
         if settings.text:
             if choices.kinds or choices.features or choices.keep or choices.day or choices.label not in (None, "1"):
                 raise InputError("Text has no columns to choose. Only --label 1 applies, and takes the first word.")
-            events = (
-                events._replace(names=["text", "label"], blocks=_labelled(events.blocks)) if choices.label else events
-            )
+            if choices.label:
+                events = events._replace(names=["text", "label"], blocks=_labelled(events.blocks))
             choices = choices._replace(label=choices.label and "label", keep=["text"])
         self.events = events = columns.named_by(self._fields, events)
         self.label = choices.label and columns.find(events, choices.label)
@@ -51,11 +50,10 @@ class Layout:
         """Return the columns for a new model, given the first rows."""
         if self._settings.text:
             return []
-        found = (
-            columns.specified(self._fields, self.events, self._settings)
-            if self._fields
-            else columns.inferred(self.events, sample, {*self._hidden, *self._kinds}, self._settings)
-        )
+        if self._fields:
+            found = columns.specified(self._fields, self.events, self._settings)
+        else:
+            found = columns.inferred(self.events, sample, {*self._hidden, *self._kinds}, self._settings)
         chosen = [own for own in columns.overridden(found, self._kinds, self._settings) if own.name not in self._hidden]
         return sorted(chosen, key=lambda column: self.events.names.index(column.name))
 

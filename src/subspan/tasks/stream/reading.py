@@ -12,13 +12,14 @@ import polars as pl
 
 from subspan.arriving import TOO_LONG, arriving_blocks, is_pipe
 from subspan.errors import InputError
-from subspan.records import JsonTable, ParquetTable, as_text, is_parquet, is_plain, opens_as_json
-from subspan.tables import TextTable
+from subspan.tables.delimited import TextTable
+from subspan.tables.records import JsonTable, ParquetTable, as_text, is_parquet, is_plain, opens_as_json
 from subspan.text import describe_path
 
 log = logging.getLogger(__name__)
 MAX_COLUMNS = 10_000
 _OPENING_LINES = 22
+_PAST_LIMIT = pl.lit("a line past the limit of length")
 _CELLS_PER_BLOCK = 2**19
 _HAS_DIGITS_FIRST = re.compile(r"[-+−]?[.,]?\d[-+\d.,:/ eETZ]*")
 
@@ -123,7 +124,7 @@ def _spread(width: int) -> Callable[[pl.DataFrame], pl.DataFrame]:
         pl.when(count == 0)
         .then(pl.lit("a quote that is not closed"))
         .when(cells.first() == TOO_LONG)
-        .then(pl.lit("a line past the limit of length"))
+        .then(_PAST_LIMIT)
         .when((count < width) | (cells.len() > width))
         .then(pl.format(f"{{}} cell(s) where other rows have {width}", count))
     )
@@ -134,7 +135,7 @@ def _spread(width: int) -> Callable[[pl.DataFrame], pl.DataFrame]:
 def _as_lines(block: tuple[int, str]) -> pl.DataFrame:
     first, text = block
     lines = pl.DataFrame({"0": text.split("\n")[:-1]}, {"0": pl.String}).with_row_index("line", first)
-    problem = pl.when(pl.col("0") == TOO_LONG).then(pl.lit("a line past the limit of length"))
+    problem = pl.when(pl.col("0") == TOO_LONG).then(_PAST_LIMIT)
     return lines.filter(pl.col("0").str.strip_chars() != "").with_columns(problem=problem)
 
 

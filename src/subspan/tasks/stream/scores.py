@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from subspan import saving
 from subspan.errors import InputError
+from subspan.tables import saving
 from subspan.tasks.stream.summary import Summary
 
 log = logging.getLogger(__name__)

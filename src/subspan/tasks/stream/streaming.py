@@ -13,12 +13,13 @@ from typing import Any
 import polars as pl
 import torch
 
-from subspan import clock, hardware, saving, seeds
+from subspan import clock, hardware, seeds
 from subspan.arriving import is_pipe
 from subspan.engine.folder import RunFolder
 from subspan.errors import InputError
 from subspan.progress import OnProgress
 from subspan.settings import PathLike, Table, merge
+from subspan.tables import saving
 from subspan.tasks.stream.autoencoder import Autoencoder
 from subspan.tasks.stream.columns import Column
 from subspan.tasks.stream.language import LanguageModel

@@ -60,10 +60,8 @@ class StreamTask(Task):
         self._memory: Rows = np.empty((0, 0))
         self._unwritten: Block | None = None
         self._files: list[Any] = []  # the size and hash of each that has been learned, the latest first
-        self._ahead, self._is_done = (
-            scores.summary.rows,
-            False,
-        )  # a pipe's first rows are written before there is a model
+        self._ahead = scores.summary.rows  # a pipe's first rows are written before there is a model
+        self._is_done = False
         self._cursor = 0  # rows of the input that need no more work
 
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[tuple[Rows, Judged]]:
@@ -158,14 +156,13 @@ class StreamTask(Task):
     def state_dict(self) -> dict[str, Any]:
         self._write()
         cursor = {"options": self._input.options, "cursor": self._cursor, "is_done": self._is_done}
+        was_empty = self._input.file and self._is_done and not self._cursor  # a bare header would open any file
         return {
             "learned": self.learned,
             "pending": torch.from_numpy(self._pending),
             "memory": torch.from_numpy(self._memory),
-            "files": self._files[bool(self._input.file and self._is_done and not self._cursor) :][
-                :_FILES_REMEMBERED
-            ],  # a bare header would open any file
-            "input": cursor if self._input.file and (self._cursor or not self._is_done) else None,
+            "files": self._files[1 if was_empty else 0 :][:_FILES_REMEMBERED],
+            "input": cursor if self._input.file and not was_empty else None,
             "scores": self._scores.state_dict(),
         }
 

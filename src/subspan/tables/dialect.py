@@ -1,0 +1,117 @@
+"""How a delimited file writes its cells: finding that out, and cutting lines by it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from typing import Any, NamedTuple, Self
+
+import polars as pl
+
+from subspan.errors import InputError
+from subspan.text import MAX_LINE
+
+ROWS: dict[str, Any] = {"line": pl.Int64, "cells": pl.List(pl.String), "count": pl.UInt32}
+"""`cells` has no blanks round a cell and no empty cells at its end. `count` includes those."""
+_SEPARATORS = ("\t", ",", ";", "|", " ")  # in order of preference
+_NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+_BLANKS = " \t\xa0\ufeff\x1a"
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))  # or a long cell would be refused only if quoted
+
+
+class BadQuote(Exception):
+    """A quote is out of place or left open. The arguments are the line, and what is wrong."""
+
+
+class Dialect(NamedTuple):
+    """What separates cells, and whether a quote encloses a cell or is part of it."""
+
+    separator: str
+    is_quoted: bool
+
+    @classmethod
+    def of(cls, lines: list[str], columns: int, separator: str | None) -> Self:
+        """Judge by a file's first lines. A separator is believed only if it gives a typical row `columns` cells."""
+        if any(uncommented := [line for line in lines if not line.startswith("# ")]):
+            lines = uncommented
+        separator = _find_separator(lines, columns) if separator is None else _as_separator(separator)
+        return cls(separator, separator != "\t" or _quotes_between_tabs(lines))
+
+    def split(self, first_line: int, text: str, strict: bool = True) -> pl.DataFrame:
+        """Cut whole lines into `ROWS`, leaving out the empty ones. Only if `strict` is a bad quote an error."""
+        if self.is_quoted and '"' in text:
+            rows = self._split_quoted(first_line, text, strict)
+        else:
+            lines = pl.read_lines(
+                text.encode() or b"\n", name="cells", row_index_name="line", row_index_offset=first_line
+            )
+            cells = pl.col("cells")
+            cells = cells.str.extract_all("[^ ]+") if self.separator == " " else cells.str.split(self.separator)
+            rows = lines.select(pl.col("line").cast(pl.Int64), cells)
+        cell = pl.element() if any(blank in text for blank in _BLANKS.replace(self.separator, "") + '"') else None
+        if '"' in text and not self.is_quoted:  # a spreadsheet quotes a cell that holds a quote or a comma
+            cell = pl.element().str.strip_chars(_BLANKS)
+            wrapped = cell.str.contains(r'^"([^"]|"")*(""|[,;])([^"]|"")*"$')
+            bare = cell.str.slice(1).str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+            cell = pl.when(wrapped).then(bare).otherwise(cell)
+        return trimmed(rows.with_columns(count=pl.col("cells").list.len()), cell)
+
+    def _split_quoted(self, first_line: int, text: str, strict: bool) -> pl.DataFrame:
+        text = re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text) if self.separator != " " else text
+        reader = csv.reader(io.StringIO(text), delimiter=self.separator, skipinitialspace=True, strict=strict)
+        lines, rows, line = [], [], first_line
+        try:
+            for cells in reader:
+                lines.append(line)
+                rows.append(cells)
+                line = first_line + reader.line_num
+        except csv.Error as error:
+            if strict:
+                raise BadQuote(line, error) from None
+        return pl.DataFrame({"line": lines, "cells": rows}, {name: ROWS[name] for name in ("line", "cells")})
+
+
+def trimmed(rows: pl.DataFrame, cell: pl.Expr | None) -> pl.DataFrame:
+    """Drop blanks round cells, empty cells at the end of a row, and empty rows. Without `cell`, all are bare."""
+    if cell is not None:
+        rows = rows.with_columns(pl.col("cells").list.eval(cell.str.strip_chars(_BLANKS)))
+    if (rows["cells"].list.last() == "").any():
+        filled = pl.element().filter((pl.element() != "").reverse().cum_max().reverse())
+        rows = rows.with_columns(pl.col("cells").list.eval(filled))
+    return rows.filter(pl.col("cells").list.len() > 0)
+
+
+def _as_separator(given: str) -> str:
+    separator = _NAMED.get(given.lower(), given)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise InputError(f"Cannot separate cells by {given!r}. Give one character, or tab, comma, semicolon or space.")
+    return separator
+
+
+def _find_separator(lines: list[str], columns: int) -> str:
+    """Choose the separator that cuts the most lines into one and the same number of cells."""
+    if hint := re.fullmatch("sep=([\t,;|])", lines[0]):
+        return hint[1]
+    filled = [line.strip(" ") for line in lines if line.strip(_BLANKS)]
+    unquoted = [re.sub('"[^"]*"', "_", line) for line in filled]
+
+    def agreement(separator: str) -> float:
+        pattern = " +" if separator == " " else re.escape(separator)
+        widths = Counter(len(re.split(pattern, line)) for line in (filled if separator == "\t" else unquoted))
+        return max((count for width, count in widths.items() if width >= max(columns, 2)), default=0)
+
+    # Names often hold commas and spaces but hardly ever tabs, so a file that has tabs throughout means them.
+    if 2 * sum("\t" in line.strip() for line in filled) >= len(filled):
+        return "\t"
+    best = max((";", ",", "|"), key=agreement)
+    if 2 * agreement(best) >= len(filled):
+        return best
+    return max(_SEPARATORS, key=agreement)
+
+
+def _quotes_between_tabs(lines: list[str]) -> bool:
+    """Between tabs a quote is part of a name, unless its writer quotes as a rule, as R does in a header and in text."""
+    rows = [line.strip(_BLANKS) for line in lines if "\t" in line.strip()]
+    is_enclosed = all(row.startswith('"') and row.endswith('"') for row in rows)
+    return is_enclosed or all(re.fullmatch('"[^"]*"', cell) for cell in rows[0].split("\t"))

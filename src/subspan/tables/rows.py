@@ -1,0 +1,63 @@
+"""From blocks of lines to blocks of rows. A quoted cell may hold line breaks, and so run on into the next block."""
+
+import csv
+import itertools
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from subspan.tables.dialect import ROWS, Dialect, trimmed
+
+_MOST_LINES_IN_ROW = 20
+
+
+def strict_rows(blocks: Iterable[tuple[int, str]], dialect: Dialect) -> Iterator[pl.DataFrame]:
+    """Yield the rows of a file, and raise `BadQuote` at the first that cannot be read."""
+    pending, start = "", 1
+    for line, text in blocks:
+        text, start = pending + text, start if pending else line
+        runs_on = not pending and dialect.is_quoted and text.count('"') % 2 == 1
+        pending = text if runs_on else ""
+        if not runs_on:
+            yield dialect.split(start, text)
+    if pending:
+        yield dialect.split(start, pending)
+
+
+def forgiven_rows(blocks: Iterable[tuple[int, str]], dialect: Dialect, width: int) -> Iterator[pl.DataFrame]:
+    """Yield the rows of a stream, which nothing may stop.
+
+    A quoted cell may run over a few lines, if that makes a row of `width` cells. Otherwise its first line alone is
+    bad, and has a `count` of 0.
+    """
+    held: list[str] = []
+    end = 1
+    for line, text in itertools.chain(blocks, [(0, "")]):  # line 0 is the end
+        if not (held or (dialect.is_quoted and '"' in text)):
+            yield dialect.split(line, text)
+            continue
+        lines, done, rows = held + text.split("\n")[:-1], 0, []
+        end = line + text.count("\n") if line else end
+        while done < len(lines):
+            cells, span = _first_row(lines[done : done + _MOST_LINES_IN_ROW], dialect.separator)
+            if cells is None and line and done + span == len(lines) and span < _MOST_LINES_IN_ROW:
+                break  # the rest may be on its way
+            number = end - len(lines) + done
+            if cells is not None and (span == 1 or len(cells) == width):
+                rows.append((number, cells, len(cells)))
+                done += span
+            else:
+                rows.append((number, ["?"], 0))
+                done += 1
+        held = lines[done:]
+        yield trimmed(pl.DataFrame(rows, ROWS, orient="row"), pl.element())
+
+
+def _first_row(lines: list[str], separator: str) -> tuple[list[str] | None, int]:
+    """Return the cells of the row that the lines open with, or None if its quote never closes, and its lines."""
+    reader = csv.reader([*(f"{line}\n" for line in lines), ""], delimiter=separator, skipinitialspace=True)
+    try:
+        cells = next(reader)
+    except csv.Error:  # a quote that runs on past the limit of length
+        cells = None
+    return (cells, reader.line_num) if reader.line_num <= len(lines) else (None, len(lines))

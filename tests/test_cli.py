@@ -98,3 +98,9 @@ def test_a_model_run_survives_every_signal(cli, spawn, tmp_path):
     resumed, unbroken = (cli(*train, tmp_path / name).json for name in ("broken", "unbroken"))
     assert (resumed["status"], resumed["weights_sha256"]) == ("finished", unbroken["weights_sha256"])
     assert records(tmp_path / "broken", "step") == records(tmp_path / "unbroken", "step")
+
+
+def test_running_out_of_memory_is_one_message(cli, tmp_path):
+    (config := tmp_path / "huge.toml").write_text('[task]\nname = "regression"\nhidden = [10_000_000_000_000]\n')
+    outcome = cli("train", config, "--out", tmp_path / "run")
+    assert (outcome.code, outcome.err.startswith("Error: out of memory. Lower")) == (1, True)

@@ -10,6 +10,7 @@ from runs import EXAMPLES
 import subspan
 from subspan import kg
 from subspan.kg.gradients.autograd import AutogradGradients
+from subspan.settings import flatten
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)
@@ -36,13 +37,21 @@ def test_a_graph_trains_and_answers(model, tmp_path):
     assert result.test["mrr"] > result.baseline["mrr"]
     here, there = kg.load(tmp_path), kg.load(tmp_path, "cuda")
     reports = [kg.evaluate(run, ontology=[(f"n{i}", f"n{i + 1}") for i in range(59)]) for run in (here, there)]
-    assert reports[0]["ranking"] == reports[1]["ranking"]
+    assert flatten(reports[1]["ranking"]) == pytest.approx(flatten(reports[0]["ranking"]), abs=0.02)  # near-ties
     for ask in (lambda run: kg.predict(run, relation="plus2"), lambda run: kg.nearest(run, "n5")):
         np.testing.assert_allclose(*(ask(run).select(pl.selectors.float()) for run in (here, there)), 1e-3, 1e-4)
     kg.export(here, tmp_path / "here.npz")
     for name in kg.export(there, tmp_path / "there.npz")["files"].keys() - {"recipe"}:
         np.testing.assert_allclose(*(np.load(tmp_path / f"{n}.npz")[name] for n in ("here", "there")), 1e-5)
     assert kg.audit(tmp_path, top=5, folds=2, device="cuda").height == 5
+
+
+@pytest.mark.parametrize("model", ["transe", "complex"])
+def test_a_graph_is_repeatable_and_leaves_the_generator_alone(model, tmp_path):
+    before = torch.cuda.get_rng_state()
+    first, second = (kg.train(learnable_facts(), tmp_path / n, model=model, epochs=5, device="cuda") for n in "ab")
+    assert first.weights_sha256 == second.weights_sha256
+    assert torch.equal(torch.cuda.get_rng_state(), before)
 
 
 @pytest.mark.parametrize("optimizer", ["momentum", "adam", "nadam", "adagrad"])

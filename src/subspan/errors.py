@@ -33,6 +33,12 @@ def kind_of(error: Exception) -> type[Exception] | None:
     return next((kind for kind in KINDS if isinstance(error, kind)), None)
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Say whether an allocation failed. torch has a class for that on a GPU, and only words on the CPU."""
+    is_torchs = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(error)
+    return isinstance(error, MemoryError) or is_torchs
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid names nearest to `name`, or lists them if they are few."""
     names, wanted = list(valid), name.casefold()

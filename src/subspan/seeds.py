@@ -3,7 +3,7 @@
 import random
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,16 @@ def reseed(seed: int, device: torch.device) -> None:
     `torch.manual_seed` visits every back end, which is too slow to do at each step.
     """
     torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
+    if device.type == "cuda":
+        with torch.cuda.device(device):  # or it would seed the current one
+            torch.cuda.manual_seed(seed)
+    elif device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
+
+
+def forked(device: torch.device | None = None) -> AbstractContextManager[None]:
+    """Put torch's global generators back after a block: the CPU's, and that of a CUDA device."""
+    return torch.random.fork_rng(devices=[device] if device and device.type == "cuda" else [])
 
 
 def global_state() -> dict[str, Any]:

@@ -64,12 +64,35 @@ def test_numbers_as_people_save_them(text, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cells", "message"), [("1,234 2,500", "may have a decimal comma"), ("1,5 2.5", "not written")]
+    ("cells", "message"),
+    [
+        ("1,234 2,500", "may have a decimal comma"),
+        ("1,5 2.5", "not written"),
+        ("5% 0.05", "not written"),
+        ("192.168.100.200 10.0.0.1", "not a finite number"),
+    ],
 )
 def test_a_column_of_doubtful_numbers_is_refused(cells, message, tmp_path):
     (tmp_path / "table.tsv").write_text("x\ty\n" + "".join(f"{cell}\t0\n" for cell in cells.split()))
     with pytest.raises(subspan.InputError, match=f"line 2: .*{message}"):
         read_numbers(tmp_path / "table.tsv", None, None)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("1.234.567 1.234", [1234567, 1234]),
+        ("1,234,567 1,234", [1234567, 1234]),
+        ("1,250 2,500", [1.25, 2.5]),
+        ("1.250 2.500", [1.25, 2.5]),
+        ("1.250 2,5", [1250, 2.5]),
+        ("1'000 2", [1000, 2]),
+        ("5% 7,5%", [5, 7.5]),
+    ],
+)
+def test_one_cell_settles_how_its_column_is_written(cells, expected, tmp_path):
+    (tmp_path / "table.csv").write_text("".join(f"{cell};{cell}\n" for cell in cells.split()))
+    assert read_numbers(tmp_path / "table.csv", None, None)[1].flatten().tolist() == expected
 
 
 @pytest.mark.parametrize("cell", ["", "n/a", "nan", "1e99", "1 5"])

@@ -10,7 +10,7 @@ import typer
 import subspan
 from subspan.cli import experiments, kg, options, stream
 from subspan.environment import is_follower
-from subspan.errors import InputError, RunError
+from subspan.errors import InputError, RunError, is_out_of_memory
 
 app = typer.Typer(
     help="Knowledge-graph completion in seconds, on a training engine for any PyTorch model.",
@@ -68,6 +68,11 @@ def main() -> None:
         app(prog_name="subspan")
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (InputError, RunError, OSError, MemoryError) as error:
-        print(f"Error: {error or 'out of memory.'}", file=sys.stderr)
+    except (InputError, RunError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        print("Error: out of memory. Lower train.batch_size, the model's size or --workers.", file=sys.stderr)
+        sys.exit(1)

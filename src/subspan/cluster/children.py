@@ -17,7 +17,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any, Literal, NamedTuple, Self
 
-from subspan.errors import RunError, kind_of
+from subspan.errors import RunError, is_out_of_memory, kind_of
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from subspan.cluster.children import serve; serve()"
 _to_parent: IO[bytes]
@@ -106,8 +106,8 @@ def serve() -> None:
             _send("returned", pkgutil.resolve_name(function)(*arguments))
         except Exception as error:
             kind = kind_of(error)
-            if not (kind or isinstance(error, OSError | MemoryError)):  # a fault in the code, perhaps the user's
-                traceback.print_exc()
+            if not (kind or isinstance(error, OSError) or is_out_of_memory(error)):
+                traceback.print_exc()  # a fault in the code, perhaps the user's
             _send("raised", kind(str(error)) if kind else RunError(f"{type(error).__name__}: {error}"))
         except (KeyboardInterrupt, SystemExit):
             os._exit(1)

@@ -102,19 +102,20 @@ class Group:
         if self.size == 1:
             return tensor
         self.bytes_sent += 2 * tensor.nbytes * (self.size - 1) // self.size
+        total = tensor.to(self._wire)
         with self._reaching():
-            dist.all_reduce(total := tensor.to(self._wire), group=self._bulk)
-            return total.to(tensor.device)
+            dist.all_reduce(total, group=self._bulk)
+        return total.to(tensor.device)
 
     def stack(self, tensor: Tensor) -> Tensor:
         """Return every worker's tensor, all of one shape, along a new first axis."""
         if self.size == 1:
             return tensor[None]
         self.bytes_sent += tensor.nbytes * (self.size - 1)
-        stacked = tensor.new_empty(self.size, *tensor.shape, device=self._wire)
+        own, stacked = tensor.to(self._wire), tensor.new_empty(self.size, *tensor.shape, device=self._wire)
         with self._reaching():
-            dist.all_gather(list(stacked), tensor.to(self._wire), group=self._bulk)
-            return stacked.to(tensor.device)
+            dist.all_gather(list(stacked), own, group=self._bulk)
+        return stacked.to(tensor.device)
 
     def concatenate(self, array: NDArray[Any]) -> NDArray[Any]:
         """Return every worker's rows, one worker's after another's."""

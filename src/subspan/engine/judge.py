@@ -37,7 +37,7 @@ class Judge:
 
     def measure(self) -> tuple[Metrics, Metrics]:
         """Return the training and validation metrics."""
-        seeds.reseed(seeds.derive(self._train.seed, "evaluate"), next(self._task.model.parameters()).device)
+        seeds.reseed(seeds.derive(self._train.seed, "evaluate"), self._task.device)
         return self._task.evaluate("train"), self._task.evaluate("valid")
 
     def consider(self, valid: Metrics, epoch_loss: float) -> None:

@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
-import torch
-
 from subspan import seeds
 from subspan.cluster.group import Group
 from subspan.engine.epoch import OnEpoch
@@ -68,7 +66,7 @@ def run_task(
         raise InputError("With --force, each restart by torchrun would start over. Delete the run's folder instead.")
     group = task.group
     with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=[]))  # steps reseed the caller's generator
+        stack.enter_context(seeds.forked(task.device))  # steps reseed the caller's generator
         stack.enter_context(seeds.seeded(seeds.derive(seeds.of_worker(settings.train.seed, group.rank), "run")))
         folder = RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out))
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)

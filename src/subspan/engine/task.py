@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
+import torch
 from torch import nn
 
 from subspan.cluster.group import Group
@@ -29,6 +30,11 @@ class Task(ABC):
     """For the progress bar and the length of schedules, so an estimate will do."""
     metric = "loss"
     """The validation metric that picks the best weights, unless `stop.metric` names another."""
+
+    @property
+    def device(self) -> torch.device:
+        """Where the model is."""
+        return next(self.model.parameters(), torch.empty(0)).device
 
     @abstractmethod
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Any]:

@@ -41,7 +41,7 @@ class Worker:
         for patterns in settings.train.trainable.values():
             self.updater.matching(*patterns)  # refuses a misspelt one now, and not in its epoch
         self.rounds = Rounds(task.model, self._outer, task.group) if self._outer.is_needed(task.group.size) else None
-        self._device = next(task.model.parameters()).device
+        self._device = task.device
 
     def align(self) -> None:
         """Take the first worker's weights as the point from which all move."""

@@ -7,12 +7,13 @@ from subspan.cluster.group import Group
 from subspan.errors import InputError
 from subspan.kg.graph.graph import Graph
 from subspan.kg.models.definitions import BY_NAME
-from subspan.kg.settings import GraphRunSettings
+from subspan.kg.settings import BILINEAR, GraphRunSettings
 
 # Copies of the tables that each rule keeps as its state. Any other is taken to keep two, like Adam.
 _STATE = {"sgd": 0, "row_adagrad": 0, "adagrad": 1, "momentum": 1, "nesterov": 1, "rmsprop": 1}
 _BYTES_PER_FACT = 100  # keys in both directions, and an epoch's order
 _BYTES_PER_NAME = 100
+_KEPT_BY_AUTOGRAD = 3  # copies of a step's largest tensor
 _LIBRARIES = 2**29
 _GB = 1e9
 
@@ -35,6 +36,9 @@ def estimate(graph: Graph, settings: GraphRunSettings, workers: int = 1) -> dict
     points = negatives + 2 * chunk * (1 + task.relation_negatives)
     slots = chunks * (points * entity + chunk * relation + projection * (1 + task.relation_negatives))
     scratch = min(threads, chunks) * (2 * points * relation + chunk * negatives)
+    if not task.kernels or (settings.train.device or "cpu").lower() != "cpu":
+        # Autograd keeps every score, and for a distance the difference in each coordinate.
+        scratch = _KEPT_BY_AUTOGRAD * batch * negatives * (1 if task.model in BILINEAR else relation)
     facts = len(graph.train) + len(graph.valid) + len(graph.test)
     return {
         "tables and optimizer state": copies * tables,
@@ -57,7 +61,7 @@ def require_memory(graph: Graph, settings: GraphRunSettings, device: torch.devic
     parts, free, where = estimate(graph, settings, workers), hardware.memory_bytes() // workers, "this machine"
     where += f", for each of {workers} workers," * (workers > 1)
     if device.type == "cuda" and sum(parts.values()) <= free:
-        free, where = torch.cuda.mem_get_info(device)[0], str(device)
+        free, where = torch.cuda.mem_get_info(device)[0] // -(-workers // torch.cuda.device_count()), str(device)
     if sum(parts.values()) > free:
         shares = ", ".join(f"{size / _GB:,.1f} for {name}" for name, size in parts.items())
         is_step = max(parts, key=parts.__getitem__) == "a step"

@@ -4,6 +4,8 @@ import logging
 from functools import cached_property
 from pathlib import Path
 
+import torch
+
 from subspan import hardware
 from subspan.cluster.launching import Placement
 from subspan.engine.folder import RunFolder
@@ -39,13 +41,14 @@ class TrainedModel:
             self.model.load_state_dict(weights)
         except RuntimeError:
             raise DamagedFile(f"The weights in {run} do not fit its run.json. Restore that file.") from None
+        self._device = device
         self.model.to(hardware.find_device(device)).requires_grad_(False)
         self.ranker = ranker_for(self.model, self.graph)
         self._calibrations: dict[bytes | None, Calibration] = {}  # by their negatives
 
-    def __reduce__(self) -> tuple[type["TrainedModel"], tuple[Path]]:
+    def __reduce__(self) -> tuple[type["TrainedModel"], tuple[Path, str | None]]:
         """Another worker opens the folder for itself."""
-        return TrainedModel, (self.folder.path,)
+        return TrainedModel, (self.folder.path, self._device)
 
     def calibration(self, negatives: Ids | None = None, on_progress: OnProgress | None = None) -> Calibration:
         """Return the calibration on validation facts, against these negatives or else against corruptions."""
@@ -88,7 +91,8 @@ Run = PathLike | TrainedModel
 def load(run: Run, device: str | None = None) -> TrainedModel:
     """Open a run folder. It holds everything, so the input files are not needed."""
     if isinstance(run, TrainedModel):
-        is_there = device is None or hardware.find_device(device).type == run.model.entities.device.type
+        wanted = torch.empty(0, device=hardware.find_device(device)).device  # with its index filled in
+        is_there = device is None or wanted == run.model.entities.device
         return run if is_there else TrainedModel(run.folder.path, device)
     if not is_path(run):
         raise InputError(f"Cannot open a {type(run).__name__} as a run. Give the folder that training wrote to.")

@@ -15,7 +15,11 @@ class RowGradient(NamedTuple):
     def summed(self) -> "RowGradient":
         """Return a copy with each row once, in ascending order."""
         rows, place = torch.unique(self.rows, return_inverse=True)
-        values = self.values.new_zeros(len(rows), *self.values.shape[1:]).index_add_(0, place, self.values)
+        values = self.values.new_zeros(len(rows), *self.values.shape[1:])
+        if values.is_cuda:  # each device has one of the two that adds in a fixed order
+            values.index_put_((place,), self.values, accumulate=True)
+        else:
+            values.index_add_(0, place, self.values)
         unused = int((rows < 0).sum())
         return RowGradient(rows[unused:], values[unused:])
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import polars as pl
 
 from subspan.errors import InputError
+from subspan.tables.numbers import is_figure
 from subspan.text import MAX_LINE
 
 ROWS: dict[str, Any] = {"line": pl.Int64, "cells": pl.List(pl.String), "count": pl.UInt32}
@@ -114,4 +115,5 @@ def _quotes_between_tabs(lines: list[str]) -> bool:
     """Between tabs a quote is part of a name, unless its writer quotes as a rule, as R does in a header and in text."""
     rows = [line.strip(_BLANKS) for line in lines if "\t" in line.strip()]
     is_enclosed = all(row.startswith('"') and row.endswith('"') for row in rows)
-    return is_enclosed or all(re.fullmatch('"[^"]*"', cell) for cell in rows[0].split("\t"))
+    texts = [cell for row in rows[:1] for cell in row.split("\t") if not is_figure(cell)]
+    return is_enclosed or (bool(texts) and all(re.fullmatch('"[^"]*"', cell) for cell in texts))

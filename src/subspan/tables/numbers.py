@@ -1,8 +1,19 @@
-"""Numbers as people write them: 1,234.5 or 1.234,5 or 1 234,5 or −2 or 5%."""
+"""Numbers as people write them: 1,234.5 or 1.234,5 or 1 234,5 or −2 or 5%.
+
+One such as 1,234 is in doubt, so the caller says which mark groups thousands: for a column, or cell by cell.
+"""
+
+import re
 
 import polars as pl
 
 _GROUPED = {",": r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ".": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
+_FIGURES = re.compile(r"[-+−]?[.,]?\d[-+\d\s.,:/'\u2019eETZ]*%?")
+
+
+def is_figure(cell: str) -> bool:
+    """Say whether a cell looks like a number or a date, and so not like a column's name."""
+    return _FIGURES.fullmatch(cell) is not None
 
 
 def could_group(cells: pl.Expr, mark: str) -> pl.Expr:
@@ -10,13 +21,14 @@ def could_group(cells: pl.Expr, mark: str) -> pl.Expr:
     return _bare(cells).str.contains(_GROUPED[mark])
 
 
-def as_numbers(cells: pl.Expr, grouping: str | None) -> pl.Expr:
-    """Read text as float64, or null. A lone mark, as in 1,234, is the decimal one unless it is `grouping`."""
+def must_group(cells: pl.Expr, mark: str) -> pl.Expr:
+    """Say in which cells it can be nothing else, since another mark follows."""
+    return could_group(cells, mark) & cells.str.contains("[,.].*[,.]")
+
+
+def as_numbers(cells: pl.Expr, commas_group: pl.Expr | bool, points_group: pl.Expr | bool) -> pl.Expr:
+    """Read text as float64, or null. A mark that does not group thousands is the decimal one."""
     bare = _bare(cells)
-    has_two_marks = bare.str.contains("[,.].*[,.]")
-    commas_group, points_group = (
-        bare.str.contains(_GROUPED[mark]) & (has_two_marks | (mark == grouping)) for mark in ",."
-    )
     ungrouped = (
         pl.when(commas_group)
         .then(bare.str.replace_all(",", "", literal=True))

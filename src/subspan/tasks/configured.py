@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from pydantic import ConfigDict, SerializeAsAny
 
 from subspan import seeds
@@ -78,7 +77,7 @@ def task_of(chosen: TaskRunSettings) -> ProblemTask:
 
 def _problem(chosen: TaskRunSettings) -> Problem:
     build = _own_problem if isinstance(chosen.task, _OwnSettings) else _BUILT_IN[chosen.task.model_dump()["name"]][1]
-    with torch.random.fork_rng(devices=[]), seeds.seeded(chosen.train.seed):
+    with seeds.forked(), seeds.seeded(chosen.train.seed):
         return build(chosen.task)  # type: ignore[arg-type]
 
 

@@ -1,7 +1,6 @@
 """A table of numbers from a file."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,8 @@ from torch import Tensor
 
 from subspan.errors import InputError, suggest
 from subspan.tables.delimited import TextTable
-from subspan.tables.numbers import as_numbers, could_group
+from subspan.tables.numbers import as_numbers, could_group, is_figure, must_group
 from subspan.tables.records import ParquetTable, is_parquet
-
-_NUMBER = re.compile(r"[-+−]?[.,\s]*\d[\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def read_numbers(path: Path, target: str | None, features: Sequence[str] | None) -> tuple[Tensor, Tensor]:
@@ -44,7 +41,7 @@ def _read_parquet(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
 
 
 def _read_text(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
-    text = TextTable(path, lambda cells: not any(map(_NUMBER.fullmatch, cells)), columns=2)
+    text = TextTable(path, lambda cells: not any(map(is_figure, cells)), columns=2)
     names = text.header or [str(i + 1) for i in range(text.width)]
     rows = pl.concat(text.blocks())
     for line, cells, _ in rows.filter(pl.col("cells").list.len() > len(names)).head(1).iter_rows():
@@ -61,25 +58,7 @@ def _column(column: pl.Series, path: Path, lines: pl.Series, separator: str) -> 
         for row in bad.arg_true().head(1):
             raise InputError(f"{path}, line {lines[row]}: {column[row] or ''!r} in column {column.name!r} {problem}")
 
-    values = column
-    if column.dtype == pl.String:
-        cell, table = pl.col("cell"), column.to_frame("cell")
-        has_comma, has_point = (column.str.contains(mark, literal=True) for mark in ",.")
-        # A mark groups thousands only if it always could, and something shows the other to be the decimal mark.
-        commas_group, points_group = (
-            table.select((could_group(cell, mark) | ~cell.str.contains(mark, literal=True)).all()).item()
-            for mark in ",."
-        )
-        grouping = None
-        if has_comma.any() and commas_group and (has_point.any() or separator == ","):
-            grouping = ","
-        elif has_comma.any() and commas_group and separator != ";":
-            refuse(has_comma, "may have a decimal comma or a thousands separator. Write plain numbers.")
-        elif has_comma.any() and points_group:
-            grouping = "."
-        elif has_comma.any():
-            refuse(has_comma, "is not written like the others. Correct it, or list other columns in task.features.")
-        values = table.select(as_numbers(cell, grouping)).to_series()
+    values = _from_text(column, separator, refuse) if column.dtype == pl.String else column
     try:
         values = values.cast(pl.Float32, strict=False)
     except pl.exceptions.PolarsError:
@@ -89,3 +68,26 @@ def _column(column: pl.Series, path: Path, lines: pl.Series, separator: str) -> 
         "is not a finite number. Correct it, or list other columns in task.features.",
     )
     return values.to_numpy()
+
+
+def _from_text(column: pl.Series, separator: str, refuse: Callable[[pl.Series, str], None]) -> pl.Series:
+    """Read a column whose numbers are all written in one way."""
+    cell, table = pl.col("cell"), column.to_frame("cell")
+    has_comma, has_point, has_percent = (column.str.contains(mark, literal=True) for mark in ",.%")
+    unlike = "is not written like the others. Correct it, or list other columns in task.features."
+    if not has_percent.all():
+        refuse(has_percent, unlike)
+
+    def groups(mark: str, is_shown: bool) -> bool:
+        """A mark groups thousands only if it always could, and something shows that it is not the decimal one."""
+        marked = table.filter(cell.str.contains(mark, literal=True))
+        could, must = marked.select(could_group(cell, mark).all(), must=must_group(cell, mark).any()).row(0)
+        return bool(marked.height and could and (must or is_shown))
+
+    commas_group = groups(",", has_point.any() or separator == ",")
+    if not commas_group and separator != ";" and groups(",", is_shown=True):
+        refuse(has_comma, "may have a decimal comma or a thousands separator. Write plain numbers.")
+    points_group = not commas_group and groups(".", has_comma.any())
+    if has_point.any() and not (commas_group or points_group):
+        refuse(has_comma, unlike)
+    return table.select(as_numbers(cell, commas_group, points_group)).to_series()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from subspan import seeds
 from subspan.errors import InputError
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater, take_gradients
@@ -67,6 +68,8 @@ class Stepper:
         """Return the mean, over all examples, of the loss and of each extra output that is a single number."""
         return mean_of(self._measure(batches))
 
+    # The next two serve ProblemTask as well. Their underscore keeps them out of the public surface.
+
     def _measure(self, batches: Iterable[Batch]) -> list[tuple[int, dict[str, float]]]:
         """Return the size and the single numbers of each batch."""
         measured = []
@@ -87,10 +90,10 @@ class Stepper:
             self.evaluating(),
             torch.set_grad_enabled(is_recording),
             torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext(),
-            torch.random.fork_rng(devices=[]),
+            seeds.forked(self._device),
             self.model.register_forward_hook(lambda _, __, given: outputs.extend(_real_tensors(given))),
         ):
-            torch.default_generator.manual_seed(0)
+            seeds.reseed(0, self._device or torch.device("cpu"))
             loss = self._forward(batch)["loss"]
         return Probe(loss, size_of(map_tensors(lambda tensor: tensor, batch)), outputs)
 
@@ -106,6 +109,10 @@ class Stepper:
             for module, was_training in modes:
                 module.training = was_training
 
+    @property
+    def _device(self) -> torch.device | None:
+        return next(iter(self._parameters.values())).device if self._parameters else None
+
     def _backward(self, batch: Batch) -> Outputs:
         outputs = self._forward(batch)
         if outputs["loss"].requires_grad:  # if not, the Updater says that there is no gradient
@@ -113,7 +120,7 @@ class Stepper:
         return outputs
 
     def _forward(self, batch: Batch) -> Outputs:
-        device = next(iter(self._parameters.values())).device if self._parameters else None
+        device = self._device
         batch = map_tensors(lambda tensor: tensor.to(device), batch)
         if self.debug:
             print(describe(batch), file=sys.stderr)  # noqa: T201

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from subspan.tables.numbers import as_numbers
+from subspan.tables.numbers import as_numbers, could_group, must_group
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
 _NORMAL = ["0", "0.0", "0,0", "-", "false", "no", "none", "normal", "benign"]
@@ -27,7 +27,8 @@ def plain_numbers(cells: pl.Expr) -> pl.Expr:
 
 def numbers(cells: pl.Expr, separator: str) -> pl.Expr:
     """Read numbers as people write them too. 1,234 has a decimal comma only where semicolons separate the cells."""
-    return plain_numbers(as_numbers(cells, grouping=None if separator == ";" else ","))
+    commas_group = must_group(cells, ",") if separator == ";" else could_group(cells, ",")
+    return plain_numbers(as_numbers(cells, commas_group, must_group(cells, ".")))
 
 
 def times(cells: pl.Expr, form: str | None) -> pl.Expr:

@@ -13,6 +13,7 @@ import polars as pl
 from subspan.arriving import TOO_LONG, arriving_blocks, is_pipe
 from subspan.errors import InputError
 from subspan.tables.delimited import TextTable
+from subspan.tables.numbers import is_figure
 from subspan.tables.records import JsonTable, ParquetTable, as_text, is_parquet, is_plain, opens_as_json
 from subspan.text import describe_path
 
@@ -21,7 +22,6 @@ MAX_COLUMNS = 10_000
 _OPENING_LINES = 22
 _PAST_LIMIT = pl.lit("a line past the limit of length")
 _CELLS_PER_BLOCK = 2**19
-_HAS_DIGITS_FIRST = re.compile(r"[-+−]?[.,]?\d[-+\d.,:/ eETZ]*")
 
 
 class Events(NamedTuple):
@@ -60,7 +60,7 @@ def read_events(source: Any, is_text: bool, wanted: set[str], header: bool | Non
     def is_header(cells: list[str]) -> bool:
         others = [cell for place, cell in enumerate(cells, 1) if str(place) not in wanted]  # a label decides nothing
         is_named = any(cell.casefold() in wanted and not cell.isdecimal() for cell in cells)
-        return is_named or not any(map(_HAS_DIGITS_FIRST.fullmatch, others))
+        return is_named or not any(map(is_figure, others))
 
     text = TextTable(Path(name), is_header, 1, separator, header, texts)
     names = text.header or _numbered(text.width)
@@ -112,7 +112,7 @@ def _opening(blocks: Iterator[tuple[int, str]], is_live: bool) -> tuple[str, Ite
 
 def _has_two_alike(lines: list[str]) -> bool:
     return any(
-        any(a.count(mark) == b.count(mark) > 0 for mark in "\t,;|") or all(map(_HAS_DIGITS_FIRST.fullmatch, (a, b)))
+        any(a.count(mark) == b.count(mark) > 0 for mark in "\t,;|") or all(map(is_figure, (a, b)))
         for a, b in itertools.pairwise(re.sub('"[^"]*"', "", line) for line in lines)
     )
 

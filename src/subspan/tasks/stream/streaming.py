@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-import torch
 
 from subspan import clock, hardware, seeds
 from subspan.arriving import is_pipe
@@ -105,7 +104,7 @@ def stream(
     with (
         closing(Scores(out, events.source, layout.passed(), Summary(top, per_day, daily_budget))) as scores,
         hardware.using_threads(kept.settings.train.threads),
-        torch.random.fork_rng(devices=[]),
+        seeds.forked(),
         seeds.seeded(kept.settings.train.seed),
     ):
         model, columns, blocks = _prepare(layout, kept, None if file else scores)

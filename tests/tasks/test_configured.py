@@ -54,6 +54,7 @@ def test_a_table_is_fitted_in_its_own_units(name, tmp_path):
         ',x,y\n0,1.5,2\n1,-3,"1,000.25"\n',
         "x;y\n1,5;2\n-3;0\xa0001\xa0000,25\n",
         '"x"\t"y"\n1.5\t2\n-3\t1\'000.25\n',
+        '"x"\t"y"\n"1"\t1.5\t2\n"2"\t-3\t1000.25\n',
         "x\ty\n 1.5 \t2\n−3\t1.00025e3\n",
     ],
 )
@@ -66,10 +67,10 @@ def test_numbers_as_people_save_them(text, tmp_path):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ("1,234 2,500", "may have a decimal comma"),
-        ("1,5 2.5", "not written"),
+        ("1,234 2,500", "may have a decimal mark"),
+        ("1,5 2.5", "may have"),
         ("5% 0.05", "not written"),
-        ("192.168.100.200 10.0.0.1", "not a finite number"),
+        ("10.0.0.1 192.168.100.200", "not written"),
     ],
 )
 def test_a_column_of_doubtful_numbers_is_refused(cells, message, tmp_path):
@@ -84,7 +85,7 @@ def test_a_column_of_doubtful_numbers_is_refused(cells, message, tmp_path):
         ("1.234.567 1.234", [1234567, 1234]),
         ("1,234,567 1,234", [1234567, 1234]),
         ("1,250 2,500", [1.25, 2.5]),
-        ("1.250 2.500", [1.25, 2.5]),
+        ("1.250 2.5", [1.25, 2.5]),
         ("1.250 2,5", [1250, 2.5]),
         ("1'000 2", [1000, 2]),
         ("5% 7,5%", [5, 7.5]),
@@ -93,6 +94,15 @@ def test_a_column_of_doubtful_numbers_is_refused(cells, message, tmp_path):
 def test_one_cell_settles_how_its_column_is_written(cells, expected, tmp_path):
     (tmp_path / "table.csv").write_text("".join(f"{cell};{cell}\n" for cell in cells.split()))
     assert read_numbers(tmp_path / "table.csv", None, None)[1].flatten().tolist() == expected
+
+
+def test_other_columns_settle_a_doubtful_one(tmp_path):
+    for text in ("173,6;1.872\n2;333\n", "173.6;1,872\n2;333\n", "173.6\t1,872\n2\t333\n"):
+        (tmp_path / "table.csv").write_text(text)
+        assert read_numbers(tmp_path / "table.csv", None, None)[1].flatten().tolist() == [1872, 333]
+    (tmp_path / "table.csv").write_text("173;1.872\n2;333\n")
+    with pytest.raises(subspan.InputError, match="may have a decimal mark"):
+        read_numbers(tmp_path / "table.csv", None, None)
 
 
 @pytest.mark.parametrize("cell", ["", "n/a", "nan", "1e99", "1 5"])

@@ -39,6 +39,8 @@ class RunFolder:
 
     def description(self) -> Table:
         """Return the run's `kind`, its `settings`, the `defaults` among those, and the fingerprint of its `data`."""
+        if (self.path / "sweep.json").exists() and not self.exists():
+            raise InputError(f"{self.path} holds a sweep. Give the folder of one of its runs, as the sweep lists them.")
         if not self.exists():
             problem = "is not a run folder" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {problem}. Give the folder that training wrote with {self._flag}.")
@@ -185,7 +187,10 @@ class RunFolder:
     def served_weights(self) -> Table:
         """Return the weights to use: a finished run's, or else the best that a checkpoint knows of."""
         if result := self.result():
-            return self.load_weights(result["weights"])
+            try:
+                return self.load_weights(result["weights"])
+            except DamagedFile as error:
+                raise DamagedFile(f"{error} Restore it, or train again with --force.") from None
         checkpoint = self.load_checkpoint()
         if checkpoint is None:
             raise InputError(f"{self.path} has no weights yet. Run its training command again.")

@@ -49,7 +49,7 @@ class Judge:
             self.keep_weights(valid)
         shown = {f"valid {name}": valid[name] for name in (self._task.metric, "accuracy") if name in valid}
         figures = (f"{name} {value:.4g}" for name, value in (shown or {"loss": epoch_loss}).items())
-        self.latest = ", ".join([f"epoch {at.epoch}", *figures])
+        self.latest = ", ".join([f"after epoch {at.epoch}", *figures])
         if not at.batch and self._stopping.needs_metrics(at.epoch):
             self._stopping.after_epoch(at.epoch, valid, epoch_loss)
             if at.epoch:

@@ -78,7 +78,12 @@ def run_task(
         if not force and (earlier := group.lead(lambda: _finished(task, settings, folder, kind))):
             group.copy_from_leader(list(task.model.state_dict().values()))
             return replace(kind(**earlier), status="already_finished")
-        reason, at = trainer.run(force), trainer.at
+        try:
+            reason, at = trainer.run(force), trainer.at
+        except (KeyboardInterrupt, SystemExit):
+            if out is not None:
+                log.info("Stopped. To go on from the last checkpoint, run this again%s.", " without --force" * force)
+            raise
         if reason == "data_ended" and not at.step:
             raise InputError("The training data gave no batches. If it is an iterator, make a new one.")
         group.copy_from_leader(list(task.model.state_dict().values()))

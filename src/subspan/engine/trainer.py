@@ -72,6 +72,7 @@ class Trainer:
         if checkpoint := None if force else self._keeper.load_checkpoint():
             self.load_state_dict(checkpoint)
             self._judge.start_clock()
+            log.info("Continuing from the checkpoint at step %s.", f"{self.at.step:,}")
             if not self._judge.reason() and self._updater.lr and not self._updater.scheduled_lr:
                 log.warning(
                     "The schedule keeps its first length and has reached a rate of zero, so more epochs "

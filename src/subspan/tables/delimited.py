@@ -15,6 +15,7 @@ from subspan.text import text_blocks
 _SAMPLE = 200  # lines that decide the separator and the header
 _MOST_TITLES = 20
 _CELLS = pl.col("cells").list
+_IS_COMMENT = _CELLS.first().str.starts_with("# ") | ((_CELLS.first() == "#") & (_CELLS.len() == 1))
 
 
 class TextTable:
@@ -46,16 +47,13 @@ class TextTable:
         self.first_line = 2 if re.fullmatch("sep=.", lines[0]) else 1  # Excel's hint
         """Where the rows begin."""
         rows = self._from_first_line(self._dialect.split(1, "\n".join(lines) + "\n", strict=False))
-        if self._is_stream:
-            self._is_comment = _CELLS.first().str.contains("^#( |$)")
-        else:  # a name may begin like a comment
-            self._is_comment = (_CELLS.len() == 1) & _CELLS.first().str.starts_with("# ")
-            rows = rows.with_columns(count=_CELLS.len())
-        sample = rows.filter(~self._is_comment)
+        sample = rows.filter(~_IS_COMMENT).with_columns([] if self._is_stream else _CELLS.len().alias("count"))
         self.width: int = max(sample["count"].mode().to_list(), default=0)
         self._find_start(sample.head(_MOST_TITLES), is_header, columns, has_header)
         self.titles = rows.filter(pl.col("line") < self.first_line).height - bool(self.header)
         """How many titles, comments and repeated headers have been passed over."""
+        if self.header and len(self.header) == self.width - 1 and _are_numbered(self._from_first_line(sample)):
+            self.header.insert(0, "")  # R's write.table gives the column of row numbers no cell in the header
 
     def _find_start(
         self, sample: pl.DataFrame, is_header: Callable[[list[str]], bool], columns: int, has_header: bool | None
@@ -76,7 +74,8 @@ class TextTable:
 
     def blocks(self) -> Iterator[pl.DataFrame]:
         """Yield the rows below the header, as `dialect.ROWS`."""
-        is_title = self._is_comment
+        # Below the titles a whole row of a file is kept, since a name may begin like a comment.
+        is_title = _IS_COMMENT if self._is_stream else _IS_COMMENT & (_CELLS.len() != self.width)
         if self.header:  # files that were joined repeat it
             is_title |= pl.col("cells") == pl.lit(self.header, pl.List(pl.String))
         if self._is_stream:
@@ -98,3 +97,8 @@ class TextTable:
 
     def _from_first_line(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.filter(pl.col("line") >= self.first_line)
+
+
+def _are_numbered(rows: pl.DataFrame) -> bool:
+    """Say whether the rows open with 1, 2, 3 and so on."""
+    return rows["cells"].list.first().to_list() == [str(number + 1) for number in range(rows.height)]

@@ -1,12 +1,15 @@
 """Numbers as people write them: 1,234.5 or 1.234,5 or 1 234,5 or −2 or 5%.
 
-One such as 1,234 is in doubt, so the caller says which mark groups thousands: for a column, or cell by cell.
+One such as 1,234 is in doubt, and is settled by how the other numbers of its table are written.
 """
 
 import re
+from typing import Literal
 
 import polars as pl
 
+Mark = Literal[",", "."]
+_SAMPLE = 10_000
 _GROUPED = {",": r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ".": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
 _FIGURES = re.compile(r"[-+−]?[.,]?\d[-+\d\s.,:/'\u2019eETZ]*%?")
 
@@ -24,6 +27,20 @@ def could_group(cells: pl.Expr, mark: str) -> pl.Expr:
 def must_group(cells: pl.Expr, mark: str) -> pl.Expr:
     """Say in which cells it can be nothing else, since another mark follows."""
     return could_group(cells, mark) & cells.str.contains("[,.].*[,.]")
+
+
+def decimal_mark(table: pl.DataFrame) -> Mark | None:
+    """Return the decimal mark that the first rows of a table of text show, unless they show neither or both."""
+    if not table.width:
+        return None
+    cell, cells = pl.col("cell"), pl.concat(table.head(_SAMPLE).get_columns()).to_frame("cell")
+
+    def is_shown(mark: Mark, other: Mark) -> bool:
+        is_fraction = _bare(cell).str.contains(rf"^[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?$") & ~could_group(cell, mark)
+        return bool(cells.select((is_fraction | must_group(cell, other)).any()).item())
+
+    comma, point = is_shown(",", "."), is_shown(".", ",")
+    return None if comma == point else "," if comma else "."
 
 
 def as_numbers(cells: pl.Expr, commas_group: pl.Expr | bool, points_group: pl.Expr | bool) -> pl.Expr:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from subspan.errors import InputError, suggest
 from subspan.tables.delimited import TextTable
-from subspan.tables.numbers import as_numbers, could_group, is_figure, must_group
+from subspan.tables.numbers import Mark, as_numbers, could_group, decimal_mark, is_figure
 from subspan.tables.records import ParquetTable, is_parquet
 
 
@@ -30,7 +30,8 @@ def read_numbers(path: Path, target: str | None, features: Sequence[str] | None)
     chosen = [find(name) for name in features] if features else [name for name in table.columns if name != target]
     if target in chosen:
         raise InputError(f"{target!r} is both the target and a feature. Remove it from task.features.")
-    columns = [_column(table[name], path, lines, separator) for name in (*chosen, target)]
+    usual = decimal_mark(table[[*chosen, target]].select(pl.col(pl.String)))
+    columns = [_column(table[name], path, lines, usual, separator) for name in (*chosen, target)]
     values = torch.from_numpy(np.stack(columns, 1))
     return values[:, :-1], values[:, -1:]
 
@@ -53,12 +54,14 @@ def _read_text(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
     return pl.DataFrame(cells), rows["line"], text.separator
 
 
-def _column(column: pl.Series, path: Path, lines: pl.Series, separator: str) -> np.typing.NDArray[np.float32]:
+def _column(
+    column: pl.Series, path: Path, lines: pl.Series, usual: Mark | None, separator: str
+) -> np.typing.NDArray[np.float32]:
     def refuse(bad: pl.Series, problem: str) -> None:
         for row in bad.arg_true().head(1):
             raise InputError(f"{path}, line {lines[row]}: {column[row] or ''!r} in column {column.name!r} {problem}")
 
-    values = _from_text(column, separator, refuse) if column.dtype == pl.String else column
+    values = _from_text(column, usual, separator, refuse) if column.dtype == pl.String else column
     try:
         values = values.cast(pl.Float32, strict=False)
     except pl.exceptions.PolarsError:
@@ -70,24 +73,20 @@ def _column(column: pl.Series, path: Path, lines: pl.Series, separator: str) -> 
     return values.to_numpy()
 
 
-def _from_text(column: pl.Series, separator: str, refuse: Callable[[pl.Series, str], None]) -> pl.Series:
-    """Read a column whose numbers are all written in one way."""
+def _from_text(
+    column: pl.Series, usual: Mark | None, separator: str, refuse: Callable[[pl.Series, str], None]
+) -> pl.Series:
+    """Read a column whose numbers are all written in one way: that which it shows, or else the `usual` one."""
     cell, table = pl.col("cell"), column.to_frame("cell")
-    has_comma, has_point, has_percent = (column.str.contains(mark, literal=True) for mark in ",.%")
+    has = {mark: column.str.contains(mark, literal=True) for mark in ",.%"}
     unlike = "is not written like the others. Correct it, or list other columns in task.features."
-    if not has_percent.all():
-        refuse(has_percent, unlike)
-
-    def groups(mark: str, is_shown: bool) -> bool:
-        """A mark groups thousands only if it always could, and something shows that it is not the decimal one."""
-        marked = table.filter(cell.str.contains(mark, literal=True))
-        could, must = marked.select(could_group(cell, mark).all(), must=must_group(cell, mark).any()).row(0)
-        return bool(marked.height and could and (must or is_shown))
-
-    commas_group = groups(",", has_point.any() or separator == ",")
-    if not commas_group and separator != ";" and groups(",", is_shown=True):
-        refuse(has_comma, "may have a decimal comma or a thousands separator. Write plain numbers.")
-    points_group = not commas_group and groups(".", has_comma.any())
-    if has_point.any() and not (commas_group or points_group):
-        refuse(has_comma, unlike)
-    return table.select(as_numbers(cell, commas_group, points_group)).to_series()
+    if not has["%"].all():
+        refuse(has["%"], unlike)
+    if not (decimal := decimal_mark(table) or usual):
+        decimal = "," if separator == ";" else "."
+        if separator != ",":  # only there is the other mark sure to group thousands
+            doubtful = has["." if decimal == "," else ","]
+            refuse(doubtful, "may have a decimal mark or a thousands separator. Write plain numbers.")
+    grouping = "." if decimal == "," else ","
+    refuse(has[grouping] & ~table.select(could_group(cell, grouping)).to_series(), unlike)
+    return table.select(as_numbers(cell, grouping == ",", grouping == ".")).to_series()

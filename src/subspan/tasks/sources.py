@@ -106,11 +106,11 @@ class _Columns(_Indexed):
 
     def __init__(self, data: Any, settings: TrainSettings, name: str) -> None:
         self._data = map_tensors(lambda tensor: tensor, data)
-        sizes = set(_lengths(self._data))
-        if len(sizes) != 1 or -1 in sizes:
+        sizes = set(_lengths(self._data, name))
+        if len(sizes) != 1:
             raise InputError(
-                f"The parts of {name} must be tensors, arrays or lists with one row for each example, "
-                f"but their lengths are {list(_lengths(self._data))}."
+                f"The parts of {name} must have one row for each example, "
+                f"but their lengths are {list(_lengths(self._data, name))}."
             )
         super().__init__(sizes.pop(), settings, name)
 
@@ -121,14 +121,14 @@ class _Columns(_Indexed):
         return f"{self._size:,} examples (sha256 {_hash(self._data)})"
 
 
-def _lengths(columns: Any) -> Iterator[int]:
+def _lengths(columns: Any, name: str) -> Iterator[int]:
     if isinstance(columns, tuple | dict):
         for column in columns.values() if isinstance(columns, dict) else columns:
-            yield from _lengths(column)
+            yield from _lengths(column, name)
     elif isinstance(columns, list) or (isinstance(columns, Tensor | np.ndarray) and columns.ndim):
         yield len(columns)
     else:
-        yield -1
+        raise InputError(f"A part of {name} is a {type(columns).__name__}. Give a tensor, an array or a list of rows.")
 
 
 def _take(columns: Any, ids: Tensor) -> Batch:

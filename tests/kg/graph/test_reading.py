@@ -60,6 +60,11 @@ SAVED = {
         '"head"\t"relation"\t"tail"\t"n"\n' + "".join(f'"{h}"\t"{r}"\t"{t}"\t1\n' for h, r, t in FACTS)
     ).encode(),
     "more comments than facts": ("# a; b; c\n" * 9 + lines()).encode(),
+    "from R, with row numbers": (
+        '"head"\t"relation"\t"tail"\n'
+        + lines(rows=[[f'"{cell}"' for cell in (i, *fact)] for i, fact in enumerate(FACTS, 1)])
+    ).encode(),
+    "comments that hold commas": ("# people, firms, towns\n" + lines(",") + "# by me, today\n").encode(),
     "stray spaces": lines(" \t ", " \t\n").encode(),
     "repeated rows": (lines() * 2).encode(),
     "title without a header": ("Exported facts,,\n# by hand\n\n" + lines(",")).encode(),
@@ -249,3 +254,9 @@ def test_one_file_of_an_openke_folder_is_not_read_as_names(tmp_path):
 def test_a_bad_openke_file_is_named_with_its_line(change, message, tmp_path):
     with pytest.raises(InputError, match=message):
         read_graph(openke(tmp_path, **change))
+
+
+def test_a_fact_that_begins_like_a_comment_is_kept_and_pointed_out(tmp_path, caplog):
+    (tmp_path / "facts.tsv").write_text(lines() + "# 1 Hits\tis\tnan\n")
+    assert ("# 1 Hits", "is", "nan") in kg.read(tmp_path / "facts.tsv").rows()
+    assert "line 6 begins like a comment" in caplog.text

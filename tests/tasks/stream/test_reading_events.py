@@ -95,6 +95,15 @@ def test_users_text_stays_text(tmp_path):
     assert pl.read_ndjson(tmp_path / "out.jsonl")["input_score"].to_list() == notes
 
 
+@pytest.mark.parametrize(("marks", "separator"), [(".,", ";"), (",.", ";"), (".,", "\t")])
+def test_one_column_shows_how_another_groups_its_thousands(marks, separator, tmp_path):
+    events = [(size, share) for size, share in zip(range(990, 1090), RANDOM.random(100), strict=True)]
+    plain = "".join(f"{size};{share:.2f}\n" for size, share in events)
+    grouped = "".join(f"{size:,};{share:.2f}\n" for size, share in events)
+    found = rows(grouped.translate(str.maketrans(",.;", marks + separator)), tmp_path)
+    assert [row["score"] for row in found] == [row["score"] for row in rows(plain, tmp_path)]
+
+
 def test_numbers_and_times_as_people_write_them():
     def read(function, *texts, **options):
         return pl.DataFrame({"a": texts}).select(function(pl.col("a"), **options)).to_series().to_list()
@@ -140,13 +149,14 @@ def test_refusals(content, options, message, tmp_path):
     [
         ("1,2,\n" * 40 + "1,2,x\n" * 9, {}, 49, 0),
         ("# made, by x\n# a, b\n" + CSV + "# 1, a, 2\n", {}, 90, 0),
+        ("#,a\n" + "0,1\n" * 5, {"keep": ["#"]}, 5, 0),
         (",a\n" + "0,1\n" * 5, {}, 5, 0),
         ('"a"\t"b"\n' + '"x"\t1\n' * 5, {"keep": ["a"]}, 5, 0),
         ('":1}\n' + TABLE.write_ndjson(), {}, 91, 1),
         ('a,b\n"q",1\n' + "x" * 200_000 + ",1\n", {}, 2, 0),
         ("", {"keep": ["id"]}, 0, 0),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_odd_but_sound_tables(content, options, count, malformed, tmp_path):
     found = rows(content, tmp_path, **options)

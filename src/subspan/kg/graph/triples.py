@@ -1,5 +1,6 @@
 """Triples of names, from a file of any form or from a table in memory."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from subspan.tables.delimited import TextTable
 from subspan.tables.records import JsonTable, ParquetTable, as_text, is_json, is_parquet
 from subspan.text import as_file, describe_path
 
+log = logging.getLogger(__name__)
 Triples = Any
 """A path, or `-` for standard input; a Polars, pandas or Spark DataFrame; or rows of (head, relation, tail)."""
 Pick = Callable[[Sequence[str] | None, int], list[int]]  # from a table's header and width to three of its columns
@@ -140,7 +142,11 @@ def _from_text(table: TextTable, pick: Pick, tally: Tally) -> Iterator[pl.DataFr
         f"{{}} cells where other rows have {width}. Put quotes round a name that holds the separator.",
         pl.when(cells.len() > width).then(cells.len()),
     )
+    is_warned = False
     for block in table.blocks():
+        if not is_warned and (doubtful := block.filter(cells.first().str.starts_with("# "))).height:
+            where, is_warned = place(table.path, doubtful["line"][0]), True
+            log.warning("%s begins like a comment, but is read as a fact. Remove any such line that is none.", where)
         yield block.select("line", **names, problem=too_long)
     tally.titles += table.titles
 

@@ -69,8 +69,8 @@ class Autoencoder(EventModel):
             return pl.col(self._places[column.name])
 
         values = block.select("line", *(cells.plain_numbers(cell(column)) for column in self._numbers))
-        hard = [own for own in self._numbers if values[self._places[own.name]].has_nulls()]
-        readings = [cells.numbers(cell(column), self._separator) for column in hard]
+        hard = [own for own in self._numbers if own.decimal == "," or values[self._places[own.name]].has_nulls()]
+        readings = [cells.numbers(cell(column), self._separator, column.decimal) for column in hard]
         readings += [cells.times(cell(column), self._settings.time_format) for column in self._times]
         checked = [(column, self._places[column.name]) for column in (*hard, *self._times)]
         values = values.with_columns(

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from subspan.tables.numbers import as_numbers, could_group, must_group
+from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
 _NORMAL = ["0", "0.0", "0,0", "-", "false", "no", "none", "normal", "benign"]
@@ -25,10 +25,14 @@ def plain_numbers(cells: pl.Expr) -> pl.Expr:
     return cells.cast(pl.Float64, strict=False).fill_nan(None).clip(-_HUGE, _HUGE)
 
 
-def numbers(cells: pl.Expr, separator: str) -> pl.Expr:
-    """Read numbers as people write them too. 1,234 has a decimal comma only where semicolons separate the cells."""
-    commas_group = must_group(cells, ",") if separator == ";" else could_group(cells, ",")
-    return plain_numbers(as_numbers(cells, commas_group, must_group(cells, ".")))
+def numbers(cells: pl.Expr, separator: str, decimal: Mark | None = None) -> pl.Expr:
+    """Read numbers as people write them too.
+
+    If the `decimal` mark is unknown, 1.234 has one, and so has 1,234 where semicolons separate the cells.
+    """
+    commas_group = could_group if decimal == "." or (decimal is None and separator != ";") else must_group
+    points_group = could_group if decimal == "," else must_group
+    return plain_numbers(as_numbers(cells, commas_group(cells, ","), points_group(cells, ".")))
 
 
 def times(cells: pl.Expr, form: str | None) -> pl.Expr:

@@ -11,6 +11,7 @@ from pydantic import ConfigDict, NonNegativeInt
 
 from subspan.errors import InputError, suggest
 from subspan.settings import Section
+from subspan.tables.numbers import Mark, decimal_mark
 from subspan.tasks.stream import cells
 from subspan.tasks.stream.reading import Events
 from subspan.tasks.stream.settings import Kind, StreamSettings
@@ -28,6 +29,8 @@ class Column(Section):
     is_input: bool = True
     is_target: bool = True
     slots: int = 0
+    decimal: Mark | None = None
+    """For numbers, the mark that the first events showed."""
 
 
 class Field(Section):
@@ -103,6 +106,17 @@ def overridden(columns: list[Column], kinds: Mapping[str, str], settings: Stream
             raise InputError(f"Unknown kind {kind!r} for the column {name!r}. {suggest(kind, get_args(Kind))}")
     chosen = {column.name: column for column in columns} | {n: _column(n, kind, settings) for n, kind in kinds.items()}
     return [column for column in chosen.values() if column.kind != "ignore"]
+
+
+def with_decimal_mark(columns: list[Column], events: Events, sample: pl.DataFrame) -> list[Column]:
+    """Note in each column of numbers how it is written, or failing that how they all are."""
+    places = {own.name: str(events.names.index(own.name)) for own in columns if own.kind == "number"}
+    numbers = sample.select(places.values())
+    if events.separator != ";" and not any(own.str.contains(",", literal=True).any() for own in numbers):
+        return columns  # nothing suggests a decimal comma
+    usual = decimal_mark(numbers)
+    marks = {name: decimal_mark(sample.select(place)) or usual for name, place in places.items()}
+    return [own.model_copy(update={"decimal": marks.get(own.name)}) for own in columns]
 
 
 def _column(name: str, kind: str, settings: StreamSettings) -> Column:

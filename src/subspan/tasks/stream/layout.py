@@ -55,6 +55,7 @@ class Layout:
         else:
             found = columns.inferred(self.events, sample, {*self._hidden, *self._kinds}, self._settings)
         chosen = [own for own in columns.overridden(found, self._kinds, self._settings) if own.name not in self._hidden]
+        chosen = columns.with_decimal_mark(chosen, self.events, sample)
         return sorted(chosen, key=lambda column: self.events.names.index(column.name))
 
     def require(self, learned: list[Column]) -> list[Column]:

@@ -31,7 +31,8 @@ class State:
         is_stale = not named and earlier is not None and (not call or earlier["data"].get("call") != self._call)
         self._force = (force or is_stale) and not frozen
         earlier = None if self._force else earlier
-        self.columns = [Column.parse(own) for own in earlier["data"].get("columns", ())] if earlier else None
+        self._stored = earlier["data"].get("columns", []) if earlier else []  # as written, by whichever release
+        self.columns = [Column.parse(own) for own in self._stored] if earlier else None
         """Those of the model, or None if there is no model yet."""
         if earlier:
             require_trusted(earlier["settings"].get("optimizer", {}), given)
@@ -41,7 +42,7 @@ class State:
 
     def learn(self, task: StreamTask, columns: list[Column]) -> None:
         """Score the task's input and learn from it. `columns` are recorded if the model is a new one."""
-        data = {"columns": [own.model_dump() for own in self.columns or columns], "call": self._call}
+        data = {"columns": self._stored or [own.model_dump() for own in columns], "call": self._call}
         trainer = Trainer(task, self.settings, self._folder)
         with self._folder.claim(task.kind, self.settings, {}, data, self._force):
             trainer.run(self._force)

@@ -80,21 +80,16 @@ def test_a_graph_run_killed_with_an_empty_kernel_cache_resumes_to_the_same_weigh
 
 def test_a_model_run_survives_every_signal(cli, spawn, tmp_path):
     settings = ["train.checkpoint_every=0.05", "gradient.accumulate=3", "gradient.noise=0.001", "schedule.name=cosine"]
-    train = (
-        "train",
-        EXAMPLES / "regression.toml",
-        "--epochs",
-        60,
-        *(f"--set={s}" for s in settings),
-        "--json",
-        "--out",
-    )
+    flags = [f"--set={setting}" for setting in settings]
+    train = ("train", EXAMPLES / "regression.toml", "--epochs", 60, *flags, "--json", "--out")
     for number, code, step in [(signal.SIGKILL, -9, 100), (signal.SIGINT, 130, 700), (signal.SIGTERM, 143, 1300)]:
         process = spawn(*train, tmp_path / "broken")
         wait_for_checkpoint(process, tmp_path / "broken", step)
         process.send_signal(number)
-        assert "Traceback" not in process.communicate()[1]
+        said = process.communicate()[1]
+        assert "Traceback" not in said
         assert process.returncode == code
+        assert ("Continuing from the checkpoint" in said, "Stopped." in said) == (code > 0, code > 0)
     resumed, unbroken = (cli(*train, tmp_path / name).json for name in ("broken", "unbroken"))
     assert (resumed["status"], resumed["weights_sha256"]) == ("finished", unbroken["weights_sha256"])
     assert records(tmp_path / "broken", "step") == records(tmp_path / "unbroken", "step")

@@ -23,6 +23,18 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
+def test_links_to_a_heading_find_it():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+    links = [(page, *to) for page in PAGES for to in re.findall(r"\]\(([\w./-]*)#(.*?)\)", page.read_text("utf-8"))]
+    assert len(links) > 5
+    assert [
+        (page, anchor) for page, to, anchor in links if anchor not in anchors(page.parent / to if to else page)
+    ] == []
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if "```sh" in page.read_text("utf-8")], ids=lambda p: p.name)
 def test_the_examples_run_from_an_empty_folder(page, cli, tmp_path, monkeypatch):
     """Every block of Python, and every command of subspan's."""

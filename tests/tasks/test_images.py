@@ -2,6 +2,8 @@
 
 import gzip
 import shutil
+import tarfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -60,6 +62,19 @@ def test_the_pixels_and_labels_come_back(saved, archive):
     for images, labels in splits.values():
         np.testing.assert_array_equal(images, IMAGES[..., : images.shape[-1]])
         np.testing.assert_array_equal(labels, LABELS)
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_an_archive_is_never_unpacked_to_disk(kind, tmp_path, monkeypatch):
+    (work := tmp_path / "deep" / "work").mkdir(parents=True)
+    monkeypatch.chdir(work)
+    batch, path = write_cifar(work), work / f"images.{kind}"
+    with tarfile.open(path, "w") if kind == "tar" else zipfile.ZipFile(path, "w") as archive:
+        for name in (batch.name, "../escaped.txt", "a/../../other.txt"):
+            (archive.add if kind == "tar" else archive.write)(batch, name)
+    before = set(tmp_path.rglob("*"))
+    subspan.train({"task": {"name": "images", "data": path, "model": "mlp"}}, "run", epochs=1)
+    assert {new for new in set(tmp_path.rglob("*")) - before if not new.is_relative_to(work / "run")} == set()
 
 
 def test_a_truncated_file_is_named(saved, cli, tmp_path):

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A script's background jobs inherit an ignored Ctrl-C, which subspan respects. The tests need to interrupt it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Outcome:

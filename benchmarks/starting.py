@@ -18,10 +18,11 @@ graph = parser.parse_args().graph
 print_machine()
 command = [Path(sys.executable).with_name("subspan"), "--help"]
 times = timeit.repeat(lambda: subprocess.run(command, check=True, capture_output=True), number=1, repeat=20)
-print_row("Command", "Seconds", header=True)
-print_row("--help, the median of 20", statistics.median(times))
-print_row("--help, the slowest", max(times))
+print(f"--help: a median of {statistics.median(times):.3f} s, and at most {max(times):.3f} s\n")
+
+print_row("One epoch of", "First command, s", "Second, s", "Compiling, s", header=True)
 with tempfile.TemporaryDirectory() as cache:
     os.environ["NUMBA_CACHE_DIR"] = cache
-    for name in ("kg train, with an empty kernel cache", "kg train, again"):
-        print_row(name, train(graph)["wall_seconds"])
+    for model in ("transe", "complex", "rotate"):  # those that --model auto tries; they share some kernels
+        first, second = (train(graph, "--model", model, "--epochs", 1)["wall_seconds"] for _ in range(2))
+        print_row(model, first, second, first - second)

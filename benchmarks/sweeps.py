@@ -29,8 +29,10 @@ with tempfile.TemporaryDirectory() as folder:
 
 print()
 print_row("Graph", "Validation MRR in the trials", "Chosen", "Epochs", "Test MRR", "Whole command, s", header=True)
-for graph in arguments.graphs:
-    result = train(graph, "--model", "auto", "--budget", arguments.budget)
-    trials = ", ".join(f"{model} {mrr:.3f}" for model, mrr in result["choice"]["trials"].items())
-    chosen = f"{result['choice']['model']}, {result['choice']['preset']}"
-    print_row(Path(graph).name, trials, chosen, result["epochs"], result["test"]["mrr"], result["wall_seconds"])
+with tempfile.TemporaryDirectory() as cache:
+    os.environ["NUMBA_CACHE_DIR"] = cache  # so the first graph pays for compiling, as on a new machine
+    for graph in arguments.graphs:
+        result = train(graph, "--model", "auto", "--budget", arguments.budget)
+        trials = ", ".join(f"{model} {mrr:.3f}" for model, mrr in result["choice"]["trials"].items())
+        chosen = f"{result['choice']['model']}, {result['choice']['preset']}"
+        print_row(Path(graph).name, trials, chosen, result["epochs"], result["test"]["mrr"], result["wall_seconds"])

@@ -5,6 +5,7 @@ import tracemalloc
 import pytest
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from subspan import InputError, Updater
 from subspan.engine.storage import load_state, save_state
@@ -87,6 +88,17 @@ def test_a_lazy_rule_moves_touched_rows_as_the_dense_one_and_no_others(name):
     torch.testing.assert_close(lazy["0.weight"][rows], dense["0.weight"][rows])
     assert lazy["0.weight"][untouched].equal(start[untouched])
     assert not lazy["0.weight"][rows].equal(start[rows])
+
+
+@pytest.mark.parametrize(("dtype", "fused"), [(torch.float32, False), (torch.float32, True), (torch.complex64, False)])
+def test_adagrad_has_torchs_state_before_its_first_step(dtype, fused):
+    """torch 2.11 fails without it."""
+    model, options = nn.Linear(2, 1, dtype=dtype), {"initial_accumulator_value": 0.5, "fused": fused}
+    expected = list(torch.optim.Adagrad(model.parameters(), **options).state.values())
+    updater, found = Updater(model, {"name": "adagrad", **options}), []
+    with register_optimizer_step_pre_hook(lambda rule, *_: found.extend(copy.deepcopy(list(rule.state.values())))):
+        updater.step({name: torch.ones_like(parameter) for name, parameter in model.named_parameters()})
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 def test_row_adagrad_follows_its_formula():

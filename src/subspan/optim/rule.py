@@ -46,7 +46,7 @@ class Rule:
         ]
         with clock.paused():
             optimizer = self._class(groups, **{"lr": self.settings.rate, **self._options})
-        if self._class not in _ROW_BY_ROW:  # the named rules make their state on first use
+        if self._class not in _ROW_BY_ROW:  # the named rules get their state at their first step
             for parameter, state in optimizer.state.items():
                 self._state[parameter] = state | self._state[parameter]
         optimizer.state = self._state
@@ -87,9 +87,17 @@ class Rule:
             if needs_torch:
                 for group in self._optimizer.param_groups:
                     group["lr"] = lr * group["scale"]
+                if self._class is torch.optim.Adagrad:
+                    self._start_adagrad()
                 self._optimizer.step()
                 for parameter in self.parameters.values():
                     parameter.grad = None
+
+    def _start_adagrad(self) -> None:
+        """Make the state that this step lacks, since torch 2.11's Adagrad does so only in its constructor."""
+        for parameter in self.parameters.values():
+            if parameter.grad is not None and not self._state[parameter]:
+                self._state[parameter].update(torch.optim.Adagrad([parameter], **self._options).state[parameter])
 
     def _apply_kernel(self, table: Tensor, gradient: RowGradient, lr: float) -> None:
         from subspan.optim import kernels  # Numba is slow to import, and dense models never need it

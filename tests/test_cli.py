@@ -99,3 +99,16 @@ def test_running_out_of_memory_is_one_message(cli, tmp_path):
     (config := tmp_path / "huge.toml").write_text('[task]\nname = "regression"\nhidden = [10_000_000_000_000]\n')
     outcome = cli("train", config, "--out", tmp_path / "run")
     assert (outcome.code, outcome.err.startswith("Error: out of memory. Lower")) == (1, True)
+
+
+def test_nothing_that_a_task_prints_gets_into_the_json(spawn, tmp_path):
+    (tmp_path / "talkative.py").write_text(
+        "import ctypes, os, subspan, torch\n"
+        "def task():\n"
+        "    print('from Python'), os.system('echo from a child'), ctypes.CDLL(None).puts(b'from C')\n"
+        "    return subspan.Problem(torch.nn.Linear(1, 1), torch.nn.MSELoss(), (torch.ones(4, 1), torch.ones(4, 1)))\n"
+    )
+    (config := tmp_path / "task.toml").write_text('[task]\nname = "talkative:task"\n')
+    out, err = spawn("train", config, "--out", tmp_path / "run", "--epochs", 1, "--json").communicate()
+    assert json.loads(out)["status"] == "finished"
+    assert {"from Python", "from a child", "from C"} <= set(err.splitlines())

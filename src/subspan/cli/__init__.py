@@ -59,9 +59,19 @@ app.command()(experiments.report)
 app.command()(stream.stream)
 
 
+def _reserve_stdout() -> None:
+    """Leave `sys.stdout` as the only way to standard output, since native code and child processes print too."""
+    own = sys.__stdout__
+    if own and sys.stdout is own and sys.__stderr__:  # neither is closed, and no caller is capturing
+        own.flush()
+        sys.stdout = os.fdopen(os.dup(1), "w", 1 if own.write_through else -1, own.encoding, own.errors)
+        os.dup2(2, 1)
+
+
 def main() -> None:
     """Run the command, and turn each kind of failure into one message and its exit code."""
     sys.path.append(str(Path.cwd()))  # for import paths in configurations; last, so that it shadows nothing
+    _reserve_stdout()
     if is_follower():  # the first worker prints the result
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     try:

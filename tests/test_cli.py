@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from runs import EXAMPLES, records, wait_for_checkpoint
@@ -112,3 +113,20 @@ def test_nothing_that_a_task_prints_gets_into_the_json(spawn, tmp_path):
     out, err = spawn("train", config, "--out", tmp_path / "run", "--epochs", 1, "--json").communicate()
     assert json.loads(out)["status"] == "finished"
     assert {"from Python", "from a child", "from C"} <= set(err.splitlines())
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_leaves_early_causes_no_message(spawn, unbuffered):
+    process = spawn("kg", "inspect", WORLD, "--json", PYTHONUNBUFFERED=unbuffered)
+    process.stdout.close()
+    assert (process.communicate()[1], process.returncode) == ("", 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_result_that_cannot_be_written_is_one_message(monkeypatch, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "subspan", "kg", "inspect", WORLD, "--json"]
+        ended = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (ended.stderr, ended.returncode) == ("Error: [Errno 28] No space left on device\n", 1)

@@ -1,6 +1,5 @@
 """The `subspan` command: parse, call, print. Only this package prints or exits."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ import typer
 
 import subspan
 from subspan.cli import experiments, kg, options, stream
-from subspan.environment import is_follower
+from subspan.cli.stdout import reserved_stdout
 from subspan.errors import InputError, RunError, is_out_of_memory
 
 app = typer.Typer(
@@ -59,25 +58,14 @@ app.command()(experiments.report)
 app.command()(stream.stream)
 
 
-def _reserve_stdout() -> None:
-    """Leave `sys.stdout` as the only way to standard output, since native code and child processes print too."""
-    own = sys.__stdout__
-    if own and sys.stdout is own and sys.__stderr__:  # neither is closed, and no caller is capturing
-        own.flush()
-        sys.stdout = os.fdopen(os.dup(1), "w", 1 if own.write_through else -1, own.encoding, own.errors)
-        os.dup2(2, 1)
-
-
 def main() -> None:
     """Run the command, and turn each kind of failure into one message and its exit code."""
     sys.path.append(str(Path.cwd()))  # for import paths in configurations; last, so that it shadows nothing
-    _reserve_stdout()
-    if is_follower():  # the first worker prints the result
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     try:
-        app(prog_name="subspan")
-    except BrokenPipeError:  # the reader has seen enough, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with reserved_stdout():
+            app(prog_name="subspan")
+    except BrokenPipeError:  # the reader has seen enough, as `head` does, so there is nothing to say
+        sys.exit(1)
     except (InputError, RunError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,35 @@
+"""Standard output holds the result and nothing else, and a failure to write it is reported once."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from subspan.environment import is_follower
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[None]:
+    """Leave `sys.stdout` as the only way to standard output, since native code and child processes print too."""
+    own = sys.__stdout__
+    if not (own and sys.stdout is own and sys.__stderr__):  # one is closed, or a caller is capturing
+        yield
+        return
+    own.flush()
+    sys.stdout = results = os.fdopen(os.dup(1), "w", 1 if own.write_through else -1, own.encoding, own.errors)
+    os.dup2(2, 1)
+    if is_follower():  # the first worker prints the result
+        _discard(results)
+    try:
+        yield
+    finally:
+        try:
+            results.flush()
+        except OSError:
+            _discard(results)  # or Python would try again as it exits, and print an error of its own
+            raise
+
+
+def _discard(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

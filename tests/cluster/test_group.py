@@ -1,6 +1,7 @@
 """Several workers, against one and against a naive simulation. Tests share a launch, since each costs seconds."""
 
 import copy
+import importlib
 import json
 import os
 import signal
@@ -143,13 +144,18 @@ def test_adaptive_merging_sums_unrelated_moves_and_averages_like_ones():
     assert addresses == {"127.0.0.1"}
 
 
-@pytest.mark.parametrize(("fate", "cause"), [(signal.SIGKILL, "has ended"), (signal.SIGSTOP, "train.timeout, 3 s")])
-def test_a_lost_worker_is_an_error_and_never_a_hang(fate, cause, tmp_path):
-    def vanish(epoch, parent=os.getpid()):  # noqa: B008
+@pytest.mark.parametrize(
+    ("fate", "timeout", "cause"), [(signal.SIGKILL, 300, "has ended"), (signal.SIGSTOP, 5, "train.timeout, 5 s")]
+)
+def test_a_lost_worker_is_an_error_and_never_a_hang(fate, timeout, cause, tmp_path):
+    # A process's first optimizer imports this, which takes seconds. As a default it is loaded before the workers meet.
+    slow_import = importlib.import_module("torch._dynamo")
+
+    def vanish(epoch, parent=os.getpid(), _=slow_import):  # noqa: B008
         if epoch.number == 2 and os.getpid() != parent:
             os.kill(os.getpid(), fate)
 
-    settings = {"train.timeout": "3s", "train.checkpoint_every": 0, "task.hidden": [4]}
+    settings = {"train.timeout": timeout, "train.checkpoint_every": 0, "task.hidden": [4]}
     arguments = {"config": EXAMPLES / "regression.toml", "out": tmp_path, "epochs": 3, "settings": settings}
     with pytest.raises(WorkerLost, match=cause):
         subspan.train(**arguments, workers=2, on_epoch=vanish)

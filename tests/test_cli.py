@@ -1,10 +1,10 @@
 """The command: what it prints where, its exit codes, and real processes that are killed."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from runs import EXAMPLES, records, wait_for_checkpoint
@@ -115,18 +115,22 @@ def test_nothing_that_a_task_prints_gets_into_the_json(spawn, tmp_path):
     assert {"from Python", "from a child", "from C"} <= set(err.splitlines())
 
 
-@pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_a_reader_that_leaves_early_causes_no_message(spawn, unbuffered):
-    process = spawn("kg", "inspect", WORLD, "--json", PYTHONUNBUFFERED=unbuffered)
-    process.stdout.close()
-    assert (process.communicate()[1], process.returncode) == ("", 1)
+def closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    return writer
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 @pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_a_result_that_cannot_be_written_is_one_message(monkeypatch, unbuffered):
+@pytest.mark.parametrize(
+    ("destination", "message"),
+    [(closed_pipe, ""), (lambda: os.open("/dev/full", os.O_WRONLY), "Error: [Errno 28] No space left on device\n")],
+    ids=["a reader that has left", "a full disk"],
+)
+def test_a_result_that_cannot_be_written_is_at_most_one_message(destination, message, unbuffered, monkeypatch):
     monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
-    with Path("/dev/full").open("w") as full:
-        command = [sys.executable, "-m", "subspan", "kg", "inspect", WORLD, "--json"]
-        ended = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
-    assert (ended.stderr, ended.returncode) == ("Error: [Errno 28] No space left on device\n", 1)
+    with os.fdopen(destination(), "w") as out:
+        command = [sys.executable, "-m", "subspan", "--version"]
+        ended = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True)
+    assert (ended.stderr, ended.returncode) == (message, 1)

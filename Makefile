@@ -14,7 +14,7 @@ test: .venv-test/ready
 	$(TEST)/ruff format --check .
 	$(TEST)/mypy
 	$(TEST)/lint-imports
-	$(TEST)/pytest -n 2
+	$(TEST)/pytest -n 2 --dist worksteal
 
 wheel-check:
 	PYTHON=$(PYTHON) .ci/wheel

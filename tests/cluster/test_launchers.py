@@ -54,6 +54,7 @@ def test_spark_submit_with_a_dataframe_gives_the_weights_of_local_workers(two_wo
     pyspark = pytest.importorskip("pyspark")
     home = Path(pyspark.__file__).parent
     environment = os.environ | {"SPARK_HOME": home, "PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    environment["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # short-lived JVMs start sooner
     kg.read(WORLD).write_parquet(tmp_path / "facts")
     command = [home / "bin/spark-submit", "--master", "local-cluster[2,1,1024]", "--conf", "spark.ui.enabled=false"]
     command += [EXAMPLES / "on_spark.py", "facts", "run", "20"]

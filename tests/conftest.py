@@ -7,9 +7,6 @@ from pathlib import Path
 
 # Tests run side by side, and threads that spin while they wait would slow the others tenfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(Path(__file__).parent / "startup"), os.getenv("PYTHONPATH")])
-)
 
 import pytest
 from hypothesis import HealthCheck, settings

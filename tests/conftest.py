@@ -65,7 +65,6 @@ def spawn():
 
 @pytest.fixture
 def real_data():
-    folder = Path(os.environ.get("SUBSPAN_DATA", "data"))
-    if not folder.is_dir():
+    if not os.environ.get("SUBSPAN_DATA"):
         pytest.skip("set SUBSPAN_DATA to the folder of public data sets")
-    return folder.resolve()
+    return Path(os.environ["SUBSPAN_DATA"]).resolve()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from measuring import print_machine, print_row, train
 
-from subspan.kg.settings import BILINEAR, MODELS
+from subspan.kg.vectors.settings import BILINEAR, MODELS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("graphs", nargs="+", type=Path)

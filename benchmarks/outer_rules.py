@@ -13,7 +13,7 @@ import polars as pl
 from measuring import print_machine, print_row
 
 import subspan
-from subspan.settings import parse_assignments
+from subspan.runs.settings import parse_assignments
 
 PLAIN, NESTEROV = {"outer.rule": "average"}, {"outer.rule": "nesterov"}
 METHODS = {

@@ -15,12 +15,12 @@ import torch
 from measuring import print_machine, print_row, run, subspan, train
 
 from subspan.kg.evaluation import ranker_for
-from subspan.kg.evaluation.figures import summarize
-from subspan.kg.evaluation.ranker import SETTINGS
+from subspan.kg.evaluation.metrics import summarize
+from subspan.kg.evaluation.ranks import SETTINGS
 from subspan.kg.graph.graph import SPLITS, unpack
-from subspan.kg.graph.reading import read_graph
-from subspan.kg.models.definitions import TransE
-from subspan.kg.settings import GraphSettings
+from subspan.kg.graph.read import read_graph
+from subspan.kg.vectors.definitions import TransE
+from subspan.kg.vectors.settings import GraphSettings
 
 
 def run_subspan(data, *flags):

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 from subspan.engine.settings import RunSettings
-from subspan.kg.settings import GraphSettings, UpdateSettings
+from subspan.kg.vectors.settings import GraphSettings, UpdateSettings
+from subspan.stream.settings import StreamSettings
 from subspan.tasks.images import ImageSettings
 from subspan.tasks.regression import RegressionSettings
-from subspan.tasks.stream.settings import StreamSettings
 
 OPENING = """# Settings
 

@@ -26,10 +26,10 @@ import subspan
 from subspan import InputError
 from subspan.engine.settings import RunSettings
 from subspan.kg.graph.ontology import read_ontology
-from subspan.kg.graph.reading import read_facts
-from subspan.kg.settings import GraphRunSettings
-from subspan.settings import merge, over_defaults, parse_assignments
-from subspan.tasks.images.reading import read_images
+from subspan.kg.graph.read import read_facts
+from subspan.kg.vectors.settings import GraphRunSettings
+from subspan.runs.settings import merge, over_defaults, parse_assignments
+from subspan.tasks.images.read import read_images
 from subspan.tasks.numbers import read_numbers
 
 SECONDS, BYTES = 10, 2 * 2**30  # for one case; for the whole process

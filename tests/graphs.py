@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from subspan.kg.graph.graph import Graph, pack, unpack
-from subspan.kg.settings import GraphRunSettings
-from subspan.kg.task import GraphTask
-from subspan.settings import merge
+from subspan.kg.vectors.settings import GraphRunSettings
+from subspan.kg.vectors.task import GraphTask
+from subspan.runs.settings import merge
 
 # Every combination of projection, query and metric that a preset uses, and both distances.
 VARIANTS = {

@@ -9,8 +9,8 @@ from runs import EXAMPLES
 
 import subspan
 from subspan import kg
-from subspan.kg.gradients.autograd import AutogradGradients
-from subspan.settings import flatten
+from subspan.kg.vectors.autograd import AutogradGradients
+from subspan.runs.settings import flatten
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)

@@ -1,11 +1,11 @@
 """subspan: knowledge-graph completion in seconds, on a training engine for any PyTorch model."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from subspan.errors import InputError, RunError
-from subspan.progress import Progress
-from subspan.version import __version__
+from subspan.runtime.errors import InputError, RunError
+from subspan.runtime.imports import export_lazily
+from subspan.runtime.progress import Progress
+from subspan.runtime.version import __version__
 
 if TYPE_CHECKING:
     from subspan import kg
@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from subspan.experiments.registry import train
     from subspan.experiments.report import report
     from subspan.experiments.results import Sweep, SweepRun
-    from subspan.experiments.sweeping import sweep
-    from subspan.experiments.tabulating import curves, results
+    from subspan.experiments.sweep import sweep
+    from subspan.experiments.tabulate import curves, results
     from subspan.optim.updater import Updater
-    from subspan.tasks.boosting import Boosted
-    from subspan.tasks.fitting import fit, load_weights
+    from subspan.stream.score import StreamResult, stream
+    from subspan.tasks.boosted import Boosted
+    from subspan.tasks.fit import fit, load_weights
     from subspan.tasks.problem import Problem
     from subspan.tasks.stepper import Stepper
-    from subspan.tasks.stream.streaming import StreamResult, stream
 
 __all__ = [
     "Boosted",
@@ -48,35 +48,26 @@ __all__ = [
     "train",
 ]
 
-# These are imported on first use, so that the command answers --help without loading torch.
-_HOMES = {
-    "Boosted": "tasks.boosting",
-    "Epoch": "engine.epoch",
-    "Problem": "tasks.problem",
-    "Result": "engine.run",
-    "Stepper": "tasks.stepper",
-    "StreamResult": "tasks.stream.streaming",
-    "Sweep": "experiments.results",
-    "SweepRun": "experiments.results",
-    "Updater": "optim.updater",
-    "curves": "experiments.tabulating",
-    "fit": "tasks.fitting",
-    "load_weights": "tasks.fitting",
-    "report": "experiments.report",
-    "results": "experiments.tabulating",
-    "stream": "tasks.stream.streaming",
-    "sweep": "experiments.sweeping",
-    "train": "experiments.registry",
-}
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name in _HOMES:
-            return getattr(importlib.import_module(f"subspan.{_HOMES[name]}"), name)
-        if name == "kg":
-            return importlib.import_module("subspan.kg")
-        raise AttributeError(f"module 'subspan' has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return __all__
+export_lazily(
+    __name__,
+    {
+        "Boosted": "tasks.boosted",
+        "Epoch": "engine.epoch",
+        "Problem": "tasks.problem",
+        "Result": "engine.run",
+        "Stepper": "tasks.stepper",
+        "StreamResult": "stream.score",
+        "Sweep": "experiments.results",
+        "SweepRun": "experiments.results",
+        "Updater": "optim.updater",
+        "curves": "experiments.tabulate",
+        "fit": "tasks.fit",
+        "kg": "kg",
+        "load_weights": "tasks.fit",
+        "report": "experiments.report",
+        "results": "experiments.tabulate",
+        "stream": "stream.score",
+        "sweep": "experiments.sweep",
+        "train": "experiments.registry",
+    },
+)

@@ -15,9 +15,9 @@ from torch import nn
 
 import subspan
 from subspan import InputError, RunError, kg
-from subspan.cluster.launching import Placement, launch
-from subspan.engine.storage import digest
-from subspan.errors import WorkerLost
+from subspan.cluster.launch import Placement, launch
+from subspan.runs.storage import digest
+from subspan.runtime.errors import WorkerLost
 
 
 def on_workers(work, workers=2, **placement):

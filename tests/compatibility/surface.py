@@ -18,10 +18,10 @@ import subspan
 from subspan.cli import app, main
 from subspan.engine.settings import RunSettings
 from subspan.kg.graph.triples import ReadOptions
-from subspan.kg.settings import GraphSettings, UpdateSettings
+from subspan.kg.vectors.settings import GraphSettings, UpdateSettings
+from subspan.stream.settings import StreamSettings
 from subspan.tasks.images import ImageSettings
 from subspan.tasks.regression import RegressionSettings
-from subspan.tasks.stream.settings import StreamSettings
 
 HERE = Path(__file__).parent
 CALLS = [

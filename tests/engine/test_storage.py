@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from subspan.engine.storage import load_state, save_state
-from subspan.errors import DamagedFile
+from subspan.runs.storage import load_state, save_state
+from subspan.runtime.errors import DamagedFile
 
 
 def test_a_large_tensor_is_read_in_place_and_still_checked(tmp_path):

@@ -7,12 +7,13 @@ import torch
 from runs import records, snapshot
 from torch import nn
 
-from subspan import InputError, RunError, clock, load_weights
-from subspan.engine.folder import RunFolder
+from subspan import InputError, RunError, load_weights
 from subspan.engine.run import run_task
 from subspan.engine.settings import RunSettings
 from subspan.engine.task import Task
-from subspan.settings import merge
+from subspan.runs.folder import RunFolder
+from subspan.runs.settings import merge
+from subspan.runtime import clock
 
 
 class Scripted(Task):

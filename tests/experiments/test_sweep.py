@@ -15,7 +15,7 @@ from subspan import InputError
 from subspan.experiments import cells
 from subspan.experiments.grid import read_grid
 from subspan.experiments.results import Sweep, SweepRun
-from subspan.settings import merge
+from subspan.runs.settings import merge
 
 SMALL = {"task": {"name": "regression", "samples": 500, "hidden": [8]}, "train": {"epochs": 4, "threads": 1}}
 GRID = """

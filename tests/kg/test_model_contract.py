@@ -9,11 +9,11 @@ from graphs import VARIANTS, learnable_facts, make_task, naive_ranks, random_gra
 from runs import records
 
 from subspan import kg
-from subspan.kg.evaluation.compiled import CompiledRanker
-from subspan.kg.evaluation.on_device import TorchRanker
-from subspan.kg.evaluation.ranker import NotFinite
-from subspan.kg.gradients.autograd import AutogradGradients
-from subspan.kg.settings import BILINEAR, TRANSLATIONAL
+from subspan.kg.evaluation.ranks import NotFinite
+from subspan.kg.vectors.autograd import AutogradGradients
+from subspan.kg.vectors.device import TorchRanker
+from subspan.kg.vectors.predictor import CompiledRanker
+from subspan.kg.vectors.settings import BILINEAR, TRANSLATIONAL
 
 every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)
 

@@ -9,8 +9,8 @@ from graphs import keys_of, random_graph
 
 from subspan.engine.settings import TrainSettings
 from subspan.kg.graph.graph import Graph, pack, unpack
-from subspan.kg.sampling import Sampler
-from subspan.kg.settings import GraphSettings
+from subspan.kg.vectors.sampling import Sampler
+from subspan.kg.vectors.settings import GraphSettings
 
 
 def sampler(graph, by_relation=False, train=None, **task):

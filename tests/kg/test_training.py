@@ -7,10 +7,10 @@ from graphs import learnable_facts, random_graph
 from runs import EXAMPLES, snapshot
 
 from subspan import InputError, RunError, kg
-from subspan.kg import presets
-from subspan.kg.settings import MODELS, PRESETS, GraphRunSettings
+from subspan.kg.vectors import presets
+from subspan.kg.vectors.settings import MODELS, PRESETS, GraphRunSettings
 from subspan.optim.catalogue import NAMED
-from subspan.settings import merge
+from subspan.runs.settings import merge
 
 
 def settings_of(run):

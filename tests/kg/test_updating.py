@@ -11,14 +11,14 @@ from graphs import VARIANTS, learnable_facts, named, write_facts
 from runs import EXAMPLES
 
 from subspan import InputError, RunError, kg
-from subspan.engine.folder import RunFolder
 from subspan.engine.settings import TrainSettings
+from subspan.kg.graph.change import grow
 from subspan.kg.graph.graph import SPLITS, pack
-from subspan.kg.graph.reading import read_facts
-from subspan.kg.sampling import Sampler
-from subspan.kg.settings import GraphSettings
-from subspan.kg.updating.growth import grow
-from subspan.kg.updating.replay import replay
+from subspan.kg.graph.read import read_facts
+from subspan.kg.vectors.sampling import Sampler
+from subspan.kg.vectors.settings import GraphSettings
+from subspan.kg.vectors.update.replay import replay
+from subspan.runs.folder import RunFolder
 
 every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)
 OLD = learnable_facts()

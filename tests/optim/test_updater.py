@@ -8,9 +8,9 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from subspan import InputError, Updater
-from subspan.engine.storage import load_state, save_state
 from subspan.optim.catalogue import NAMED
 from subspan.optim.gradients import RowGradient
+from subspan.runs.storage import load_state, save_state
 
 TORCH = {
     "sgd": lambda p: torch.optim.SGD(p, 0.01),

@@ -12,7 +12,7 @@ from torch import nn
 
 import subspan
 from subspan import kg
-from subspan.engine.folder import RunFolder
+from subspan.runs.folder import RunFolder
 
 RULES = {
     "nesterov": {"rule": "nesterov"},

@@ -14,7 +14,7 @@ from runs import EXAMPLES
 import subspan
 from subspan.tasks.images import augment
 from subspan.tasks.images.networks import Classifier
-from subspan.tasks.images.reading import read_images
+from subspan.tasks.images.read import read_images
 
 LABELS = np.repeat([0, 1], 30).astype(np.uint8)
 IMAGES = np.random.default_rng(0).integers(0, 100, (60, 32, 32, 3), np.uint8) + 100 * LABELS[:, None, None, None]

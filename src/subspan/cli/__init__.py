@@ -9,7 +9,7 @@ import typer
 import subspan
 from subspan.cli import experiments, kg, options, stream
 from subspan.cli.stdout import reserved_stdout
-from subspan.errors import InputError, RunError, is_out_of_memory
+from subspan.runtime.errors import InputError, RunError, is_out_of_memory
 
 app = typer.Typer(
     help="Knowledge-graph completion in seconds, on a training engine for any PyTorch model.",

@@ -12,7 +12,7 @@ from subspan.cli import options
 if TYPE_CHECKING:
     import polars as pl
 
-    from subspan.progress import OnProgress
+    from subspan.runtime.progress import OnProgress
 
 Negatives = Annotated[Path | None, Option(metavar="FILE", help="False facts to calibrate against.")]
 BaseRate = Annotated[float | None, Option(metavar="SHARE", help="The share of such facts that you expect to be true.")]
@@ -132,7 +132,7 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """List the graph's facts that are likeliest to be wrong. The same command resumes it."""
-    from subspan.settings import parse_assignments
+    from subspan.runs.settings import parse_assignments
 
     def ask(on_progress: "OnProgress") -> "pl.DataFrame":
         return subspan.kg.audit(
@@ -180,12 +180,12 @@ def _answer(
 ) -> None:
     """Print or save a table of answers. Bad rows are reported after the answers to the good ones."""
     from subspan.cli import output
-    from subspan.engine.folder import RunFolder
-    from subspan.tables import saving
+    from subspan.runs.folder import RunFolder
+    from subspan.tables import save
 
     if out:
-        saving.format_of(out)
-        saving.make_way(out, [*inputs, *(RunFolder(run).files() if run.is_dir() else ())])
+        save.format_of(out)
+        save.make_way(out, [*inputs, *(RunFolder(run).files() if run.is_dir() else ())])
     failure = None
     with output.working() as on_progress:
         try:
@@ -193,7 +193,7 @@ def _answer(
         except subspan.kg.BadRows as error:
             table, failure = error.answers, error
     if out:
-        saving.save_table(table, out)
+        save.save_table(table, out)
     if as_json:
         output.show_records(table)
     elif out:

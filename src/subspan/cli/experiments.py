@@ -25,7 +25,7 @@ def sweep(
     from dataclasses import asdict
 
     from subspan.cli import output, sweeps
-    from subspan.settings import merge, parse_assignments
+    from subspan.runs.settings import merge, parse_assignments
 
     flags = {"train": {"epochs": epochs, "threads": threads, "device": device}}
     settings = merge(parse_assignments(assignments or ()), flags)

@@ -67,7 +67,7 @@ def taking(*declarations: Callable[..., None]) -> Callable[[Callable[..., None]]
         @wraps(command)
         def call(**flags: Any) -> None:
             if "assignments" in flags:
-                from subspan.settings import parse_assignments
+                from subspan.runs.settings import parse_assignments
 
                 flags["settings"] = parse_assignments(flags.pop("assignments") or ())
             command(**flags)

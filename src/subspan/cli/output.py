@@ -15,9 +15,9 @@ from rich import progress as bars
 from rich.cells import cell_len
 from rich.console import Console
 
-from subspan.environment import is_follower
-from subspan.files import strict_json
-from subspan.progress import OnProgress, Progress
+from subspan.runtime.files import strict_json
+from subspan.runtime.machine import is_follower
+from subspan.runtime.progress import OnProgress, Progress
 
 if TYPE_CHECKING:
     import polars as pl

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from subspan.environment import is_follower
+from subspan.runtime.machine import is_follower
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any, Literal, NamedTuple, Self
 
-from subspan.errors import RunError, is_out_of_memory, kind_of
+from subspan.runtime.errors import RunError, is_out_of_memory, kind_of
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from subspan.cluster.children import serve; serve()"
 _to_parent: IO[bytes]

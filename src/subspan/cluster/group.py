@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch import distributed as dist
 
-from subspan.errors import KINDS, RunError, WorkerLost, kind_of
+from subspan.runtime.errors import KINDS, RunError, WorkerLost, kind_of
 
 T = TypeVar("T")
 _RELAYED = {kind.__name__: kind for kind in KINDS}

@@ -17,9 +17,9 @@ import cloudpickle
 import psutil
 from torch import distributed as dist
 
-from subspan import hardware
+from subspan.cluster import devices
 from subspan.cluster.children import Child, Message, tell
-from subspan.errors import InputError, WorkerLost
+from subspan.runtime.errors import InputError, WorkerLost
 
 _BYTES_PER_WORKER = 2**28  # the least: torch's libraries
 
@@ -27,7 +27,7 @@ _BYTES_PER_WORKER = 2**28  # the least: torch's libraries
 @contextmanager
 def local_workers(member: Callable[[int], object], size: int, timeout: float) -> Iterator[None]:
     """Within the block this process has rank 0 in torch.distributed, and children call `member` with the others."""
-    if size * _BYTES_PER_WORKER > hardware.memory_bytes():
+    if size * _BYTES_PER_WORKER > devices.memory_bytes():
         raise InputError(f"{size} workers do not fit in this machine's memory. Ask for fewer.")
     try:
         work = cloudpickle.dumps(member)

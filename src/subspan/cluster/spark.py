@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from subspan.errors import InputError, RunError
-from subspan.importing import require_extra
+from subspan.runtime.errors import InputError, RunError
+from subspan.runtime.imports import require_extra
 
 T = TypeVar("T")
 # Left alone, Spark waits ten minutes for slots that may never come.

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +21,7 @@ import platformdirs
 from numba.core import event, types
 from numba.extending import models, overload_method, register_jitable, register_model, typeof_impl
 
-from subspan import clock
+from subspan.runtime import clock
 
 log = logging.getLogger(__name__)
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,6 +29,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Without Numba's runtime, taking a row of an array costs no atomic reference count.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 _INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_IS_KERNEL_SOURCE = re.compile(rb"(?m)^from (numba|subspan\.compiled\.jit)\b")
 _purposes: dict[object, str] = {}
 _methods: set[str] = set()
 
@@ -96,10 +98,13 @@ def _declare_method(name: str, example: FunctionType) -> None:
 
 @functools.cache
 def _cache_folder() -> Path | None:
-    """Name the folder after all kernel sources: Numba alone misses edits to callees in other files."""
+    """Name the folder after all kernel sources: Numba alone misses edits to callees in other files.
+
+    They are told by what they import, so that moving one cannot leave its stale code running.
+    """
     package = Path(__file__).parent.parent
-    sources = [*package.glob("compiled/*.py"), *package.glob("*/kernels/*.py"), *package.glob("*/kernels.py")]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
+    digest = hashlib.sha256(b"".join(filter(_IS_KERNEL_SOURCE.search, sources))).hexdigest()
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("subspan")
     folder = Path(root, f"kernels-{digest[:16]}")
     try:

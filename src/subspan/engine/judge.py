@@ -1,12 +1,12 @@
 """Measure the weights, keep the best, and say when the run should end."""
 
-from subspan import clock, seeds
-from subspan.engine.keeper import Keeper
+from subspan.engine.checkpoints import Keeper
 from subspan.engine.position import Position, limit_reached
 from subspan.engine.settings import TrainSettings
 from subspan.engine.stopping import Stopping
 from subspan.engine.task import Metrics, Task
 from subspan.optim.updater import Updater
+from subspan.runtime import clock, seeds
 
 
 class Judge:

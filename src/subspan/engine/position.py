@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from subspan.engine.settings import TrainSettings
 from subspan.engine.task import Metrics
-from subspan.settings import Table
+from subspan.runs.settings import Table
 
 
 @dataclass

@@ -7,19 +7,19 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
-from subspan import seeds
 from subspan.cluster.group import Group
 from subspan.engine.epoch import OnEpoch
-from subspan.engine.folder import RunFolder, differences
 from subspan.engine.position import goes_on
 from subspan.engine.settings import MAY_CHANGE, RunSettings
 from subspan.engine.task import Metrics, Task
 from subspan.engine.trainer import Trainer
-from subspan.environment import may_restart
-from subspan.errors import DamagedFile, InputError
-from subspan.progress import OnProgress
-from subspan.settings import PathLike, Table
-from subspan.version import __version__
+from subspan.runs.folder import RunFolder, differences
+from subspan.runs.settings import PathLike, Table
+from subspan.runtime import seeds
+from subspan.runtime.errors import DamagedFile, InputError
+from subspan.runtime.machine import may_restart
+from subspan.runtime.progress import OnProgress
+from subspan.runtime.version import __version__
 
 log = logging.getLogger(__name__)
 _EARLY = ("patience", "rising_loss")  # a run that ended for these never continues

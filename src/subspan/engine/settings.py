@@ -2,11 +2,11 @@
 
 from pydantic import Field, NonNegativeInt
 
-from subspan.cluster.launching import Placement
+from subspan.cluster.launch import Placement
 from subspan.engine.stopping import StopSettings
 from subspan.optim.updater import UpdaterSettings
 from subspan.outer.settings import OuterSettings
-from subspan.settings import Duration
+from subspan.runs.settings import Duration, Recorded
 
 # These may differ when a run is resumed. Every other setting is part of its identity.
 MAY_CHANGE = {f"train.{key}" for key in ("epochs", "budget", "checkpoint_every", *Placement.model_fields)}
@@ -38,8 +38,10 @@ class TrainSettings(Placement):
         return max(1, min(examples, -(-examples // self.batches) if self.batches else self.batch_size))
 
 
-class RunSettings(UpdaterSettings):
+class RunSettings(UpdaterSettings, Recorded):
     """A run's whole configuration. Each kind of task adds its own `task` section."""
+
+    may_change = MAY_CHANGE
 
     train: TrainSettings = TrainSettings()
     stop: StopSettings = StopSettings()

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 from torch import nn
 
-from subspan.errors import Divergence, InputError, suggest
-from subspan.settings import Section
+from subspan.runs.settings import Section
+from subspan.runtime.errors import Divergence, InputError, suggest
 
 EPOCH_LOSS = "epoch_loss"
 _RISES = 20

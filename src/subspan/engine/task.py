@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from subspan.cluster.group import Group
-from subspan.errors import InputError
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater
 from subspan.outer.objective import Sample
-from subspan.settings import Table
+from subspan.runs.settings import Table
+from subspan.runtime.errors import InputError
 
 Split = Literal["train", "valid", "test"]
 Metrics = dict[str, float]

@@ -6,19 +6,19 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from subspan import clock, seeds
+from subspan.engine.checkpoints import Keeper
 from subspan.engine.epoch import Epoch, OnEpoch
-from subspan.engine.folder import RunFolder
 from subspan.engine.judge import Judge
-from subspan.engine.keeper import Keeper
 from subspan.engine.position import Position
 from subspan.engine.settings import RunSettings
 from subspan.engine.signals import HeldSignals
 from subspan.engine.stopping import Stopping, require_finite
 from subspan.engine.task import Metrics, Task
 from subspan.engine.worker import Worker
-from subspan.errors import Divergence
-from subspan.progress import OnProgress, Progress
+from subspan.runs.folder import RunFolder
+from subspan.runtime import clock, seeds
+from subspan.runtime.errors import Divergence
+from subspan.runtime.progress import OnProgress, Progress
 
 log = logging.getLogger(__name__)
 

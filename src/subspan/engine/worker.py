@@ -7,9 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from subspan import clock, seeds
-from subspan.engine.journal import is_recorded
-from subspan.engine.keeper import Keeper
+from subspan.engine.checkpoints import Keeper
 from subspan.engine.position import Position
 from subspan.engine.settings import RunSettings
 from subspan.engine.stopping import Stopping
@@ -17,6 +15,8 @@ from subspan.engine.task import Task
 from subspan.optim import pipeline
 from subspan.optim.updater import Updater
 from subspan.outer.rounds import Rounds
+from subspan.runs.journal import is_recorded
+from subspan.runtime import clock, seeds
 
 Batches = Iterator[tuple[int, Any]]  # each with the number of its step
 

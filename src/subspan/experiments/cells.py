@@ -14,17 +14,17 @@ import torch
 
 from subspan.cluster.children import tell
 from subspan.engine.epoch import OnEpoch
-from subspan.engine.folder import RunFolder
 from subspan.engine.position import goes_on
 from subspan.engine.settings import MAY_CHANGE
 from subspan.engine.stopping import EPOCH_LOSS, Stopping
-from subspan.errors import Divergence, InputError, RunError
 from subspan.experiments.grid import Grid
 from subspan.experiments.registry import Resolved, Resolver
 from subspan.experiments.results import DONE, SweepFolder, SweepRun, label
 from subspan.optim.rule import Rule
-from subspan.progress import Progress
-from subspan.settings import Table, merge
+from subspan.runs.folder import RunFolder
+from subspan.runs.settings import Table, merge
+from subspan.runtime.errors import Divergence, InputError, RunError
+from subspan.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_REPORTS = 0.25

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from subspan.errors import InputError, suggest
-from subspan.settings import PathLike, Section, Table, beside, flatten, merge, read_configuration
+from subspan.runs.settings import PathLike, Section, Table, beside, flatten, merge, read_configuration
+from subspan.runtime.errors import InputError, suggest
 
 MAX_RUNS = 10_000
 SEED = "train.seed"

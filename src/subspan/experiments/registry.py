@@ -10,9 +10,9 @@ import numpy as np
 from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result
 from subspan.engine.settings import RunSettings
-from subspan.errors import InputError
-from subspan.progress import OnProgress
-from subspan.settings import PathLike, Table, merge, read_configuration
+from subspan.runs.settings import PathLike, Table, merge, read_configuration
+from subspan.runtime.errors import InputError
+from subspan.runtime.progress import OnProgress
 from subspan.tasks import configured
 
 if TYPE_CHECKING:
@@ -99,9 +99,9 @@ class Resolver:
         return self._names[key]
 
     def _for_graph(self, given: Table) -> Resolved:
-        from subspan.kg import training
-        from subspan.kg.evaluation.figures import summarize
-        from subspan.kg.graph.reading import read_graph
+        from subspan.kg.evaluation.metrics import summarize
+        from subspan.kg.graph.read import read_graph
+        from subspan.kg.train import parse, resolve, train
 
         # Presets would each validate on a sample of their own, and runs could not be compared.
         data, reading, rest = _parts(merge({"task.valid_facts": _VALID_FACTS}, given))
@@ -109,13 +109,13 @@ class Resolver:
             self._graphs = {key: read_graph(data, reading)}
             self._fingerprints[key] = self._graphs[key].fingerprint()
         graph = self._graphs[key]
-        settings = training.resolve(graph, rest, training.parse(rest).train.workers or 1)[0]
+        settings = resolve(graph, rest, parse(rest).train.workers or 1)[0]
         return Resolved(
             settings,
             self._fingerprints[key],
             "mrr",
             lambda: [*summarize(np.ones(1)), "accuracy"],
-            lambda out, **more: training.train(graph, out, settings=rest, **more),
+            lambda out, **more: train(graph, out, settings=rest, **more),
         )
 
 

@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
-from subspan import files
-from subspan.errors import InputError
 from subspan.experiments.grid import SEED
-from subspan.settings import Table
-from subspan.version import __version__
+from subspan.runs.settings import Table
+from subspan.runtime import files
+from subspan.runtime.errors import InputError
+from subspan.runtime.version import __version__
 
 FORMAT = 1
 DONE = ("finished", "stopped_early", "already_finished")

@@ -10,9 +10,9 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, field_serializer, fiel
 from torch import Tensor
 from torch.optim import Optimizer
 
-from subspan.errors import InputError, suggest
-from subspan.importing import import_object
-from subspan.settings import Section, merge
+from subspan.runs.settings import Section, merge
+from subspan.runtime.errors import InputError, suggest
+from subspan.runtime.imports import import_object
 
 
 class RowAdagrad(Optimizer):

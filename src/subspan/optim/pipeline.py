@@ -8,9 +8,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from subspan import seeds
 from subspan.optim.gradients import Gradient, Gradients, RowGradient
-from subspan.settings import Section
+from subspan.runs.settings import Section
+from subspan.runtime import seeds
 
 _HUGE = 1e15
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from subspan import clock
-from subspan.errors import InputError, suggest
 from subspan.optim.catalogue import NAMED, OptimizerSettings, RowAdagrad
 from subspan.optim.gradients import Gradients, RowGradient
+from subspan.runtime import clock
+from subspan.runtime.errors import InputError, suggest
 
 _ROW_BY_ROW = {rule for rule, _ in NAMED.values()}  # a row's step depends on that row alone
 

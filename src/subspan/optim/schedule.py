@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from subspan.errors import InputError
-from subspan.settings import Duration, Section
+from subspan.runs.settings import Duration, Section
+from subspan.runtime.errors import InputError
 
 _USES = {
     "constant": (),

@@ -7,13 +7,13 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
-from subspan.errors import InputError, suggest
 from subspan.optim.catalogue import OptimizerSettings
 from subspan.optim.gradients import Gradients, RowGradient, from_torch
 from subspan.optim.pipeline import GradientSettings, Pipeline
 from subspan.optim.rule import Rule
 from subspan.optim.schedule import Schedule, ScheduleSettings
-from subspan.settings import Section
+from subspan.runs.settings import Section
+from subspan.runtime.errors import InputError, suggest
 
 OptimizerChoice = str | type[Optimizer] | Mapping[str, Any] | OptimizerSettings
 

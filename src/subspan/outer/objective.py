@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from subspan.cluster.group import Group
-from subspan.errors import InputError
 from subspan.optim.gradients import Gradient, from_torch
 from subspan.outer.region import Region, as_rows
+from subspan.runtime.errors import InputError
 
 
 class Probe(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from subspan import clock
 from subspan.cluster.group import Group
 from subspan.outer.objective import Samples
 from subspan.outer.region import Region, as_rows
 from subspan.outer.rules import Average, Nesterov
 from subspan.outer.settings import OuterSettings
 from subspan.outer.subspace import Subspace
-from subspan.settings import Table
+from subspan.runs.settings import Table
+from subspan.runtime import clock
 
 _RULES = {"none": Average, "average": Average, "nesterov": Nesterov, "subspace": Subspace}
 

@@ -10,7 +10,7 @@ from subspan.cluster.group import Group
 from subspan.outer.objective import Samples
 from subspan.outer.region import Region, as_rows
 from subspan.outer.settings import OuterSettings
-from subspan.settings import Table
+from subspan.runs.settings import Table
 
 
 class Average:

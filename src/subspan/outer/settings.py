@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from subspan.settings import Section
+from subspan.runs.settings import Section
 
 
 class OuterSettings(Section):

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from subspan import clock
 from subspan.cluster.group import Group
 from subspan.optim.gradients import RowGradient
 from subspan.outer.objective import Basis, Objective, Samples
@@ -16,7 +15,8 @@ from subspan.outer.region import Region
 from subspan.outer.rules import Average
 from subspan.outer.settings import OuterSettings
 from subspan.outer.solvers import Search
-from subspan.settings import Table
+from subspan.runs.settings import Table
+from subspan.runtime import clock
 
 
 class Subspace(Average):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from subspan.errors import InputError
+from subspan.runtime.errors import InputError
 from subspan.tables.dialect import BadQuote, Dialect
 from subspan.tables.rows import forgiven_rows, strict_rows
-from subspan.text import text_blocks
+from subspan.tables.text import text_blocks
 
 _SAMPLE = 200  # lines that decide the separator and the header
 _MOST_TITLES = 20

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import polars as pl
 
-from subspan.errors import InputError
+from subspan.runtime.errors import InputError
 from subspan.tables.numbers import is_figure
-from subspan.text import MAX_LINE
+from subspan.tables.text import MAX_LINE
 
 ROWS: dict[str, Any] = {"line": pl.Int64, "cells": pl.List(pl.String), "count": pl.UInt32}
 """`cells` has no blanks round a cell and no empty cells at its end. `count` includes those."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from subspan.errors import InputError
-from subspan.text import open_text, text_blocks
+from subspan.runtime.errors import InputError
+from subspan.tables.text import open_text, text_blocks
 
 _ROWS_PER_BLOCK = 2**19
 

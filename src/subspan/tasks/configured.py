@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic import ConfigDict, SerializeAsAny
 
-from subspan import seeds
 from subspan.cluster.group import Group
-from subspan.cluster.launching import launch
+from subspan.cluster.launch import launch
 from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings, TrainSettings
-from subspan.errors import InputError, suggest
-from subspan.importing import import_object
-from subspan.progress import OnProgress
-from subspan.settings import PathLike, Section, Table, over_defaults
+from subspan.runs.settings import PathLike, Section, Table, over_defaults
+from subspan.runtime import seeds
+from subspan.runtime.errors import InputError, suggest
+from subspan.runtime.imports import import_object
+from subspan.runtime.progress import OnProgress
 from subspan.tasks import images, regression
 from subspan.tasks.problem import Problem, ProblemTask
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from subspan import seeds
-from subspan.errors import InputError
+from subspan.runtime import seeds
+from subspan.runtime.errors import InputError
 
 Examples = tuple[Tensor, Tensor]
 

@@ -8,7 +8,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from subspan.errors import InputError, suggest
+from subspan.runtime.errors import InputError, suggest
 from subspan.tables.delimited import TextTable
 from subspan.tables.numbers import Mark, as_numbers, could_group, decimal_mark, is_figure
 from subspan.tables.records import ParquetTable, is_parquet

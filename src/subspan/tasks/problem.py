@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from subspan import hardware
+from subspan.cluster import devices
 from subspan.cluster.group import Group
 from subspan.engine.settings import TrainSettings
 from subspan.engine.task import Metrics, Split, Task
-from subspan.errors import InputError
 from subspan.optim.gradients import Gradients
 from subspan.outer.objective import Sample
-from subspan.settings import Table
+from subspan.runs.settings import Table
+from subspan.runtime.errors import InputError
 from subspan.tasks.batches import Batch
 from subspan.tasks.sources import source_of
 from subspan.tasks.stepper import Loss, Stepper, mean_of
@@ -48,7 +48,7 @@ class ProblemTask(Task):
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in parameters):
             raise InputError("The model has lazy layers. Call it on one batch first, so that they take their shapes.")
         if settings.device:
-            self.model.to(hardware.find_device(settings.device))
+            self.model.to(devices.find_device(settings.device))
             self._stepper = Stepper(problem.model, problem.loss, debug=debug)  # moving may replace parameters
         if isinstance(problem.loss, nn.Module) and parameters:  # it may hold class weights
             problem.loss.to(next(self.model.parameters()).device)

@@ -9,8 +9,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from subspan import seeds
-from subspan.settings import Section, Table
+from subspan.runs.settings import Section, Table
+from subspan.runtime import seeds
 from subspan.tasks.holdout import hold_out
 from subspan.tasks.numbers import read_numbers
 from subspan.tasks.problem import Problem

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils import data as torch_data
 
-from subspan import seeds
 from subspan.cluster.group import Group
 from subspan.engine.settings import TrainSettings
-from subspan.engine.storage import digest
-from subspan.errors import InputError
+from subspan.runs.storage import digest
+from subspan.runtime import seeds
+from subspan.runtime.errors import InputError
 from subspan.tasks.batches import Batch, leaves, map_tensors, size_of
 
 _SAMPLE = 1024  # training metrics come from about this many examples

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from subspan import seeds
-from subspan.errors import InputError
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater, take_gradients
 from subspan.outer.objective import Probe
+from subspan.runtime import seeds
+from subspan.runtime.errors import InputError
 from subspan.tasks.batches import Batch, describe, leaves, map_tensors, size_of
 
 Loss = Callable[..., Any]

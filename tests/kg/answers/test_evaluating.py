@@ -14,10 +14,10 @@ from runs import EXAMPLES, records
 from sklearn import metrics
 
 from subspan import InputError, kg
-from subspan.engine import resumable
-from subspan.kg.evaluation import ranker
-from subspan.kg.evaluation.figures import baseline_ranks
+from subspan.kg.evaluation import ranks as ranker
+from subspan.kg.evaluation.metrics import baseline_ranks
 from subspan.kg.graph.graph import SPLITS, unpack
+from subspan.runs import resumable
 
 
 def naive_figures(facts, score, links, relations, sides):

@@ -12,7 +12,7 @@ from graphs import learnable_facts, named, write_facts
 from runs import EXAMPLES
 
 from subspan import InputError, kg
-from subspan.kg.answers import searching
+from subspan.kg.answers import search
 from subspan.kg.graph.graph import SPLITS
 
 
@@ -135,10 +135,10 @@ def test_good_rows_are_answered_and_bad_ones_listed(run, cli, tmp_path):
 
 
 def test_searches_past_the_limits_are_refused(run, monkeypatch):
-    monkeypatch.setattr(searching, "MAX_ANSWERS", 30)
+    monkeypatch.setattr(search, "MAX_ANSWERS", 30)
     with pytest.raises(InputError, match="Lower --top"):
         kg.predict(run, head="n1", relation="plus1", top=0)
-    monkeypatch.setattr(searching, "MAX_PAIRS", 1000)
+    monkeypatch.setattr(search, "MAX_PAIRS", 1000)
     with pytest.raises(InputError, match="limit of 1,000 pairs"):
         kg.predict(run, relation="plus1")
 

@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
-from subspan.kg.evaluation import evidence, ranker_for
+from subspan.kg.evaluation import ranker_for
 from subspan.kg.evaluation.classification import best_threshold, thresholds
-from subspan.kg.evaluation.corruptions import corruptions
-from subspan.kg.evaluation.evidence import survey
-from subspan.kg.evaluation.logistic import fit_logistic
+from subspan.kg.evaluation.negatives import corruptions
 from subspan.kg.graph.graph import is_among, unpack
+from subspan.kg.vectors import evidence
+from subspan.kg.vectors.evidence import survey
+from subspan.kg.vectors.logistic import fit_logistic
 
 
 @given(st.lists(st.tuples(st.integers(-4, 4), st.booleans()), min_size=1, max_size=30))

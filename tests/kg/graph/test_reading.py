@@ -14,9 +14,10 @@ import pytest
 from graphs import learnable_facts
 from runs import EXAMPLES
 
-from subspan import InputError, kg, text
+from subspan import InputError, kg
 from subspan.kg.graph.graph import SPLITS, unpack
-from subspan.kg.graph.reading import read_graph
+from subspan.kg.graph.read import read_graph
+from subspan.tables import text
 
 FACTS = [
     ("NA", "is", "nan"),

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from subspan import files
-from subspan.engine.folder import RunFolder
-from subspan.errors import InputError
-from subspan.experiments import tabulating
+from subspan.experiments import tabulate
 from subspan.experiments.results import DONE, Sweep
-from subspan.importing import require_extra
-from subspan.progress import OnProgress
-from subspan.settings import PathLike, Table
-from subspan.tables import saving
+from subspan.runs.folder import RunFolder
+from subspan.runs.settings import PathLike, Table
+from subspan.runtime import files
+from subspan.runtime.errors import InputError
+from subspan.runtime.imports import require_extra
+from subspan.runtime.progress import OnProgress
+from subspan.tables import save
 
 
 def report(
@@ -37,23 +37,23 @@ def report(
     from subspan.experiments.report.events import write_events
     from subspan.experiments.report.page import render
 
-    sweep, page = tabulating.load(folder), Path(out or Path(folder, "report.html"))
-    saving.format_of(page, ["html", "htm"])
+    sweep, page = tabulate.load(folder), Path(out or Path(folder, "report.html"))
+    save.format_of(page, ["html", "htm"])
     own = [Path(folder, "sweep.json"), *RunFolder(Path(folder)).files()]
-    points = tabulating.curves(folder)
-    tables = [(Path(csv), tabulating.results(folder))] if csv else []
+    points = tabulate.curves(folder)
+    tables = [(Path(csv), tabulate.results(folder))] if csv else []
     tables += [(Path(curves), points)] if curves else []
-    if len({saving.format_of(path) and path.resolve() for path, _ in tables}) < len(tables):
+    if len({save.format_of(path) and path.resolve() for path, _ in tables}) < len(tables):
         raise InputError("--csv and --curves name one file. Give each its own.")
     for path in (page, *(path for path, _ in tables)):
-        saving.make_way(path, own)
+        save.make_way(path, own)
     evaluation = _evaluate(
         sweep, ontology=ontology, equivalent=equivalent, negatives=negatives, on_progress=on_progress
     )
     with files.replacing(page) as temporary:
         temporary.write_text(render(Path(folder).resolve().name, sweep, points, evaluation), "utf-8", "replace")
     for path, table in tables:
-        saving.save_table(table, path)
+        save.save_table(table, path)
     if tensorboard:
         write_events(sweep, points, Path(tensorboard))
     return page

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from subspan import files
-from subspan.errors import InputError
 from subspan.experiments.results import Sweep, label
-from subspan.experiments.tabulating import name_of
+from subspan.experiments.tabulate import name_of
+from subspan.runtime import files
+from subspan.runtime.errors import InputError
 
 
 def write_events(sweep: Sweep, points: pl.DataFrame, folder: Path) -> None:

@@ -7,13 +7,13 @@ import jinja2
 import polars as pl
 from markupsafe import Markup
 
-from subspan.engine.folder import RunFolder
 from subspan.experiments.grid import SEED
 from subspan.experiments.report.charts import Line, chart, colour
 from subspan.experiments.results import Sweep, SweepRun, as_text, label
-from subspan.experiments.tabulating import name_of
-from subspan.settings import Table, flatten
-from subspan.version import __version__
+from subspan.experiments.tabulate import name_of
+from subspan.runs.folder import RunFolder
+from subspan.runs.settings import Table, flatten
+from subspan.runtime.version import __version__
 
 _RUNS_DRAWN = 100
 _RANKING = ("mrr", "mr", "hits@1", "hits@3", "hits@10", "queries")

@@ -2,12 +2,12 @@
 
 import logging
 
-from subspan.errors import InputError
-from subspan.kg.evaluation.calibration import Calibration
+from subspan.kg.answers.load import TrainedModel
+from subspan.kg.answers.rows import keys_in
 from subspan.kg.graph.graph import Ids, is_among
 from subspan.kg.graph.triples import Triples, is_path
-from subspan.kg.rows import keys_in
-from subspan.kg.trained import TrainedModel
+from subspan.kg.vectors.calibration import Calibration
+from subspan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 

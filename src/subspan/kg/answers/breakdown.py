@@ -8,10 +8,10 @@ from subspan.engine.task import Metrics
 from subspan.kg.answers.hierarchy import ERRORS
 from subspan.kg.evaluation import classification
 from subspan.kg.evaluation.classification import groups
-from subspan.kg.evaluation.evidence import Flags, Numbers
-from subspan.kg.evaluation.figures import categories, summarize
-from subspan.kg.evaluation.ranker import SETTINGS, Ranks
+from subspan.kg.evaluation.metrics import categories, summarize
+from subspan.kg.evaluation.ranks import SETTINGS, Ranks
 from subspan.kg.graph.graph import Graph, Ids
+from subspan.kg.vectors.evidence import Flags, Numbers
 
 
 class Ranked(NamedTuple):

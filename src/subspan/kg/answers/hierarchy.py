@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from subspan.kg.evaluation.ranker import Standings
+from subspan.kg.evaluation.ranks import Standings
 from subspan.kg.graph.graph import Graph, Ids
 from subspan.kg.graph.ontology import Ontology
 

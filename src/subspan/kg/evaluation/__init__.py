@@ -1,11 +1,11 @@
 """Ranking: scoring every entity for a query, and the figures that come of it."""
 
-from subspan.kg.evaluation.compiled import CompiledRanker
-from subspan.kg.evaluation.on_device import TorchRanker
-from subspan.kg.evaluation.ranker import Ranker
+from subspan.kg.evaluation.ranks import Ranker
 from subspan.kg.graph.graph import Graph
-from subspan.kg.models.compiled import uses_kernels
-from subspan.kg.models.model import Model
+from subspan.kg.vectors.device import TorchRanker
+from subspan.kg.vectors.model import Model
+from subspan.kg.vectors.predictor import CompiledRanker
+from subspan.kg.vectors.specs import uses_kernels
 
 
 def ranker_for(model: Model, graph: Graph) -> Ranker:

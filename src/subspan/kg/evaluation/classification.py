@@ -3,8 +3,8 @@
 import numpy as np
 
 from subspan.engine.task import Metrics
-from subspan.kg.evaluation.evidence import Flags, Numbers
 from subspan.kg.graph.graph import Ids
+from subspan.kg.vectors.evidence import Flags, Numbers
 
 _THIN = 50  # with fewer examples, a relation's own threshold does worse on new facts than the common one
 _BINS = 10

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from subspan.errors import InputError, suggest
+from subspan.runtime.errors import InputError, suggest
 
 ROLES = ("head", "relation", "tail")
 Columns = str | Sequence[str | int]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import platformdirs
 
-from subspan.errors import RunError
+from subspan.runtime.errors import RunError
 
 log = logging.getLogger(__name__)
 _HOST = "https://raw.githubusercontent.com"

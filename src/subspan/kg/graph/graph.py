@@ -17,7 +17,7 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
-from subspan.errors import InputError
+from subspan.runtime.errors import InputError
 
 Ids = NDArray[np.int64]
 Array = TypeVar("Array", Ids, torch.Tensor)

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from subspan.errors import InputError
 from subspan.kg.graph import openke
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.names import Vocabulary
 from subspan.kg.graph.rdf import rdf_format, read_rdf
 from subspan.kg.graph.triples import Tally, Triples, is_path, read_triples
-from subspan.kg.graph.vocabulary import Vocabulary
+from subspan.runtime.errors import InputError
 from subspan.tables.delimited import TextTable
-from subspan.text import read_text
+from subspan.tables.text import read_text
 
 log = logging.getLogger(__name__)
 Link = tuple[str, str]

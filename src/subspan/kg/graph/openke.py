@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from subspan.errors import InputError
 from subspan.kg.graph.graph import SPLITS, Graph, Ids, distinct, locate, pack, require_fit, unpack
-from subspan.text import text_blocks
+from subspan.runtime.errors import InputError
+from subspan.tables.text import text_blocks
 
 log = logging.getLogger(__name__)
 BATCH_FILES = ("batch2id", "batchValid2id", "batchTest2id")

@@ -11,8 +11,8 @@ from typing import Any, TextIO
 import polars as pl
 from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
 
-from subspan.errors import InputError
-from subspan.text import MAX_LINE, open_text, plain_suffix
+from subspan.runtime.errors import InputError
+from subspan.tables.text import MAX_LINE, open_text, plain_suffix
 
 _BY_SUFFIX = {".nt": RdfFormat.N_TRIPLES, ".nq": RdfFormat.N_QUADS, ".ttl": RdfFormat.TURTLE, ".trig": RdfFormat.TRIG}
 _NODE = r"(<[^<>\s]*>|_:\S+)"

@@ -9,12 +9,12 @@ from typing import Any, TypedDict
 
 import polars as pl
 
-from subspan.errors import InputError
 from subspan.kg.graph.columns import ROLES, Choice, Columns
 from subspan.kg.graph.rdf import rdf_format, read_rdf
+from subspan.runtime.errors import InputError
 from subspan.tables.delimited import TextTable
 from subspan.tables.records import JsonTable, ParquetTable, as_text, is_json, is_parquet
-from subspan.text import as_file, describe_path
+from subspan.tables.text import as_file, describe_path
 
 log = logging.getLogger(__name__)
 Triples = Any

@@ -8,10 +8,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from subspan.settings import Section, Table
+from subspan.runs.settings import Section, Table
 from subspan.tasks.holdout import hold_out
 from subspan.tasks.images.networks import Classifier
-from subspan.tasks.images.reading import read_images
+from subspan.tasks.images.read import read_images
 from subspan.tasks.problem import Problem
 
 DEFAULTS: Table = {

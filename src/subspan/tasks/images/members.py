@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from subspan.errors import InputError
-from subspan.text import unreadable
+from subspan.runtime.errors import InputError
+from subspan.tables.text import unreadable
 
 _FAULTS = (
     OSError,

@@ -1,0 +1,169 @@
+"""A chunk of facts laid out as points, and the way back from the points' slopes to table rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subspan.compiled import rows
+from subspan.compiled.jit import inner
+from subspan.compiled.rows import Floats, Ids, Scalar
+from subspan.kg.vectors.kernels.points import (
+    Parts,
+    Scene,
+    place_entities,
+    place_query,
+    place_relation,
+    unnormalize,
+    unplace_relation,
+)
+
+
+class Recipe(NamedTuple):
+    """The settings that the kernels need."""
+
+    loss: int  # its place in LOSSES
+    margin: Scalar
+    sharpness: Scalar
+    complete: bool  # the negatives are all entities, the answers included
+    adds_self: bool  # each query's head is one more rival, after the negatives
+    floor: Scalar  # weights of negatives under this are thinned
+    n3: Scalar
+    relation_prediction: Scalar
+    is_complex: bool
+    known: Ids  # sorted keys of facts that are never negatives; empty for no filter
+
+
+class Step(NamedTuple):
+    """The sampler's batch."""
+
+    facts: Ids
+    sizes: Ids
+    negatives: Ids
+    relation_negatives: Ids
+    salt: int
+
+
+class Slots(NamedTuple):
+    """Gradient rows for one table. Each chunk writes its own, and leaves the id −1 in those it does not use."""
+
+    ids: Ids
+    values: Floats
+
+
+class Gradients(NamedTuple):
+    """Slots for each of a model's tables."""
+
+    entities: Slots
+    relations: Slots
+    projections: Slots
+
+
+class Layout(NamedTuple):
+    """Where a chunk's facts are in a scene, whose entities are the negatives, then tails, then heads.
+
+    Neighbouring facts with one head and relation share a query, and neighbouring queries a relation.
+    """
+
+    first_fact: Ids  # of each query, and one past the end
+    relation: Ids  # each query's place in `scene.relations`
+    touched: NDArray[np.bool_]  # whether each entity's slope is set
+
+
+def new_layout(facts: int, entities: int) -> Layout:
+    """Return room for the layout of that many facts and entities."""
+    return Layout(np.zeros(facts + 1, np.int64), np.zeros(facts, np.int64), np.zeros(entities, np.bool_))
+
+
+@inner
+def share_of_fact(step: Step) -> Scalar:
+    """Return the weight of one fact in the step's mean."""
+    facts = 0
+    for size in step.sizes:
+        facts += size
+    return np.float32(1 / facts)
+
+
+@inner
+def slot_counts(facts: int, negatives: int) -> tuple[int, int, int]:
+    """Return how many slots of each table a chunk has."""
+    return negatives + 2 * facts, facts, 1
+
+
+@inner
+def slots_of(out: Gradients, chunk: int, facts: int, negatives: int) -> Gradients:
+    """Return one chunk's slots."""
+    a, b, c = slot_counts(facts, negatives)
+    return Gradients(
+        cut(out.entities, chunk * a, a), cut(out.relations, chunk * b, b), cut(out.projections, chunk * c, c)
+    )
+
+
+@inner
+def cut(slots: Slots, start: int, size: int) -> Slots:
+    """Return a range of slots."""
+    return Slots(slots.ids[start : start + size], slots.values[start : start + size])
+
+
+@inner
+def lay_out(model: Parts, facts: Ids, negatives: Ids, swap: int, scene: Scene, layout: Layout, out: Gradients) -> int:
+    """Place the facts and negatives, note their ids in `out`, and return the number of queries.
+
+    A `swap` of 0 or more replaces every fact's relation.
+    """
+    ids, tails, heads = out.entities.ids, len(negatives), len(negatives) + len(facts)
+    queries, relations, previous = 0, 0, -1
+    for j in range(tails):
+        ids[j], layout.touched[j] = negatives[j], False
+    for i in range(len(facts)):
+        head, relation = facts[i, 0], facts[i, 1] if swap < 0 else swap
+        ids[tails + i] = facts[i, 2]
+        if relation != previous:
+            out.relations.ids[relations] = relation
+            place_relation(model, relation, scene.relations, relations)
+            rows.clear(scene.relations.slopes[relations])
+            relations += 1
+        if relation != previous or head != facts[i - 1, 0]:
+            ids[heads + queries], layout.first_fact[queries], layout.relation[queries] = (head, i, relations - 1)
+            queries += 1
+        previous = relation
+    layout.first_fact[queries] = len(facts)
+    place_entities(model, ids[: heads + queries], previous, scene)
+    for j in range(tails, heads + queries):
+        layout.touched[j] = True
+        rows.clear(scene.entities.slopes[j])
+    for q in range(queries):
+        place_query(model, scene, heads + q, layout.relation[q], q)
+    return queries
+
+
+@inner
+def flow_back(model: Parts, heads: int, queries: int, scene: Scene, layout: Layout, out: Gradients) -> None:
+    """Fill `out` from the slopes in the scene. `heads` is the place of the first head."""
+    entities, relations, stored = scene.entities, scene.relations, len(model.relations)
+    for q in range(queries):
+        h, r = heads + q, layout.relation[q]
+        slope = scene.queries.slopes[q]
+        model.query.split(entities.points[h], relations.points[r], slope, entities.slopes[h], relations.slopes[r])
+    for r in range(len(out.relations.ids)):
+        if r <= layout.relation[queries - 1]:
+            unplace_relation(model, out.relations.ids[r], relations, r, out.relations.values[r])
+            out.relations.ids[r] %= stored
+        else:
+            out.relations.ids[r] = -1
+    ids = out.entities.ids
+    for j in range(len(ids)):
+        if j >= heads + queries or not layout.touched[j]:
+            ids[j] = -1
+        elif model.normalize:
+            unnormalize(entities, j)
+    out.projections.ids[0] = row = out.relations.ids[0]
+    model.projection.unproject(
+        model.entities,
+        ids[: heads + queries],
+        model.projections[row],
+        entities.slopes,
+        out.entities.values,
+        out.projections.values[0],
+        scene.spare,
+    )

@@ -1,0 +1,106 @@
+"""From ids to the points that a metric compares: the part that training and ranking share."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32 as f32
+
+from subspan.compiled import rows
+from subspan.compiled.jit import inner
+from subspan.compiled.rows import Floats, Ids, aligned_zeros
+from subspan.kg.vectors.kernels.metrics import PADDING, TINY, Block, Metric
+from subspan.kg.vectors.kernels.projections import Projection, Spare, new_spare
+from subspan.kg.vectors.kernels.queries import Query
+
+
+class Parts(NamedTuple):
+    """A model as the kernels see it. The tables are the torch model's own memory."""
+
+    projection: Projection
+    query: Query
+    metric: Metric
+    entities: Floats
+    relations: Floats
+    projections: Floats  # a row of no width for each relation where the model projects nothing
+    inverse_signs: Floats  # make a relation's row its inverse's, where the table has none for it
+    normalize: bool
+
+
+class Scene(NamedTuple):
+    """One thread's scratch memory for some queries and the entities around them."""
+
+    entities: Block
+    relations: Block
+    queries: Block
+    spare: Spare
+
+
+def new_block(size: int, width: int) -> Block:
+    """Return room for `size` points, with the padding that whole tiles need."""
+    size, width = size + 4, -(-width // PADDING) * PADDING
+    return Block(aligned_zeros(size, width), np.zeros(size, f32), np.zeros(size, f32), aligned_zeros(size, width))
+
+
+def new_scene(model: Parts, entities: int, queries: int) -> Scene:
+    """Return room for that many entities and queries of `model`."""
+    width = model.relations.shape[1]
+    spare = new_spare(model.projection, entities, model.entities.shape[1], width)
+    blocks = (new_block(size, width) for size in (entities, queries, queries))
+    return Scene(next(blocks), next(blocks), next(blocks), spare)
+
+
+@inner
+def _normalize(block: Block, i: int) -> None:
+    point = block.points[i]
+    block.norms[i] = max(f32(math.sqrt(rows.dot(point, point, len(point)))), TINY)
+    rows.scale(f32(1) / block.norms[i], point, point, len(point))
+
+
+@inner
+def unnormalize(block: Block, i: int) -> None:
+    """Turn the slope at a normalised point into the slope at the point before."""
+    point, slope, shrink = block.points[i], block.slopes[i], f32(1) / block.norms[i]
+    rows.combine(shrink, slope, -shrink * rows.dot(point, slope, len(point)), point, slope, len(point))
+
+
+@inner
+def place_entities(model: Parts, ids: Ids, relation: int, scene: Scene) -> None:
+    """Fill `scene.entities` with the points of `ids`, as seen under `relation`."""
+    own, block = model.projections[relation % len(model.relations)], scene.entities
+    model.projection.project(model.entities, ids, own, block.points, scene.spare)
+    for i in range(len(ids)):
+        if model.normalize:
+            _normalize(block, i)
+        block.offsets[i] = model.metric.offset(block.points[i])
+
+
+@inner
+def place_relation(model: Parts, relation: int, block: Block, i: int) -> None:
+    """Set point `i` of `block` to a relation, which may be an inverse."""
+    point, stored = block.points[i], len(model.relations)
+    rows.copy(model.relations[relation % stored], point, model.relations.shape[1])
+    if relation >= stored:
+        for k in range(len(model.inverse_signs)):
+            point[k] *= model.inverse_signs[k]
+    if model.normalize:
+        _normalize(block, i)
+
+
+@inner
+def unplace_relation(model: Parts, relation: int, block: Block, i: int, gradient: Floats) -> None:
+    """Set `gradient`, for the relation's row of the table, from the slope at point `i` of `block`."""
+    if model.normalize:
+        unnormalize(block, i)
+    rows.copy(block.slopes[i], gradient, len(gradient))
+    if relation >= len(model.relations):
+        for k in range(len(gradient)):
+            gradient[k] *= model.inverse_signs[k]
+
+
+@inner
+def place_query(model: Parts, scene: Scene, head: int, relation: int, i: int) -> None:
+    """Set query `i` of the scene from two of its points."""
+    query = scene.queries.points[i]
+    model.query.join(scene.entities.points[head], scene.relations.points[relation], query)
+    scene.queries.offsets[i] = model.metric.offset(query)

@@ -1,0 +1,135 @@
+"""The `task` section of a graph run."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from subspan.engine.settings import RunSettings
+from subspan.runs.settings import Section
+from subspan.runtime.errors import InputError, suggest
+
+TRANSLATIONAL = ("transe", "transh", "transr", "transd")
+BILINEAR = ("distmult", "complex")
+MODELS = (*TRANSLATIONAL, *BILINEAR, "rotate")
+PRESETS = ("fast", "best", "openke")
+_ONLY_FOR = {
+    "relation_dim": ("transr", "transd"),
+    "norm": TRANSLATIONAL,
+    "normalize": TRANSLATIONAL,
+    "relation_prediction": BILINEAR,
+}
+
+
+class GraphSettings(Section):
+    """The model, its loss and its negatives. The preset fills in whatever is not given."""
+
+    model: str = "transe"
+    """`transe`, `transh`, `transr`, `transd`, `distmult`, `complex` or `rotate`; or `auto`, to choose by trials."""
+    preset: str = "fast"
+    """`fast`, `best` or `openke`."""
+    dim: int = Field(128, ge=1, le=2**14)
+    """The width of an entity's embedding. For ComplEx and RotatE it counts complex numbers."""
+    relation_dim: int | None = Field(None, ge=1, le=2**14)
+    """TransR and TransD: the width of relations and of projected entities. By default `dim`."""
+    norm: Literal[1, 2] = 1
+    """Translational models: the L1 or the L2 distance."""
+    normalize: bool = False
+    """Translational models: scale head, relation and tail to unit length first."""
+    inverses: Literal["own", "tied"] = "own"
+    """A relation's inverse has its `own` parameters, or is `tied` as its negative or conjugate."""
+    init_scale: float = Field(0.01, ge=0)
+    """The deviation of the initial embeddings."""
+
+    loss: Literal["softmax", "margin", "self_adversarial"] = "softmax"
+    """How answers are set against negatives: `softmax`, `margin` or `self_adversarial`."""
+    margin: float = 1
+    """γ of the `margin` and `self_adversarial` losses."""
+    sharpness: float = Field(1, ge=0)
+    """The factor on scores within the softmax of `softmax` and `self_adversarial`."""
+    n3: float = Field(0, ge=0)
+    """The weight of Σ |x|³ over each fact's head, relation and tail."""
+    relation_prediction: float = Field(0, ge=0)
+    """DistMult and ComplEx: the weight of a second softmax, over all relations between a fact's entities."""
+
+    negatives: int | Literal["all"] = 64
+    """Random entities that each fact is set against, or `all`."""
+    self_negative: bool = False
+    """Also set each fact against its own given entity, a strong rival that sampling hardly ever draws."""
+    relation_negatives: int = Field(0, ge=0, le=1024)
+    """Random relations that each fact is also set against, under the same loss."""
+    chunk: int = Field(32, ge=1)
+    """This many facts share their negatives. 1 is independent sampling."""
+    group: int = Field(1, ge=1, le=2**20)
+    """Up to this many answers of one query stay together, and so are scored once."""
+    sides: Literal["both", "even", "bernoulli"] = "both"
+    """An epoch asks for `both` ends of each fact, or one: at `even` odds, or `bernoulli`, favouring fewer answers."""
+    filter_negatives: bool = False
+    """Leave out negatives that make a training fact."""
+    typed_negatives: float = Field(0, ge=0, le=1)
+    """The share of negatives drawn from the entities that fill that side of the relation in training."""
+    thinning: int = Field(0, ge=0, le=2**20)
+    """Kernels differentiate about this many negatives of a fact at most, drawn by weight without bias. 0 is all."""
+
+    valid_facts: int = Field(1000, ge=1)
+    """Validation during training ranks a fixed sample of this many facts, from both ends."""
+    kernels: bool = True
+    """Use the compiled kernels on a CPU. If false, or on another device, the torch definitions run."""
+
+    @field_validator("model", "preset")
+    @classmethod
+    def _check_name(cls, name: str, field: Any) -> str:
+        valid = MODELS if field.field_name == "model" else PRESETS
+        if name.lower() not in valid:
+            raise InputError(f"Unknown {field.field_name} {name!r}. {suggest(name, valid)}")
+        return name.lower()
+
+    @field_validator("negatives", mode="before")
+    @classmethod
+    def _check_negatives(cls, value: Any) -> Any:
+        if value != "all" and not (type(value) is int and 1 <= value <= 2**20):
+            raise InputError(f"Bad value {value!r} for task.negatives: give a number from 1 to {2**20:,}, or all.")
+        return value
+
+    @model_validator(mode="after")
+    def _check_fit(self) -> Self:
+        for key, models in _ONLY_FOR.items():
+            if self.model not in models and getattr(self, key) != type(self).model_fields[key].default:
+                raise InputError(f"task.{key} has no effect on {self.model}. It is for {', '.join(models)}.")
+        if self.negatives == "all" and self.typed_negatives:
+            raise InputError(
+                "task.typed_negatives needs sampled negatives. Set it to 0, or task.negatives to a number."
+            )
+        return self
+
+    @property
+    def adds_self(self) -> bool:
+        """Whether the given entity is added to the negatives. Among `all` it is there already."""
+        return self.self_negative and self.negatives != "all"
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether a fact's own answer is among its negatives, which makes the softmax an exact one."""
+        return self.negatives == "all" and not self.filter_negatives
+
+
+class GraphRunSettings(RunSettings):
+    """The whole configuration of a graph run."""
+
+    task: GraphSettings = GraphSettings()
+
+
+class UpdateSettings(Section):
+    """How `kg update` keeps what was learned."""
+
+    replay: float = Field(1, ge=0, le=1e6)
+    """Old facts that are trained on again, for each new or retracted one. 0 trains on new facts alone."""
+
+    def replayed(self, new: int, retracted: int, batch_size: int) -> int:
+        """Return the old facts in an epoch. A small update gets more, to fill its steps as training's were."""
+        return max(round(self.replay * (new + retracted)), batch_size - new) if self.replay else 0
+
+
+class UpdateRunSettings(GraphRunSettings):
+    """The whole configuration of an update."""
+
+    update: UpdateSettings = UpdateSettings()

@@ -1,0 +1,234 @@
+"""The run folder: what it holds, who may write to it, and what survives a crash. See docs/runs.md."""
+
+import hashlib
+import json
+import logging
+import re
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from subspan.runs.settings import Recorded, Table, flatten
+from subspan.runs.storage import load_state, peek, save_state
+from subspan.runtime import files
+from subspan.runtime.errors import DamagedFile, InputError
+from subspan.runtime.version import __version__
+
+log = logging.getLogger(__name__)
+FORMAT = 1
+_DESCRIBED = {"kind": str, "settings": dict, "defaults": dict, "data": dict}
+_CAUSES = ("kind", r"task\.(name|model|preset)", r"data\..*", r"optimizer\.name")  # these change other settings too
+_LOCK = ".lock"
+_NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
+
+
+class RunFolder:
+    """One run on disk. Anyone may read it; writing is for the holder of `claim`."""
+
+    def __init__(self, path: Path, flag: str = "--out") -> None:
+        self.path, self._flag = path, flag  # by which the user names it
+        self.metrics = path / "metrics.jsonl"
+        self._description, self._result = path / "run.json", path / "result.json"
+        self._data, self._side_runs = path / "data.safetensors", path / "audit"
+        self._kept: list[tuple[Path, str]] = []  # recent whole checkpoints, with the weights that each names
+
+    def description(self) -> Table:
+        """Return the run's `kind`, its `settings`, the `defaults` among those, and the fingerprint of its `data`."""
+        if (self.path / "sweep.json").exists() and not self.exists():
+            raise InputError(f"{self.path} holds a sweep. Give the folder of one of its runs, as the sweep lists them.")
+        if not self.exists():
+            problem = "is not a run folder" if self.path.exists() else "does not exist"
+            raise InputError(f"{self.path} {problem}. Give the folder that training wrote with {self._flag}.")
+        description = files.read_json(self._description)
+        if not (isinstance(description.get("format"), int) and "subspan" in description):
+            raise InputError(f"{self._description} is damaged, or is not subspan's. Choose another folder.")
+        if description["format"] > FORMAT:
+            raise InputError(
+                f"{self.path} has format {description['format']}, from subspan {description['subspan']}, "
+                f"and this version reads up to format {FORMAT}. Upgrade subspan."
+            )
+        if not all(isinstance(description.get(key), kind) for key, kind in _DESCRIBED.items()):
+            raise DamagedFile(f"{self._description} is damaged. Restore it, or train into a new folder.")
+        return description
+
+    def exists(self) -> bool:
+        """Say whether a run has been started here."""
+        return self._description.is_file()
+
+    @contextmanager
+    def claim(self, kind: str, settings: Recorded, defaults: Table, data: Table, force: bool) -> Iterator[None]:
+        """Hold the lock on a folder that is new, or holds this same run, or that `force` may replace.
+
+        The arguments are as `description` returns them.
+        """
+        self.require_ours()
+        lock = filelock.FileLock(self.path / _LOCK, timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Wait, or choose another {self._flag}."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another {self._flag}.") from None
+        self._wanted = {"format": FORMAT, "subspan": __version__, "kind": kind}
+        self._wanted |= {"settings": settings.model_dump(mode="json"), "defaults": defaults, "data": data}
+        try:
+            if self._description.exists() and not force:
+                self._require_same(settings)
+            yield
+        finally:
+            lock.release()
+
+    def require_ours(self) -> None:
+        """Refuse a folder that holds anything but a run."""
+        if self._description.exists():
+            self.description()
+        elif self.path.exists() and (
+            not self.path.is_dir()
+            or {entry.name for entry in self.path.iterdir()} - {_LOCK, "run.json" + files.PARTIAL, ".DS_Store"}
+        ):
+            raise InputError(
+                f"{self.path} exists and is not a run folder. Choose a new or empty folder for {self._flag}."
+            )
+
+    def _require_same(self, settings: Recorded) -> None:
+        stored, wanted = self.description(), json.loads(json.dumps(self._wanted))
+        # A setting that a later release has added changes nothing, as long as it is left at its default.
+        added = flatten(wanted["settings"]).keys() - flatten(stored["settings"]).keys() - settings.changed().keys()
+        if changed := differences(stored, wanted, settings.may_change | added):
+            changes = "; ".join(f"{key} was {old!r} and is now {new!r}" for key, old, new in changed)
+            raise InputError(
+                f"{self.path} holds a different run: {changes}. Choose another {self._flag}, or --force to discard it."
+            )
+
+    def begin(self, data: Mapping[str, Any], afresh: bool) -> None:
+        """Write the description and the task's data. `afresh` first removes what an earlier run wrote."""
+        self._result.unlink(missing_ok=True)  # the run is unfinished again, and its checkpoints name the best weights
+        if afresh:
+            for path in (*self._numbered("checkpoint"), *self._numbered("weights"), self._data, self.metrics):
+                path.unlink(missing_ok=True)
+            for path in self.path.glob("evaluation-*.safetensors"):
+                path.unlink(missing_ok=True)
+            for path in self._side_runs.glob("*/run.json"):
+                shutil.rmtree(path.parent, ignore_errors=True)
+        files.write_json(self._description, self._wanted)
+        if data and not self._data.exists():
+            save_state(self._data, data)
+
+    def delete(self) -> None:
+        """Remove the run, its description last, so that what a kill leaves behind can still be taken up."""
+        for path in sorted(self.files(), key=lambda path: path == self._description):
+            path.unlink(missing_ok=True)
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def side_run(self, identity: object) -> Path:
+        """Return the folder for a run that serves this one, named after `identity`."""
+        return self._side_runs / _name_of(identity)
+
+    def evaluation(self, identity: object) -> Path:
+        """Return the file for the progress of an evaluation, named after `identity`."""
+        return self.path / f"evaluation-{_name_of(identity)}.safetensors"
+
+    def files(self) -> list[Path]:
+        """Return the run's own files, which no output may replace."""
+        own = self._description, self._result, self._data, self.metrics
+        return [*own, *self._numbered("checkpoint"), *self._numbered("weights")]
+
+    def data(self) -> Table:
+        """Return the task's data."""
+        return load_state(self._data)
+
+    def save_checkpoint(self, step: int, state: Mapping[str, Any], weights: str) -> None:
+        """Write a checkpoint that names `weights` as the best so far. The one before it stays."""
+        path = self.path / f"checkpoint-{step:09}.safetensors"
+        save_state(path, {**state, "weights": weights})
+        self._kept = [*[kept for kept in self._kept if kept[0] != path][-1:], (path, weights)]
+        self._prune(weights)
+
+    def load_checkpoint(self) -> Table | None:
+        """Return the latest checkpoint that is whole, with the weights it names, or None if none was written."""
+        paths = self._numbered("checkpoint")
+        if not paths and self._result.exists():
+            raise DamagedFile(f"{self.path} has lost its checkpoints, so it cannot go on. Choose another {self._flag}.")
+        for path in paths:
+            try:
+                if weights := peek(path, "weights"):  # checked first, so that both are not in memory at once
+                    self.load_weights(weights)
+                state = load_state(path)
+            except DamagedFile as error:
+                if path == paths[-1]:
+                    raise DamagedFile(f"{error} No whole checkpoint is left. Use --force to start over.") from None
+                log.warning("%s Falling back to the previous checkpoint.", error)
+            else:
+                self._kept = [(path, state["weights"])]
+                return state
+        return None
+
+    def save_weights(self, step: int, weights: Mapping[str, Any]) -> tuple[str, str]:
+        """Write a model's weights, and return the file's name and their digest."""
+        name = f"weights-{step:09}.safetensors"
+        sha = save_state(self.path / name, weights)
+        self._prune(name)
+        return name, sha
+
+    def load_weights(self, name: str, into: Mapping[str, Any] | None = None) -> Table:
+        """Return the weights in the file of that name. `into` is as for `load_state`."""
+        if not _NUMBERED.fullmatch(name):
+            raise DamagedFile(f"{self.path} is damaged: {name!r} is not the name of a weights file.")
+        return load_state(self.path / name, into)
+
+    def served_weights(self) -> Table:
+        """Return the weights to use: a finished run's, or else the best that a checkpoint knows of."""
+        if result := self.result():
+            try:
+                return self.load_weights(result["weights"])
+            except DamagedFile as error:
+                raise DamagedFile(f"{error} Restore it, or train again with --force.") from None
+        checkpoint = self.load_checkpoint()
+        if checkpoint is None:
+            raise InputError(f"{self.path} has no weights yet. Run its training command again.")
+        log.warning("%s is unfinished, so these are its best weights so far. Train again to finish it.", self.path)
+        model: Table = checkpoint["model"]
+        return self.load_weights(checkpoint["weights"]) if checkpoint["weights"] else model
+
+    def result(self) -> Table | None:
+        """Return the result of the run as it last finished, if it has."""
+        return files.read_json(self._result) if self._result.exists() else None
+
+    def save_result(self, result: Table) -> None:
+        """Mark the run as finished."""
+        files.write_json(self._result, result, checked=True)
+        self._prune(result["weights"])
+
+    def _numbered(self, kind: str) -> list[Path]:
+        """Return the checkpoints or weights, newest first."""
+        matches = (_NUMBERED.fullmatch(path.name) for path in self.path.iterdir())
+        numbered = [(int(match[2]), match[0]) for match in matches if match and match[1] == kind]
+        return [self.path / name for _, name in sorted(numbered, reverse=True)]
+
+    def _prune(self, best: str) -> None:
+        """Delete the files that are not `best` and that no kept checkpoint needs."""
+        needed = {best} | {name for path, weights in self._kept for name in (path.name, weights)}
+        for path in self.path.iterdir():
+            if _NUMBERED.fullmatch(path.name.removesuffix(files.PARTIAL)) and path.name not in needed:
+                with suppress(OSError):  # on Windows a reader may hold it; the next pruning gets it
+                    path.unlink()
+
+
+def differences(one: Table, other: Table, ignored: Collection[str]) -> list[tuple[str, Any, Any]]:
+    """Return the first few keys in which two descriptions of a run differ, with both values."""
+    a, b = (flatten({"kind": run["kind"], **run["settings"], "data": run["data"]}) for run in (one, other))
+    changed = [key for key in a | b if key not in ignored and a.get(key) != b.get(key)]
+    for cause in _CAUSES:
+        changed = [key for key in changed if re.fullmatch(cause, key)] or changed
+    return [(key, a.get(key), b.get(key)) for key in changed[:6]]
+
+
+def _name_of(identity: object) -> str:
+    return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]

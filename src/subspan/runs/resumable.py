@@ -1,0 +1,89 @@
+"""Work other than training that survives an interruption, by saving the arrays that it fills in."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from numpy.typing import NDArray
+
+from subspan.runs.storage import load_state, save_state
+from subspan.runtime import clock
+from subspan.runtime.errors import DamagedFile, WorkerLost
+from subspan.runtime.progress import OnProgress, Progress
+
+log = logging.getLogger(__name__)
+_SECONDS_BETWEEN_SAVES = 5
+
+
+class Resumable:
+    """Within its block, `arrays` hold what an earlier attempt left at `path`, whose name must stand for its inputs.
+
+    Without a path, nothing is read or saved.
+    """
+
+    def __init__(self, path: Path | None, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self._path, self._arrays = path, {name: torch.from_numpy(array) for name, array in arrays.items()}
+        self._next_save, self._can_save = time.perf_counter() + _SECONDS_BETWEEN_SAVES, True
+        self._timing_since: float | None = None
+        self._seconds = 0.0
+
+    def __enter__(self) -> Self:
+        if not self._path:
+            return self
+        with suppress(DamagedFile):  # missing too; then the work starts from the beginning
+            state = load_state(self._path)
+            self._seconds = state["seconds"]
+            for name, array in self._arrays.items():
+                array.copy_(state["arrays"][name])
+            log.info("Continuing from where this was interrupted.")
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None and self._path:
+            with suppress(OSError):
+                self._path.unlink()
+        elif kind and (issubclass(kind, WorkerLost) or not issubclass(kind, Exception)):  # also Ctrl-C or an exit
+            self._save()
+
+    @property
+    def seconds(self) -> float:
+        """The time spent within `timing`, summed over attempts."""
+        return self._seconds + (0 if self._timing_since is None else clock.now() - self._timing_since)
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        """Count a block towards `seconds`."""
+        self._timing_since = clock.now()
+        try:
+            yield
+        finally:
+            self._seconds, self._timing_since = self.seconds, None
+
+    def saving(self, on_progress: OnProgress | None) -> OnProgress:
+        """Return a progress callback that also saves now and then. Call it only while the arrays are at rest."""
+
+        def report(progress: Progress) -> None:
+            if time.perf_counter() >= self._next_save:
+                self._save()
+            if on_progress:
+                on_progress(progress)
+
+        return report
+
+    def _save(self) -> None:
+        if not self._path:
+            return
+        start = time.perf_counter()
+        try:
+            if self._can_save:
+                with clock.paused():
+                    save_state(self._path, {"seconds": self.seconds, "arrays": self._arrays})
+        except OSError:
+            log.warning("Cannot write to %s, so an interruption would lose this work.", self._path.parent)
+            self._can_save = False
+        end = time.perf_counter()
+        self._next_save = end + max(_SECONDS_BETWEEN_SAVES, 33 * (end - start))

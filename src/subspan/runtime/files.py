@@ -1,0 +1,75 @@
+"""Atomic writes: a reader finds the old file or the new one, never a part of either."""
+
+import json
+import math
+import os
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from subspan.runtime.errors import DamagedFile
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name to write to, which becomes `path` once it is whole and on disk."""
+    temporary = path.with_name(path.name + PARTIAL)
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    if os.name == "posix":  # the rename lives in the folder, which needs its own flush
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def can_write(folder: Path) -> bool:
+    """Make a folder if it is missing, and say whether files can be made in it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
+def write_json(path: Path, value: Any, checked: bool = False) -> None:
+    """Write `value` as JSON, atomically. A table that is `checked` gets a checksum."""
+    value = value | {"checksum": _checksum(value)} if checked else value
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(strict_json(value), indent=2) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Return a table that `write_json` wrote."""
+    try:
+        table = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise DamagedFile(f"{path} is damaged ({error}). Restore it, or train into a new folder.") from None
+    if not isinstance(table, dict) or ("checksum" in table and table.pop("checksum") != _checksum(table)):
+        raise DamagedFile(f"{path} is damaged. Restore it, or train into a new folder.")
+    return table
+
+
+def _checksum(table: Any) -> int:
+    return zlib.crc32(json.dumps(strict_json(table)).encode())
+
+
+def strict_json(value: Any) -> Any:
+    """Replace NaN and infinities, which JSON lacks, by null."""
+    if isinstance(value, dict):
+        return {key: strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

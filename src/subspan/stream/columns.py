@@ -1,0 +1,147 @@
+"""What each column of a table is to the model: inferred, overridden, or taken from safekit's specification."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import get_args
+
+import polars as pl
+from pydantic import ConfigDict, NonNegativeInt
+
+from subspan.runs.settings import Section
+from subspan.runtime.errors import InputError, suggest
+from subspan.stream import cells
+from subspan.stream.read import Events
+from subspan.stream.settings import Kind, StreamSettings
+from subspan.tables.numbers import Mark, decimal_mark
+from subspan.tables.text import read_text
+
+TIME_NAME = re.compile(r"(?i)time|date|epoch|(^|_)(ts|at)$")
+_MOST = 0.9  # of a column's first values must fit a kind
+
+
+class Column(Section):
+    """A column that the model sees. Times are never predicted: in a sorted log each new hour would be a surprise."""
+
+    name: str
+    kind: Kind
+    is_input: bool = True
+    is_target: bool = True
+    slots: int = 0
+    decimal: Mark | None = None
+    """For numbers, the mark that the first events showed."""
+
+
+class Field(Section):
+    """An entry of safekit's feature specification."""
+
+    model_config = ConfigDict(extra="ignore")
+    index: tuple[NonNegativeInt, ...]
+    num_classes: NonNegativeInt = 0
+    meta: bool = False
+    feature: bool = False
+    target: bool = False
+
+
+def find(events: Events, name: str) -> str:
+    """Return the column that the user means by a name in any letter case, or by a position from 1."""
+    known = {str(place): own for place, own in enumerate(events.names, 1)}
+    known |= {own.casefold(): own for own in events.names} | {own: own for own in events.names}
+    if found := known.get(name) or known.get(name.strip().casefold()):
+        return found
+    raise InputError(f"{events.source} has no column {name!r}. {suggest(name, events.names)}")
+
+
+def read_fields(path: Path) -> dict[str, Field]:
+    """Read safekit's feature specification."""
+    try:
+        entries = json.loads(read_text(path)).items()
+    except (ValueError, AttributeError, RecursionError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{path} is not a JSON object ({error}). Give a feature specification of safekit's.") from None
+    return {name: Field.parse(entry, name) for name, entry in entries if name != "num_features"}
+
+
+def named_by(fields: Mapping[str, Field], events: Events) -> Events:
+    """Check the fields against the events, and give their names to columns that have only numbers."""
+    names = list(events.names)
+    for name, field in fields.items():
+        for place in field.index:
+            if place >= len(names):
+                raise InputError(f"The field {name!r} has index {place}, but {events.source} has {len(names)} columns.")
+            if names[place] == str(place + 1):
+                names[place] = name if len(field.index) == 1 else f"{name}[{place}]"
+    return events._replace(names=names)
+
+
+def specified(fields: Mapping[str, Field], events: Events, settings: StreamSettings) -> list[Column]:
+    """Return the columns that the fields make inputs or targets."""
+    return [
+        Column(
+            name=events.names[place],
+            kind="category" if field.num_classes else "number",
+            is_input=field.feature,
+            is_target=field.target,
+            slots=min(2 * field.num_classes + 2, 4 * settings.vocabulary) if field.num_classes else 0,
+        )
+        for field in fields.values()
+        for place in field.index
+        if field.feature or field.target
+    ]
+
+
+def inferred(events: Events, sample: pl.DataFrame, skipped: Collection[str], settings: StreamSettings) -> list[Column]:
+    """Return the columns with the kinds that their first values suggest. One without a name is a row number."""
+    places = [(str(place), name) for place, name in enumerate(events.names) if name and name not in skipped]
+    kinds = {name: _kind_of(name, sample.select(cell=place), events, settings) for place, name in places}
+    return [_column(name, kind, settings) for name, kind in kinds.items()]
+
+
+def overridden(columns: list[Column], kinds: Mapping[str, str], settings: StreamSettings) -> list[Column]:
+    """Return the columns with the user's own kinds."""
+    for name, kind in kinds.items():
+        if kind not in get_args(Kind):
+            raise InputError(f"Unknown kind {kind!r} for the column {name!r}. {suggest(kind, get_args(Kind))}")
+    chosen = {column.name: column for column in columns} | {n: _column(n, kind, settings) for n, kind in kinds.items()}
+    return [column for column in chosen.values() if column.kind != "ignore"]
+
+
+def with_decimal_mark(columns: list[Column], events: Events, sample: pl.DataFrame) -> list[Column]:
+    """Note in each column of numbers how it is written, or failing that how they all are."""
+    places = {own.name: str(events.names.index(own.name)) for own in columns if own.kind == "number"}
+    numbers = sample.select(places.values())
+    if events.separator != ";" and not any(own.str.contains(",", literal=True).any() for own in numbers):
+        return columns  # nothing suggests a decimal comma
+    usual = decimal_mark(numbers)
+    marks = {name: decimal_mark(sample.select(place)) or usual for name, place in places.items()}
+    return [own.model_copy(update={"decimal": marks.get(own.name)}) for own in columns]
+
+
+def _column(name: str, kind: str, settings: StreamSettings) -> Column:
+    slots = settings.vocabulary if kind == "category" else 0
+    return Column.parse({"name": name, "kind": kind, "is_target": kind != "time", "slots": slots})
+
+
+def _kind_of(name: str, sample: pl.DataFrame, events: Events, settings: StreamSettings) -> Kind:
+    cell = pl.col("cell")
+    if not (sample := sample.filter(~cells.is_missing(cell))).height:
+        return "category"
+
+    def fits(test: pl.Expr) -> bool:
+        return bool(sample.select(test.fill_null(False).mean()).item() >= _MOST)
+
+    if not TIME_NAME.search(name) and fits(cells.plain_numbers(cell).is_not_null()):  # the usual case, and quick
+        return "number"
+    if fits((values := cells.numbers(cell, events.separator)).is_not_null()):
+        is_named_so = TIME_NAME.search(name)
+        return "time" if is_named_so and fits(values.is_between(5e8, 4e9) | values.is_between(5e11, 4e12)) else "number"
+    if fits(cells.times(cell, settings.time_format).is_not_null()):
+        return "time"
+    if fits(cell.str.contains(r"^\d\d?[-/]\d\d?[-/]\d\d(\d\d)?\b")):
+        raise InputError(
+            f"The column {name!r} has dates such as {sample['cell'][0]!r}, whose day could come first or second. Say "
+            f"which, as in --set 'task.time_format=%d/%m/%Y %H:%M', or leave it out with --kind '{name}=ignore'."
+        )
+    return "category"

@@ -1,0 +1,198 @@
+"""A stream as a task for the Trainer. Giving a batch is what scores its rows."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import torch
+
+from subspan.engine import signals
+from subspan.engine.task import Metrics, Split, Task
+from subspan.optim.gradients import Gradients
+from subspan.optim.updater import Updater, take_gradients
+from subspan.runs.settings import Table
+from subspan.runtime import seeds
+from subspan.runtime.errors import Divergence, InputError
+from subspan.runtime.progress import OnProgress, Progress
+from subspan.stream.block import Block
+from subspan.stream.model import EventModel, Judged, Rows
+from subspan.stream.prefixes import prefixes
+from subspan.stream.scores import Scores
+from subspan.stream.settings import WARM_UP, StreamRunSettings
+
+log = logging.getLogger(__name__)
+_FILES_REMEMBERED = 1000
+_GROWTH = 4  # a batch is at most this many times smaller than what has been learned
+
+
+class Input(NamedTuple):
+    """The events to score. `file` is where they can be read again, and `options` is what shapes the scores file."""
+
+    blocks: Iterator[pl.DataFrame]
+    file: Path | None
+    options: str
+
+
+class StreamTask(Task):
+    """Scores rows as they arrive, and learns at fixed counts of rows, so that timing never changes a score."""
+
+    kind = "stream"
+    model: EventModel
+    steps_per_epoch = None
+
+    def __init__(
+        self,
+        model: EventModel,
+        given: Input,
+        scores: Scores,
+        settings: StreamRunSettings,
+        on_progress: OnProgress | None,
+    ) -> None:
+        self.model, self._input, self._scores = model, given, scores
+        self._settings, self._on_progress, self._parameters = settings, on_progress, dict(model.named_parameters())
+        self.learned = 0
+        self._pending: Rows = np.empty((0, 0))  # scored, and waiting for the rest of their batch
+        self._memory: Rows = np.empty((0, 0))
+        self._unwritten: Block | None = None
+        self._files: list[Any] = []  # the size and hash of each that has been learned, the latest first
+        self._ahead = scores.summary.rows  # a pipe's first rows are written before there is a model
+        self._is_done = False
+        self._cursor = 0  # rows of the input that need no more work
+
+    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[tuple[Rows, Judged]]:
+        for block in self._blocks():
+            while block.taken < len(block.rows):
+                # Batches start small and grow, so that a short stream is learned from too.
+                size = min(self._settings.train.batch_size, max(WARM_UP, self.learned // _GROWTH))
+                waiting = self._pending.reshape(-1, block.rows.shape[1])
+                self._pending = np.concatenate([waiting, block.rows[block.taken : block.taken + size - len(waiting)]])
+                judged = self._judge(block, self._pending, len(waiting), size)
+                if len(self._pending) == size:
+                    yield self._pending, judged
+
+    def score_only(self) -> None:
+        """Score the whole input, and learn nothing."""
+        size, before = self._settings.train.batch_size, 0
+        for block in self._blocks():
+            while block.taken < len(block.rows):
+                rows = block.rows[block.taken : block.taken + size - before]
+                with torch.no_grad():
+                    self._judge(block, np.pad(rows, ((before, 0), (0, 0)), constant_values=np.nan), before, size)
+                before = (before + len(rows)) % size
+
+    def _blocks(self) -> Iterator[Block]:
+        """Yield each block that is left. Its scores are written when the next is asked for, before any wait."""
+        for block in _one_ahead(self._encoded()):
+            self._unwritten = block
+            if block:
+                yield block
+            self._write()
+            if self._on_progress:
+                self._on_progress(Progress("Scoring", self._cursor, None, f"{self._cursor:,} rows"))
+            if signals.is_pending():  # a silent pipe must not hold Ctrl-C up
+                return
+        self._is_done = True
+
+    def _encoded(self) -> Iterator[Block | None]:
+        """Yield the blocks past the cursor, and None for a moment of silence."""
+        skipped, written = self._cursor if self._input.file else 0, self._ahead
+        for events in self._input.blocks:
+            events, skipped = events.slice(min(skipped, events.height)), max(skipped - events.height, 0)
+            yield Block(events, self.model, written) if events.height else None
+            written = max(written - events.height, 0)
+
+    def _judge(self, block: Block, rows: Rows, scored: int, size: int) -> Judged:
+        """Score the rows after the first `scored`, each at its own place in a batch of `size`."""
+        padding = np.full((size - len(rows), rows.shape[1]), np.nan)
+        judged = self.model(np.concatenate([rows, padding]))
+        losses, blame = judged.losses.detach().numpy(), self.model.blame(judged).numpy()
+        if not np.isfinite(losses).all():
+            raise Divergence("the scores are no longer finite")
+        knows = float(self.learned > 0)
+        block.record(knows * losses[scored : len(rows)], knows * blame[scored : len(rows)])
+        return judged  # type: ignore[no-any-return]
+
+    def _write(self) -> None:
+        if self._unwritten:
+            self._cursor += self._unwritten.write(self._scores)
+
+    def gradients(self, batch: tuple[Rows, Judged]) -> tuple[float, Gradients]:
+        (rows, judged), task = batch, self._settings.task
+        losses = judged.losses
+        if task.replay:
+            random = np.random.default_rng(seeds.derive(self._settings.train.seed, "replay", self.learned))
+            if len(self._memory):
+                earlier = self._memory[random.integers(len(self._memory), size=round(task.replay * len(rows)) or 1)]
+                losses = torch.cat([losses, self.model(earlier).losses])
+            self._remember(rows, random)
+        # The anomalies would otherwise give the largest gradients, and be the first thing learned.
+        is_kept = losses.detach().numpy() <= np.sort(losses.detach().numpy())[int((1 - task.trim) * (len(losses) - 1))]
+        losses.backward(torch.from_numpy(is_kept / is_kept.sum()).float())
+        self.model.observe(rows, judged)
+        self.learned, self._pending = self.learned + len(rows), rows[:0]
+        return float(losses.detach().mean()), take_gradients(self._parameters)
+
+    def _remember(self, rows: Rows, random: np.random.Generator) -> None:
+        """Keep a uniform sample of all rows: reservoir sampling."""
+        if room := self._settings.task.memory - len(self._memory):
+            self._memory = np.concatenate([self._memory.reshape(-1, rows.shape[1]), rows[:room]])
+        places = random.integers(self.learned + 1 + np.arange(len(rows)))[room:]
+        self._memory[places[places < len(self._memory)]] = rows[room:][places < len(self._memory)]
+
+    def start(self, updater: Updater) -> None:
+        self._files = [prefixes(self._input.file, [])[-1].mark] if self._input.file else []
+
+    def evaluate(self, split: Split) -> Metrics:
+        return {}
+
+    def fingerprint(self) -> Table:
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        self._write()
+        cursor = {"options": self._input.options, "cursor": self._cursor, "is_done": self._is_done}
+        was_empty = self._input.file and self._is_done and not self._cursor  # a bare header would open any file
+        return {
+            "learned": self.learned,
+            "pending": torch.from_numpy(self._pending),
+            "memory": torch.from_numpy(self._memory),
+            "files": self._files[1 if was_empty else 0 :][:_FILES_REMEMBERED],
+            "input": cursor if self._input.file and not was_empty else None,
+            "scores": self._scores.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on with the last input if this is it, perhaps grown since, and otherwise start on a new one."""
+        self.learned, self._pending, self._memory = state["learned"], state["pending"].numpy(), state["memory"].numpy()
+        file, last, earlier = self._input.file, state["input"], state["files"]
+        if not file:
+            self._files = earlier
+            return
+        starts = prefixes(file, [size for size, _ in earlier])
+        self._files, known = [starts[-1].mark], {tuple(own.mark): own for own in starts}
+        if last and earlier and (start := known.get(tuple(earlier[0]))):
+            if last["options"] != self._input.options:
+                raise InputError(f"{file} was scored with other options. Give the same, or --frozen to score it anew.")
+            self._scores.load_state_dict(state["scores"])
+            self._cursor, earlier = last["cursor"], earlier[1:]
+            log.info("%s rows of %s are scored already.", f"{self._cursor:,}", file)
+            if start.splits_line and last["is_done"]:
+                log.warning("The last of them was only half written, and is scored again.")
+                self._cursor -= 1
+        elif any(tuple(mark) in known for mark in earlier):
+            raise InputError(f"The model has learned from {file}, or its start. Say --frozen to score it all the same.")
+        self._files += earlier
+
+
+def _one_ahead(blocks: Iterator[Block | None]) -> Iterator[Block | None]:
+    """Read and encode the next block on another thread, while this one is scored."""
+    with ThreadPoolExecutor(1) as reader, suppress(StopIteration):
+        coming = reader.submit(next, blocks)
+        while True:
+            block, coming = coming.result(), reader.submit(next, blocks)
+            yield block

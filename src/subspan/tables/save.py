@@ -1,0 +1,71 @@
+"""Write results to files. Names stay exact, except in CSV, where a spreadsheet must not take one for a formula."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import polars as pl
+
+from subspan.runtime import files
+from subspan.runtime.errors import InputError
+
+FORMATS = ("csv", "tsv", "parquet", "json", "jsonl")
+_ROWS_PER_BLOCK = 2**18
+
+
+def format_of(path: Path, formats: Collection[str] = FORMATS) -> str:
+    """Return the format that a file's suffix names."""
+    if (suffix := path.suffix.lower().removeprefix(".")) not in formats:
+        raise InputError(f"Cannot tell a format from the name {path}. End it with one of: .{', .'.join(formats)}.")
+    return suffix
+
+
+def make_way(path: Path, inputs: Iterable[Path | None] = ()) -> None:
+    """Make the folder of an output. Refuse one that would replace an input, or a file in a folder that is one."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a device. Give the name of a file.")
+    for source in filter(None, inputs):
+        if path.exists() and source.exists() and source.samefile(path):
+            raise InputError(f"{path} is an input of this command. Choose another name for the output.")
+    if not files.can_write(path.parent):
+        raise InputError(f"Cannot write in {path.parent}. Choose another place.")
+
+
+def require_fit_for_tsv(table: pl.DataFrame) -> None:
+    """Refuse a name that would break a line of tab-separated text."""
+    for column in table.select(pl.col(pl.String)):
+        for name in column.filter(column.str.contains("[\t\n\r]")).head(1):
+            raise InputError(f"TSV cannot hold the name {name!r}. Take out its tab or line break, or use Parquet.")
+
+
+def as_csv(table: pl.DataFrame, is_start: bool = True) -> bytes:
+    """Return rows of a CSV file. Its start has the header, and the mark that tells Excel that this is UTF-8."""
+
+    def guarded(cells: pl.Expr) -> pl.Expr:
+        is_number = cells.str.contains(r"^(-|[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?)$")
+        return (
+            pl.when(cells.str.contains(r"^(\s*[-=+@]|[\t\r])") & ~is_number)
+            .then(pl.concat_str(pl.lit("'"), cells))
+            .otherwise(cells)
+        )
+
+    names = pl.DataFrame({"name": table.columns}).select(guarded(pl.col("name"))).transpose()
+    texts = (guarded(pl.nth(i)).alias(name) for i, (name, kind) in enumerate(table.schema.items()) if kind == pl.String)
+    start = "\ufeff" + names.write_csv(include_header=False) if is_start else ""
+    return (start + table.with_columns(texts).write_csv(include_header=False)).encode()
+
+
+def save_table(table: pl.DataFrame, path: Path, kind: str | None = None, header: bool = True) -> None:
+    """Write a table atomically, in the format `kind`, or else the one that its suffix names."""
+    kind = kind or format_of(path)
+    if kind == "tsv":
+        require_fit_for_tsv(table)
+    with files.replacing(path) as temporary, temporary.open("wb") as file:
+        if kind == "csv":
+            for start in range(0, table.height or 1, _ROWS_PER_BLOCK):
+                file.write(as_csv(table.slice(start, _ROWS_PER_BLOCK), not start))
+        elif kind == "tsv":
+            table.write_csv(file, include_header=header, separator="\t", quote_style="never")
+        elif kind == "parquet":
+            table.write_parquet(file)
+        else:
+            (table.write_json if kind == "json" else table.write_ndjson)(file)

@@ -1,0 +1,104 @@
+"""Outer rules for people who keep their own loop."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from torch import distributed as dist
+from torch import nn
+from torch.optim import Optimizer
+
+from subspan.cluster.group import Group
+from subspan.engine.settings import TrainSettings
+from subspan.outer.rounds import Rounds
+from subspan.outer.settings import OuterSettings
+from subspan.runs.settings import Table
+from subspan.runtime.errors import InputError
+from subspan.runtime.machine import is_under_torchrun
+from subspan.tasks.problem import Problem, ProblemTask
+from subspan.tasks.stepper import Loss
+
+log = logging.getLogger(__name__)
+
+
+class Boosted(Optimizer):
+    """Wraps any optimizer, and after every `every` steps searches the span of recent moves for a better point.
+
+    `loss` and `data` are as for `fit`, and serve the search alone. Other keywords are the keys of the `outer`
+    section. If torch.distributed is initialised, each search also merges the workers, which must step alike.
+
+    >>> import torch
+    >>> model, x = nn.Linear(3, 1), torch.randn(256, 3)
+    >>> optimizer = Boosted(torch.optim.SGD(model.parameters(), 0.01), model, nn.MSELoss(), (x, x[:, :1]), every=5)
+    >>> for batch in x.split(16):
+    ...     optimizer.zero_grad()
+    ...     nn.functional.mse_loss(model(batch), batch[:, :1]).backward()
+    ...     optimizer.step()
+    >>> optimizer.last_round["round"]
+    3
+    """
+
+    def __init__(
+        self, optimizer: Optimizer, model: nn.Module, loss: Loss, data: Any, *, every: int, seed: int = 0, **outer: Any
+    ) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise InputError("Give Boosted a torch optimizer first, then the model, the loss and the data.")
+        settings = OuterSettings.parse({"rule": "subspace", "every": every or 0, **outer}, "outer")
+        if settings.scaling or settings.whole_epochs:
+            raise InputError("scaling and whole_epochs are for subspan's own loop. Set the rate and the data yourself.")
+        # Optimizer.__init__ would make second copies of what `__getattr__` passes on.
+        self.optimizer, self._every, self._steps = optimizer, every, 0
+        self.last_round: Table = {}
+        """The latest round's record, as in a run's log."""
+        train, self._membership, group = TrainSettings.parse({"seed": seed}), ExitStack(), Group()
+        if dist.is_available() and dist.is_initialized():
+            group = self._membership.enter_context(Group.of_process(train.timeout, next(model.parameters()).device))
+        elif is_under_torchrun():
+            log.warning("torch.distributed is not initialised, so this worker trains on its own.")
+        self._task = ProblemTask(Problem(model, loss, data), train, group)
+        self._rounds = Rounds(model, settings, group) if settings.is_needed(group.size) else None
+        if self._rounds:
+            self._rounds.begin()
+
+    def __getattr__(self, name: str) -> Any:
+        """Pass on `param_groups`, `state` and the rest, so that schedulers and scalers work on the wrapper too."""
+        if name == "optimizer":
+            raise AttributeError(name)
+        return getattr(self.optimizer, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear the gradients."""
+        self.optimizer.zero_grad(set_to_none)
+
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
+        """Take the optimizer's step, and end the round if it is due."""
+        if self._rounds and not self._steps:  # weights may have been loaded since the wrapper was made
+            self._rounds.begin()
+        loss = self.optimizer.step() if closure is None else self.optimizer.step(closure)
+        self._steps += 1
+        if self._rounds and self._steps % self._every == 0:
+            self.last_round = self._rounds.end(self._task.samples)
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the optimizer's state and the search's, as tensors and plain values. The model's is not in it."""
+        outer = self._rounds and self._rounds.state_dict() | {"snapshot": dict(self._rounds.snapshot)}
+        return {"optimizer": self.optimizer.state_dict(), "steps": self._steps, "outer": outer}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue from what `state_dict` returned, even within a round."""
+        if "optimizer" not in state_dict:
+            raise InputError("That state is not a Boosted's. Load it into the optimizer within, `.optimizer`.")
+        self.optimizer.load_state_dict(state_dict["optimizer"])
+        self._steps = state_dict["steps"]
+        if self._rounds and (outer := state_dict["outer"]):
+            self._rounds.load_state_dict(outer)
+            for name, weights in self._rounds.snapshot.items():
+                weights.copy_(outer["snapshot"][name])

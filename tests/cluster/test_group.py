@@ -54,7 +54,7 @@ def test_three_workers_train_as_a_naive_simulation_does_and_decide_together(tmp_
         torch.testing.assert_close(model.state_dict(), mean)
         assert result.test == pytest.approx(subspan.Stepper(model, loss).evaluate(batches))
         assert fit(twins[0], out="plain").status == "already_finished"
-        assert len(set(group.share(digest(twins[0].state_dict())))) == 1
+        assert len(set(group.gather(digest(twins[0].state_dict())))) == 1
 
         def spoilt(output, target):
             return loss(output, target) * (float("nan") if group.rank == 2 else 1)
@@ -79,7 +79,7 @@ def test_three_workers_train_as_a_naive_simulation_does_and_decide_together(tmp_
             loss(model(x), y).backward()
             optimizer.step()
         assert list(optimizer.last_round["alpha"]) == ["worker 0", "worker 1", "worker 2"]
-        assert len(set(group.share(digest(model.state_dict())))) == 1
+        assert len(set(group.gather(digest(model.state_dict())))) == 1
 
     on_workers(check, workers=3)
 
@@ -137,7 +137,7 @@ def test_adaptive_merging_sums_unrelated_moves_and_averages_like_ones():
         model.weight.grad = -torch.tensor(moves[group.rank]).float()
         optimizer.step()
         listening = [c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"]
-        return model.weight.detach(), {ip for own in group.share(listening) for ip in own}
+        return model.weight.detach(), {ip for own in group.gather(listening) for ip in own}
 
     weights, addresses = on_workers(merged)
     torch.testing.assert_close(weights, torch.tensor([[2.0, 0], [2, 2], [2, 0], [0, 0]]))

@@ -226,9 +226,9 @@ def test_state_survives_a_file_in_the_middle_of_accumulating(name, sparse, tmp_p
 
     updater = make(model := network(sparse))
     run(model, updater, range(7))
-    save_state(tmp_path / "state", updater.state_dict())
+    save_state(tmp_path / "state", updater.state_dict(), "torch")
     resumed = make(twin := copy.deepcopy(model))
-    resumed.load_state_dict(load_state(tmp_path / "state"))
+    resumed.load_state_dict(load_state(tmp_path / "state", "torch"))
     torch.testing.assert_close(run(model, updater, range(7, 20)), run(twin, resumed, range(7, 20)), rtol=0, atol=0)
 
 

@@ -17,8 +17,8 @@ import cloudpickle
 import psutil
 from torch import distributed as dist
 
-from subspan.cluster import devices
 from subspan.cluster.children import Child, Message, tell
+from subspan.runtime import machine
 from subspan.runtime.errors import InputError, WorkerLost
 
 _BYTES_PER_WORKER = 2**28  # the least: torch's libraries
@@ -27,7 +27,7 @@ _BYTES_PER_WORKER = 2**28  # the least: torch's libraries
 @contextmanager
 def local_workers(member: Callable[[int], object], size: int, timeout: float) -> Iterator[None]:
     """Within the block this process has rank 0 in torch.distributed, and children call `member` with the others."""
-    if size * _BYTES_PER_WORKER > devices.memory_bytes():
+    if size * _BYTES_PER_WORKER > machine.memory_bytes():
         raise InputError(f"{size} workers do not fit in this machine's memory. Ask for fewer.")
     try:
         work = cloudpickle.dumps(member)
@@ -66,7 +66,8 @@ def follow(work: bytes, meeting: Path, rank: int, size: int, timeout: float) -> 
 
 @contextmanager
 def _joined(meeting: Path, rank: int, size: int, timeout: float) -> Iterator[None]:
-    loopback = next(name for name, own in psutil.net_if_addrs().items() if any(a.address == "127.0.0.1" for a in own))
+    interfaces = psutil.net_if_addrs()
+    loopback = next(name for name in interfaces if any(a.address == "127.0.0.1" for a in interfaces[name]))
     before = {name: os.environ.get(name) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
     os.environ.update(dict.fromkeys(before, loopback))
     hook = sys.excepthook  # torch replaces it
@@ -79,4 +80,7 @@ def _joined(meeting: Path, rank: int, size: int, timeout: float) -> Iterator[Non
             dist.destroy_process_group()
         sys.excepthook = hook
         for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -91,9 +91,9 @@ def _session(master: str) -> Iterator[Any]:
     if not shutil.which(java):
         raise InputError("Spark needs Java 17 or newer, and none was found. Install it, or set JAVA_HOME.")
     if master.startswith("local"):
-        own = {"SPARK_HOME": str(Path(pyspark.__file__).parent), "PYSPARK_PYTHON": sys.executable}
-        for name, value in (own | {"SPARK_LOCAL_IP": "127.0.0.1"}).items():
-            os.environ.setdefault(name, value)
+        os.environ.setdefault("SPARK_HOME", str(Path(pyspark.__file__).parent))
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     try:
         pyspark.SparkContext._ensure_initialized()  # only then does SparkConf hold what spark-submit was told
         settings = pyspark.SparkConf().setMaster(master).setIfMissing("spark.app.name", "subspan")

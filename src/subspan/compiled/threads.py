@@ -1,4 +1,4 @@
-"""Run one serial kernel on several threads, which share out the work among themselves.
+"""Run one serial kernel on several threads, which divide the work among themselves.
 
 Numba's own pool is avoided: it changes torch's thread count, kills forked children, and stalls when
 another process takes a core. Here a thread that is held up simply claims fewer pieces.
@@ -10,9 +10,9 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 import numpy as np
-import torch
 
 from subspan.compiled.rows import Ids
+from subspan.runtime.machine import thread_count
 
 # Takes the thread's number, to pick its scratch memory, and the counter that `simd.claim` advances.
 Job = Callable[[int, Ids], object]
@@ -21,12 +21,7 @@ _jobs: SimpleQueue[tuple[Job, int, Ids, SimpleQueue[BaseException | None]]]
 _helpers: list[threading.Thread]
 
 
-def thread_count() -> int:
-    """Return how many threads kernels use, which is torch's setting."""
-    return torch.get_num_threads()
-
-
-def share(job: Job, pieces: int) -> None:
+def run_on_threads(job: Job, pieces: int) -> None:
     """Call `job` on as many threads as `pieces` of work can occupy, and wait for all of them."""
     helpers = min(thread_count(), pieces) - 1
     while len(_helpers) < helpers:

@@ -10,7 +10,10 @@ from subspan.runs.settings import Table
 
 @dataclass
 class Position:
-    """With the seed, this decides every draw that is still to come. Workers that share an epoch count together."""
+    """With the seed, this decides every draw that is still to come. Only the Trainer changes it.
+
+    Workers that split an epoch count its batches together.
+    """
 
     epoch: int = 0  # whole epochs done
     batch: int = 0  # batches done in the current epoch
@@ -23,7 +26,6 @@ class Position:
     best_valid: Metrics = field(default_factory=dict)
     best_file: str = ""
     best_sha256: str = ""
-    journal_bytes: int = 0
 
 
 def limit_reached(settings: TrainSettings, epoch: int, elapsed: float) -> str:

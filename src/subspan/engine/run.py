@@ -71,22 +71,24 @@ def run_task(
         folder = RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out))
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
         data = task.fingerprint()
-        _require_agreement(
-            group, {"kind": task.kind, "settings": settings.model_dump(mode="json"), "data": data}, force
-        )
-        group.lead(lambda: stack.enter_context(folder.claim(task.kind, settings, defaults or {}, data, force)))
-        if not force and (earlier := group.lead(lambda: _finished(task, settings, folder, kind))):
-            group.copy_from_leader(list(task.model.state_dict().values()))
+        description = {"kind": task.kind, "settings": settings.model_dump(mode="json"), "data": data}
+        _require_agreement(group, description, force)  # sync
+        claim = folder.claim(task.kind, settings, defaults or {}, data, force)
+        group.lead(lambda: stack.enter_context(claim))  # sync
+        earlier = None if force else group.lead(lambda: _finished(task, settings, folder, kind))  # sync
+        if earlier:
+            group.copy_from_leader(task.model.state_dict().values())  # sync
             return replace(kind(**earlier), status="already_finished")
         try:
-            reason, at = trainer.run(force), trainer.at
+            reason = trainer.run(force)  # sync
         except (KeyboardInterrupt, SystemExit):
             if out is not None:
                 log.info("Stopped. To go on from the last checkpoint, run this again%s.", " without --force" * force)
             raise
+        at = trainer.position
         if reason == "data_ended" and not at.step:
             raise InputError("The training data gave no batches. If it is an iterator, make a new one.")
-        group.copy_from_leader(list(task.model.state_dict().values()))
+        group.copy_from_leader(task.model.state_dict().values())  # sync
         if at.step and not at.best_epoch:
             log.warning("Training never improved on the starting weights. Check optimizer.lr and stop.goal.")
         result = Result(
@@ -97,21 +99,23 @@ def run_task(
             train_seconds=at.train_seconds,
             weights_sha256=at.best_sha256,
             valid=at.best_valid,
-            test=task.evaluate("test"),
+            test=task.evaluate("test"),  # sync
             baseline=task.baseline(),
         )
-        ending = asdict(result) | task.summary()
+        ending = asdict(result) | task.summary()  # sync
 
         def record() -> Table:
+            if calibration := task.calibration():
+                folder.save_calibration(calibration, at.best_sha256)
             folder.save_result(ending | {"weights": at.best_file, "elapsed": at.elapsed})
             return ending
 
-        return kind(**group.lead(record))
+        return kind(**group.lead(record))  # sync
 
 
 def _require_agreement(group: Group, run: Table, force: bool) -> None:
     """Refuse workers that were started with different settings or data."""
-    first, *others = group.share(
+    first, *others = group.gather(
         run | {"settings": run["settings"] | {"force": force, "subspan's version": __version__}}
     )
     for rank, other in enumerate(others, 1):

@@ -95,6 +95,10 @@ class Stopping:
         if 0 < self.settings.rises <= self._rises:
             self.reason = "rising_loss"
 
+    def stop(self, reason: str) -> None:
+        """Take on the reason for which any worker would stop, or the lack of one."""
+        self.reason = reason
+
     def check_metrics(self, valid: Mapping[str, float]) -> None:
         """Refuse a stopper that watches something which is not measured."""
         for stopper in (self.settings, *self.settings.also):

@@ -74,6 +74,10 @@ class Task(ABC):
         """Return the test metrics of a trivial predictor, if the task has one."""
         return {}
 
+    def calibration(self) -> Mapping[str, Any]:
+        """Fit what turns the served scores into probabilities. Only the first worker does this."""
+        return {}
+
     def data(self) -> Mapping[str, Any]:
         """Return what the run folder must hold, beyond weights, to be of use once the inputs are gone."""
         return {}

@@ -1,30 +1,57 @@
-"""The Trainer: the only training loop. A Worker moves the weights, a Judge weighs them, a Keeper saves them."""
+"""The Trainer: the only training loop.
 
+A run is a series of epochs, an epoch of rounds, and a round of steps. In a round each worker steps on its
+own. Then the workers tell each other how it went, and the outer rule merges their weights. With one
+worker and no outer rule, a round is one step.
+
+Every collective call, which all workers must reach together, is marked: its line ends in `# sync`, or
+its method's name has that word in front.
+"""
+
+import itertools
 import logging
 import math
-from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, fields
+from typing import Any, NamedTuple
 
-from subspan.engine.checkpoints import Keeper
+from subspan.engine.checkpoints import Checkpoints
 from subspan.engine.epoch import Epoch, OnEpoch
-from subspan.engine.judge import Judge
-from subspan.engine.position import Position
+from subspan.engine.position import Position, limit_reached
 from subspan.engine.settings import RunSettings
 from subspan.engine.signals import HeldSignals
 from subspan.engine.stopping import Stopping, require_finite
 from subspan.engine.task import Metrics, Task
-from subspan.engine.worker import Worker
+from subspan.optim import pipeline
+from subspan.optim.updater import Updater
+from subspan.outer.rounds import Rounds
 from subspan.runs.folder import RunFolder
+from subspan.runs.journal import is_recorded
 from subspan.runtime import clock, seeds
 from subspan.runtime.errors import Divergence
 from subspan.runtime.progress import OnProgress, Progress
 
 log = logging.getLogger(__name__)
+Batches = Iterator[tuple[int, Any]]  # each with the number of its step
+
+
+class _Report(NamedTuple):
+    """What a worker tells the others at the end of a round."""
+
+    losses: list[float]
+    seconds: float  # in the round's steps, by a clock that stands still while kernels compile
+    elapsed: float
+    reason: str  # to stop early
+    signal: int
+    wants_checkpoint: bool
 
 
 class Trainer:
-    """Takes a task from wherever its folder stands to the end of its run."""
+    """Takes a task from wherever its folder stands to the end of its run.
+
+    Each piece of state has one owner. The Trainer has the position; the task, its model; the Updater, the
+    optimizer's state; Rounds, the outer rule's; Stopping, the best metrics; and Checkpoints, the folder.
+    """
 
     def __init__(
         self,
@@ -34,122 +61,255 @@ class Trainer:
         on_progress: OnProgress | None = None,
         on_epoch: OnEpoch | None = None,
     ) -> None:
-        self._task, self._group, self._trainable = task, task.group, settings.train.trainable
-        self._on_progress, self._on_epoch = on_progress, on_epoch
-        self.at, self._stopping = Position(), Stopping(settings.stop, task.metric)
-        self._keeper = Keeper(folder, task.group, settings.train.checkpoint_every)
-        self._worker = Worker(task, settings, self.at, self._stopping, self._keeper)
-        self._updater = self._worker.updater
-        self._judge = Judge(task, settings.train, self.at, self._stopping, self._keeper, self._updater)
+        self._task = task
+        self._group = group = task.group
+        self._device = task.device
+        self._settings = settings
+        self._on_progress = on_progress
+        self._on_epoch = on_epoch
+        self._seed = seeds.of_worker(settings.train.seed, group.rank)
+        self._total_steps = task.steps_per_epoch and task.steps_per_epoch * settings.train.epochs
+        self._detail = ""  # the last metrics, for the progress bar
+
+        self.position = Position()
+        self._updater = Updater(
+            task.model,
+            settings.optimizer,
+            gradient=settings.gradient,
+            schedule=settings.schedule,
+            steps=None if self._total_steps is None else max(1, self._total_steps // settings.gradient.accumulate),
+            seed=self._seed,
+        )
+        self._updater.boost = group.size**settings.outer.scaling
+        for patterns in settings.train.trainable.values():
+            self._updater.matching(*patterns)  # refuses a misspelt one now, and not in its epoch
+        self._rounds = Rounds(task.model, settings.outer, group) if settings.outer.is_needed(group.size) else None
+        self._stopping = Stopping(settings.stop, task.metric)
+        self._checkpoints = Checkpoints(folder, group, settings.train.checkpoint_every)
+        self._signals = HeldSignals()
 
     def run(self, force: bool) -> str:
         """Train, and return the reason for ending. However it ends, the model is left with its best weights."""
-        at, keeper, judge, first = self.at, self._keeper, self._judge, self._start(force)
-        with keeper.keeping(self._task.data(), bool(first), at.journal_bytes), HeldSignals() as self._signals:
+        # A failure in starting leaves the folder untouched.
+        resumed = None if force else self._sync_resume()
+        first_metrics = None if resumed else self._sync_start()
+        at = self.position
+        with self._checkpoints.sync_open(self._task.data(), resumed), self._signals:
             try:
-                if first:
-                    self._end_epoch(first, math.nan)
-                    self._checkpoint()
-                reason = self._train()
+                if first_metrics:
+                    self._sync_end_epoch(first_metrics, math.nan)
+                    self._sync_checkpoint()
+                reason = self._sync_train()
                 if at.judged_step < at.step:  # the end came unforeseen, between two checks
-                    judge.consider(judge.measure()[1], math.nan)
-                self._checkpoint()
+                    self._sync_validated(self._sync_measure()[1], math.nan)
+                self._sync_checkpoint()
                 if not at.best_file:
-                    judge.keep_weights({})
+                    self._sync_keep_weights({})
                 return reason
             except Divergence as error:
-                keeper.note(event="diverged", step=at.step, cause=str(error))
+                self._checkpoints.log(event="diverged", step=at.step, cause=str(error))
                 raise Divergence(
                     f"Training diverged at step {at.step:,}: {error}. The last good checkpoint is kept. "
                     "Start over (--force) with a lower optimizer.lr, or with gradient.clip_norm."
                 ) from None
             finally:
                 if at.best_file:
-                    keeper.load_weights(at.best_file, self._task.model)
+                    self._checkpoints.load_weights(at.best_file, self._task.model)
 
-    def _start(self, force: bool) -> tuple[Metrics, Metrics] | None:
-        """Resume, or else start afresh and return the first metrics. A failure here leaves the folder untouched."""
-        if checkpoint := None if force else self._keeper.load_checkpoint():
-            self.load_state_dict(checkpoint)
-            self._judge.start_clock()
-            log.info("Continuing from the checkpoint at step %s.", f"{self.at.step:,}")
-            if not self._judge.reason() and self._updater.lr and not self._updater.scheduled_lr:
-                log.warning(
-                    "The schedule keeps its first length and has reached a rate of zero, so more epochs "
-                    "change nothing. To train longer, start over with --force."
-                )
-            return None
-        self._judge.start_clock()
-        began = clock.now()
-        self._group.agree(lambda: self._task.start(self._updater))
-        self._group.copy_from_leader(list(self._task.model.state_dict().values()))
-        self.at.train_seconds = clock.now() - began
-        first = self._judge.measure()
-        self._stopping.check_metrics(first[1])
-        return first
-
-    def _train(self) -> str:
-        at, worker, judge = self.at, self._worker, self._judge
-        worker.align()
-        while not (reason := judge.reason()):
-            batches = worker.batches()
-            while (has_more := worker.take_round(batches, self._after_step)) and not judge.reason():
-                self._between_rounds()
+    def _sync_train(self) -> str:
+        at = self.position
+        self._sync_align()
+        self._sync_report()
+        while not self._reason():
+            batches = self._batches()
+            while (has_stepped := self._sync_round(batches)) and not self._reason():
+                self._sync_pause()
             if not at.batch:
                 return "data_ended"
             epoch_loss = at.loss_sum / at.batch
-            if not has_more:
-                at.epoch, at.batch, at.loss_sum = at.epoch + 1, 0, 0
+            if not has_stepped:  # the epoch is whole, and not cut off
+                at.epoch += 1
+                at.batch = at.loss_sum = 0
             require_finite(self._task.model)
-            is_due = self._stopping.needs_metrics(at.epoch) or judge.reason()
-            self._end_epoch(judge.measure() if is_due else None, epoch_loss)
-            self._between_rounds()
-        return reason
+            is_due = self._stopping.needs_metrics(at.epoch) or self._reason()
+            self._sync_end_epoch(self._sync_measure() if is_due else None, epoch_loss)
+            self._sync_report()
+            self._sync_pause()
+        return self._reason()
 
-    def _after_step(self, step: int) -> bool:
-        if self._on_progress:
-            self._on_progress(Progress("Training", step + 1, self._worker.steps, self._judge.latest))
-        return not self._judge.own_reason()
+    def _reason(self) -> str:
+        """Return why the run should end, if it should. After a report, all workers say the same."""
+        at = self.position
+        return self._stopping.reason or limit_reached(self._settings.train, at.epoch, at.elapsed)
 
-    def _between_rounds(self) -> None:
-        signal, is_due = self._group.most(self._signals.received, self._keeper.is_due())
-        if signal or is_due:
-            self._checkpoint()
-        if signal:
-            self._signals.release(signal)
+    def _batches(self) -> Batches:
+        """Yield the rest of this worker's batches in the epoch."""
+        at = self.position
+        rank = self._group.rank
+        size = self._group.size
+        if self._settings.outer.whole_epochs:
+            yield from enumerate(self._task.batches(at.epoch * size + rank, at.batch, 1), at.step)
+        else:
+            yield from zip(itertools.count(at.step + rank, size), self._task.batches(at.epoch, at.batch + rank, size))
 
-    def _end_epoch(self, metrics: tuple[Metrics, Metrics] | None, epoch_loss: float) -> None:
+    def _sync_round(self, batches: Batches) -> bool:
+        """Take a round of steps, and merge. Return whether any worker had a batch left."""
+        at = self.position
+        reports = self._sync_report(lambda: self._steps(batches))
+        at.train_seconds += max(report.seconds for report in reports)
+        counts = [len(report.losses) for report in reports]
+        if not any(counts):
+            return False
+        steps = max(counts) if self._settings.outer.whole_epochs else sum(counts)
+        at.step += steps
+        at.batch += steps
+        at.loss_sum += sum(sum(report.losses) for report in reports) * (steps / sum(counts))
+        self._updater.updates = at.step // self._settings.gradient.accumulate
+        if self._rounds:
+            record = self._rounds.end(self._task.samples)  # sync
+            means = [sum(losses) / len(losses) if losses else None for losses, *_ in reports]
+            self._checkpoints.log(event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record)
+            at.train_seconds += record["seconds"]
+        return True
+
+    def _steps(self, batches: Batches) -> list[float]:
+        """Take this worker's steps of a round, and return their losses."""
+        settings = self._settings
+        stride = 1 if settings.outer.whole_epochs else self._group.size
+        losses = []
+        for step, batch in itertools.islice(batches, settings.outer.every if self._rounds else 1):
+            seeds.reseed(seeds.derive(self._seed, "step", step), self._device)
+            self._updater.updates = step // settings.gradient.accumulate  # the schedule counts all workers' steps
+            loss, gradients = self._task.gradients(batch)
+            self._stopping.after_step(loss)
+            if is_recorded(step, self._task.steps_per_epoch, stride):
+                figures = {"loss": loss, "lr": self._updater.scheduled_lr, "gradient_norm": pipeline.norm(gradients)}
+                self._checkpoints.log(event="step", step=step, epoch=self.position.epoch, **figures)
+            self._updater.step(gradients)
+            losses.append(loss)
+            if self._on_progress:
+                self._on_progress(Progress("Training", step + 1, self._total_steps, self._detail))
+            if self._stopping.reason or clock.now() - self._began >= (settings.train.budget or math.inf):
+                break
+        return losses
+
+    def _sync_report(self, steps: Callable[[], list[float]] = list) -> list[_Report]:
+        """Take `steps`, and agree with the other workers on the time and on what is to happen next."""
+
+        def work() -> _Report:
+            start = clock.now()
+            losses = steps()
+            end = clock.now()
+            wishes = self._stopping.reason, self._signals.received, self._checkpoints.is_due()
+            return _Report(losses, end - start, end - self._began, *wishes)
+
+        reports = [_Report(*report) for report in self._group.agree(work)]  # sync
+        self._agreed = _Report(*map(max, zip(*reports, strict=True)))  # the latest time, and anyone's wish
+        self.position.elapsed = self._updater.elapsed = self._agreed.elapsed
+        self._stopping.stop(self._agreed.reason)
+        return reports
+
+    def _sync_pause(self) -> None:
+        """Between rounds, write a checkpoint if one is due, and obey Ctrl-C or SIGTERM."""
+        if self._agreed.signal or self._agreed.wants_checkpoint:
+            self._sync_checkpoint()
+        if self._agreed.signal:
+            self._signals.release(self._agreed.signal)
+
+    def _sync_measure(self) -> tuple[Metrics, Metrics]:
+        """Return the training and validation metrics."""
+        seeds.reseed(seeds.derive(self._settings.train.seed, "evaluate"), self._device)
+        return self._task.evaluate("train"), self._task.evaluate("valid")  # sync
+
+    def _sync_end_epoch(self, metrics: tuple[Metrics, Metrics] | None, epoch_loss: float) -> None:
         """Act on the end of an epoch, or of a run that was cut off within one."""
-        at, (train, valid) = self.at, metrics or ({}, {})
+        at = self.position
+        train, valid = metrics or ({}, {})
         when = {"step": at.step, "epoch": at.epoch, "seconds": at.train_seconds}
-        self._keeper.note(event="epoch", **when, epoch_loss=epoch_loss, train=train, valid=valid)
+        self._checkpoints.log(event="epoch", **when, epoch_loss=epoch_loss, train=train, valid=valid)
         if metrics:
-            self._judge.consider(valid, epoch_loss)
+            self._sync_validated(valid, epoch_loss)
         if at.batch:
             return
-        if at.epoch in self._trainable:
-            self._updater.train_only(*self._trainable[at.epoch])
+        if at.epoch in self._settings.train.trainable:
+            self._updater.train_only(*self._settings.train.trainable[at.epoch])
         if on_epoch := self._on_epoch:
-            self._group.agree(lambda: on_epoch(Epoch(at.epoch, train, valid, self._updater)) and None)
-            self._worker.align()  # it may have changed the weights, which is no worker's move
+            self._group.agree(lambda: on_epoch(Epoch(at.epoch, train, valid, self._updater)) and None)  # sync
+            self._sync_align()  # it may have changed the weights, which is no worker's move
 
-    def _checkpoint(self) -> None:
-        require_finite(self._task.model)
-        self._keeper.save_checkpoint(self.state_dict())
+    def _sync_validated(self, valid: Metrics, epoch_loss: float) -> None:
+        """Keep the weights if they are the best yet, and tell the stoppers and the schedule how the epoch went."""
+        at = self.position
+        at.judged_step = at.step
+        improved = self._stopping.is_best(valid, epoch_loss)
+        if improved and self._stopping.keeps_best(valid):
+            self._sync_keep_weights(valid)
+        shown = [
+            f"valid {name} {valid[name]:.4g}"
+            for name in dict.fromkeys([self._task.metric, "accuracy"])
+            if name in valid
+        ]
+        self._detail = ", ".join([f"after epoch {at.epoch}", *(shown or [f"loss {epoch_loss:.4g}"])])
+        if not at.batch and self._stopping.needs_metrics(at.epoch):
+            self._stopping.after_epoch(at.epoch, valid, epoch_loss)
+            if at.epoch:
+                self._updater.observe(improved)
 
-    def _parts(self) -> dict[str, Any]:
-        parts = {"task": self._task, "model": self._task.model, "updater": self._updater, "stopping": self._stopping}
-        return parts | {"outer": self._worker.rounds}
+    def _sync_keep_weights(self, valid: Metrics) -> None:
+        """Make the present weights those that the run serves."""
+        at = self.position
+        at.best_file, at.best_sha256 = self._checkpoints.sync_save_weights(at.step, self._task.model)
+        at.best_epoch = at.epoch + bool(at.batch)
+        at.best_valid = valid
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return everything that decides the rest of this worker's run."""
-        parts = {name: None if part is None else part.state_dict() for name, part in self._parts().items()}
-        return {"position": asdict(self.at), **parts, "generators": seeds.global_state()}
+    def _sync_align(self) -> None:
+        """Take the first worker's weights as the point from which all move."""
+        if self._rounds:
+            self._rounds.begin()  # sync
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from what `state_dict` returned. A change in the number of workers may add or drop the rounds."""
-        vars(self.at).update(state["position"])
+    def _sync_start(self) -> tuple[Metrics, Metrics]:
+        """Start afresh, and return the metrics before any step."""
+        self._began = clock.now()
+        self._group.agree(lambda: self._task.start(self._updater))  # sync
+        self._group.copy_from_leader(self._task.model.state_dict().values())  # sync
+        self.position.train_seconds = clock.now() - self._began
+        train, valid = self._sync_measure()
+        self._stopping.check_metrics(valid)
+        return train, valid
+
+    def _sync_resume(self) -> Mapping[str, Any] | None:
+        """Continue from the latest checkpoint and return its position, if there is one."""
+        state = self._checkpoints.sync_load()
+        if not state:
+            return None
+        position: Mapping[str, Any] = state["position"]
+        self.position = Position(**{field.name: position[field.name] for field in fields(Position)})
         for name, part in self._parts().items():
-            if part is not None and state[name] is not None:
+            if part is not None and state[name] is not None:  # a change of workers may add or drop the rounds
                 part.load_state_dict(state[name])
         seeds.set_global_state(state["generators"])
+        self._began = clock.now() - self.position.elapsed
+        self._updater.elapsed = self.position.elapsed
+        log.info("Continuing from the checkpoint at step %s.", f"{self.position.step:,}")
+        if not self._reason() and self._updater.lr and not self._updater.scheduled_lr:
+            log.warning(
+                "The schedule keeps its first length and has reached a rate of zero, so more epochs "
+                "change nothing. To train longer, start over with --force."
+            )
+        return position
+
+    def _sync_checkpoint(self) -> None:
+        """Save everything that decides the rest of the run."""
+        require_finite(self._task.model)
+        parts = {name: None if part is None else part.state_dict() for name, part in self._parts().items()}
+        self._checkpoints.sync_save({"position": asdict(self.position), **parts, "generators": seeds.global_state()})
+
+    def _parts(self) -> dict[str, Any]:
+        task = self._task
+        return {
+            "task": task,
+            "model": task.model,
+            "updater": self._updater,
+            "stopping": self._stopping,
+            "outer": self._rounds,
+        }

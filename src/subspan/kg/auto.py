@@ -68,7 +68,7 @@ def choose(graph: Graph, given: Table, began: float, group: Group, on_progress: 
     scores = {model: trial.result.valid["mrr"] for model, trial in trials.items()}
     model = max(scores, key=scores.__getitem__)
     left = 0.95 * budget - (time.perf_counter() - began) - trials[model].ending_seconds
-    final: Table = group.share(_final(graph, each[model], trials[model], max(left, _LEAST_SHARE * budget), group))[0]
+    final: Table = group.gather(_final(graph, each[model], trials[model], max(left, _LEAST_SHARE * budget), group))[0]
     preset, epochs, seconds = final["task"]["preset"], merge(final, given)["train"]["epochs"], final["train"]["budget"]
     reason = (
         f"In trials of up to {_TRIAL_SHARE * budget:.3g} s, validation MRR was "

@@ -9,7 +9,7 @@ from torch import Tensor
 from subspan.compiled import rows, simd
 from subspan.compiled.jit import Part, kernel
 from subspan.compiled.rows import Floats, Ids, Scalar
-from subspan.compiled.threads import share
+from subspan.compiled.threads import run_on_threads
 from subspan.optim.gradients import RowGradient
 
 _PIECE = 32  # rows that a thread claims at a time
@@ -61,7 +61,7 @@ def update_rows(rule: RowRule, table: Tensor, state: Tensor, gradient: RowGradie
         total = np.empty(weights.shape[1], f32)
         _update(rule, weights, sums, ids, values, firsts, following, f32(lr), f32(eps), total, counter)
 
-    share(job, used * weights.shape[1] // _NUMBERS_PER_THREAD)
+    run_on_threads(job, used * weights.shape[1] // _NUMBERS_PER_THREAD)
 
 
 @kernel("groups gradients by row")

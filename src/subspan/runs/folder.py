@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from subspan.runs.settings import Recorded, Table, flatten
-from subspan.runs.storage import load_state, peek, save_state
+from subspan.runs.storage import Framework, load_state, peek, save_state
 from subspan.runtime import files
 from subspan.runtime.errors import DamagedFile, InputError
 from subspan.runtime.version import __version__
@@ -30,10 +30,14 @@ class RunFolder:
     """One run on disk. Anyone may read it; writing is for the holder of `claim`."""
 
     def __init__(self, path: Path, flag: str = "--out") -> None:
-        self.path, self._flag = path, flag  # by which the user names it
+        self.path = path
+        self._flag = flag  # by which the user names it
         self.metrics = path / "metrics.jsonl"
-        self._description, self._result = path / "run.json", path / "result.json"
-        self._data, self._side_runs = path / "data.safetensors", path / "audit"
+        self._description = path / "run.json"
+        self._result = path / "result.json"
+        self._data = path / "data.safetensors"
+        self._calibration = path / "calibration.safetensors"
+        self._side_runs = path / "audit"
         self._kept: list[tuple[Path, str]] = []  # recent whole checkpoints, with the weights that each names
 
     def description(self) -> Table:
@@ -110,6 +114,7 @@ class RunFolder:
     def begin(self, data: Mapping[str, Any], afresh: bool) -> None:
         """Write the description and the task's data. `afresh` first removes what an earlier run wrote."""
         self._result.unlink(missing_ok=True)  # the run is unfinished again, and its checkpoints name the best weights
+        self._calibration.unlink(missing_ok=True)
         if afresh:
             for path in (*self._numbered("checkpoint"), *self._numbered("weights"), self._data, self.metrics):
                 path.unlink(missing_ok=True)
@@ -119,7 +124,7 @@ class RunFolder:
                 shutil.rmtree(path.parent, ignore_errors=True)
         files.write_json(self._description, self._wanted)
         if data and not self._data.exists():
-            save_state(self._data, data)
+            save_state(self._data, data, "numpy")
 
     def delete(self) -> None:
         """Remove the run, its description last, so that what a kill leaves behind can still be taken up."""
@@ -137,21 +142,36 @@ class RunFolder:
 
     def files(self) -> list[Path]:
         """Return the run's own files, which no output may replace."""
-        own = self._description, self._result, self._data, self.metrics
-        return [*own, *self._numbered("checkpoint"), *self._numbered("weights")]
+        named = self._description, self._result, self._data, self._calibration, self.metrics
+        return [*named, *self._numbered("checkpoint"), *self._numbered("weights")]
 
     def data(self) -> Table:
         """Return the task's data."""
-        return load_state(self._data)
+        return load_state(self._data, "numpy")
+
+    def save_calibration(self, state: Mapping[str, Any], weights_sha256: str) -> None:
+        """Store what turns the scores of those weights into probabilities."""
+        save_state(self._calibration, {**state, "of": self._identity(weights_sha256)}, "numpy")
+
+    def calibration(self, weights_sha256: str) -> Table | None:
+        """Return the stored calibration, unless it is missing or damaged, or is of other weights or data."""
+        with suppress(DamagedFile):
+            state = load_state(self._calibration, "numpy")
+            if state.pop("of", None) == self._identity(weights_sha256):
+                return state
+        return None
+
+    def _identity(self, weights_sha256: str) -> str:
+        return _name_of([weights_sha256, self.description()["data"]])
 
     def save_checkpoint(self, step: int, state: Mapping[str, Any], weights: str) -> None:
         """Write a checkpoint that names `weights` as the best so far. The one before it stays."""
         path = self.path / f"checkpoint-{step:09}.safetensors"
-        save_state(path, {**state, "weights": weights})
+        save_state(path, {**state, "weights": weights}, "torch")
         self._kept = [*[kept for kept in self._kept if kept[0] != path][-1:], (path, weights)]
         self._prune(weights)
 
-    def load_checkpoint(self) -> Table | None:
+    def load_checkpoint(self, framework: Framework = "torch") -> Table | None:
         """Return the latest checkpoint that is whole, with the weights it names, or None if none was written."""
         paths = self._numbered("checkpoint")
         if not paths and self._result.exists():
@@ -159,8 +179,8 @@ class RunFolder:
         for path in paths:
             try:
                 if weights := peek(path, "weights"):  # checked first, so that both are not in memory at once
-                    self.load_weights(weights)
-                state = load_state(path)
+                    self.load_weights(weights, framework)
+                state = load_state(path, framework)
             except DamagedFile as error:
                 if path == paths[-1]:
                     raise DamagedFile(f"{error} No whole checkpoint is left. Use --force to start over.") from None
@@ -173,29 +193,29 @@ class RunFolder:
     def save_weights(self, step: int, weights: Mapping[str, Any]) -> tuple[str, str]:
         """Write a model's weights, and return the file's name and their digest."""
         name = f"weights-{step:09}.safetensors"
-        sha = save_state(self.path / name, weights)
+        sha = save_state(self.path / name, weights, "torch")
         self._prune(name)
         return name, sha
 
-    def load_weights(self, name: str, into: Mapping[str, Any] | None = None) -> Table:
+    def load_weights(self, name: str, framework: Framework = "torch", into: Mapping[str, Any] | None = None) -> Table:
         """Return the weights in the file of that name. `into` is as for `load_state`."""
         if not _NUMBERED.fullmatch(name):
             raise DamagedFile(f"{self.path} is damaged: {name!r} is not the name of a weights file.")
-        return load_state(self.path / name, into)
+        return load_state(self.path / name, framework, into)
 
-    def served_weights(self) -> Table:
+    def served_weights(self, framework: Framework = "torch") -> Table:
         """Return the weights to use: a finished run's, or else the best that a checkpoint knows of."""
         if result := self.result():
             try:
-                return self.load_weights(result["weights"])
+                return self.load_weights(result["weights"], framework)
             except DamagedFile as error:
                 raise DamagedFile(f"{error} Restore it, or train again with --force.") from None
-        checkpoint = self.load_checkpoint()
+        checkpoint = self.load_checkpoint(framework)
         if checkpoint is None:
             raise InputError(f"{self.path} has no weights yet. Run its training command again.")
         log.warning("%s is unfinished, so these are its best weights so far. Train again to finish it.", self.path)
         model: Table = checkpoint["model"]
-        return self.load_weights(checkpoint["weights"]) if checkpoint["weights"] else model
+        return self.load_weights(checkpoint["weights"], framework) if checkpoint["weights"] else model
 
     def result(self) -> Table | None:
         """Return the result of the run as it last finished, if it has."""

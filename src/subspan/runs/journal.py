@@ -22,7 +22,7 @@ class Journal:
         self._file.write(json.dumps(strict_json(record)).encode() + b"\n")
         self._file.flush()
 
-    def sync(self) -> int:
+    def flush(self) -> int:
         """Put the file on disk, and return its length."""
         os.fsync(self._file.fileno())
         return self._file.tell()

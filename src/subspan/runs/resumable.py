@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-import torch
 from numpy.typing import NDArray
 
 from subspan.runs.storage import load_state, save_state
@@ -26,7 +25,7 @@ class Resumable:
     """
 
     def __init__(self, path: Path | None, arrays: Mapping[str, NDArray[Any]]) -> None:
-        self._path, self._arrays = path, {name: torch.from_numpy(array) for name, array in arrays.items()}
+        self._path, self._arrays = path, arrays
         self._next_save, self._can_save = time.perf_counter() + _SECONDS_BETWEEN_SAVES, True
         self._timing_since: float | None = None
         self._seconds = 0.0
@@ -35,10 +34,10 @@ class Resumable:
         if not self._path:
             return self
         with suppress(DamagedFile):  # missing too; then the work starts from the beginning
-            state = load_state(self._path)
+            state = load_state(self._path, "numpy")
             self._seconds = state["seconds"]
             for name, array in self._arrays.items():
-                array.copy_(state["arrays"][name])
+                array[...] = state["arrays"][name]
             log.info("Continuing from where this was interrupted.")
         return self
 
@@ -81,7 +80,7 @@ class Resumable:
         try:
             if self._can_save:
                 with clock.paused():
-                    save_state(self._path, {"seconds": self.seconds, "arrays": self._arrays})
+                    save_state(self._path, {"seconds": self.seconds, "arrays": self._arrays}, "numpy")
         except OSError:
             log.warning("Cannot write to %s, so an interruption would lose this work.", self._path.parent)
             self._can_save = False

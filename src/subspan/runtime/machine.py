@@ -1,8 +1,16 @@
-"""What this process has been given: its cores, and its place under torchrun."""
+"""What this process has been given: cores, memory, and its place under torchrun."""
 
 import os
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+
+from subspan.runtime.errors import InputError
+
+MAX_THREADS = 1024
+_threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 def usable_cores() -> int:
@@ -12,6 +20,40 @@ def usable_cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, -(-quota // period))
     return cores
+
+
+def thread_count() -> int:
+    """Return how many threads the kernels use. Outside `using_threads`, they follow torch or else OpenMP's variable."""
+    if count := _threads.get():
+        return count
+    torch = sys.modules.get("torch")
+    limit = str(torch.get_num_threads()) if torch else os.environ.get("OMP_NUM_THREADS", "")
+    return min(usable_cores(), int(limit) if limit.isdecimal() else MAX_THREADS) or 1
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Run a block on `count` threads: the kernels, and torch too if it is loaded."""
+    if count is not None and not 1 <= count <= MAX_THREADS:
+        raise InputError(f"threads is {count}. Give a number from 1 to {MAX_THREADS}.")
+    count = count or thread_count()
+    with ExitStack() as stack:
+        stack.callback(_threads.reset, _threads.set(count))
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(count)
+        yield
+
+
+def memory_bytes() -> int:
+    """Return the memory that this process could get: what is free, within its container's limit."""
+    import psutil
+
+    available: int = psutil.virtual_memory().available + psutil.Process().memory_info().rss
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # no such file, or it says "max"
+            available = min(available, int(Path(limit).read_text()))
+    return available
 
 
 def is_under_torchrun() -> bool:

@@ -12,10 +12,9 @@ from typing import Any
 
 import polars as pl
 
-from subspan.cluster import devices
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, Table, merge
-from subspan.runtime import clock, seeds
+from subspan.runtime import clock, machine, seeds
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 from subspan.stream.autoencoder import Autoencoder
@@ -104,7 +103,7 @@ def stream(
     layout = Layout(events, choices if events.names else Choices(None, (), None, {}, None), kept.settings.task)
     with (
         closing(Scores(out, events.source, layout.passed(), Summary(top, per_day, daily_budget))) as scores,
-        devices.using_threads(kept.settings.train.threads),
+        machine.using_threads(kept.settings.train.threads),
         seeds.forked(),
         seeds.seeded(kept.settings.train.seed),
     ):

@@ -9,6 +9,7 @@ from torch import distributed as dist
 from torch import nn
 from torch.optim import Optimizer
 
+from subspan.cluster.distributed import DistributedGroup
 from subspan.cluster.group import Group
 from subspan.engine.settings import TrainSettings
 from subspan.outer.rounds import Rounds
@@ -53,7 +54,7 @@ class Boosted(Optimizer):
         """The latest round's record, as in a run's log."""
         train, self._membership, group = TrainSettings.parse({"seed": seed}), ExitStack(), Group()
         if dist.is_available() and dist.is_initialized():
-            group = self._membership.enter_context(Group.of_process(train.timeout, next(model.parameters()).device))
+            group = self._membership.enter_context(DistributedGroup(train.timeout, next(model.parameters()).device))
         elif is_under_torchrun():
             log.warning("torch.distributed is not initialised, so this worker trains on its own.")
         self._task = ProblemTask(Problem(model, loss, data), train, group)

@@ -25,7 +25,7 @@ from subspan.kg.vectors.settings import GraphRunSettings
 from subspan.kg.vectors.task import GraphTask
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import merge, over_defaults
-from subspan.runtime import files
+from subspan.runtime import files, machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress, labelled
 
@@ -62,7 +62,7 @@ def audit(
     if not all(len(part) and len(np.setdiff1d(graph.train, part, assume_unique=True)) for part in parts):
         raise InputError(f"{len(graph.train):,} training facts are too few for {folds} folds. Give more facts.")
     tables, unjudged = [], 0
-    with devices.using_threads(threads):
+    with machine.using_threads(threads):
         require_memory(graph, chosen, devices.find_device(chosen.train.device))
         for number, facts in enumerate(parts, 1):
             progress = labelled(on_progress, f"Fold {number} of {folds}")

@@ -55,7 +55,7 @@ class Measuring(NamedTuple):
         standings, odds = Standings.blank(len(self.keys), self.with_rivals), np.full(len(self.judged), np.nan)
         inputs = {"keys": self.keys, "judged": self.judged, "known": ranker.graph.known, "slopes": calibration.slopes}
         saved = trained.folder.evaluation([trained.weights_sha256, digest(inputs), self.with_rivals])
-        if len(set(group.share(trained.weights_sha256 + digest({"keys": self.keys, "judged": self.judged})))) > 1:
+        if len(set(group.gather(trained.weights_sha256 + digest({"keys": self.keys, "judged": self.judged})))) > 1:
             raise InputError(
                 "The workers disagree on the run or on the test facts. Give each the same command and files."
             )

@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 
-from subspan.cluster import devices
 from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives, warn_of_untrained
 from subspan.kg.answers.load import Run, TrainedModel, load
 from subspan.kg.answers.rows import ASKED, Rows, look_up, named
@@ -11,6 +10,7 @@ from subspan.kg.answers.search import Search, best_facts, best_relations, best_t
 from subspan.kg.graph.graph import Ids, is_among, pack
 from subspan.kg.graph.triples import Triples
 from subspan.kg.vectors.calibration import Calibration
+from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
@@ -48,7 +48,7 @@ def predict(
         raise InputError(f"Give two of head, relation and tail; a relation alone; or a table of queries.{hint}")
     search, trained = Search(top, keep_known, any_type, on_progress), load(run, device)
     rows = _one_query(trained, head, relation, tail) if queries is None else look_up(trained, queries, as_queries=True)
-    with devices.using_threads(threads):
+    with machine.using_threads(threads):
         calibration = trained.calibration(read_negatives(trained, negatives), on_progress)
         found = _complete(calibration, rows, search)
         keys, query = np.concatenate(found), np.repeat(np.arange(len(found)), list(map(len, found)))

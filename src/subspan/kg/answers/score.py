@@ -4,12 +4,12 @@ import logging
 
 import polars as pl
 
-from subspan.cluster import devices
 from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives, warn_of_untrained
 from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.rows import look_up, named
 from subspan.kg.graph.graph import is_among, pack
 from subspan.kg.graph.triples import Triples
+from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def score(
     trained = load(run, device)
     rows, graph = look_up(trained, triples), trained.graph
     keys = pack(rows.head, rows.relation, rows.tail, len(graph.entities))
-    with devices.using_threads(threads):
+    with machine.using_threads(threads):
         calibration = trained.calibration(read_negatives(trained, negatives), on_progress)
         scores, odds = calibration.judge(keys, on_progress)
     announce(calibration, negatives, base_rate)

@@ -187,21 +187,21 @@ class Graph:
     def _parts(self) -> dict[str, Any]:
         return {f.name: part for f in fields(self) if (part := getattr(self, f.name)) is not None}
 
-    def to_state(self) -> dict[str, torch.Tensor]:
+    def to_state(self) -> dict[str, Any]:
         """Return the graph as tensors. Names are stored as the bytes of a JSON list."""
-        return {name: torch.from_numpy(_as_array(part)) for name, part in self._parts().items()}
+        return {name: _as_array(part) for name, part in self._parts().items()}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, torch.Tensor]) -> Self:
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
         """Return the graph that `to_state` described, after checking the ids that kernels will trust."""
-        entities, relations = (json.loads(state[name].numpy().tobytes()) for name in ("entities", "relations"))
+        entities, relations = (json.loads(state[name].tobytes()) for name in ("entities", "relations"))
         ends = dict.fromkeys(SPLITS, len(relations) * len(entities) ** 2)
         ends |= {"given_types": 2 * len(relations) * len(entities), "given_ontology": len(entities) ** 2}
-        keys = {name: state[name].numpy() for name in ends if name in state}
+        keys = {name: state[name] for name in ends if name in state}
         for name, part in keys.items():
             if len(part) and not (part[0] >= 0 and part[-1] < ends[name] and (part[1:] > part[:-1]).all()):
                 raise InputError(f"The run's stored graph is damaged: its {name} part is out of range or order.")
-        ids = {name: state[name].numpy() for name in ("entity_ids", "relation_ids") if name in state}
+        ids = {name: state[name] for name in ("entity_ids", "relation_ids") if name in state}
         return cls(entities, relations, **keys, **ids)
 
 

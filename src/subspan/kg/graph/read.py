@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from subspan.cluster import devices
 from subspan.kg.graph.downloads import BENCHMARKS, fetch
 from subspan.kg.graph.graph import SPLITS, Graph, Ids, distinct, is_among, pack, require_fit
 from subspan.kg.graph.openke import holds_ids, is_batch, is_openke, read_batch, read_openke
 from subspan.kg.graph.split import hold_out
 from subspan.kg.graph.triples import ReadOptions, Tally, Triples, describe, is_path, read_triples
+from subspan.runtime import machine
 from subspan.runtime.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ def _read_named(sources: Mapping[str, Triples], options: ReadOptions, tally: Tal
     # Each name is stored once, as it is read; its id is its place among the sorted names.
     entity, relation = (pl.Categorical(pl.Categories.random()) for _ in range(2))
     schema = pl.Schema({"head": entity, "relation": relation, "tail": entity})
-    blocks, most = {split: [schema.to_frame()] for split in SPLITS}, devices.memory_bytes() // _BYTES_PER_ROW
+    blocks, most = {split: [schema.to_frame()] for split in SPLITS}, machine.memory_bytes() // _BYTES_PER_ROW
     for split, source in sources.items():
         for block in read_triples(source, options, tally):
             blocks[split].append(block.cast(schema))

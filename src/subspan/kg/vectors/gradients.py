@@ -9,7 +9,7 @@ import torch
 from numpy import float32 as f32
 
 from subspan.compiled.rows import Ids, aligned_zeros
-from subspan.compiled.threads import share
+from subspan.compiled.threads import run_on_threads
 from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors.kernels import chunk, entity_term, relation_terms
 from subspan.kg.vectors.kernels.losses import LOSSES
@@ -101,4 +101,4 @@ class CompiledGradients:
                 self._work[number, thread] = term.new_work(self._parts, self._chunk, term.rivals)
             term.kernel(self._parts, self._recipe, self._work[number, thread], out, ids, losses, counter)
 
-        share(job, len(ids.sizes))
+        run_on_threads(job, len(ids.sizes))

@@ -7,6 +7,7 @@ from subspan.cluster.group import Group
 from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors.definitions import BY_NAME
 from subspan.kg.vectors.settings import BILINEAR, GraphRunSettings
+from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 
 # Copies of the tables that each rule keeps as its state. Any other is taken to keep two, like Adam.
@@ -58,7 +59,7 @@ def device_with_room(graph: Graph, settings: GraphRunSettings, group: Group) -> 
 
 def require_memory(graph: Graph, settings: GraphRunSettings, device: torch.device, workers: int = 1) -> None:
     """Refuse a run whose estimate is over the free memory of its GPU, or of a machine with that many workers."""
-    parts, free, where = estimate(graph, settings, workers), devices.memory_bytes() // workers, "this machine"
+    parts, free, where = estimate(graph, settings, workers), machine.memory_bytes() // workers, "this machine"
     where += f", for each of {workers} workers," * (workers > 1)
     if device.type == "cuda" and sum(parts.values()) <= free:
         free, where = torch.cuda.mem_get_info(device)[0] // -(-workers // torch.cuda.device_count()), str(device)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from subspan.compiled.rows import Floats, Ids
-from subspan.compiled.threads import share
+from subspan.compiled.threads import run_on_threads
 from subspan.kg.evaluation.ranks import Ranker, Standings
 from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors.kernels.points import new_scene
@@ -36,7 +36,7 @@ class CompiledRanker(Ranker):
                 list(waiting)  # after an error or Ctrl-C, the other threads should stop too
 
         scores = (blocks[-1].stop - blocks[0].start) * len(self.everyone)
-        share(job, min(len(blocks), 1 + scores // _SCORES_PER_THREAD))
+        run_on_threads(job, min(len(blocks), 1 + scores // _SCORES_PER_THREAD))
 
     def _score(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
         return self._score_with_margins(heads, relations, candidates)[: len(heads), : len(candidates)]

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from subspan.cluster import devices
+from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.imports import require_extra
 from subspan.tasks.holdout import Examples
@@ -34,7 +34,7 @@ def read_images(path: Path, size: int | None) -> tuple[dict[str, Examples], int]
     idx: dict[tuple[str, str], Bytes] = {}
     cifar: dict[str, Bytes] = {}
     pictures: dict[PurePosixPath, Bytes] = {}
-    skipped, room = 0, devices.memory_bytes() // 3  # the images are copied as they are stacked and split
+    skipped, room = 0, machine.memory_bytes() // 3  # the images are copied as they are stacked and split
     for name, content in members(path, room):
         where = f"{path / name}"
         if match := _IDX.fullmatch(name.name.lower()):

@@ -1,0 +1,150 @@
+"""A group of several workers, on torch.distributed. Nothing that passes between them is pickled."""
+
+import json
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch import distributed as dist
+
+from subspan.cluster.group import Group, T
+from subspan.runs import storage
+from subspan.runtime.errors import KINDS, RunError, WorkerLost, kind_of
+
+_RELAYED = {kind.__name__: kind for kind in KINDS}
+
+
+class DistributedGroup(Group):
+    """Within its block, the workers that this process has joined through `init_process_group`."""
+
+    def __init__(self, timeout: float, device: torch.device) -> None:
+        self.rank = dist.get_rank()
+        self.size = dist.get_world_size()
+        self._timeout = timeout
+        self._device = device
+        self._wire = torch.device("cpu")  # where tensors are while they travel
+
+    def __enter__(self) -> Self:
+        wait = timedelta(seconds=self._timeout)
+        with self._reaching():
+            self._control = self._bulk = dist.new_group(backend="gloo", timeout=wait)
+        gpu = str(torch.cuda.get_device_properties(self._device).uuid) if self._device.type == "cuda" else None
+        try:
+            hosts, gpus = zip(*self.gather([socket.gethostname(), gpu]), strict=True)
+            self.neighbours = hosts.count(socket.gethostname())
+            if len(set(gpus) - {None}) == self.size and dist.is_nccl_available():  # it needs a GPU for each worker
+                self._bulk = dist.new_group(backend="nccl", timeout=wait)
+                self._wire = self._device
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for channel in {self._bulk, self._control}:
+            dist.destroy_process_group(channel)
+        del self._bulk, self._control  # their sockets close now, so that nobody waits for this worker
+
+    def gather(self, value: Any) -> list[Any]:
+        message = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        return [json.loads(received.tobytes()) for received in self._gather_rows(message)]
+
+    def agree(self, work: Callable[[], T]) -> list[T]:
+        try:
+            value = work()
+        except Exception as error:
+            kind = kind_of(error)
+            message = f"{error} (worker {self.rank})" if kind else f"Worker {self.rank} failed: {error!r}"
+            self.gather({"failure": [(kind or RunError).__name__, message]})
+            raise
+        outcomes = self.gather({"value": value})
+        for kind, message in (outcome["failure"] for outcome in outcomes if "failure" in outcome):
+            raise _RELAYED[kind](message)
+        return [outcome["value"] for outcome in outcomes]
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        self.bytes_sent += 2 * tensor.nbytes * (self.size - 1) // self.size
+        total = tensor.to(self._wire)
+        with self._reaching():
+            dist.all_reduce(total, group=self._bulk)
+        return total.to(tensor.device)
+
+    def stack(self, tensor: Tensor) -> Tensor:
+        self.bytes_sent += tensor.nbytes * (self.size - 1)
+        stacked = tensor.new_empty(self.size, *tensor.shape, device=self._wire)
+        with self._reaching():
+            dist.all_gather(list(stacked), tensor.to(self._wire), group=self._bulk)
+        return stacked.to(tensor.device)
+
+    def concatenate(self, array: NDArray[Any]) -> NDArray[Any]:
+        return np.concatenate(self._gather_rows(array))
+
+    def copy_from_leader(self, tensors: Iterable[Any]) -> None:
+        for value in tensors:
+            if isinstance(value, Tensor | np.ndarray) and value.nbytes:
+                tensor = torch.as_tensor(value).detach()
+                carried = tensor.to(self._wire).contiguous()
+                with self._reaching():
+                    dist.broadcast(carried.view(-1).view(torch.uint8), 0, group=self._bulk)
+                tensor.copy_(carried)
+
+    def collect(self, state: dict[str, Any]) -> list[dict[str, Any]]:
+        if self.leads:
+            return [self._receive(rank) for rank in range(1, self.size)]
+        self._send(state, 0)
+        return []
+
+    def deal(self, states: list[dict[str, Any]]) -> dict[str, Any]:
+        if not self.leads:
+            return self._receive(0)
+        for rank in range(1, self.size):
+            self._send(states[rank], rank)
+        return states[0]
+
+    def _send(self, state: dict[str, Any], rank: int) -> None:
+        outline, tensors = storage.take_apart(state, "torch")
+        tensors["$outline"] = np.frombuffer(outline.encode(), np.uint8)
+        message = bytearray(safetensors.serialize(storage.specs_of(tensors)))
+        with self._reaching():
+            dist.send(torch.tensor([len(message)]), rank, self._control)
+            dist.send(torch.frombuffer(message, dtype=torch.uint8), rank, self._control)
+
+    def _receive(self, rank: int) -> dict[str, Any]:
+        length = torch.tensor([0])
+        with self._reaching():
+            dist.recv(length, rank, self._control)
+            message = torch.empty(int(length), dtype=torch.uint8)
+            dist.recv(message, rank, self._control)
+        tensors = safetensors.torch.load(message.numpy().tobytes())
+        return storage.put_together(tensors["$outline"].numpy().tobytes().decode(), tensors)
+
+    def _gather_rows(self, array: NDArray[Any]) -> list[NDArray[Any]]:
+        """gloo gathers only tensors of one size, so the lengths go first and the rows are padded."""
+        lengths = torch.empty(self.size, 1, dtype=torch.int64)
+        with self._reaching():
+            dist.all_gather(list(lengths), torch.tensor([len(array)]), group=self._control)
+            padded = np.zeros((self.size + 1, int(lengths.max()), *array.shape[1:]), array.dtype)
+            padded[-1, : len(array)] = array
+            *received, sent = torch.from_numpy(padded)
+            if sent.numel():
+                dist.all_gather(received, sent, group=self._control)
+        return [rows[: int(length)] for rows, length in zip(padded, lengths, strict=False)]
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            waited = "time" in str(error).lower() and "out" in str(error).lower()
+            cause = f"did not answer within train.timeout, {self._timeout:g} s" if waited else "has ended"
+            raise WorkerLost(
+                f"Worker {self.rank} of {self.size} lost touch with another, which {cause}. "
+                "Run the same command again to continue from the last checkpoint."
+            ) from error

@@ -40,7 +40,9 @@ def _root(
 @app.command()
 @options.taking(options.training)
 def train(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="Names the task and says how to train it.")],
+    config: Annotated[
+        Path, typer.Argument(metavar="CONFIG.toml", help="Names the task and says how to train it.")
+    ],
     out: options.Out,
     as_json: options.Json = False,
     **flags: Any,
@@ -60,11 +62,15 @@ app.command()(stream.stream)
 
 def main() -> None:
     """Run the command, and turn each kind of failure into one message and its exit code."""
-    sys.path.append(str(Path.cwd()))  # for import paths in configurations; last, so that it shadows nothing
+    sys.path.append(
+        str(Path.cwd())
+    )  # for import paths in configurations; last, so that it shadows nothing
     try:
         with reserved_stdout():
             app(prog_name="subspan")
-    except BrokenPipeError:  # the reader has seen enough, as `head` does, so there is nothing to say
+    except (
+        BrokenPipeError
+    ):  # the reader has seen enough, as `head` does, so there is nothing to say
         sys.exit(1)
     except (InputError, RunError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -72,5 +78,8 @@ def main() -> None:
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        print("Error: out of memory. Lower train.batch_size, the model's size or --workers.", file=sys.stderr)
+        print(
+            "Error: out of memory. Lower train.batch_size, the model's size or --workers.",
+            file=sys.stderr,
+        )
         sys.exit(1)

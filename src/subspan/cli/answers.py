@@ -15,20 +15,36 @@ if TYPE_CHECKING:
     from subspan.runtime.progress import OnProgress
 
 Negatives = Annotated[Path | None, Option(metavar="FILE", help="False facts to calibrate against.")]
-BaseRate = Annotated[float | None, Option(metavar="SHARE", help="The share of such facts that you expect to be true.")]
-Save = Annotated[Path | None, Option("--out", metavar="FILE", help="Save as .csv, .tsv, .parquet, .json or .jsonl.")]
+BaseRate = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="The share of such facts that you expect to be true."),
+]
+Save = Annotated[
+    Path | None,
+    Option("--out", metavar="FILE", help="Save as .csv, .tsv, .parquet, .json or .jsonl."),
+]
 
 
 def evaluate(
     run: options.Run,
-    test: Annotated[Path | None, Option(metavar="FILE", help="Test these facts in place of the run's own.")] = None,
-    relation: Annotated[str | None, Option(metavar="NAME", help="Test only this relation's facts.")] = None,
-    side: Annotated[str, Option(metavar="head|tail|both", help="The end of each fact to rank.")] = "both",
+    test: Annotated[
+        Path | None, Option(metavar="FILE", help="Test these facts in place of the run's own.")
+    ] = None,
+    relation: Annotated[
+        str | None, Option(metavar="NAME", help="Test only this relation's facts.")
+    ] = None,
+    side: Annotated[
+        str, Option(metavar="head|tail|both", help="The end of each fact to rank.")
+    ] = "both",
     ontology: options.Ontology = None,
     equivalent: options.Equivalent = None,
     negatives: options.BothNegatives = None,
-    by_relation: Annotated[bool, Option("--by-relation", help="Also print a row for each relation.")] = False,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the ROC, as .png, .svg or .pdf.")] = None,
+    by_relation: Annotated[
+        bool, Option("--by-relation", help="Also print a row for each relation.")
+    ] = False,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the ROC, as .png, .svg or .pdf.")
+    ] = None,
     threads: options.Threads = None,
     device: options.Device = None,
     workers: options.Workers = None,
@@ -63,12 +79,20 @@ def evaluate(
 def predict(
     run: options.Run,
     head: Annotated[str | None, Option(metavar="NAME", help="The facts' head.")] = None,
-    relation: Annotated[str | None, Option(metavar="NAME", help="Their relation. It may be given alone.")] = None,
+    relation: Annotated[
+        str | None, Option(metavar="NAME", help="Their relation. It may be given alone.")
+    ] = None,
     tail: Annotated[str | None, Option(metavar="NAME", help="Their tail.")] = None,
-    queries: Annotated[Path | None, Option(metavar="FILE", help="Triples with ? in one place.")] = None,
+    queries: Annotated[
+        Path | None, Option(metavar="FILE", help="Triples with ? in one place.")
+    ] = None,
     top: Annotated[int, Option(help="Answers for each query. 0 lists all.")] = 10,
-    keep_known: Annotated[bool, Option("--keep-known", help="Also list facts that the graph has.")] = False,
-    any_type: Annotated[bool, Option("--any-type", help="Also list entities never seen in that place.")] = False,
+    keep_known: Annotated[
+        bool, Option("--keep-known", help="Also list facts that the graph has.")
+    ] = False,
+    any_type: Annotated[
+        bool, Option("--any-type", help="Also list entities never seen in that place.")
+    ] = False,
     negatives: Negatives = None,
     base_rate: BaseRate = None,
     out: Save = None,
@@ -113,7 +137,13 @@ def score(
 
     def ask(on_progress: "OnProgress") -> "pl.DataFrame":
         return subspan.kg.score(
-            run, file, negatives=negatives, base_rate=base_rate, threads=threads, device=device, on_progress=on_progress
+            run,
+            file,
+            negatives=negatives,
+            base_rate=base_rate,
+            threads=threads,
+            device=device,
+            on_progress=on_progress,
         )
 
     _answer(ask, run, [file, negatives], out, as_json)
@@ -122,7 +152,9 @@ def score(
 def audit(
     run: options.Run,
     top: Annotated[int, Option(help="Facts to list. 0 lists all.")] = 100,
-    folds: Annotated[int, Option(help="Models to train. Each judges the facts that it did without.")] = 5,
+    folds: Annotated[
+        int, Option(help="Models to train. Each judges the facts that it did without.")
+    ] = 5,
     negatives: Negatives = None,
     base_rate: BaseRate = None,
     out: Save = None,
@@ -152,9 +184,12 @@ def audit(
 
 def export(
     run: options.Run,
-    out: Annotated[str, Option(metavar="PATH", help="The file to write. Parquet and TSV add others beside it.")],
+    out: Annotated[
+        str, Option(metavar="PATH", help="The file to write. Parquet and TSV add others beside it.")
+    ],
     kind: Annotated[
-        str | None, Option("--format", metavar="parquet|tsv|npz|json", help="By default the suffix of --out.")
+        str | None,
+        Option("--format", metavar="parquet|tsv|npz|json", help="By default the suffix of --out."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -191,7 +226,8 @@ def _answer(
         try:
             table = ask(on_progress)
         except subspan.kg.BadRows as error:
-            table, failure = error.answers, error
+            table = error.answers
+            failure = error
     if out:
         save.save_table(table, out)
     if as_json:

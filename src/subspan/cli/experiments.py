@@ -10,15 +10,26 @@ from subspan.cli import options
 
 
 def sweep(
-    grid: Annotated[Path, Argument(metavar="GRID.toml", help="A configuration with a [grid] or a [search] table.")],
-    out: Annotated[Path, Option(metavar="FOLDER", help="The sweep's folder to write, or to resume.")],
-    jobs: Annotated[int | None, Option(metavar="N", help="Runs at a time. Default: one for each core or GPU.")] = None,
+    grid: Annotated[
+        Path,
+        Argument(metavar="GRID.toml", help="A configuration with a [grid] or a [search] table."),
+    ],
+    out: Annotated[
+        Path, Option(metavar="FOLDER", help="The sweep's folder to write, or to resume.")
+    ],
+    jobs: Annotated[
+        int | None, Option(metavar="N", help="Runs at a time. Default: one for each core or GPU.")
+    ] = None,
     epochs: options.Epochs = None,
-    threads: Annotated[int | None, Option(help="CPU threads for each run. Default: the cores, shared out.")] = None,
+    threads: Annotated[
+        int | None, Option(help="CPU threads for each run. Default: the cores, shared out.")
+    ] = None,
     device: options.Device = None,
     assignments: options.Set = None,
     force: Annotated[bool, Option("--force", help="Train every run again.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="List how each run stands, and train none.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List how each run stands, and train none.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Compare configurations. The same command skips finished runs and resumes the rest."""
@@ -31,7 +42,13 @@ def sweep(
     settings = merge(parse_assignments(assignments or ()), flags)
     with output.working(), sweeps.live_table() as on_change:
         result = subspan.sweep(
-            grid, out, jobs=jobs, settings=settings, force=force, dry_run=dry_run, on_change=on_change
+            grid,
+            out,
+            jobs=jobs,
+            settings=settings,
+            force=force,
+            dry_run=dry_run,
+            on_change=on_change,
         )
     if as_json:
         output.show_json(asdict(result))
@@ -43,10 +60,18 @@ def sweep(
 
 def report(
     folder: Annotated[Path, Argument(metavar="FOLDER", help="A run's folder, or a sweep's.")],
-    out: Annotated[Path | None, Option(metavar="FILE", help="The page. Default: report.html in the folder.")] = None,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Also save a row for each run.")] = None,
-    curves: Annotated[Path | None, Option(metavar="FILE", help="Also save every logged number.")] = None,
-    tensorboard: Annotated[Path | None, Option(metavar="FOLDER", help="Also write TensorBoard's event files.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The page. Default: report.html in the folder.")
+    ] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Also save a row for each run.")
+    ] = None,
+    curves: Annotated[
+        Path | None, Option(metavar="FILE", help="Also save every logged number.")
+    ] = None,
+    tensorboard: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Also write TensorBoard's event files.")
+    ] = None,
     ontology: options.Ontology = None,
     equivalent: options.Equivalent = None,
     negatives: options.BothNegatives = None,

@@ -33,12 +33,20 @@ def inspect(
 def split(
     data: options.Data,
     out: Annotated[Path, Option(metavar="FOLDER", help="A new folder to write.")],
-    batches: Annotated[int | None, Option(metavar="N", help="Cut the graph into this many successive batches.")] = None,
-    target: Annotated[list[str] | None, Option(metavar="R", help="Hold out only this relation. Repeatable.")] = None,
-    valid: Annotated[float | None, Option(metavar="SHARE", help="Held out for validation, such as 0.1.")] = None,
+    batches: Annotated[
+        int | None, Option(metavar="N", help="Cut the graph into this many successive batches.")
+    ] = None,
+    target: Annotated[
+        list[str] | None, Option(metavar="R", help="Hold out only this relation. Repeatable.")
+    ] = None,
+    valid: Annotated[
+        float | None, Option(metavar="SHARE", help="Held out for validation, such as 0.1.")
+    ] = None,
     test: Annotated[float | None, Option(metavar="SHARE", help="Held out for the test.")] = None,
     seed: Annotated[int, Option(help="Decides the split.")] = 0,
-    kind: Annotated[str, Option("--format", metavar="tsv|openke", help="openke writes OpenKEonSpark's files.")] = "tsv",
+    kind: Annotated[
+        str, Option("--format", metavar="tsv|openke", help="openke writes OpenKEonSpark's files.")
+    ] = "tsv",
     ontology: options.Ontology = None,
     equivalent: options.Equivalent = None,
     as_json: options.Json = False,

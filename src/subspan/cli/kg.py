@@ -17,7 +17,9 @@ def train(
     out: options.Out,
     model: Annotated[
         str | None,
-        Option(help="transe (default), transh, transr, transd, distmult, complex, rotate, or auto to choose."),
+        Option(
+            help="transe (default), transh, transr, transd, distmult, complex, rotate, or auto to choose."
+        ),
     ] = None,
     preset: Annotated[str | None, Option(help="fast (default), best or openke.")] = None,
     config: options.Config = None,
@@ -38,8 +40,12 @@ def train(
 def update(
     run: options.Run,
     out: options.Out,
-    new: Annotated[str | None, Argument(metavar="NEW", help="New facts: any DATA, or a batch's folder.")] = None,
-    retract: Annotated[Path | None, Option(metavar="FILE", help="Facts that no longer hold.")] = None,
+    new: Annotated[
+        str | None, Argument(metavar="NEW", help="New facts: any DATA, or a batch's folder.")
+    ] = None,
+    retract: Annotated[
+        Path | None, Option(metavar="FILE", help="Facts that no longer hold.")
+    ] = None,
     config: options.Config = None,
     as_json: options.Json = False,
     **flags: Any,
@@ -48,13 +54,23 @@ def update(
     from subspan.cli import output, reports
 
     with output.working() as on_progress:
-        result = subspan.kg.update(run, new, out=out, retract=retract, config=config, on_progress=on_progress, **flags)
+        result = subspan.kg.update(
+            run, new, out=out, retract=retract, config=config, on_progress=on_progress, **flags
+        )
     output.show_result(result, out, as_json)
     if not as_json:
         reports.show_update(result)
 
 
-for command in (train, update, answers.evaluate, answers.predict, answers.score, answers.audit, answers.export):
+for command in (
+    train,
+    update,
+    answers.evaluate,
+    answers.predict,
+    answers.score,
+    answers.audit,
+    answers.export,
+):
     app.command()(command)
 for command in (graphs.inspect, graphs.split):
     app.command()(command)

@@ -14,33 +14,58 @@ Epochs = Annotated[int | None, Option(help="Passes over the data, at most.")]
 Seed = Annotated[int | None, Option(help="Decides every random draw. Default: 0.")]
 Threads = Annotated[int | None, Option(help="CPU threads for each worker. Default: all cores.")]
 Device = Annotated[str | None, Option(help="cpu (default), cuda, cuda:N or mps.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Processes that share the work. Default: 1.")]
-Spark = Annotated[str | None, Option(metavar="MASTER", help="Run the workers on this Spark master's executors.")]
-Budget = Annotated[str | None, Option(metavar="TIME", help="Stop after this long, such as 60s or 5m.")]
-Set = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting. Repeatable.")]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Processes that share the work. Default: 1.")
+]
+Spark = Annotated[
+    str | None, Option(metavar="MASTER", help="Run the workers on this Spark master's executors.")
+]
+Budget = Annotated[
+    str | None, Option(metavar="TIME", help="Stop after this long, such as 60s or 5m.")
+]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting. Repeatable."),
+]
 Force = Annotated[bool, Option("--force", help="Start over, replacing the run in the folder.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML. Flags win over it.")]
 Data = Annotated[
     str,
-    Argument(metavar="DATA", help="A file of facts, - for standard input, a folder of splits or a benchmark's name."),
+    Argument(
+        metavar="DATA",
+        help="A file of facts, - for standard input, a folder of splits or a benchmark's name.",
+    ),
 ]
-Ontology = Annotated[list[Path] | None, Option(metavar="FILE", help="A class hierarchy. Repeatable.")]
+Ontology = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="A class hierarchy. Repeatable.")
+]
 BothNegatives = Annotated[
-    tuple[Path, Path] | None, Option(metavar="VALID TEST", help="False facts. By default typed corruptions.")
+    tuple[Path, Path] | None,
+    Option(metavar="VALID TEST", help="False facts. By default typed corruptions."),
 ]
-Header = Annotated[bool | None, Option(help="Whether the first row is a header. By default guessed.")]
-Separator = Annotated[str | None, Option(metavar="CHAR", help="What separates cells. By default guessed.")]
+Header = Annotated[
+    bool | None, Option(help="Whether the first row is a header. By default guessed.")
+]
+Separator = Annotated[
+    str | None, Option(metavar="CHAR", help="What separates cells. By default guessed.")
+]
 Equivalent = Annotated[Path | None, Option(metavar="FILE", help="Pairs of equivalent classes.")]
 
 
 def reading(
     *,
-    columns: Annotated[str | None, Option(metavar="H,R,T", help="The columns to read, by name or from 1.")] = None,
+    columns: Annotated[
+        str | None, Option(metavar="H,R,T", help="The columns to read, by name or from 1.")
+    ] = None,
     header: Header = None,
     separator: Separator = None,
-    skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Count incomplete rows, and go on.")] = False,
-    keep_literals: Annotated[bool, Option("--keep-literals", help="Make entities of RDF's literals.")] = False,
+    skip_bad_rows: Annotated[
+        bool, Option("--skip-bad-rows", help="Count incomplete rows, and go on.")
+    ] = False,
+    keep_literals: Annotated[
+        bool, Option("--keep-literals", help="Make entities of RDF's literals.")
+    ] = False,
 ) -> None:
     """Declare the flags of every command that reads a graph."""
 
@@ -60,7 +85,9 @@ def training(
     """Declare the flags of every command that trains."""
 
 
-def taking(*declarations: Callable[..., None]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def taking(
+    *declarations: Callable[..., None],
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the declared flags in its last parameter, `**flags`, ready to be passed to the library."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:

@@ -36,7 +36,9 @@ _REASONS = {
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+        print(
+            "Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr
+        )
 
 
 class _Meter:
@@ -46,15 +48,20 @@ class _Meter:
         console = Console(stderr=True)
         text = bars.TextColumn("{task.description}", markup=False)
         columns = bars.BarColumn(20), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
-        self.bar = bars.Progress(text, *columns, console=console, transient=True, refresh_per_second=4)
+        self.bar = bars.Progress(
+            text, *columns, console=console, transient=True, refresh_per_second=4
+        )
         self._is_live = console.is_terminal
         self._task = self.bar.add_task("", visible=False)
-        self._first, self._began, self._next = Progress("", 0, None), 0.0, 0.0
+        self._first = Progress("", 0, None)
+        self._began = 0.0
+        self._next = 0.0
 
     def __call__(self, progress: Progress) -> None:
         now = time.perf_counter()
         if progress.label != self._first.label:
-            self._first, self._began = progress, now
+            self._first = progress
+            self._began = now
             self._next = now + (0 if self._is_live else SECONDS_BETWEEN_LINES)
             self.bar.reset(self._task, completed=progress.done, visible=True)
         if now < self._next:
@@ -65,11 +72,16 @@ class _Meter:
             filter(None, [progress.detail, f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s"])
         )
         if self._is_live:
-            self.bar.update(self._task, description=text, completed=progress.done, total=progress.total)
+            self.bar.update(
+                self._task, description=text, completed=progress.done, total=progress.total
+            )
             self.bar.start()
         elif progress.total and rate:
             left = max(progress.total - progress.done, 0) / rate
-            print(f"{text}, {progress.done / progress.total:.0%} done, at most {left:.0f} s left", file=sys.stderr)
+            print(
+                f"{text}, {progress.done / progress.total:.0%} done, at most {left:.0f} s left",
+                file=sys.stderr,
+            )
         else:
             print(text, file=sys.stderr)
 
@@ -77,7 +89,9 @@ class _Meter:
 @contextmanager
 def working() -> Iterator[OnProgress]:
     """Show the library's notes and progress during a block. What the user's own code prints goes with them."""
-    log, notes, meter = logging.getLogger("subspan"), _Notes(), _Meter()
+    log = logging.getLogger("subspan")
+    notes = _Notes()
+    meter = _Meter()
     log.setLevel(logging.ERROR if is_follower() else logging.INFO)
     log.addHandler(notes)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -113,7 +127,13 @@ def show_lines(table: "pl.DataFrame") -> None:
     codes = [*range(32), *range(127, 160)] if sys.stdout.isatty() else b"\t\n\r"
     escapes = {chr(code): repr(chr(code))[1:-1] for code in codes}
     for block in table.iter_slices(2**16):
-        print("\n".join(block.select(pl.concat_str(pl.all().str.replace_many(escapes), separator="\t")).to_series()))
+        print(
+            "\n".join(
+                block.select(
+                    pl.concat_str(pl.all().str.replace_many(escapes), separator="\t")
+                ).to_series()
+            )
+        )
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -125,7 +145,10 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for line in lines:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         print(
-            "  ".join(c + gap if left else gap + c for c, gap, left in zip(line, gaps, is_text, strict=True)).rstrip()
+            "  ".join(
+                c + gap if left else gap + c
+                for c, gap, left in zip(line, gaps, is_text, strict=True)
+            ).rstrip()
         )
 
 
@@ -133,7 +156,9 @@ def _as_cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return format(value, ".1f" if abs(value) >= 100 else ".2e" if 0 < abs(value) < 1e-3 else ".4f")
+        return format(
+            value, ".1f" if abs(value) >= 100 else ".2e" if 0 < abs(value) < 1e-3 else ".4f"
+        )
     return printable("" if value is None else str(value))
 
 
@@ -145,7 +170,10 @@ def printable(text: str) -> str:
 def show_metrics(rows: Mapping[str, Mapping[str, float]]) -> None:
     """Print named sets of metrics, leaving out the empty ones."""
     if names := list(dict.fromkeys(name for metrics in rows.values() for name in metrics)):
-        show_table(["", *names], ([label, *map(metrics.get, names)] for label, metrics in rows.items() if metrics))
+        show_table(
+            ["", *names],
+            ([label, *map(metrics.get, names)] for label, metrics in rows.items() if metrics),
+        )
 
 
 def show_result(result: "Result", out: Path, as_json: bool) -> None:

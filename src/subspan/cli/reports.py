@@ -12,7 +12,11 @@ _RELATIONS_SHOWN = 20
 
 def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> None:
     """Print what `kg.evaluate` returned."""
-    rows = {f"{setting}, {end}": m for setting, ends in report["ranking"].items() for end, m in ends.items()}
+    rows = {
+        f"{setting}, {end}": m
+        for setting, ends in report["ranking"].items()
+        for end, m in ends.items()
+    }
     if report["seen_entities"].get("queries") != report["baseline"]["queries"]:
         rows[f"filtered, {side}, entities seen in training"] = report["seen_entities"]
     show_metrics(rows | {f"filtered, {side}, frequency baseline": report["baseline"]})
@@ -20,7 +24,13 @@ def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> Non
 
     if len(report["relations"]) > 1:
         sides = {name: part["ranking"]["filtered"] for name, part in report["categories"].items()}
-        show_metrics({f"{name}, filtered, {end}": m for name, ends in sides.items() for end, m in ends.items()})
+        show_metrics(
+            {
+                f"{name}, filtered, {end}": m
+                for name, ends in sides.items()
+                for end, m in ends.items()
+            }
+        )
         print()
     if by_relation:
         rows = {
@@ -39,12 +49,16 @@ def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> Non
 
 def show_inspection(report: dict[str, Any]) -> None:
     """Print what `kg.inspect` returned."""
-    print(f"{report['triples']:,} facts of {report['entities']:,} entities and {report['relations']:,} relations.")
+    print(
+        f"{report['triples']:,} facts of {report['entities']:,} entities and {report['relations']:,} relations."
+    )
     print(f"Splits: {_counts(report['splits'])}.")
     print(f"Left out: {_counts({'duplicates': report['duplicates'], **report['left_out']})}.")
     if report["memory_bytes"]:
         print(f"Relations: {_counts(report['categories'])}.")
-        print(f"Training with the defaults takes about {report['memory_bytes'] / 1e9:.1f} GB of memory.\n")
+        print(
+            f"Training with the defaults takes about {report['memory_bytes'] / 1e9:.1f} GB of memory.\n"
+        )
     if report["leakage"]:
         show_metrics({f"{split} facts": counts for split, counts in report["leakage"].items()})
         print()
@@ -56,9 +70,14 @@ def show_inspection(report: dict[str, Any]) -> None:
 def show_update(result: "UpdateResult") -> None:
     """Print what an update changed."""
     print(f"\nAdded: {_counts(result.added)}. Retracted: {result.retracted:,}.")
-    labels, times = {"old": "old test facts", "new": "new test facts"}, {"before": result.before, "after": result.after}
-    show_metrics({f"{labels.get(n, n)}, {time}": own[n] for n in result.after for time, own in times.items()})
-    print(f"Old vectors moved by {result.moved['mean']:.1%} of their length, and {result.moved['max']:.1%} at most.")
+    labels = {"old": "old test facts", "new": "new test facts"}
+    times = {"before": result.before, "after": result.after}
+    show_metrics(
+        {f"{labels.get(n, n)}, {time}": own[n] for n in result.after for time, own in times.items()}
+    )
+    print(
+        f"Old vectors moved by {result.moved['mean']:.1%} of their length, and {result.moved['max']:.1%} at most."
+    )
 
 
 def _counts(counts: dict[str, int]) -> str:

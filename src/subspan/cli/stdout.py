@@ -13,11 +13,15 @@ from subspan.runtime.machine import is_follower
 def reserved_stdout() -> Iterator[None]:
     """Leave `sys.stdout` as the only way to standard output, since native code and child processes print too."""
     own = sys.__stdout__
-    if not (own and sys.stdout is own and sys.__stderr__):  # one is closed, or a caller is capturing
+    if not (
+        own and sys.stdout is own and sys.__stderr__
+    ):  # one is closed, or a caller is capturing
         yield
         return
     own.flush()
-    sys.stdout = results = os.fdopen(os.dup(1), "w", 1 if own.write_through else -1, own.encoding, own.errors)
+    sys.stdout = results = os.fdopen(
+        os.dup(1), "w", 1 if own.write_through else -1, own.encoding, own.errors
+    )
     os.dup2(2, 1)
     if is_follower():  # the first worker prints the result
         _discard(results)
@@ -27,7 +31,9 @@ def reserved_stdout() -> Iterator[None]:
         try:
             results.flush()
         except OSError:
-            _discard(results)  # or Python would try again as it exits, and print an error of its own
+            _discard(
+                results
+            )  # or Python would try again as it exits, and print an error of its own
             raise
 
 

@@ -11,11 +11,21 @@ from subspan.cli import options
 
 def _model_flags(
     *,
-    state: Annotated[Path | None, Option(metavar="RUN", help="A folder that carries the model between files.")] = None,
-    frozen: Annotated[bool, Option("--frozen", help="Score with the state's model, and learn nothing.")] = False,
-    text: Annotated[bool, Option("--text", help="The input is log lines, and not a table.")] = False,
-    features: Annotated[Path | None, Option(metavar="FILE", help="safekit's feature specification.")] = None,
-    day: Annotated[str | None, Option(metavar="COLUMN", help="The column that gives an event's day.")] = None,
+    state: Annotated[
+        Path | None, Option(metavar="RUN", help="A folder that carries the model between files.")
+    ] = None,
+    frozen: Annotated[
+        bool, Option("--frozen", help="Score with the state's model, and learn nothing.")
+    ] = False,
+    text: Annotated[
+        bool, Option("--text", help="The input is log lines, and not a table.")
+    ] = False,
+    features: Annotated[
+        Path | None, Option(metavar="FILE", help="safekit's feature specification.")
+    ] = None,
+    day: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that gives an event's day.")
+    ] = None,
     top: Annotated[int, Option(metavar="N", help="Events to list in the summary.")] = 10,
     per_day: Annotated[bool, Option("--per-day", help="List that many for each day.")] = False,
     header: options.Header = None,
@@ -31,14 +41,25 @@ def _model_flags(
 @options.taking(_model_flags)
 def stream(
     file: Annotated[str, Argument(metavar="FILE", help="Events, or - for standard input.")],
-    out: Annotated[Path, Option(metavar="SCORES.csv", help="The scores to write, as .csv or .jsonl.")],
-    more: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,  # what follows --keep's first column
-    label: Annotated[str | None, Option(metavar="COLUMN", help="Marks anomalies, to judge the scores by.")] = None,
-    keep: Annotated[list[str] | None, Option(metavar="COLUMN...", help="Copy these, and do not model them.")] = None,
-    kind: Annotated[
-        list[str] | None, Option(metavar="COLUMN=KIND", help="number, category, time or ignore. Repeatable.")
+    out: Annotated[
+        Path, Option(metavar="SCORES.csv", help="The scores to write, as .csv or .jsonl.")
+    ],
+    more: Annotated[
+        list[str] | None, Argument(hidden=True, metavar="")
+    ] = None,  # what follows --keep's first column
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="Marks anomalies, to judge the scores by.")
     ] = None,
-    daily_budget: Annotated[int, Option(metavar="N", help="Events a day that can be looked into.")] = 100,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN...", help="Copy these, and do not model them.")
+    ] = None,
+    kind: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=KIND", help="number, category, time or ignore. Repeatable."),
+    ] = None,
+    daily_budget: Annotated[
+        int, Option(metavar="N", help="Events a day that can be looked into.")
+    ] = 100,
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
@@ -48,29 +69,55 @@ def stream(
     from subspan.cli import output
 
     if more and not keep:
-        raise subspan.InputError(f"Give one FILE, and not also {more[0]}. For several in turn, use --state.")
+        raise subspan.InputError(
+            f"Give one FILE, and not also {more[0]}. For several in turn, use --state."
+        )
     if odd := next((own for own in kind or () if "=" not in own), None):
-        raise subspan.InputError(f"Cannot read --kind {odd!r}. Write it as COLUMN=KIND, such as port=category.")
-    kinds = {name: own.strip().lower() for name, _, own in (own.rpartition("=") for own in kind or ())}
+        raise subspan.InputError(
+            f"Cannot read --kind {odd!r}. Write it as COLUMN=KIND, such as port=category."
+        )
+    kinds = {
+        name: own.strip().lower() for name, _, own in (own.rpartition("=") for own in kind or ())
+    }
     with output.working() as on_progress:
         kept = [*(keep or ()), *(more or ())]
         result = subspan.stream(
-            file, out, label=label, keep=kept, kinds=kinds, daily_budget=daily_budget, on_progress=on_progress, **flags
+            file,
+            out,
+            label=label,
+            keep=kept,
+            kinds=kinds,
+            daily_budget=daily_budget,
+            on_progress=on_progress,
+            **flags,
         )
     if as_json:
         output.show_json(asdict(result))
         return
-    print(f"{out} holds the scores of {result.rows:,} event(s)." + " The most surprising:" * bool(result.top))
+    print(
+        f"{out} holds the scores of {result.rows:,} event(s)."
+        + " The most surprising:" * bool(result.top)
+    )
     if result.top:
-        output.show_table(list(result.top[0]), ([_brief(cell) for cell in row.values()] for row in result.top))
+        output.show_table(
+            list(result.top[0]), ([_brief(cell) for cell in row.values()] for row in result.top)
+        )
     if result.auc is not None:
         print(
             f"{result.positives:,} are labelled anomalies. AUC {result.auc:.4f}, average precision "
             f"{result.average_precision:.4f}, recall {result.recall_in_budget:.1%} within {daily_budget:,} a day."
         )
     elif result.positives is not None:
-        print(f"{result.positives:,} are labelled anomalies. Judging the scores needs both those and normal events.")
+        print(
+            f"{result.positives:,} are labelled anomalies. Judging the scores needs both those and normal events."
+        )
 
 
 def _brief(cell: Any) -> Any:
-    return "" if cell is None else "…" + cell[-79:] if isinstance(cell, str) and len(cell) > 80 else cell
+    return (
+        ""
+        if cell is None
+        else "…" + cell[-79:]
+        if isinstance(cell, str) and len(cell) > 80
+        else cell
+    )

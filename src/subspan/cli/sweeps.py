@@ -20,7 +20,8 @@ _PLANS = {"new": "train", "partial": "resume"}
 @contextmanager
 def live_table() -> Iterator[Callable[[list[SweepRun]], None]]:
     """Yield a callback that shows the runs in hand on a terminal, and otherwise prints their counts now and then."""
-    console, due = Console(stderr=True), time.perf_counter() + SECONDS_BETWEEN_LINES
+    console = Console(stderr=True)
+    due = time.perf_counter() + SECONDS_BETWEEN_LINES
     live = Live(console=console, transient=True, refresh_per_second=4)
 
     def show(runs: list[SweepRun]) -> None:
@@ -44,7 +45,10 @@ def live_table() -> Iterator[Callable[[list[SweepRun]], None]]:
 
 def show_plan(sweep: Sweep) -> None:
     """Print what a sweep would do."""
-    rows = [[_PLANS.get(r.status, "skip"), r.status, label(r.settings) or "to be drawn", r.folder] for r in sweep.runs]
+    rows = [
+        [_PLANS.get(r.status, "skip"), r.status, label(r.settings) or "to be drawn", r.folder]
+        for r in sweep.runs
+    ]
     show_table(["would", "status", "settings", "folder"], rows)
 
 
@@ -54,7 +58,9 @@ def show_sweep(sweep: Sweep) -> None:
 
     def spread(figures: dict[str, float | None]) -> str:
         return " ± ".join(
-            f"{value:.{digits}g}" for value, digits in zip(figures.values(), (4, 2), strict=True) if value is not None
+            f"{value:.{digits}g}"
+            for value, digits in zip(figures.values(), (4, 2), strict=True)
+            if value is not None
         )
 
     rows = [
@@ -68,9 +74,15 @@ def show_sweep(sweep: Sweep) -> None:
     show_table([*keys, "done", f"valid {sweep.metric}", f"test {sweep.metric}"], rows)
     for run in (run for run in sweep.runs if run.status == "failed"):
         print(printable(f"Failed: {label(run.settings)}. {run.detail}"))
-    print(_counts(sweep.runs) + "." + f" The best single run is {sweep.runs[0].folder}." * bool(sweep.runs[0].valid))
+    print(
+        _counts(sweep.runs)
+        + "."
+        + f" The best single run is {sweep.runs[0].folder}." * bool(sweep.runs[0].valid)
+    )
 
 
 def _counts(runs: list[SweepRun]) -> str:
     counts = Counter(run.status.replace("_", " ") for run in runs)
-    return f"{len(runs)} run(s): " + ", ".join(f"{count} {status}" for status, count in counts.items())
+    return f"{len(runs)} run(s): " + ", ".join(
+        f"{count} {status}" for status, count in counts.items()
+    )

@@ -19,7 +19,9 @@ from typing import IO, Any, Literal, NamedTuple, Self
 
 from subspan.runtime.errors import RunError, is_out_of_memory, kind_of
 
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from subspan.cluster.children import serve; serve()"
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[1:]; from subspan.cluster.children import serve; serve()"
+)
 _to_parent: IO[bytes]
 
 
@@ -34,8 +36,11 @@ class Message(NamedTuple):
 class Child:
     """Lives for a block, and puts its messages in `inbox`. Then it has `grace` seconds to answer SIGTERM."""
 
-    def __init__(self, inbox: "SimpleQueue[Message]", environment: Mapping[str, str] = {}, grace: float = 0) -> None:
-        self._inbox, self._grace = inbox, grace
+    def __init__(
+        self, inbox: "SimpleQueue[Message]", environment: Mapping[str, str] = {}, grace: float = 0
+    ) -> None:
+        self._inbox = inbox
+        self._grace = grace
         # In a session of its own it does not hear Ctrl-C, which its parent passes on.
         self._process = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, *sys.path],
@@ -84,7 +89,8 @@ def tell(value: Any) -> None:
 def serve() -> None:
     """Be a child."""
     global _to_parent
-    _to_parent, orders = os.fdopen(os.dup(1), "wb"), os.fdopen(os.dup(0), "rb")
+    _to_parent = os.fdopen(os.dup(1), "wb")
+    orders = os.fdopen(os.dup(0), "rb")
     os.dup2(2, 1)  # what the user's code prints stays out of the results
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -108,7 +114,9 @@ def serve() -> None:
             kind = kind_of(error)
             if not (kind or isinstance(error, OSError) or is_out_of_memory(error)):
                 traceback.print_exc()  # a fault in the code, perhaps the user's
-            _send("raised", kind(str(error)) if kind else RunError(f"{type(error).__name__}: {error}"))
+            _send(
+                "raised", kind(str(error)) if kind else RunError(f"{type(error).__name__}: {error}")
+            )
         except (KeyboardInterrupt, SystemExit):
             os._exit(1)
 

@@ -35,11 +35,17 @@ class DistributedGroup(Group):
         wait = timedelta(seconds=self._timeout)
         with self._reaching():
             self._control = self._bulk = dist.new_group(backend="gloo", timeout=wait)
-        gpu = str(torch.cuda.get_device_properties(self._device).uuid) if self._device.type == "cuda" else None
+        gpu = (
+            str(torch.cuda.get_device_properties(self._device).uuid)
+            if self._device.type == "cuda"
+            else None
+        )
         try:
             hosts, gpus = zip(*self.gather([socket.gethostname(), gpu]), strict=True)
             self.neighbours = hosts.count(socket.gethostname())
-            if len(set(gpus) - {None}) == self.size and dist.is_nccl_available():  # it needs a GPU for each worker
+            if (
+                len(set(gpus) - {None}) == self.size and dist.is_nccl_available()
+            ):  # it needs a GPU for each worker
                 self._bulk = dist.new_group(backend="nccl", timeout=wait)
                 self._wire = self._device
         except BaseException:
@@ -50,7 +56,10 @@ class DistributedGroup(Group):
     def __exit__(self, *_: object) -> None:
         for channel in {self._bulk, self._control}:
             dist.destroy_process_group(channel)
-        del self._bulk, self._control  # their sockets close now, so that nobody waits for this worker
+        del (
+            self._bulk,
+            self._control,
+        )  # their sockets close now, so that nobody waits for this worker
 
     def gather(self, value: Any) -> list[Any]:
         message = np.frombuffer(json.dumps(value).encode(), np.uint8)
@@ -61,7 +70,9 @@ class DistributedGroup(Group):
             value = work()
         except Exception as error:
             kind = kind_of(error)
-            message = f"{error} (worker {self.rank})" if kind else f"Worker {self.rank} failed: {error!r}"
+            message = (
+                f"{error} (worker {self.rank})" if kind else f"Worker {self.rank} failed: {error!r}"
+            )
             self.gather({"failure": [(kind or RunError).__name__, message]})
             raise
         outcomes = self.gather({"value": value})
@@ -143,7 +154,11 @@ class DistributedGroup(Group):
             yield
         except RuntimeError as error:
             waited = "time" in str(error).lower() and "out" in str(error).lower()
-            cause = f"did not answer within train.timeout, {self._timeout:g} s" if waited else "has ended"
+            cause = (
+                f"did not answer within train.timeout, {self._timeout:g} s"
+                if waited
+                else "has ended"
+            )
             raise WorkerLost(
                 f"Worker {self.rank} of {self.size} lost touch with another, which {cause}. "
                 "Run the same command again to continue from the last checkpoint."

@@ -59,7 +59,9 @@ def launch(work: Work[T], placement: Placement, on_progress: OnProgress | None =
         from subspan.cluster.spark import run_on_spark
 
         on_executor = placement.model_copy(update={"spark": None, "workers": None})
-        return run_on_spark(lambda: launch(work, on_executor), placement.spark, placement.workers, placement.device)
+        return run_on_spark(
+            lambda: launch(work, on_executor), placement.spark, placement.workers, placement.device
+        )
     placement.check_device()
     if placement.workers != 1 and (machine.is_under_torchrun() or _has_joined()):
         from subspan.cluster.workers import run_as_member

@@ -40,7 +40,9 @@ def local_workers(member: Callable[[int], object], size: int, timeout: float) ->
         meeting = Path(folder, "meeting")
         inbox: SimpleQueue[Message] = SimpleQueue()
         for rank in range(1, size):
-            stack.enter_context(Child(inbox)).call(f"{__name__}:follow", work, meeting, rank, size, timeout)
+            stack.enter_context(Child(inbox)).call(
+                f"{__name__}:follow", work, meeting, rank, size, timeout
+            )
         for _, kind, value in (inbox.get() for _ in range(1, size)):
             if kind != "told":
                 raise WorkerLost(f"A worker {kind} as it started: {value}")
@@ -67,12 +69,15 @@ def follow(work: bytes, meeting: Path, rank: int, size: int, timeout: float) -> 
 @contextmanager
 def _joined(meeting: Path, rank: int, size: int, timeout: float) -> Iterator[None]:
     interfaces = psutil.net_if_addrs()
-    loopback = next(name for name in interfaces if any(a.address == "127.0.0.1" for a in interfaces[name]))
+    loopback = next(
+        name for name in interfaces if any(a.address == "127.0.0.1" for a in interfaces[name])
+    )
     before = {name: os.environ.get(name) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
     os.environ.update(dict.fromkeys(before, loopback))
     hook = sys.excepthook  # torch replaces it
     try:
-        store, wait = dist.FileStore(str(meeting), size), timedelta(seconds=timeout)
+        store = dist.FileStore(str(meeting), size)
+        wait = timedelta(seconds=timeout)
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=wait)
         yield
     finally:

@@ -16,10 +16,16 @@ from subspan.runtime.imports import require_extra
 T = TypeVar("T")
 # Left alone, Spark waits ten minutes for slots that may never come.
 _SLOT_CHECK = "spark.scheduler.barrier.maxConcurrentTasksCheck"
-_UNLESS_SET = {f"{_SLOT_CHECK}.interval": "1s", f"{_SLOT_CHECK}.maxFailures": "60", "spark.log.level": "ERROR"}
+_UNLESS_SET = {
+    f"{_SLOT_CHECK}.interval": "1s",
+    f"{_SLOT_CHECK}.maxFailures": "60",
+    "spark.log.level": "ERROR",
+}
 
 
-def run_on_spark(member: Callable[[], T], master: str, workers: int | None, device: str | None) -> T:
+def run_on_spark(
+    member: Callable[[], T], master: str, workers: int | None, device: str | None
+) -> T:
     """Call `member` under torchrun on each of `workers` executor slots, and return the first one's result."""
     for module in ("pyspark", "pandas", "pyarrow"):
         require_extra(module, "spark", "Running on Spark")
@@ -31,10 +37,14 @@ def run_on_spark(member: Callable[[], T], master: str, workers: int | None, devi
     with _session(master) as session:
         workers = workers or int(session.conf.get("spark.executor.instances", None) or slots or 2)
         try:
-            distributor = TorchDistributor(workers, local_mode=False, use_gpu=str(device).startswith("cuda"))
+            distributor = TorchDistributor(
+                workers, local_mode=False, use_gpu=str(device).startswith("cuda")
+            )
             distributor.logger.setLevel(logging.WARNING)
             outcome: T | Exception = distributor.run(_on_executor, member, Path.cwd(), sys.path)
-        except Exception as error:  # Spark has many kinds, and tells causes apart only in their text
+        except (
+            Exception
+        ) as error:  # Spark has many kinds, and tells causes apart only in their text
             if re.search("SPARK-24819|BarrierJobSlotsNumberCheckFailed", str(error)):
                 raise _too_few_slots(workers) from None
             if missing := re.search(r"No module named '([\w.]+)'", str(error)):
@@ -84,12 +94,16 @@ def _session(master: str) -> Iterator[Any]:
 
     if session := SparkSession.getActiveSession():
         if session.sparkContext.master != master:
-            raise InputError(f"The Spark session has the master {session.sparkContext.master}. Give that as spark.")
+            raise InputError(
+                f"The Spark session has the master {session.sparkContext.master}. Give that as spark."
+            )
         yield session
         return
     java = Path(os.environ["JAVA_HOME"], "bin", "java") if os.environ.get("JAVA_HOME") else "java"
     if not shutil.which(java):
-        raise InputError("Spark needs Java 17 or newer, and none was found. Install it, or set JAVA_HOME.")
+        raise InputError(
+            "Spark needs Java 17 or newer, and none was found. Install it, or set JAVA_HOME."
+        )
     if master.startswith("local"):
         os.environ.setdefault("SPARK_HOME", str(Path(pyspark.__file__).parent))
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)

@@ -47,7 +47,9 @@ def run_locally(work: "Work[T]", placement: "Placement", on_progress: OnProgress
         return member(0, on_progress)
 
 
-def _run(work: "Work[T]", placement: "Placement", local_rank: int, on_progress: OnProgress | None = None) -> T:
+def _run(
+    work: "Work[T]", placement: "Placement", local_rank: int, on_progress: OnProgress | None = None
+) -> T:
     device = find_device(placement.device)
     with ExitStack() as stack:
         if device.type == "cuda":
@@ -89,11 +91,15 @@ def _join_torchrun(timeout: float) -> None:
             if not rank:
                 store.add("attempt", 1)
         attempt_store = dist.PrefixStore(str(attempt), store)
-        dist.init_process_group("gloo", store=attempt_store, rank=rank, world_size=size, timeout=wait)
+        dist.init_process_group(
+            "gloo", store=attempt_store, rank=rank, world_size=size, timeout=wait
+        )
     except RuntimeError as error:
         cause = re.sub(r"^\[.*?\] *", "", str(error)).splitlines()[0]
         raise WorkerLost(
             f"The workers could not all meet within {timeout:g} s ({cause}). Check that each has started, and "
             "name the network interface that links the machines in GLOO_SOCKET_IFNAME."
         ) from error
-    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())  # or the process aborts at exit
+    atexit.register(
+        lambda: dist.is_initialized() and dist.destroy_process_group()
+    )  # or the process aborts at exit

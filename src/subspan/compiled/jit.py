@@ -40,7 +40,8 @@ def kernel(purpose: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
         if folder := _cache_folder():
-            before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+            before = numba.config.CACHE_DIR
+            numba.config.CACHE_DIR = str(folder)
             try:
                 dispatcher.enable_caching()
             finally:
@@ -62,7 +63,9 @@ def inline(function: Function) -> Function:
 
 
 class _Fields(NamedTuple):
-    unused: int = 0  # Numba passes named tuples quickly, but cannot call the methods of an empty one
+    unused: int = (
+        0  # Numba passes named tuples quickly, but cannot call the methods of an empty one
+    )
 
 
 class Part(_Fields):
@@ -111,7 +114,9 @@ def _cache_folder() -> Path | None:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
-        log.warning("Cannot write to %s, so each run compiles its kernels. Set NUMBA_CACHE_DIR.", root)
+        log.warning(
+            "Cannot write to %s, so each run compiles its kernels. Set NUMBA_CACHE_DIR.", root
+        )
         return None
     return folder
 

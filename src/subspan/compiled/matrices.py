@@ -32,17 +32,26 @@ def multiply(left: Floats, right: Floats, product: Floats, width: int, panel: Fl
         return
     last = len(left) - 1
     for start in range(0, width, PANEL):
-        j = min(start, width - PANEL)  # tiles overlap at the edges, where they write the same values twice
+        j = min(
+            start, width - PANEL
+        )  # tiles overlap at the edges, where they write the same values twice
         for k in range(len(right)):
             simd.store(panel[k], 0, simd.load(right[k], j, PANEL))
         for i0 in range(0, len(left), 4):
-            i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
-            l0, l1, l2, l3 = left[i0], left[i1], left[i2], left[i3]
+            i1 = min(i0 + 1, last)
+            i2 = min(i0 + 2, last)
+            i3 = min(i0 + 3, last)
+            l0 = left[i0]
+            l1 = left[i1]
+            l2 = left[i2]
+            l3 = left[i3]
             p0 = p1 = p2 = p3 = simd.fill(0, PANEL)
             for k in range(len(right)):
                 r = simd.load(panel[k], 0, PANEL)
-                p0, p1 = simd.multiply_add(r, l0[k], p0), simd.multiply_add(r, l1[k], p1)
-                p2, p3 = simd.multiply_add(r, l2[k], p2), simd.multiply_add(r, l3[k], p3)
+                p0 = simd.multiply_add(r, l0[k], p0)
+                p1 = simd.multiply_add(r, l1[k], p1)
+                p2 = simd.multiply_add(r, l2[k], p2)
+                p3 = simd.multiply_add(r, l3[k], p3)
             simd.store(product[i0], j, p0)
             simd.store(product[i1], j, p1)
             simd.store(product[i2], j, p2)

@@ -64,7 +64,8 @@ def add_scaled(a: Scalar, x: Floats, target: Floats, width: int) -> None:
 @inner
 def dot(x: Floats, y: Floats, width: int) -> Scalar:
     """Return the inner product of the first `width` numbers of two rows."""
-    whole, lanes = width & -32, simd.fill(0, 32)
+    whole = width & -32
+    lanes = simd.fill(0, 32)
     for k in range(0, whole, 32):
         lanes = simd.multiply_add(simd.load(x, k, 32), simd.load(y, k, 32), lanes)
     result: Scalar = simd.total(lanes)
@@ -76,7 +77,8 @@ def dot(x: Floats, y: Floats, width: int) -> Scalar:
 @inner
 def total(row: Floats) -> Scalar:
     """Return the sum of a row."""
-    whole, lanes = len(row) & -32, simd.fill(0, 32)
+    whole = len(row) & -32
+    lanes = simd.fill(0, 32)
     for k in range(0, whole, 32):
         lanes = lanes + simd.load(row, k, 32)
     result: Scalar = simd.total(lanes)
@@ -88,7 +90,8 @@ def total(row: Floats) -> Scalar:
 @inner
 def largest(row: Floats) -> Scalar:
     """Return the largest number of a row, and at least -1e38 so that differences from it are defined."""
-    whole, lanes = len(row) & -32, simd.fill(-1e38, 32)
+    whole = len(row) & -32
+    lanes = simd.fill(-1e38, 32)
     for k in range(0, whole, 32):
         lanes = simd.maximum(simd.load(row, k, 32), lanes)
     result: Scalar = simd.largest(lanes)
@@ -112,7 +115,9 @@ def decay(x: Scalar) -> Scalar:
     under 2⁻⁶⁰ become 0: they cannot matter in a sum, and their products would be slow subnormals.
     """
     n = np.rint(x * f32(1.442695)) if x > f32(-41) else f32(-127)
-    r = (x - n * f32(0.693359375)) + n * f32(2.1219444e-4) if x > f32(-41) else f32(0)  # ln 2, in two parts
+    r = (
+        (x - n * f32(0.693359375)) + n * f32(2.1219444e-4) if x > f32(-41) else f32(0)
+    )  # ln 2, in two parts
     series = f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720))
     series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
     result: Scalar = series * simd.power_of_two(n)
@@ -122,7 +127,8 @@ def decay(x: Scalar) -> Scalar:
 @inner
 def bisect(keys: Ids, key: int) -> int:
     """Return the first place in sorted `keys` that holds `key` or more, without a branch to mispredict."""
-    low, size = 0, len(keys)
+    low = 0
+    size = len(keys)
     while size > 1:
         half = size // 2
         low += half * int(keys[low + half - 1] < key)

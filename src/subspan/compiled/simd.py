@@ -16,8 +16,11 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 Vector = Any  # for annotations; the values only exist in compiled code
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES = 16 if "+avx512f" in _FEATURES else 8  # for loops that must fit their sums into the registers
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+LANES = (
+    16 if "+avx512f" in _FEATURES else 8
+)  # for loops that must fit their sums into the registers
+_FLOAT = ir.FloatType()
+_INT = ir.IntType(32)
 
 
 class _VectorType(types.Type):
@@ -35,7 +38,9 @@ register_model(_VectorType)(_VectorModel)
 
 
 def _pick(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+    return builder.shuffle_vector(
+        first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes)
+    )
 
 
 def _halves(builder: Any, vector: Any) -> list[Any]:
@@ -47,7 +52,9 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) ->
     if isinstance(kind, _VectorType):
         return value
     scalar = context.cast(builder, value, kind, types.float32)
-    one = builder.insert_element(ir.Constant(ir.VectorType(_FLOAT, 1), ir.Undefined), scalar, _INT(0))
+    one = builder.insert_element(
+        ir.Constant(ir.VectorType(_FLOAT, 1), ir.Undefined), scalar, _INT(0)
+    )
     return _pick(builder, one, one, [0] * lanes)
 
 
@@ -59,7 +66,9 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, poin
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
     kind = vectors[0].type
     signature = ir.FunctionType(kind, [kind] * len(vectors))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f32")
+    function = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.{name}.v{kind.count}f32"
+    )
     return builder.call(function, vectors)
 
 
@@ -72,12 +81,20 @@ def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = signature.return_type.lanes
         operands = zip(values, signature.args, strict=True)
-        return emit(builder, *(_broadcast(context, builder, value, kind, lanes) for value, kind in operands))
+        return emit(
+            builder, *(_broadcast(context, builder, value, kind, lanes) for value, kind in operands)
+        )
 
-    typers = {1: lambda a: result(a), 2: lambda a, b: result(a, b), 3: lambda a, b, c: result(a, b, c)}
+    typers = {
+        1: lambda a: result(a),
+        2: lambda a, b: result(a, b),
+        3: lambda a, b, c: result(a, b, c),
+    }
     type_callable(function)(lambda context: typers[arity])
     for scalar in range(-1, arity):
-        lower_builtin(function, *(types.Number if i == scalar else _VectorType for i in range(arity)))(lower)
+        lower_builtin(
+            function, *(types.Number if i == scalar else _VectorType for i in range(arity))
+        )(lower)
     return function
 
 
@@ -99,7 +116,9 @@ maximum = _declare(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(
 sqrt = _declare(1, lambda builder, a: _call(builder, "sqrt", a))
 floor = _declare(1, lambda builder, a: _call(builder, "floor", a))
 copysign = _declare(2, lambda builder, a, b: _call(builder, "copysign", a, b))
-swap_pairs = _declare(1, lambda builder, a: _pick(builder, a, a, [i ^ 1 for i in range(a.type.count)]))
+swap_pairs = _declare(
+    1, lambda builder, a: _pick(builder, a, a, [i ^ 1 for i in range(a.type.count)])
+)
 evens = _declare(1, lambda builder, a: _pick(builder, a, a, [i & -2 for i in range(a.type.count)]))
 
 
@@ -163,7 +182,9 @@ def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """Sum each of four vectors of LANES, all by the same arithmetic, into one 4-lane vector."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        sums = _add_pairs(builder, _add_pairs(builder, *values[:2]), _add_pairs(builder, *values[2:]))
+        sums = _add_pairs(
+            builder, _add_pairs(builder, *values[:2]), _add_pairs(builder, *values[2:])
+        )
         while sums.type.count > 4:
             sums = builder.fadd(*_halves(builder, sums))
         return sums
@@ -202,7 +223,9 @@ def lanes_above(typing: Any, first: Any, second: Any) -> Any:
 @_intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """Return the place of the lowest bit that is set. There must be one."""
-    return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(values[0], ir.IntType(1)(1))
+    return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(
+        values[0], ir.IntType(1)(1)
+    )
 
 
 @_intrinsic

@@ -54,7 +54,8 @@ def _serve() -> None:
 
 def _start_afresh() -> None:
     global _jobs, _helpers
-    _jobs, _helpers = SimpleQueue(), []
+    _jobs = SimpleQueue()
+    _helpers = []
 
 
 _start_afresh()

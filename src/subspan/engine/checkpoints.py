@@ -12,7 +12,11 @@ from subspan.runs.folder import RunFolder
 from subspan.runs.journal import Journal
 from subspan.runs.settings import Table
 
-_PER_WORKER = ("updater", "stopping", "generators")  # the parts of a checkpoint in which workers differ
+_PER_WORKER = (
+    "updater",
+    "stopping",
+    "generators",
+)  # the parts of a checkpoint in which workers differ
 
 
 class Checkpoints:
@@ -42,7 +46,9 @@ class Checkpoints:
         return self._group.deal([state | others.get(rank, {}) for rank in range(self._group.size)])
 
     @contextmanager
-    def sync_open(self, data: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Iterator[None]:
+    def sync_open(
+        self, data: Mapping[str, Any], resumed: Mapping[str, Any] | None
+    ) -> Iterator[None]:
         """Write to the folder for the length of a block, afresh or on from a checkpoint's `position`."""
 
         def begin() -> None:

@@ -37,4 +37,6 @@ def limit_reached(settings: TrainSettings, epoch: int, elapsed: float) -> str:
 
 def goes_on(settings: TrainSettings, result: Table) -> bool:
     """Say whether a run's saved result came at a limit that these settings have raised."""
-    return result["reason"] in ("epochs", "budget") and not limit_reached(settings, result["epochs"], result["elapsed"])
+    return result["reason"] in ("epochs", "budget") and not limit_reached(
+        settings, result["epochs"], result["elapsed"]
+    )

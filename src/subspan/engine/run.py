@@ -63,19 +63,31 @@ def run_task(
     stored, so that the run can resume under a release with other presets.
     """
     if force and may_restart():
-        raise InputError("With --force, each restart by torchrun would start over. Delete the run's folder instead.")
+        raise InputError(
+            "With --force, each restart by torchrun would start over. Delete the run's folder instead."
+        )
     group = task.group
     with ExitStack() as stack:
         stack.enter_context(seeds.forked(task.device))  # steps reseed the caller's generator
-        stack.enter_context(seeds.seeded(seeds.derive(seeds.of_worker(settings.train.seed, group.rank), "run")))
-        folder = RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out))
+        stack.enter_context(
+            seeds.seeded(seeds.derive(seeds.of_worker(settings.train.seed, group.rank), "run"))
+        )
+        folder = RunFolder(
+            Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
+        )
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
         data = task.fingerprint()
-        description = {"kind": task.kind, "settings": settings.model_dump(mode="json"), "data": data}
+        description = {
+            "kind": task.kind,
+            "settings": settings.model_dump(mode="json"),
+            "data": data,
+        }
         _require_agreement(group, description, force)  # sync
         claim = folder.claim(task.kind, settings, defaults or {}, data, force)
         group.lead(lambda: stack.enter_context(claim))  # sync
-        earlier = None if force else group.lead(lambda: _finished(task, settings, folder, kind))  # sync
+        earlier = (
+            None if force else group.lead(lambda: _finished(task, settings, folder, kind))
+        )  # sync
         if earlier:
             group.copy_from_leader(task.model.state_dict().values())  # sync
             return replace(kind(**earlier), status="already_finished")
@@ -83,14 +95,21 @@ def run_task(
             reason = trainer.run(force)  # sync
         except (KeyboardInterrupt, SystemExit):
             if out is not None:
-                log.info("Stopped. To go on from the last checkpoint, run this again%s.", " without --force" * force)
+                log.info(
+                    "Stopped. To go on from the last checkpoint, run this again%s.",
+                    " without --force" * force,
+                )
             raise
         at = trainer.position
         if reason == "data_ended" and not at.step:
-            raise InputError("The training data gave no batches. If it is an iterator, make a new one.")
+            raise InputError(
+                "The training data gave no batches. If it is an iterator, make a new one."
+            )
         group.copy_from_leader(task.model.state_dict().values())  # sync
         if at.step and not at.best_epoch:
-            log.warning("Training never improved on the starting weights. Check optimizer.lr and stop.goal.")
+            log.warning(
+                "Training never improved on the starting weights. Check optimizer.lr and stop.goal."
+            )
         result = Result(
             status="stopped_early" if reason in _EARLY else "finished",
             reason=reason,
@@ -120,11 +139,17 @@ def _require_agreement(group: Group, run: Table, force: bool) -> None:
     )
     for rank, other in enumerate(others, 1):
         if changed := differences(first, other, MAY_CHANGE - {"train.epochs", "train.budget"}):
-            changes = "; ".join(f"{key} is {a!r} for worker 0 and {b!r} for worker {rank}" for key, a, b in changed)
-            raise InputError(f"The workers disagree: {changes}. Give each the same command and the same data.")
+            changes = "; ".join(
+                f"{key} is {a!r} for worker 0 and {b!r} for worker {rank}" for key, a, b in changed
+            )
+            raise InputError(
+                f"The workers disagree: {changes}. Give each the same command and the same data."
+            )
 
 
-def _finished(task: Task, settings: RunSettings, folder: RunFolder, kind: type[Result]) -> Table | None:
+def _finished(
+    task: Task, settings: RunSettings, folder: RunFolder, kind: type[Result]
+) -> Table | None:
     """If the run needs no more steps under these limits, load its weights and return its result."""
     if not (saved := folder.result()):
         return None
@@ -134,5 +159,7 @@ def _finished(task: Task, settings: RunSettings, folder: RunFolder, kind: type[R
             return None
         task.model.load_state_dict(folder.load_weights(saved["weights"]))
     except (KeyError, DamagedFile) as error:
-        raise DamagedFile(f"The result in {folder.path} cannot be used: {error} Use --force to start over.") from None
+        raise DamagedFile(
+            f"The result in {folder.path} cannot be used: {error} Use --force to start over."
+        ) from None
     return asdict(result)

@@ -9,7 +9,9 @@ from subspan.outer.settings import OuterSettings
 from subspan.runs.settings import Duration, Recorded
 
 # These may differ when a run is resumed. Every other setting is part of its identity.
-MAY_CHANGE = {f"train.{key}" for key in ("epochs", "budget", "checkpoint_every", *Placement.model_fields)}
+MAY_CHANGE = {
+    f"train.{key}" for key in ("epochs", "budget", "checkpoint_every", *Placement.model_fields)
+}
 MAY_CHANGE.add("task.data")  # data is known by its fingerprint, so it may move
 
 
@@ -35,7 +37,9 @@ class TrainSettings(Placement):
 
     def size_of_batch(self, examples: int) -> int:
         """Return the batch size for an epoch of that many examples."""
-        return max(1, min(examples, -(-examples // self.batches) if self.batches else self.batch_size))
+        return max(
+            1, min(examples, -(-examples // self.batches) if self.batches else self.batch_size)
+        )
 
 
 class RunSettings(UpdaterSettings, Recorded):

@@ -7,7 +7,10 @@ from typing import Any, Self
 
 def is_pending() -> bool:
     """Say whether a signal is being held. A task that waits for data should then end its epoch."""
-    holders = (getattr(signal.getsignal(number), "__self__", None) for number in (signal.SIGINT, signal.SIGTERM))
+    holders = (
+        getattr(signal.getsignal(number), "__self__", None)
+        for number in (signal.SIGINT, signal.SIGTERM)
+    )
     return any(isinstance(holder, HeldSignals) and holder.received for holder in holders)
 
 

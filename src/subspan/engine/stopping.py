@@ -34,7 +34,9 @@ class StopperSettings(Section):
 
     def goal_for(self, metric: str) -> Literal["min", "max"]:
         """Return the goal, as given or else as the metric's name suggests."""
-        return self.goal or ("min" if metric.lower().rpartition("_")[2] in _LOWER_IS_BETTER else "max")
+        return self.goal or (
+            "min" if metric.lower().rpartition("_")[2] in _LOWER_IS_BETTER else "max"
+        )
 
     def is_in_step(self, epoch: int) -> bool:
         """Say whether an epoch is a whole number of intervals from the start, before it or after."""
@@ -77,12 +79,14 @@ class Stopping:
     """Hears every step's loss and every epoch's metrics, and sets `reason` when the run should end."""
 
     def __init__(self, settings: StopSettings, default_metric: str) -> None:
-        self.settings, self._default_metric = settings, default_metric
+        self.settings = settings
+        self._default_metric = default_metric
         self.reason = ""
         self._best = -math.inf
         self._records = [_Record() for _ in range(1 + len(settings.also))]
         self._first_loss: float | None = None
-        self._last_loss, self._rises = math.inf, 0
+        self._last_loss = math.inf
+        self._rises = 0
 
     def after_step(self, loss: float) -> None:
         """Raise if the loss has diverged, and count its rises."""
@@ -91,7 +95,8 @@ class Stopping:
         limit = self.settings.explosion * max(abs(self._first_loss), 1) or math.inf
         if not (math.isfinite(loss) and loss <= limit):
             raise Divergence(f"the loss became {loss:.3g}")
-        self._rises, self._last_loss = self._rises + 1 if loss > self._last_loss else 0, loss
+        self._rises = self._rises + 1 if loss > self._last_loss else 0
+        self._last_loss = loss
         if 0 < self.settings.rises <= self._rises:
             self.reason = "rising_loss"
 
@@ -106,7 +111,9 @@ class Stopping:
             if name in (*valid, EPOCH_LOSS) or not (valid or stopper.patience or stopper.metric):
                 continue
             if valid:
-                raise InputError(f"Unknown stop.metric {name!r}. {suggest(name, [*valid, EPOCH_LOSS])}")
+                raise InputError(
+                    f"Unknown stop.metric {name!r}. {suggest(name, [*valid, EPOCH_LOSS])}"
+                )
             raise InputError(
                 f"Stopping on {name!r} needs validation data. Give some, or set stop.metric to {EPOCH_LOSS}."
             )
@@ -128,17 +135,24 @@ class Stopping:
 
     def after_epoch(self, epoch: int, valid: Mapping[str, float], epoch_loss: float) -> None:
         """Let each stopper that is due make its check."""
-        for stopper, record in zip((self.settings, *self.settings.also), self._records, strict=True):
+        for stopper, record in zip(
+            (self.settings, *self.settings.also), self._records, strict=True
+        ):
             if not stopper.patience or epoch < stopper.start or not stopper.is_in_step(epoch):
                 continue
-            if (value := self._value(stopper, valid, epoch_loss)) > record.value + stopper.min_delta:
-                record.value, record.stale = value, 0
+            if (
+                value := self._value(stopper, valid, epoch_loss)
+            ) > record.value + stopper.min_delta:
+                record.value = value
+                record.stale = 0
             elif epoch:
                 record.stale += 1
             if record.stale >= stopper.patience:
                 self.reason = "patience"
 
-    def _value(self, stopper: StopperSettings, valid: Mapping[str, float], epoch_loss: float) -> float:
+    def _value(
+        self, stopper: StopperSettings, valid: Mapping[str, float], epoch_loss: float
+    ) -> float:
         name = stopper.metric or self._default_metric
         value = valid.get(name, epoch_loss)
         return -value if stopper.goal_for(name) == "min" else value
@@ -154,6 +168,7 @@ class Stopping:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore what `state_dict` returned."""
-        self.reason, self._best = state["reason"], state["best"]
+        self.reason = state["reason"]
+        self._best = state["best"]
         self._records = [_Record(**record) for record in state["records"]]
         self._first_loss, self._last_loss, self._rises = state["losses"]

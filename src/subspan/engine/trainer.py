@@ -77,13 +77,19 @@ class Trainer:
             settings.optimizer,
             gradient=settings.gradient,
             schedule=settings.schedule,
-            steps=None if self._total_steps is None else max(1, self._total_steps // settings.gradient.accumulate),
+            steps=None
+            if self._total_steps is None
+            else max(1, self._total_steps // settings.gradient.accumulate),
             seed=self._seed,
         )
         self._updater.boost = group.size**settings.outer.scaling
         for patterns in settings.train.trainable.values():
             self._updater.matching(*patterns)  # refuses a misspelt one now, and not in its epoch
-        self._rounds = Rounds(task.model, settings.outer, group) if settings.outer.is_needed(group.size) else None
+        self._rounds = (
+            Rounds(task.model, settings.outer, group)
+            if settings.outer.is_needed(group.size)
+            else None
+        )
         self._stopping = Stopping(settings.stop, task.metric)
         self._checkpoints = Checkpoints(folder, group, settings.train.checkpoint_every)
         self._signals = HeldSignals()
@@ -150,7 +156,10 @@ class Trainer:
         if self._settings.outer.whole_epochs:
             yield from enumerate(self._task.batches(at.epoch * size + rank, at.batch, 1), at.step)
         else:
-            yield from zip(itertools.count(at.step + rank, size), self._task.batches(at.epoch, at.batch + rank, size))
+            yield from zip(
+                itertools.count(at.step + rank, size),
+                self._task.batches(at.epoch, at.batch + rank, size),
+            )
 
     def _sync_round(self, batches: Batches) -> bool:
         """Take a round of steps, and merge. Return whether any worker had a batch left."""
@@ -168,7 +177,9 @@ class Trainer:
         if self._rounds:
             record = self._rounds.end(self._task.samples)  # sync
             means = [sum(losses) / len(losses) if losses else None for losses, *_ in reports]
-            self._checkpoints.log(event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record)
+            self._checkpoints.log(
+                event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record
+            )
             at.train_seconds += record["seconds"]
         return True
 
@@ -179,17 +190,25 @@ class Trainer:
         losses = []
         for step, batch in itertools.islice(batches, settings.outer.every if self._rounds else 1):
             seeds.reseed(seeds.derive(self._seed, "step", step), self._device)
-            self._updater.updates = step // settings.gradient.accumulate  # the schedule counts all workers' steps
+            self._updater.updates = (
+                step // settings.gradient.accumulate
+            )  # the schedule counts all workers' steps
             loss, gradients = self._task.gradients(batch)
             self._stopping.after_step(loss)
             if is_recorded(step, self._task.steps_per_epoch, stride):
-                figures = {"loss": loss, "lr": self._updater.scheduled_lr, "gradient_norm": pipeline.norm(gradients)}
+                figures = {
+                    "loss": loss,
+                    "lr": self._updater.scheduled_lr,
+                    "gradient_norm": pipeline.norm(gradients),
+                }
                 self._checkpoints.log(event="step", step=step, epoch=self.position.epoch, **figures)
             self._updater.step(gradients)
             losses.append(loss)
             if self._on_progress:
                 self._on_progress(Progress("Training", step + 1, self._total_steps, self._detail))
-            if self._stopping.reason or clock.now() - self._began >= (settings.train.budget or math.inf):
+            if self._stopping.reason or clock.now() - self._began >= (
+                settings.train.budget or math.inf
+            ):
                 break
         return losses
 
@@ -204,7 +223,9 @@ class Trainer:
             return _Report(losses, end - start, end - self._began, *wishes)
 
         reports = [_Report(*report) for report in self._group.agree(work)]  # sync
-        self._agreed = _Report(*map(max, zip(*reports, strict=True)))  # the latest time, and anyone's wish
+        self._agreed = _Report(
+            *map(max, zip(*reports, strict=True))
+        )  # the latest time, and anyone's wish
         self.position.elapsed = self._updater.elapsed = self._agreed.elapsed
         self._stopping.stop(self._agreed.reason)
         return reports
@@ -226,7 +247,9 @@ class Trainer:
         at = self.position
         train, valid = metrics or ({}, {})
         when = {"step": at.step, "epoch": at.epoch, "seconds": at.train_seconds}
-        self._checkpoints.log(event="epoch", **when, epoch_loss=epoch_loss, train=train, valid=valid)
+        self._checkpoints.log(
+            event="epoch", **when, epoch_loss=epoch_loss, train=train, valid=valid
+        )
         if metrics:
             self._sync_validated(valid, epoch_loss)
         if at.batch:
@@ -234,7 +257,9 @@ class Trainer:
         if at.epoch in self._settings.train.trainable:
             self._updater.train_only(*self._settings.train.trainable[at.epoch])
         if on_epoch := self._on_epoch:
-            self._group.agree(lambda: on_epoch(Epoch(at.epoch, train, valid, self._updater)) and None)  # sync
+            self._group.agree(
+                lambda: on_epoch(Epoch(at.epoch, train, valid, self._updater)) and None
+            )  # sync
             self._sync_align()  # it may have changed the weights, which is no worker's move
 
     def _sync_validated(self, valid: Metrics, epoch_loss: float) -> None:
@@ -249,7 +274,9 @@ class Trainer:
             for name in dict.fromkeys([self._task.metric, "accuracy"])
             if name in valid
         ]
-        self._detail = ", ".join([f"after epoch {at.epoch}", *(shown or [f"loss {epoch_loss:.4g}"])])
+        self._detail = ", ".join(
+            [f"after epoch {at.epoch}", *(shown or [f"loss {epoch_loss:.4g}"])]
+        )
         if not at.batch and self._stopping.needs_metrics(at.epoch):
             self._stopping.after_epoch(at.epoch, valid, epoch_loss)
             if at.epoch:
@@ -258,7 +285,9 @@ class Trainer:
     def _sync_keep_weights(self, valid: Metrics) -> None:
         """Make the present weights those that the run serves."""
         at = self.position
-        at.best_file, at.best_sha256 = self._checkpoints.sync_save_weights(at.step, self._task.model)
+        at.best_file, at.best_sha256 = self._checkpoints.sync_save_weights(
+            at.step, self._task.model
+        )
         at.best_epoch = at.epoch + bool(at.batch)
         at.best_valid = valid
 
@@ -285,7 +314,9 @@ class Trainer:
         position: Mapping[str, Any] = state["position"]
         self.position = Position(**{field.name: position[field.name] for field in fields(Position)})
         for name, part in self._parts().items():
-            if part is not None and state[name] is not None:  # a change of workers may add or drop the rounds
+            if (
+                part is not None and state[name] is not None
+            ):  # a change of workers may add or drop the rounds
                 part.load_state_dict(state[name])
         seeds.set_global_state(state["generators"])
         self._began = clock.now() - self.position.elapsed
@@ -301,8 +332,13 @@ class Trainer:
     def _sync_checkpoint(self) -> None:
         """Save everything that decides the rest of the run."""
         require_finite(self._task.model)
-        parts = {name: None if part is None else part.state_dict() for name, part in self._parts().items()}
-        self._checkpoints.sync_save({"position": asdict(self.position), **parts, "generators": seeds.global_state()})
+        parts = {
+            name: None if part is None else part.state_dict()
+            for name, part in self._parts().items()
+        }
+        self._checkpoints.sync_save(
+            {"position": asdict(self.position), **parts, "generators": seeds.global_state()}
+        )
 
     def _parts(self) -> dict[str, Any]:
         task = self._task

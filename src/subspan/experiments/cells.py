@@ -62,26 +62,40 @@ def name_of(run: Resolved) -> str:
 def measure_of(run: Resolved) -> tuple[str, Literal["min", "max"]]:
     """Return the validation metric by which runs are compared, and its goal."""
     stop = run.settings.stop
-    stop = stop.model_copy(update={"metric": None, "goal": None}) if stop.metric == EPOCH_LOSS else stop
+    stop = (
+        stop.model_copy(update={"metric": None, "goal": None})
+        if stop.metric == EPOCH_LOSS
+        else stop
+    )
     return (metric := stop.metric or run.metric), stop.goal_for(metric)
 
 
 def plan(grid: Grid, path: Path, force: bool) -> tuple[str, str, list[tuple[SweepRun, int]]]:
     """Check every cell. Return the metric, its goal, and each distinct run as it stands, with its workers."""
-    folder, runs, measures = SweepFolder(path), {}, set()
+    folder = SweepFolder(path)
+    runs = {}
+    measures = set()
     for cell in grid.examples():
         try:
             run = resolve(merge(grid.base, cell))
             run.settings.train.check_device()
             _rehearse(run)
         except InputError as error:
-            raise InputError(f"{error} No run was started. The run at fault has {label(cell)}.") from None
+            raise InputError(
+                f"{error} No run was started. The run at fault has {label(cell)}."
+            ) from None
         measures.add(measure_of(run))
         if (name := name_of(run)) not in runs:
-            found = SweepRun(cell, "new", str(folder.run(name))) if force else standing(grid, folder, run, cell)
+            found = (
+                SweepRun(cell, "new", str(folder.run(name)))
+                if force
+                else standing(grid, folder, run, cell)
+            )
             if found.epochs > run.settings.train.epochs:
                 log.warning(
-                    "The run with %s has had %d epochs, more than are asked for now.", label(cell), found.epochs
+                    "The run with %s has had %d epochs, more than are asked for now.",
+                    label(cell),
+                    found.epochs,
                 )
             runs[name] = found, run.settings.train.workers or 1
     if len(measures) > 1:
@@ -96,7 +110,10 @@ def plan(grid: Grid, path: Path, force: bool) -> tuple[str, str, list[tuple[Swee
 def _rehearse(run: Resolved) -> None:
     """Refuse what would otherwise show only once the run had started."""
     Rule({"any": torch.zeros(1)}, run.settings.optimizer.model_copy(update={"lr_scale": {}}))
-    if any(stopper.metric not in (None, EPOCH_LOSS) for stopper in (run.settings.stop, *run.settings.stop.also)):
+    if any(
+        stopper.metric not in (None, EPOCH_LOSS)
+        for stopper in (run.settings.stop, *run.settings.stop.also)
+    ):
         Stopping(run.settings.stop, run.metric).check_metrics(dict.fromkeys(run.metrics(), 0))
 
 
@@ -107,7 +124,10 @@ def standing(grid: Grid, folder: SweepFolder, run: Resolved, cell: Table) -> Swe
     if found.status in DONE:
         result = RunFolder(folder.run(name)).result()
         return replace(
-            found, status="partial" if result and goes_on(run.settings.train, result) else "already_finished"
+            found,
+            status="partial"
+            if result and goes_on(run.settings.train, result)
+            else "already_finished",
         )
     # Divergence would only happen again, but a full disk or a fault in the user's code may have been mended.
     may_mend = found.status == "failed" and not folder.has_diverged(name)
@@ -129,14 +149,18 @@ def attempt(
 
     If another sweep has the run in hand, return None, unless this call `waits` for that.
     """
-    folder, run = SweepFolder(path), resolve(merge(grid.base, cell, {"train": place}))
+    folder = SweepFolder(path)
+    run = resolve(merge(grid.base, cell, {"train": place}))
     name = name_of(run)
     try:
         lock = filelock.FileLock(folder.note(name, "lock")).acquire(blocking=waits)
     except filelock.Timeout:
         return None
     with lock:
-        if not force and (found := standing(grid, folder, run, cell)).status not in ("new", "partial"):
+        if not force and (found := standing(grid, folder, run, cell)).status not in (
+            "new",
+            "partial",
+        ):
             return found
         folder.note(name).unlink(missing_ok=True)
         try:

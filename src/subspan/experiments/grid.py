@@ -8,7 +8,15 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from subspan.runs.settings import PathLike, Section, Table, beside, flatten, merge, read_configuration
+from subspan.runs.settings import (
+    PathLike,
+    Section,
+    Table,
+    beside,
+    flatten,
+    merge,
+    read_configuration,
+)
 from subspan.runtime.errors import InputError, suggest
 
 MAX_RUNS = 10_000
@@ -25,7 +33,9 @@ class Range(Section):
     @model_validator(mode="after")
     def _check_order(self) -> Self:
         if not self.low < self.high or (self.log and self.low <= 0):
-            raise InputError(f"Cannot search from {self.low} to {self.high}. Keep low under high, and over 0 with log.")
+            raise InputError(
+                f"Cannot search from {self.low} to {self.high}. Keep low under high, and over 0 with log."
+            )
         return self
 
     @property
@@ -35,7 +45,9 @@ class Range(Section):
 
     def examples(self) -> list[float]:
         """Return both ends, and a fraction if the range has those."""
-        return [self.low, self.high] + [self.low + (self.high - self.low) / math.pi] * (not self.is_whole)
+        return [self.low, self.high] + [self.low + (self.high - self.low) / math.pi] * (
+            not self.is_whole
+        )
 
 
 class SearchSettings(Section):
@@ -61,23 +73,33 @@ class Grid(NamedTuple):
 
     def examples(self) -> list[Table]:
         """Return the cells, or for a search enough settings to try both ends of each range and every choice."""
-        ends = {key: own.examples() if isinstance(own, Range) else own for key, own in self.space.items()}
+        ends = {
+            key: own.examples() if isinstance(own, Range) else own
+            for key, own in self.space.items()
+        }
         first = {key: values[0] for key, values in ends.items()}
-        return self.cells or [first | {key: value} for key, values in ends.items() for value in values]
+        return self.cells or [
+            first | {key: value} for key, values in ends.items() for value in values
+        ]
 
 
 def read_grid(source: PathLike | Mapping[str, Any], settings: Mapping[str, Any] | None) -> Grid:
     """Read a grid file or table, under `settings`. Only its form is checked here, and not the values."""
     table = dict(source) if isinstance(source, Mapping) else read_configuration(Path(source))
     table = merge(table, settings)
-    grid, search = table.pop("grid", None), table.pop("search", None)
+    grid = table.pop("grid", None)
+    search = table.pop("search", None)
     if (grid is None) == (search is None) or not isinstance(grid or search, dict):
-        raise InputError('Give either a [grid] table, such as "optimizer.lr" = [0.02, 0.05], or a [search] table.')
+        raise InputError(
+            'Give either a [grid] table, such as "optimizer.lr" = [0.02, 0.05], or a [search] table.'
+        )
     if search:
         own = {key: search.pop(key) for key in SearchSettings.model_fields if key in search}
         found = Grid(table, [], _space(search), SearchSettings.parse(own, "search"))
         if not found.space:
-            raise InputError('[search] has no range. Add one, such as "optimizer.lr" = {low = 0.001, high = 1.0}.')
+            raise InputError(
+                '[search] has no range. Add one, such as "optimizer.lr" = {low = 0.001, high = 1.0}.'
+            )
     else:
         found = Grid(table, _cells(grid), {}, SearchSettings())
     for cell in found.cells:
@@ -89,30 +111,46 @@ def read_grid(source: PathLike | Mapping[str, Any], settings: Mapping[str, Any] 
                 "train.epochs cannot vary, since a longer run continues a shorter one. Set it once, under [train]."
             )
         if key in flatten(merge(settings)):
-            raise InputError(f"{key} is both set and varied. Take it out of --set, or out of the file.")
+            raise InputError(
+                f"{key} is both set and varied. Take it out of --set, or out of the file."
+            )
     return found
 
 
 def _cells(grid: Table) -> list[Table]:
     """Return the product of the axes: each plain key, each table of `zip`, the `list`, and the `seeds`."""
-    seeds, zipped, listed = grid.pop("seeds", None), grid.pop("zip", []), grid.pop("list", None)
+    seeds = grid.pop("seeds", None)
+    zipped = grid.pop("zip", [])
+    listed = grid.pop("list", None)
     axes = [_zipped({key: values}) for key, values in flatten(grid).items()]
-    axes += [_zipped(flatten(table)) for table in _tables("zip", [zipped] if isinstance(zipped, dict) else zipped)]
+    axes += [
+        _zipped(flatten(table))
+        for table in _tables("zip", [zipped] if isinstance(zipped, dict) else zipped)
+    ]
     if listed is not None:
         axes.append([flatten(table) for table in _tables("list", listed)])
     if seeds is not None:
-        axes.append(_zipped({SEED: list(range(min(seeds, MAX_RUNS + 1))) if type(seeds) is int else seeds}))
+        axes.append(
+            _zipped({SEED: list(range(min(seeds, MAX_RUNS + 1))) if type(seeds) is int else seeds})
+        )
     keys = [key for axis in axes for key in {key for cell in axis for key in cell}]
     if twice := next((key for key in keys if keys.count(key) > 1), None):
         raise InputError(f"The grid varies {twice} twice. Keep one.")
     if not 1 <= (size := math.prod(map(len, axes))) <= MAX_RUNS:
-        raise InputError(f"The grid has {size:,} runs. Give from 1 to {MAX_RUNS:,}, or use a [search].")
-    return [{key: value for part in parts for key, value in part.items()} for parts in itertools.product(*axes)]
+        raise InputError(
+            f"The grid has {size:,} runs. Give from 1 to {MAX_RUNS:,}, or use a [search]."
+        )
+    return [
+        {key: value for part in parts for key, value in part.items()}
+        for parts in itertools.product(*axes)
+    ]
 
 
 def _tables(name: str, value: Any) -> list[Table]:
     if not (isinstance(value, list) and all(isinstance(table, dict) for table in value)):
-        raise InputError(f"grid.{name} must hold tables of settings. Write each under [[grid.{name}]].")
+        raise InputError(
+            f"grid.{name} must hold tables of settings. Write each under [[grid.{name}]]."
+        )
     return value
 
 
@@ -120,7 +158,9 @@ def _zipped(columns: Table) -> list[Table]:
     for key, values in columns.items():
         if not (isinstance(values, list | tuple) and values):
             hint = "" if "." in key else " " + suggest(key, ["seeds", "zip", "list"])
-            raise InputError(f"The grid has {values!r} for {key}. Give a list of values to try.{hint}")
+            raise InputError(
+                f"The grid has {values!r} for {key}. Give a list of values to try.{hint}"
+            )
     if len({len(values) for values in columns.values()}) > 1:
         raise InputError(f"The lists of {', '.join(columns)} are zipped, so give them one length.")
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -137,5 +177,7 @@ def _space(table: Table, prefix: str = "") -> dict[str, Range | list[Any]]:
             space[prefix + name] = value
         else:
             hint = "" if prefix else " " + suggest(name, SearchSettings.model_fields)
-            raise InputError(f"The search has {value!r} for {prefix}{name}. Give a list, or {{low = , high = }}.{hint}")
+            raise InputError(
+                f"The search has {value!r} for {prefix}{name}. Give a list, or {{low = , high = }}.{hint}"
+            )
     return space

@@ -46,14 +46,18 @@ def train(
     flags = {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}
     flags |= {"workers": workers, "spark": spark}
     given = merge(
-        config if isinstance(config, Mapping) else read_configuration(Path(config)), settings, {"train": flags}
+        config if isinstance(config, Mapping) else read_configuration(Path(config)),
+        settings,
+        {"train": flags},
     )
     if not _is_graph(given):
         return configured.train(given, out, force=force, on_progress=on_progress, on_epoch=on_epoch)
     from subspan import kg  # Numba is slow to import
 
     data, reading, rest = _parts(given)
-    return kg.train(data, out, settings=rest, force=force, on_progress=on_progress, on_epoch=on_epoch, **reading)
+    return kg.train(
+        data, out, settings=rest, force=force, on_progress=on_progress, on_epoch=on_epoch, **reading
+    )
 
 
 class Resolved(NamedTuple):
@@ -130,7 +134,9 @@ def _parts(given: Table) -> tuple[Any, Any, Table]:
 
     task = dict(given["task"]) if isinstance(given["task"], dict) else {}
     if "data" not in task:
-        raise InputError("The configuration names no graph. Set task.data to a file, a folder or a benchmark's name.")
+        raise InputError(
+            "The configuration names no graph. Set task.data to a file, a folder or a benchmark's name."
+        )
     reading = {key: task.pop(key) for key in ReadOptions.__annotations__ if key in task}
     del task["name"]
     return task.pop("data"), reading, given | {"task": task}

@@ -12,7 +12,12 @@ from typing import Any
 
 import filelock
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
 from optuna.trial import TrialState
 
 from subspan.cluster.children import tell
@@ -31,7 +36,8 @@ _UNPRUNED_TRIALS = 4
 def plan(grid: Grid, path: Path, force: bool) -> tuple[str, str, list[tuple[SweepRun, int]]]:
     """As `cells.plan`. A trial that has not been drawn yet has no settings and no folder."""
     metric, goal, examples = cells.plan(grid, path, force)
-    folder, runs = SweepFolder(path), []
+    folder = SweepFolder(path)
+    runs = []
     for record in _records(grid, folder):
         if record.exists() and not force:
             cell = _cell(grid, files.read_json(record)["drawn"])
@@ -47,36 +53,54 @@ def forget(grid: Grid, path: Path) -> None:
         record.unlink(missing_ok=True)
 
 
-def attempt(grid: Grid, number: int, path: Path, place: Table, force: bool, waits: bool) -> SweepRun | None:
+def attempt(
+    grid: Grid, number: int, path: Path, place: Table, force: bool, waits: bool
+) -> SweepRun | None:
     """As `cells.attempt`, for the trial of that number."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    folder, first = SweepFolder(path), cells.resolve(merge(grid.base, grid.examples()[0]))
-    (metric, goal), records = cells.measure_of(first), _records(grid, folder)
+    folder = SweepFolder(path)
+    first = cells.resolve(merge(grid.base, grid.examples()[0]))
+    (metric, goal) = cells.measure_of(first)
+    records = _records(grid, folder)
     seed = seeds.derive(first.settings.train.seed, "trial", number) % 2**32
     study = optuna.create_study(
         direction="minimize" if goal == "min" else "maximize",
         sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS),
-        pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, n_warmup_steps=max(1, first.settings.train.epochs // 5)),
+        pruner=optuna.pruners.MedianPruner(
+            _UNPRUNED_TRIALS, n_warmup_steps=max(1, first.settings.train.epochs // 5)
+        ),
     )
     space = {key: _distribution(own) for key, own in grid.space.items()}
     for earlier in (files.read_json(record) for record in records[:number] if record.exists()):
         if (run := folder.look(earlier["name"], {})).status not in ("new", "partial"):
             value = run.valid.get(metric) if run.status in DONE else None
-            state = TrialState.PRUNED if value is None else TrialState.COMPLETE  # so a failure counts as the worst
+            state = (
+                TrialState.PRUNED if value is None else TrialState.COMPLETE
+            )  # so a failure counts as the worst
             curve = _curve(Path(run.folder), metric) if run.status != "failed" else {}
-            known = {"params": earlier["drawn"], "distributions": space, "intermediate_values": curve}
+            known = {
+                "params": earlier["drawn"],
+                "distributions": space,
+                "intermediate_values": curve,
+            }
             study.add_trial(optuna.trial.create_trial(state=state, value=value, **known))
     trial = study.ask(space)
     with filelock.FileLock(records[number].with_suffix(".lock")):
-        drawn = files.read_json(records[number])["drawn"] if records[number].exists() else trial.params
+        drawn = (
+            files.read_json(records[number])["drawn"] if records[number].exists() else trial.params
+        )
         cell = _cell(grid, drawn)
         resolved = cells.resolve(merge(grid.base, cell))
-        name, train = cells.name_of(resolved), resolved.settings.train
+        name = cells.name_of(resolved)
+        train = resolved.settings.train
         files.write_json(records[number], {"drawn": drawn, "name": name})
     tell(SweepRun(cell, "running", str(folder.run(name))))
     # With several workers the callback would be copied to each, and a study cannot be.
-    prunes, epochs = grid.search.prune and (train.workers or 1) == 1, train.epochs
-    return cells.attempt(grid, cell, path, place, force, waits, _pruning(trial, metric, epochs) if prunes else None)
+    prunes = grid.search.prune and (train.workers or 1) == 1
+    epochs = train.epochs
+    return cells.attempt(
+        grid, cell, path, place, force, waits, _pruning(trial, metric, epochs) if prunes else None
+    )
 
 
 def _pruning(trial: optuna.Trial, metric: str, epochs: int) -> Callable[[Path], OnEpoch]:
@@ -86,7 +110,9 @@ def _pruning(trial: optuna.Trial, metric: str, epochs: int) -> Callable[[Path], 
         def on_epoch(epoch: Epoch) -> None:
             if metric not in epoch.valid or epoch.number == epochs:
                 return
-            news = {epoch.number: epoch.valid[metric]} if reported else _curve(run, metric)  # it may have been resumed
+            news = (
+                {epoch.number: epoch.valid[metric]} if reported else _curve(run, metric)
+            )  # it may have been resumed
             for number, value in news.items():
                 trial.report(value, number)
                 reported.add(number)
@@ -100,7 +126,11 @@ def _pruning(trial: optuna.Trial, metric: str, epochs: int) -> Callable[[Path], 
 
 def _curve(run: Path, metric: str) -> dict[int, float]:
     lines = (line for line in read_journal(run / "metrics.jsonl") if line["event"] == "epoch")
-    return {line["epoch"]: line["valid"][metric] for line in lines if line["valid"].get(metric) is not None}
+    return {
+        line["epoch"]: line["valid"][metric]
+        for line in lines
+        if line["valid"].get(metric) is not None
+    }
 
 
 def _records(grid: Grid, folder: SweepFolder) -> list[Path]:
@@ -122,4 +152,7 @@ def _distribution(values: Range | list[Any]) -> BaseDistribution:
 
 
 def _cell(grid: Grid, drawn: Table) -> Table:
-    return {key: own[drawn[key]] if isinstance(own, list) else drawn[key] for key, own in grid.space.items()}
+    return {
+        key: own[drawn[key]] if isinstance(own, list) else drawn[key]
+        for key, own in grid.space.items()
+    }

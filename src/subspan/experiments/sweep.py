@@ -37,11 +37,14 @@ def sweep(
     The same call skips finished runs and resumes partial ones, unless `force` starts them over. `settings` win over
     the grid's configuration. `dry_run` only says how each run stands. `on_change` is given all runs whenever one moves.
     """
-    wanted, folder = read_grid(grid, settings), SweepFolder(Path(out))
+    wanted = read_grid(grid, settings)
+    folder = SweepFolder(Path(out))
     if wanted.space:
         require_extra("optuna", "search", "A [search]")
     if is_under_torchrun():
-        raise InputError("A sweep starts its own processes. To use several machines, run it on each, with one --out.")
+        raise InputError(
+            "A sweep starts its own processes. To use several machines, run it on each, with one --out."
+        )
     folder.require_ours()
     with ExitStack() as stack:
         dealer = _Dealer(wanted, folder, _places(wanted, 1 if dry_run else jobs), force, stack)
@@ -50,7 +53,9 @@ def sweep(
             dealer.deal(on_change or (lambda _: None))
     result = dealer.standing()
     if any(run.status in DONE and result.metric not in run.valid for run in result.runs):
-        log.warning("There is no validation data to choose on, so the runs are in the order of the grid.")
+        log.warning(
+            "There is no validation data to choose on, so the runs are in the order of the grid."
+        )
     return result
 
 
@@ -59,8 +64,11 @@ def _places(grid: Grid, jobs: int | None) -> list[Table]:
     trains = [merge({"train": {}}, grid.base, cell)["train"] for cell in grid.examples()]
     if (jobs is not None and jobs < 1) or not all(isinstance(train, dict) for train in trains):
         raise InputError("Give --jobs as 1 or more, and train as a table of settings.")
-    threads = max((own for train in trains if isinstance(own := train.get("threads"), int)), default=1)
-    most, gpus = max(1, usable_cores() // max(threads, 1)), 0
+    threads = max(
+        (own for train in trains if isinstance(own := train.get("threads"), int)), default=1
+    )
+    most = max(1, usable_cores() // max(threads, 1))
+    gpus = 0
     if devices := {str(train.get("device")).lower() for train in trains} - {"none", "cpu"}:
         import torch
 
@@ -68,14 +76,22 @@ def _places(grid: Grid, jobs: int | None) -> list[Table]:
     if jobs and jobs > most:
         log.warning("The cores allow %d run(s) at a time, and not %d.", most, jobs)
     count = min(jobs or (max(gpus, 1) if devices else most), most, grid.size)
-    return [{"threads": usable_cores() // count, "device": f"cuda:{i % gpus}" if gpus else None} for i in range(count)]
+    return [
+        {"threads": usable_cores() // count, "device": f"cuda:{i % gpus}" if gpus else None}
+        for i in range(count)
+    ]
 
 
 class _Dealer:
     """Has a child for each of `places`, and keeps them busy. A run of several workers takes as many places."""
 
-    def __init__(self, grid: Grid, folder: SweepFolder, places: list[Table], force: bool, stack: ExitStack) -> None:
-        self._grid, self._folder, self._force, self._stack = grid, folder, force, stack
+    def __init__(
+        self, grid: Grid, folder: SweepFolder, places: list[Table], force: bool, stack: ExitStack
+    ) -> None:
+        self._grid = grid
+        self._folder = folder
+        self._force = force
+        self._stack = stack
         self._module = "subspan.experiments." + ("search" if grid.space else "cells")
         self._inbox: SimpleQueue[Message] = SimpleQueue()
         self._busy: dict[Child, int] = {}  # with the run of that number
@@ -94,7 +110,11 @@ class _Dealer:
         """Bring every run to its end. Those that another sweep has in hand are waited for last."""
         if self._force and self._grid.space:
             self._ask("forget", self._grid, self._folder.path)
-        waiting = deque((number, False) for number, run in enumerate(self._runs) if run.status in ("new", "partial"))
+        waiting = deque(
+            (number, False)
+            for number, run in enumerate(self._runs)
+            if run.status in ("new", "partial")
+        )
         while waiting or self._busy:
             while waiting and self._has_room(waiting[0][0]):
                 self._start(*waiting.popleft())
@@ -104,8 +124,14 @@ class _Dealer:
                 self._hear(child, value)
             elif kind == "returned" and value == "ready":
                 continue
-            elif (number := self._busy.pop(child, None)) is not None and kind == "returned" and value is None:
-                self._runs[number] = replace(self._runs[number], status="partial", detail="in another sweep's hands")
+            elif (
+                (number := self._busy.pop(child, None)) is not None
+                and kind == "returned"
+                and value is None
+            ):
+                self._runs[number] = replace(
+                    self._runs[number], status="partial", detail="in another sweep's hands"
+                )
                 waiting.append((number, True))
             elif number is not None:
                 self._finish(number, kind, value)
@@ -115,23 +141,40 @@ class _Dealer:
         on_change(list(self._runs))
 
     def _has_room(self, number: int) -> bool:
-        return not self._busy or sum(map(self._width, [number, *self._busy.values()])) <= len(self._places)
+        return not self._busy or sum(map(self._width, [number, *self._busy.values()])) <= len(
+            self._places
+        )
 
     def _width(self, number: int) -> int:
         is_on_gpus = any(place["device"] for place in self._places.values())
-        return len(self._places) if is_on_gpus and self._workers[number] > 1 else self._workers[number]
+        return (
+            len(self._places) if is_on_gpus and self._workers[number] > 1 else self._workers[number]
+        )
 
     def _start(self, number: int, waits: bool) -> None:
-        child, run = next(child for child in self._places if child not in self._busy), self._runs[number]
-        place, workers = dict(self._places[child]), self._workers[number]
+        child = next(child for child in self._places if child not in self._busy)
+        run = self._runs[number]
+        place = dict(self._places[child])
+        workers = self._workers[number]
         if workers > 1:
-            place = {"threads": max(1, place["threads"] * min(workers, len(self._places)) // workers)}
+            place = {
+                "threads": max(1, place["threads"] * min(workers, len(self._places)) // workers)
+            }
         own = merge({"train": {}}, self._grid.base, run.settings)["train"]
         place["threads"] = own.get("threads") or place["threads"]
         cell = number if self._grid.space else run.settings
         grid = self._grid._replace(cells=[])  # the child needs only its own
-        child.call(f"{self._module}:attempt", grid, cell, self._folder.path, place, self._force and not waits, waits)
-        self._busy[child], self._runs[number] = number, replace(run, status="running", detail="")
+        child.call(
+            f"{self._module}:attempt",
+            grid,
+            cell,
+            self._folder.path,
+            place,
+            self._force and not waits,
+            waits,
+        )
+        self._busy[child] = number
+        self._runs[number] = replace(run, status="running", detail="")
 
     def _hear(self, child: Child, value: Any) -> None:
         if isinstance(value, SweepRun):  # a trial has been drawn
@@ -152,7 +195,11 @@ class _Dealer:
     def _finish(self, number: int, kind: str, value: Any) -> None:
         if kind != "returned":
             ending = f"Its process ended with code {value}, perhaps for lack of memory."
-            value = replace(self._runs[number], status="failed", detail=str(value) if kind == "raised" else ending)
+            value = replace(
+                self._runs[number],
+                status="failed",
+                detail=str(value) if kind == "raised" else ending,
+            )
         self._runs[number] = value
         if value.status == "failed":
             log.warning("The run with %s failed. %s", label(value.settings), value.detail)
@@ -173,6 +220,8 @@ class _Dealer:
             elif kind == "raised":
                 raise value
             elif kind == "ended":
-                raise RunError(f"A process of the sweep ended as it started, with code {value}. Try fewer --jobs.")
+                raise RunError(
+                    f"A process of the sweep ended as it started, with code {value}. Try fewer --jobs."
+                )
             elif value != "ready":
                 return value

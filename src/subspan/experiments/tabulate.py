@@ -20,15 +20,26 @@ def load(folder: PathLike) -> Sweep:
     if (sweep := SweepFolder(Path(folder))).exists():
         return sweep.load()
     if not (run := RunFolder(Path(folder))).exists():
-        raise InputError(f"{folder} is neither a run's folder nor a sweep's. Give one that was written with --out.")
-    description, result = run.description(), run.result() or {"status": "partial"}
+        raise InputError(
+            f"{folder} is neither a run's folder nor a sweep's. Give one that was written with --out."
+        )
+    description = run.description()
+    result = run.result() or {"status": "partial"}
     stop = description["settings"].get("stop", {})
-    own = {} if stop.get("metric") == EPOCH_LOSS else {key: stop.get(key) for key in ("metric", "goal")}
+    own = (
+        {}
+        if stop.get("metric") == EPOCH_LOSS
+        else {key: stop.get(key) for key in ("metric", "goal")}
+    )
     stopper = StopperSettings.parse(own, "stop")
     metric = stopper.metric or ("mrr" if description["kind"] == "kg" else "loss")
-    figures = {key: result[key] for key in ("valid", "test", "train_seconds", "epochs") if key in result}
+    figures = {
+        key: result[key] for key in ("valid", "test", "train_seconds", "epochs") if key in result
+    }
     return Sweep.of(
-        [SweepRun({}, result.get("status", "partial"), str(folder), **figures)], metric, stopper.goal_for(metric)
+        [SweepRun({}, result.get("status", "partial"), str(folder), **figures)],
+        metric,
+        stopper.goal_for(metric),
     )
 
 
@@ -47,7 +58,13 @@ def results(folder: PathLike) -> pl.DataFrame:
         | {"folder": run.folder}
         for run in runs
     ]
-    keys = dict.fromkeys(["run", *(key for run in runs for key in run.settings), *(key for row in rows for key in row)])
+    keys = dict.fromkeys(
+        [
+            "run",
+            *(key for run in runs for key in run.settings),
+            *(key for row in rows for key in row),
+        ]
+    )
     return pl.DataFrame([_column(key, [row.get(key) for row in rows]) for key in keys])
 
 
@@ -57,7 +74,14 @@ def curves(folder: PathLike) -> pl.DataFrame:
     `seconds` is training time, and is known at the ends of epochs. Metrics are named like `valid.loss`.
     """
     rows = [
-        (name, line["step"], line["epoch"], line["seconds"] if line["event"] == "epoch" else None, key, value)
+        (
+            name,
+            line["step"],
+            line["epoch"],
+            line["seconds"] if line["event"] == "epoch" else None,
+            key,
+            value,
+        )
         for name, path in ((name_of(run), Path(run.folder)) for run in load(folder).runs)
         for line in read_journal(path / "metrics.jsonl")
         for key, value in _numbers(line).items()
@@ -75,7 +99,9 @@ def _numbers(line: Table) -> Table:
     if line["event"] == "step":
         return {f"step.{key}": line.get(key) for key in ("loss", "lr", "gradient_norm")}
     if line["event"] == "epoch":
-        return flatten({"train": line["train"] | {"epoch_loss": line["epoch_loss"]}, "valid": line["valid"]})
+        return flatten(
+            {"train": line["train"] | {"epoch_loss": line["epoch_loss"]}, "valid": line["valid"]}
+        )
     if line["event"] != "outer":
         return {}
     numbers = {"seconds": line["seconds"], "bytes": line["bytes"]}
@@ -84,8 +110,14 @@ def _numbers(line: Table) -> Table:
         before, after = line.get(f"{batch}_loss", (None, None))
         if before and after is not None:
             numbers[f"gain.{batch}"] = (before - after) / abs(before)
-    numbers |= {f"alpha.{name}": sum(own) / len(own) for name, own in line.get("alpha", {}).items() if None not in own}
-    return flatten({"outer": numbers | {"accepted": float(line["accepted"]) if "accepted" in line else None}})
+    numbers |= {
+        f"alpha.{name}": sum(own) / len(own)
+        for name, own in line.get("alpha", {}).items()
+        if None not in own
+    }
+    return flatten(
+        {"outer": numbers | {"accepted": float(line["accepted"]) if "accepted" in line else None}}
+    )
 
 
 def _column(name: str, values: list[Any]) -> pl.Series:

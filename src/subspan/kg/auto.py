@@ -51,15 +51,22 @@ class _Trial(NamedTuple):
     ending_seconds: float  # what a last validation and the test would take
 
 
-def choose(graph: Graph, given: Table, began: float, group: Group, on_progress: OnProgress | None) -> Table:
+def choose(
+    graph: Graph, given: Table, began: float, group: Group, on_progress: OnProgress | None
+) -> Table:
     """Return the defaults for the winner's run, with the `choice`. The budget is wall time, and counts from `began`."""
     if not len(graph.valid):
-        raise InputError("--model auto chooses on validation facts, and there are none. Give some, or name a model.")
+        raise InputError(
+            "--model auto chooses on validation facts, and there are none. Give some, or name a model."
+        )
     each = {model: merge(given, {"task.model": model}) for model in FAMILIES}
-    budget, trials = GraphRunSettings.parse(each["transe"]).train.budget or DEFAULT_BUDGET, {}
+    budget = GraphRunSettings.parse(each["transe"]).train.budget or DEFAULT_BUDGET
+    trials = {}
     for model, own in each.items():
         try:
-            trials[model] = _try(graph, own, _TRIAL_SHARE * budget, group, labelled(on_progress, f"Trying {model}"))
+            trials[model] = _try(
+                graph, own, _TRIAL_SHARE * budget, group, labelled(on_progress, f"Trying {model}")
+            )
         except Divergence:
             log.warning("The trial of %s diverged.", model)
     if not trials:
@@ -68,19 +75,34 @@ def choose(graph: Graph, given: Table, began: float, group: Group, on_progress: 
     scores = {model: trial.result.valid["mrr"] for model, trial in trials.items()}
     model = max(scores, key=scores.__getitem__)
     left = 0.95 * budget - (time.perf_counter() - began) - trials[model].ending_seconds
-    final: Table = group.gather(_final(graph, each[model], trials[model], max(left, _LEAST_SHARE * budget), group))[0]
-    preset, epochs, seconds = final["task"]["preset"], merge(final, given)["train"]["epochs"], final["train"]["budget"]
+    final: Table = group.gather(
+        _final(graph, each[model], trials[model], max(left, _LEAST_SHARE * budget), group)
+    )[0]
+    preset = final["task"]["preset"]
+    epochs = merge(final, given)["train"]["epochs"]
+    seconds = final["train"]["budget"]
     reason = (
         f"In trials of up to {_TRIAL_SHARE * budget:.3g} s, validation MRR was "
         + ", ".join(f"{score:.3f} for {name}" for name, score in scores.items())
         + f". The {seconds:.0f} s that were left allow up to {epochs} epochs of the preset {preset}."
     )
-    return final | {"choice": {"model": model, "preset": preset, "budget": budget, "reason": reason, "trials": scores}}
+    return final | {
+        "choice": {
+            "model": model,
+            "preset": preset,
+            "budget": budget,
+            "reason": reason,
+            "trials": scores,
+        }
+    }
 
 
-def _try(graph: Graph, given: Table, seconds: float, group: Group, on_progress: OnProgress | None) -> _Trial:
+def _try(
+    graph: Graph, given: Table, seconds: float, group: Group, on_progress: OnProgress | None
+) -> _Trial:
     """Train for the preset's epochs or for `seconds`, and validate on a sample that is the same for every model."""
-    facts, steps = min(max(_VALID_SCORES // (2 * len(graph.entities)), 100), 3000, len(graph.valid)), 1
+    facts = min(max(_VALID_SCORES // (2 * len(graph.entities)), 100), 3000, len(graph.valid))
+    steps = 1
     defaults = _timed(presets.recipe_for(graph, given, group.size), seconds)
     brief = {"train.budget": seconds, "task.valid_facts": facts, "stop.every": 10**9}
     settings = GraphRunSettings.parse(merge(over_defaults(defaults, given), brief))
@@ -93,24 +115,44 @@ def _try(graph: Graph, given: Table, seconds: float, group: Group, on_progress: 
         if on_progress:
             on_progress(progress)
 
-    result, mark = run_task(task, settings, None, on_progress=count), time.perf_counter()
+    result = run_task(task, settings, None, on_progress=count)
+    mark = time.perf_counter()
     task.evaluate("valid")
-    ending = 1.3 * (time.perf_counter() - mark) / facts * (len(graph.test) + 2 * defaults["task"]["valid_facts"])
-    return _Trial(defaults, result, result.train_seconds / steps * (task.steps_per_epoch or 1), ending)
+    ending = (
+        1.3
+        * (time.perf_counter() - mark)
+        / facts
+        * (len(graph.test) + 2 * defaults["task"]["valid_facts"])
+    )
+    return _Trial(
+        defaults, result, result.train_seconds / steps * (task.steps_per_epoch or 1), ending
+    )
 
 
 def _final(graph: Graph, given: Table, trial: _Trial, seconds: float, group: Group) -> Table:
     """Take the preset `best` if there is time for as many of its epochs as the trial's preset wants."""
-    tried, best = trial.defaults, presets.recipe_for(graph, merge({"task.preset": "best"}, given), group.size)
-    final, epochs = tried, seconds / trial.epoch_seconds
-    if (slower := epochs * presets.work(graph, tried) / presets.work(graph, best)) >= tried["train"]["epochs"]:
-        final, epochs = best, slower
-        seconds = max(seconds - trial.ending_seconds, seconds / 2)  # twice the width takes twice as long to rank
+    tried = trial.defaults
+    best = presets.recipe_for(graph, merge({"task.preset": "best"}, given), group.size)
+    final = tried
+    epochs = seconds / trial.epoch_seconds
+    if (slower := epochs * presets.work(graph, tried) / presets.work(graph, best)) >= tried[
+        "train"
+    ]["epochs"]:
+        final = best
+        epochs = slower
+        seconds = max(
+            seconds - trial.ending_seconds, seconds / 2
+        )  # twice the width takes twice as long to rank
     # The clock ends the schedule, so these need only be enough. Past the epochs of `best`, models get no better.
     epochs = min(math.ceil(1.25 * epochs), max(best["train"]["epochs"], tried["train"]["epochs"]))
-    return merge(_timed(final, seconds), {"train.epochs": epochs, "stop": {"every": -(-epochs // 5), "patience": 0}})
+    return merge(
+        _timed(final, seconds),
+        {"train.epochs": epochs, "stop": {"every": -(-epochs // 5), "patience": 0}},
+    )
 
 
 def _timed(table: Table, seconds: float) -> Table:
     is_decaying = table.get("schedule", {}).get("name") == "linear"
-    return merge(table, {"train.budget": seconds, "schedule.seconds": seconds if is_decaying else None})
+    return merge(
+        table, {"train.budget": seconds, "schedule.seconds": seconds if is_decaying else None}
+    )

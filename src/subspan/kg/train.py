@@ -58,20 +58,35 @@ def train(
         read_toml(Path(config)) if config else None,
         settings,
         {"task": {"model": model, "preset": preset}},
-        {"train": {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}},
+        {
+            "train": {
+                "epochs": epochs,
+                "seed": seed,
+                "threads": threads,
+                "device": device,
+                "budget": budget,
+            }
+        },
         {"train": {"workers": workers, "spark": spark}},
     )
-    began, chosen = time.perf_counter(), parse(given)  # a mistake shows before a large graph is read
-    given = merge(given, {"train.spark": chosen.train.spark})  # a session cannot travel, but its master's name can
+    began = time.perf_counter()
+    chosen = parse(given)  # a mistake shows before a large graph is read
+    given = merge(
+        given, {"train.spark": chosen.train.spark}
+    )  # a session cannot travel, but its master's name can
     chosen.train.check_device()
     graph = read_graph(data, reading)
     reading_seconds = time.perf_counter() - began
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
-        defaults = None if force else group.lead(lambda: _earlier_recipe(RunFolder(Path(out)), given))
+        defaults = (
+            None if force else group.lead(lambda: _earlier_recipe(RunFolder(Path(out)), given))
+        )
         if _is_auto(given) and not defaults:
             group.lead(RunFolder(Path(out)).require_ours)
-            defaults = choose(graph, given, time.perf_counter() - reading_seconds, group, on_progress)
+            defaults = choose(
+                graph, given, time.perf_counter() - reading_seconds, group, on_progress
+            )
             log.info("Training %s, which did best in the trials.", defaults["choice"]["model"])
         resolved, defaults = resolve(graph, given, group.size, defaults)
         place = device_with_room(graph, resolved, group)
@@ -79,7 +94,14 @@ def train(
         task.extras = {"choice": defaults["choice"]} if "choice" in defaults else {}
         kind = AutoResult if task.extras else Result
         return run_task(
-            task, resolved, out, kind=kind, defaults=defaults, force=force, on_progress=on_progress, on_epoch=on_epoch
+            task,
+            resolved,
+            out,
+            kind=kind,
+            defaults=defaults,
+            force=force,
+            on_progress=on_progress,
+            on_epoch=on_epoch,
         )
 
     result = launch(work, chosen.train, on_progress)
@@ -93,13 +115,20 @@ def parse(given: Table) -> GraphRunSettings:
     return [GraphRunSettings.parse(merge(given, {"task.model": model})) for model in models][0]  # noqa: RUF015
 
 
-def resolve(graph: Graph, given: Table, workers: int, defaults: Table | None = None) -> tuple[GraphRunSettings, Table]:
+def resolve(
+    graph: Graph, given: Table, workers: int, defaults: Table | None = None
+) -> tuple[GraphRunSettings, Table]:
     """Return a run's settings, and the defaults among them: those that it was started with, or else the preset's."""
     if _is_auto(given):
         if not defaults:  # nothing is chosen yet, so this only tells such a run from others
             settings = parse(given)
-            return settings.model_copy(update={"task": settings.task.model_copy(update={"model": "auto"})}), {}
-        given = merge(given, {"task.model": defaults["task"]["model"], "train.budget": defaults["train"]["budget"]})
+            return settings.model_copy(
+                update={"task": settings.task.model_copy(update={"model": "auto"})}
+            ), {}
+        given = merge(
+            given,
+            {"task.model": defaults["task"]["model"], "train.budget": defaults["train"]["budget"]},
+        )
     defaults = defaults or presets.recipe_for(graph, given, workers)
     own = {key: section for key, section in defaults.items() if key != "choice"}
     return GraphRunSettings.parse(over_defaults(own, given)), defaults
@@ -113,7 +142,8 @@ def _earlier_recipe(folder: RunFolder, given: Table) -> Table | None:
     """Return what the preset or the trials chose when this run was started, if it has been."""
     if not folder.exists():
         return None
-    defaults, chosen = folder.description()["defaults"], parse(given)
+    defaults = folder.description()["defaults"]
+    chosen = parse(given)
     if _is_auto(given):
         if defaults.get("choice", {}).get("budget") != (chosen.train.budget or DEFAULT_BUDGET):
             raise InputError(
@@ -122,7 +152,9 @@ def _earlier_recipe(folder: RunFolder, given: Table) -> Table | None:
             )
         return dict(defaults)
     if "choice" in defaults:
-        raise InputError(f"{folder.path} was started with --model auto. Say that again, or choose another --out.")
+        raise InputError(
+            f"{folder.path} was started with --model auto. Say that again, or choose another --out."
+        )
     named = defaults.get("task", {})
     is_same = (named.get("model"), named.get("preset")) == (chosen.task.model, chosen.task.preset)
     return defaults if is_same else None

@@ -26,7 +26,15 @@ from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
-_FIXED = ("model", "preset", "dim", "relation_dim", "norm", "normalize", "inverses")  # they say what the vectors mean
+_FIXED = (
+    "model",
+    "preset",
+    "dim",
+    "relation_dim",
+    "norm",
+    "normalize",
+    "inverses",
+)  # they say what the vectors mean
 
 
 def update(
@@ -59,24 +67,41 @@ def update(
     flags = {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}
     flags |= {"workers": workers, "spark": spark}
     given = merge(read_toml(Path(config)) if config else None, settings, {"train": flags})
-    earlier, folder = load(run), RunFolder(Path(out))
+    earlier = load(run)
+    folder = RunFolder(Path(out))
     if folder.path.exists() and folder.path.samefile(earlier.folder.path):
-        raise InputError(f"{out} is the run to be updated, which stays as it is. Give --out a new folder.")
+        raise InputError(
+            f"{out} is the run to be updated, which stays as it is. Give --out a new folder."
+        )
     origin = earlier.origin(given)
-    chosen = UpdateRunSettings.parse(over_defaults(origin, given))  # a mistake shows before a large graph is read
+    chosen = UpdateRunSettings.parse(
+        over_defaults(origin, given)
+    )  # a mistake shows before a large graph is read
     for key in _FIXED:
         if getattr(chosen.task, key) != getattr(earlier.model.settings, key):
             raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
 
-    given = merge(given, {"train.spark": chosen.train.spark})  # a session cannot travel, but its master's name can
+    given = merge(
+        given, {"train.spark": chosen.train.spark}
+    )  # a session cannot travel, but its master's name can
     chosen.train.check_device()
     change = _read_change(earlier, new, retract, reading)
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
-        stored: Table = group.lead(lambda: folder.description()["defaults"] if folder.exists() and not force else {})
-        defaults = stored if "update" in stored else recipe(origin, chosen, earlier.graph, change, group.size)
-        nothing_to_learn = None if len(change.train) or len(change.retracted) else {"train.epochs": 0}
-        resolved = UpdateRunSettings.parse(merge(over_defaults(defaults["update"], given), nothing_to_learn))
+        stored: Table = group.lead(
+            lambda: folder.description()["defaults"] if folder.exists() and not force else {}
+        )
+        defaults = (
+            stored
+            if "update" in stored
+            else recipe(origin, chosen, earlier.graph, change, group.size)
+        )
+        nothing_to_learn = (
+            None if len(change.train) or len(change.retracted) else {"train.epochs": 0}
+        )
+        resolved = UpdateRunSettings.parse(
+            merge(over_defaults(defaults["update"], given), nothing_to_learn)
+        )
         place = device_with_room(change.graph, resolved, group)
         task = UpdateTask(load(earlier, str(place)), change, resolved, place, group, on_progress)
         return run_task(
@@ -93,17 +118,25 @@ def update(
     result = launch(work, chosen.train, on_progress)
     assert isinstance(result, UpdateResult)
     if result.reason == "budget":
-        log.warning("The budget ended before the new facts were learned. Run this again with a larger one, to finish.")
+        log.warning(
+            "The budget ended before the new facts were learned. Run this again with a larger one, to finish."
+        )
     return result
 
 
-def _read_change(earlier: TrainedModel, new: Triples | None, retract: Triples | None, reading: ReadOptions) -> Change:
+def _read_change(
+    earlier: TrainedModel, new: Triples | None, retract: Triples | None, reading: ReadOptions
+) -> Change:
     none = earlier.graph.train[:0]
     try:
         unwanted = none if retract is None else keys_in(earlier, retract, reading)
     except NoRows:  # a day without retractions
         unwanted = none
-    offered = Graph([], [], none, none, none) if new is None else read_facts(new, reading, earlier.graph)[0]
+    offered = (
+        Graph([], [], none, none, none)
+        if new is None
+        else read_facts(new, reading, earlier.graph)[0]
+    )
     change = grow(earlier.graph, offered, unwanted)
     if not len(change.graph.train):
         raise InputError("No training fact would be left. Retract fewer.")

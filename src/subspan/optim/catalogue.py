@@ -6,7 +6,14 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import torch
-from pydantic import ConfigDict, Field, NonNegativeFloat, field_serializer, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -32,8 +39,14 @@ class RowAdagrad(Optimizer):
                     squares: Tensor = gradient.square()
                     if squares.ndim > 1:
                         squares = squares.mean(list(range(1, squares.ndim)), keepdim=True)
-                    total = self.state[parameter].setdefault("sum", torch.zeros_like(squares)).add_(squares)
-                    parameter.addcdiv_(gradient, total.sqrt().add_(group["eps"]), value=-group["lr"])
+                    total = (
+                        self.state[parameter]
+                        .setdefault("sum", torch.zeros_like(squares))
+                        .add_(squares)
+                    )
+                    parameter.addcdiv_(
+                        gradient, total.sqrt().add_(group["eps"]), value=-group["lr"]
+                    )
 
 
 # Each name's class, and the options that make it what the name says.
@@ -54,8 +67,12 @@ NAMED: dict[str, tuple[type[Optimizer], dict[str, Any]]] = {
 def require_trusted(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
     """Refuse a run folder's optimizer if it is code to import, unless the user's `changes` name one."""
     name = str(stored.get("name"))
-    is_named_again = "name" in merge({"optimizer": changes.get("optimizer")}, {"optimizer": {}})["optimizer"]
-    if not (name in NAMED or re.fullmatch(r"torch\.optim(\.[A-Za-z]\w*){1,2}", name) or is_named_again):
+    is_named_again = (
+        "name" in merge({"optimizer": changes.get("optimizer")}, {"optimizer": {}})["optimizer"]
+    )
+    if not (
+        name in NAMED or re.fullmatch(r"torch\.optim(\.[A-Za-z]\w*){1,2}", name) or is_named_again
+    ):
         raise InputError(
             f"This run's optimizer is {name}, and a run folder may not choose code to import. "
             "If you trust it, repeat it with --set optimizer.name=..."
@@ -81,7 +98,9 @@ class OptimizerSettings(Section):
     @classmethod
     def _from_name_alone(cls, value: Any) -> Any:
         if isinstance(value, Optimizer):
-            raise InputError('Give the optimizer as a name, a class or a table such as {"name": "adam", "lr": 0.01}.')
+            raise InputError(
+                'Give the optimizer as a name, a class or a table such as {"name": "adam", "lr": 0.01}.'
+            )
         return {"name": value} if isinstance(value, str | type) else value
 
     @field_validator("name")
@@ -99,13 +118,21 @@ class OptimizerSettings(Section):
         if "closure" in (step := inspect.signature(self.rule.step).parameters) and (
             step["closure"].default is inspect.Parameter.empty
         ):
-            raise InputError(f"{self.rule.__name__} evaluates the loss itself. Choose a rule that takes gradients.")
+            raise InputError(
+                f"{self.rule.__name__} evaluates the loss itself. Choose a rule that takes gradients."
+            )
         if not any(option.kind is option.VAR_KEYWORD for option in accepted.values()):
             for option in self.options.keys() - accepted.keys():
                 hint = suggest(option, {*accepted, *type(self).model_fields})
-                raise InputError(f"The optimizer {self._as_text(self.name)} has no option {option!r}. {hint}")
-        if self.lr is None and not isinstance(getattr(accepted.get("lr"), "default", None), float | int):
-            raise InputError(f"The optimizer {self._as_text(self.name)} has no default rate. Set optimizer.lr.")
+                raise InputError(
+                    f"The optimizer {self._as_text(self.name)} has no option {option!r}. {hint}"
+                )
+        if self.lr is None and not isinstance(
+            getattr(accepted.get("lr"), "default", None), float | int
+        ):
+            raise InputError(
+                f"The optimizer {self._as_text(self.name)} has no default rate. Set optimizer.lr."
+            )
         return self
 
     @property
@@ -132,4 +159,6 @@ class OptimizerSettings(Section):
     @property
     def rate(self) -> float:
         """The learning rate, given or default."""
-        return float(inspect.signature(self.rule).parameters["lr"].default if self.lr is None else self.lr)
+        return float(
+            inspect.signature(self.rule).parameters["lr"].default if self.lr is None else self.lr
+        )

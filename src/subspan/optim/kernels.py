@@ -19,14 +19,18 @@ _NUMBERS_PER_THREAD = 2**17  # with less work than this, waking a thread costs m
 class Descent(Part):
     """w −= lr·g."""
 
-    def update(self, weights: Floats, state: Floats, gradient: Floats, lr: Scalar, eps: Scalar) -> None:
+    def update(
+        self, weights: Floats, state: Floats, gradient: Floats, lr: Scalar, eps: Scalar
+    ) -> None:
         rows.add_scaled(-lr, gradient, weights, len(weights))
 
 
 class Adagrad(Part):
     """s += g², w −= lr·g / (√s + eps)."""
 
-    def update(self, weights: Floats, state: Floats, gradient: Floats, lr: Scalar, eps: Scalar) -> None:
+    def update(
+        self, weights: Floats, state: Floats, gradient: Floats, lr: Scalar, eps: Scalar
+    ) -> None:
         for k in range(len(weights)):
             state[k] += gradient[k] * gradient[k]
             weights[k] -= lr * gradient[k] / (f32(math.sqrt(state[k])) + eps)
@@ -35,7 +39,9 @@ class Adagrad(Part):
 class RowAdagrad(Part):
     """Adagrad with one s for the row, which grows by the mean of g²."""
 
-    def update(self, weights: Floats, state: Floats, gradient: Floats, lr: Scalar, eps: Scalar) -> None:
+    def update(
+        self, weights: Floats, state: Floats, gradient: Floats, lr: Scalar, eps: Scalar
+    ) -> None:
         state[0] += rows.dot(gradient, gradient, len(weights)) / f32(len(weights))
         rows.add_scaled(-lr / (f32(math.sqrt(state[0])) + eps), gradient, weights, len(weights))
 
@@ -43,23 +49,32 @@ class RowAdagrad(Part):
 RowRule = Descent | Adagrad | RowAdagrad
 
 
-def update_rows(rule: RowRule, table: Tensor, state: Tensor, gradient: RowGradient, lr: float, eps: float) -> None:
+def update_rows(
+    rule: RowRule, table: Tensor, state: Tensor, gradient: RowGradient, lr: float, eps: float
+) -> None:
     """Apply `rule` to the rows that `gradient` touches, at a cost independent of the table's size."""
-    ids, values = gradient.rows.contiguous().numpy(), gradient.values.contiguous().numpy()
-    weights, sums = table.detach().numpy(), state.numpy()
+    ids = gradient.rows.contiguous().numpy()
+    values = gradient.values.contiguous().numpy()
+    weights = table.detach().numpy()
+    sums = state.numpy()
     state_width = {Descent: 0, RowAdagrad: 1}.get(type(rule), weights.shape[1])
     if values.shape != (len(ids), weights.shape[1]) or sums.shape != (len(weights), state_width):
-        raise ValueError(f"A gradient {values.shape} or state {sums.shape} does not fit its table {weights.shape}.")
+        raise ValueError(
+            f"A gradient {values.shape} or state {sums.shape} does not fit its table {weights.shape}."
+        )
     buckets = np.full(2 << len(ids).bit_length(), -1, np.int64)
     links = np.empty((2, len(ids)), np.int64)
     count, used = _link(ids, len(weights), buckets, links)
     if count < 0:
         raise IndexError(f"A gradient names a row outside its table of {len(weights)} rows.")
-    firsts, following = links[0, :count], links[1]
+    firsts = links[0, :count]
+    following = links[1]
 
     def job(thread: int, counter: Ids) -> None:
         total = np.empty(weights.shape[1], f32)
-        _update(rule, weights, sums, ids, values, firsts, following, f32(lr), f32(eps), total, counter)
+        _update(
+            rule, weights, sums, ids, values, firsts, following, f32(lr), f32(eps), total, counter
+        )
 
     run_on_threads(job, used * weights.shape[1] // _NUMBERS_PER_THREAD)
 
@@ -70,7 +85,9 @@ def _link(ids: Ids, size: int, buckets: Ids, links: Ids) -> tuple[int, int]:
 
     `links[0]` gets each row's first slot and `links[1]` each slot's successor. `buckets` is a hash table.
     """
-    count, used, mask = 0, 0, len(buckets) - 1
+    count = 0
+    used = 0
+    mask = len(buckets) - 1
     for slot in range(len(ids)):
         if ids[slot] >= size:
             return -1, 0
@@ -83,7 +100,8 @@ def _link(ids: Ids, size: int, buckets: Ids, links: Ids) -> tuple[int, int]:
                 count += 1
             else:
                 links[1, buckets[bucket]] = slot
-            buckets[bucket], links[1, slot] = slot, -1
+            buckets[bucket] = slot
+            links[1, slot] = -1
             used += 1
     return count, used
 
@@ -113,7 +131,8 @@ def _update(
             rows.prefetch(state[ids[ahead]])
             rows.prefetch(values[ahead])
             slot = firsts[i]
-            row, gradient = ids[slot], values[slot]
+            row = ids[slot]
+            gradient = values[slot]
             while following[slot] >= 0:  # always in slot order, whichever thread sums them
                 slot = following[slot]
                 rows.combine(f32(1), gradient, f32(1), values[slot], total, len(total))

@@ -34,7 +34,8 @@ class Pipeline:
     """Runs the stages. A row-sparse gradient is summed by row first, and stays sparse."""
 
     def __init__(self, settings: GradientSettings, seed: int) -> None:
-        self.settings, self.seed = settings, seed
+        self.settings = settings
+        self.seed = seed
         self.is_idle = settings == GradientSettings()
         self._sums: Gradients = {}
         self._batches = 0
@@ -49,7 +50,9 @@ class Pipeline:
         self._batches += 1
         if self._batches < settings.accumulate:
             return None
-        result, self._sums, self._batches = self._sums, {}, 0
+        result = self._sums
+        self._sums = {}
+        self._batches = 0
         for name, gradient in result.items():
             values = _values(gradient)
             if settings.accumulate > 1:
@@ -58,25 +61,36 @@ class Pipeline:
                 huge = min(_HUGE, torch.finfo(values.dtype).max)
                 values.nan_to_num_(0, huge, -huge)
             if settings.noise:
-                generator = seeds.generator(self.seed, f"noise {name}", update, device=values.device)
-                values.add_(torch.empty_like(values).normal_(0, settings.noise, generator=generator))
+                generator = seeds.generator(
+                    self.seed, f"noise {name}", update, device=values.device
+                )
+                values.add_(
+                    torch.empty_like(values).normal_(0, settings.noise, generator=generator)
+                )
             if settings.clip_value:
                 values.clamp_(-settings.clip_value, settings.clip_value)
-        if settings.clip_norm and (size := _norm(map(_values, result.values()))) > settings.clip_norm:
+        if (
+            settings.clip_norm
+            and (size := _norm(map(_values, result.values()))) > settings.clip_norm
+        ):
             for gradient in result.values():  # in two halves, since the whole factor can underflow
                 _values(gradient).mul_(half := (settings.clip_norm / size) ** 0.5).mul_(half)
         return result
 
     def state_dict(self) -> dict[str, Any]:
         """Return the gradients accumulated so far."""
-        sums = {name: list(g) if isinstance(g, RowGradient) else g for name, g in self._sums.items()}
+        sums = {
+            name: list(g) if isinstance(g, RowGradient) else g for name, g in self._sums.items()
+        }
         return {"sums": sums, "batches": self._batches}
 
     def load_state_dict(self, state: Mapping[str, Any], device: torch.device) -> None:
         """Restore what `state_dict` returned."""
         self._batches = state["batches"]
         self._sums = {
-            name: RowGradient(*(part.to(device) for part in g)) if isinstance(g, list) else g.to(device)
+            name: RowGradient(*(part.to(device) for part in g))
+            if isinstance(g, list)
+            else g.to(device)
             for name, g in state["sums"].items()
         }
 
@@ -90,7 +104,9 @@ def _norm(tensors: Iterable[Tensor]) -> float:
     total = 0.0
     for tensor in tensors:
         size = float(torch.linalg.vector_norm(tensor))
-        if size == float("inf") and (largest := float(tensor.abs().max())) < size:  # only the squares overflowed
+        if (
+            size == float("inf") and (largest := float(tensor.abs().max())) < size
+        ):  # only the squares overflowed
             size = largest * float(torch.linalg.vector_norm((tensor / largest).float()))
         total = math.hypot(total, size)
     return total

@@ -25,13 +25,19 @@ class Rule:
     """
 
     def __init__(self, parameters: Mapping[str, Tensor], settings: OptimizerSettings) -> None:
-        self.parameters, self.settings = parameters, settings
-        self._class, self._options = settings.rule, settings.options
+        self.parameters = parameters
+        self.settings = settings
+        self._class = settings.rule
+        self._options = settings.options
         self._state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
-        self._scales = {name: settings.lr_scale.get(name.partition(".")[0], 1.0) for name in parameters}
+        self._scales = {
+            name: settings.lr_scale.get(name.partition(".")[0], 1.0) for name in parameters
+        }
         prefixes = {name.partition(".")[0] for name in parameters}
         for prefix in settings.lr_scale.keys() - prefixes:
-            raise InputError(f"optimizer.lr_scale names no parameter {prefix!r}. {suggest(prefix, prefixes)}")
+            raise InputError(
+                f"optimizer.lr_scale names no parameter {prefix!r}. {suggest(prefix, prefixes)}"
+            )
         self._compiled = settings.lazy and not self._options
         self._compiled &= self._class in (torch.optim.SGD, torch.optim.Adagrad, RowAdagrad)
         if self._options:
@@ -41,7 +47,10 @@ class Rule:
     def _optimizer(self) -> torch.optim.Optimizer:
         """Made on demand, since the first one costs a second of imports that a compiled rule can spare."""
         groups = [
-            {"params": [p for name, p in self.parameters.items() if self._scales[name] == scale], "scale": scale}
+            {
+                "params": [p for name, p in self.parameters.items() if self._scales[name] == scale],
+                "scale": scale,
+            }
             for scale in dict.fromkeys(self._scales.values())
         ]
         with clock.paused():
@@ -62,7 +71,9 @@ class Rule:
             if self._class in _ROW_BY_ROW:
                 optimizer.step()
         except (ValueError, TypeError, RuntimeError, IndexError, AssertionError) as error:
-            raise InputError(f"{self._class.__name__} refuses the options {self._options}: {error}") from None
+            raise InputError(
+                f"{self._class.__name__} refuses the options {self._options}: {error}"
+            ) from None
 
     def apply(self, gradients: Gradients, lr: float) -> None:
         """Take one step. Parameters without a gradient are left alone, and all end without a `.grad`."""
@@ -76,7 +87,9 @@ class Rule:
                         gradient = None
                     elif self._class is torch.optim.SparseAdam:
                         rows, values = gradient.summed()
-                        gradient = torch.sparse_coo_tensor(rows[None], values, parameter.shape, check_invariants=False)
+                        gradient = torch.sparse_coo_tensor(
+                            rows[None], values, parameter.shape, check_invariants=False
+                        )
                     elif self.settings.lazy and self._class in _ROW_BY_ROW:
                         rows, gradient = gradient.summed()
                         stand_ins.enter_context(self._only_rows(parameter, rows))
@@ -97,32 +110,42 @@ class Rule:
         """Make the state that this step lacks, since torch 2.11's Adagrad does so only in its constructor."""
         for parameter in self.parameters.values():
             if parameter.grad is not None and not self._state[parameter]:
-                self._state[parameter].update(torch.optim.Adagrad([parameter], **self._options).state[parameter])
+                self._state[parameter].update(
+                    torch.optim.Adagrad([parameter], **self._options).state[parameter]
+                )
 
     def _apply_kernel(self, table: Tensor, gradient: RowGradient, lr: float) -> None:
         from subspan.optim import kernels  # Numba is slow to import, and dense models never need it
 
         state = self._state[table]
         if self._class is torch.optim.SGD:
-            kernels.update_rows(kernels.Descent(), table, table.new_empty(len(table), 0), gradient, lr, 0)
+            kernels.update_rows(
+                kernels.Descent(), table, table.new_empty(len(table), 0), gradient, lr, 0
+            )
             return
         per_row = self._class is RowAdagrad
         if not state:  # as torch would make it, so that a run can move between devices
-            state.update(sum=table.new_zeros(len(table), 1 if per_row else table.shape[1]), step=torch.tensor(0.0))
+            state.update(
+                sum=table.new_zeros(len(table), 1 if per_row else table.shape[1]),
+                step=torch.tensor(0.0),
+            )
         rule = kernels.RowAdagrad() if per_row else kernels.Adagrad()
         kernels.update_rows(rule, table, state["sum"], gradient, lr, 1e-10)
 
     @contextmanager
     def _only_rows(self, table: Tensor, rows: Tensor) -> Iterator[None]:
         optimizer = self._optimizer  # made now, while the table has its real shape
-        whole, state = table.data, self._state[table]
+        whole = table.data
+        state = self._state[table]
         whole_state = {key: value for key, value in state.items() if _is_per_row(value)}
-        table.grad, table.data = None, whole[rows]
+        table.grad = None
+        table.data = whole[rows]
         state.update({key: value[rows] for key, value in whole_state.items()})
         try:
             yield
         finally:
-            table.grad, table.data = None, whole.index_copy_(0, rows, table.data)
+            table.grad = None
+            table.data = whole.index_copy_(0, rows, table.data)
             for key, value in state.items():
                 if _is_per_row(value):
                     if key not in whole_state:
@@ -137,28 +160,42 @@ class Rule:
 
     def state_dict(self) -> dict[str, Any]:
         """Return each parameter's state under its name."""
-        return {name: dict(self._state[p]) for name, p in self.parameters.items() if self._state.get(p)}
+        return {
+            name: dict(self._state[p]) for name, p in self.parameters.items() if self._state.get(p)
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take over the tensors of `state`, moved to their parameter's device."""
         for name, values in state.items():
-            if name not in self.parameters or not all(self._fits(v, self.parameters[name]) for v in values.values()):
-                raise InputError(f"The optimizer's saved state for {name!r} does not fit this model. Start without it.")
+            if name not in self.parameters or not all(
+                self._fits(v, self.parameters[name]) for v in values.values()
+            ):
+                raise InputError(
+                    f"The optimizer's saved state for {name!r} does not fit this model. Start without it."
+                )
         for name, parameter in self.parameters.items():
             self._state[parameter] = dict(state.get(name, {}))
             for key, value in self._state[parameter].items():
                 # torch keeps step counts on the CPU, unless the whole step runs on the device.
-                on_device = key != "step" or self._options.get("fused") or self._options.get("capturable")
+                on_device = (
+                    key != "step" or self._options.get("fused") or self._options.get("capturable")
+                )
                 if isinstance(value, Tensor) and on_device:
                     value = value.to(parameter.device)
                     if value.shape == parameter.shape and not parameter.is_contiguous():
-                        value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)  # layout affects rounding
+                        value = torch.empty_like(parameter, dtype=value.dtype).copy_(
+                            value
+                        )  # layout affects rounding
                     self._state[parameter][key] = value
 
     def _fits(self, value: Any, parameter: Tensor) -> bool:
         if self._class not in _ROW_BY_ROW or not _is_per_row(value):
             return True
-        shape = (len(parameter), *[1] * (parameter.ndim - 1)) if self._class is RowAdagrad else parameter.shape
+        shape = (
+            (len(parameter), *[1] * (parameter.ndim - 1))
+            if self._class is RowAdagrad
+            else parameter.shape
+        )
         return bool(value.shape == (shape if parameter.ndim > 1 else parameter.shape))
 
 
@@ -167,4 +204,6 @@ def _is_per_row(value: Any) -> bool:
 
 
 def _suits_kernel(table: Tensor) -> bool:
-    return table.is_cpu and table.dtype == torch.float32 and table.ndim == 2 and table.is_contiguous()
+    return (
+        table.is_cpu and table.dtype == torch.float32 and table.ndim == 2 and table.is_contiguous()
+    )

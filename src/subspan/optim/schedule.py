@@ -22,7 +22,9 @@ _USES = {
 class ScheduleSettings(Section):
     """A factor on the learning rate. Steps here are updates, so accumulated batches count once."""
 
-    name: Literal["constant", "exponential", "milestones", "linear", "cosine", "plateau"] = "constant"
+    name: Literal["constant", "exponential", "milestones", "linear", "cosine", "plateau"] = (
+        "constant"
+    )
     """`constant`, `exponential` (in stairs), `milestones`, `linear`, `cosine` or `plateau`."""
     warmup: int = Field(0, ge=0)
     """Rise linearly over this many steps first."""
@@ -49,11 +51,18 @@ class ScheduleSettings(Section):
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
         for key, field in type(self).model_fields.items():
-            if key not in ("name", "warmup", *_USES[self.name]) and getattr(self, key) != field.default:
+            if (
+                key not in ("name", "warmup", *_USES[self.name])
+                and getattr(self, key) != field.default
+            ):
                 users = " or ".join(name for name, keys in _USES.items() if key in keys)
-                raise InputError(f"schedule.{key} has no effect on {self.name!r}. Set schedule.name to {users}.")
+                raise InputError(
+                    f"schedule.{key} has no effect on {self.name!r}. Set schedule.name to {users}."
+                )
         if self.name == "milestones" and not self.milestones:
-            raise InputError("The milestones schedule needs steps, such as schedule.milestones = [1000, 2000].")
+            raise InputError(
+                "The milestones schedule needs steps, such as schedule.milestones = [1000, 2000]."
+            )
         return self
 
     @property
@@ -85,7 +94,9 @@ class Schedule:
             case "exponential":
                 return warm * self._cut ** (step // settings.every)
             case "milestones":
-                return warm * self._cut ** sum(step >= milestone for milestone in settings.milestones)
+                return warm * self._cut ** sum(
+                    step >= milestone for milestone in settings.milestones
+                )
             case "plateau":
                 return warm * max(self._cut**self._plateaus, settings.final)
         done = min(1, max(0, step - settings.warmup) / max(1, self._steps - settings.warmup))
@@ -97,7 +108,8 @@ class Schedule:
         """Hear whether a validation set a new best."""
         self._stale = 0 if improved else self._stale + 1
         if self._stale >= self.settings.patience:
-            self._plateaus, self._stale = self._plateaus + 1, 0
+            self._plateaus = self._plateaus + 1
+            self._stale = 0
 
     def state_dict(self) -> dict[str, Any]:
         """Return the length and the count of plateaus."""
@@ -105,4 +117,6 @@ class Schedule:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore what `state_dict` returned."""
-        self._steps, self._plateaus, self._stale = state["steps"], state["plateaus"], state["stale"]
+        self._steps = state["steps"]
+        self._plateaus = state["plateaus"]
+        self._stale = state["stale"]

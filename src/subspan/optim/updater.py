@@ -56,7 +56,9 @@ class Updater:
             raise InputError("Give the Updater the model itself, and not its parameters.")
         self._parameters = dict(model.named_parameters())
         if not self._parameters:
-            raise InputError("The model has no parameters to train. Register them as nn.Parameter or in submodules.")
+            raise InputError(
+                "The model has no parameters to train. Register them as nn.Parameter or in submodules."
+            )
         self._pipeline = Pipeline(settings.gradient, seed)
         self._rule = Rule(self._parameters, settings.optimizer)
         self._schedule = Schedule(settings.schedule, steps)
@@ -81,7 +83,9 @@ class Updater:
         """
         if gradients is None:
             gradients = take_gradients(self._parameters)
-        gradients = {name: g for name, g in gradients.items() if self._parameters[name].requires_grad}
+        gradients = {
+            name: g for name, g in gradients.items() if self._parameters[name].requires_grad
+        }
         if not gradients:
             raise InputError(
                 "No trainable parameter has a gradient. Check that the loss depends on the model, "
@@ -95,7 +99,9 @@ class Updater:
         if processed is None:
             return False
         if processed is not gradients:  # some may have been frozen since they were accumulated
-            processed = {name: g for name, g in processed.items() if self._parameters[name].requires_grad}
+            processed = {
+                name: g for name, g in processed.items() if self._parameters[name].requires_grad
+            }
         self._rule.apply(processed, self.scheduled_lr)
         self.updates += 1
         return True
@@ -119,9 +125,15 @@ class Updater:
         """Return the names of the parameters that match. A pattern that matches none is an error."""
         names: set[str] = set()
         for pattern in patterns:
-            found = [n for n in self._parameters if any(fnmatch.fnmatchcase(n, p) for p in (pattern, pattern + ".*"))]
+            found = [
+                n
+                for n in self._parameters
+                if any(fnmatch.fnmatchcase(n, p) for p in (pattern, pattern + ".*"))
+            ]
             if not found:
-                raise InputError(f"No parameter matches {pattern!r}. {suggest(pattern, self._parameters)}")
+                raise InputError(
+                    f"No parameter matches {pattern!r}. {suggest(pattern, self._parameters)}"
+                )
             names.update(found)
         return names
 
@@ -130,7 +142,9 @@ class Updater:
         return {
             "lr": self.lr,
             "updates": self.updates,
-            "frozen": [name for name, parameter in self._parameters.items() if not parameter.requires_grad],
+            "frozen": [
+                name for name, parameter in self._parameters.items() if not parameter.requires_grad
+            ],
             "pipeline": self._pipeline.state_dict(),
             "rule": self._rule.state_dict(),
             "schedule": self._schedule.state_dict(),
@@ -138,10 +152,13 @@ class Updater:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from what `state_dict` returned, taking over its tensors."""
-        self.lr, self.updates = state["lr"], state["updates"]
+        self.lr = state["lr"]
+        self.updates = state["updates"]
         for name, parameter in self._parameters.items():
             parameter.requires_grad_(name not in state["frozen"])
-        self._pipeline.load_state_dict(state["pipeline"], next(iter(self._parameters.values())).device)
+        self._pipeline.load_state_dict(
+            state["pipeline"], next(iter(self._parameters.values())).device
+        )
         self._rule.load_state_dict(state["rule"])
         if self.updates:  # a schedule that has not begun may still change its length
             self._schedule.load_state_dict(state["schedule"])
@@ -152,5 +169,6 @@ def take_gradients(parameters: Mapping[str, nn.Parameter]) -> Gradients:
     gradients: Gradients = {}
     for name, parameter in parameters.items():
         if (gradient := parameter.grad) is not None:
-            gradients[name], parameter.grad = from_torch(gradient), None
+            gradients[name] = from_torch(gradient)
+            parameter.grad = None
     return gradients

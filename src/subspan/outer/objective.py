@@ -43,7 +43,12 @@ class Basis:
 
     def coefficients(self, point: Tensor) -> Tensor:
         """Return α [span, direction]."""
-        return torch.stack([axes @ own for axes, own in zip(self._axes, point.view(len(self._axes), -1), strict=True)])
+        return torch.stack(
+            [
+                axes @ own
+                for axes, own in zip(self._axes, point.view(len(self._axes), -1), strict=True)
+            ]
+        )
 
     def expand(self, point: Tensor) -> Tensor:
         """Return Dα."""
@@ -53,7 +58,11 @@ class Basis:
     def project(self, gradient: Tensor) -> Tensor:
         """Turn a gradient of the weights into one of the coordinates."""
         pieces = gradient.split([part.shape[1] for part in self._parts])
-        slopes = torch.stack([part @ piece for part, piece in zip(self._parts, pieces, strict=True)]).cpu().double()
+        slopes = (
+            torch.stack([part @ piece for part, piece in zip(self._parts, pieces, strict=True)])
+            .cpu()
+            .double()
+        )
         return torch.cat([slope @ axes for slope, axes in zip(slopes, self._axes, strict=True)])
 
 
@@ -61,7 +70,9 @@ def _axes(gram: Tensor) -> Tensor:
     if not gram.isfinite().all():
         return torch.zeros_like(gram)
     squares, vectors = torch.linalg.eigh(gram)
-    axes: Tensor = vectors * torch.where(squares > 1e-6 * squares[-1], (squares[-1] / squares) ** 0.25, 0)
+    axes: Tensor = vectors * torch.where(
+        squares > 1e-6 * squares[-1], (squares[-1] / squares) ** 0.25, 0
+    )
     return axes
 
 
@@ -69,17 +80,29 @@ class Objective:
     """The mean loss of all workers' samples at `origin` + Dα. It leaves the weights wherever it last looked."""
 
     def __init__(
-        self, parameters: Mapping[str, nn.Parameter], region: Region, origin: Tensor, basis: Basis, group: Group
+        self,
+        parameters: Mapping[str, nn.Parameter],
+        region: Region,
+        origin: Tensor,
+        basis: Basis,
+        group: Group,
     ) -> None:
-        self._parameters = {name: parameters[name] for name in region.rows if parameters[name].requires_grad}
+        self._parameters = {
+            name: parameters[name] for name in region.rows if parameters[name].requires_grad
+        }
         self._weights = {name: as_rows(parameters[name]) for name in region.rows}
-        self._region, self._origin, self._basis, self._group = region, origin, basis, group
+        self._region = region
+        self._origin = origin
+        self._basis = basis
+        self._group = group
 
     def loss(self, sample: Sample, point: Tensor) -> float:
         """Return the loss."""
         self._go_to(point)
         with torch.no_grad():
-            return float(self._mean(sample, lambda run: (probe := run(), probe.loss.cpu().double()[None]), 1))
+            return float(
+                self._mean(sample, lambda run: (probe := run(), probe.loss.cpu().double()[None]), 1)
+            )
 
     def loss_and_gradient(self, sample: Sample, point: Tensor) -> tuple[float, Tensor]:
         """Return the loss, and its gradient in the coordinates."""
@@ -109,12 +132,22 @@ class Objective:
                     sides.append([output.clone() for output in run().outputs])
             self._go_to(point)
             probe = run()
-            pairs = [(z, (a - b) / (2 * nudge)) for z, a, b in zip(probe.outputs, *sides, strict=True) if z.grad_fn]
+            pairs = [
+                (z, (a - b) / (2 * nudge))
+                for z, a, b in zip(probe.outputs, *sides, strict=True)
+                if z.grad_fn
+            ]
             if not pairs:
-                raise InputError("natural_gradient needs a loss that calls model(...). Choose another outer.solver.")
+                raise InputError(
+                    "natural_gradient needs a loss that calls model(...). Choose another outer.solver."
+                )
             outputs, changes = zip(*pairs, strict=True)
-            slopes = torch.autograd.grad(probe.loss, outputs, create_graph=True, materialize_grads=True)
-            rise = torch.stack([(slope * change).sum() for slope, change in zip(slopes, changes, strict=True)]).sum()
+            slopes = torch.autograd.grad(
+                probe.loss, outputs, create_graph=True, materialize_grads=True
+            )
+            rise = torch.stack(
+                [(slope * change).sum() for slope, change in zip(slopes, changes, strict=True)]
+            ).sum()
             if not rise.requires_grad:  # the loss is linear in the outputs
                 return probe, torch.zeros_like(point)
             bends = torch.autograd.grad(rise, outputs, retain_graph=True, materialize_grads=True)
@@ -126,7 +159,9 @@ class Objective:
         self._region.put(self._weights, self._basis.expand(point).add_(self._origin))
 
     def _pull_back(self, outputs: Sequence[Tensor], slopes: Sequence[Tensor]) -> Tensor:
-        found = torch.autograd.grad(outputs, list(self._parameters.values()), slopes, allow_unused=True)
+        found = torch.autograd.grad(
+            outputs, list(self._parameters.values()), slopes, allow_unused=True
+        )
         gradients: dict[str, Gradient] = {
             name: from_torch(g) if g.is_sparse else as_rows(g)
             for name, g in zip(self._parameters, found, strict=True)
@@ -135,7 +170,10 @@ class Objective:
         return self._basis.project(self._region.take(gradients))
 
     def _mean(
-        self, sample: Sample, measure: Callable[[Callable[[], Probe]], tuple[Probe, Tensor]], size: int
+        self,
+        sample: Sample,
+        measure: Callable[[Callable[[], Probe]], tuple[Probe, Tensor]],
+        size: int,
     ) -> Tensor:
         total = torch.zeros(size + 1, dtype=torch.float64)
         for run in sample:

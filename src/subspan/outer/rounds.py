@@ -22,7 +22,9 @@ class Rounds:
     """Holds the snapshot, which is the point that all workers last shared, and the rule with its state."""
 
     def __init__(self, model: nn.Module, settings: OuterSettings, group: Group) -> None:
-        self._model, self._group, self.number = model, group, 0
+        self._model = model
+        self._group = group
+        self.number = 0
         parameters = {name: p for name, p in model.named_parameters() if _is_continuous(p)}
         self._rule = _RULES[settings.rule](parameters, settings, group)
         self.snapshot: dict[str, Tensor] = {}
@@ -34,32 +36,49 @@ class Rounds:
 
     def end(self, samples: Samples) -> Table:
         """Move the model and the snapshot to the next point, and return a record for the log."""
-        began, sent = clock.now(), self._group.bytes_sent
+        began = clock.now()
+        sent = self._group.bytes_sent
         record: Table = {}
         self._average_buffers()
         try:
             # The weights' own memory holds the move for a moment, which spares a copy of each table.
-            moves = {name: weights.sub_(self.snapshot[name]) for name, weights in self._rule.weights.items()}
+            moves = {
+                name: weights.sub_(self.snapshot[name])
+                for name, weights in self._rule.weights.items()
+            }
             if (region := Region(moves, self._group)).size:
-                step, record = self._rule.step(region, self.snapshot, region.take(moves), self.number, samples)
+                step, record = self._rule.step(
+                    region, self.snapshot, region.take(moves), self.number, samples
+                )
                 for name, (rows, values) in region.split(step).items():
                     self.snapshot[name].index_add_(0, rows, values.to(self.snapshot[name]))
         finally:
             for name, weights in self._rule.weights.items():
                 weights.copy_(self.snapshot[name])
         self.number += 1
-        return {"round": self.number, "seconds": clock.now() - began, "bytes": self._group.bytes_sent - sent, **record}
+        return {
+            "round": self.number,
+            "seconds": clock.now() - began,
+            "bytes": self._group.bytes_sent - sent,
+            **record,
+        }
 
     def _average_buffers(self) -> None:
         """Average running statistics, in double precision so that constants stay. Counts are the first worker's."""
         if self._group.size == 1:
             return
         saved = self._model.state_dict(keep_vars=True).values()
-        buffers = [b for b in saved if isinstance(b, Tensor) and not isinstance(b, nn.Parameter) and b.numel()]
+        buffers = [
+            b
+            for b in saved
+            if isinstance(b, Tensor) and not isinstance(b, nn.Parameter) and b.numel()
+        ]
         if buffers:
             rows = [as_rows(buffer) for buffer in buffers]
             total = self._group.sum(torch.cat([own.flatten().cpu().double() for own in rows]))
-            for own, mean in zip(rows, (total / self._group.size).split([own.numel() for own in rows]), strict=True):
+            for own, mean in zip(
+                rows, (total / self._group.size).split([own.numel() for own in rows]), strict=True
+            ):
                 if own.is_floating_point():
                     own.copy_(mean.view(own.shape))
             self._group.copy_from_leader([own for own in rows if not own.is_floating_point()])

@@ -16,12 +16,21 @@ from subspan.runs.settings import Table
 class Average:
     """The step is Δ: local SGD."""
 
-    def __init__(self, parameters: Mapping[str, nn.Parameter], settings: OuterSettings, group: Group) -> None:
-        self.parameters, self.settings, self.group = parameters, settings, group
+    def __init__(
+        self, parameters: Mapping[str, nn.Parameter], settings: OuterSettings, group: Group
+    ) -> None:
+        self.parameters = parameters
+        self.settings = settings
+        self.group = group
         self._velocity: dict[str, Tensor] = {}
 
     def step(
-        self, region: Region, start: Mapping[str, Tensor], move: Tensor, number: int, samples: Samples
+        self,
+        region: Region,
+        start: Mapping[str, Tensor],
+        move: Tensor,
+        number: int,
+        samples: Samples,
     ) -> tuple[Tensor, Table]:
         """Return the step from `start` for round `number`, given this worker's move, and what to log of it.
 
@@ -46,7 +55,9 @@ class Average:
         apart = self.group.sum(region.squares(move))
         total = self.group.sum(move)
         factors = (apart / region.squares(total)).nan_to_num_(1).clamp_(max=1)
-        for (_, rows), own in zip(region.split(total).values(), factors.split(region.counts), strict=True):
+        for (_, rows), own in zip(
+            region.split(total).values(), factors.split(region.counts), strict=True
+        ):
             rows.view(len(own), -1).mul_(own[:, None])
         return total
 
@@ -64,15 +75,24 @@ class Average:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from what `state_dict` returned."""
-        self._velocity = {name: v.to(self.weights[name], copy=True) for name, v in state["velocity"].items()}
+        self._velocity = {
+            name: v.to(self.weights[name], copy=True) for name, v in state["velocity"].items()
+        }
 
 
 class Nesterov(Average):
     """v = μv + Δ, and the step is lr·(Δ + μv): DiLoCo (Douillard et al. 2023), or SNOO with one worker."""
 
     def step(
-        self, region: Region, start: Mapping[str, Tensor], move: Tensor, number: int, samples: Samples
+        self,
+        region: Region,
+        start: Mapping[str, Tensor],
+        move: Tensor,
+        number: int,
+        samples: Samples,
     ) -> tuple[Tensor, Table]:
         mean = self.merge(region, move)
         momentum = 0.9 if self.settings.momentum is None else self.settings.momentum
-        return mean.add_(self.accelerate(region, mean, momentum), alpha=momentum).mul_(self.settings.lr), {}
+        return mean.add_(self.accelerate(region, mean, momentum), alpha=momentum).mul_(
+            self.settings.lr
+        ), {}

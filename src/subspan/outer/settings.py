@@ -47,4 +47,6 @@ class OuterSettings(Section):
     def is_needed(self, workers: int) -> bool:
         """Say whether rounds change anything. One worker with no earlier direction to search trains plainly."""
         has_directions = bool(self.history or self.momentum or self.anchors)
-        return workers > 1 or self.rule == "nesterov" or (self.rule == "subspace" and has_directions)
+        return (
+            workers > 1 or self.rule == "nesterov" or (self.rule == "subspace" and has_directions)
+        )

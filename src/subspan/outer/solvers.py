@@ -39,14 +39,20 @@ class Search:
         curvature: Callable[[Tensor, Tensor], Tensor],
         settings: OuterSettings,
     ) -> None:
-        self._function, self._curvature, self._settings = function, curvature, settings
+        self._function = function
+        self._curvature = curvature
+        self._settings = settings
         self._left = settings.evaluations - 1
 
     def run(self, size: int) -> tuple[Point, Point]:
         """Search over that many coordinates."""
         zero = torch.zeros(size, dtype=torch.float64)
         self._best = start = Point(zero, *self._function(zero))
-        solvers = {"lbfgs": self._lbfgs, "cg": self._conjugate_gradients, "natural_gradient": self._natural_gradient}
+        solvers = {
+            "lbfgs": self._lbfgs,
+            "cg": self._conjugate_gradients,
+            "natural_gradient": self._natural_gradient,
+        }
         with suppress(_Done):
             solvers[self._settings.solver](start)
         return start, self._best
@@ -56,17 +62,24 @@ class Search:
         direction = _downhill(here)
         while True:
             there = self._line_search(here, direction, flatness=0.9)
-            step, change = there.at - here.at, there.gradient - here.gradient
+            step = there.at - here.at
+            change = there.gradient - here.gradient
             if step @ change > 0:
                 pairs = [*pairs[-31:], (step, change)]
-            here, direction = there, -_inverse_hessian_times(there.gradient, pairs) if pairs else _downhill(there)
+            here = there
+            direction = (
+                -_inverse_hessian_times(there.gradient, pairs) if pairs else _downhill(there)
+            )
 
     def _conjugate_gradients(self, here: Point) -> None:
         """Polak-Ribière, restarted where that would not lead down."""
-        direction, scale = -here.gradient, _FIRST_STEP / here.gradient.norm()
+        direction = -here.gradient
+        scale = _FIRST_STEP / here.gradient.norm()
         while True:
             there = self._line_search(here, scale * direction, flatness=0.1)
-            beta = there.gradient @ (there.gradient - here.gradient) / (here.gradient @ here.gradient)
+            beta = (
+                there.gradient @ (there.gradient - here.gradient) / (here.gradient @ here.gradient)
+            )
             direction = beta.clamp(min=0) * direction - there.gradient
             if direction @ there.gradient >= 0:
                 direction = -there.gradient
@@ -78,7 +91,9 @@ class Search:
 
     def _natural_direction(self, here: Point) -> Tensor:
         """Solve (G + λI)d = −g by linear conjugate gradients, keeping two evaluations for the line search."""
-        solution, residual, damping = torch.zeros_like(here.at), -here.gradient, None
+        solution = torch.zeros_like(here.at)
+        residual = -here.gradient
+        damping = None
         direction = residual
         while self._left > 2 and residual.norm() > 1e-6 * here.gradient.norm():
             self._left -= 1
@@ -89,7 +104,9 @@ class Search:
             if not direction @ product > 0:
                 break
             length = (residual @ residual) / (direction @ product)
-            solution, before, residual = solution + length * direction, residual, residual - length * product
+            solution = solution + length * direction
+            before = residual
+            residual = residual - length * product
             direction = residual + (residual @ residual) / (before @ before) * direction
         return solution if solution.any() else _downhill(here)
 
@@ -101,10 +118,14 @@ class Search:
         first = float(here.gradient @ direction)
         if not first < 0:
             raise _Done
-        best, step, low, high = here, 1.0, (0.0, first), None
+        best = here
+        step = 1.0
+        low = (0.0, first)
+        high = None
         for _ in range(10):
             there = self._evaluate(here.at + step * direction)
-            slope, is_lower = float(there.gradient @ direction), there.loss < best.loss
+            slope = float(there.gradient @ direction)
+            is_lower = there.loss < best.loss
             if is_lower and abs(slope) <= -flatness * first:
                 return there
             best = there if is_lower else best

@@ -25,25 +25,42 @@ class Subspace(Average):
     The columns of D are each worker's move, the latest outer steps, their momentum, and the way from each anchor.
     """
 
-    def __init__(self, parameters: Mapping[str, nn.Parameter], settings: OuterSettings, group: Group) -> None:
+    def __init__(
+        self, parameters: Mapping[str, nn.Parameter], settings: OuterSettings, group: Group
+    ) -> None:
         super().__init__(parameters, settings, group)
-        self._history: deque[dict[str, RowGradient]] = deque(maxlen=settings.history)  # the latest first
+        self._history: deque[dict[str, RowGradient]] = deque(
+            maxlen=settings.history
+        )  # the latest first
         self._anchors: dict[int, dict[str, Tensor]] = {}  # by their period
 
     def step(
-        self, region: Region, start: Mapping[str, Tensor], move: Tensor, number: int, samples: Samples
+        self,
+        region: Region,
+        start: Mapping[str, Tensor],
+        move: Tensor,
+        number: int,
+        samples: Samples,
     ) -> tuple[Tensor, Table]:
-        moves, began = self.group.stack(move), clock.now()
+        moves = self.group.stack(move)
+        began = clock.now()
         step = moves.mean(0) if self.settings.merge == "mean" else self.merge(region, move.clone())
-        directions = {f"worker {rank}": own for rank, own in enumerate(moves)} | self._earlier(region)
+        directions = {f"worker {rank}": own for rank, own in enumerate(moves)} | self._earlier(
+            region
+        )
         spans = region.spans if self.settings.per_tensor else {"": slice(None)}
         basis = Basis(torch.stack(list(directions.values())), spans.values())
         for name, weights in self.weights.items():
             weights.copy_(start[name])
-        objective = Objective(self.parameters, region, region.take(start).add_(step), basis, self.group)
+        objective = Objective(
+            self.parameters, region, region.take(start).add_(step), basis, self.group
+        )
         searched, unseen = samples(number, self.settings.batch_size)
         with torch.enable_grad():
-            functions = partial(objective.loss_and_gradient, searched), partial(objective.curvature, searched)
+            functions = (
+                partial(objective.loss_and_gradient, searched),
+                partial(objective.curvature, searched),
+            )
             first, best = Search(*functions, self.settings).run(basis.size)
         check = [objective.loss(unseen, point.at) for point in (first, best)]
         if accepted := check[1] < check[0]:
@@ -59,18 +76,26 @@ class Subspace(Average):
         }
 
     def _earlier(self, region: Region) -> dict[str, Tensor]:
-        directions = {f"history {age}": region.take(step) for age, step in enumerate(self._history, 1)}
+        directions = {
+            f"history {age}": region.take(step) for age, step in enumerate(self._history, 1)
+        }
         if self._velocity:
             directions["momentum"] = region.take(self._velocity)
-        return directions | {f"anchor {period}": region.take(way) for period, way in self._anchors.items()}
+        return directions | {
+            f"anchor {period}": region.take(way) for period, way in self._anchors.items()
+        }
 
     def _remember(self, region: Region, step: Tensor, number: int) -> None:
         self._history.appendleft(region.split(step))
         if self.settings.momentum:
             self.accelerate(region, step, self.settings.momentum)
-        for period in self.settings.anchors:  # the way from an anchor is the sum of the steps since it was set
+        for period in (
+            self.settings.anchors
+        ):  # the way from an anchor is the sum of the steps since it was set
             if number % period == 0:
-                self._anchors[period] = {name: torch.zeros_like(weights) for name, weights in self.weights.items()}
+                self._anchors[period] = {
+                    name: torch.zeros_like(weights) for name, weights in self.weights.items()
+                }
             region.put(self._anchors[period], region.take(self._anchors[period]).add_(step))
 
     def state_dict(self) -> dict[str, Any]:
@@ -85,5 +110,9 @@ class Subspace(Average):
         super().load_state_dict(state)
         self._history.clear()
         for step in state["history"]:
-            self._history.append({n: RowGradient(placed(n, rows), placed(n, v)) for n, (rows, v) in step.items()})
-        self._anchors = {int(r): {n: placed(n, v) for n, v in way.items()} for r, way in state["anchors"].items()}
+            self._history.append(
+                {n: RowGradient(placed(n, rows), placed(n, v)) for n, (rows, v) in step.items()}
+            )
+        self._anchors = {
+            int(r): {n: placed(n, v) for n, v in way.items()} for r, way in state["anchors"].items()
+        }

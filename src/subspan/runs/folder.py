@@ -21,7 +21,12 @@ from subspan.runtime.version import __version__
 log = logging.getLogger(__name__)
 FORMAT = 1
 _DESCRIBED = {"kind": str, "settings": dict, "defaults": dict, "data": dict}
-_CAUSES = ("kind", r"task\.(name|model|preset)", r"data\..*", r"optimizer\.name")  # these change other settings too
+_CAUSES = (
+    "kind",
+    r"task\.(name|model|preset)",
+    r"data\..*",
+    r"optimizer\.name",
+)  # these change other settings too
 _LOCK = ".lock"
 _NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
 
@@ -38,25 +43,35 @@ class RunFolder:
         self._data = path / "data.safetensors"
         self._calibration = path / "calibration.safetensors"
         self._side_runs = path / "audit"
-        self._kept: list[tuple[Path, str]] = []  # recent whole checkpoints, with the weights that each names
+        self._kept: list[
+            tuple[Path, str]
+        ] = []  # recent whole checkpoints, with the weights that each names
 
     def description(self) -> Table:
         """Return the run's `kind`, its `settings`, the `defaults` among those, and the fingerprint of its `data`."""
         if (self.path / "sweep.json").exists() and not self.exists():
-            raise InputError(f"{self.path} holds a sweep. Give the folder of one of its runs, as the sweep lists them.")
+            raise InputError(
+                f"{self.path} holds a sweep. Give the folder of one of its runs, as the sweep lists them."
+            )
         if not self.exists():
             problem = "is not a run folder" if self.path.exists() else "does not exist"
-            raise InputError(f"{self.path} {problem}. Give the folder that training wrote with {self._flag}.")
+            raise InputError(
+                f"{self.path} {problem}. Give the folder that training wrote with {self._flag}."
+            )
         description = files.read_json(self._description)
         if not (isinstance(description.get("format"), int) and "subspan" in description):
-            raise InputError(f"{self._description} is damaged, or is not subspan's. Choose another folder.")
+            raise InputError(
+                f"{self._description} is damaged, or is not subspan's. Choose another folder."
+            )
         if description["format"] > FORMAT:
             raise InputError(
                 f"{self.path} has format {description['format']}, from subspan {description['subspan']}, "
                 f"and this version reads up to format {FORMAT}. Upgrade subspan."
             )
         if not all(isinstance(description.get(key), kind) for key, kind in _DESCRIBED.items()):
-            raise DamagedFile(f"{self._description} is damaged. Restore it, or train into a new folder.")
+            raise DamagedFile(
+                f"{self._description} is damaged. Restore it, or train into a new folder."
+            )
         return description
 
     def exists(self) -> bool:
@@ -64,7 +79,9 @@ class RunFolder:
         return self._description.is_file()
 
     @contextmanager
-    def claim(self, kind: str, settings: Recorded, defaults: Table, data: Table, force: bool) -> Iterator[None]:
+    def claim(
+        self, kind: str, settings: Recorded, defaults: Table, data: Table, force: bool
+    ) -> Iterator[None]:
         """Hold the lock on a folder that is new, or holds this same run, or that `force` may replace.
 
         The arguments are as `description` returns them.
@@ -79,9 +96,15 @@ class RunFolder:
                 f"Another process is training in {self.path}. Wait, or choose another {self._flag}."
             ) from None
         except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another {self._flag}.") from None
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another {self._flag}."
+            ) from None
         self._wanted = {"format": FORMAT, "subspan": __version__, "kind": kind}
-        self._wanted |= {"settings": settings.model_dump(mode="json"), "defaults": defaults, "data": data}
+        self._wanted |= {
+            "settings": settings.model_dump(mode="json"),
+            "defaults": defaults,
+            "data": data,
+        }
         try:
             if self._description.exists() and not force:
                 self._require_same(settings)
@@ -95,28 +118,43 @@ class RunFolder:
             self.description()
         elif self.path.exists() and (
             not self.path.is_dir()
-            or {entry.name for entry in self.path.iterdir()} - {_LOCK, "run.json" + files.PARTIAL, ".DS_Store"}
+            or {entry.name for entry in self.path.iterdir()}
+            - {_LOCK, "run.json" + files.PARTIAL, ".DS_Store"}
         ):
             raise InputError(
                 f"{self.path} exists and is not a run folder. Choose a new or empty folder for {self._flag}."
             )
 
     def _require_same(self, settings: Recorded) -> None:
-        stored, wanted = self.description(), json.loads(json.dumps(self._wanted))
+        stored = self.description()
+        wanted = json.loads(json.dumps(self._wanted))
         # A setting that a later release has added changes nothing, as long as it is left at its default.
-        added = flatten(wanted["settings"]).keys() - flatten(stored["settings"]).keys() - settings.changed().keys()
+        added = (
+            flatten(wanted["settings"]).keys()
+            - flatten(stored["settings"]).keys()
+            - settings.changed().keys()
+        )
         if changed := differences(stored, wanted, settings.may_change | added):
-            changes = "; ".join(f"{key} was {old!r} and is now {new!r}" for key, old, new in changed)
+            changes = "; ".join(
+                f"{key} was {old!r} and is now {new!r}" for key, old, new in changed
+            )
             raise InputError(
                 f"{self.path} holds a different run: {changes}. Choose another {self._flag}, or --force to discard it."
             )
 
     def begin(self, data: Mapping[str, Any], afresh: bool) -> None:
         """Write the description and the task's data. `afresh` first removes what an earlier run wrote."""
-        self._result.unlink(missing_ok=True)  # the run is unfinished again, and its checkpoints name the best weights
+        self._result.unlink(
+            missing_ok=True
+        )  # the run is unfinished again, and its checkpoints name the best weights
         self._calibration.unlink(missing_ok=True)
         if afresh:
-            for path in (*self._numbered("checkpoint"), *self._numbered("weights"), self._data, self.metrics):
+            for path in (
+                *self._numbered("checkpoint"),
+                *self._numbered("weights"),
+                self._data,
+                self.metrics,
+            ):
                 path.unlink(missing_ok=True)
             for path in self.path.glob("evaluation-*.safetensors"):
                 path.unlink(missing_ok=True)
@@ -175,15 +213,21 @@ class RunFolder:
         """Return the latest checkpoint that is whole, with the weights it names, or None if none was written."""
         paths = self._numbered("checkpoint")
         if not paths and self._result.exists():
-            raise DamagedFile(f"{self.path} has lost its checkpoints, so it cannot go on. Choose another {self._flag}.")
+            raise DamagedFile(
+                f"{self.path} has lost its checkpoints, so it cannot go on. Choose another {self._flag}."
+            )
         for path in paths:
             try:
-                if weights := peek(path, "weights"):  # checked first, so that both are not in memory at once
+                if weights := peek(
+                    path, "weights"
+                ):  # checked first, so that both are not in memory at once
                     self.load_weights(weights, framework)
                 state = load_state(path, framework)
             except DamagedFile as error:
                 if path == paths[-1]:
-                    raise DamagedFile(f"{error} No whole checkpoint is left. Use --force to start over.") from None
+                    raise DamagedFile(
+                        f"{error} No whole checkpoint is left. Use --force to start over."
+                    ) from None
                 log.warning("%s Falling back to the previous checkpoint.", error)
             else:
                 self._kept = [(path, state["weights"])]
@@ -197,10 +241,14 @@ class RunFolder:
         self._prune(name)
         return name, sha
 
-    def load_weights(self, name: str, framework: Framework = "torch", into: Mapping[str, Any] | None = None) -> Table:
+    def load_weights(
+        self, name: str, framework: Framework = "torch", into: Mapping[str, Any] | None = None
+    ) -> Table:
         """Return the weights in the file of that name. `into` is as for `load_state`."""
         if not _NUMBERED.fullmatch(name):
-            raise DamagedFile(f"{self.path} is damaged: {name!r} is not the name of a weights file.")
+            raise DamagedFile(
+                f"{self.path} is damaged: {name!r} is not the name of a weights file."
+            )
         return load_state(self.path / name, framework, into)
 
     def served_weights(self, framework: Framework = "torch") -> Table:
@@ -213,9 +261,14 @@ class RunFolder:
         checkpoint = self.load_checkpoint(framework)
         if checkpoint is None:
             raise InputError(f"{self.path} has no weights yet. Run its training command again.")
-        log.warning("%s is unfinished, so these are its best weights so far. Train again to finish it.", self.path)
+        log.warning(
+            "%s is unfinished, so these are its best weights so far. Train again to finish it.",
+            self.path,
+        )
         model: Table = checkpoint["model"]
-        return self.load_weights(checkpoint["weights"], framework) if checkpoint["weights"] else model
+        return (
+            self.load_weights(checkpoint["weights"], framework) if checkpoint["weights"] else model
+        )
 
     def result(self) -> Table | None:
         """Return the result of the run as it last finished, if it has."""
@@ -236,14 +289,20 @@ class RunFolder:
         """Delete the files that are not `best` and that no kept checkpoint needs."""
         needed = {best} | {name for path, weights in self._kept for name in (path.name, weights)}
         for path in self.path.iterdir():
-            if _NUMBERED.fullmatch(path.name.removesuffix(files.PARTIAL)) and path.name not in needed:
+            if (
+                _NUMBERED.fullmatch(path.name.removesuffix(files.PARTIAL))
+                and path.name not in needed
+            ):
                 with suppress(OSError):  # on Windows a reader may hold it; the next pruning gets it
                     path.unlink()
 
 
 def differences(one: Table, other: Table, ignored: Collection[str]) -> list[tuple[str, Any, Any]]:
     """Return the first few keys in which two descriptions of a run differ, with both values."""
-    a, b = (flatten({"kind": run["kind"], **run["settings"], "data": run["data"]}) for run in (one, other))
+    a, b = (
+        flatten({"kind": run["kind"], **run["settings"], "data": run["data"]})
+        for run in (one, other)
+    )
     changed = [key for key in a | b if key not in ignored and a.get(key) != b.get(key)]
     for cause in _CAUSES:
         changed = [key for key in changed if re.fullmatch(cause, key)] or changed

@@ -38,7 +38,9 @@ def read_journal(path: Path) -> list[dict[str, Any]]:
     try:
         return [record for record in map(json.loads, lines) if record["event"]]
     except (ValueError, KeyError, TypeError):
-        raise DamagedFile(f"{path} is damaged. Restore it, or delete it to go on without its curves.") from None
+        raise DamagedFile(
+            f"{path} is damaged. Restore it, or delete it to go on without its curves."
+        ) from None
 
 
 def is_recorded(step: int, steps_per_epoch: int | None, stride: int) -> bool:

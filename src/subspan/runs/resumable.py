@@ -25,8 +25,10 @@ class Resumable:
     """
 
     def __init__(self, path: Path | None, arrays: Mapping[str, NDArray[Any]]) -> None:
-        self._path, self._arrays = path, arrays
-        self._next_save, self._can_save = time.perf_counter() + _SECONDS_BETWEEN_SAVES, True
+        self._path = path
+        self._arrays = arrays
+        self._next_save = time.perf_counter() + _SECONDS_BETWEEN_SAVES
+        self._can_save = True
         self._timing_since: float | None = None
         self._seconds = 0.0
 
@@ -45,13 +47,17 @@ class Resumable:
         if kind is None and self._path:
             with suppress(OSError):
                 self._path.unlink()
-        elif kind and (issubclass(kind, WorkerLost) or not issubclass(kind, Exception)):  # also Ctrl-C or an exit
+        elif kind and (
+            issubclass(kind, WorkerLost) or not issubclass(kind, Exception)
+        ):  # also Ctrl-C or an exit
             self._save()
 
     @property
     def seconds(self) -> float:
         """The time spent within `timing`, summed over attempts."""
-        return self._seconds + (0 if self._timing_since is None else clock.now() - self._timing_since)
+        return self._seconds + (
+            0 if self._timing_since is None else clock.now() - self._timing_since
+        )
 
     @contextmanager
     def timing(self) -> Iterator[None]:
@@ -60,7 +66,8 @@ class Resumable:
         try:
             yield
         finally:
-            self._seconds, self._timing_since = self.seconds, None
+            self._seconds = self.seconds
+            self._timing_since = None
 
     def saving(self, on_progress: OnProgress | None) -> OnProgress:
         """Return a progress callback that also saves now and then. Call it only while the arrays are at rest."""
@@ -80,9 +87,13 @@ class Resumable:
         try:
             if self._can_save:
                 with clock.paused():
-                    save_state(self._path, {"seconds": self.seconds, "arrays": self._arrays}, "numpy")
+                    save_state(
+                        self._path, {"seconds": self.seconds, "arrays": self._arrays}, "numpy"
+                    )
         except OSError:
-            log.warning("Cannot write to %s, so an interruption would lose this work.", self._path.parent)
+            log.warning(
+                "Cannot write to %s, so an interruption would lose this work.", self._path.parent
+            )
             self._can_save = False
         end = time.perf_counter()
         self._next_save = end + max(_SECONDS_BETWEEN_SAVES, 33 * (end - start))

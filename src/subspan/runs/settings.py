@@ -35,7 +35,9 @@ Duration = Annotated[float, BeforeValidator(_seconds)]
 class Section(BaseModel):
     """A group of settings. Unknown keys are refused."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     @classmethod
     def parse(cls, table: Mapping[str, Any], prefix: str = "") -> Self:
@@ -63,7 +65,8 @@ class Recorded(Section):
 
 
 def _explain(whole: type[BaseModel], problem: Any, prefix: str) -> tuple[str, str]:
-    section, path = whole, [prefix] if prefix else []
+    section = whole
+    path = [prefix] if prefix else []
     for name in problem["loc"]:
         if isinstance(name, int):
             continue
@@ -72,13 +75,22 @@ def _explain(whole: type[BaseModel], problem: Any, prefix: str) -> tuple[str, st
         path.append(name)
         if field := section.model_fields.get(name):
             kinds = (field.annotation, *typing.get_args(field.annotation))
-            section = next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), section)
-    key, value = ".".join(path), problem["input"]
+            section = next(
+                (k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), section
+            )
+    key = ".".join(path)
+    value = problem["input"]
     if problem["type"] == "extra_forbidden":
         elsewhere = [
-            name for name, f in whole.model_fields.items() if path[-1] in getattr(f.annotation, "model_fields", ())
+            name
+            for name, f in whole.model_fields.items()
+            if path[-1] in getattr(f.annotation, "model_fields", ())
         ]
-        hint = f"Did you mean '{elsewhere[0]}.{path[-1]}'?" if elsewhere else suggest(path[-1], section.model_fields)
+        hint = (
+            f"Did you mean '{elsewhere[0]}.{path[-1]}'?"
+            if elsewhere
+            else suggest(path[-1], section.model_fields)
+        )
         return key, f"Unknown setting {key!r}. {hint}"
     if problem["type"] == "tuple_type":
         return key, f"Bad value {value!r} for {key}: give a list, such as [{value!r}]."
@@ -110,7 +122,9 @@ def read_configuration(path: Path) -> Table:
 def beside(configuration: Path, name: Any) -> Any:
     """Return the path of that name beside a configuration file if there is one, and otherwise the name."""
     return (
-        str(configuration.parent / name) if isinstance(name, str) and (configuration.parent / name).exists() else name
+        str(configuration.parent / name)
+        if isinstance(name, str) and (configuration.parent / name).exists()
+        else name
     )
 
 
@@ -120,7 +134,9 @@ def parse_assignments(assignments: Iterable[str]) -> Table:
     for assignment in assignments:
         key, equals, text = (piece.strip() for piece in assignment.partition("="))
         if not equals or not 0 < key.count(".") < _DEEPEST:
-            raise InputError(f"Cannot read --set {assignment[:200]!r}. Write it as section.key=value.")
+            raise InputError(
+                f"Cannot read --set {assignment[:200]!r}. Write it as section.key=value."
+            )
         try:
             (value,) = tomllib.loads(f"value = {text}").values()
         except (ValueError, RecursionError):
@@ -139,7 +155,9 @@ def merge(*tables: Mapping[str, Any] | None) -> Table:
                 value = {rest: value}
             if isinstance(value, Mapping):
                 before = merged.get(key)
-                if isinstance(before, str | type):  # `optimizer = "adam"` is short for a table with that name
+                if isinstance(
+                    before, str | type
+                ):  # `optimizer = "adam"` is short for a table with that name
                     before = {"name": before}
                 merged[key] = merge(before if isinstance(before, Mapping) else None, value)
             elif isinstance(value, str | type) and isinstance(merged.get(key), dict):
@@ -163,5 +181,9 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Table:
     """Return a nested table's values under dotted keys."""
     flat: Table = {}
     for key, value in table.items():
-        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value})
+        flat.update(
+            flatten(value, f"{prefix}{key}.")
+            if isinstance(value, Mapping)
+            else {prefix + key: value}
+        )
     return flat

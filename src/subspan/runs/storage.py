@@ -49,7 +49,9 @@ def save_state(path: Path, state: Mapping[str, Any], framework: Framework) -> st
     return sha
 
 
-def load_state(path: Path, framework: Framework, into: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def load_state(
+    path: Path, framework: Framework, into: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """Return what `save_state` wrote, on the CPU, or raise DamagedFile.
 
     Large torch tensors are read into their namesakes in `into`, so that no second copy of them is held.
@@ -59,7 +61,9 @@ def load_state(path: Path, framework: Framework, into: Mapping[str, Any] | None 
     with _opened(path, framework) as file:
         notes = file.metadata() or {}
         for name in file.keys():  # noqa: SIM118
-            tensors[name] = _read_into(path, name, targets[name]) if name in targets else file.get_tensor(name)
+            tensors[name] = (
+                _read_into(path, name, targets[name]) if name in targets else file.get_tensor(name)
+            )
     if notes.get("checksum") != _checksum(notes.get("outline", ""), digest(tensors)):
         raise DamagedFile(f"{path} is damaged (its checksum does not match).")
     return put_together(notes["outline"], tensors)
@@ -80,26 +84,34 @@ def take_apart(state: Mapping[str, Any], framework: Framework) -> tuple[str, dic
             tensors[name] = _dense(value)
             return {"$tensor": name}
         if isinstance(value, Mapping):
-            return {key: outline(item, f"{name}/{key}" if name else key) for key, item in value.items()}
+            return {
+                key: outline(item, f"{name}/{key}" if name else key) for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
             return [outline(item, f"{name}/{i}") for i, item in enumerate(value)]
         if value is None or isinstance(value, str | int | float):
             return value
-        raise InputError(f"Cannot save {name}, a {type(value).__name__}. Keep state in tensors and plain values.")
+        raise InputError(
+            f"Cannot save {name}, a {type(value).__name__}. Keep state in tensors and plain values."
+        )
 
     return json.dumps(outline(state, "")), tensors
 
 
 def put_together(outline: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
     """Undo `take_apart`."""
-    state: dict[str, Any] = json.loads(outline, object_hook=lambda t: tensors[t["$tensor"]] if "$tensor" in t else t)
+    state: dict[str, Any] = json.loads(
+        outline, object_hook=lambda t: tensors[t["$tensor"]] if "$tensor" in t else t
+    )
     return state
 
 
 def specs_of(tensors: Mapping[str, Any]) -> dict[str, Any]:
     """Describe the tensors of `take_apart` to safetensors. They must outlive the description."""
     return {
-        name: safetensors.TensorSpec(dtype=_type_name(t), shape=t.shape, data_ptr=_address(t), data_len=t.nbytes)
+        name: safetensors.TensorSpec(
+            dtype=_type_name(t), shape=t.shape, data_ptr=_address(t), data_len=t.nbytes
+        )
         for name, t in tensors.items()
     }
 

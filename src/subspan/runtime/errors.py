@@ -41,7 +41,8 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid names nearest to `name`, or lists them if they are few."""
-    names, wanted = list(valid), name.casefold()
+    names = list(valid)
+    wanted = name.casefold()
     # difflib is slow, so among many names it only sees those sharing the most letter pairs.
     pairs = {wanted[i : i + 2] for i in range(len(wanted) - 1)}
 

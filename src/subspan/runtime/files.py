@@ -56,8 +56,12 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         table = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
-        raise DamagedFile(f"{path} is damaged ({error}). Restore it, or train into a new folder.") from None
-    if not isinstance(table, dict) or ("checksum" in table and table.pop("checksum") != _checksum(table)):
+        raise DamagedFile(
+            f"{path} is damaged ({error}). Restore it, or train into a new folder."
+        ) from None
+    if not isinstance(table, dict) or (
+        "checksum" in table and table.pop("checksum") != _checksum(table)
+    ):
         raise DamagedFile(f"{path} is damaged. Restore it, or train into a new folder.")
     return table
 

@@ -26,7 +26,9 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
     try:
         importlib.import_module(module)
     except ImportError:
-        raise InputError(f"{purpose} needs {module}. Install it: pip install 'subspan[{extra}]'") from None
+        raise InputError(
+            f"{purpose} needs {module}. Install it: pip install 'subspan[{extra}]'"
+        ) from None
 
 
 def export_lazily(package: str, homes: Mapping[str, str]) -> None:
@@ -46,6 +48,9 @@ def export_lazily(package: str, homes: Mapping[str, str]) -> None:
             # Importing the module kg.train would otherwise hide the function kg.train.
             if not (name in homes and isinstance(value, ModuleType)):
                 super().__setattr__(name, value)
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return importlib.import_module, (package,)  # for work that is sent to other workers
 
         def __dir__(self) -> list[str]:
             return list(self.__all__)

@@ -18,4 +18,6 @@ OnProgress = Callable[[Progress], None]
 
 def labelled(on_progress: OnProgress | None, part: str) -> OnProgress | None:
     """Return a callback that names the part of a larger job to which each report belongs."""
-    return on_progress and (lambda progress: on_progress(progress._replace(label=f"{part}, {progress.label.lower()}")))
+    return on_progress and (
+        lambda progress: on_progress(progress._replace(label=f"{part}, {progress.label.lower()}"))
+    )

@@ -27,7 +27,9 @@ def of_worker(seed: int, rank: int) -> int:
     return derive(seed, "worker", rank) if rank else seed
 
 
-def generator(seed: int, purpose: str, *position: int, device: torch.device | str = "cpu") -> torch.Generator:
+def generator(
+    seed: int, purpose: str, *position: int, device: torch.device | str = "cpu"
+) -> torch.Generator:
     """Return a fresh generator for one purpose at one position."""
     return torch.Generator(device).manual_seed(derive(seed, purpose, *position))
 

@@ -19,7 +19,9 @@ from subspan.stream.vocabulary import Vocabulary
 _EMBEDDING = 8
 _LINEAR_UP_TO = 3  # deviations; further out a value counts by its logarithm, or one heavy tail would drown the rest
 _COUNTED_UP_TO = 1000  # deviations; further out it would blind its column for good
-_CYCLES = 2 * math.pi / np.array([86_400, 43_200, 604_800, 302_400, 201_600])  # of the day and the week, in seconds
+_CYCLES = (
+    2 * math.pi / np.array([86_400, 43_200, 604_800, 302_400, 201_600])
+)  # of the day and the week, in seconds
 
 
 class Autoencoder(EventModel):
@@ -31,79 +33,131 @@ class Autoencoder(EventModel):
     moments: Tensor  # [3, numbers]: count, mean, and sum of squared deviations
     usual: Tensor  # the recent mean loss of each target
 
-    def __init__(self, columns: list[Column], names: list[str], separator: str, settings: StreamSettings) -> None:
+    def __init__(
+        self, columns: list[Column], names: list[str], separator: str, settings: StreamSettings
+    ) -> None:
         super().__init__()
-        self._settings, self._separator, self._places = settings, separator, {n: str(i) for i, n in enumerate(names)}
+        self._settings = settings
+        self._separator = separator
+        self._places = {n: str(i) for i, n in enumerate(names)}
         self._numbers, self._categories, self._times = (
-            [column for column in columns if column.kind == kind] for kind in ("number", "category", "time")
+            [column for column in columns if column.kind == kind]
+            for kind in ("number", "category", "time")
         )
-        self._targets = [column.name for column in (*self._numbers, *self._categories) if column.is_target]
+        self._targets = [
+            column.name for column in (*self._numbers, *self._categories) if column.is_target
+        ]
         if not self._targets:
-            raise InputError("No column is left to model. Give numbers or categories, and keep or ignore fewer.")
-        self._inputs = np.array([i for i, column in enumerate(self._numbers) if column.is_input], np.int64)
-        self._outputs = np.array([i for i, column in enumerate(self._numbers) if column.is_target], np.int64)
+            raise InputError(
+                "No column is left to model. Give numbers or categories, and keep or ignore fewer."
+            )
+        self._inputs = np.array(
+            [i for i, column in enumerate(self._numbers) if column.is_input], np.int64
+        )
+        self._outputs = np.array(
+            [i for i, column in enumerate(self._numbers) if column.is_target], np.int64
+        )
         self.register_buffer("moments", torch.zeros(3, len(self._numbers), dtype=torch.float64))
         self.register_buffer("usual", torch.zeros(len(self._targets)))
         self.vocabularies = [Vocabulary(column.slots) for column in self._categories]
         self.counted = nn.ModuleList(self.vocabularies)
-        self.embeddings = nn.ModuleList(nn.Embedding(c.slots, _EMBEDDING) for c in self._categories if c.is_input)
+        self.embeddings = nn.ModuleList(
+            nn.Embedding(c.slots, _EMBEDDING) for c in self._categories if c.is_input
+        )
 
         # Given room for every input, the network would learn to copy anything, anomalies too.
-        widths, middle = list(settings.hidden), len(settings.hidden) // 2
+        widths = list(settings.hidden)
+        middle = len(settings.hidden) // 2
         count = len(self._inputs) + len(self.embeddings)
         is_copying = any(column.is_input and column.is_target for column in columns)
         widths[middle] = min(widths[middle], count // 2 if is_copying else count * _EMBEDDING)
         encoded = [len(self._inputs) + _EMBEDDING * len(self.embeddings), *widths[: middle + 1]]
         decoded = [widths[middle] + 2 * len(_CYCLES) * len(self._times) + 1, *widths[middle + 1 :]]
-        self.encoder, self.decoder = _layers(encoded) if widths[middle] else None, _layers(decoded)
-        self._sizes = [len(self._outputs), *(column.slots for column in self._categories if column.is_target)]
+        self.encoder = _layers(encoded) if widths[middle] else None
+        self.decoder = _layers(decoded)
+        self._sizes = [
+            len(self._outputs),
+            *(column.slots for column in self._categories if column.is_target),
+        ]
         self.head = nn.Linear(decoded[-1], sum(self._sizes))
         for parameter in self.head.parameters():  # it starts by predicting the running statistics
             nn.init.zeros_(parameter)
         # One variance for each column. If it depended on the row, the network would learn to excuse anomalies.
         self.spread = nn.Parameter(torch.zeros(self._sizes[0]))
-        self.mixing = nn.Parameter(torch.zeros(self._sizes[0], self._sizes[0])) if settings.error == "full" else None
+        self.mixing = (
+            nn.Parameter(torch.zeros(self._sizes[0], self._sizes[0]))
+            if settings.error == "full"
+            else None
+        )
 
     def encode(self, block: pl.DataFrame) -> tuple[Rows, pl.Series]:
         def cell(column: Column) -> pl.Expr:
             return pl.col(self._places[column.name])
 
-        values = block.select("line", *(cells.plain_numbers(cell(column)) for column in self._numbers))
-        hard = [own for own in self._numbers if own.decimal == "," or values[self._places[own.name]].has_nulls()]
+        values = block.select(
+            "line", *(cells.plain_numbers(cell(column)) for column in self._numbers)
+        )
+        hard = [
+            own
+            for own in self._numbers
+            if own.decimal == "," or values[self._places[own.name]].has_nulls()
+        ]
         readings = [cells.numbers(cell(column), self._separator, column.decimal) for column in hard]
-        readings += [cells.times(cell(column), self._settings.time_format) for column in self._times]
+        readings += [
+            cells.times(cell(column), self._settings.time_format) for column in self._times
+        ]
         checked = [(column, self._places[column.name]) for column in (*hard, *self._times)]
         values = values.with_columns(
             block.select(r.alias(place) for r, (_, place) in zip(readings, checked, strict=True))
         )
         problems = [
             pl.when(pl.lit(values[place].is_null()) & ~cells.is_missing(pl.col(place))).then(
-                pl.concat_str(pl.lit(f"no {column.kind} in the column {column.name}, but "), pl.col(place).str.head(50))
+                pl.concat_str(
+                    pl.lit(f"no {column.kind} in the column {column.name}, but "),
+                    pl.col(place).str.head(50),
+                )
             )
             for column, place in checked
         ]
-        rows = np.empty((block.height, len(self._numbers) + len(self._categories) + len(self._times)))
+        rows = np.empty(
+            (block.height, len(self._numbers) + len(self._categories) + len(self._times))
+        )
         for i, column in enumerate((*self._numbers, *self._categories, *self._times)):
             place = self._places[column.name]
-            rows[:, i] = cells.hashed(block[place].fill_null("")) if column.slots else values[place].to_numpy()
+            rows[:, i] = (
+                cells.hashed(block[place].fill_null(""))
+                if column.slots
+                else values[place].to_numpy()
+            )
         return rows, block.select(pl.coalesce("problem", *problems)).to_series()
 
     def forward(self, rows: Rows) -> Judged:
-        numbers, hashes, times = np.split(rows, np.cumsum([len(self._numbers), len(self._categories)]), 1)
+        numbers, hashes, times = np.split(
+            rows, np.cumsum([len(self._numbers), len(self._categories)]), 1
+        )
         standard = self._standardized(np.asfortranarray(numbers))  # NumPy is slow along short rows
         slots = [own.slots(np.nan_to_num(hashes[:, i])) for i, own in enumerate(self.vocabularies)]
         angles = (times[:, :, None] * _CYCLES).reshape(len(rows), -1)
         code = _tensor(np.concatenate([np.sin(angles), np.cos(angles), np.ones((len(rows), 1))], 1))
         if self.encoder:
-            given = (own for own, column in zip(slots, self._categories, strict=True) if column.is_input)
-            embedded = (embedding(own) for embedding, own in zip(self.embeddings, given, strict=True))
-            code = torch.cat([self.encoder(torch.cat([_tensor(standard[:, self._inputs]), *embedded], 1)), code], 1)
+            given = (
+                own for own, column in zip(slots, self._categories, strict=True) if column.is_input
+            )
+            embedded = (
+                embedding(own) for embedding, own in zip(self.embeddings, given, strict=True)
+            )
+            code = torch.cat(
+                [self.encoder(torch.cat([_tensor(standard[:, self._inputs]), *embedded], 1)), code],
+                1,
+            )
         mean, *logits = self.head(self.decoder(code)).split(self._sizes, 1)
         parts = [self._errors(standard[:, self._outputs], mean)]
         targets = (i for i, column in enumerate(self._categories) if column.is_target)
         for i, own in zip(targets, logits, strict=True):
             parts.append(
-                functional.cross_entropy(own + self.vocabularies[i].prior(), slots[i], reduction="none")[:, None]
+                functional.cross_entropy(
+                    own + self.vocabularies[i].prior(), slots[i], reduction="none"
+                )[:, None]
             )
         together = torch.cat(parts, 1)
         return Judged(together.sum(1), together.detach())
@@ -114,7 +168,8 @@ class Autoencoder(EventModel):
         For `full`, each error is first corrected by those before it, which is a Cholesky factor of the precision.
         """
         is_missing = torch.from_numpy(np.isnan(standard))
-        errors, floor = (_tensor(standard) - mean).masked_fill(is_missing, 0), self._settings.variance_floor
+        errors = (_tensor(standard) - mean).masked_fill(is_missing, 0)
+        floor = self._settings.variance_floor
         if self.mixing is not None:
             errors = errors + errors @ self.mixing.triu(1)
         losses = errors.square()
@@ -136,11 +191,16 @@ class Autoencoder(EventModel):
     def observe(self, rows: Rows, judged: Judged) -> None:
         count, mean, squares = self.moments.numpy()
         values = np.asfortranarray(rows[:, : len(self._numbers)])
-        centre, scale = mean.copy(), np.sqrt(squares / count.clip(1))
-        for new in np.flatnonzero((count == 0) & ~np.isnan(values).all(0)):  # nothing to go by but these values
+        centre = mean.copy()
+        scale = np.sqrt(squares / count.clip(1))
+        for new in np.flatnonzero(
+            (count == 0) & ~np.isnan(values).all(0)
+        ):  # nothing to go by but these values
             centre[new] = np.nanmedian(values[:, new])
             scale[new] = np.nanquantile(np.abs(values[:, new] - centre[new]), 0.9, method="lower")
-        reach = np.where(scale > 0, _COUNTED_UP_TO * scale, _COUNTED_UP_TO**2 * np.abs(centre).clip(1))
+        reach = np.where(
+            scale > 0, _COUNTED_UP_TO * scale, _COUNTED_UP_TO**2 * np.abs(centre).clip(1)
+        )
         values, added = values.clip(centre - reach, centre + reach), (~np.isnan(values)).sum(0)
         # Chan's update, about the centre so that a constant column's deviation is exactly zero.
         own_mean = centre + np.nansum(values - centre, 0) / added.clip(1)
@@ -160,7 +220,9 @@ class Autoencoder(EventModel):
 
 
 def _layers(widths: list[int]) -> nn.Sequential:
-    return nn.Sequential(*(part for a, b in itertools.pairwise(widths) for part in (nn.Linear(a, b), nn.Tanh())))
+    return nn.Sequential(
+        *(part for a, b in itertools.pairwise(widths) for part in (nn.Linear(a, b), nn.Tanh()))
+    )
 
 
 def _tensor(values: Rows) -> Tensor:

@@ -20,30 +20,50 @@ class Block:
 
     def __init__(self, events: pl.DataFrame, model: EventModel, written: int) -> None:
         rows, problems = model.encode(events)
-        self._events, self._model = events.with_columns(problem=problems), model
+        self._events = events.with_columns(problem=problems)
+        self._model = model
         self._places = np.flatnonzero(problems.is_null().to_numpy())
-        self.rows, self.taken = rows[self._places], 0
+        self.rows = rows[self._places]
+        self.taken = 0
         self._scores = np.full(events.height, np.nan, np.float32)
         self._blamed = np.full((events.height, _CONTRIBUTORS), np.nan)
-        self._counted, self._written = 0, written
+        self._counted = 0
+        self._written = written
 
     def record(self, scores: np.typing.NDArray[Any], blame: np.typing.NDArray[Any]) -> None:
         """Note the scores of the next rows, and the parts that stand out most. `blame` is overwritten."""
-        places, self.taken = self._places[self.taken : self.taken + len(scores)], self.taken + len(scores)
-        self._scores[places], rows = scores, np.arange(len(scores))
+        places = self._places[self.taken : self.taken + len(scores)]
+        self.taken = self.taken + len(scores)
+        self._scores[places] = scores
+        rows = np.arange(len(scores))
         for rank in range(_CONTRIBUTORS):
             most = blame.argmax(1)
-            self._blamed[places, rank], blame[rows, most] = np.where(blame[rows, most] > 0, most, np.nan), 0
+            self._blamed[places, rank] = np.where(blame[rows, most] > 0, most, np.nan)
+            blame[rows, most] = 0
 
     def write(self, scores: Scores) -> int:
         """Write the events before the first that is still to be scored, and return how many more are done."""
-        end = int(self._places[self.taken]) if self.taken < len(self._places) else self._events.height
+        end = (
+            int(self._places[self.taken]) if self.taken < len(self._places) else self._events.height
+        )
         if (own := slice(self._written, end)).start < end:
-            scores.write(self._events[own], pl.Series(self._scores[own], nan_to_null=True), partial(self._named, own))
-        more, self._counted, self._written = end - self._counted, end, max(end, self._written)
+            scores.write(
+                self._events[own],
+                pl.Series(self._scores[own], nan_to_null=True),
+                partial(self._named, own),
+            )
+        more = end - self._counted
+        self._counted = end
+        self._written = max(end, self._written)
         return more
 
     def _named(self, rows: slice) -> pl.Series:
-        parts = (pl.Series(column, nan_to_null=True).cast(pl.Int64) for column in self._blamed[rows].T)
-        names = pl.DataFrame({str(i): self._model.name(self._events[rows], part) for i, part in enumerate(parts)})
-        return names.select(pl.concat_str(pl.all(), separator="; ", ignore_nulls=True).replace("", None)).to_series()
+        parts = (
+            pl.Series(column, nan_to_null=True).cast(pl.Int64) for column in self._blamed[rows].T
+        )
+        names = pl.DataFrame(
+            {str(i): self._model.name(self._events[rows], part) for i, part in enumerate(parts)}
+        )
+        return names.select(
+            pl.concat_str(pl.all(), separator="; ", ignore_nulls=True).replace("", None)
+        ).to_series()

@@ -30,7 +30,9 @@ def numbers(cells: pl.Expr, separator: str, decimal: Mark | None = None) -> pl.E
 
     If the `decimal` mark is unknown, 1.234 has one, and so has 1,234 where semicolons separate the cells.
     """
-    commas_group = could_group if decimal == "." or (decimal is None and separator != ";") else must_group
+    commas_group = (
+        could_group if decimal == "." or (decimal is None and separator != ";") else must_group
+    )
     points_group = could_group if decimal == "," else must_group
     return plain_numbers(as_numbers(cells, commas_group(cells, ","), points_group(cells, ".")))
 
@@ -38,17 +40,30 @@ def numbers(cells: pl.Expr, separator: str, decimal: Mark | None = None) -> pl.E
 def times(cells: pl.Expr, form: str | None) -> pl.Expr:
     """Read times as seconds since 1970 by the clock that wrote them, whose zone is left aside."""
     if form:
-        return cells.str.to_datetime(form, time_unit="ms", strict=False).dt.epoch("s").cast(pl.Float64)
+        return (
+            cells.str.to_datetime(form, time_unit="ms", strict=False).dt.epoch("s").cast(pl.Float64)
+        )
     year_first = (
         cells.str.replace(r"^(\d\d?)\.(\d\d?)\.(\d{4})", "$3-$2-$1")
         .str.replace(r"^(\d\d?)[-/ ]([A-Za-z]{3})[A-Za-z]*[-/ ](\d{4})", "$3-$2-$1")
         .str.replace(r"^([A-Za-z]{3})[A-Za-z]* (\d\d?),? (\d{4})", "$3-$1-$2")
-        .str.replace_many(_MONTHS, [f"-{number}-" for number in range(1, 13)], ascii_case_insensitive=True)
+        .str.replace_many(
+            _MONTHS, [f"-{number}-" for number in range(1, 13)], ascii_case_insensitive=True
+        )
     )
     parts = year_first.str.extract_groups(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)" + _CLOCK).struct
-    day = pl.concat_str(parts[0], parts[1], parts[2], separator="-").str.to_date("%Y-%m-%d", strict=False)
-    hour, minute, second = (parts[place].cast(pl.Float64, strict=False).fill_null(0) for place in (3, 4, 5))
-    shift = pl.when(cells.str.contains(r"(?i)\d ?pm$")).then(12).when(cells.str.contains(r"(?i)\d ?am$")).then(0)
+    day = pl.concat_str(parts[0], parts[1], parts[2], separator="-").str.to_date(
+        "%Y-%m-%d", strict=False
+    )
+    hour, minute, second = (
+        parts[place].cast(pl.Float64, strict=False).fill_null(0) for place in (3, 4, 5)
+    )
+    shift = (
+        pl.when(cells.str.contains(r"(?i)\d ?pm$"))
+        .then(12)
+        .when(cells.str.contains(r"(?i)\d ?am$"))
+        .then(0)
+    )
     written = day.dt.epoch("s") + 3600 * pl.coalesce(hour % 12 + shift, hour) + 60 * minute + second
     count = plain_numbers(cells).clip(0, 4e12)
     return pl.coalesce(written, pl.when(count > 1e11).then(count / 1000).otherwise(count))
@@ -63,5 +78,7 @@ def is_positive(labels: pl.Expr) -> pl.Expr:
 def hashed(values: pl.Series) -> NDArray[np.float64]:
     """Return a number for each value, the same in every release, as Polars' own hash is not. Null gives NaN."""
     distinct = values.drop_nulls().unique()
-    codes = pl.Series([zlib.crc32(value.encode()) for value in distinct.to_list()], dtype=pl.Float64)
+    codes = pl.Series(
+        [zlib.crc32(value.encode()) for value in distinct.to_list()], dtype=pl.Float64
+    )
     return values.replace_strict(distinct, codes, default=None, return_dtype=pl.Float64).to_numpy()

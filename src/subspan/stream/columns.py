@@ -60,7 +60,9 @@ def read_fields(path: Path) -> dict[str, Field]:
     except (ValueError, AttributeError, RecursionError) as error:
         if isinstance(error, InputError):
             raise
-        raise InputError(f"{path} is not a JSON object ({error}). Give a feature specification of safekit's.") from None
+        raise InputError(
+            f"{path} is not a JSON object ({error}). Give a feature specification of safekit's."
+        ) from None
     return {name: Field.parse(entry, name) for name, entry in entries if name != "num_features"}
 
 
@@ -70,13 +72,17 @@ def named_by(fields: Mapping[str, Field], events: Events) -> Events:
     for name, field in fields.items():
         for place in field.index:
             if place >= len(names):
-                raise InputError(f"The field {name!r} has index {place}, but {events.source} has {len(names)} columns.")
+                raise InputError(
+                    f"The field {name!r} has index {place}, but {events.source} has {len(names)} columns."
+                )
             if names[place] == str(place + 1):
                 names[place] = name if len(field.index) == 1 else f"{name}[{place}]"
     return events._replace(names=names)
 
 
-def specified(fields: Mapping[str, Field], events: Events, settings: StreamSettings) -> list[Column]:
+def specified(
+    fields: Mapping[str, Field], events: Events, settings: StreamSettings
+) -> list[Column]:
     """Return the columns that the fields make inputs or targets."""
     return [
         Column(
@@ -84,7 +90,9 @@ def specified(fields: Mapping[str, Field], events: Events, settings: StreamSetti
             kind="category" if field.num_classes else "number",
             is_input=field.feature,
             is_target=field.target,
-            slots=min(2 * field.num_classes + 2, 4 * settings.vocabulary) if field.num_classes else 0,
+            slots=min(2 * field.num_classes + 2, 4 * settings.vocabulary)
+            if field.num_classes
+            else 0,
         )
         for field in fields.values()
         for place in field.index
@@ -92,27 +100,45 @@ def specified(fields: Mapping[str, Field], events: Events, settings: StreamSetti
     ]
 
 
-def inferred(events: Events, sample: pl.DataFrame, skipped: Collection[str], settings: StreamSettings) -> list[Column]:
+def inferred(
+    events: Events, sample: pl.DataFrame, skipped: Collection[str], settings: StreamSettings
+) -> list[Column]:
     """Return the columns with the kinds that their first values suggest. One without a name is a row number."""
-    places = [(str(place), name) for place, name in enumerate(events.names) if name and name not in skipped]
-    kinds = {name: _kind_of(name, sample.select(cell=place), events, settings) for place, name in places}
+    places = [
+        (str(place), name)
+        for place, name in enumerate(events.names)
+        if name and name not in skipped
+    ]
+    kinds = {
+        name: _kind_of(name, sample.select(cell=place), events, settings) for place, name in places
+    }
     return [_column(name, kind, settings) for name, kind in kinds.items()]
 
 
-def overridden(columns: list[Column], kinds: Mapping[str, str], settings: StreamSettings) -> list[Column]:
+def overridden(
+    columns: list[Column], kinds: Mapping[str, str], settings: StreamSettings
+) -> list[Column]:
     """Return the columns with the user's own kinds."""
     for name, kind in kinds.items():
         if kind not in get_args(Kind):
-            raise InputError(f"Unknown kind {kind!r} for the column {name!r}. {suggest(kind, get_args(Kind))}")
-    chosen = {column.name: column for column in columns} | {n: _column(n, kind, settings) for n, kind in kinds.items()}
+            raise InputError(
+                f"Unknown kind {kind!r} for the column {name!r}. {suggest(kind, get_args(Kind))}"
+            )
+    chosen = {column.name: column for column in columns} | {
+        n: _column(n, kind, settings) for n, kind in kinds.items()
+    }
     return [column for column in chosen.values() if column.kind != "ignore"]
 
 
 def with_decimal_mark(columns: list[Column], events: Events, sample: pl.DataFrame) -> list[Column]:
     """Note in each column of numbers how it is written, or failing that how they all are."""
-    places = {own.name: str(events.names.index(own.name)) for own in columns if own.kind == "number"}
+    places = {
+        own.name: str(events.names.index(own.name)) for own in columns if own.kind == "number"
+    }
     numbers = sample.select(places.values())
-    if events.separator != ";" and not any(own.str.contains(",", literal=True).any() for own in numbers):
+    if events.separator != ";" and not any(
+        own.str.contains(",", literal=True).any() for own in numbers
+    ):
         return columns  # nothing suggests a decimal comma
     usual = decimal_mark(numbers)
     marks = {name: decimal_mark(sample.select(place)) or usual for name, place in places.items()}
@@ -132,11 +158,17 @@ def _kind_of(name: str, sample: pl.DataFrame, events: Events, settings: StreamSe
     def fits(test: pl.Expr) -> bool:
         return bool(sample.select(test.fill_null(False).mean()).item() >= _MOST)
 
-    if not TIME_NAME.search(name) and fits(cells.plain_numbers(cell).is_not_null()):  # the usual case, and quick
+    if not TIME_NAME.search(name) and fits(
+        cells.plain_numbers(cell).is_not_null()
+    ):  # the usual case, and quick
         return "number"
     if fits((values := cells.numbers(cell, events.separator)).is_not_null()):
         is_named_so = TIME_NAME.search(name)
-        return "time" if is_named_so and fits(values.is_between(5e8, 4e9) | values.is_between(5e11, 4e12)) else "number"
+        return (
+            "time"
+            if is_named_so and fits(values.is_between(5e8, 4e9) | values.is_between(5e11, 4e12))
+            else "number"
+        )
     if fits(cells.times(cell, settings.time_format).is_not_null()):
         return "time"
     if fits(cell.str.contains(r"^\d\d?[-/]\d\d?[-/]\d\d(\d\d)?\b")):

@@ -20,15 +20,22 @@ class LanguageModel(EventModel):
 
     def __init__(self, settings: StreamSettings) -> None:
         super().__init__()
-        self._settings, width = settings, settings.hidden[0]
+        self._settings = settings
+        width = settings.hidden[0]
         self.vocabulary = Vocabulary(settings.vocabulary)
         self.embedding = nn.Embedding(settings.vocabulary, width)
-        self.cell, self.head = nn.GRUCell(width, width), nn.Linear(width, settings.vocabulary)
+        self.cell = nn.GRUCell(width, width)
+        self.head = nn.Linear(width, settings.vocabulary)
         for parameter in self.head.parameters():  # it starts by predicting the tokens' frequencies
             nn.init.zeros_(parameter)
 
     def _tokens(self, block: pl.DataFrame) -> pl.Series:
-        words = pl.col("0").fill_null("").str.extract_all(r"""[^\s,;=|()\[\]{}"']+""").list.head(self._settings.tokens)
+        words = (
+            pl.col("0")
+            .fill_null("")
+            .str.extract_all(r"""[^\s,;=|()\[\]{}"']+""")
+            .list.head(self._settings.tokens)
+        )
         return block.select(words).to_series()
 
     def encode(self, block: pl.DataFrame) -> tuple[Rows, pl.Series]:
@@ -41,19 +48,23 @@ class LanguageModel(EventModel):
         return rows, block["problem"]
 
     def forward(self, rows: Rows) -> Judged:
-        is_token, slots = torch.from_numpy(~np.isnan(rows)), self.vocabulary.slots(np.nan_to_num(rows))
+        is_token = torch.from_numpy(~np.isnan(rows))
+        slots = self.vocabulary.slots(np.nan_to_num(rows))
         longest = max(int(is_token.sum(1).max()), 1)
         states = [torch.zeros(len(rows), self.cell.hidden_size)]
         for tokens in self.embedding(slots[:, : longest - 1].T):
             states.append(self.cell(tokens, states[-1]))
-        before, wanted = torch.stack(states, 1)[is_token[:, :longest]], slots[is_token]
-        padding, prior = -len(wanted) % _TILE, self.vocabulary.prior()
+        before = torch.stack(states, 1)[is_token[:, :longest]]
+        wanted = slots[is_token]
+        padding = -len(wanted) % _TILE
+        prior = self.vocabulary.prior()
         tiles = (
             functional.pad(before, (0, 0, 0, padding)).split(_TILE),
             functional.pad(wanted, (0, padding)).split(_TILE),
         )
         losses = [
-            functional.cross_entropy(self.head(a) + prior, b, reduction="none") for a, b in zip(*tiles, strict=True)
+            functional.cross_entropy(self.head(a) + prior, b, reduction="none")
+            for a, b in zip(*tiles, strict=True)
         ]
         parts = torch.zeros(rows.shape).masked_scatter(is_token, torch.cat(losses))
         return Judged(parts.sum(1) / is_token.sum(1).clamp(min=1), parts.detach())
@@ -65,5 +76,9 @@ class LanguageModel(EventModel):
         return judged.parts
 
     def name(self, block: pl.DataFrame, parts: pl.Series) -> pl.Series:
-        names = self._tokens(block).list.concat(pl.Series([["(end)"]])).list.get(parts.fill_null(0), null_on_oob=True)
+        names = (
+            self._tokens(block)
+            .list.concat(pl.Series([["(end)"]]))
+            .list.get(parts.fill_null(0), null_on_oob=True)
+        )
         return names.str.head(50).set(parts.is_null(), None)

@@ -31,17 +31,33 @@ class Layout:
     """The user's choices, matched with the columns of one input."""
 
     def __init__(self, events: Events, choices: Choices, settings: StreamSettings) -> None:
-        self._settings, self._fields = settings, columns.read_fields(choices.features) if choices.features else {}
+        self._settings = settings
+        self._fields = columns.read_fields(choices.features) if choices.features else {}
         if settings.text:
-            if choices.kinds or choices.features or choices.keep or choices.day or choices.label not in (None, "1"):
-                raise InputError("Text has no columns to choose. Only --label 1 applies, and takes the first word.")
+            if (
+                choices.kinds
+                or choices.features
+                or choices.keep
+                or choices.day
+                or choices.label not in (None, "1")
+            ):
+                raise InputError(
+                    "Text has no columns to choose. Only --label 1 applies, and takes the first word."
+                )
             if choices.label:
                 events = events._replace(names=["text", "label"], blocks=_labelled(events.blocks))
             choices = choices._replace(label=choices.label and "label", keep=["text"])
         self.events = events = columns.named_by(self._fields, events)
         self.label = choices.label and columns.find(events, choices.label)
-        wanted = (part for name in choices.keep for part in ([name] if name in events.names else name.split(",")))
-        self._hidden = [*(columns.find(events, name) for name in wanted), *filter(None, [self.label])]
+        wanted = (
+            part
+            for name in choices.keep
+            for part in ([name] if name in events.names else name.split(","))
+        )
+        self._hidden = [
+            *(columns.find(events, name) for name in wanted),
+            *filter(None, [self.label]),
+        ]
         self._kinds = {columns.find(events, name): kind for name, kind in choices.kinds.items()}
         usual = next((name for name in events.names if name.casefold() in ("day", "date")), None)
         self._day = columns.find(events, choices.day) if choices.day else usual
@@ -53,14 +69,23 @@ class Layout:
         if self._fields:
             found = columns.specified(self._fields, self.events, self._settings)
         else:
-            found = columns.inferred(self.events, sample, {*self._hidden, *self._kinds}, self._settings)
-        chosen = [own for own in columns.overridden(found, self._kinds, self._settings) if own.name not in self._hidden]
+            found = columns.inferred(
+                self.events, sample, {*self._hidden, *self._kinds}, self._settings
+            )
+        chosen = [
+            own
+            for own in columns.overridden(found, self._kinds, self._settings)
+            if own.name not in self._hidden
+        ]
         chosen = columns.with_decimal_mark(chosen, self.events, sample)
         return sorted(chosen, key=lambda column: self.events.names.index(column.name))
 
     def require(self, learned: list[Column]) -> list[Column]:
         """Return an existing model's columns under this input's names, or refuse if they do not fit it."""
-        found = [column.model_copy(update={"name": columns.find(self.events, column.name)}) for column in learned]
+        found = [
+            column.model_copy(update={"name": columns.find(self.events, column.name)})
+            for column in learned
+        ]
         kinds = {column.name: column.kind for column in found}
         for name, kind in (dict.fromkeys(self._hidden, "ignore") | self._kinds).items():
             if kinds.get(name, "ignore") != kind:
@@ -68,27 +93,45 @@ class Layout:
                     f"The state's model takes the column {name!r} as {kinds.get(name, 'ignored')}, and that cannot "
                     "change. Give the options that it was started with, or a new --state."
                 )
-        if unknown := [name for name in self.events.names if name and name not in (*kinds, *self._hidden)]:
+        if unknown := [
+            name for name in self.events.names if name and name not in (*kinds, *self._hidden)
+        ]:
             log.info("The model does not use: %s.", ", ".join(unknown))
         return found
 
     def passed(self, modelled: Sequence[Column] = ()) -> dict[str, pl.Expr]:
         """Return the columns that pass through, with `_day` and `_is_positive`."""
-        meta = (self.events.names[place] for field in self._fields.values() if field.meta for place in field.index)
-        kept = {f"input_{name}" if name in OWN_COLUMNS else name: self._cell(name) for name in (*meta, *self._hidden)}
-        is_positive = cells.is_positive(self._cell(self.label)) if self.label else pl.lit(None, pl.Boolean)
+        meta = (
+            self.events.names[place]
+            for field in self._fields.values()
+            if field.meta
+            for place in field.index
+        )
+        kept = {
+            f"input_{name}" if name in OWN_COLUMNS else name: self._cell(name)
+            for name in (*meta, *self._hidden)
+        }
+        is_positive = (
+            cells.is_positive(self._cell(self.label)) if self.label else pl.lit(None, pl.Boolean)
+        )
         return kept | {"_day": self._days(modelled), "_is_positive": is_positive}
 
     def _days(self, modelled: Sequence[Column]) -> pl.Expr:
         """A day is the date in the day column, or else that cell; without one, in the first column of times."""
         times = [column.name for column in modelled if column.kind == "time"]
-        candidates = [self._day] if self._day else [*times, *filter(columns.TIME_NAME.search, self.events.names)]
+        candidates = (
+            [self._day]
+            if self._day
+            else [*times, *filter(columns.TIME_NAME.search, self.events.names)]
+        )
         if not candidates:
             return pl.lit("")
         cell = self._cell(candidates[0])
         seconds = cells.times(cell, self._settings.time_format)
         date = (
-            pl.from_epoch(pl.when(seconds > 5e8).then(seconds).cast(pl.Int64, strict=False)).dt.date().cast(pl.String)
+            pl.from_epoch(pl.when(seconds > 5e8).then(seconds).cast(pl.Int64, strict=False))
+            .dt.date()
+            .cast(pl.String)
         )
         return pl.coalesce(date, *[cell] * bool(self._day), pl.lit(""))
 

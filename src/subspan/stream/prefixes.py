@@ -18,7 +18,9 @@ class Prefix(NamedTuple):
 
 def prefixes(path: Path, sizes: Iterable[int]) -> list[Prefix]:
     """Return the file's starts of those sizes, and last the whole of it."""
-    sha, found, last = hashlib.sha256(), [], b"\n"
+    sha = hashlib.sha256()
+    found = []
+    last = b"\n"
     try:
         with open_bytes(path) as file:
             for size in [*sorted(set(sizes)), 2**63]:
@@ -26,7 +28,9 @@ def prefixes(path: Path, sizes: Iterable[int]) -> list[Prefix]:
                     sha.update(chunk)
                     last = chunk[-2:]
                 following = file.peek(1)[:1]  # type: ignore[attr-defined]
-                splits_line = not last.rstrip(b"\0").endswith((b"\n", b"\r")) and following not in b"\r\n"
+                splits_line = (
+                    not last.rstrip(b"\0").endswith((b"\n", b"\r")) and following not in b"\r\n"
+                )
                 found.append(Prefix((file.tell(), sha.hexdigest()), splits_line))
     except (OSError, EOFError, zlib.error) as error:
         raise unreadable(path, error) from None

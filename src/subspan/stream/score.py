@@ -85,24 +85,44 @@ def stream(
     The scores go to `out`, as CSV or JSON Lines. The run folder `state` carries the model from one input to the next,
     and `frozen` only reads it. The same call resumes an interrupted file. docs/streams.md explains the rest.
     """
-    began, out, keep = clock.now(), Path(out), [keep] if isinstance(keep, str) else list(map(str, keep))
+    began = clock.now()
+    out = Path(out)
+    keep = [keep] if isinstance(keep, str) else list(map(str, keep))
     if not (0 <= top <= _MOST_LISTED and 1 <= daily_budget <= _MOST_LISTED):
-        raise InputError(f"Give --top from 0 and --daily-budget from 1, both up to {_MOST_LISTED:,}.")
-    file = Path(source) if isinstance(source, str | os.PathLike) and not is_pipe(Path(source)) else None
+        raise InputError(
+            f"Give --top from 0 and --daily-budget from 1, both up to {_MOST_LISTED:,}."
+        )
+    file = (
+        Path(source)
+        if isinstance(source, str | os.PathLike) and not is_pipe(Path(source))
+        else None
+    )
     specification, folder = (Path(path) if path else None for path in (features, state))
     save.format_of(out, FORMATS)
     save.make_way(out, [file, specification, folder and RunFolder(folder).metrics])
-    given = merge(settings, {"task.text": text or None, "train": {"seed": seed, "threads": threads}})
+    given = merge(
+        settings, {"task.text": text or None, "train": {"seed": seed, "threads": threads}}
+    )
     choices = Choices(None if label is None else str(label), keep, day, kinds or {}, specification)
-    options = json.dumps([choices, top, per_day, daily_budget, header, separator, out.suffix], default=str)
-    call = {"changed": file.stat().st_mtime_ns, "options": options, **given} if file and file.exists() else None
+    options = json.dumps(
+        [choices, top, per_day, daily_budget, header, separator, out.suffix], default=str
+    )
+    call = (
+        {"changed": file.stat().st_mtime_ns, "options": options, **given}
+        if file and file.exists()
+        else None
+    )
     kept = State(folder, out, call, given, frozen, force)
 
     named = {name.casefold() for name in (choices.label, *keep, *choices.kinds) if name}
     events = read_events(source, kept.settings.task.text, named, header, separator)
-    layout = Layout(events, choices if events.names else Choices(None, (), None, {}, None), kept.settings.task)
+    layout = Layout(
+        events, choices if events.names else Choices(None, (), None, {}, None), kept.settings.task
+    )
     with (
-        closing(Scores(out, events.source, layout.passed(), Summary(top, per_day, daily_budget))) as scores,
+        closing(
+            Scores(out, events.source, layout.passed(), Summary(top, per_day, daily_budget))
+        ) as scores,
         machine.using_threads(kept.settings.train.threads),
         seeds.forked(),
         seeds.seeded(kept.settings.train.seed),
@@ -110,31 +130,46 @@ def stream(
         model, columns, blocks = _prepare(layout, kept, None if file else scores)
         scores.passed = layout.passed(columns)
         if model:
-            task = StreamTask(model, Input(blocks, file, options), scores, kept.settings, on_progress)
+            task = StreamTask(
+                model, Input(blocks, file, options), scores, kept.settings, on_progress
+            )
             kept.score(task) if frozen else kept.learn(task, columns)
         for block in blocks if file and not model else ():
             _write_unscored(scores, block)
-        _write_unscored(scores, _no_events(len(layout.events.names)))  # so that even an empty input has its file
+        _write_unscored(
+            scores, _no_events(len(layout.events.names))
+        )  # so that even an empty input has its file
     found = scores.summary.result(bool(layout.label))
     if found["malformed"]:
-        log.warning("%s malformed row(s) have no score. The column `problem` says why.", f"{found['malformed']:,}")
-    return StreamResult(**found, columns={own.name: own.kind for own in columns}, seconds=clock.now() - began)
+        log.warning(
+            "%s malformed row(s) have no score. The column `problem` says why.",
+            f"{found['malformed']:,}",
+        )
+    return StreamResult(
+        **found, columns={own.name: own.kind for own in columns}, seconds=clock.now() - began
+    )
 
 
 def _prepare(
     layout: Layout, state: State, live: Scores | None
 ) -> tuple[EventModel | None, list[Column], Iterator[pl.DataFrame]]:
     """Return a model, or None if the input has no sound row; the model's columns; and all the input's blocks."""
-    events, settings = layout.events, state.settings.task
+    events = layout.events
+    settings = state.settings.task
     if state.columns is not None and events.names:
-        columns, blocks = [] if settings.text else layout.require(state.columns), events.blocks
+        columns = [] if settings.text else layout.require(state.columns)
+        blocks = events.blocks
     else:
         sample, blocks = _warm_up(events.blocks, len(events.names), live)
         if not sample.height:
             return None, [], blocks
         columns = layout.choose(sample)
     _announce(columns)
-    model = LanguageModel(settings) if settings.text else Autoencoder(columns, events.names, events.separator, settings)
+    model = (
+        LanguageModel(settings)
+        if settings.text
+        else Autoencoder(columns, events.names, events.separator, settings)
+    )
     return model, columns, blocks
 
 
@@ -157,7 +192,9 @@ def _warm_up(
 
 
 def _no_events(width: int) -> pl.DataFrame:
-    return pl.DataFrame(schema={"line": pl.Int64, "problem": pl.String} | {str(i): pl.String for i in range(width)})
+    return pl.DataFrame(
+        schema={"line": pl.Int64, "problem": pl.String} | {str(i): pl.String for i in range(width)}
+    )
 
 
 def _write_unscored(scores: Scores, events: pl.DataFrame) -> None:

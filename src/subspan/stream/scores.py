@@ -23,40 +23,63 @@ _PROBLEMS_SHOWN = 20
 class Scores:
     """Writes a row for each event. `passed` gives the columns that pass through, and `_day` and `_is_positive`."""
 
-    def __init__(self, path: Path, source: str, passed: Mapping[str, pl.Expr], summary: Summary) -> None:
-        self.path, self._source, self.passed, self.summary = path, source, passed, summary
-        self._is_csv, self._bytes, self._checksum = save.format_of(path, FORMATS) == "csv", 0, 0
+    def __init__(
+        self, path: Path, source: str, passed: Mapping[str, pl.Expr], summary: Summary
+    ) -> None:
+        self.path = path
+        self._source = source
+        self.passed = passed
+        self.summary = summary
+        self._is_csv = save.format_of(path, FORMATS) == "csv"
+        self._bytes = 0
+        self._checksum = 0
         self._file: BinaryIO | None = None
         self._writer = ThreadPoolExecutor(1)  # the model goes on meanwhile
         self._writing: Future[None] | None = None
 
-    def write(self, events: pl.DataFrame, scores: pl.Series, contributors: Callable[[], pl.Series]) -> None:
+    def write(
+        self, events: pl.DataFrame, scores: pl.Series, contributors: Callable[[], pl.Series]
+    ) -> None:
         """Add rows, which whoever follows the file sees in a moment."""
         self.wait()
         self._writing = self._writer.submit(self._write, events, scores, contributors)
 
     def wait(self) -> None:
         """Return once every row is in the file and in the summary."""
-        writing, self._writing = self._writing, None
+        writing = self._writing
+        self._writing = None
         if writing:
             writing.result()
 
-    def _write(self, events: pl.DataFrame, scores: pl.Series, contributors: Callable[[], pl.Series]) -> None:
-        rows = events.with_columns(score=scores.cast(pl.Float32), contributors=contributors().cast(pl.String))
+    def _write(
+        self, events: pl.DataFrame, scores: pl.Series, contributors: Callable[[], pl.Series]
+    ) -> None:
+        rows = events.with_columns(
+            score=scores.cast(pl.Float32), contributors=contributors().cast(pl.String)
+        )
         passed = (column.alias(name) for name, column in self.passed.items())
         rows = rows.select("line", *passed, "score", "contributors", "problem")
         room = max(_PROBLEMS_SHOWN - self.summary.malformed, 0)
-        for line, problem in rows.drop_nulls("problem").head(room).select("line", "problem").iter_rows():
-            log.warning("%s, line %d: %s. Its score is empty.", self._source, line, repr(problem)[1:-1])
+        for line, problem in (
+            rows.drop_nulls("problem").head(room).select("line", "problem").iter_rows()
+        ):
+            log.warning(
+                "%s, line %d: %s. Its score is empty.", self._source, line, repr(problem)[1:-1]
+            )
         self.summary.add(rows)
         rows = rows.drop("_day", "_is_positive")
-        text = save.as_csv(rows, is_start=not self._bytes) if self._is_csv else rows.write_ndjson().encode()
+        text = (
+            save.as_csv(rows, is_start=not self._bytes)
+            if self._is_csv
+            else rows.write_ndjson().encode()
+        )
         if not self._file:
             self._file = self.path.open("ab")
             self._file.truncate(self._bytes)
         self._file.write(text)
         self._file.flush()
-        self._bytes, self._checksum = self._bytes + len(text), zlib.crc32(text, self._checksum)
+        self._bytes = self._bytes + len(text)
+        self._checksum = zlib.crc32(text, self._checksum)
 
     def close(self) -> None:
         """Write what is left, and close the file."""
@@ -72,19 +95,26 @@ class Scores:
         self.wait()
         if self._file:
             os.fsync(self._file.fileno())
-        return {"bytes": self._bytes, "checksum": self._checksum, "summary": self.summary.state_dict()}
+        return {
+            "bytes": self._bytes,
+            "checksum": self._checksum,
+            "summary": self.summary.state_dict(),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there, or refuse if the file no longer holds what was written."""
-        left, checksum = state["bytes"], 0
+        left = state["bytes"]
+        checksum = 0
         if self.path.is_file():
             with self.path.open("rb") as file:
                 while chunk := file.read(min(left, 2**20)):
-                    left, checksum = left - len(chunk), zlib.crc32(chunk, checksum)
+                    left = left - len(chunk)
+                    checksum = zlib.crc32(chunk, checksum)
         if left or checksum != state["checksum"]:
             raise InputError(
                 f"The model has learned from {self._source} already, and {self.path} does not hold those scores. Give "
                 "the same --out as before, --frozen to score it all the same, or --force to discard the model."
             )
-        self._bytes, self._checksum = state["bytes"], checksum
+        self._bytes = state["bytes"]
+        self._checksum = checksum
         self.summary.load_state_dict(state["summary"])

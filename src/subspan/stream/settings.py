@@ -10,14 +10,19 @@ from subspan.runs.settings import Section, Table
 from subspan.runtime.errors import InputError
 
 Kind = Literal["number", "category", "time", "ignore"]
-WARM_UP = 32  # rows that settle the columns' kinds. The model knows nothing before them, and they score 0
+WARM_UP = (
+    32  # rows that settle the columns' kinds. The model knows nothing before them, and they score 0
+)
 
 
 def defaults(is_text: bool) -> Table:
     """Return the settings of a stream of log lines or of a table."""
     return {
         "task": {"text": True, "hidden": [64], "vocabulary": 2048, "trim": 0} if is_text else {},
-        "train": {"batch_size": 32 if is_text else 2048, "threads": 1},  # the steps are too small for more threads
+        "train": {
+            "batch_size": 32 if is_text else 2048,
+            "threads": 1,
+        },  # the steps are too small for more threads
         "optimizer": {"name": "adam", "lr": 0.01 if is_text else 0.003, "fused": True},
         "stop": {"explosion": 0},  # a rising loss may be the attack
     }
@@ -55,7 +60,9 @@ class StreamSettings(Section):
         try:
             pl.Series(["1"]).str.to_datetime(form or "%F", strict=False)
         except (pl.exceptions.PolarsError, ValueError) as error:
-            raise InputError(f"Cannot use the task.time_format {form!r}: {str(error).splitlines()[0]}") from None
+            raise InputError(
+                f"Cannot use the task.time_format {form!r}: {str(error).splitlines()[0]}"
+            ) from None
         return form
 
 
@@ -66,11 +73,21 @@ class StreamRunSettings(RunSettings):
 
     @model_validator(mode="after")
     def _check_fit(self) -> Self:
-        train, stop = self.train, self.stop
-        if (train.workers or 1) > 1 or train.spark or train.device not in (None, "cpu") or self.outer.rule != "none":
-            raise InputError("A stream is scored in order, by one worker on the CPU, with no outer rule.")
+        train = self.train
+        stop = self.stop
+        if (
+            (train.workers or 1) > 1
+            or train.spark
+            or train.device not in (None, "cpu")
+            or self.outer.rule != "none"
+        ):
+            raise InputError(
+                "A stream is scored in order, by one worker on the CPU, with no outer rule."
+            )
         if stop.patience or stop.rises or stop.also or train.budget or train.batches:
-            raise InputError("Only its end stops a stream. Take out stop, train.budget and train.batches.")
+            raise InputError(
+                "Only its end stops a stream. Take out stop, train.budget and train.batches."
+            )
         if train.batch_size > 2**16:
             raise InputError("A stream's train.batch_size is at most 65,536.")
         return self

@@ -18,31 +18,49 @@ class State:
     """The user's `--state`, or else a folder beside the scores that serves only to resume the very same `call`."""
 
     def __init__(
-        self, named: Path | None, out: Path, call: Table | None, given: Table, frozen: bool, force: bool
+        self,
+        named: Path | None,
+        out: Path,
+        call: Table | None,
+        given: Table,
+        frozen: bool,
+        force: bool,
     ) -> None:
         if frozen and not named:
             raise InputError("--frozen needs a model. Name one with --state.")
         self._folder = folder = RunFolder(named or out.with_name(out.name + ".run"), "--state")
-        self._is_named, self._call = named is not None, None if named else call and json.dumps(call, default=str)
+        self._is_named = named is not None
+        self._call = None if named else call and json.dumps(call, default=str)
         folder.require_ours()
         earlier = folder.description() if frozen or folder.exists() else None
         if earlier and earlier["kind"] != StreamTask.kind:
             raise InputError(f"{folder.path} is not a stream's state. Choose another --state.")
-        is_stale = not named and earlier is not None and (not call or earlier["data"].get("call") != self._call)
+        is_stale = (
+            not named
+            and earlier is not None
+            and (not call or earlier["data"].get("call") != self._call)
+        )
         self._force = (force or is_stale) and not frozen
         earlier = None if self._force else earlier
-        self._stored = earlier["data"].get("columns", []) if earlier else []  # as written, by whichever release
+        self._stored = (
+            earlier["data"].get("columns", []) if earlier else []
+        )  # as written, by whichever release
         self.columns = [Column.parse(own) for own in self._stored] if earlier else None
         """Those of the model, or None if there is no model yet."""
         if earlier:
             require_trusted(earlier["settings"].get("optimizer", {}), given)
         is_text = isinstance(given.get("task"), dict) and bool(given["task"].get("text"))
         usual = merge(earlier["settings"]) if earlier else defaults(is_text)
-        self.settings = StreamRunSettings.parse(merge(over_defaults(usual, given), {"train.epochs": sys.maxsize}))
+        self.settings = StreamRunSettings.parse(
+            merge(over_defaults(usual, given), {"train.epochs": sys.maxsize})
+        )
 
     def learn(self, task: StreamTask, columns: list[Column]) -> None:
         """Score the task's input and learn from it. `columns` are recorded if the model is a new one."""
-        data = {"columns": self._stored or [own.model_dump() for own in columns], "call": self._call}
+        data = {
+            "columns": self._stored or [own.model_dump() for own in columns],
+            "call": self._call,
+        }
         trainer = Trainer(task, self.settings, self._folder)
         with self._folder.claim(task.kind, self.settings, {}, data, self._force):
             trainer.run(self._force)
@@ -51,12 +69,17 @@ class State:
 
     def score(self, task: StreamTask) -> None:
         """Score the task's input with the model as it stands."""
-        checkpoint, path = self._folder.load_checkpoint(), self._folder.path
+        checkpoint = self._folder.load_checkpoint()
+        path = self._folder.path
         if not (checkpoint and checkpoint["task"]["learned"]):
-            raise InputError(f"The model in {path} has learned nothing yet. Give it {WARM_UP} rows or more, unfrozen.")
+            raise InputError(
+                f"The model in {path} has learned nothing yet. Give it {WARM_UP} rows or more, unfrozen."
+            )
         try:
             task.model.load_state_dict(checkpoint["model"])
         except RuntimeError:
-            raise DamagedFile(f"The model in {path} does not fit these settings. Leave out --set and --text.") from None
+            raise DamagedFile(
+                f"The model in {path} does not fit these settings. Leave out --set and --text."
+            ) from None
         task.learned = checkpoint["task"]["learned"]
         task.score_only()

@@ -53,13 +53,19 @@ class StreamTask(Task):
         settings: StreamRunSettings,
         on_progress: OnProgress | None,
     ) -> None:
-        self.model, self._input, self._scores = model, given, scores
-        self._settings, self._on_progress, self._parameters = settings, on_progress, dict(model.named_parameters())
+        self.model = model
+        self._input = given
+        self._scores = scores
+        self._settings = settings
+        self._on_progress = on_progress
+        self._parameters = dict(model.named_parameters())
         self.learned = 0
         self._pending: Rows = np.empty((0, 0))  # scored, and waiting for the rest of their batch
         self._memory: Rows = np.empty((0, 0))
         self._unwritten: Block | None = None
-        self._files: list[Any] = []  # the size and hash of each that has been learned, the latest first
+        self._files: list[
+            Any
+        ] = []  # the size and hash of each that has been learned, the latest first
         self._ahead = scores.summary.rows  # a pipe's first rows are written before there is a model
         self._is_done = False
         self._cursor = 0  # rows of the input that need no more work
@@ -70,19 +76,27 @@ class StreamTask(Task):
                 # Batches start small and grow, so that a short stream is learned from too.
                 size = min(self._settings.train.batch_size, max(WARM_UP, self.learned // _GROWTH))
                 waiting = self._pending.reshape(-1, block.rows.shape[1])
-                self._pending = np.concatenate([waiting, block.rows[block.taken : block.taken + size - len(waiting)]])
+                self._pending = np.concatenate(
+                    [waiting, block.rows[block.taken : block.taken + size - len(waiting)]]
+                )
                 judged = self._judge(block, self._pending, len(waiting), size)
                 if len(self._pending) == size:
                     yield self._pending, judged
 
     def score_only(self) -> None:
         """Score the whole input, and learn nothing."""
-        size, before = self._settings.train.batch_size, 0
+        size = self._settings.train.batch_size
+        before = 0
         for block in self._blocks():
             while block.taken < len(block.rows):
                 rows = block.rows[block.taken : block.taken + size - before]
                 with torch.no_grad():
-                    self._judge(block, np.pad(rows, ((before, 0), (0, 0)), constant_values=np.nan), before, size)
+                    self._judge(
+                        block,
+                        np.pad(rows, ((before, 0), (0, 0)), constant_values=np.nan),
+                        before,
+                        size,
+                    )
                 before = (before + len(rows)) % size
 
     def _blocks(self) -> Iterator[Block]:
@@ -100,9 +114,13 @@ class StreamTask(Task):
 
     def _encoded(self) -> Iterator[Block | None]:
         """Yield the blocks past the cursor, and None for a moment of silence."""
-        skipped, written = self._cursor if self._input.file else 0, self._ahead
+        skipped = self._cursor if self._input.file else 0
+        written = self._ahead
         for events in self._input.blocks:
-            events, skipped = events.slice(min(skipped, events.height)), max(skipped - events.height, 0)
+            events, skipped = (
+                events.slice(min(skipped, events.height)),
+                max(skipped - events.height, 0),
+            )
             yield Block(events, self.model, written) if events.height else None
             written = max(written - events.height, 0)
 
@@ -110,7 +128,8 @@ class StreamTask(Task):
         """Score the rows after the first `scored`, each at its own place in a batch of `size`."""
         padding = np.full((size - len(rows), rows.shape[1]), np.nan)
         judged = self.model(np.concatenate([rows, padding]))
-        losses, blame = judged.losses.detach().numpy(), self.model.blame(judged).numpy()
+        losses = judged.losses.detach().numpy()
+        blame = self.model.blame(judged).numpy()
         if not np.isfinite(losses).all():
             raise Divergence("the scores are no longer finite")
         knows = float(self.learned > 0)
@@ -122,19 +141,28 @@ class StreamTask(Task):
             self._cursor += self._unwritten.write(self._scores)
 
     def gradients(self, batch: tuple[Rows, Judged]) -> tuple[float, Gradients]:
-        (rows, judged), task = batch, self._settings.task
+        (rows, judged) = batch
+        task = self._settings.task
         losses = judged.losses
         if task.replay:
-            random = np.random.default_rng(seeds.derive(self._settings.train.seed, "replay", self.learned))
+            random = np.random.default_rng(
+                seeds.derive(self._settings.train.seed, "replay", self.learned)
+            )
             if len(self._memory):
-                earlier = self._memory[random.integers(len(self._memory), size=round(task.replay * len(rows)) or 1)]
+                earlier = self._memory[
+                    random.integers(len(self._memory), size=round(task.replay * len(rows)) or 1)
+                ]
                 losses = torch.cat([losses, self.model(earlier).losses])
             self._remember(rows, random)
         # The anomalies would otherwise give the largest gradients, and be the first thing learned.
-        is_kept = losses.detach().numpy() <= np.sort(losses.detach().numpy())[int((1 - task.trim) * (len(losses) - 1))]
+        is_kept = (
+            losses.detach().numpy()
+            <= np.sort(losses.detach().numpy())[int((1 - task.trim) * (len(losses) - 1))]
+        )
         losses.backward(torch.from_numpy(is_kept / is_kept.sum()).float())
         self.model.observe(rows, judged)
-        self.learned, self._pending = self.learned + len(rows), rows[:0]
+        self.learned = self.learned + len(rows)
+        self._pending = rows[:0]
         return float(losses.detach().mean()), take_gradients(self._parameters)
 
     def _remember(self, rows: Rows, random: np.random.Generator) -> None:
@@ -156,7 +184,9 @@ class StreamTask(Task):
     def state_dict(self) -> dict[str, Any]:
         self._write()
         cursor = {"options": self._input.options, "cursor": self._cursor, "is_done": self._is_done}
-        was_empty = self._input.file and self._is_done and not self._cursor  # a bare header would open any file
+        was_empty = (
+            self._input.file and self._is_done and not self._cursor
+        )  # a bare header would open any file
         return {
             "learned": self.learned,
             "pending": torch.from_numpy(self._pending),
@@ -168,24 +198,34 @@ class StreamTask(Task):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with the last input if this is it, perhaps grown since, and otherwise start on a new one."""
-        self.learned, self._pending, self._memory = state["learned"], state["pending"].numpy(), state["memory"].numpy()
-        file, last, earlier = self._input.file, state["input"], state["files"]
+        self.learned = state["learned"]
+        self._pending = state["pending"].numpy()
+        self._memory = state["memory"].numpy()
+        file = self._input.file
+        last = state["input"]
+        earlier = state["files"]
         if not file:
             self._files = earlier
             return
         starts = prefixes(file, [size for size, _ in earlier])
-        self._files, known = [starts[-1].mark], {tuple(own.mark): own for own in starts}
+        self._files = [starts[-1].mark]
+        known = {tuple(own.mark): own for own in starts}
         if last and earlier and (start := known.get(tuple(earlier[0]))):
             if last["options"] != self._input.options:
-                raise InputError(f"{file} was scored with other options. Give the same, or --frozen to score it anew.")
+                raise InputError(
+                    f"{file} was scored with other options. Give the same, or --frozen to score it anew."
+                )
             self._scores.load_state_dict(state["scores"])
-            self._cursor, earlier = last["cursor"], earlier[1:]
+            self._cursor = last["cursor"]
+            earlier = earlier[1:]
             log.info("%s rows of %s are scored already.", f"{self._cursor:,}", file)
             if start.splits_line and last["is_done"]:
                 log.warning("The last of them was only half written, and is scored again.")
                 self._cursor -= 1
         elif any(tuple(mark) in known for mark in earlier):
-            raise InputError(f"The model has learned from {file}, or its start. Say --frozen to score it all the same.")
+            raise InputError(
+                f"The model has learned from {file}, or its start. Say --frozen to score it all the same."
+            )
         self._files += earlier
 
 
@@ -194,5 +234,6 @@ def _one_ahead(blocks: Iterator[Block | None]) -> Iterator[Block | None]:
     with ThreadPoolExecutor(1) as reader, suppress(StopIteration):
         coming = reader.submit(next, blocks)
         while True:
-            block, coming = coming.result(), reader.submit(next, blocks)
+            block = coming.result()
+            coming = reader.submit(next, blocks)
             yield block

@@ -18,7 +18,9 @@ _SEPARATORS = ("\t", ",", ";", "|", " ")  # in order of preference
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _BLANKS = " \t\xa0\ufeff\x1a"
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))  # or a long cell would be refused only if quoted
+csv.field_size_limit(
+    max(csv.field_size_limit(), MAX_LINE)
+)  # or a long cell would be refused only if quoted
 
 
 class BadQuote(Exception):
@@ -36,7 +38,9 @@ class Dialect(NamedTuple):
         """Judge by a file's first lines. A separator is believed only if it gives a typical row `columns` cells."""
         if any(uncommented := [line for line in lines if not line.startswith("# ")]):
             lines = uncommented
-        separator = _find_separator(lines, columns) if separator is None else _as_separator(separator)
+        separator = (
+            _find_separator(lines, columns) if separator is None else _as_separator(separator)
+        )
         return cls(separator, separator != "\t" or _quotes_between_tabs(lines))
 
     def split(self, first_line: int, text: str, strict: bool = True) -> pl.DataFrame:
@@ -45,13 +49,26 @@ class Dialect(NamedTuple):
             rows = self._split_quoted(first_line, text, strict)
         else:
             lines = pl.read_lines(
-                text.encode() or b"\n", name="cells", row_index_name="line", row_index_offset=first_line
+                text.encode() or b"\n",
+                name="cells",
+                row_index_name="line",
+                row_index_offset=first_line,
             )
             cells = pl.col("cells")
-            cells = cells.str.extract_all("[^ ]+") if self.separator == " " else cells.str.split(self.separator)
+            cells = (
+                cells.str.extract_all("[^ ]+")
+                if self.separator == " "
+                else cells.str.split(self.separator)
+            )
             rows = lines.select(pl.col("line").cast(pl.Int64), cells)
-        cell = pl.element() if any(blank in text for blank in _BLANKS.replace(self.separator, "") + '"') else None
-        if '"' in text and not self.is_quoted:  # a spreadsheet quotes a cell that holds a quote or a comma
+        cell = (
+            pl.element()
+            if any(blank in text for blank in _BLANKS.replace(self.separator, "") + '"')
+            else None
+        )
+        if (
+            '"' in text and not self.is_quoted
+        ):  # a spreadsheet quotes a cell that holds a quote or a comma
             cell = pl.element().str.strip_chars(_BLANKS)
             wrapped = cell.str.contains(r'^"([^"]|"")*(""|[,;])([^"]|"")*"$')
             bare = cell.str.slice(1).str.strip_suffix('"').str.replace_all('""', '"', literal=True)
@@ -59,9 +76,17 @@ class Dialect(NamedTuple):
         return trimmed(rows.with_columns(count=pl.col("cells").list.len()), cell)
 
     def _split_quoted(self, first_line: int, text: str, strict: bool) -> pl.DataFrame:
-        text = re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text) if self.separator != " " else text
-        reader = csv.reader(io.StringIO(text), delimiter=self.separator, skipinitialspace=True, strict=strict)
-        lines, rows, line = [], [], first_line
+        text = (
+            re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text)
+            if self.separator != " "
+            else text
+        )
+        reader = csv.reader(
+            io.StringIO(text), delimiter=self.separator, skipinitialspace=True, strict=strict
+        )
+        lines = []
+        rows = []
+        line = first_line
         try:
             for cells in reader:
                 lines.append(line)
@@ -70,7 +95,9 @@ class Dialect(NamedTuple):
         except csv.Error as error:
             if strict:
                 raise BadQuote(line, error) from None
-        return pl.DataFrame({"line": lines, "cells": rows}, {name: ROWS[name] for name in ("line", "cells")})
+        return pl.DataFrame(
+            {"line": lines, "cells": rows}, {name: ROWS[name] for name in ("line", "cells")}
+        )
 
 
 def trimmed(rows: pl.DataFrame, cell: pl.Expr | None) -> pl.DataFrame:
@@ -86,7 +113,9 @@ def trimmed(rows: pl.DataFrame, cell: pl.Expr | None) -> pl.DataFrame:
 def _as_separator(given: str) -> str:
     separator = _NAMED.get(given.lower(), given)
     if len(separator) != 1 or separator in '"\r\n':
-        raise InputError(f"Cannot separate cells by {given!r}. Give one character, or tab, comma, semicolon or space.")
+        raise InputError(
+            f"Cannot separate cells by {given!r}. Give one character, or tab, comma, semicolon or space."
+        )
     return separator
 
 
@@ -99,8 +128,12 @@ def _find_separator(lines: list[str], columns: int) -> str:
 
     def agreement(separator: str) -> float:
         pattern = " +" if separator == " " else re.escape(separator)
-        widths = Counter(len(re.split(pattern, line)) for line in (filled if separator == "\t" else unquoted))
-        return max((count for width, count in widths.items() if width >= max(columns, 2)), default=0)
+        widths = Counter(
+            len(re.split(pattern, line)) for line in (filled if separator == "\t" else unquoted)
+        )
+        return max(
+            (count for width, count in widths.items() if width >= max(columns, 2)), default=0
+        )
 
     # Names often hold commas and spaces but hardly ever tabs, so a file that has tabs throughout means them.
     if 2 * sum("\t" in line.strip() for line in filled) >= len(filled):

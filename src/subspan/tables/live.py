@@ -32,13 +32,20 @@ def arriving_blocks(path: Path) -> Iterator[tuple[int, str]]:
     Encodings are told as for any file, except that each line may be in UTF-8 or else Windows-1252.
     """
     chunks = _small_first(_at_least(_OPENING, _unpacked(_at_least(_OPENING, _chunks(path)))))
-    decoder, encoding, line, rest = None, None, 1, ""
+    decoder = None
+    encoding = None
+    line = 1
+    rest = ""
     try:
         for chunk in chunks:
             if chunk and not decoder:
                 encoding = marked_encoding(chunk)
-                if not encoding and (chunk.startswith((b"PAR1", b"PK\3\4")) or chunk[:512].count(0) > 8):
-                    raise InputError(f"{describe_path(path)} is not text. Give CSV, TSV, JSON Lines or a Parquet file.")
+                if not encoding and (
+                    chunk.startswith((b"PAR1", b"PK\3\4")) or chunk[:512].count(0) > 8
+                ):
+                    raise InputError(
+                        f"{describe_path(path)} is not text. Give CSV, TSV, JSON Lines or a Parquet file."
+                    )
                 inner = codecs.getincrementaldecoder(encoding or "utf-8-sig")(
                     "replace" if encoding else "surrogateescape"
                 )
@@ -67,7 +74,11 @@ def _is_unicode(text: str) -> bool:
 
 
 def _from_windows(line: str) -> str:
-    return line if _is_unicode(line) else line.encode(errors="surrogateescape").decode("cp1252", "replace")
+    return (
+        line
+        if _is_unicode(line)
+        else line.encode(errors="surrogateescape").decode("cp1252", "replace")
+    )
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
@@ -91,7 +102,10 @@ def _chunks(path: Path) -> Iterator[bytes]:
     threading.Thread(target=listen, daemon=True).start()
     while True:
         try:
-            arrived = [waiting.get(timeout=_PATIENCE), *(waiting.get() for _ in range(waiting.qsize()))]
+            arrived = [
+                waiting.get(timeout=_PATIENCE),
+                *(waiting.get() for _ in range(waiting.qsize())),
+            ]
         except Empty:
             yield b""
             continue
@@ -124,7 +138,8 @@ def _small_first(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _unpacked(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    unpacker, is_gzip = None, None
+    unpacker = None
+    is_gzip = None
     for chunk in chunks:
         if is_gzip is None and chunk:
             is_gzip = chunk.startswith(b"\x1f\x8b")

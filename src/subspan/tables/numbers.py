@@ -10,7 +10,10 @@ import polars as pl
 
 Mark = Literal[",", "."]
 _SAMPLE = 10_000
-_GROUPED = {",": r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ".": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
+_GROUPED = {
+    ",": r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$",
+    ".": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$",
+}
 _FIGURES = re.compile(r"[-+−]?[.,]?\d[-+\d\s.,:/'\u2019eETZ]*%?")
 
 
@@ -33,17 +36,23 @@ def decimal_mark(table: pl.DataFrame) -> Mark | None:
     """Return the decimal mark that the first rows of a table of text show, unless they show neither or both."""
     if not table.width:
         return None
-    cell, cells = pl.col("cell"), pl.concat(table.head(_SAMPLE).get_columns()).to_frame("cell")
+    cell = pl.col("cell")
+    cells = pl.concat(table.head(_SAMPLE).get_columns()).to_frame("cell")
 
     def is_shown(mark: Mark, other: Mark) -> bool:
-        is_fraction = _bare(cell).str.contains(rf"^[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?$") & ~could_group(cell, mark)
+        is_fraction = _bare(cell).str.contains(
+            rf"^[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?$"
+        ) & ~could_group(cell, mark)
         return bool(cells.select((is_fraction | must_group(cell, other)).any()).item())
 
-    comma, point = is_shown(",", "."), is_shown(".", ",")
+    comma = is_shown(",", ".")
+    point = is_shown(".", ",")
     return None if comma == point else "," if comma else "."
 
 
-def as_numbers(cells: pl.Expr, commas_group: pl.Expr | bool, points_group: pl.Expr | bool) -> pl.Expr:
+def as_numbers(
+    cells: pl.Expr, commas_group: pl.Expr | bool, points_group: pl.Expr | bool
+) -> pl.Expr:
     """Read text as float64, or null. A mark that does not group thousands is the decimal one."""
     bare = _bare(cells)
     ungrouped = (

@@ -13,9 +13,11 @@ _MOST_LINES_IN_ROW = 20
 
 def strict_rows(blocks: Iterable[tuple[int, str]], dialect: Dialect) -> Iterator[pl.DataFrame]:
     """Yield the rows of a file, and raise `BadQuote` at the first that cannot be read."""
-    pending, start = "", 1
+    pending = ""
+    start = 1
     for line, text in blocks:
-        text, start = pending + text, start if pending else line
+        text = pending + text
+        start = start if pending else line
         runs_on = not pending and dialect.is_quoted and text.count('"') % 2 == 1
         pending = text if runs_on else ""
         if not runs_on:
@@ -24,7 +26,9 @@ def strict_rows(blocks: Iterable[tuple[int, str]], dialect: Dialect) -> Iterator
         yield dialect.split(start, pending)
 
 
-def forgiven_rows(blocks: Iterable[tuple[int, str]], dialect: Dialect, width: int) -> Iterator[pl.DataFrame]:
+def forgiven_rows(
+    blocks: Iterable[tuple[int, str]], dialect: Dialect, width: int
+) -> Iterator[pl.DataFrame]:
     """Yield the rows of a stream, which nothing may stop.
 
     A quoted cell may run over a few lines, if that makes a row of `width` cells. Otherwise its first line alone is
@@ -36,7 +40,9 @@ def forgiven_rows(blocks: Iterable[tuple[int, str]], dialect: Dialect, width: in
         if not (held or (dialect.is_quoted and '"' in text)):
             yield dialect.split(line, text)
             continue
-        lines, done, rows = held + text.split("\n")[:-1], 0, []
+        lines = held + text.split("\n")[:-1]
+        done = 0
+        rows = []
         end = line + text.count("\n") if line else end
         while done < len(lines):
             cells, span = _first_row(lines[done : done + _MOST_LINES_IN_ROW], dialect.separator)
@@ -55,7 +61,9 @@ def forgiven_rows(blocks: Iterable[tuple[int, str]], dialect: Dialect, width: in
 
 def _first_row(lines: list[str], separator: str) -> tuple[list[str] | None, int]:
     """Return the cells of the row that the lines open with, or None if its quote never closes, and its lines."""
-    reader = csv.reader([*(f"{line}\n" for line in lines), ""], delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        [*(f"{line}\n" for line in lines), ""], delimiter=separator, skipinitialspace=True
+    )
     try:
         cells = next(reader)
     except csv.Error:  # a quote that runs on past the limit of length

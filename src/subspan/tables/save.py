@@ -15,7 +15,9 @@ _ROWS_PER_BLOCK = 2**18
 def format_of(path: Path, formats: Collection[str] = FORMATS) -> str:
     """Return the format that a file's suffix names."""
     if (suffix := path.suffix.lower().removeprefix(".")) not in formats:
-        raise InputError(f"Cannot tell a format from the name {path}. End it with one of: .{', .'.join(formats)}.")
+        raise InputError(
+            f"Cannot tell a format from the name {path}. End it with one of: .{', .'.join(formats)}."
+        )
     return suffix
 
 
@@ -25,7 +27,9 @@ def make_way(path: Path, inputs: Iterable[Path | None] = ()) -> None:
         raise InputError(f"{path} is a folder or a device. Give the name of a file.")
     for source in filter(None, inputs):
         if path.exists() and source.exists() and source.samefile(path):
-            raise InputError(f"{path} is an input of this command. Choose another name for the output.")
+            raise InputError(
+                f"{path} is an input of this command. Choose another name for the output."
+            )
     if not files.can_write(path.parent):
         raise InputError(f"Cannot write in {path.parent}. Choose another place.")
 
@@ -34,7 +38,9 @@ def require_fit_for_tsv(table: pl.DataFrame) -> None:
     """Refuse a name that would break a line of tab-separated text."""
     for column in table.select(pl.col(pl.String)):
         for name in column.filter(column.str.contains("[\t\n\r]")).head(1):
-            raise InputError(f"TSV cannot hold the name {name!r}. Take out its tab or line break, or use Parquet.")
+            raise InputError(
+                f"TSV cannot hold the name {name!r}. Take out its tab or line break, or use Parquet."
+            )
 
 
 def as_csv(table: pl.DataFrame, is_start: bool = True) -> bytes:
@@ -49,12 +55,18 @@ def as_csv(table: pl.DataFrame, is_start: bool = True) -> bytes:
         )
 
     names = pl.DataFrame({"name": table.columns}).select(guarded(pl.col("name"))).transpose()
-    texts = (guarded(pl.nth(i)).alias(name) for i, (name, kind) in enumerate(table.schema.items()) if kind == pl.String)
+    texts = (
+        guarded(pl.nth(i)).alias(name)
+        for i, (name, kind) in enumerate(table.schema.items())
+        if kind == pl.String
+    )
     start = "\ufeff" + names.write_csv(include_header=False) if is_start else ""
     return (start + table.with_columns(texts).write_csv(include_header=False)).encode()
 
 
-def save_table(table: pl.DataFrame, path: Path, kind: str | None = None, header: bool = True) -> None:
+def save_table(
+    table: pl.DataFrame, path: Path, kind: str | None = None, header: bool = True
+) -> None:
     """Write a table atomically, in the format `kind`, or else the one that its suffix names."""
     kind = kind or format_of(path)
     if kind == "tsv":

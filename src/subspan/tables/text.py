@@ -33,14 +33,17 @@ def read_text(path: Path) -> str:
 
 def text_blocks(path: Path) -> Iterator[tuple[int, str]]:
     """Yield blocks of whole lines, with the number of each block's first line. Lines end in a line feed."""
-    line, rest = 1, ""
+    line = 1
+    rest = ""
     with open_text(path) as file:
         while piece := file.read(_BLOCK):
             block, end, rest = (rest + piece).rpartition("\n")
             if "\0" in piece:
                 raise InputError(f"{path} is not a text file. Save it as TSV or CSV, in UTF-8.")
             if max(len(rest), block.find("\n") if "\n" in block else len(block)) > MAX_LINE:
-                raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE:,} characters.")
+                raise InputError(
+                    f"{path}, line {line}: longer than the limit of {MAX_LINE:,} characters."
+                )
             if end:
                 yield line, block + end
                 line += block.count("\n") + 1
@@ -56,7 +59,9 @@ def open_text(path: Path) -> Iterator[TextIO]:
         with io.TextIOWrapper(open_bytes(path), encoding) as file:
             yield file
     except UnicodeError:
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from None
+        raise InputError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+        ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise unreadable(path, error) from None
 
@@ -85,7 +90,9 @@ class _Unpacked(gzip.GzipFile):
 
 def _require_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
-        raise InputError(f"{describe_path(path)} is past the limit of {MAX_BYTES // 2**30} GiB. Give a part of it.")
+        raise InputError(
+            f"{describe_path(path)} is past the limit of {MAX_BYTES // 2**30} GiB. Give a part of it."
+        )
 
 
 def describe_path(path: Path) -> str:
@@ -106,7 +113,9 @@ def as_file(path: Path) -> Iterator[Path]:
         source = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
         with copy.open("wb") as file:
             since_line = 0
-            while since_line <= 4 * MAX_LINE and (piece := source.read(_BLOCK)):  # the reader refuses such a line
+            while since_line <= 4 * MAX_LINE and (
+                piece := source.read(_BLOCK)
+            ):  # the reader refuses such a line
                 since_line = 0 if b"\n" in piece or b"\r" in piece else since_line + len(piece)
                 file.write(piece)
                 _require_size(path, file.tell())
@@ -135,7 +144,8 @@ def marked_encoding(opening: bytes) -> str | None:
     for mark, encoding in _MARKS:
         if opening.startswith(mark):
             return encoding
-    even, odd = opening[0:512:2], opening[1:512:2]  # UTF-16 without a mark: every other byte is mostly zero
+    even = opening[0:512:2]
+    odd = opening[1:512:2]  # UTF-16 without a mark: every other byte is mostly zero
     for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
         if zeros.count(0) > len(zeros) / 2 > letters.count(0):
             return encoding
@@ -144,20 +154,27 @@ def marked_encoding(opening: bytes) -> str | None:
 
 def _encoding(path: Path) -> str:
     if path.exists() and not path.is_file() and not path.is_dir():
-        raise InputError(f"{path} is a pipe or device, which cannot be read twice. Save it to a file first.")
+        raise InputError(
+            f"{path} is a pipe or device, which cannot be read twice. Save it to a file first."
+        )
     with open_bytes(path) as file:
         block = file.read(_BLOCK)
         if encoding := marked_encoding(block):
             return encoding
-        decoder, line, has_utf8 = codecs.getincrementaldecoder("utf-8")(), 1, False
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        line = 1
+        has_utf8 = False
         try:
             while block and b"\0" not in block:
                 has_utf8 |= not decoder.decode(block).isascii()
-                line, block = line + block.count(b"\n"), file.read(_BLOCK)
+                line = line + block.count(b"\n")
+                block = file.read(_BLOCK)
             decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
             before = error.object[: error.start]
-            if has_utf8 or not before.isascii():  # reading it as Windows-1252 would garble those names
+            if (
+                has_utf8 or not before.isascii()
+            ):  # reading it as Windows-1252 would garble those names
                 line += before.count(b"\n")
                 raise InputError(
                     f"{path}, line {line}: not UTF-8, unlike the lines before. Save it as UTF-8."

@@ -16,7 +16,9 @@ def map_tensors(function: Callable[[Tensor], Tensor], batch: Batch) -> Batch:
         return function(batch)
     if isinstance(batch, np.ndarray) and batch.dtype.kind in "biufc":
         tensor = torch.from_numpy(np.require(batch, requirements=["C", "W"]))
-        return function(tensor.to(torch.get_default_dtype()) if batch.dtype == np.float64 else tensor)
+        return function(
+            tensor.to(torch.get_default_dtype()) if batch.dtype == np.float64 else tensor
+        )
     if isinstance(batch, Mapping):
         return {key: map_tensors(function, value) for key, value in batch.items()}
     if isinstance(batch, tuple | list):
@@ -30,7 +32,9 @@ def leaves(batch: Batch, name: str = "batch") -> Iterator[tuple[str, Any]]:
     if isinstance(batch, Mapping):
         for key, value in batch.items():
             yield from leaves(value, f"{name}[{key!r}]")
-    elif isinstance(batch, tuple | list) and any(isinstance(v, Tensor | Mapping | tuple | list) for v in batch):
+    elif isinstance(batch, tuple | list) and any(
+        isinstance(v, Tensor | Mapping | tuple | list) for v in batch
+    ):
         for i, value in enumerate(batch):
             yield from leaves(value, f"{name}[{i}]")
     else:
@@ -41,7 +45,11 @@ def size_of(batch: Batch) -> int:
     """Return the number of examples in a batch, going by its first tensor or list."""
     if isinstance(batch, Mapping):
         batch = tuple(batch.values())
-    if isinstance(batch, tuple | list) and batch and isinstance(batch[0], Tensor | Mapping | tuple | list):
+    if (
+        isinstance(batch, tuple | list)
+        and batch
+        and isinstance(batch[0], Tensor | Mapping | tuple | list)
+    ):
         return len(batch[0]) if isinstance(batch[0], list) else size_of(batch[0])
     return len(batch) if isinstance(batch, tuple | list) or getattr(batch, "shape", None) else 1
 
@@ -54,6 +62,7 @@ def describe(batch: Batch) -> str:
             lines.append(f"{name}: shape {list(value.shape)}, {value.dtype}, {value.device}")
         else:
             lines.append(
-                f"{name}: {type(value).__name__}" + (f" of {len(value)}" if isinstance(value, list | tuple) else "")
+                f"{name}: {type(value).__name__}"
+                + (f" of {len(value)}" if isinstance(value, list | tuple) else "")
             )
     return "\n".join(lines)

@@ -41,20 +41,38 @@ class Boosted(Optimizer):
     """
 
     def __init__(
-        self, optimizer: Optimizer, model: nn.Module, loss: Loss, data: Any, *, every: int, seed: int = 0, **outer: Any
+        self,
+        optimizer: Optimizer,
+        model: nn.Module,
+        loss: Loss,
+        data: Any,
+        *,
+        every: int,
+        seed: int = 0,
+        **outer: Any,
     ) -> None:
         if not isinstance(optimizer, Optimizer):
-            raise InputError("Give Boosted a torch optimizer first, then the model, the loss and the data.")
+            raise InputError(
+                "Give Boosted a torch optimizer first, then the model, the loss and the data."
+            )
         settings = OuterSettings.parse({"rule": "subspace", "every": every or 0, **outer}, "outer")
         if settings.scaling or settings.whole_epochs:
-            raise InputError("scaling and whole_epochs are for subspan's own loop. Set the rate and the data yourself.")
+            raise InputError(
+                "scaling and whole_epochs are for subspan's own loop. Set the rate and the data yourself."
+            )
         # Optimizer.__init__ would make second copies of what `__getattr__` passes on.
-        self.optimizer, self._every, self._steps = optimizer, every, 0
+        self.optimizer = optimizer
+        self._every = every
+        self._steps = 0
         self.last_round: Table = {}
         """The latest round's record, as in a run's log."""
-        train, self._membership, group = TrainSettings.parse({"seed": seed}), ExitStack(), Group()
+        train = TrainSettings.parse({"seed": seed})
+        self._membership = ExitStack()
+        group = Group()
         if dist.is_available() and dist.is_initialized():
-            group = self._membership.enter_context(DistributedGroup(train.timeout, next(model.parameters()).device))
+            group = self._membership.enter_context(
+                DistributedGroup(train.timeout, next(model.parameters()).device)
+            )
         elif is_under_torchrun():
             log.warning("torch.distributed is not initialised, so this worker trains on its own.")
         self._task = ProblemTask(Problem(model, loss, data), train, group)
@@ -80,7 +98,9 @@ class Boosted(Optimizer):
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         """Take the optimizer's step, and end the round if it is due."""
-        if self._rounds and not self._steps:  # weights may have been loaded since the wrapper was made
+        if (
+            self._rounds and not self._steps
+        ):  # weights may have been loaded since the wrapper was made
             self._rounds.begin()
         loss = self.optimizer.step() if closure is None else self.optimizer.step(closure)
         self._steps += 1
@@ -90,13 +110,17 @@ class Boosted(Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the optimizer's state and the search's, as tensors and plain values. The model's is not in it."""
-        outer = self._rounds and self._rounds.state_dict() | {"snapshot": dict(self._rounds.snapshot)}
+        outer = self._rounds and self._rounds.state_dict() | {
+            "snapshot": dict(self._rounds.snapshot)
+        }
         return {"optimizer": self.optimizer.state_dict(), "steps": self._steps, "outer": outer}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from what `state_dict` returned, even within a round."""
         if "optimizer" not in state_dict:
-            raise InputError("That state is not a Boosted's. Load it into the optimizer within, `.optimizer`.")
+            raise InputError(
+                "That state is not a Boosted's. Load it into the optimizer within, `.optimizer`."
+            )
         self.optimizer.load_state_dict(state_dict["optimizer"])
         self._steps = state_dict["steps"]
         if self._rounds and (outer := state_dict["outer"]):

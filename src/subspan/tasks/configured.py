@@ -48,16 +48,24 @@ def resolve(given: Table) -> TaskRunSettings:
     if name.lower() in _BUILT_IN:
         kind, _, defaults = _BUILT_IN[name := name.lower()]
     elif ":" in name or "." in name:
-        kind, defaults = _OwnSettings, {}
+        kind = _OwnSettings
+        defaults = {}
     else:
-        raise InputError(f"Unknown task {name!r}. {suggest(name, [*_BUILT_IN, 'kg'])} Or give package.module:function.")
+        raise InputError(
+            f"Unknown task {name!r}. {suggest(name, [*_BUILT_IN, 'kg'])} Or give package.module:function."
+        )
     return TaskRunSettings.parse(
         over_defaults(defaults, given) | {"task": kind.parse(section | {"name": name}, "task")}
     )
 
 
 def train(
-    given: Table, out: PathLike, *, force: bool, on_progress: OnProgress | None, on_epoch: OnEpoch | None
+    given: Table,
+    out: PathLike,
+    *,
+    force: bool,
+    on_progress: OnProgress | None,
+    on_epoch: OnEpoch | None,
 ) -> Result:
     """Train the task of a configuration."""
     chosen = resolve(given)
@@ -76,22 +84,31 @@ def task_of(chosen: TaskRunSettings) -> ProblemTask:
 
 
 def _problem(chosen: TaskRunSettings) -> Problem:
-    build = _own_problem if isinstance(chosen.task, _OwnSettings) else _BUILT_IN[chosen.task.model_dump()["name"]][1]
+    build = (
+        _own_problem
+        if isinstance(chosen.task, _OwnSettings)
+        else _BUILT_IN[chosen.task.model_dump()["name"]][1]
+    )
     with seeds.forked(), seeds.seeded(chosen.train.seed):
         return build(chosen.task)  # type: ignore[arg-type]
 
 
 def _own_problem(settings: _OwnSettings) -> Problem:
-    function, options = import_object(settings.name), settings.model_extra or {}
+    function = import_object(settings.name)
+    options = settings.model_extra or {}
     if not callable(function):
-        raise InputError(f"{settings.name} is not a function. Name one that returns a subspan.Problem.")
+        raise InputError(
+            f"{settings.name} is not a function. Name one that returns a subspan.Problem."
+        )
     signature = inspect.signature(function)
     try:
         signature.bind(**options)
     except TypeError as error:
         unknown = [key for key in options if key not in signature.parameters]
         hint = suggest(unknown[0], signature.parameters) if unknown and signature.parameters else ""
-        raise InputError(f"The [task] table does not fit {settings.name}: {error}. {hint}".strip()) from None
+        raise InputError(
+            f"The [task] table does not fit {settings.name}: {error}. {hint}".strip()
+        ) from None
     if not isinstance(problem := function(**options), Problem):
         raise InputError(
             f"{settings.name} returned a {type(problem).__name__}. Return subspan.Problem(model, loss, data)."

@@ -65,17 +65,26 @@ def fit(
     }
     chosen = RunSettings.parse(merge(settings, {"optimizer": optimizer, "train": train}))
     if chosen.train.spark:
-        raise InputError("fit trains the model in this process. For Spark, give subspan.train a task function.")
+        raise InputError(
+            "fit trains the model in this process. For Spark, give subspan.train a task function."
+        )
     if isinstance(data, Iterator) and (chosen.train.workers or 1) > 1:
-        raise InputError("Workers cannot share a one-pass iterator. Use torchrun, and give each worker its own.")
+        raise InputError(
+            "Workers cannot share a one-pass iterator. Use torchrun, and give each worker its own."
+        )
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
-        task = ProblemTask(Problem(model, loss, data, valid=valid, test=test), chosen.train, group, debug)
-        was_evaluating, was_trainable = not model.training, [p.requires_grad for p in model.parameters()]
+        task = ProblemTask(
+            Problem(model, loss, data, valid=valid, test=test), chosen.train, group, debug
+        )
+        was_evaluating = not model.training
+        was_trainable = [p.requires_grad for p in model.parameters()]
         try:
             if was_evaluating:  # otherwise layers that the caller has frozen with eval() stay so
                 model.train()
-            return run_task(task, chosen, out, force=force, on_progress=on_progress, on_epoch=on_epoch)
+            return run_task(
+                task, chosen, out, force=force, on_progress=on_progress, on_epoch=on_epoch
+            )
         finally:
             if was_evaluating:
                 model.eval()

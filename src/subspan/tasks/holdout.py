@@ -19,5 +19,7 @@ def hold_out(examples: Examples, share: float) -> tuple[Examples, Examples | Non
         raise InputError(
             "There are too few examples to hold some out. Give more, or set task.valid and task.test to 0."
         )
-    held, rest = torch.randperm(len(targets), generator=seeds.generator(0, "hold out")).tensor_split([count])
+    held, rest = torch.randperm(
+        len(targets), generator=seeds.generator(0, "hold out")
+    ).tensor_split([count])
     return (inputs[rest], targets[rest]), (inputs[held], targets[held])

@@ -14,12 +14,16 @@ from subspan.tables.numbers import Mark, as_numbers, could_group, decimal_mark, 
 from subspan.tables.records import ParquetTable, is_parquet
 
 
-def read_numbers(path: Path, target: str | None, features: Sequence[str] | None) -> tuple[Tensor, Tensor]:
+def read_numbers(
+    path: Path, target: str | None, features: Sequence[str] | None
+) -> tuple[Tensor, Tensor]:
     """Return the features [rows, columns] and the target [rows, 1] of a delimited or Parquet file."""
     table, lines, separator = _read_parquet(path) if is_parquet(path) else _read_text(path)
     if not table.height or table.width < 2:
         raise InputError(f"{path} needs rows with at least two columns: features and a target.")
-    names = {name.casefold(): name for name in table.columns} | {name: name for name in table.columns}
+    names = {name.casefold(): name for name in table.columns} | {
+        name: name for name in table.columns
+    }
 
     def find(name: str) -> str:
         if found := names.get(name) or names.get(name.casefold()):
@@ -27,9 +31,15 @@ def read_numbers(path: Path, target: str | None, features: Sequence[str] | None)
         raise InputError(f"{path} has no column {name!r}. {suggest(name, table.columns)}")
 
     target = find(target) if target else table.columns[-1]
-    chosen = [find(name) for name in features] if features else [name for name in table.columns if name != target]
+    chosen = (
+        [find(name) for name in features]
+        if features
+        else [name for name in table.columns if name != target]
+    )
     if target in chosen:
-        raise InputError(f"{target!r} is both the target and a feature. Remove it from task.features.")
+        raise InputError(
+            f"{target!r} is both the target and a feature. Remove it from task.features."
+        )
     usual = decimal_mark(table[[*chosen, target]].select(pl.col(pl.String)))
     columns = [_column(table[name], path, lines, usual, separator) for name in (*chosen, target)]
     values = torch.from_numpy(np.stack(columns, 1))
@@ -46,11 +56,15 @@ def _read_text(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
     names = text.header or [str(i + 1) for i in range(text.width)]
     rows = pl.concat(text.blocks())
     for line, cells, _ in rows.filter(pl.col("cells").list.len() > len(names)).head(1).iter_rows():
-        raise text.refuse(line, f"{len(cells)} cells where other rows have {len(names)}. Remove the extra ones.")
+        raise text.refuse(
+            line, f"{len(cells)} cells where other rows have {len(names)}. Remove the extra ones."
+        )
     if len(set(named := [name for name in names if name])) < len(named):
         raise InputError(f"{path} has two columns of one name. Rename one.")
     # A column without a name is the row number that pandas and R write.
-    cells = {name: rows["cells"].list.get(i, null_on_oob=True) for i, name in enumerate(names) if name}
+    cells = {
+        name: rows["cells"].list.get(i, null_on_oob=True) for i, name in enumerate(names) if name
+    }
     return pl.DataFrame(cells), rows["line"], text.separator
 
 
@@ -59,7 +73,9 @@ def _column(
 ) -> np.typing.NDArray[np.float32]:
     def refuse(bad: pl.Series, problem: str) -> None:
         for row in bad.arg_true().head(1):
-            raise InputError(f"{path}, line {lines[row]}: {column[row] or ''!r} in column {column.name!r} {problem}")
+            raise InputError(
+                f"{path}, line {lines[row]}: {column[row] or ''!r} in column {column.name!r} {problem}"
+            )
 
     values = _from_text(column, usual, separator, refuse) if column.dtype == pl.String else column
     try:
@@ -77,7 +93,8 @@ def _from_text(
     column: pl.Series, usual: Mark | None, separator: str, refuse: Callable[[pl.Series, str], None]
 ) -> pl.Series:
     """Read a column whose numbers are all written in one way: that which it shows, or else the `usual` one."""
-    cell, table = pl.col("cell"), column.to_frame("cell")
+    cell = pl.col("cell")
+    table = column.to_frame("cell")
     has = {mark: column.str.contains(mark, literal=True) for mark in ",.%"}
     unlike = "is not written like the others. Correct it, or list other columns in task.features."
     if not has["%"].all():
@@ -86,7 +103,9 @@ def _from_text(
         decimal = "," if separator == ";" else "."
         if separator != ",":  # only there is the other mark sure to group thousands
             doubtful = has["." if decimal == "," else ","]
-            refuse(doubtful, "may have a decimal mark or a thousands separator. Write plain numbers.")
+            refuse(
+                doubtful, "may have a decimal mark or a thousands separator. Write plain numbers."
+            )
     grouping = "." if decimal == "," else ","
     refuse(has[grouping] & ~table.select(could_group(cell, grouping)).to_series(), unlike)
     return table.select(as_numbers(cell, grouping == ",", grouping == ".")).to_series()

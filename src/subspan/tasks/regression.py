@@ -47,8 +47,11 @@ def problem(settings: RegressionSettings) -> Problem:
     """Return the regression. The teacher and the model's start follow torch's global seed."""
     if settings.data is None:
         random = seeds.generator(torch.initial_seed(), "teacher")
-        a, b = 0.5 * torch.randn(10, 30, generator=random), 0.3 * torch.randn(30, 1, generator=random)
-        inputs = (torch.randn(count, 10, generator=random) for count in (1000, 1000, settings.samples))
+        a = 0.5 * torch.randn(10, 30, generator=random)
+        b = 0.3 * torch.randn(30, 1, generator=random)
+        inputs = (
+            torch.randn(count, 10, generator=random) for count in (1000, 1000, settings.samples)
+        )
         test, valid, data = ((x, (x @ a).tanh() @ b) for x in inputs)
         return Problem(_mlp(10, settings.hidden), functional.mse_loss, data, valid=valid, test=test)
     x, y = read_numbers(settings.data, settings.target, settings.features)

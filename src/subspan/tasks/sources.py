@@ -73,7 +73,9 @@ class _Indexed(Source):
     def __init__(self, size: int, settings: TrainSettings, name: str) -> None:
         if not size:
             raise InputError(f"{name} has no examples.")
-        self._size, self._seed, self._batch_size = size, settings.seed, settings.size_of_batch(size)
+        self._size = size
+        self._seed = settings.seed
+        self._batch_size = settings.size_of_batch(size)
         self._evaluated = settings.evaluation_batch_size or self._batch_size
         self.steps_per_epoch = len(_cut(torch.arange(size), self._batch_size))
 
@@ -82,17 +84,24 @@ class _Indexed(Source):
 
     def training(self, epoch: int, start: int, stride: int) -> Iterator[Batch]:
         order = torch.randperm(self._size, generator=seeds.generator(self._seed, "order", epoch))
-        for number, ids in itertools.islice(enumerate(_cut(order, self._batch_size)), start, None, stride):
+        for number, ids in itertools.islice(
+            enumerate(_cut(order, self._batch_size)), start, None, stride
+        ):
             yield self._fetch(ids, epoch, number)
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
         order = torch.randperm(self._size, generator=seeds.generator(self._seed, "search", number))
         parts = (ids[group.part(len(ids))] for ids in order[: 2 * size].tensor_split(2))
-        return [[self._fetch(ids, number, half, group.rank)] if len(ids) else [] for half, ids in enumerate(parts)]
+        return [
+            [self._fetch(ids, number, half, group.rank)] if len(ids) else []
+            for half, ids in enumerate(parts)
+        ]
 
     def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
         count = min(self._size, _SAMPLE) if sample else self._size
-        for number, ids in _dealt(enumerate(_cut(torch.arange(count) * self._size // count, self._evaluated)), group):
+        for number, ids in _dealt(
+            enumerate(_cut(torch.arange(count) * self._size // count, self._evaluated)), group
+        ):
             yield self._fetch(ids, number)
 
 
@@ -128,7 +137,9 @@ def _lengths(columns: Any, name: str) -> Iterator[int]:
     elif isinstance(columns, list) or (isinstance(columns, Tensor | np.ndarray) and columns.ndim):
         yield len(columns)
     else:
-        raise InputError(f"A part of {name} is a {type(columns).__name__}. Give a tensor, an array or a list of rows.")
+        raise InputError(
+            f"A part of {name} is a {type(columns).__name__}. Give a tensor, an array or a list of rows."
+        )
 
 
 def _take(columns: Any, ids: Tensor) -> Batch:
@@ -145,7 +156,8 @@ class _Examples(_Indexed):
     """A map-style data set, collated as a DataLoader would."""
 
     def __init__(self, data: Any, settings: TrainSettings, name: str) -> None:
-        self._data, self._name = data, name
+        self._data = data
+        self._name = name
         super().__init__(len(data), settings, name)
 
     def _fetch(self, ids: Tensor, *position: int) -> Batch:
@@ -167,7 +179,8 @@ class _Batches(Source):
     """Ready batches that can be gone through again, such as a DataLoader's. A resume skips those already used."""
 
     def __init__(self, data: Iterable[Batch], settings: TrainSettings) -> None:
-        self._data, self._seed = data, settings.seed
+        self._data = data
+        self._seed = settings.seed
         try:
             self.steps_per_epoch = len(data)  # type: ignore[arg-type]
         except TypeError:
@@ -178,10 +191,14 @@ class _Batches(Source):
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
         # A pass is under way, which must notice nothing of this one.
-        twin, states = copy.copy(self), [(own, own.get_state()) for own in self._generators()]
-        if isinstance(self._data, torch_data.DataLoader):  # persistent workers have only one iterator
+        twin = copy.copy(self)
+        states = [(own, own.get_state()) for own in self._generators()]
+        if isinstance(
+            self._data, torch_data.DataLoader
+        ):  # persistent workers have only one iterator
             twin._data = loader = copy.copy(self._data)
-            loader.num_workers, loader.timeout = 0, 0
+            loader.num_workers = 0
+            loader.timeout = 0
         try:
             return _two_samples(twin._go_through(number, 0), size, group)
         finally:
@@ -189,7 +206,10 @@ class _Batches(Source):
                 generator.set_state(state)
 
     def _generators(self) -> list[torch.Generator]:
-        found = (getattr(owner, "generator", None) for owner in (self._data, getattr(self._data, "sampler", None)))
+        found = (
+            getattr(owner, "generator", None)
+            for owner in (self._data, getattr(self._data, "sampler", None))
+        )
         return [own for own in found if isinstance(own, torch.Generator)]
 
     def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
@@ -210,19 +230,26 @@ class _Batches(Source):
 
     def fingerprint(self) -> str:
         dataset = getattr(self._data, "dataset", None)
-        is_indexed = isinstance(dataset, Sized) and not isinstance(dataset, torch_data.IterableDataset)
-        return f"{self.steps_per_epoch or 'some'} batches" + (f" of {_probe(dataset)}" if is_indexed else "")
+        is_indexed = isinstance(dataset, Sized) and not isinstance(
+            dataset, torch_data.IterableDataset
+        )
+        return f"{self.steps_per_epoch or 'some'} batches" + (
+            f" of {_probe(dataset)}" if is_indexed else ""
+        )
 
 
 class _OnePass(Source):
     """An iterator. It is one epoch, or several of `train.batches` steps. A resume goes on with what it yields."""
 
     def __init__(self, data: Iterator[Batch], settings: TrainSettings) -> None:
-        self._data, self.steps_per_epoch = data, settings.batches
+        self._data = data
+        self.steps_per_epoch = settings.batches
 
     def training(self, epoch: int, start: int, stride: int) -> Iterator[Batch]:
         # Each worker has an iterator of its own.
-        return itertools.islice(self._data, self.steps_per_epoch and len(range(start, self.steps_per_epoch, stride)))
+        return itertools.islice(
+            self._data, self.steps_per_epoch and len(range(start, self.steps_per_epoch, stride))
+        )
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
         return _two_samples(self._data, -(-size // group.size), Group())
@@ -259,7 +286,9 @@ def _probe(dataset: Any) -> str:
     for _ in range(2):
         with seeds.seeded(0):
             hashes.add(_hash([dataset[i] for i in range(0, len(dataset), len(dataset) // 16 + 1)]))
-    return f"{len(dataset):,} examples" + (f" (sha256 of a sample {hashes.pop()})" if len(hashes) == 1 else "")
+    return f"{len(dataset):,} examples" + (
+        f" (sha256 of a sample {hashes.pop()})" if len(hashes) == 1 else ""
+    )
 
 
 def _hash(data: Any) -> str:
@@ -269,5 +298,7 @@ def _hash(data: Any) -> str:
             tensors[name] = value.to_dense()
         else:  # other objects may print their address
             items = value if isinstance(value, list | tuple | np.ndarray) else [value]
-            tensors[f"{name} {[item for item in items if isinstance(item, str | int | float)]}"] = torch.empty(0)
+            tensors[f"{name} {[item for item in items if isinstance(item, str | int | float)]}"] = (
+                torch.empty(0)
+            )
     return digest(tensors)[:16]

@@ -37,13 +37,18 @@ class Stepper:
     True
     """
 
-    def __init__(self, model: nn.Module, loss: Loss, updater: Updater | None = None, *, debug: bool = False) -> None:
+    def __init__(
+        self, model: nn.Module, loss: Loss, updater: Updater | None = None, *, debug: bool = False
+    ) -> None:
         if not isinstance(model, nn.Module) or not callable(loss) or isinstance(loss, type):
             raise InputError(
                 "Give the model as an nn.Module, then the loss as a function or a module such as nn.MSELoss()."
             )
-        self.model, self.updater, self.debug = model, updater, debug
-        self._loss, self._is_criterion = loss, _is_criterion(loss)
+        self.model = model
+        self.updater = updater
+        self.debug = debug
+        self._loss = loss
+        self._is_criterion = _is_criterion(loss)
         self._parameters = dict(model.named_parameters())
         self._argument_names = set(_parameter_names(model.forward))
 
@@ -76,7 +81,9 @@ class Stepper:
         with self.evaluating():
             for batch in batches:
                 outputs = self._forward(batch).items()
-                numbers = {k: float(v) for k, v in outputs if isinstance(v, int | float) or _is_scalar(v)}
+                numbers = {
+                    k: float(v) for k, v in outputs if isinstance(v, int | float) or _is_scalar(v)
+                }
                 measured.append((size_of(map_tensors(lambda tensor: tensor, batch)), numbers))
         return measured
 
@@ -91,7 +98,9 @@ class Stepper:
             torch.set_grad_enabled(is_recording),
             torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext(),
             seeds.forked(self._device),
-            self.model.register_forward_hook(lambda _, __, given: outputs.extend(_real_tensors(given))),
+            self.model.register_forward_hook(
+                lambda _, __, given: outputs.extend(_real_tensors(given))
+            ),
         ):
             seeds.reseed(0, self._device or torch.device("cpu"))
             loss = self._forward(batch)["loss"]
@@ -125,17 +134,25 @@ class Stepper:
         if self.debug:
             print(describe(batch), file=sys.stderr)  # noqa: T201
         try:
-            returned = self._apply_criterion(batch) if self._is_criterion else self._loss(self.model, batch)
+            returned = (
+                self._apply_criterion(batch)
+                if self._is_criterion
+                else self._loss(self.model, batch)
+            )
         except (TypeError, RuntimeError, ValueError, AttributeError, IndexError, KeyError) as error:
             call = "loss(model(inputs), target)" if self._is_criterion else "loss(model, batch)"
             error.add_note(f"subspan called {call} with\n{describe(batch)}")
             if not self._is_criterion:
-                error.add_note("To get the model's output and the target instead, name the second parameter `target`.")
+                error.add_note(
+                    "To get the model's output and the target instead, name the second parameter `target`."
+                )
             raise
         outputs = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
         if not (isinstance(loss := outputs.get("loss"), Tensor) and loss.numel() == 1):
             found = (
-                f"a tensor of shape {list(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(returned).__name__}"
+                f"a tensor of shape {list(loss.shape)}"
+                if isinstance(loss, Tensor)
+                else f"a {type(returned).__name__}"
             )
             raise InputError(
                 f"The loss returned {found}. Return one number as a tensor, or a dict that has it as 'loss'."
@@ -144,8 +161,11 @@ class Stepper:
 
     def _apply_criterion(self, batch: Batch) -> Outputs:
         if isinstance(batch, tuple | list) and len(batch) > 1:
-            output, target = self.model(*batch[:-1]), batch[-1]
-        elif isinstance(batch, dict) and (key := next((key for key in _TARGET_KEYS if key in batch), None)):
+            output = self.model(*batch[:-1])
+            target = batch[-1]
+        elif isinstance(batch, dict) and (
+            key := next((key for key in _TARGET_KEYS if key in batch), None)
+        ):
             target = batch.pop(key)
             by_name = len(batch) > 1 or batch.keys() <= self._argument_names
             output = self.model(**batch) if by_name else self.model(*batch.values())
@@ -155,7 +175,11 @@ class Stepper:
                 f"{', '.join(_TARGET_KEYS)}. Or give a function loss(model, batch)."
             )
         outputs = {"loss": self._loss(output, target)}
-        if not self.model.training and _picks_classes(self._loss) and not target.is_floating_point():
+        if (
+            not self.model.training
+            and _picks_classes(self._loss)
+            and not target.is_floating_point()
+        ):
             counted = target != getattr(self._loss, "ignore_index", -100)
             outputs["accuracy"] = (output.argmax(1) == target)[counted].float().mean()
         return outputs
@@ -177,7 +201,11 @@ def _is_scalar(value: Any) -> bool:
 
 
 def _real_tensors(output: Any) -> list[Tensor]:
-    return [value for _, value in leaves(output) if isinstance(value, Tensor) and value.is_floating_point()]
+    return [
+        value
+        for _, value in leaves(output)
+        if isinstance(value, Tensor) and value.is_floating_point()
+    ]
 
 
 def _is_criterion(loss: Loss) -> bool:

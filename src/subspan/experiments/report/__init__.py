@@ -37,7 +37,8 @@ def report(
     from subspan.experiments.report.events import write_events
     from subspan.experiments.report.page import render
 
-    sweep, page = tabulate.load(folder), Path(out or Path(folder, "report.html"))
+    sweep = tabulate.load(folder)
+    page = Path(out or Path(folder, "report.html"))
     save.format_of(page, ["html", "htm"])
     own = [Path(folder, "sweep.json"), *RunFolder(Path(folder)).files()]
     points = tabulate.curves(folder)
@@ -48,10 +49,16 @@ def report(
     for path in (page, *(path for path, _ in tables)):
         save.make_way(path, own)
     evaluation = _evaluate(
-        sweep, ontology=ontology, equivalent=equivalent, negatives=negatives, on_progress=on_progress
+        sweep,
+        ontology=ontology,
+        equivalent=equivalent,
+        negatives=negatives,
+        on_progress=on_progress,
     )
     with files.replacing(page) as temporary:
-        temporary.write_text(render(Path(folder).resolve().name, sweep, points, evaluation), "utf-8", "replace")
+        temporary.write_text(
+            render(Path(folder).resolve().name, sweep, points, evaluation), "utf-8", "replace"
+        )
     for path, table in tables:
         save.save_table(table, path)
     if tensorboard:

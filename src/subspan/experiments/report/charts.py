@@ -34,7 +34,9 @@ class Line(NamedTuple):
 
 def colour(group: int) -> str:
     """Return the colour of a group. Past the first ten, all are grey."""
-    return matplotlib.colors.to_hex(matplotlib.colormaps["tab10"](group)) if group < 10 else "#c4c4c4"
+    return (
+        matplotlib.colors.to_hex(matplotlib.colormaps["tab10"](group)) if group < 10 else "#c4c4c4"
+    )
 
 
 def chart(title: str, x_label: str, y_label: str, lines: Sequence[Line]) -> Markup:
@@ -47,20 +49,30 @@ def chart(title: str, x_label: str, y_label: str, lines: Sequence[Line]) -> Mark
         for number, line in reversed(list(enumerate(lines))):  # the best on top
             x, y = ([*own[: -1 : len(own) // _POINTS + 1], own[-1]] for own in (line.x, line.y))
             style: dict[str, Any] = (
-                {"color": "grey", "linestyle": ":"} if line.is_reference else {"color": colour(line.group)}
+                {"color": "grey", "linestyle": ":"}
+                if line.is_reference
+                else {"color": colour(line.group)}
             )
-            name = re.sub(r"\W", "", title) + f"-{number}" + f"-group{line.group}" * (not line.label)
-            axes.plot(x, y, gid=name, label=line.label, linewidth=1.3, marker="." * (len(x) < 12), **style)
+            name = (
+                re.sub(r"\W", "", title) + f"-{number}" + f"-group{line.group}" * (not line.label)
+            )
+            axes.plot(
+                x, y, gid=name, label=line.label, linewidth=1.3, marker="." * (len(x) < 12), **style
+            )
         values = [value for line in lines for value in line.y]
         if "loss" in y_label and 0 < 20 * min(values) < max(values):
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter(matplotlib.ticker.NullFormatter())
-        if labelled := [own for own in axes.lines[::-1] if not str(own.get_label()).startswith("_")][:10]:
+        if labelled := [
+            own for own in axes.lines[::-1] if not str(own.get_label()).startswith("_")
+        ][:10]:
             figure.legend(handles=labelled, frameon=False, loc="outside right center")
         axes.set(xlabel=x_label, ylabel=y_label)
         figure.savefig(
-            text := io.StringIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+            text := io.StringIO(),
+            format="svg",
+            metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
         )
     drawing = text.getvalue()
     return Markup("<figure><figcaption>{}</figcaption>{}</figure>").format(

@@ -33,12 +33,18 @@ def render(title: str, sweep: Sweep, points: pl.DataFrame, evaluation: Table | N
     """Return the page."""
     by_run = {key[0]: rows for key, rows in points.partition_by("run", as_dict=True).items()}
     places = [group["settings"] for group in sweep.groups]
-    groups = [places.index({k: v for k, v in run.settings.items() if k != SEED}) for run in sweep.runs]
+    groups = [
+        places.index({k: v for k, v in run.settings.items() if k != SEED}) for run in sweep.runs
+    ]
     drawn = [
-        (by_run[name_of(run)], group) for run, group in zip(sweep.runs, groups, strict=True) if name_of(run) in by_run
+        (by_run[name_of(run)], group)
+        for run, group in zip(sweep.runs, groups, strict=True)
+        if name_of(run) in by_run
     ]
     best = sweep.runs[0] if sweep.runs else SweepRun({}, "new", "")
-    searched = next((run for run in sweep.runs if _has(by_run.get(name_of(run)), "outer.gain.check")), best)
+    searched = next(
+        (run for run in sweep.runs if _has(by_run.get(name_of(run)), "outer.gain.check")), best
+    )
     sections = {
         "Comparison" if len(sweep.runs) > 1 else "Result": _comparison(sweep, groups),
         "Curves": _curves(sweep.metric, drawn[:_RUNS_DRAWN]),
@@ -47,12 +53,20 @@ def render(title: str, sweep: Sweep, points: pl.DataFrame, evaluation: Table | N
     }
     folder = RunFolder(Path(best.folder))
     settings = flatten(folder.description()["settings"]) if best.folder and folder.exists() else {}
-    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
+    )
     return templates.get_template("page.html").render(
         title=title,
         sweep=sweep,
-        sections={name: [part for part in parts if part] for name, parts in sections.items() if any(parts)},
-        settings=Sheet("", ["setting", "value"], [[k, as_text(v)] for k, v in settings.items() if v is not None]),
+        sections={
+            name: [part for part in parts if part] for name, parts in sections.items() if any(parts)
+        },
+        settings=Sheet(
+            "",
+            ["setting", "value"],
+            [[k, as_text(v)] for k, v in settings.items() if v is not None],
+        ),
         as_text=as_text,
         colour=colour,
         runs_drawn=_RUNS_DRAWN,
@@ -74,13 +88,27 @@ def _comparison(sweep: Sweep, groups: list[int]) -> list[Any]:
     figures = [(split, figure) for split in ("valid", "test") for figure in ("mean", "std")]
     means = Sheet(
         "Mean and standard deviation over seeds",
-        [*shared, "runs", "done", *(f"{split} {sweep.metric}" if f == "mean" else "±" for split, f in figures)],
-        [[*map(g["settings"].get, shared), g["runs"], g["done"], *(g[s][f] for s, f in figures)] for g in sweep.groups],
+        [
+            *shared,
+            "runs",
+            "done",
+            *(f"{split} {sweep.metric}" if f == "mean" else "±" for split, f in figures),
+        ],
+        [
+            [*map(g["settings"].get, shared), g["runs"], g["done"], *(g[s][f] for s, f in figures)]
+            for g in sweep.groups
+        ],
         list(range(len(sweep.groups))),
     )
-    metrics = list(dict.fromkeys((s, name) for s in ("valid", "test") for r in sweep.runs for name in getattr(r, s)))
+    metrics = list(
+        dict.fromkeys(
+            (s, name) for s in ("valid", "test") for r in sweep.runs for name in getattr(r, s)
+        )
+    )
     metrics = [
-        (split, name) for split, name in metrics if name != "queries" and (split == "test" or name == sweep.metric)
+        (split, name)
+        for split, name in metrics
+        if name != "queries" and (split == "test" or name == sweep.metric)
     ]
     rows = [
         [
@@ -92,11 +120,15 @@ def _comparison(sweep: Sweep, groups: list[int]) -> list[Any]:
         ]
         for run in sweep.runs
     ]
-    each = Sheet("Each run", [*keys, *map(" ".join, metrics), "training s", "status", "run"], rows, groups)
+    each = Sheet(
+        "Each run", [*keys, *map(" ".join, metrics), "training s", "status", "run"], rows, groups
+    )
     return [means if len(sweep.groups) < len(sweep.runs) else None, each]
 
 
-def _line(points: pl.DataFrame, metric: str, against: str, group: int = 0, legend: str = "") -> Line:
+def _line(
+    points: pl.DataFrame, metric: str, against: str, group: int = 0, legend: str = ""
+) -> Line:
     own = points.filter(pl.col("value").is_finite(), metric=metric)
     return Line(own[against].to_list(), own["value"].to_list(), group, legend)
 
@@ -109,7 +141,10 @@ def _curves(metric: str, drawn: list[tuple[pl.DataFrame, int]]) -> list[Markup]:
         del axes["seconds"]
     return [
         chart(
-            f"{name} against {axis}".capitalize(), axis, name, [_line(own, key, against, group) for own, group in drawn]
+            f"{name} against {axis}".capitalize(),
+            axis,
+            name,
+            [_line(own, key, against, group) for own, group in drawn],
         )
         for key, name in shown.items()
         for against, axis in axes.items()
@@ -118,36 +153,73 @@ def _curves(metric: str, drawn: list[tuple[pl.DataFrame, int]]) -> list[Markup]:
 
 def _rounds(points: pl.DataFrame) -> list[Markup]:
     def lines(prefix: str) -> list[Line]:
-        names = points.filter(pl.col("metric").str.starts_with(prefix))["metric"].unique(maintain_order=True)
-        return [_line(points, name, "step", i, name.removeprefix(prefix)) for i, name in enumerate(names)]
+        names = points.filter(pl.col("metric").str.starts_with(prefix))["metric"].unique(
+            maintain_order=True
+        )
+        return [
+            _line(points, name, "step", i, name.removeprefix(prefix))
+            for i, name in enumerate(names)
+        ]
 
     return [
-        chart("Coefficients of the directions", "steps", "α, mean over tensors", lines("outer.alpha.")),
-        chart("Gain of the correction, on each batch", "steps", "share gained", lines("outer.gain.")),
+        chart(
+            "Coefficients of the directions", "steps", "α, mean over tensors", lines("outer.alpha.")
+        ),
+        chart(
+            "Gain of the correction, on each batch", "steps", "share gained", lines("outer.gain.")
+        ),
         chart("Each worker's loss", "steps", "loss", lines("outer.loss.")),
     ]
 
 
 def _graph(found: Table) -> list[Any]:
-    ranked = {f"{setting}, {side}": own for setting, sides in found["ranking"].items() for side, own in sides.items()}
+    ranked = {
+        f"{setting}, {side}": own
+        for setting, sides in found["ranking"].items()
+        for side, own in sides.items()
+    }
     compared = {"this model": ranked["filtered, both"], "baseline: by frequency": found["baseline"]}
-    classified, curves, diagonal = found["classification"], found["probabilities"], Line([0, 1], [0, 1], 0, "", True)
+    classified = found["classification"]
+    curves = found["probabilities"]
+    diagonal = Line([0, 1], [0, 1], 0, "", True)
     roc = Line([x for x, _ in curves["roc"]], [y for _, y in curves["roc"]], label="model")
     bins = curves["reliability"]
-    stated = Line([row["probability"] for row in bins], [row["true"] for row in bins], label="model")
+    stated = Line(
+        [row["probability"] for row in bins], [row["true"] for row in bins], label="model"
+    )
     relations = [
-        [name, own["category"], *map(own["ranking"]["filtered"]["both"].get, _RANKING), own["classification"]["auc"]]
+        [
+            name,
+            own["category"],
+            *map(own["ranking"]["filtered"]["both"].get, _RANKING),
+            own["classification"]["auc"],
+        ]
         for name, own in found["relations"].items()
     ]
-    errors = [[name, *map(own.get, ("hits@1", *_ERRORS))] for name, own in ranked.items() if _ERRORS[0] in own]
+    errors = [
+        [name, *map(own.get, ("hits@1", *_ERRORS))]
+        for name, own in ranked.items()
+        if _ERRORS[0] in own
+    ]
     return [
         Sheet(
             "Filtered ranking of the test facts",
             ["", *_RANKING],
             [[n, *map(m.get, _RANKING)] for n, m in compared.items()],
         ),
-        chart(f"ROC, AUC {classified['auc']:.3f}", "false facts accepted", "true facts accepted", [roc, diagonal]),
-        chart(f"Calibration, error {classified['ece']:.3f}", "stated probability", "share true", [stated, diagonal]),
-        errors and Sheet("Top answers against the ontology", ["setting", "right", *_ERRORS], errors),
+        chart(
+            f"ROC, AUC {classified['auc']:.3f}",
+            "false facts accepted",
+            "true facts accepted",
+            [roc, diagonal],
+        ),
+        chart(
+            f"Calibration, error {classified['ece']:.3f}",
+            "stated probability",
+            "share true",
+            [stated, diagonal],
+        ),
+        errors
+        and Sheet("Top answers against the ontology", ["setting", "right", *_ERRORS], errors),
         Sheet("By relation", ["relation", "category", *_RANKING, "auc"], relations),
     ]

@@ -15,7 +15,9 @@ log = logging.getLogger(__name__)
 def check_base_rate(base_rate: float | None) -> None:
     """Refuse a base rate that is no share."""
     if base_rate is not None and not 0 < base_rate < 1:
-        raise InputError(f"The base rate is {base_rate}. Give the share of true facts, between 0 and 1, such as 0.05.")
+        raise InputError(
+            f"The base rate is {base_rate}. Give the share of true facts, between 0 and 1, such as 0.05."
+        )
 
 
 def read_negatives(trained: TrainedModel, source: Triples | None) -> Ids | None:
@@ -25,9 +27,15 @@ def read_negatives(trained: TrainedModel, source: Triples | None) -> Ids | None:
     keys = keys_in(trained, source)
     is_known = is_among(keys, trained.graph.known)
     if is_known.all():
-        raise InputError(f"All of {name_of(source)} are facts of the graph. Give facts that are false.")
+        raise InputError(
+            f"All of {name_of(source)} are facts of the graph. Give facts that are false."
+        )
     if is_known.any():
-        log.warning("%s of %s are facts of the graph, and are left out.", f"{is_known.sum():,}", name_of(source))
+        log.warning(
+            "%s of %s are facts of the graph, and are left out.",
+            f"{is_known.sum():,}",
+            name_of(source),
+        )
     return keys[~is_known]
 
 
@@ -43,7 +51,9 @@ def describe(calibration: Calibration, given: str | None) -> str:
     if given is None:
         return "typed corruptions"
     made = calibration.negatives - calibration.given
-    return given + f", with {made:,} typed corruptions for the relations that they lack" * bool(made)
+    return given + f", with {made:,} typed corruptions for the relations that they lack" * bool(
+        made
+    )
 
 
 def announce(calibration: Calibration, negatives: Triples | None, base_rate: float | None) -> None:
@@ -58,4 +68,7 @@ def announce(calibration: Calibration, negatives: Triples | None, base_rate: flo
 def warn_of_untrained(trained: TrainedModel, keys: Ids) -> None:
     """Say so if some answers rest on vectors that never learned anything."""
     if count := int((~trained.graph.is_seen(keys)).sum()):
-        log.warning("%s answer(s) have a name that is in no training fact, so they mean little.", f"{count:,}")
+        log.warning(
+            "%s answer(s) have a name that is in no training fact, so they mean little.",
+            f"{count:,}",
+        )

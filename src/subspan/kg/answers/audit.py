@@ -54,14 +54,21 @@ def audit(
     check_base_rate(base_rate)
     if not 2 <= folds <= MAX_FOLDS:
         raise InputError(f"folds is {folds}. Give a number from 2 to {MAX_FOLDS}.")
-    search, trained = Search(top), load(run)
-    graph, false = trained.graph, read_negatives(trained, negatives)
+    search = Search(top)
+    trained = load(run)
+    graph = trained.graph
+    false = read_negatives(trained, negatives)
     given = merge(settings, {"train": {"threads": threads, "device": device}})
     chosen = GraphRunSettings.parse(over_defaults(trained.origin(given), given))
     parts = deal(graph, folds)
-    if not all(len(part) and len(np.setdiff1d(graph.train, part, assume_unique=True)) for part in parts):
-        raise InputError(f"{len(graph.train):,} training facts are too few for {folds} folds. Give more facts.")
-    tables, unjudged = [], 0
+    if not all(
+        len(part) and len(np.setdiff1d(graph.train, part, assume_unique=True)) for part in parts
+    ):
+        raise InputError(
+            f"{len(graph.train):,} training facts are too few for {folds} folds. Give more facts."
+        )
+    tables = []
+    unjudged = 0
     with machine.using_threads(threads):
         require_memory(graph, chosen, devices.find_device(chosen.train.device))
         for number, facts in enumerate(parts, 1):
@@ -80,17 +87,26 @@ def audit(
                 "known": np.ones(len(worst), np.bool_),
                 "checked": ~is_alone[worst],
             }
-            better, better_odds = _replacements(calibration, facts[worst], np.where(is_alone, np.inf, odds)[worst])
+            better, better_odds = _replacements(
+                calibration, facts[worst], np.where(is_alone, np.inf, odds)[worst]
+            )
             names = named(trained, better)
             found = {"head": names["head"], "tail": names["tail"]}
             found["probability"] = pl.Series(calibration.probabilities(better_odds, base_rate))
             exists = pl.Series(better != facts[worst])
-            replaced = {f"replacement_{key}": pl.when(exists).then(column) for key, column in found.items()}
+            replaced = {
+                f"replacement_{key}": pl.when(exists).then(column) for key, column in found.items()
+            }
             tables.append(pl.DataFrame(columns).with_columns(**replaced))
     announce(calibration, negatives, base_rate)
     if unjudged:
-        log.info("%s fact(s) have a name too rare to check, and get the median probability.", f"{unjudged:,}")
-    return pl.concat(tables).sort("probability", maintain_order=True).slice(0, min(top, 2**31) or None)
+        log.info(
+            "%s fact(s) have a name too rare to check, and get the median probability.",
+            f"{unjudged:,}",
+        )
+    return (
+        pl.concat(tables).sort("probability", maintain_order=True).slice(0, min(top, 2**31) or None)
+    )
 
 
 def deal(graph: Graph, folds: int) -> list[Ids]:
@@ -103,12 +119,21 @@ def deal(graph: Graph, folds: int) -> list[Ids]:
 
 
 def _train_without(
-    trained: TrainedModel, facts: Ids, settings: GraphRunSettings, negatives: Ids | None, on_progress: OnProgress | None
+    trained: TrainedModel,
+    facts: Ids,
+    settings: GraphRunSettings,
+    negatives: Ids | None,
+    on_progress: OnProgress | None,
 ) -> Calibration:
     """Train a model that never sees `facts`, unless that is done already, and calibrate it."""
     whole = trained.graph
-    graph = replace(whole, train=np.setdiff1d(np.union1d(whole.train, whole.test), facts), test=facts[:0])
-    identity = [settings.model_dump(mode="json", exclude={"train": set(Placement.model_fields)}), graph.fingerprint()]
+    graph = replace(
+        whole, train=np.setdiff1d(np.union1d(whole.train, whole.test), facts), test=facts[:0]
+    )
+    identity = [
+        settings.model_dump(mode="json", exclude={"train": set(Placement.model_fields)}),
+        graph.fingerprint(),
+    ]
     out = trained.folder.side_run(identity)
     if RunFolder(out).result():
         model = load(out, settings.train.device).model
@@ -128,15 +153,23 @@ def _replacements(calibration: Calibration, facts: Ids, own_odds: Numbers) -> tu
     a wrong birthplace, where the other would only name someone else who was born there.
     """
     graph = calibration.ranker.graph
-    head, relation, tail = unpack(np.concatenate([facts, graph.inverses(facts)]), len(graph.entities))
+    head, relation, tail = unpack(
+        np.concatenate([facts, graph.inverses(facts)]), len(graph.entities)
+    )
     best = best_tails(calibration.ranker, head, relation, Search(top=2))
-    new = [next((e for e in found if e != given), old) for found, given, old in zip(best, head, tail, strict=True)]
-    (old_head, old_tail), (new_tail, new_head) = head.reshape(2, -1), np.array(new, np.int64).reshape(2, -1)
-    heads, tails = np.stack([old_head, new_head]), np.stack([new_tail, old_tail])
+    new = [
+        next((e for e in found if e != given), old)
+        for found, given, old in zip(best, head, tail, strict=True)
+    ]
+    (old_head, old_tail) = head.reshape(2, -1)
+    (new_tail, new_head) = np.array(new, np.int64).reshape(2, -1)
+    heads = np.stack([old_head, new_head])
+    tails = np.stack([new_tail, old_tail])
     options = pack(heads, relation[: len(facts)], tails, len(graph.entities))
 
     odds = calibration.judge(options.ravel()).odds.reshape(2, -1)
-    is_likelier, values = (odds > own_odds) & (options != facts), np.diff(graph.types[1])[relation].reshape(2, -1)
+    is_likelier = (odds > own_odds) & (options != facts)
+    values = np.diff(graph.types[1])[relation].reshape(2, -1)
     merit = is_likelier * (1 + 2 * calibration.verdicts(options, odds) + (values <= values[::-1]))
     chosen = merit.argmax(0), np.arange(len(facts))
     return np.where(is_likelier[chosen], options[chosen], facts), odds[chosen]

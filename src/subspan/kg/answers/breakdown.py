@@ -36,7 +36,8 @@ def breakdown(graph: Graph, ranked: Ranked, classified: Classified) -> dict[str,
     asks_head = ranked.keys >= len(graph.relations) * len(graph.entities) ** 2
 
     def metrics(rows: Ids, column: int) -> Metrics:
-        found, kinds = summarize(ranked.ranks[rows, column]), ranked.kinds
+        found = summarize(ranked.ranks[rows, column])
+        kinds = ranked.kinds
         return (
             found
             if kinds is None
@@ -44,19 +45,28 @@ def breakdown(graph: Graph, ranked: Ranked, classified: Classified) -> dict[str,
         )
 
     def figures(rows: Ids, judged: Ids) -> dict[str, Any]:
-        heads, tails = rows[asks_head[rows]], rows[~asks_head[rows]]
-        sides = {"head": heads, "tail": tails, "both": rows if len(heads) and len(tails) else rows[:0]}
+        heads = rows[asks_head[rows]]
+        tails = rows[~asks_head[rows]]
+        sides = {
+            "head": heads,
+            "tail": tails,
+            "both": rows if len(heads) and len(tails) else rows[:0],
+        }
         _, probability, verdict, truth = classified
         return {
             "ranking": {
                 setting: {side: metrics(own, column) for side, own in sides.items() if len(own)}
                 for column, setting in enumerate(SETTINGS)
             },
-            "classification": classification.summarize(probability[judged], verdict[judged], truth[judged]),
+            "classification": classification.summarize(
+                probability[judged], verdict[judged], truth[judged]
+            ),
         }
 
     def by_label(labels: Ids) -> dict[int, dict[str, Any]]:
-        rows, judged = (groups(labels[graph.relations_of(part.keys)]) for part in (ranked, classified))
+        rows, judged = (
+            groups(labels[graph.relations_of(part.keys)]) for part in (ranked, classified)
+        )
         return {label: figures(own, judged[label]) for label, own in rows.items()}
 
     category = categories(graph)

@@ -56,10 +56,14 @@ def evaluate(
     if side not in SIDES:
         raise InputError(f"Unknown side {side!r}. {suggest(side, SIDES)}")
     if negatives is not None and not (isinstance(negatives, tuple | list) and len(negatives) == 2):
-        raise InputError("Give two tables of negatives: one for the validation facts, and one for the test facts.")
+        raise InputError(
+            "Give two tables of negatives: one for the validation facts, and one for the test facts."
+        )
     if plot is not None:
         prepare(Path(plot))
-    placement = Placement.parse({"threads": threads, "device": device, "workers": workers, "spark": spark})
+    placement = Placement.parse(
+        {"threads": threads, "device": device, "workers": workers, "spark": spark}
+    )
     placement.check_device()
     trained = load(run)
     facts, graph = _test_facts(trained, test)
@@ -67,28 +71,42 @@ def evaluate(
     valid_false, false = (read_negatives(trained, source) for source in negatives or (None, None))
     false = corruptions(graph, facts, seed=3) if false is None else false[~is_among(false, facts)]
     if valid_false is not None and (shared := int(is_among(false, valid_false).sum())):
-        log.warning("%s test negative(s) are validation negatives too, which flatters the scores.", f"{shared:,}")
+        log.warning(
+            "%s test negative(s) are validation negatives too, which flatters the scores.",
+            f"{shared:,}",
+        )
     if relation is not None:
-        facts, false = (keys[graph.relations_of(keys) == trained.relations.id(relation)] for keys in (facts, false))
+        facts, false = (
+            keys[graph.relations_of(keys) == trained.relations.id(relation)]
+            for keys in (facts, false)
+        )
         if not len(facts):
-            raise InputError(f"No test fact has the relation {relation!r}. Choose another, or give some with --test.")
+            raise InputError(
+                f"No test fact has the relation {relation!r}. Choose another, or give some with --test."
+            )
     if 2 * len(false) < len(facts):
         log.warning(
-            "There are %d negative(s) to %d facts, so accuracy and precision say little.", len(false), len(facts)
+            "There are %d negative(s) to %d facts, so accuracy and precision say little.",
+            len(false),
+            len(facts),
         )
     tails, heads = np.split(graph.with_inverses(facts), 2)
-    keys, judged = np.concatenate([tails] * (side != "head") + [heads] * (side != "tail")), np.append(facts, false)
+    keys = np.concatenate([tails] * (side != "head") + [heads] * (side != "tail"))
+    judged = np.append(facts, false)
     if hierarchy:
         warn_of_gaps(hierarchy, graph, keys)
 
     name = name_of(negatives[0] if negatives else None)
-    job = Measuring(trained, device, graph.test, keys, hierarchy is not None, judged, valid_false, name)
+    job = Measuring(
+        trained, device, graph.test, keys, hierarchy is not None, judged, valid_false, name
+    )
     standings, seconds, probability, verdicts, assumptions = launch(job.run, placement, on_progress)
 
     kinds = kinds_of_error(hierarchy, keys % len(graph.entities), standings) if hierarchy else None
     truth = np.arange(len(judged)) < len(facts)
     classified = Classified(judged, probability, verdicts, truth)
-    filtered, baseline = standings.ranks[:, FILTERED], summarize(baseline_ranks(graph, keys))
+    filtered = standings.ranks[:, FILTERED]
+    baseline = summarize(baseline_ranks(graph, keys))
     warn_unless_above(summarize(filtered), baseline)
     report = breakdown(graph, Ranked(keys, standings.ranks, kinds), classified) | {
         "seen_entities": summarize(filtered[graph.is_seen(keys)]),
@@ -112,10 +130,14 @@ def _test_facts(trained: TrainedModel, source: Triples | None) -> tuple[Ids, Gra
     graph = trained.graph
     if source is None:
         if not len(graph.test):
-            raise InputError("This run has no test facts. Give some with --test, or train on more facts.")
+            raise InputError(
+                "This run has no test facts. Give some with --test, or train on more facts."
+            )
         return graph.test, graph
     facts = keys_in(trained, source)
     for split, name in ((graph.train, "training"), (graph.valid, "validation")):
         if leaked := int(is_among(facts, split).sum()):
-            log.warning("%s test fact(s) are also %s facts, which flatters the scores.", f"{leaked:,}", name)
+            log.warning(
+                "%s test fact(s) are also %s facts, which flatters the scores.", f"{leaked:,}", name
+            )
     return facts, replace(graph, test=np.union1d(graph.test, facts))

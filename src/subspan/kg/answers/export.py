@@ -40,7 +40,8 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
     if path.suffix.lower()[1:] in {*FORMATS, *save.FORMATS} - {kind}:
         raise InputError(f"{path} is named for another format than {kind}. End it with .{kind}.")
     trained = load(run)
-    arrays, described = tables(trained.model), recipe(trained.model)
+    arrays = tables(trained.model)
+    described = recipe(trained.model)
     paths = dict.fromkeys((*arrays, "recipe"), path)
     if kind in ("parquet", "tsv"):
         stem = path.stem if path.suffix.lower() == f".{kind}" else path.name
@@ -53,7 +54,9 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
     names = {"entities": trained.graph.entities, "relations": trained.graph.relations}
     if kind == "npz":
         if max(len(own) * max(map(len, own)) for own in names.values()) > _MOST_NPZ_CHARACTERS:
-            raise InputError("NPZ pads all names to the longest, and these would take over 2 GB. Choose Parquet.")
+            raise InputError(
+                "NPZ pads all names to the longest, and these would take over 2 GB. Choose Parquet."
+            )
         with files.replacing(path) as temporary, temporary.open("wb") as file:
             np.savez(file, allow_pickle=False, recipe=json.dumps(described), **names, **arrays)
     elif kind == "json":
@@ -61,7 +64,10 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
     else:
         for name, array in arrays.items():
             table = pl.DataFrame(
-                {"name": names["entities" if name.startswith("ent") else "relations"], "vector": array}
+                {
+                    "name": names["entities" if name.startswith("ent") else "relations"],
+                    "vector": array,
+                }
             )
             save.save_table(table if kind == "parquet" else _spread(table), paths[name], kind)
         files.write_json(paths["recipe"], described)
@@ -71,9 +77,9 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
 def _spread(table: pl.DataFrame) -> pl.DataFrame:
     """Give each number of the vectors its own column."""
     numbers = table["vector"].to_numpy()
-    return pl.DataFrame(numbers, [f"v{i}" for i in range(numbers.shape[1])], orient="row").insert_column(
-        0, table["name"]
-    )
+    return pl.DataFrame(
+        numbers, [f"v{i}" for i in range(numbers.shape[1])], orient="row"
+    ).insert_column(0, table["name"])
 
 
 def _write_json(path: Path, plain: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -83,7 +89,9 @@ def _write_json(path: Path, plain: dict[str, Any], arrays: dict[str, Any]) -> No
         for name, array in arrays.items():
             file.write(f',\n"{name}": [')
             for start in range(0, len(array), step := max(1, _NUMBERS_PER_BLOCK // array.shape[1])):
-                rows = pl.Series(array[start : start + step]).cast(pl.List(pl.String)).list.join(",")
+                rows = (
+                    pl.Series(array[start : start + step]).cast(pl.List(pl.String)).list.join(",")
+                )
                 file.write(",\n" * bool(start) + "[" + "],\n[".join(rows) + "]")
             file.write("]")
         file.write("}\n")
@@ -94,11 +102,15 @@ def nearest(run: Run, entity: str, *, top: int = 10) -> pl.DataFrame:
 
     Similarity is the cosine for DistMult and ComplEx, and otherwise minus the model's distance. 0 lists all.
     """
-    search, trained = Search(top), load(run)
+    search = Search(top)
+    trained = load(run)
     own = trained.entities.id(entity)
-    others, similarity = np.delete(trained.ranker.everyone, own), np.delete(_similarities(trained, own).numpy(), own)
+    others = np.delete(trained.ranker.everyone, own)
+    similarity = np.delete(_similarities(trained, own).numpy(), own)
     best = search.best(similarity)
-    return pl.DataFrame({"name": trained.entities.names(others[best]), "similarity": similarity[best]})
+    return pl.DataFrame(
+        {"name": trained.entities.names(others[best]), "similarity": similarity[best]}
+    )
 
 
 def _similarities(trained: TrainedModel, entity: int) -> Tensor:
@@ -107,7 +119,11 @@ def _similarities(trained: TrainedModel, entity: int) -> Tensor:
 
     def points(rows: Tensor) -> Tensor:
         by_angle = model.metric is metrics.dot or model.settings.normalize
-        return functional.normalize(rows.cpu().double(), dim=-1) if by_angle else rows.cpu().double()
+        return (
+            functional.normalize(rows.cpu().double(), dim=-1) if by_angle else rows.cpu().double()
+        )
 
     blocks = vectors.split(max(1, _NUMBERS_PER_BLOCK // vectors.shape[1]))
-    return torch.cat([model.metric(points(vectors[entity, None]), points(block))[0] for block in blocks])
+    return torch.cat(
+        [model.metric(points(vectors[entity, None]), points(block))[0] for block in blocks]
+    )

@@ -33,14 +33,21 @@ class TrainedModel:
         self.folder = folder = RunFolder(Path(run))
         self.description = description = folder.description()
         if description["kind"] != GraphTask.kind:
-            raise InputError(f"{run} is not a graph's run. Give a folder that `subspan kg train` wrote.")
+            raise InputError(
+                f"{run} is not a graph's run. Give a folder that `subspan kg train` wrote."
+            )
         settings = GraphSettings.parse(description["settings"].get("task", {}), "task")
-        weights, self.graph = folder.served_weights(), Graph.from_state(folder.data())
-        self.model = BY_NAME[settings.model](settings, len(self.graph.entities), len(self.graph.relations))
+        weights = folder.served_weights()
+        self.graph = Graph.from_state(folder.data())
+        self.model = BY_NAME[settings.model](
+            settings, len(self.graph.entities), len(self.graph.relations)
+        )
         try:
             self.model.load_state_dict(weights)
         except RuntimeError:
-            raise DamagedFile(f"The weights in {run} do not fit its run.json. Restore that file.") from None
+            raise DamagedFile(
+                f"The weights in {run} do not fit its run.json. Restore that file."
+            ) from None
         self._device = device
         self.model.to(devices.find_device(device)).requires_grad_(False)
         self.ranker = ranker_for(self.model, self.graph)
@@ -50,12 +57,16 @@ class TrainedModel:
         """Another worker opens the folder for itself."""
         return TrainedModel, (self.folder.path, self._device)
 
-    def calibration(self, negatives: Ids | None = None, on_progress: OnProgress | None = None) -> Calibration:
+    def calibration(
+        self, negatives: Ids | None = None, on_progress: OnProgress | None = None
+    ) -> Calibration:
         """Return the calibration on validation facts, against these negatives or else against corruptions."""
         if (key := None if negatives is None else negatives.tobytes()) not in self._calibrations:
             facts = self.graph.valid
             if not len(facts):
-                log.warning("This run has no validation facts. Probabilities rest on training facts, and are rough.")
+                log.warning(
+                    "This run has no validation facts. Probabilities rest on training facts, and are rough."
+                )
                 facts = self.graph.train
             self._calibrations[key] = Calibration(self.ranker, facts, negatives, on_progress)
         return self._calibrations[key]
@@ -63,8 +74,14 @@ class TrainedModel:
     def origin(self, changes: Table) -> Table:
         """Return the settings that trained this run from the start, before any update, for use under `changes`."""
         stored = merge(self.description["defaults"].get("origin", self.description["settings"]))
-        stored["train"] = {key: value for key, value in stored["train"].items() if key not in Placement.model_fields}
-        if "choice" in self.description["defaults"]:  # it was fitted to a budget, which later work does not have
+        stored["train"] = {
+            key: value
+            for key, value in stored["train"].items()
+            if key not in Placement.model_fields
+        }
+        if (
+            "choice" in self.description["defaults"]
+        ):  # it was fitted to a budget, which later work does not have
             stored["train"]["budget"] = stored["schedule"]["seconds"] = None
         require_trusted(stored["optimizer"], changes)
         return stored
@@ -91,9 +108,13 @@ Run = PathLike | TrainedModel
 def load(run: Run, device: str | None = None) -> TrainedModel:
     """Open a run folder. It holds everything, so the input files are not needed."""
     if isinstance(run, TrainedModel):
-        wanted = torch.empty(0, device=devices.find_device(device)).device  # with its index filled in
+        wanted = torch.empty(
+            0, device=devices.find_device(device)
+        ).device  # with its index filled in
         is_there = device is None or wanted == run.model.entities.device
         return run if is_there else TrainedModel(run.folder.path, device)
     if not is_path(run):
-        raise InputError(f"Cannot open a {type(run).__name__} as a run. Give the folder that training wrote to.")
+        raise InputError(
+            f"Cannot open a {type(run).__name__} as a run. Give the folder that training wrote to."
+        )
     return TrainedModel(run, device)

@@ -52,10 +52,27 @@ class Measuring(NamedTuple):
         if not np.array_equal(self.test, trained.graph.test):
             ranker = ranker_for(trained.model, replace(trained.graph, test=self.test))
         calibration = trained.calibration(self.valid_false, on_progress)
-        standings, odds = Standings.blank(len(self.keys), self.with_rivals), np.full(len(self.judged), np.nan)
-        inputs = {"keys": self.keys, "judged": self.judged, "known": ranker.graph.known, "slopes": calibration.slopes}
-        saved = trained.folder.evaluation([trained.weights_sha256, digest(inputs), self.with_rivals])
-        if len(set(group.gather(trained.weights_sha256 + digest({"keys": self.keys, "judged": self.judged})))) > 1:
+        standings = Standings.blank(len(self.keys), self.with_rivals)
+        odds = np.full(len(self.judged), np.nan)
+        inputs = {
+            "keys": self.keys,
+            "judged": self.judged,
+            "known": ranker.graph.known,
+            "slopes": calibration.slopes,
+        }
+        saved = trained.folder.evaluation(
+            [trained.weights_sha256, digest(inputs), self.with_rivals]
+        )
+        if (
+            len(
+                set(
+                    group.gather(
+                        trained.weights_sha256 + digest({"keys": self.keys, "judged": self.judged})
+                    )
+                )
+            )
+            > 1
+        ):
             raise InputError(
                 "The workers disagree on the run or on the test facts. Give each the same command and files."
             )
@@ -65,12 +82,19 @@ class Measuring(NamedTuple):
             with work.timing():
                 ranker.complete(standings, self.keys, work.saving(on_progress), group)
             _classify(calibration, self.judged, odds, group, work.saving(on_progress))
-        assumptions = {"negatives": describe(calibration, self.valid_false_name), "base_rate": calibration.base_rate}
+        assumptions = {
+            "negatives": describe(calibration, self.valid_false_name),
+            "base_rate": calibration.base_rate,
+        }
         verdicts = calibration.verdicts(self.judged, odds)
-        return Measured(standings, work.seconds, calibration.probabilities(odds), verdicts, assumptions)
+        return Measured(
+            standings, work.seconds, calibration.probabilities(odds), verdicts, assumptions
+        )
 
 
-def _classify(calibration: Calibration, keys: Ids, odds: Numbers, group: Group, on_progress: OnProgress) -> None:
+def _classify(
+    calibration: Calibration, keys: Ids, odds: Numbers, group: Group, on_progress: OnProgress
+) -> None:
     """Fill in the log-odds that are missing."""
     waiting = np.flatnonzero(np.isnan(odds))
     waiting = waiting[np.argsort(keys[waiting])]  # a fact and its corruption share a query

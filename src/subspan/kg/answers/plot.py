@@ -21,12 +21,16 @@ def draw(report: dict[str, Any], path: Path) -> None:
     """Draw what `evaluate` returned."""
     from matplotlib.figure import Figure
 
-    figure, curves = Figure(figsize=(9, 4.5), layout="constrained"), report["probabilities"]
+    figure = Figure(figsize=(9, 4.5), layout="constrained")
+    curves = report["probabilities"]
     roc, reliability = figure.subplots(1, 2)
     roc.plot(*zip(*curves["roc"], strict=True))
     roc.set(xlabel="False facts accepted", ylabel="True facts accepted")
     roc.set_title(f"ROC, AUC {report['classification']['auc']:.3f}")
-    reliability.plot(*([row[key] for row in curves["reliability"]] for key in ("probability", "true")), marker="o")
+    reliability.plot(
+        *([row[key] for row in curves["reliability"]] for key in ("probability", "true")),
+        marker="o",
+    )
     reliability.set(xlabel="Stated probability", ylabel="Share that is true")
     reliability.set_title(f"Calibration, error {report['classification']['ece']:.3f}")
     for axes in (roc, reliability):

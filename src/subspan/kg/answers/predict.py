@@ -3,7 +3,12 @@
 import numpy as np
 import polars as pl
 
-from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives, warn_of_untrained
+from subspan.kg.answers.assumptions import (
+    announce,
+    check_base_rate,
+    read_negatives,
+    warn_of_untrained,
+)
 from subspan.kg.answers.load import Run, TrainedModel, load
 from subspan.kg.answers.rows import ASKED, Rows, look_up, named
 from subspan.kg.answers.search import Search, best_facts, best_relations, best_tails
@@ -45,13 +50,21 @@ def predict(
         raise InputError("Give either a table of queries or one query's names, not both.")
     if queries is None and given != 2 and (given != 1 or relation is None):
         hint = " To judge a whole fact, use `kg score`." * (given == 3)
-        raise InputError(f"Give two of head, relation and tail; a relation alone; or a table of queries.{hint}")
-    search, trained = Search(top, keep_known, any_type, on_progress), load(run, device)
-    rows = _one_query(trained, head, relation, tail) if queries is None else look_up(trained, queries, as_queries=True)
+        raise InputError(
+            f"Give two of head, relation and tail; a relation alone; or a table of queries.{hint}"
+        )
+    search = Search(top, keep_known, any_type, on_progress)
+    trained = load(run, device)
+    rows = (
+        _one_query(trained, head, relation, tail)
+        if queries is None
+        else look_up(trained, queries, as_queries=True)
+    )
     with machine.using_threads(threads):
         calibration = trained.calibration(read_negatives(trained, negatives), on_progress)
         found = _complete(calibration, rows, search)
-        keys, query = np.concatenate(found), np.repeat(np.arange(len(found)), list(map(len, found)))
+        keys = np.concatenate(found)
+        query = np.repeat(np.arange(len(found)), list(map(len, found)))
         scores, odds = calibration.judge(keys, on_progress)
     announce(calibration, negatives, base_rate)
     warn_of_untrained(trained, keys)
@@ -69,18 +82,25 @@ def predict(
 
 def _one_query(trained: TrainedModel, *names: str | None) -> Rows:
     vocabularies = trained.entities, trained.relations, trained.entities
-    ids = [ASKED if name is None else own.id(name) for own, name in zip(vocabularies, names, strict=True)]
+    ids = [
+        ASKED if name is None else own.id(name)
+        for own, name in zip(vocabularies, names, strict=True)
+    ]
     head, relation, tail = np.array(ids)[:, None]
     return Rows(np.zeros(1, np.int64), head, relation, tail, [])
 
 
 def _complete(calibration: Calibration, rows: Rows, search: Search) -> list[Ids]:
     """Return the facts that answer each query, best first."""
-    graph, (_, head, relation, tail, _) = calibration.ranker.graph, rows
+    graph = calibration.ranker.graph
+    (_, head, relation, tail, _) = rows
     if head[0] == tail[0] == ASKED:
         return [best_facts(calibration, int(relation[0]), search)]
-    pairs, ends = np.flatnonzero(relation == ASKED), np.flatnonzero(relation != ASKED)
-    found = dict(zip(pairs, best_relations(calibration, head[pairs], tail[pairs], search), strict=True))
+    pairs = np.flatnonzero(relation == ASKED)
+    ends = np.flatnonzero(relation != ASKED)
+    found = dict(
+        zip(pairs, best_relations(calibration, head[pairs], tail[pairs], search), strict=True)
+    )
     inverses = relation[ends] + (head[ends] == ASKED) * len(graph.relations)
     answers = best_tails(calibration.ranker, np.maximum(head, tail)[ends], inverses, search)
     for i, ids in zip(ends, answers, strict=True):

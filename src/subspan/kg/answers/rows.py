@@ -11,13 +11,22 @@ from subspan.kg.answers.load import TrainedModel
 from subspan.kg.graph import openke
 from subspan.kg.graph.columns import ROLES
 from subspan.kg.graph.graph import Ids, pack, unpack
-from subspan.kg.graph.triples import ReadOptions, Tally, Triples, describe, is_path, place, read_rows
+from subspan.kg.graph.triples import (
+    ReadOptions,
+    Tally,
+    Triples,
+    describe,
+    is_path,
+    place,
+    read_rows,
+)
 from subspan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 ASKED = -2  # the id of a `?`; an unknown name's is −1
 _NO_ROWS = pl.DataFrame(schema={"line": pl.Int64, **dict.fromkeys((*ROLES, "problem"), pl.String)})
-_SUGGESTED, _SHOWN = 10, 100  # looking for the nearest names is slow
+_SUGGESTED = 10
+_SHOWN = 100  # looking for the nearest names is slow
 
 
 class BadRows(InputError):
@@ -25,7 +34,8 @@ class BadRows(InputError):
 
     def __init__(self, problems: list[str], answers: pl.DataFrame) -> None:
         super().__init__(f"{len(problems):,} row(s) got no answer.\n{_listed(problems)}")
-        self.problems, self.answers = problems, answers
+        self.problems = problems
+        self.answers = answers
 
 
 class NoRows(InputError):
@@ -50,7 +60,10 @@ class Rows(NamedTuple):
 
 
 def look_up(
-    trained: TrainedModel, source: Triples, as_queries: bool = False, reading: ReadOptions | None = None
+    trained: TrainedModel,
+    source: Triples,
+    as_queries: bool = False,
+    reading: ReadOptions | None = None,
 ) -> Rows:
     """Read a table of facts, or of queries, which have `?` in one place."""
     if is_path(source) and openke.holds_ids(Path(source)):
@@ -61,20 +74,32 @@ def look_up(
         raise NoRows(f"{describe(source)} is empty. Write rows of head, relation, tail.")
     vocabularies = trained.entities, trained.relations, trained.entities
     names = [rows[role].fill_null("") for role in ROLES]
-    ids = np.stack([vocabulary.ids(column) for vocabulary, column in zip(vocabularies, names, strict=True)])
+    ids = np.stack(
+        [vocabulary.ids(column) for vocabulary, column in zip(vocabularies, names, strict=True)]
+    )
     if as_queries:
         ids[np.stack([(column == "?").to_numpy() for column in names])] = ASKED
-    is_bad = rows["problem"].is_not_null().to_numpy() | (ids == -1).any(0) | ((ids == ASKED).sum(0) != as_queries)
+    is_bad = (
+        rows["problem"].is_not_null().to_numpy()
+        | (ids == -1).any(0)
+        | ((ids == ASKED).sum(0) != as_queries)
+    )
 
     def problem(row: int, suggesting: bool) -> str:
         if malformed := rows["problem"][row]:
             return str(malformed)
         if (ids[:, row] == ASKED).sum() != as_queries:
             return "put ? in exactly one place."
-        return " ".join(vocabularies[i].unknown(names[i][row], suggesting) for i in np.flatnonzero(ids[:, row] == -1))
+        return " ".join(
+            vocabularies[i].unknown(names[i][row], suggesting)
+            for i in np.flatnonzero(ids[:, row] == -1)
+        )
 
     bad = enumerate(np.flatnonzero(is_bad).tolist())
-    problems = [f"{place(source, rows['line'][row])}: {problem(row, count < _SUGGESTED)}" for count, row in bad]
+    problems = [
+        f"{place(source, rows['line'][row])}: {problem(row, count < _SUGGESTED)}"
+        for count, row in bad
+    ]
     if is_bad.all():
         raise InputError(_listed(problems))
     head, relation, tail = ids[:, ~is_bad]
@@ -87,14 +112,20 @@ def keys_in(trained: TrainedModel, source: Triples, reading: ReadOptions | None 
     if rows.problems and not (reading or {}).get("skip_bad_rows"):
         raise InputError(_listed(rows.problems))
     if rows.problems:
-        log.warning("%s bad row(s) are left out. The first: %s", f"{len(rows.problems):,}", rows.problems[0])
+        log.warning(
+            "%s bad row(s) are left out. The first: %s", f"{len(rows.problems):,}", rows.problems[0]
+        )
     return np.unique(pack(rows.head, rows.relation, rows.tail, len(trained.graph.entities)))
 
 
 def named(trained: TrainedModel, keys: Ids) -> dict[str, pl.Series]:
     """Return the head, relation and tail of facts, as columns of names."""
     head, relation, tail = unpack(keys, len(trained.graph.entities))
-    columns = trained.entities.names(head), trained.relations.names(relation), trained.entities.names(tail)
+    columns = (
+        trained.entities.names(head),
+        trained.relations.names(relation),
+        trained.entities.names(tail),
+    )
     return dict(zip(ROLES, columns, strict=True))
 
 

@@ -4,7 +4,12 @@ import logging
 
 import polars as pl
 
-from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives, warn_of_untrained
+from subspan.kg.answers.assumptions import (
+    announce,
+    check_base_rate,
+    read_negatives,
+    warn_of_untrained,
+)
 from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.rows import look_up, named
 from subspan.kg.graph.graph import is_among, pack
@@ -32,7 +37,8 @@ def score(
     """
     check_base_rate(base_rate)
     trained = load(run, device)
-    rows, graph = look_up(trained, triples), trained.graph
+    rows = look_up(trained, triples)
+    graph = trained.graph
     keys = pack(rows.head, rows.relation, rows.tail, len(graph.entities))
     with machine.using_threads(threads):
         calibration = trained.calibration(read_negatives(trained, negatives), on_progress)
@@ -40,7 +46,10 @@ def score(
     announce(calibration, negatives, base_rate)
     warn_of_untrained(trained, keys)
     if learned := int(is_among(keys, graph.train).sum()):
-        log.info("The model trained on %s of these, so it believes them. `kg audit` checks those.", f"{learned:,}")
+        log.info(
+            "The model trained on %s of these, so it believes them. `kg audit` checks those.",
+            f"{learned:,}",
+        )
     columns = {
         **named(trained, keys),
         "score": scores[0],

@@ -28,7 +28,9 @@ class Search:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.top, numbers.Integral) and self.top >= 0):
-            raise InputError(f"top is {self.top}. Give the number of answers to list, or 0 for all.")
+            raise InputError(
+                f"top is {self.top}. Give the number of answers to list, or 0 for all."
+            )
 
     def best(self, values: Numbers) -> Ids:
         """Return the places of the highest values, best first, and the earliest first among equals."""
@@ -39,9 +41,13 @@ class Search:
 
     def require_few(self, candidates: Ids) -> None:
         """Refuse queries whose answers, from that many candidates each, would not fit in memory."""
-        count = int((np.minimum(candidates, min(self.top, 2**62)) if self.top else candidates).sum())
+        count = int(
+            (np.minimum(candidates, min(self.top, 2**62)) if self.top else candidates).sum()
+        )
         if count > MAX_ANSWERS:
-            raise InputError(f"That is {count:,} answers, and the limit is {MAX_ANSWERS:,}. Lower --top.")
+            raise InputError(
+                f"That is {count:,} answers, and the limit is {MAX_ANSWERS:,}. Lower --top."
+            )
 
     def candidates(self, ranker: Ranker, relation: int) -> Ids:
         """Return the entities that may answer a relation, which may be an inverse."""
@@ -50,8 +56,11 @@ class Search:
 
 def best_tails(ranker: Ranker, heads: Ids, relations: Ids, search: Search) -> list[Ids]:
     """Return the tails of each query in order of score. A relation may be an inverse."""
-    size, order = len(ranker.everyone), np.argsort(relations, kind="stable")
-    search.require_few(np.full(len(heads), size) if search.any_type else np.diff(ranker.graph.types[1])[relations])
+    size = len(ranker.everyone)
+    order = np.argsort(relations, kind="stable")
+    search.require_few(
+        np.full(len(heads), size) if search.any_type else np.diff(ranker.graph.types[1])[relations]
+    )
     found = [heads[:0]] * len(heads)
 
     def work(block: slice) -> None:
@@ -70,26 +79,34 @@ def best_tails(ranker: Ranker, heads: Ids, relations: Ids, search: Search) -> li
 
 def best_relations(calibration: Calibration, heads: Ids, tails: Ids, search: Search) -> list[Ids]:
     """Return the facts that might link each pair, in order of probability."""
-    graph, found = calibration.ranker.graph, []
+    graph = calibration.ranker.graph
+    found = []
     count = len(graph.relations)
     search.require_few(np.full(len(heads), count))
     step = max(1, _FACTS_PER_BLOCK // count)
     for start in range(0, len(heads), step):
         pairs = slice(start, start + step)
         keys = pack(heads[pairs, None], np.arange(count), tails[pairs, None], len(graph.entities))
-        allowed = (graph.fits_types(keys) | search.any_type) & (~is_among(keys, graph.known) | search.keep_known)
+        allowed = (graph.fits_types(keys) | search.any_type) & (
+            ~is_among(keys, graph.known) | search.keep_known
+        )
         odds = np.zeros(keys.shape)
         odds[allowed] = calibration.judge(keys[allowed], search.on_progress).odds
-        found += [row[kept][search.best(own[kept])] for row, own, kept in zip(keys, odds, allowed, strict=True)]
+        found += [
+            row[kept][search.best(own[kept])]
+            for row, own, kept in zip(keys, odds, allowed, strict=True)
+        ]
     return found
 
 
 def best_facts(calibration: Calibration, relation: int, search: Search) -> Ids:
     """Return a relation's facts in order of probability. Every pair is weighed, a block of heads at a time."""
     ranker = calibration.ranker
-    graph, size = ranker.graph, len(ranker.everyone)
+    graph = ranker.graph
+    size = len(ranker.everyone)
     inverse = relation + len(graph.relations)
-    heads, tails = search.candidates(ranker, inverse), search.candidates(ranker, relation)
+    heads = search.candidates(ranker, inverse)
+    tails = search.candidates(ranker, relation)
     if len(heads) * len(tails) > MAX_PAIRS:
         raise InputError(
             f"This relation has {len(heads):,} possible heads and {len(tails):,} tails, past the limit of "
@@ -97,15 +114,18 @@ def best_facts(calibration: Calibration, relation: int, search: Search) -> Ids:
         )
     search.require_few(np.array([len(heads) * len(tails)]))
     by_head, by_tail = (
-        _contexts(ranker, ends, r, search.on_progress) for ends, r in ((heads, relation), (tails, inverse))
+        _contexts(ranker, ends, r, search.on_progress)
+        for ends, r in ((heads, relation), (tails, inverse))
     )
-    sharpness, slopes = np.float32(ranker.model.settings.sharpness), calibration.slopes[relation].astype(np.float32)
+    sharpness = np.float32(ranker.model.settings.sharpness)
+    slopes = calibration.slopes[relation].astype(np.float32)
     kept: list[tuple[Ids, Numbers]] = []
     floor = -np.inf  # a pair below this cannot make the list
 
     def one_way(ends: Ids, asked: int, context: Context, rows: slice, candidates: Ids) -> Numbers:
         logits = ranker.scores(ends[rows], np.full(len(ends[rows]), asked), candidates) * sharpness
-        own, is_typed = Context(*(part[rows, None] for part in context)), is_among(candidates, graph.typed(asked))
+        own = Context(*(part[rows, None] for part in context))
+        is_typed = is_among(candidates, graph.typed(asked))
         inputs = features(logits, own, ends[rows, None] == candidates, is_typed)
         odds = np.zeros_like(logits)
         for slope, values in zip(slopes[int(asked == inverse)], inputs, strict=True):
@@ -128,9 +148,13 @@ def best_facts(calibration: Calibration, relation: int, search: Search) -> Ids:
     ranker.run(work, ranker.blocks(np.full(len(heads), relation)), "Searching", search.on_progress)
     keys = np.concatenate([heads[:0], *(keys for keys, _ in kept)])
     order = np.argsort(keys)
-    keys = keys[order][search.best(np.concatenate([np.empty(0), *(odds for _, odds in kept)])[order])]
+    keys = keys[order][
+        search.best(np.concatenate([np.empty(0), *(odds for _, odds in kept)])[order])
+    ]
     if search.keep_known:  # these have their own context, so they are judged one by one
-        known = graph.known[slice(*np.searchsorted(graph.known, [relation * size**2, (relation + 1) * size**2]))]
+        known = graph.known[
+            slice(*np.searchsorted(graph.known, [relation * size**2, (relation + 1) * size**2]))
+        ]
         keys = np.concatenate([keys, known[graph.fits_types(known) | search.any_type]])
     keys.sort()
     return keys[search.best(calibration.judge(keys).odds)]
@@ -144,7 +168,9 @@ def _contexts(ranker: Ranker, heads: Ids, relation: int, on_progress: OnProgress
     return context._replace(answers=context.answers + is_among(keys, ranker.graph.directed_train))
 
 
-def _strike_known(ranker: Ranker, table: Numbers, heads: Ids, relation: int, candidates: Ids) -> None:
+def _strike_known(
+    ranker: Ranker, table: Numbers, heads: Ids, relation: int, candidates: Ids
+) -> None:
     size = len(ranker.everyone)
     row, answer = answers_among(relation * size + heads, ranker.graph.known, size)
     column, is_candidate = locate(answer, candidates)

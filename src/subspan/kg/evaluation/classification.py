@@ -16,7 +16,9 @@ def best_threshold(values: Numbers, truth: Flags) -> float:
     levels, level_of = np.unique(values, return_inverse=True)
     if not len(levels):
         return 0.0
-    gains = np.cumsum(np.bincount(level_of + 1, np.where(truth, -1, 1)))  # from calling the lowest levels false
+    gains = np.cumsum(
+        np.bincount(level_of + 1, np.where(truth, -1, 1))
+    )  # from calling the lowest levels false
     edges = np.concatenate([[levels[0] - 2], levels, [levels[-1] + 2]])
     cuts = ((edges[:-1] + edges[1:]) / 2)[gains == gains.max()]
     return float(cuts[np.abs(cuts).argmin()])
@@ -40,8 +42,12 @@ def groups(labels: Ids) -> dict[int, Ids]:
 
 def summarize(probability: Numbers, verdict: Flags, truth: Flags) -> Metrics:
     """Return the figures of a classification. One that is undefined, such as AUC with one class, is NaN."""
-    hits, (false_rate, true_rate) = int((verdict & truth).sum()), _rates(probability, truth)
-    gaps = (row["facts"] * abs(row["probability"] - row["true"]) for row in reliability(probability, truth))
+    hits = int((verdict & truth).sum())
+    (false_rate, true_rate) = _rates(probability, truth)
+    gaps = (
+        row["facts"] * abs(row["probability"] - row["true"])
+        for row in reliability(probability, truth)
+    )
     return {
         "accuracy": _share((verdict == truth).sum(), len(truth)),
         "precision": _share(hits, verdict.sum()),
@@ -57,7 +63,9 @@ def roc(probability: Numbers, truth: Flags) -> list[list[float]]:
     if truth.all() or not truth.any():
         return []
     points = np.stack(_rates(probability, truth), 1)
-    chosen: list[list[float]] = points[np.unique(np.linspace(0, len(points) - 1, _POINTS).round().astype(int))].tolist()
+    chosen: list[list[float]] = points[
+        np.unique(np.linspace(0, len(points) - 1, _POINTS).round().astype(int))
+    ].tolist()
     return chosen
 
 
@@ -65,7 +73,11 @@ def reliability(probability: Numbers, truth: Flags) -> list[Metrics]:
     """For each tenth of the range of probabilities, return its `facts`, their mean `probability` and share `true`."""
     bins = groups(np.minimum((probability * _BINS).astype(np.int64), _BINS - 1))
     return [
-        {"probability": float(probability[rows].mean()), "true": float(truth[rows].mean()), "facts": len(rows)}
+        {
+            "probability": float(probability[rows].mean()),
+            "true": float(truth[rows].mean()),
+            "facts": len(rows),
+        }
         for rows in bins.values()
     ]
 
@@ -73,7 +85,10 @@ def reliability(probability: Numbers, truth: Flags) -> list[Metrics]:
 def _rates(values: Numbers, truth: Flags) -> list[Numbers]:
     """Return the false and the true positive rate, as a threshold falls past each distinct value."""
     levels, level_of = np.unique(-values, return_inverse=True)
-    counts = [np.bincount(level_of[kind] + 1, minlength=len(levels) + 1).cumsum() for kind in (~truth, truth)]
+    counts = [
+        np.bincount(level_of[kind] + 1, minlength=len(levels) + 1).cumsum()
+        for kind in (~truth, truth)
+    ]
     return [count / (count[-1] or np.nan) for count in counts]
 
 

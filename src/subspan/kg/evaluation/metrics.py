@@ -16,22 +16,34 @@ def summarize(ranks: Ranks) -> Metrics:
     if not len(ranks):
         return {}
     hits = {f"hits@{k}": float((ranks <= k).mean()) for k in (1, 3, 10)}
-    return {"mrr": float((1 / ranks).mean()), "mr": float(ranks.mean()), **hits, "queries": len(ranks)}
+    return {
+        "mrr": float((1 / ranks).mean()),
+        "mr": float(ranks.mean()),
+        **hits,
+        "queries": len(ranks),
+    }
 
 
 def baseline_ranks(graph: Graph, keys: Ids) -> Ranks:
     """Return the filtered ranks of facts when entities score by how often they answer that relation in training."""
-    size, (answers, counts), ranks = len(graph.entities), graph.answer_counts, [np.empty(0)]
+    size = len(graph.entities)
+    (answers, counts) = graph.answer_counts
+    ranks = [np.empty(0)]
     relations, starts = np.unique(keys // size**2, return_index=True)
-    for relation, facts in zip(relations, np.split(keys, starts)[1:], strict=True):  # one at a time, to save memory
+    for relation, facts in zip(
+        relations, np.split(keys, starts)[1:], strict=True
+    ):  # one at a time, to save memory
         first, end = np.searchsorted(answers, [relation * size, (relation + 1) * size])
-        near = slice(max(first - 1, 0), end + 1)  # a neighbour does no harm, and keeps it from being empty
+        near = slice(
+            max(first - 1, 0), end + 1
+        )  # a neighbour does no harm, and keeps it from being empty
         ranks.append(_ranks_by_count(graph, facts, answers[near], counts[near]))
     return np.concatenate(ranks)
 
 
 def _ranks_by_count(graph: Graph, keys: Ids, answers: Ids, counts: Ids) -> Ranks:
-    size, span = len(graph.entities), int(counts.max()) + 1
+    size = len(graph.entities)
+    span = int(counts.max()) + 1
 
     def count_of(facts: Ids) -> Ids:
         places, is_found = locate(facts // size**2 * size + facts % size, answers)
@@ -39,8 +51,11 @@ def _ranks_by_count(graph: Graph, keys: Ids, answers: Ids, counts: Ids) -> Ranks
 
     def tally(groups: Ids, values: Ids, group: Ids, value: Ids) -> tuple[Ids, Ids, Ids]:
         """Count the members of each `group` that are above `value`, those equal to it, and all."""
-        ordered, key = np.sort(groups * span + values), group * span
-        first, low, high, end = (np.searchsorted(ordered, key + at) for at in (0, value, value + 1, span))
+        ordered = np.sort(groups * span + values)
+        key = group * span
+        first, low, high, end = (
+            np.searchsorted(ordered, key + at) for at in (0, value, value + 1, span)
+        )
         return end - high, high - low, end - first
 
     own = count_of(keys)
@@ -66,9 +81,12 @@ def warn_unless_above(model: Metrics, baseline: Metrics) -> None:
 
 def categories(graph: Graph) -> list[str]:
     """Return 1-1, 1-N, N-1 or N-N for each relation. A side is N if the other has 1.5 of it or more, on average."""
-    size, count = len(graph.entities), 2 * len(graph.relations)
+    size = len(graph.entities)
+    count = 2 * len(graph.relations)
     queries = graph.known // size
     first = queries[np.diff(queries, prepend=-1) > 0]
-    is_many = np.bincount(queries // size, minlength=count) >= 1.5 * np.bincount(first // size, minlength=count).clip(1)
+    is_many = np.bincount(queries // size, minlength=count) >= 1.5 * np.bincount(
+        first // size, minlength=count
+    ).clip(1)
     tails, heads = np.where(is_many, "N", "1").reshape(2, -1)
     return [f"{head}-{tail}" for head, tail in zip(heads, tails, strict=True)]

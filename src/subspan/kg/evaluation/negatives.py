@@ -13,7 +13,9 @@ def corruptions(graph: Graph, facts: Ids, seed: int) -> Ids:
 
     Where the type offers none, any entity serves, and a fact for which none does is left out.
     """
-    random, made, waiting = np.random.default_rng(seed), [facts[:0]], facts
+    random = np.random.default_rng(seed)
+    made = [facts[:0]]
+    waiting = facts
     for attempt in range(2 * _TRIES):
         drawn = _replace_one_end(graph, waiting, random, typed=attempt < _TRIES)
         is_known = is_among(drawn, graph.known)
@@ -24,10 +26,16 @@ def corruptions(graph: Graph, facts: Ids, seed: int) -> Ids:
 
 def nonsense(graph: Graph, facts: Ids, seed: int) -> Ids:
     """Return a few unknown facts that break their relation's types, or link an entity to itself."""
-    random, size = np.random.default_rng(seed), len(graph.entities)
-    relations = np.repeat(np.arange(len(graph.relations)), _PAIRS_PER_RELATION)  # a rare one has no facts to spoil
+    random = np.random.default_rng(seed)
+    size = len(graph.entities)
+    relations = np.repeat(
+        np.arange(len(graph.relations)), _PAIRS_PER_RELATION
+    )  # a rare one has no facts to spoil
     heads, tails = random.integers(size, size=(2, len(relations)))
-    wild = np.append(_replace_one_end(graph, facts[::3], random, typed=False), pack(heads, relations, tails, size))
+    wild = np.append(
+        _replace_one_end(graph, facts[::3], random, typed=False),
+        pack(heads, relations, tails, size),
+    )
     head, relation, tail = unpack(facts[::8], size)
     end = np.where(np.arange(len(head)) % 2, head, tail)
     made = np.concatenate([wild[~graph.fits_types(wild)], pack(end, relation, end, size)])
@@ -37,7 +45,8 @@ def nonsense(graph: Graph, facts: Ids, seed: int) -> Ids:
 def _replace_one_end(graph: Graph, facts: Ids, random: np.random.Generator, typed: bool) -> Ids:
     size = len(graph.entities)
     head, relation, tail = unpack(facts, size)
-    is_head, new = random.random(len(facts)) < 0.5, random.integers(size, size=len(facts))
+    is_head = random.random(len(facts)) < 0.5
+    new = random.integers(size, size=len(facts))
     if typed:
         entities, first = graph.types
         side = relation + is_head * len(graph.relations)

@@ -27,7 +27,9 @@ class NotFinite(Divergence):
     """Some score is NaN or infinite, so nothing can be ranked."""
 
     def __init__(self) -> None:
-        super().__init__("The model gives scores that are not finite. Train again with a lower optimizer.lr.")
+        super().__init__(
+            "The model gives scores that are not finite. Train again with a lower optimizer.lr."
+        )
 
 
 class Standings(NamedTuple):
@@ -41,7 +43,10 @@ class Standings(NamedTuple):
     @classmethod
     def blank(cls, facts: int, with_rivals: bool = False) -> "Standings":
         """Return room for that many facts."""
-        return cls(np.full((facts, len(SETTINGS)), np.nan), np.full((facts, len(SETTINGS) * with_rivals), -1))
+        return cls(
+            np.full((facts, len(SETTINGS)), np.nan),
+            np.full((facts, len(SETTINGS) * with_rivals), -1),
+        )
 
     def done(self) -> int:
         """Return how many facts are ranked before the first that is not."""
@@ -52,7 +57,8 @@ class Ranker(ABC):
     """Ranks with a model's current weights, `block` queries at a time. No result depends on `block`."""
 
     def __init__(self, model: Model, graph: Graph, block: int = 128) -> None:
-        self.model, self.graph = model, graph
+        self.model = model
+        self.graph = graph
         self.block = max(1, min(block, _SCORES_PER_BLOCK // len(graph.entities)))
         self.everyone = np.arange(len(graph.entities))
 
@@ -69,7 +75,11 @@ class Ranker(ABC):
             work(block)
 
     def run(
-        self, work: Callable[[slice], None], blocks: Sequence[slice], label: str, on_progress: OnProgress | None
+        self,
+        work: Callable[[slice], None],
+        blocks: Sequence[slice],
+        label: str,
+        on_progress: OnProgress | None,
     ) -> None:
         """Call `work` on each of `blocks`, side by side if that is quicker. Progress counts queries, in order."""
         for first in range(0, len(blocks), _BLOCKS_PER_REPORT):
@@ -89,18 +99,32 @@ class Ranker(ABC):
 
         Each has one relation, unless they may be `mixed` and the model allows it.
         """
-        changes = [] if mixed and self.model.projections is None else (np.flatnonzero(np.diff(relations)) + 1).tolist()
+        changes = (
+            []
+            if mixed and self.model.projections is None
+            else (np.flatnonzero(np.diff(relations)) + 1).tolist()
+        )
         runs = itertools.pairwise([0, *changes, len(relations)])
-        return [slice(i, min(i + self.block, end)) for start, end in runs for i in range(start, end, self.block)]
+        return [
+            slice(i, min(i + self.block, end))
+            for start, end in runs
+            for i in range(start, end, self.block)
+        ]
 
-    def ranks(self, keys: Ids, on_progress: OnProgress | None = None, group: Group | None = None) -> Ranks:
+    def ranks(
+        self, keys: Ids, on_progress: OnProgress | None = None, group: Group | None = None
+    ) -> Ranks:
         """Return the rank of each fact's tail in each of SETTINGS. Ties share their mean rank. `keys` is sorted."""
         standings = Standings.blank(len(keys))
         self.complete(standings, keys, on_progress, group)
         return standings.ranks
 
     def complete(
-        self, standings: Standings, keys: Ids, on_progress: OnProgress | None = None, group: Group | None = None
+        self,
+        standings: Standings,
+        keys: Ids,
+        on_progress: OnProgress | None = None,
+        group: Group | None = None,
     ) -> None:
         """Fill in the standings of the facts from the first that has none. A `group` shares the work and the result."""
         if group is None or group.size == 1:
@@ -113,13 +137,18 @@ class Ranker(ABC):
             found = Standings.blank(len(own), standings.rivals.shape[1] > 0)
             group.agree(partial(self._complete, found, own, None))
             standings.rivals[start : start + portion] = group.concatenate(found.rivals)
-            standings.ranks[start : start + portion] = group.concatenate(found.ranks)  # last, as it marks them done
+            standings.ranks[start : start + portion] = group.concatenate(
+                found.ranks
+            )  # last, as it marks them done
             if on_progress:
                 on_progress(Progress("Ranking", start + len(some), len(keys)))
 
     def _complete(self, standings: Standings, keys: Ids, on_progress: OnProgress | None) -> None:
-        facts, start = np.stack(unpack(keys, len(self.graph.entities)), 1), standings.done()
-        first_fact = start + np.flatnonzero(np.diff(keys[start:] // len(self.graph.entities), prepend=-1, append=-1))
+        facts = np.stack(unpack(keys, len(self.graph.entities)), 1)
+        start = standings.done()
+        first_fact = start + np.flatnonzero(
+            np.diff(keys[start:] // len(self.graph.entities), prepend=-1, append=-1)
+        )
 
         def work(block: slice) -> None:
             self._rank(facts, first_fact[block.start : block.stop + 1], standings)

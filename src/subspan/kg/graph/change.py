@@ -8,7 +8,9 @@ from subspan.kg.graph.graph import SPLITS, Graph, Ids, distinct, is_among, pack,
 from subspan.kg.graph.names import Vocabulary
 from subspan.kg.graph.split import hold_out
 
-_FEWEST_TO_SPLIT = 200  # fewer would measure nothing, and whoever adds a handful of facts wants them learned
+_FEWEST_TO_SPLIT = (
+    200  # fewer would measure nothing, and whoever adds a handful of facts wants them learned
+)
 
 
 class Change(NamedTuple):
@@ -37,7 +39,10 @@ class Renumbering(NamedTuple):
         for start in range(0, len(keys), 2**20):
             head, relation, tail = unpack(keys[start : start + 2**20], len(self.entities))
             moved[start : start + 2**20] = pack(
-                self.entities[head], self.relations[relation], self.entities[tail], self.entity_count
+                self.entities[head],
+                self.relations[relation],
+                self.entities[tail],
+                self.entity_count,
             )
         return distinct(moved)
 
@@ -45,7 +50,8 @@ class Renumbering(NamedTuple):
         """Like `facts`, for `given_types`."""
         relation, entity = np.divmod(keys, len(self.entities))
         return (
-            np.append(self.relations, self.relations + self.relation_count)[relation] * self.entity_count
+            np.append(self.relations, self.relations + self.relation_count)[relation]
+            * self.entity_count
             + self.entities[entity]
         )
 
@@ -64,22 +70,36 @@ def grow(old: Graph, new: Graph, retracted: Ids) -> Change:
     relations, relation_ids = _join("relation", old.relations, new.relations)
     require_fit(len(entities), len(relations))
     from_new = Renumbering(entity_ids, relation_ids, len(entities), len(relations))
-    from_old = from_new._replace(entities=np.arange(len(old.entities)), relations=np.arange(len(old.relations)))
+    from_old = from_new._replace(
+        entities=np.arange(len(old.entities)), relations=np.arange(len(old.relations))
+    )
 
-    unwanted, before = from_old.facts(retracted), from_old.facts(old.facts)
+    unwanted = from_old.facts(retracted)
+    before = from_old.facts(old.facts)
     offered = [from_new.facts(getattr(new, split)) for split in SPLITS]
     added = [keys[~is_among(keys, before) & ~is_among(keys, unwanted)] for keys in offered]
-    kept = [from_old.facts(keys[~is_among(keys, retracted)]) for keys in (old.train, old.valid, old.test)]
+    kept = [
+        from_old.facts(keys[~is_among(keys, retracted)])
+        for keys in (old.train, old.valid, old.test)
+    ]
     if not len(new.valid) and not len(new.test) and len(added[0]) >= _FEWEST_TO_SPLIT:
         added = list(hold_out(Graph(entities, relations, *added), added[0], trained_on=kept[0]))
-    train, valid, test = (distinct(np.concatenate(parts)) for parts in zip(kept, added, strict=True))
+    train, valid, test = (
+        distinct(np.concatenate(parts)) for parts in zip(kept, added, strict=True)
+    )
 
     types = None
-    if old.given_types is not None:  # they must admit the new facts, whether or not those came with a file of types
+    if (
+        old.given_types is not None
+    ):  # they must admit the new facts, whether or not those came with a file of types
         brought = new.answer_counts[0], *([] if new.given_types is None else [new.given_types])
-        types = distinct(np.concatenate([from_old.types(old.given_types), *map(from_new.types, brought)]))
+        types = distinct(
+            np.concatenate([from_old.types(old.given_types), *map(from_new.types, brought)])
+        )
     sides = (old, from_old), (new, from_new)
-    links = [ids.links(graph.given_ontology) for graph, ids in sides if graph.given_ontology is not None]
+    links = [
+        ids.links(graph.given_ontology) for graph, ids in sides if graph.given_ontology is not None
+    ]
     graph = Graph(
         entities,
         relations,
@@ -92,7 +112,9 @@ def grow(old: Graph, new: Graph, retracted: Ids) -> Change:
         _join_ids(old.relation_ids, new.relation_ids, relation_ids, len(relations)),
     )
     known_already = int(is_among(distinct(np.concatenate(offered)), before).sum())
-    return Change(graph, added[0], added[1], added[2], unwanted[is_among(unwanted, before)], known_already)
+    return Change(
+        graph, added[0], added[1], added[2], unwanted[is_among(unwanted, before)], known_already
+    )
 
 
 def _join(kind: str, old: list[str], new: list[str]) -> tuple[list[str], Ids]:

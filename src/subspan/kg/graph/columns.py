@@ -18,14 +18,19 @@ _HEADER_WORDS = {
 
 def usual_places(names: Sequence[str]) -> list[int] | None:
     """Return the places of head, relation and tail in a row of their usual names, or None if it is not one."""
-    words = [re.sub(r"(?<=.)(id|name|label|entity|node|type)$", "", re.sub(r"[\W_]", "", n.lower())) for n in names]
+    words = [
+        re.sub(r"(?<=.)(id|name|label|entity|node|type)$", "", re.sub(r"[\W_]", "", n.lower()))
+        for n in names
+    ]
     places = []
     for role in ROLES:
         matches = [i for i, word in enumerate(words) if re.fullmatch(_HEADER_WORDS[role], word)]
         if not matches:
             return None
         # Of `label` and `relation`, or of `head_type` and `head`, the plainer is meant.
-        places.append(min(matches, key=lambda i: (words[i] in ("type", "label"), "type" in names[i].lower())))
+        places.append(
+            min(matches, key=lambda i: (words[i] in ("type", "label"), "type" in names[i].lower()))
+        )
     return places
 
 
@@ -55,9 +60,17 @@ class Choice:
         places = []
         for column in self.wanted:
             if column.isdecimal() and not 1 <= int(column[:9]) <= width:
-                raise InputError(f"{where} has no column {column}. --columns counts from 1 to {width}.")
-            if (place := int(column) - 1 if column.isdecimal() else _find(column, header or [])) is None:
-                hint = suggest(column, header) if header else "No header has that name; give positions, such as 1,2,3."
+                raise InputError(
+                    f"{where} has no column {column}. --columns counts from 1 to {width}."
+                )
+            if (
+                place := int(column) - 1 if column.isdecimal() else _find(column, header or [])
+            ) is None:
+                hint = (
+                    suggest(column, header)
+                    if header
+                    else "No header has that name; give positions, such as 1,2,3."
+                )
                 raise InputError(f"{where} has no column {column!r}. {hint}")
             places.append(place)
         return places
@@ -66,5 +79,9 @@ class Choice:
 def _find(name: str, header: Sequence[str]) -> int | None:
     folded = [cell.strip().casefold() for cell in header]
     return (
-        header.index(name) if name in header else folded.index(name.casefold()) if name.casefold() in folded else None
+        header.index(name)
+        if name in header
+        else folded.index(name.casefold())
+        if name.casefold() in folded
+        else None
     )

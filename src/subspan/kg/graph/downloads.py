@@ -69,7 +69,8 @@ def fetch(name: str) -> Path:
     """Return the folder that holds a benchmark, after downloading whatever of it is missing or damaged."""
     import pooch
 
-    benchmark, folder = BENCHMARKS[name], Path(platformdirs.user_cache_dir("subspan"), "data", name)
+    benchmark = BENCHMARKS[name]
+    folder = Path(platformdirs.user_cache_dir("subspan"), "data", name)
     address = f"{os.environ.get('SUBSPAN_MIRROR', _HOST).rstrip('/')}/{benchmark.folder}/"
     if not all((folder / file).exists() for file in benchmark.files):
         log.info("Downloading %s from %s to %s...", name, address, folder)

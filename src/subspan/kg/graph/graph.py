@@ -59,7 +59,9 @@ def answers_among(queries: Ids, sorted_keys: Ids, entities: int) -> tuple[Ids, I
     first = np.searchsorted(sorted_keys, queries * entities)
     counts = np.searchsorted(sorted_keys, (queries + 1) * entities) - first
     query = np.repeat(np.arange(len(queries)), counts)
-    return query, sorted_keys[np.arange(len(query)) + (first - counts.cumsum() + counts)[query]] % entities
+    return query, sorted_keys[
+        np.arange(len(query)) + (first - counts.cumsum() + counts)[query]
+    ] % entities
 
 
 def evenly(keys: Ids, size: int) -> Ids:
@@ -96,7 +98,8 @@ class Graph:
 
     def with_inverses(self, keys: Ids) -> Ids:
         """Return sorted keys followed by their inverses, which leaves the whole sorted."""
-        both, size = np.concatenate([keys, keys]), len(keys)
+        both = np.concatenate([keys, keys])
+        size = len(keys)
         for start in range(size, 2 * size, 2**20):  # in blocks, to keep the temporaries small
             both[start : start + 2**20] = self.inverses(both[start : start + 2**20])
         both[size:].sort()
@@ -128,16 +131,26 @@ class Graph:
 
     def openke_ids(self, kind: str) -> pl.DataFrame | None:
         """Return the `name` and `id` of each `entity` or `relation` that has an id, if the graph came with ids."""
-        names, ids = (self.entities, self.entity_ids) if kind == "entity" else (self.relations, self.relation_ids)
-        return None if ids is None else pl.DataFrame({"name": names, "id": ids}).filter(pl.col("id") >= 0)
+        names, ids = (
+            (self.entities, self.entity_ids)
+            if kind == "entity"
+            else (self.relations, self.relation_ids)
+        )
+        return (
+            None
+            if ids is None
+            else pl.DataFrame({"name": names, "id": ids}).filter(pl.col("id") >= 0)
+        )
 
     @cached_property
     def answer_counts(self) -> tuple[Ids, Ids]:
         """relation · E + entity for each answer seen in training, inverses included, and how often it is."""
         # An answer's facts are the inverse query's, which lie together among the sorted keys.
-        queries, size = self.directed_train // len(self.entities), len(self.relations) * len(self.entities)
+        queries = self.directed_train // len(self.entities)
+        size = len(self.relations) * len(self.entities)
         first = np.flatnonzero(np.concatenate([queries[:1] >= 0, queries[1:] != queries[:-1]]))
-        counts, queries = np.diff(first, append=len(queries)), queries[first]
+        counts = np.diff(first, append=len(queries))
+        queries = queries[first]
         shift = int((queries >= size).sum())
         return np.roll((queries + size) % (2 * size), shift), np.roll(counts, shift)
 
@@ -149,7 +162,9 @@ class Graph:
     @cached_property
     def types(self) -> tuple[Ids, Ids]:
         """Like `training_types`, but those that the input gave, if it did."""
-        return self.training_types if self.given_types is None else self._by_relation(self.given_types)
+        return (
+            self.training_types if self.given_types is None else self._by_relation(self.given_types)
+        )
 
     @cached_property
     def _trained_entities(self) -> Ids:
@@ -157,7 +172,8 @@ class Graph:
 
     def is_seen(self, keys: Ids) -> NDArray[np.bool_]:
         """Say of each fact or inverse whether its entities and its relation all occur in training."""
-        (head, relation, tail), first = unpack(keys, len(self.entities)), self.training_types[1]
+        (head, relation, tail) = unpack(keys, len(self.entities))
+        first = self.training_types[1]
         has_ends = is_among(head, self._trained_entities) & is_among(tail, self._trained_entities)
         return has_ends & (first[relation + 1] > first[relation])
 
@@ -168,7 +184,8 @@ class Graph:
 
     def is_typed(self, keys: Ids) -> NDArray[np.bool_]:
         """Say of each fact or inverse whether `types` allows its tail."""
-        size, allowed = len(self.entities), self.answer_counts[0] if self.given_types is None else self.given_types
+        size = len(self.entities)
+        allowed = self.answer_counts[0] if self.given_types is None else self.given_types
         return is_among(keys // size**2 * size + keys % size, allowed)
 
     def fits_types(self, keys: Ids) -> NDArray[np.bool_]:
@@ -181,8 +198,14 @@ class Graph:
 
     def fingerprint(self) -> dict[str, str]:
         """Describe each part by its size and the start of its SHA-256."""
-        hashes = {name: hashlib.sha256(_as_array(part).data).hexdigest() for name, part in self._parts().items()}
-        return {name: f"{len(getattr(self, name)):,} (sha256 {sha[:16]})" for name, sha in hashes.items()}
+        hashes = {
+            name: hashlib.sha256(_as_array(part).data).hexdigest()
+            for name, part in self._parts().items()
+        }
+        return {
+            name: f"{len(getattr(self, name)):,} (sha256 {sha[:16]})"
+            for name, sha in hashes.items()
+        }
 
     def _parts(self) -> dict[str, Any]:
         return {f.name: part for f in fields(self) if (part := getattr(self, f.name)) is not None}
@@ -194,16 +217,29 @@ class Graph:
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """Return the graph that `to_state` described, after checking the ids that kernels will trust."""
-        entities, relations = (json.loads(state[name].tobytes()) for name in ("entities", "relations"))
+        entities, relations = (
+            json.loads(state[name].tobytes()) for name in ("entities", "relations")
+        )
         ends = dict.fromkeys(SPLITS, len(relations) * len(entities) ** 2)
-        ends |= {"given_types": 2 * len(relations) * len(entities), "given_ontology": len(entities) ** 2}
+        ends |= {
+            "given_types": 2 * len(relations) * len(entities),
+            "given_ontology": len(entities) ** 2,
+        }
         keys = {name: state[name] for name in ends if name in state}
         for name, part in keys.items():
-            if len(part) and not (part[0] >= 0 and part[-1] < ends[name] and (part[1:] > part[:-1]).all()):
-                raise InputError(f"The run's stored graph is damaged: its {name} part is out of range or order.")
+            if len(part) and not (
+                part[0] >= 0 and part[-1] < ends[name] and (part[1:] > part[:-1]).all()
+            ):
+                raise InputError(
+                    f"The run's stored graph is damaged: its {name} part is out of range or order."
+                )
         ids = {name: state[name] for name in ("entity_ids", "relation_ids") if name in state}
         return cls(entities, relations, **keys, **ids)
 
 
 def _as_array(part: list[str] | Ids) -> NDArray[Any]:
-    return np.frombuffer(bytearray(json.dumps(part).encode()), np.uint8) if isinstance(part, list) else part
+    return (
+        np.frombuffer(bytearray(json.dumps(part).encode()), np.uint8)
+        if isinstance(part, list)
+        else part
+    )

@@ -38,7 +38,9 @@ class Vocabulary:
     def _id(self, name: str) -> int:
         if name in self._ids:
             return self._ids[name]
-        return next((self._ids[spelling] for spelling in _spellings(name) if spelling in self._ids), -1)
+        return next(
+            (self._ids[spelling] for spelling in _spellings(name) if spelling in self._ids), -1
+        )
 
     def names(self, ids: Ids) -> pl.Series:
         """Return the names of ids."""

@@ -22,11 +22,11 @@ log = logging.getLogger(__name__)
 Link = tuple[str, str]
 """A class and one of its ancestors. Equivalent classes are linked both ways."""
 
-_CHILD, _PARENT = "child|sub|narrower", "parent|super|broader"
-_COLUMN_NAME = (
-    rf"({_CHILD}|{_PARENT}|equivalent|same)?(class|type|concept|term)?(of|as)?(name|label|id|uri|iri|[12ab])?"
-)
-_SUBCLASS, _EQUIVALENT = r"(?i)(^|[#/:_])sub_?class_?of>?$", r"(?i)(^|[#/:_])equivalent_?class>?$"
+_CHILD = "child|sub|narrower"
+_PARENT = "parent|super|broader"
+_COLUMN_NAME = rf"({_CHILD}|{_PARENT}|equivalent|same)?(class|type|concept|term)?(of|as)?(name|label|id|uri|iri|[12ab])?"
+_SUBCLASS = r"(?i)(^|[#/:_])sub_?class_?of>?$"
+_EQUIVALENT = r"(?i)(^|[#/:_])equivalent_?class>?$"
 
 
 class Ontology:
@@ -41,7 +41,8 @@ class Ontology:
 
     def is_above(self, uppers: Iterable[int], lowers: Iterable[int]) -> list[bool]:
         """Say of each pair whether the first is an ancestor of the second."""
-        pairs, wanted = list(zip(uppers, lowers, strict=True)), defaultdict(set)
+        pairs = list(zip(uppers, lowers, strict=True))
+        wanted = defaultdict(set)
         for upper, lower in pairs:
             wanted[lower].add(upper)
         found = {lower: candidates & self.ancestors(lower) for lower, candidates in wanted.items()}
@@ -58,7 +59,9 @@ class Ontology:
         return found
 
 
-def read_ontology(graph: Graph, hierarchy: Triples | None, equivalent: Triples | None) -> Ontology | None:
+def read_ontology(
+    graph: Graph, hierarchy: Triples | None, equivalent: Triples | None
+) -> Ontology | None:
     """Return the ontology in the given files or tables, where `hierarchy` defaults to the graph's own."""
     links = [
         link
@@ -80,7 +83,9 @@ def read_ontology(graph: Graph, hierarchy: Triples | None, equivalent: Triples |
             graph.entities[0],
         )
     # A class that the graph lacks may still link two that it has.
-    number = dict(zip(names, np.where(ids < 0, -2 - np.arange(len(ids)), ids).tolist(), strict=True))
+    number = dict(
+        zip(names, np.where(ids < 0, -2 - np.arange(len(ids)), ids).tolist(), strict=True)
+    )
     return Ontology((number[child], number[parent]) for child, parent in links)
 
 
@@ -105,7 +110,11 @@ def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
             links = list(_from_tree(lines))
         else:
             links, are_pairs = _from_table(path)
-            if are_pairs and not equivalent and (equivalent := bool(re.match("(?i)equiv", path.name))):
+            if (
+                are_pairs
+                and not equivalent
+                and (equivalent := bool(re.match("(?i)equiv", path.name)))
+            ):
                 log.info("%s is read as pairs of equivalent classes, as its name says.", path)
     if not links:
         raise InputError(
@@ -119,17 +128,25 @@ def _from_memory(source: Triples) -> Iterator[Link]:
     rows = source
     if hasattr(source, "columns") and len(source.columns) >= 2:
         names = [str(name) for name in source.columns]
-        rows = source.to_numpy()[:, _find_columns(names) or ([0, 1] if len(names) == 2 else slice(None))]
+        rows = source.to_numpy()[
+            :, _find_columns(names) or ([0, 1] if len(names) == 2 else slice(None))
+        ]
     for number, row in enumerate(rows):
         if isinstance(row, str) or len(row) != 2:
-            raise InputError(f"Row {number} of the ontology is {row!r}. Each row must be (child, parent).")
+            raise InputError(
+                f"Row {number} of the ontology is {row!r}. Each row must be (child, parent)."
+            )
         yield str(row[0]), str(row[1])
 
 
 def _from_facts(blocks: Iterable[pl.DataFrame]) -> Iterator[Link]:
     for block in blocks:
         equal = block.filter(pl.col("relation").str.contains(_EQUIVALENT))
-        yield from block.filter(pl.col("relation").str.contains(_SUBCLASS)).select("head", "tail").iter_rows()
+        yield from (
+            block.filter(pl.col("relation").str.contains(_SUBCLASS))
+            .select("head", "tail")
+            .iter_rows()
+        )
         yield from equal.select("head", "tail").iter_rows()
         yield from equal.select("tail", "head").iter_rows()
 
@@ -140,13 +157,18 @@ def _is_tree(lines: list[str]) -> bool:
     if len(depths) < 2 or any("\t" in line.strip() for line in filled):
         return False
     # Stray spaces before some pairs do not make a tree, but a root on a line of its own does.
-    return any(line[0] == "\t" for line in filled) or not re.search(r"[,;| ]|^\d+$", filled[0].strip())
+    return any(line[0] == "\t" for line in filled) or not re.search(
+        r"[,;| ]|^\d+$", filled[0].strip()
+    )
 
 
 def _from_tree(lines: list[str]) -> Iterator[Link]:
-    above: list[tuple[int, str]] = []  # the depth and name of each class on the way down to this line
+    above: list[
+        tuple[int, str]
+    ] = []  # the depth and name of each class on the way down to this line
     for line in filter(str.strip, lines):
-        depth, name = len(line[: -len(line.lstrip())].expandtabs()), line.strip()
+        depth = len(line[: -len(line.lstrip())].expandtabs())
+        name = line.strip()
         while above and above[-1][0] >= depth:
             above.pop()
         if above:
@@ -157,7 +179,9 @@ def _from_tree(lines: list[str]) -> Iterator[Link]:
 def _find_columns(header: list[str]) -> list[int] | None:
     """Return the places of child and parent in a row of column names, or None if it is not one."""
     words = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    named = [i for i, word in enumerate(words) if len(word) > 2 and re.fullmatch(_COLUMN_NAME, word)][:2]
+    named = [
+        i for i, word in enumerate(words) if len(word) > 2 and re.fullmatch(_COLUMN_NAME, word)
+    ][:2]
     is_parent = [bool(re.match(_PARENT, word) or word.endswith("of")) for word in words]
     return sorted(named, key=is_parent.__getitem__) if len(named) == 2 else None
 
@@ -165,7 +189,8 @@ def _find_columns(header: list[str]) -> list[int] | None:
 def _from_table(path: Path) -> tuple[list[Link], bool]:
     """Return the links in rows of pairs or of facts, and whether they were pairs."""
     table = TextTable(path, lambda cells: _find_columns(cells) is not None, columns=2)
-    rows, names = pl.concat(table.blocks()), table.header or []
+    rows = pl.concat(table.blocks())
+    names = table.header or []
     is_link = pl.element().str.contains(_SUBCLASS) | pl.element().str.contains(_EQUIVALENT)
     if table.width > 2 and rows["cells"].list.eval(is_link).list.any().any():
         return list(_from_facts(read_triples(path, {}, Tally()))), False
@@ -174,7 +199,8 @@ def _from_table(path: Path) -> tuple[list[Link], bool]:
     for line, cells, _ in rows.iter_rows():
         if len(cells) > max(len(names), 2):
             raise table.refuse(
-                line, f"{len(cells)} cells where a child and a parent are expected. Separate the two by a tab."
+                line,
+                f"{len(cells)} cells where a child and a parent are expected. Separate the two by a tab.",
             )
         child_name, parent_name = (cells[i] if i < len(cells) else "" for i in (child, parent))
         if not child_name:

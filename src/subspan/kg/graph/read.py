@@ -18,7 +18,11 @@ from subspan.runtime import machine
 from subspan.runtime.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
-_FILE_NAMES = {"train": "train|training", "valid": "valid|validation|val|dev", "test": "test|testing"}
+_FILE_NAMES = {
+    "train": "train|training",
+    "valid": "valid|validation|val|dev",
+    "test": "test|testing",
+}
 _SUFFIXES = "txt|tsv|csv|tab|parquet|jsonl|ndjson|json|nt|nq|ttl|trig|rdf|owl|xml"
 _BYTES_PER_ROW = 50
 
@@ -29,26 +33,39 @@ def read_graph(data: Triples, options: ReadOptions | None = None) -> Graph:
         return data
     graph, _ = read_facts(data, options or {})
     if not len(graph.train):
-        raise InputError(f"{describe(data)} holds no training facts. Give rows of head, relation and tail.")
+        raise InputError(
+            f"{describe(data)} holds no training facts. Give rows of head, relation and tail."
+        )
     if not len(graph.valid) and not len(graph.test):
         train, valid, test = hold_out(graph, graph.train)
         if not len(test):
-            log.warning("Too few facts share their names to hold any out, so the model cannot be tested.")
+            log.warning(
+                "Too few facts share their names to hold any out, so the model cannot be tested."
+            )
         return replace(graph, train=train, valid=valid, test=test)
     for split in ("valid", "test"):
         if leaked := int(is_among(getattr(graph, split), graph.train).sum()):
-            log.warning("%s %s fact(s) are also training facts, which flatters the scores.", f"{leaked:,}", split)
+            log.warning(
+                "%s %s fact(s) are also training facts, which flatters the scores.",
+                f"{leaked:,}",
+                split,
+            )
     return graph
 
 
-def read_facts(data: Triples, options: ReadOptions, earlier: Graph | None = None) -> tuple[Graph, Tally]:
+def read_facts(
+    data: Triples, options: ReadOptions, earlier: Graph | None = None
+) -> tuple[Graph, Tally]:
     """Read one table, a folder or mapping of splits, an OpenKE folder or a benchmark, and say what was left out.
 
     `earlier` is the graph that these facts are to join. Only then are OpenKEonSpark's batch files read.
     """
     for unknown in options.keys() - ReadOptions.__annotations__.keys():
-        raise InputError(f"Unknown argument {unknown!r}. {suggest(unknown, ReadOptions.__annotations__)}")
-    tally, path = Tally(), _locate(data) if is_path(data) else None
+        raise InputError(
+            f"Unknown argument {unknown!r}. {suggest(unknown, ReadOptions.__annotations__)}"
+        )
+    tally = Tally()
+    path = _locate(data) if is_path(data) else None
     if path and is_batch(path) and (earlier or not is_openke(path)):
         graph, tally.rows = read_batch(path, earlier)
     elif path and is_openke(path):
@@ -57,13 +74,20 @@ def read_facts(data: Triples, options: ReadOptions, earlier: Graph | None = None
         raise InputError(f"{data} is one file of an OpenKE folder, and holds ids. Give the folder.")
     else:
         sources = (
-            _find_files(path) if path and path.is_dir() else data if isinstance(data, Mapping) else {"train": data}
+            _find_files(path)
+            if path and path.is_dir()
+            else data
+            if isinstance(data, Mapping)
+            else {"train": data}
         )
         if ("train" not in sources and not earlier) or sources.keys() - set(SPLITS):
-            raise InputError(f"The splits are {list(sources)}. Name them train and, optionally, valid and test.")
+            raise InputError(
+                f"The splits are {list(sources)}. Name them train and, optionally, valid and test."
+            )
         graph = _read_named(sources, options, tally, earlier)
     notes = {
-        "repeated row(s) count once": tally.rows - sum(len(getattr(graph, split)) for split in SPLITS),
+        "repeated row(s) count once": tally.rows
+        - sum(len(getattr(graph, split)) for split in SPLITS),
         "statement(s) with a literal are left out. --keep-literals makes entities of them": tally.literals,
         "title, comment or repeated header row(s) are left out": tally.titles,
     }
@@ -71,17 +95,22 @@ def read_facts(data: Triples, options: ReadOptions, earlier: Graph | None = None
         if count:
             log.info("%s %s.", f"{count:,}", note)
     if tally.bad_rows:
-        log.warning("%s bad row(s) are left out. The first: %s", f"{tally.bad_rows:,}", tally.first_bad_row)
+        log.warning(
+            "%s bad row(s) are left out. The first: %s", f"{tally.bad_rows:,}", tally.first_bad_row
+        )
     return graph, tally
 
 
 def _locate(data: Triples) -> Path:
     """Return the path that `data` names: its own, or failing that a benchmark's."""
-    path, name = Path(data), str(data).lower()
+    path = Path(data)
+    name = str(data).lower()
     if path.exists() or name == "-" or path.suffix or len(path.parts) != 1:
         return path
     if name not in BENCHMARKS:
-        raise InputError(f"{data} does not exist, and is no benchmark's name. {suggest(name, BENCHMARKS)}")
+        raise InputError(
+            f"{data} does not exist, and is no benchmark's name. {suggest(name, BENCHMARKS)}"
+        )
     return fetch(name)
 
 
@@ -89,10 +118,16 @@ def _find_files(folder: Path) -> dict[str, Path]:
     found = {}
     for split, words in _FILE_NAMES.items():
         pattern = re.compile(rf"([^.].*[-_.])?({words})(\.({_SUFFIXES}))?(\.gz)?", re.IGNORECASE)
-        paths = sorted(path for path in folder.iterdir() if pattern.fullmatch(path.name) and path.is_file())
-        paths = [path for path in paths if path.name.partition(".")[0].lower() in words.split("|")] or paths
+        paths = sorted(
+            path for path in folder.iterdir() if pattern.fullmatch(path.name) and path.is_file()
+        )
+        paths = [
+            path for path in paths if path.name.partition(".")[0].lower() in words.split("|")
+        ] or paths
         if len(paths) > 1:
-            raise InputError(f"{folder} has several {split} files: {', '.join(p.name for p in paths)}. Keep one.")
+            raise InputError(
+                f"{folder} has several {split} files: {', '.join(p.name for p in paths)}. Keep one."
+            )
         if paths:
             found[split] = paths[0]
     if "train" not in found:
@@ -103,27 +138,38 @@ def _find_files(folder: Path) -> dict[str, Path]:
     return found
 
 
-def _read_named(sources: Mapping[str, Triples], options: ReadOptions, tally: Tally, earlier: Graph | None) -> Graph:
+def _read_named(
+    sources: Mapping[str, Triples], options: ReadOptions, tally: Tally, earlier: Graph | None
+) -> Graph:
     # Each name is stored once, as it is read; its id is its place among the sorted names.
     entity, relation = (pl.Categorical(pl.Categories.random()) for _ in range(2))
     schema = pl.Schema({"head": entity, "relation": relation, "tail": entity})
-    blocks, most = {split: [schema.to_frame()] for split in SPLITS}, machine.memory_bytes() // _BYTES_PER_ROW
+    blocks = {split: [schema.to_frame()] for split in SPLITS}
+    most = machine.memory_bytes() // _BYTES_PER_ROW
     for split, source in sources.items():
         for block in read_triples(source, options, tally):
             blocks[split].append(block.cast(schema))
             if tally.rows > most:
-                raise InputError(f"{describe(source)} has more rows than the {most:,} that fit in memory. Give a part.")
+                raise InputError(
+                    f"{describe(source)} has more rows than the {most:,} that fit in memory. Give a part."
+                )
     tables = {split: pl.concat(blocks.pop(split)) for split in SPLITS}
     _require_no_header(tally, tables.values(), earlier.relations if earlier else ())
-    entities, entity_ids = _vocabulary([table[role] for table in tables.values() for role in ("head", "tail")])
+    entities, entity_ids = _vocabulary(
+        [table[role] for table in tables.values() for role in ("head", "tail")]
+    )
     relations, relation_ids = _vocabulary([table["relation"] for table in tables.values()])
     require_fit(len(entities), len(relations))
 
     def keys_of(table: pl.DataFrame) -> Ids:
         keys = np.empty(table.height, np.int64)
         for start in range(0, table.height, 2**20):
-            head, kind, tail = (column.to_physical().to_numpy() for column in table.slice(start, 2**20))
-            keys[start : start + 2**20] = pack(entity_ids[head], relation_ids[kind], entity_ids[tail], len(entities))
+            head, kind, tail = (
+                column.to_physical().to_numpy() for column in table.slice(start, 2**20)
+            )
+            keys[start : start + 2**20] = pack(
+                entity_ids[head], relation_ids[kind], entity_ids[tail], len(entities)
+            )
         return distinct(keys)
 
     return Graph(entities, relations, *(keys_of(tables[split]) for split in SPLITS))
@@ -139,15 +185,23 @@ def _vocabulary(columns: list[pl.Series]) -> tuple[list[str], Ids]:
     return table["name"].to_list(), ids
 
 
-def _require_no_header(tally: Tally, tables: Iterable[pl.DataFrame], known_relations: Collection[str]) -> None:
+def _require_no_header(
+    tally: Tally, tables: Iterable[pl.DataFrame], known_relations: Collection[str]
+) -> None:
     """Refuse a first row that looks like a header with unusual words: it alone shares no name with other rows."""
     rows = pl.concat(tables)
     for where, cells in tally.first_rows:
         head, relation, tail = cells
-        if relation in known_relations or not all(re.fullmatch(r"[^\W\d].{0,50}", cell or "") for cell in cells):
+        if relation in known_relations or not all(
+            re.fullmatch(r"[^\W\d].{0,50}", cell or "") for cell in cells
+        ):
             continue
-        others = rows.filter((pl.col("head") != head) | (pl.col("relation") != relation) | (pl.col("tail") != tail))
-        shares_a_name = pl.any_horizontal(pl.col("head", "tail").is_in([head, tail]), pl.col("relation") == relation)
+        others = rows.filter(
+            (pl.col("head") != head) | (pl.col("relation") != relation) | (pl.col("tail") != tail)
+        )
+        shares_a_name = pl.any_horizontal(
+            pl.col("head", "tail").is_in([head, tail]), pl.col("relation") == relation
+        )
         is_odd = others.height >= 4 and 5 * others["relation"].is_unique().sum() <= others.height
         if is_odd and not others.select(shares_a_name.any()).item():
             raise InputError(

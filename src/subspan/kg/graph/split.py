@@ -27,10 +27,12 @@ def hold_out(
     By default each held-out part is 5% of the facts, up to 10% of a small graph. Given `targets`, only
     those relations' facts count, and only they are held out.
     """
-    order, count = _scramble(keys, seed), len(keys)
+    order = _scramble(keys, seed)
+    count = len(keys)
     if targets:
         is_target = np.isin(graph.relations_of(keys), list(targets))
-        order, count = order >> np.uint64(1) | (~is_target).astype(np.uint64) << np.uint64(63), int(is_target.sum())
+        order = order >> np.uint64(1) | (~is_target).astype(np.uint64) << np.uint64(63)
+        count = int(is_target.sum())
     usual = min(max(count // 20, min(count // 10, 200)), _MOST)
     valid, test = (usual if share is None else round(share * count) for share in shares)
 
@@ -47,13 +49,17 @@ def hold_out(
     candidates = np.argpartition(order, count - 1)[:count]
     candidates = candidates[~np.isin(order[candidates], pinned)]
     held = candidates[np.argsort(order[candidates])[: valid + test]]
-    is_valid = np.diff(-(-np.arange(len(held) + 1) * valid // max(valid + test, 1))) > 0  # in turn, so both get some
+    is_valid = (
+        np.diff(-(-np.arange(len(held) + 1) * valid // max(valid + test, 1))) > 0
+    )  # in turn, so both get some
     return np.delete(keys, held), np.sort(keys[held[is_valid]]), np.sort(keys[held[~is_valid]])
 
 
 def cut(keys: Ids, parts: int, seed: int) -> list[Ids]:
     """Deal keys at random into sorted parts of equal size."""
-    return [np.sort(part) for part in np.array_split(keys[np.argsort(_scramble(keys, ~seed))], parts)]
+    return [
+        np.sort(part) for part in np.array_split(keys[np.argsort(_scramble(keys, ~seed))], parts)
+    ]
 
 
 def _names_of(keys: Ids, entities: int) -> tuple[Ids, Ids, Ids]:

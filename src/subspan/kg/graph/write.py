@@ -17,10 +17,16 @@ Batch = tuple[Ids, Ids, Ids]
 
 def as_table(graph: Graph, keys: Ids) -> pl.DataFrame:
     """Return facts by name."""
-    entities, relations = (pl.Series(names, dtype=pl.String) for names in (graph.entities, graph.relations))
+    entities, relations = (
+        pl.Series(names, dtype=pl.String) for names in (graph.entities, graph.relations)
+    )
     head, relation, tail = unpack(keys, len(entities))
     return pl.DataFrame(
-        {"head": entities.gather(head), "relation": relations.gather(relation), "tail": entities.gather(tail)}
+        {
+            "head": entities.gather(head),
+            "relation": relations.gather(relation),
+            "tail": entities.gather(tail),
+        }
     )
 
 
@@ -36,17 +42,24 @@ def write_openke(graph: Graph, batches: Mapping[Path, Batch], ontology: Ontology
 
     Each folder's type and ontology files cover all that has arrived. Types come from training facts alone.
     """
-    size, count = len(graph.entities), len(graph.relations)
-    ids, trained = np.full(size, -1), graph.train[:0]
+    size = len(graph.entities)
+    count = len(graph.relations)
+    ids = np.full(size, -1)
+    trained = graph.train[:0]
     for number, (folder, batch) in enumerate(batches.items()):
         head, _, tail = unpack(batch[0], size)
-        new, first = np.unique(np.concatenate([head[ids[head] < 0], tail[ids[tail] < 0]])), ids.max() + 1
+        new = np.unique(np.concatenate([head[ids[head] < 0], tail[ids[tail] < 0]]))
+        first = ids.max() + 1
         ids[new] = first + np.arange(len(new))
         names = pl.Series([graph.entities[i] for i in new], dtype=pl.String)
-        _write_counted(folder / ("batchEntity2id.txt" if number else "entity2id.txt"), names, ids[new])
+        _write_counted(
+            folder / ("batchEntity2id.txt" if number else "entity2id.txt"), names, ids[new]
+        )
         if not number:
             _write_counted(folder / "relation2id.txt", pl.Series(graph.relations), np.arange(count))
-        for stem, keys in zip(BATCH_FILES if number else (f"{split}2id" for split in SPLITS), batch, strict=True):
+        for stem, keys in zip(
+            BATCH_FILES if number else (f"{split}2id" for split in SPLITS), batch, strict=True
+        ):
             head, relation, tail = unpack(keys, size)
             _write_counted(folder / f"{stem}.txt", ids[head], ids[tail], relation)
 
@@ -61,7 +74,9 @@ def write_openke(graph: Graph, batches: Mapping[Path, Batch], ontology: Ontology
 def _class_lists(ontology: Ontology, ids: Ids) -> dict[int, tuple[list[int], list[int]]]:
     """Return the ancestors and the descendants of each class that has an id."""
     number = {own: int(ids[own]) for own in ontology.classes if own >= 0 and ids[own] >= 0}
-    lists: dict[int, tuple[list[int], list[int]]] = {own: ([], []) for own in sorted(number.values())}
+    lists: dict[int, tuple[list[int], list[int]]] = {
+        own: ([], []) for own in sorted(number.values())
+    }
     for lower, own in number.items():
         for upper in ontology.ancestors(lower) & number.keys() - {lower}:
             lists[own][0].append(number[upper])
@@ -75,9 +90,18 @@ def _write_counted(path: Path, *columns: pl.Series | Ids) -> None:
     with path.open("wb") as file:
         file.write(b"%d\n" % table.height)
         file.flush()
-        table.write_csv(file, include_header=False, separator="\t" if table.width == 2 else " ", quote_style="never")
+        table.write_csv(
+            file,
+            include_header=False,
+            separator="\t" if table.width == 2 else " ",
+            quote_style="never",
+        )
 
 
 def _write_lists(path: Path, lists: Mapping[int, Iterable[Sequence[int] | Ids]]) -> None:
-    lines = ("\t".join(map(str, [own, len(ids), *sorted(ids)])) for own, pair in lists.items() for ids in pair)
+    lines = (
+        "\t".join(map(str, [own, len(ids), *sorted(ids)]))
+        for own, pair in lists.items()
+        for ids in pair
+    )
     path.write_text("\n".join([str(len(lists)), *lines, ""]), encoding="utf-8")

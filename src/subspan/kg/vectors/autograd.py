@@ -13,14 +13,17 @@ from subspan.optim.gradients import Gradients
 from subspan.optim.updater import take_gradients
 from subspan.outer.objective import Probe
 
-_RULED_OUT = -1e30  # finite, so that a fact whose rivals are all ruled out has a loss and a gradient of 0
+_RULED_OUT = (
+    -1e30
+)  # finite, so that a fact whose rivals are all ruled out has a loss and a gradient of 0
 
 
 class AutogradGradients:
     """Differentiates the loss of `probe` with autograd. Gradients come out row-sparse."""
 
     def __init__(self, model: Model, graph: Graph) -> None:
-        self._model, self._settings = model, model.settings
+        self._model = model
+        self._settings = model.settings
         self._relations = 2 * len(graph.relations)
         if self._settings.filter_negatives:
             self._known = torch.from_numpy(graph.directed_train).to(model.entities.device)
@@ -33,15 +36,19 @@ class AutogradGradients:
 
     def probe(self, batch: Batch) -> Probe:
         """Return the mean over the batch's facts of all terms, and the scores. Of c chunks, f facts and n negatives."""
-        model, settings = self._model, self._settings
+        model = self._model
+        settings = self._settings
         head, relation, tail = batch.facts.unbind(-1)  # [c, f]
         shared = relation[:, :1]  # a model that projects has one relation in a chunk
-        heads, tails = model.entity_points(head, shared), model.entity_points(tail, shared)
+        heads = model.entity_points(head, shared)
+        tails = model.entity_points(tail, shared)
         relations = model.relation_points(relation)
         queries = model.query(heads, relations)  # [c, f, d]
         answers = self._pairwise(queries, tails)
         rivals = model.metric(queries, model.entity_points(batch.negatives, shared))  # [c, f, n]
-        rivals = self._filtered(rivals, head[..., None], relation[..., None], batch.negatives[:, None])
+        rivals = self._filtered(
+            rivals, head[..., None], relation[..., None], batch.negatives[:, None]
+        )
         if settings.adds_self:
             own = self._filtered(self._pairwise(queries, heads), head, relation, head)
             rivals = torch.cat([rivals, own[..., None]], -1)
@@ -50,8 +57,12 @@ class AutogradGradients:
 
         if settings.relation_negatives:
             others = batch.relation_negatives[..., None]  # [c, m, 1]
-            swapped = model.query(model.entity_points(head[:, None], others), model.relation_points(others))
-            rivals = self._pairwise(swapped, model.entity_points(tail[:, None], others)).mT  # [c, f, m]
+            swapped = model.query(
+                model.entity_points(head[:, None], others), model.relation_points(others)
+            )
+            rivals = self._pairwise(
+                swapped, model.entity_points(tail[:, None], others)
+            ).mT  # [c, f, m]
             rivals = rivals.masked_fill(others.mT == relation[..., None], _RULED_OUT)
             rivals = self._filtered(rivals, head[..., None], others.mT, tail[..., None])
             losses = losses + _contest(settings, answers, rivals, complete=False)
@@ -59,7 +70,9 @@ class AutogradGradients:
         if settings.relation_prediction:
             # The score is linear in the relation, and its slope there scores all relations at once.
             slope = model.query(heads * model.inverse_signs, tails)
-            scores = slope @ model.relation_points(torch.arange(self._relations, device=head.device)).T
+            scores = (
+                slope @ model.relation_points(torch.arange(self._relations, device=head.device)).T
+            )
             losses = losses + settings.relation_prediction * (scores.logsumexp(-1) - answers)
             outputs.append(scores)
         if settings.n3:
@@ -88,6 +101,8 @@ def _contest(settings: GraphSettings, answers: Tensor, rivals: Tensor, complete:
     logits = torch.where(rivals == _RULED_OUT, _RULED_OUT, settings.sharpness * rivals)
     if settings.loss == "self_adversarial":
         weights = logits.detach().softmax(-1)
-        return softplus(-answers - settings.margin) + (weights * softplus(rivals + settings.margin)).sum(-1)
+        return softplus(-answers - settings.margin) + (
+            weights * softplus(rivals + settings.margin)
+        ).sum(-1)
     odds = logits.logsumexp(-1) - settings.sharpness * answers
     return odds if complete else softplus(odds)

@@ -34,27 +34,41 @@ class Calibration:
     """
 
     def __init__(
-        self, ranker: Ranker, facts: Ids, negatives: Ids | None = None, on_progress: OnProgress | None = None
+        self,
+        ranker: Ranker,
+        facts: Ids,
+        negatives: Ids | None = None,
+        on_progress: OnProgress | None = None,
     ) -> None:
-        self.ranker, graph = ranker, ranker.graph
+        self.ranker = ranker
+        graph = ranker.graph
         candidates = np.diff(graph.types[1]).reshape(2, -1).sum(0)[graph.relations_of(facts)].sum()
         share = min(1, max(_MOST_SCORES / max(2.5 * candidates, 1), _FEWEST_FACTS / len(facts)))
         facts = evenly(facts, math.ceil(share * len(facts)))
-        given = facts[:0] if negatives is None else evenly(negatives, math.ceil(share * len(negatives)))
+        given = (
+            facts[:0] if negatives is None else evenly(negatives, math.ceil(share * len(negatives)))
+        )
         # A relation without negatives would seem to be always true.
         is_unopposed = ~np.isin(graph.relations_of(facts), graph.relations_of(given))
         negatives = np.concatenate([given, corruptions(graph, facts[is_unopposed], seed=1)])
-        self.facts, self.negatives, self.given = len(facts), len(negatives), len(given)
+        self.facts = len(facts)
+        self.negatives = len(negatives)
+        self.given = len(given)
 
         # Plausible negatives alone would leave the fit free to believe an absurd fact. These extra ones are
         # so unlike the others that they hardly move their probabilities.
         keys = np.concatenate([facts, negatives, nonsense(graph, facts, seed=2)])
-        inputs, truth = evidence(ranker, keys, on_progress)[1], np.arange(len(keys)) < len(facts)
-        weights = fit_logistic(inputs.reshape(len(keys), -1), truth, graph.relations_of(keys), len(graph.relations))
-        self.offsets, self.slopes = weights[:, 0], weights[:, 1:].reshape(-1, *inputs.shape[1:])
+        inputs = evidence(ranker, keys, on_progress)[1]
+        truth = np.arange(len(keys)) < len(facts)
+        weights = fit_logistic(
+            inputs.reshape(len(keys), -1), truth, graph.relations_of(keys), len(graph.relations)
+        )
+        self.offsets = weights[:, 0]
+        self.slopes = weights[:, 1:].reshape(-1, *inputs.shape[1:])
 
         real = slice(len(facts) + len(negatives))
-        odds, relations = self._odds(keys[real], inputs[real]), graph.relations_of(keys[real])
+        odds = self._odds(keys[real], inputs[real])
+        relations = graph.relations_of(keys[real])
         self._thresholds = thresholds(odds, truth[real], relations, len(graph.relations))
         self.accuracy = float((self.verdicts(keys[real], odds) == truth[real]).mean())
         """On the facts and negatives that were fitted."""
@@ -66,7 +80,8 @@ class Calibration:
 
     def judge(self, keys: Ids, on_progress: OnProgress | None = None) -> Judgement:
         """Return the scores and log-odds of facts, given in any order and without inverses."""
-        found, order = Judgement(np.empty((2, len(keys)), np.float32), np.empty(len(keys))), np.argsort(keys)
+        found = Judgement(np.empty((2, len(keys)), np.float32), np.empty(len(keys)))
+        order = np.argsort(keys)
         for start in range(0, len(keys), _FACTS_PER_BLOCK):
             rows = order[start : start + _FACTS_PER_BLOCK]
             found.scores[:, rows], inputs = evidence(self.ranker, keys[rows], on_progress)
@@ -85,7 +100,9 @@ class Calibration:
 
     def verdicts(self, keys: Ids, odds: Numbers, base_rate: float | None = None) -> Flags:
         """Say of each fact whether it passes its relation's threshold."""
-        return odds + self._shift(base_rate) > self._thresholds[self.ranker.graph.relations_of(keys)]
+        return (
+            odds + self._shift(base_rate) > self._thresholds[self.ranker.graph.relations_of(keys)]
+        )
 
     def _shift(self, base_rate: float | None) -> float:
         wanted = self.base_rate if base_rate is None else base_rate

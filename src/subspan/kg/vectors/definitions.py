@@ -102,5 +102,6 @@ class RotatE(Model):
 
 
 BY_NAME: dict[str, type[Model]] = {
-    model.__name__.lower(): model for model in (TransE, TransH, TransR, TransD, DistMult, ComplEx, RotatE)
+    model.__name__.lower(): model
+    for model in (TransE, TransH, TransR, TransD, DistMult, ComplEx, RotatE)
 }

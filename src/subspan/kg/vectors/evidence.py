@@ -11,7 +11,9 @@ from subspan.runtime.progress import OnProgress
 
 Numbers = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
-_FEWEST_RIVALS = 32  # a smaller type is filled up with other entities, since it is easy to lead a field of none
+_FEWEST_RIVALS = (
+    32  # a smaller type is filled up with other entities, since it is easy to lead a field of none
+)
 
 
 class Context(NamedTuple):
@@ -31,18 +33,26 @@ def features(logit: Numbers, context: Context, is_loop: Flags, is_typed: Flags) 
     return [logit, *shares, np.log1p(context.answers), is_loop, is_typed]
 
 
-def survey(ranker: Ranker, keys: Ids, on_progress: OnProgress | None = None) -> tuple[Scores, Context]:
+def survey(
+    ranker: Ranker, keys: Ids, on_progress: OnProgress | None = None
+) -> tuple[Scores, Context]:
     """Return the score of each fact, which may be an inverse, and its context. Each query is scored once."""
-    graph, size = ranker.graph, len(ranker.everyone)
+    graph = ranker.graph
+    size = len(ranker.everyone)
     order = np.argsort(keys)
-    queries, first_fact, query_of = np.unique(keys[order] // size, return_index=True, return_inverse=True)
-    first_fact, tails = np.append(first_fact, len(keys)), keys[order] % size
-    scores, by_query = np.empty(len(keys), np.float32), np.empty((len(Context._fields), len(queries)), np.float32)
+    queries, first_fact, query_of = np.unique(
+        keys[order] // size, return_index=True, return_inverse=True
+    )
+    first_fact = np.append(first_fact, len(keys))
+    tails = keys[order] % size
+    scores = np.empty(len(keys), np.float32)
+    by_query = np.empty((len(Context._fields), len(queries)), np.float32)
 
     def work(block: slice) -> None:
         facts = slice(first_fact[block.start], first_fact[block.stop])
         relations, heads = np.divmod(queries[block], size)
-        typed, asked = graph.typed(relations[0]), tails[facts]
+        typed = graph.typed(relations[0])
+        asked = tails[facts]
         if len(typed) < _FEWEST_RIVALS:
             typed = np.union1d(typed, evenly(ranker.everyone, _FEWEST_RIVALS))
         column, is_typed = locate(asked, typed)
@@ -53,7 +63,8 @@ def survey(ranker: Ranker, keys: Ids, on_progress: OnProgress | None = None) -> 
 
         logits = table[:, : len(typed)] * np.float32(ranker.model.settings.sharpness)
         row, answer = answers_among(queries[block], graph.directed_train, size)
-        count, (column, is_typed) = np.bincount(row, minlength=len(heads)), locate(answer, typed)
+        count = np.bincount(row, minlength=len(heads))
+        (column, is_typed) = locate(answer, typed)
         taken = row[is_typed], column[is_typed]
         taken_total = np.full(len(heads), -np.inf, np.float32)
         np.logaddexp.at(taken_total, taken[0], logits[taken])
@@ -77,11 +88,18 @@ def _log_total(logits: Scores) -> Numbers:
     return totals
 
 
-def evidence(ranker: Ranker, keys: Ids, on_progress: OnProgress | None = None) -> tuple[Scores, Numbers]:
+def evidence(
+    ranker: Ranker, keys: Ids, on_progress: OnProgress | None = None
+) -> tuple[Scores, Numbers]:
     """Return the scores [direction, fact] of facts, tail first, and their features [fact, direction, feature]."""
-    graph, size = ranker.graph, len(ranker.everyone)
+    graph = ranker.graph
+    size = len(ranker.everyone)
     directed = np.concatenate([keys, graph.inverses(keys)])
     scores, context = survey(ranker, directed, on_progress)
     logits = scores * np.float32(ranker.model.settings.sharpness)
-    columns = features(logits, context, directed // size % size == directed % size, graph.is_typed(directed))
-    return scores.reshape(2, -1), np.stack(columns, 1).reshape(2, len(keys), len(columns)).swapaxes(0, 1)
+    columns = features(
+        logits, context, directed // size % size == directed % size, graph.is_typed(directed)
+    )
+    return scores.reshape(2, -1), np.stack(columns, 1).reshape(2, len(keys), len(columns)).swapaxes(
+        0, 1
+    )

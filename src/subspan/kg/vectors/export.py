@@ -11,7 +11,8 @@ from subspan.kg.vectors import metrics
 from subspan.kg.vectors.model import Model
 
 ENTITIES = "ent_embeddings"
-_E, _R = f"{ENTITIES}[e]", "rel_embeddings[r]"
+_E = f"{ENTITIES}[e]"
+_R = "rel_embeddings[r]"
 # The name of each model's table of projections, and an entity's point under it.
 _PROJECTIONS = {
     "transh": ("normal_vectors", f"{_E} - ({_E} @ normal_vectors[r]) * normal_vectors[r]"),
@@ -34,7 +35,8 @@ _METRICS = {
 @torch.no_grad()
 def tables(model: Model) -> dict[str, NDArray[np.float32]]:
     """Return the model's vectors. Whatever it would scale to unit length on every use is scaled here."""
-    settings, ids = model.settings, torch.arange(2 * model.relation_count, device=model.entities.device)
+    settings = model.settings
+    ids = torch.arange(2 * model.relation_count, device=model.entities.device)
     found = {ENTITIES: model.entities.data}
     by_relation = {"rel_embeddings": model.relation_points(ids)}
     if settings.model == "transd":
@@ -43,7 +45,9 @@ def tables(model: Model) -> dict[str, NDArray[np.float32]]:
         by_relation["rel_embeddings"] = metrics.as_turns(by_relation["rel_embeddings"])
     if model.projections is not None:
         own = model.projections[ids % len(model.projections)]
-        by_relation[_PROJECTIONS[settings.model][0]] = functional.normalize(own) if settings.model == "transh" else own
+        by_relation[_PROJECTIONS[settings.model][0]] = (
+            functional.normalize(own) if settings.model == "transh" else own
+        )
     elif settings.normalize:
         found[ENTITIES] = functional.normalize(found[ENTITIES])
     for name, rows in by_relation.items():
@@ -53,7 +57,9 @@ def tables(model: Model) -> dict[str, NDArray[np.float32]]:
 
 def recipe(model: Model) -> dict[str, Any]:
     """Return the metric, and the NumPy expressions that give the score of a fact (h, r, t)."""
-    settings, width, point = model.settings, model.relations.shape[1], _E
+    settings = model.settings
+    width = model.relations.shape[1]
+    point = _E
     if model.projections is not None:
         point = _PROJECTIONS[settings.model][1].format(dim=settings.dim, width=width)
         point = f"(p := {point}) / np.linalg.norm(p)" if settings.normalize else point

@@ -33,7 +33,8 @@ class CompiledGradients:
 
     def __init__(self, model: Model, graph: Graph, sampler: Sampler) -> None:
         settings = model.settings
-        self._parts, self._chunk = parts_of(model), sampler.chunk
+        self._parts = parts_of(model)
+        self._chunk = sampler.chunk
         self._recipe = chunk.Recipe(
             LOSSES.index(settings.loss),
             f32(settings.margin),
@@ -46,29 +47,44 @@ class CompiledGradients:
             model.is_complex,
             graph.directed_train if settings.filter_negatives else np.empty(0, np.int64),
         )
-        size, n, m = sampler.chunk, sampler.negatives, settings.relation_negatives
-        self._terms = [_Term(entity_term.gradients, entity_term.new_work, n, chunk.slot_counts(size, n))]
+        size = sampler.chunk
+        n = sampler.negatives
+        m = settings.relation_negatives
+        self._terms = [
+            _Term(entity_term.gradients, entity_term.new_work, n, chunk.slot_counts(size, n))
+        ]
         if m:
             slots = (2 * size * (m + 1), size * (m + 1), m + 1)
-            self._terms.append(_Term(relation_terms.negative_gradients, relation_terms.new_negative_work, m, slots))
+            self._terms.append(
+                _Term(relation_terms.negative_gradients, relation_terms.new_negative_work, m, slots)
+            )
         if settings.relation_prediction:
             count = 2 * len(graph.relations)
             slots = (2 * size, count, 0)
             self._terms.append(
-                _Term(relation_terms.prediction_gradients, relation_terms.new_prediction_work, count, slots)
+                _Term(
+                    relation_terms.prediction_gradients,
+                    relation_terms.new_prediction_work,
+                    count,
+                    slots,
+                )
             )
         self._work: dict[tuple[int, int], Any] = {}  # by term and thread
         self._losses = np.zeros((len(self._terms), sampler.chunks), f32)
 
         # Each table has one array of slots, of which each term has a range.
-        ends = np.cumsum([(0, 0, 0), *(term.slots for term in self._terms)], axis=0) * sampler.chunks
+        ends = (
+            np.cumsum([(0, 0, 0), *(term.slots for term in self._terms)], axis=0) * sampler.chunks
+        )
         tables = self._parts.entities, self._parts.relations, self._parts.projections
         self._slots = [
             chunk.Slots(np.full(count, -1), aligned_zeros(count, table.shape[1]))
             for count, table in zip(ends[-1], tables, strict=True)
         ]
         self._outs = [
-            chunk.Gradients(*(chunk.cut(s, a, b - a) for s, a, b in zip(self._slots, start, end, strict=True)))
+            chunk.Gradients(
+                *(chunk.cut(s, a, b - a) for s, a, b in zip(self._slots, start, end, strict=True))
+            )
             for start, end in itertools.pairwise(ends)
         ]
         self._gradients: Gradients = {
@@ -94,11 +110,15 @@ class CompiledGradients:
         return float(self._losses.sum()), self._gradients
 
     def _run(self, number: int, ids: chunk.Step) -> None:
-        term, out, losses = self._terms[number], self._outs[number], self._losses[number]
+        term = self._terms[number]
+        out = self._outs[number]
+        losses = self._losses[number]
 
         def job(thread: int, counter: Ids) -> None:
             if (number, thread) not in self._work:
                 self._work[number, thread] = term.new_work(self._parts, self._chunk, term.rivals)
-            term.kernel(self._parts, self._recipe, self._work[number, thread], out, ids, losses, counter)
+            term.kernel(
+                self._parts, self._recipe, self._work[number, thread], out, ids, losses, counter
+            )
 
         run_on_threads(job, len(ids.sizes))

@@ -20,7 +20,8 @@ class Model(nn.Module):
 
     def __init__(self, settings: GraphSettings, entities: int, relations: int) -> None:
         super().__init__()
-        self.settings, self.relation_count = settings, relations
+        self.settings = settings
+        self.relation_count = relations
         rows = relations * (1 if settings.inverses == "tied" else 2)
         entity_width, relation_width, projection_width = self.widths(settings)
         self.entities = _table(entities, entity_width)
@@ -58,18 +59,24 @@ class Model(nn.Module):
         """How near a candidate is to a query."""
         raise NotImplementedError
 
-    def entity_points(self, ids: Tensor, relation: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    def entity_points(
+        self, ids: Tensor, relation: Tensor, dtype: torch.dtype | None = None
+    ) -> Tensor:
         """Return the points [..., n, d] of entities [..., n], as seen under one relation [..., 1]."""
         points = _rows(self.entities, ids, dtype)
         if self.projections is not None:
-            points = self.project(points, _rows(self.projections, relation % len(self.projections), dtype))
+            points = self.project(
+                points, _rows(self.projections, relation % len(self.projections), dtype)
+            )
         return self._normalized(points)
 
     def relation_points(self, ids: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """Return the points of relations, which may be inverses."""
         points = _rows(self.relations, ids % len(self.relations), dtype)
         if self.settings.inverses == "tied":
-            points = torch.where((ids >= len(self.relations)).unsqueeze(-1), points * self.inverse_signs, points)
+            points = torch.where(
+                (ids >= len(self.relations)).unsqueeze(-1), points * self.inverse_signs, points
+            )
         return self._normalized(points)
 
     def forward(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:

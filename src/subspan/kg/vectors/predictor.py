@@ -22,7 +22,9 @@ class CompiledRanker(Ranker):
 
     def __init__(self, model: Model, graph: Graph, block: int = 128) -> None:
         super().__init__(model, graph, block)
-        self._parts, self._types, self._known = parts_of(model), graph.types, graph.known
+        self._parts = parts_of(model)
+        self._types = graph.types
+        self._known = graph.known
         self._scratch = threading.local()
 
     def _each(self, work: Callable[[slice], None], blocks: Sequence[slice]) -> None:
@@ -39,20 +41,34 @@ class CompiledRanker(Ranker):
         run_on_threads(job, min(len(blocks), 1 + scores // _SCORES_PER_THREAD))
 
     def _score(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
-        return self._score_with_margins(heads, relations, candidates)[: len(heads), : len(candidates)]
+        return self._score_with_margins(heads, relations, candidates)[
+            : len(heads), : len(candidates)
+        ]
 
     def _score_with_margins(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
         scratch = self._scratch
         if not hasattr(scratch, "room"):
             scratch.scene = new_scene(self._parts, max(TILE, self.block), self.block)
             scratch.room = np.empty((self.block + 4) * (len(self.graph.entities) + 4), np.float32)
-        rows, columns = len(heads) + 4, len(candidates) + 4  # the kernel writes whole tiles
+        rows = len(heads) + 4
+        columns = len(candidates) + 4  # the kernel writes whole tiles
         scores: Floats = scratch.room[: rows * columns].reshape(rows, columns)
-        score_entities(self._parts, heads.copy(), relations.copy(), candidates.copy(), scratch.scene, scores)
+        score_entities(
+            self._parts, heads.copy(), relations.copy(), candidates.copy(), scratch.scene, scores
+        )
         return scores
 
     def _rank(self, facts: Ids, first_fact: Ids, standings: Standings) -> None:
         heads, relations, _ = facts[first_fact[:-1]].T
         scores = self._score_with_margins(heads, relations, self.everyone)
         answers = np.empty(first_fact[-1] - first_fact[0], np.float32)
-        count_ranks(scores, len(self.everyone), facts, first_fact, self._known, *self._types, answers, *standings)
+        count_ranks(
+            scores,
+            len(self.everyone),
+            facts,
+            first_fact,
+            self._known,
+            *self._types,
+            answers,
+            *standings,
+        )

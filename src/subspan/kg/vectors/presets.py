@@ -38,14 +38,20 @@ class _Size(NamedTuple):
         return min(wanted, max(64, _NUMBERS // self.entities // 32 * 32) // numbers_each)
 
 
-def recipe(preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1) -> Table:
+def recipe(
+    preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1
+) -> Table:
     """Return the settings that a preset gives a model on this graph, adapted to `optimizer` if one is chosen."""
-    size = _Size(len(graph.entities), 2 * len(graph.relations), 2 * len(graph.train), len(graph.valid))
+    size = _Size(
+        len(graph.entities), 2 * len(graph.relations), 2 * len(graph.train), len(graph.valid)
+    )
     if preset == "openke":
         table = _classic(model, size)
     else:
         family = _bilinear if model in BILINEAR else _distance
-        table = merge(family(model, size, preset == "best"), _batches(size), {"schedule.name": "linear"})
+        table = merge(
+            family(model, size, preset == "best"), _batches(size), {"schedule.name": "linear"}
+        )
     if optimizer not in (None, table["optimizer"]["name"]):
         table = _with_optimizer(table, str(optimizer), model in BILINEAR)
     outer = rounds(size.entities, size.visits // (2 if preset == "openke" else 1), table, workers)
@@ -56,7 +62,9 @@ def recipe(preset: str, model: str, graph: Graph, optimizer: str | None = None, 
 def recipe_for(graph: Graph, given: Table, workers: int) -> Table:
     """Return the recipe for the preset, the model and the optimizer that the user's settings name."""
     chosen = GraphRunSettings.parse(given)
-    optimizer = str(chosen.optimizer.name).lower() if "name" in chosen.optimizer.model_fields_set else None
+    optimizer = (
+        str(chosen.optimizer.name).lower() if "name" in chosen.optimizer.model_fields_set else None
+    )
     return recipe(chosen.task.preset, chosen.task.model, graph, optimizer, workers)
 
 
@@ -64,7 +72,11 @@ def work(graph: Graph, table: Table) -> int:
     """Return a number in proportion to the time that one model takes for an epoch of a recipe."""
     task = table["task"]
     return int(
-        task["dim"] * (_WORK_PER_VISIT + (len(graph.entities) if task["negatives"] == "all" else task["negatives"]))
+        task["dim"]
+        * (
+            _WORK_PER_VISIT
+            + (len(graph.entities) if task["negatives"] == "all" else task["negatives"])
+        )
     )
 
 
@@ -84,11 +96,20 @@ def _with_optimizer(table: Table, name: str, is_bilinear: bool) -> Table:
     plain = batch * (0.1 if is_bilinear else 0.01)
     raw = {"sgd": plain, "momentum": plain / 5, "nesterov": plain / 5, "adadelta": 10}
     # The others need a lower one the more steps there are, and larger graphs have larger batches.
-    rates = raw | dict.fromkeys(("adam", "adamw", "nadam", "rmsprop"), round(0.1 / math.sqrt(batch), 4))
+    rates = raw | dict.fromkeys(
+        ("adam", "adamw", "nadam", "rmsprop"), round(0.1 / math.sqrt(batch), 4)
+    )
     rates |= dict.fromkeys(("adagrad", "row_adagrad"), 0.15 if is_bilinear else 0.05)
-    optimizer = {"name": name, "lr": rates.get(name), "lr_scale": table["optimizer"].get("lr_scale")}
+    optimizer = {
+        "name": name,
+        "lr": rates.get(name),
+        "lr_scale": table["optimizer"].get("lr_scale"),
+    }
     # A product of three small numbers has next to no gradient.
-    return merge(table | {"optimizer": optimizer}, {"task.init_scale": 0.1} if is_bilinear and name in raw else None)
+    return merge(
+        table | {"optimizer": optimizer},
+        {"task.init_scale": 0.1} if is_bilinear and name in raw else None,
+    )
 
 
 def _batches(size: _Size) -> Table:
@@ -102,10 +123,14 @@ def _batches(size: _Size) -> Table:
 def _distance(model: str, size: _Size, is_best: bool) -> Table:
     """Distances learn best from the self-adversarial loss. A softmax leaves TransE far behind."""
     # Projections are slow to learn, and it is in dense graphs that there is much for them to learn.
-    effort = (1 if size.is_sparse else {"transe": 1, "transr": 7}.get(model, 3)) * (6 if is_best else 1)
+    effort = (1 if size.is_sparse else {"transe": 1, "transr": 7}.get(model, 3)) * (
+        6 if is_best else 1
+    )
     width = 512 if is_best and model != "transr" else 256
     task = {
-        "dim": size.dim(width // 2 if model == "rotate" else width, 2 if model in ("rotate", "transd") else 1),
+        "dim": size.dim(
+            width // 2 if model == "rotate" else width, 2 if model in ("rotate", "transd") else 1
+        ),
         "loss": "self_adversarial",
         "margin": 3 if size.is_sparse else 5,
         "sharpness": 3 if size.is_sparse else 1.5,
@@ -152,7 +177,9 @@ def _classic(model: str, size: _Size) -> Table:
     return {
         "task": task | {"normalize": is_translational},
         "train": {"epochs": 100, "batch_size": math.ceil(size.visits / 200)},
-        "optimizer": {"name": "sgd", "lr": 1} if is_translational else {"name": "adam", "lr": 0.003},
+        "optimizer": {"name": "sgd", "lr": 1}
+        if is_translational
+        else {"name": "adam", "lr": 0.003},
     }
 
 
@@ -161,14 +188,21 @@ def _validation(model: str, size: _Size, table: Table) -> Table:
     where a large one is dear it is ranked less often, and it shrinks only if that leaves too few checks."""
     if not size.valid:
         return {}
-    epochs, negatives = table["train"]["epochs"], table["task"]["negatives"]
-    allowance = size.visits * (_WORK_PER_VISIT + (size.entities if negatives == "all" else negatives)) / 10
-    per_fact, facts = 2 * size.entities, min(size.valid, 1500)
+    epochs = table["train"]["epochs"]
+    negatives = table["task"]["negatives"]
+    allowance = (
+        size.visits * (_WORK_PER_VISIT + (size.entities if negatives == "all" else negatives)) / 10
+    )
+    per_fact = 2 * size.entities
+    facts = min(size.valid, 1500)
     projecting = size.relations * size.entities * table["task"]["dim"] if model == "transr" else 0
     every = min(math.ceil((facts * per_fact + projecting) / allowance), max(1, epochs // 5))
     facts = min(facts, max(200, int(1.5 * every * allowance / per_fact)))
     # The rate decays to zero, and the gains of that come late, so patience is long.
-    return {"task": {"valid_facts": facts}, "stop": {"every": every, "patience": max(3, epochs // every // 4)}}
+    return {
+        "task": {"valid_facts": facts},
+        "stop": {"every": every, "patience": max(3, epochs // every // 4)},
+    }
 
 
 def _power_of_two(value: float) -> int:

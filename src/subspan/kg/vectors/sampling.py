@@ -18,7 +18,9 @@ from subspan.kg.graph.graph import Graph, Ids, unpack
 from subspan.kg.vectors.settings import GraphSettings
 from subspan.runtime import seeds
 
-_IDS_PER_BLOCK = 2**19  # steps are prepared in blocks, since small torch calls cost more than their work
+_IDS_PER_BLOCK = (
+    2**19
+)  # steps are prepared in blocks, since small torch calls cost more than their work
 _DRAWS = 2**52
 
 
@@ -53,12 +55,18 @@ class Sampler:
         device: torch.device,
         selection: Selection | None = None,
     ) -> None:
-        self._graph, self._settings, self._seed, self._device = graph, task, train.seed, device
-        self._entities, self._relations = len(graph.entities), 2 * len(graph.relations)
+        self._graph = graph
+        self._settings = task
+        self._seed = train.seed
+        self._device = device
+        self._entities = len(graph.entities)
+        self._relations = 2 * len(graph.relations)
         self._by_relation = by_relation or task.typed_negatives > 0
         self._facts, odds = selection or Selection(lambda _: graph.train)
         self._bounds = (
-            None if odds is None else torch.from_numpy(odds.cumsum()[:-1] / odds.sum() * _DRAWS).long().to(device)
+            None
+            if odds is None
+            else torch.from_numpy(odds.cumsum()[:-1] / odds.sum() * _DRAWS).long().to(device)
         )
         visits = len(self._facts(0)) * (2 if task.sides == "both" else 1)
         self._batch_size = train.size_of_batch(visits)
@@ -67,7 +75,9 @@ class Sampler:
         """In a step, at most."""
         self.negatives = self._entities if task.negatives == "all" else task.negatives
         if task.typed_negatives or task.sides == "bernoulli":
-            self._typed, self._first_typed = (torch.from_numpy(x).to(device) for x in graph.training_types)
+            self._typed, self._first_typed = (
+                torch.from_numpy(x).to(device) for x in graph.training_types
+            )
         self.steps_per_epoch = -(-visits // self._batch_size)
         if self._by_relation and visits:
             self.steps_per_epoch = -(-len(self._plan(0)[1]) // self.chunks)
@@ -84,13 +94,15 @@ class Sampler:
             random = seeds.generator(self._seed, "negatives", epoch, first, device=self._device)
             parts = [facts.split(self.chunks), sizes[block].split(self.chunks)]
             if self._settings.negatives == "all":
-                parts.append((torch.arange(self._entities, device=self._device)[None],) * len(parts[0]))
+                parts.append(
+                    (torch.arange(self._entities, device=self._device)[None],) * len(parts[0])
+                )
             else:
                 parts.append(self._negatives(facts[:, 0, 1], random).split(self.chunks))
             parts.append(
-                self._integers(self._relations, len(facts), self._settings.relation_negatives, random).split(
-                    self.chunks
-                )
+                self._integers(
+                    self._relations, len(facts), self._settings.relation_negatives, random
+                ).split(self.chunks)
             )
             salt = seeds.derive(self._seed, "thinning", epoch) % 2**24
             for step, (a, b, c, d) in enumerate(zip(*parts, strict=True), first):
@@ -99,13 +111,18 @@ class Sampler:
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
         """Return this worker's batches of two separate samples of all facts, of about `size` queries each."""
-        facts, seed = self._graph.train, seeds.derive(self._seed, "search", number)
+        facts = self._graph.train
+        seed = seeds.derive(self._seed, "search", number)
         count = min(len(facts), size if self._settings.sides == "both" else 2 * size)
         parts: list[list[Batch]] = []
-        for half in np.array_split(np.random.default_rng(seed).choice(facts, count, replace=False), 2):
-            own, sampler = np.sort(half[group.part(len(half))]), copy.copy(self)
+        for half in np.array_split(
+            np.random.default_rng(seed).choice(facts, count, replace=False), 2
+        ):
+            own = np.sort(half[group.part(len(half))])
+            sampler = copy.copy(self)
             sampler._seed = seeds.derive(seed, "half", len(parts), group.rank)
-            sampler._facts, sampler._bounds = (lambda _, own=own: own), None  # type: ignore[misc]
+            sampler._facts = lambda _, own=own: own
+            sampler._bounds = None  # type: ignore[misc]
             parts.append(list(sampler.batches(0, 0)) if len(own) else [])
         return parts
 
@@ -126,7 +143,11 @@ class Sampler:
 
     def _choose_sides(self, facts: Ids, random: torch.Generator) -> Tensor:
         if self._settings.sides == "both":
-            both = self._graph.directed_train if facts is self._graph.train else self._graph.with_inverses(facts)
+            both = (
+                self._graph.directed_train
+                if facts is self._graph.train
+                else self._graph.with_inverses(facts)
+            )
             return torch.from_numpy(both).to(self._device)
         keys = torch.from_numpy(facts).to(self._device)
         tail_odds: Tensor | float = 0.5
@@ -151,7 +172,8 @@ class Sampler:
             draws = self._integers(_DRAWS, len(relations), self.negatives, random)
             negatives = torch.searchsorted(self._bounds, draws, right=True)
         if typed := round(self._settings.typed_negatives * self.negatives):
-            first, end = self._first_typed[relations, None], self._first_typed[relations + 1, None]
+            first = self._first_typed[relations, None]
+            end = self._first_typed[relations + 1, None]
             negatives[:, :typed] = self._typed[
                 first + self._integers(2**62, len(relations), typed, random) % (end - first)
             ]

@@ -87,14 +87,21 @@ class GraphSettings(Section):
     @classmethod
     def _check_negatives(cls, value: Any) -> Any:
         if value != "all" and not (type(value) is int and 1 <= value <= 2**20):
-            raise InputError(f"Bad value {value!r} for task.negatives: give a number from 1 to {2**20:,}, or all.")
+            raise InputError(
+                f"Bad value {value!r} for task.negatives: give a number from 1 to {2**20:,}, or all."
+            )
         return value
 
     @model_validator(mode="after")
     def _check_fit(self) -> Self:
         for key, models in _ONLY_FOR.items():
-            if self.model not in models and getattr(self, key) != type(self).model_fields[key].default:
-                raise InputError(f"task.{key} has no effect on {self.model}. It is for {', '.join(models)}.")
+            if (
+                self.model not in models
+                and getattr(self, key) != type(self).model_fields[key].default
+            ):
+                raise InputError(
+                    f"task.{key} has no effect on {self.model}. It is for {', '.join(models)}."
+                )
         if self.negatives == "all" and self.typed_negatives:
             raise InputError(
                 "task.typed_negatives needs sampled negatives. Set it to 0, or task.negatives to a number."

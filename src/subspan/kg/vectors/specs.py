@@ -5,7 +5,13 @@ import numpy as np
 from subspan.kg.vectors import metrics
 from subspan.kg.vectors.kernels.metrics import L1, L2, Dot, Modulus
 from subspan.kg.vectors.kernels.points import Parts
-from subspan.kg.vectors.kernels.projections import Hyperplane, Identity, Matrix, Projection, Transfer
+from subspan.kg.vectors.kernels.projections import (
+    Hyperplane,
+    Identity,
+    Matrix,
+    Projection,
+    Transfer,
+)
 from subspan.kg.vectors.kernels.queries import ComplexProduct, Product, Query, Rotation, Translation
 from subspan.kg.vectors.model import Model
 

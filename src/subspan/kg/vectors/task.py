@@ -47,19 +47,26 @@ class GraphTask(Task):
         on_progress: OnProgress | None = None,
         selection: Selection | None = None,
     ) -> None:
-        self.graph, self.group, self._on_progress = graph, group or Group(), on_progress
-        self.model = BY_NAME[settings.task.model](settings.task, len(graph.entities), len(graph.relations))
+        self.graph = graph
+        self.group = group or Group()
+        self._on_progress = on_progress
+        self.model = BY_NAME[settings.task.model](
+            settings.task, len(graph.entities), len(graph.relations)
+        )
         self.model.initialize(seeds.generator(settings.train.seed, "weights"))
         self.model.to(device)
         projects = self.model.projections is not None
         self._sampler = Sampler(graph, settings.task, settings.train, projects, device, selection)
         self.steps_per_epoch = self._sampler.steps_per_epoch
         self._gradients: Callable[[Batch], tuple[float, Gradients]] = (
-            CompiledGradients(self.model, graph, self._sampler) if uses_kernels(self.model) else self._definition
+            CompiledGradients(self.model, graph, self._sampler)
+            if uses_kernels(self.model)
+            else self._definition
         )
         self._ranker = ranker_for(self.model, graph)
         size = settings.task.valid_facts
-        valid, watched = evenly(graph.valid, size), {stop.metric for stop in (settings.stop, *settings.stop.also)}
+        valid = evenly(graph.valid, size)
+        watched = {stop.metric for stop in (settings.stop, *settings.stop.also)}
         self._classified = valid if "accuracy" in watched else valid[:0]
         self._facts = {
             "train": graph.with_inverses(evenly(graph.train, math.ceil(size / 8))),
@@ -72,7 +79,9 @@ class GraphTask(Task):
 
     def samples(self, number: int, size: int) -> tuple[Sample, Sample]:
         parts = self._sampler.samples(number, size, self.group)
-        searched, unseen = ([partial(self._definition.probe, batch) for batch in part] for part in parts)
+        searched, unseen = (
+            [partial(self._definition.probe, batch) for batch in part] for part in parts
+        )
         return searched, unseen
 
     @cached_property
@@ -84,7 +93,9 @@ class GraphTask(Task):
 
     def evaluate(self, split: Split) -> Metrics:
         try:
-            ranks = self._ranker.ranks(self._facts[split], self._on_progress if split == "test" else None, self.group)
+            ranks = self._ranker.ranks(
+                self._facts[split], self._on_progress if split == "test" else None, self.group
+            )
             metrics = summarize(ranks[:, FILTERED])
             if split == "valid" and len(self._classified):
                 metrics["accuracy"] = Calibration(self._ranker, self._classified).accuracy

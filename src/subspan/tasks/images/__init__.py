@@ -16,7 +16,11 @@ from subspan.tasks.problem import Problem
 
 DEFAULTS: Table = {
     "optimizer": {"name": "momentum", "lr": 0.1},
-    "outer": {"history": 2, "batch_size": 192, "evaluations": 6},  # a larger search costs more than it gains
+    "outer": {
+        "history": 2,
+        "batch_size": 192,
+        "evaluations": 6,
+    },  # a larger search costs more than it gains
 }
 
 
@@ -48,7 +52,11 @@ class ImageSettings(Section):
 def problem(settings: ImageSettings) -> Problem:
     """Return the classification. Images stay bytes until a batch needs them."""
     splits, classes = read_images(settings.data, settings.size)
-    data, test = (splits["train"], splits["test"]) if "test" in splits else hold_out(splits["train"], settings.test)
+    data, test = (
+        (splits["train"], splits["test"])
+        if "test" in splits
+        else hold_out(splits["train"], settings.test)
+    )
     data, valid = (data, splits["valid"]) if "valid" in splits else hold_out(data, settings.valid)
     if settings.limit and settings.limit < len(data[1]):
         data = hold_out(data, 1 - settings.limit / len(data[1]))[0]
@@ -61,7 +69,13 @@ def problem(settings: ImageSettings) -> Problem:
             "accuracy": (logits.argmax(1) == labels).float().mean(),
         }
 
-    return Problem(Classifier(settings.model, data[0], classes, settings.blocks), loss, data, valid=valid, test=test)
+    return Problem(
+        Classifier(settings.model, data[0], classes, settings.blocks),
+        loss,
+        data,
+        valid=valid,
+        test=test,
+    )
 
 
 def augment(images: Tensor, pad: int, flip: bool) -> Tensor:
@@ -70,8 +84,15 @@ def augment(images: Tensor, pad: int, flip: bool) -> Tensor:
         return images
     count, height, width, _ = images.shape
     top, left = torch.randint(2 * pad + 1, (2, count, 1), device=images.device)
-    rows, columns = (top + torch.arange(height, device=images.device), left + torch.arange(width, device=images.device))
+    rows = top + torch.arange(height, device=images.device)
+    columns = left + torch.arange(width, device=images.device)
     if flip:
-        columns = torch.where(torch.rand(count, 1, device=images.device) < 0.5, columns.flip(1), columns)
+        columns = torch.where(
+            torch.rand(count, 1, device=images.device) < 0.5, columns.flip(1), columns
+        )
     padded = functional.pad(images, (0, 0, pad, pad, pad, pad))
-    return padded[torch.arange(count, device=images.device)[:, None, None], rows[:, :, None], columns[:, None, :]]
+    return padded[
+        torch.arange(count, device=images.device)[:, None, None],
+        rows[:, :, None],
+        columns[:, None, :],
+    ]

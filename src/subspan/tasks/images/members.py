@@ -56,7 +56,9 @@ def _openers(path: Path) -> Iterator[tuple[str, _Opener]]:
                 if member.isfile():
                     yield member.name, functools.partial(tar.extractfile, member)
     else:
-        raise InputError(f"{path} is not a folder, a tar or a zip. Give the folder that holds all the files.")
+        raise InputError(
+            f"{path} is not a folder, a tar or a zip. Give the folder that holds all the files."
+        )
 
 
 def _read(opener: _Opener, where: Path, limit: int) -> bytes:
@@ -68,7 +70,9 @@ def _read(opener: _Opener, where: Path, limit: int) -> bytes:
     except _FAULTS as error:
         raise unreadable(where, error) from None
     if len(content) > limit:
-        raise InputError(f"{where} holds over {limit:,} bytes, more than fits in memory. Use a smaller set.")
+        raise InputError(
+            f"{where} holds over {limit:,} bytes, more than fits in memory. Use a smaller set."
+        )
     return content
 
 

@@ -59,11 +59,16 @@ class _Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.added = outputs - inputs
-        first, second = _convolution(inputs, outputs, 2 if self.added else 1), _convolution(outputs, outputs)
-        nn.init.zeros_(second[1].weight)  # each block starts as the identity, so high rates are safe at once
+        first = _convolution(inputs, outputs, 2 if self.added else 1)
+        second = _convolution(outputs, outputs)
+        nn.init.zeros_(
+            second[1].weight
+        )  # each block starts as the identity, so high rates are safe at once
         self.branch = nn.Sequential(*first, nn.ReLU(inplace=True), *second)
 
     def forward(self, x: Tensor) -> Tensor:
-        shortcut = functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self.added)) if self.added else x
+        shortcut = (
+            functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self.added)) if self.added else x
+        )
         result: Tensor = self.branch(x).add_(shortcut).relu_()
         return result

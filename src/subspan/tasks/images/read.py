@@ -34,11 +34,14 @@ def read_images(path: Path, size: int | None) -> tuple[dict[str, Examples], int]
     idx: dict[tuple[str, str], Bytes] = {}
     cifar: dict[str, Bytes] = {}
     pictures: dict[PurePosixPath, Bytes] = {}
-    skipped, room = 0, machine.memory_bytes() // 3  # the images are copied as they are stacked and split
+    skipped = 0
+    room = machine.memory_bytes() // 3  # the images are copied as they are stacked and split
     for name, content in members(path, room):
         where = f"{path / name}"
         if match := _IDX.fullmatch(name.name.lower()):
-            array = idx[_SPLITS[match[1]], match[2]] = _parse_idx(content(), 3 if match[2] == "images" else 1, where)
+            array = idx[_SPLITS[match[1]], match[2]] = _parse_idx(
+                content(), 3 if match[2] == "images" else 1, where
+            )
         elif match := _CIFAR.fullmatch(name.name.lower()):
             array = cifar[match[1]] = _parse_cifar(content(), where)
         elif name.suffix.lower() in _PICTURES and len(name.parts) > 1:
@@ -46,13 +49,23 @@ def read_images(path: Path, size: int | None) -> tuple[dict[str, Examples], int]
             first_name, first = next(iter(pictures.items()))
             if array.shape[:2] != first.shape[:2]:
                 sizes = [f"{a.shape[1]} × {a.shape[0]}" for a in (array, first)]
-                raise InputError(f"{where} is {sizes[0]} and {first_name} is {sizes[1]}. Set task.size to scale them.")
+                raise InputError(
+                    f"{where} is {sizes[0]} and {first_name} is {sizes[1]}. Set task.size to scale them."
+                )
         else:
             skipped += 1
             continue
         if (room := room - array.nbytes) < 0:
-            raise InputError(f"The images in {path} do not fit in memory. Set a smaller task.size, or use fewer.")
-    splits = _pair_idx(idx, path) if idx else _join_cifar(cifar) if cifar else _label_by_folder(pictures, path)
+            raise InputError(
+                f"The images in {path} do not fit in memory. Set a smaller task.size, or use fewer."
+            )
+    splits = (
+        _pair_idx(idx, path)
+        if idx
+        else _join_cifar(cifar)
+        if cifar
+        else _label_by_folder(pictures, path)
+    )
     if "train" not in splits or not len(splits["train"][1]):
         raise InputError(
             f"{path} holds no training images. Give MNIST's IDX files, CIFAR-10's binary batches (not the "
@@ -61,15 +74,22 @@ def read_images(path: Path, size: int | None) -> tuple[dict[str, Examples], int]
     if pictures and skipped:
         log.info("%s: skipped %d file(s) that are not images in a class's folder.", path, skipped)
     if len({images.shape[1:] for images, _ in splits.values()}) > 1:
-        raise InputError(f"The training and test images in {path} differ in size. Give files of one data set.")
-    tensors = {split: (torch.from_numpy(x), torch.from_numpy(y.astype(np.int64))) for split, (x, y) in splits.items()}
+        raise InputError(
+            f"The training and test images in {path} differ in size. Give files of one data set."
+        )
+    tensors = {
+        split: (torch.from_numpy(x), torch.from_numpy(y.astype(np.int64)))
+        for split, (x, y) in splits.items()
+    }
     return tensors, 1 + max(int(labels.max(initial=0)) for _, labels in splits.values())
 
 
 def _parse_idx(content: bytes, dimensions: int, where: str) -> Bytes:
     start = 4 + 4 * dimensions
     if content[:4] != bytes([0, 0, 8, dimensions]):
-        raise InputError(f"{where} is not an IDX file of bytes in {dimensions} dimension(s). Download it again.")
+        raise InputError(
+            f"{where} is not an IDX file of bytes in {dimensions} dimension(s). Download it again."
+        )
     shape = [int.from_bytes(content[i : i + 4]) for i in range(4, start, 4)]
     if len(content) != start + math.prod(shape) or not all(shape):
         raise InputError(
@@ -82,7 +102,9 @@ def _parse_idx(content: bytes, dimensions: int, where: str) -> Bytes:
 def _pair_idx(arrays: dict[tuple[str, str], Bytes], path: Path) -> _Splits:
     splits: _Splits = {}
     for split in sorted({split for split, _ in arrays}):
-        images, labels = (arrays.get((split, kind), np.empty(0, np.uint8)) for kind in ("images", "labels"))
+        images, labels = (
+            arrays.get((split, kind), np.empty(0, np.uint8)) for kind in ("images", "labels")
+        )
         if len(images) != len(labels):
             raise InputError(
                 f"{path} has {len(images):,} {split} images and {len(labels):,} labels. Supply both files."
@@ -107,7 +129,10 @@ def _join_cifar(batches: dict[str, Bytes]) -> _Splits:
     for split, prefix in (("train", "data"), ("test", "test")):
         if parts := [batches[name] for name in sorted(batches) if name.startswith(prefix)]:
             records = np.concatenate(parts)
-            splits[split] = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy(), records[:, 0]
+            splits[split] = (
+                records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy(),
+                records[:, 0],
+            )
     return splits
 
 
@@ -123,7 +148,9 @@ def _decode(content: bytes, size: int | None, where: str) -> Bytes:
         return np.atleast_3d(np.asarray(ImageOps.fit(image, (size, size)) if size else image))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
-        raise InputError(f"{where} is truncated or damaged ({cause}). Replace or remove it.") from None
+        raise InputError(
+            f"{where} is truncated or damaged ({cause}). Replace or remove it."
+        ) from None
 
 
 def _label_by_folder(pictures: dict[PurePosixPath, Bytes], path: Path) -> _Splits:
@@ -131,15 +158,22 @@ def _label_by_folder(pictures: dict[PurePosixPath, Bytes], path: Path) -> _Split
     names: defaultdict[str, list[PurePosixPath]] = defaultdict(list)
     for name in sorted(pictures):
         names[_SPLITS.get(name.parent.parent.name.lower(), "train")].append(name)
-    classes = {label: i for i, label in enumerate(sorted({name.parent.name for name in names.get("train", ())}))}
+    classes = {
+        label: i
+        for i, label in enumerate(sorted({name.parent.name for name in names.get("train", ())}))
+    }
     if len(classes) == 1 or (classes and classes.keys() <= _SPLITS.keys()):
         raise InputError(
             f"{path} has only the classes {', '.join(classes)}. Put each class's images in a folder of its own."
         )
     for name in pictures:
         if classes and name.parent.name not in classes:
-            raise InputError(f"{path / name} is of a class that has no training images. Rename or remove its folder.")
-    shape = max((picture.shape for picture in pictures.values()), default=())  # grey ones among colour are spread
+            raise InputError(
+                f"{path / name} is of a class that has no training images. Rename or remove its folder."
+            )
+    shape = max(
+        (picture.shape for picture in pictures.values()), default=()
+    )  # grey ones among colour are spread
     return {
         split: (
             np.stack([np.broadcast_to(pictures[n], shape) for n in some]),

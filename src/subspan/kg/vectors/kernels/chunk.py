@@ -72,7 +72,9 @@ class Layout(NamedTuple):
 
 def new_layout(facts: int, entities: int) -> Layout:
     """Return room for the layout of that many facts and entities."""
-    return Layout(np.zeros(facts + 1, np.int64), np.zeros(facts, np.int64), np.zeros(entities, np.bool_))
+    return Layout(
+        np.zeros(facts + 1, np.int64), np.zeros(facts, np.int64), np.zeros(entities, np.bool_)
+    )
 
 
 @inner
@@ -95,7 +97,9 @@ def slots_of(out: Gradients, chunk: int, facts: int, negatives: int) -> Gradient
     """Return one chunk's slots."""
     a, b, c = slot_counts(facts, negatives)
     return Gradients(
-        cut(out.entities, chunk * a, a), cut(out.relations, chunk * b, b), cut(out.projections, chunk * c, c)
+        cut(out.entities, chunk * a, a),
+        cut(out.relations, chunk * b, b),
+        cut(out.projections, chunk * c, c),
     )
 
 
@@ -106,17 +110,31 @@ def cut(slots: Slots, start: int, size: int) -> Slots:
 
 
 @inner
-def lay_out(model: Parts, facts: Ids, negatives: Ids, swap: int, scene: Scene, layout: Layout, out: Gradients) -> int:
+def lay_out(
+    model: Parts,
+    facts: Ids,
+    negatives: Ids,
+    swap: int,
+    scene: Scene,
+    layout: Layout,
+    out: Gradients,
+) -> int:
     """Place the facts and negatives, note their ids in `out`, and return the number of queries.
 
     A `swap` of 0 or more replaces every fact's relation.
     """
-    ids, tails, heads = out.entities.ids, len(negatives), len(negatives) + len(facts)
-    queries, relations, previous = 0, 0, -1
+    ids = out.entities.ids
+    tails = len(negatives)
+    heads = len(negatives) + len(facts)
+    queries = 0
+    relations = 0
+    previous = -1
     for j in range(tails):
-        ids[j], layout.touched[j] = negatives[j], False
+        ids[j] = negatives[j]
+        layout.touched[j] = False
     for i in range(len(facts)):
-        head, relation = facts[i, 0], facts[i, 1] if swap < 0 else swap
+        head = facts[i, 0]
+        relation = facts[i, 1] if swap < 0 else swap
         ids[tails + i] = facts[i, 2]
         if relation != previous:
             out.relations.ids[relations] = relation
@@ -124,7 +142,9 @@ def lay_out(model: Parts, facts: Ids, negatives: Ids, swap: int, scene: Scene, l
             rows.clear(scene.relations.slopes[relations])
             relations += 1
         if relation != previous or head != facts[i - 1, 0]:
-            ids[heads + queries], layout.first_fact[queries], layout.relation[queries] = (head, i, relations - 1)
+            ids[heads + queries] = head
+            layout.first_fact[queries] = i
+            layout.relation[queries] = relations - 1
             queries += 1
         previous = relation
     layout.first_fact[queries] = len(facts)
@@ -138,13 +158,20 @@ def lay_out(model: Parts, facts: Ids, negatives: Ids, swap: int, scene: Scene, l
 
 
 @inner
-def flow_back(model: Parts, heads: int, queries: int, scene: Scene, layout: Layout, out: Gradients) -> None:
+def flow_back(
+    model: Parts, heads: int, queries: int, scene: Scene, layout: Layout, out: Gradients
+) -> None:
     """Fill `out` from the slopes in the scene. `heads` is the place of the first head."""
-    entities, relations, stored = scene.entities, scene.relations, len(model.relations)
+    entities = scene.entities
+    relations = scene.relations
+    stored = len(model.relations)
     for q in range(queries):
-        h, r = heads + q, layout.relation[q]
+        h = heads + q
+        r = layout.relation[q]
         slope = scene.queries.slopes[q]
-        model.query.split(entities.points[h], relations.points[r], slope, entities.slopes[h], relations.slopes[r])
+        model.query.split(
+            entities.points[h], relations.points[r], slope, entities.slopes[h], relations.slopes[r]
+        )
     for r in range(len(out.relations.ids)):
         if r <= layout.relation[queries - 1]:
             unplace_relation(model, out.relations.ids[r], relations, r, out.relations.values[r])

@@ -59,7 +59,13 @@ def new_work(model: Parts, chunk: int, negatives: int) -> Work:
 
 @kernel("computes gradients")
 def gradients(
-    model: Parts, recipe: Recipe, work: Work, out: Gradients, step: Step, losses: Floats, counter: Ids
+    model: Parts,
+    recipe: Recipe,
+    work: Work,
+    out: Gradients,
+    step: Step,
+    losses: Floats,
+    counter: Ids,
 ) -> None:
     """Claim chunks until none is left. For each, fill its slots of `out` and its share of the mean loss."""
     scale = share_of_fact(step)
@@ -68,12 +74,26 @@ def gradients(
         if c >= len(step.sizes):
             return
         mine = slots_of(out, c, step.facts.shape[1], step.negatives.shape[1])
-        chunk, rivals = step.facts[c, : step.sizes[c]], step.negatives[c % len(step.negatives)]
+        chunk = step.facts[c, : step.sizes[c]]
+        rivals = step.negatives[c % len(step.negatives)]
         queries = lay_out(model, chunk, rivals, -1, work.scene, work.layout, mine)
-        score_block(model.metric, work.scene.queries, queries, work.scene.entities, len(rivals), work.scores, 0)
+        score_block(
+            model.metric,
+            work.scene.queries,
+            queries,
+            work.scene.entities,
+            len(rivals),
+            work.scores,
+            0,
+        )
         if len(recipe.known):
             filtering.prepare(
-                recipe.known, len(model.entities), chunk, work.layout.first_fact[:queries], rivals, work.filter
+                recipe.known,
+                len(model.entities),
+                chunk,
+                work.layout.first_fact[:queries],
+                rivals,
+                work.filter,
             )
         loss = 0.0
         for q in range(queries):
@@ -87,27 +107,45 @@ def gradients(
 
 @inner
 def _contest(
-    model: Parts, recipe: Recipe, work: Work, facts: Ids, negatives: Ids, q: int, scale: Scalar, draw: int
+    model: Parts,
+    recipe: Recipe,
+    work: Work,
+    facts: Ids,
+    negatives: Ids,
+    q: int,
+    scale: Scalar,
+    draw: int,
 ) -> float:
     """Return the loss of query `q`, and send its slopes to the query, its answers and its rivals."""
-    queries, entities, scores = work.scene.queries, work.scene.entities, work.scores[q]
-    first, size = work.layout.first_fact[q], work.layout.first_fact[q + 1] - work.layout.first_fact[q]
-    tails, head, rivals = len(negatives) + first, len(negatives) + len(facts) + q, len(negatives) + recipe.adds_self
+    queries = work.scene.queries
+    entities = work.scene.entities
+    scores = work.scores[q]
+    first = work.layout.first_fact[q]
+    size = work.layout.first_fact[q + 1] - work.layout.first_fact[q]
+    tails = len(negatives) + first
+    head = len(negatives) + len(facts) + q
+    rivals = len(negatives) + recipe.adds_self
     room = work.contest
-    contest = Contest(room.answers[:size], room.rivals[:rivals], room.d_answers[:size], room.d_rivals[:rivals])
+    contest = Contest(
+        room.answers[:size], room.rivals[:rivals], room.d_answers[:size], room.d_rivals[:rivals]
+    )
     for i in range(size):
         contest.answers[i] = score_pair(model.metric, queries, q, entities, tails + i)
     if recipe.adds_self:
         scores[len(negatives)] = score_pair(model.metric, queries, q, entities, head)
     rows.copy(scores, contest.rivals, rivals)
     if len(recipe.known):
-        filtering.rule_out_known(recipe.known, q, negatives, facts[first, 0], work.filter, contest.rivals)
+        filtering.rule_out_known(
+            recipe.known, q, negatives, facts[first, 0], work.filter, contest.rivals
+        )
     loss = judge(contest, recipe.loss, recipe.margin, recipe.sharpness, recipe.complete)
 
     count = thin(contest.d_rivals, recipe.floor, draw, work.chosen)
     for n in range(count):
         j = work.chosen[n]
-        work.weights[n] = model.metric.weigh(scale * max(contest.d_rivals[j], recipe.floor), scores[j])
+        work.weights[n] = model.metric.weigh(
+            scale * max(contest.d_rivals[j], recipe.floor), scores[j]
+        )
         if j == len(negatives):
             j = work.chosen[n] = head
         if len(negatives) > _IN_CACHE:
@@ -118,19 +156,27 @@ def _contest(
             rows.clear(entities.slopes[j])
     for i in range(size):
         work.chosen[count + i] = tails + i
-        work.weights[count + i] = model.metric.weigh(scale * contest.d_answers[i], contest.answers[i])
+        work.weights[count + i] = model.metric.weigh(
+            scale * contest.d_answers[i], contest.answers[i]
+        )
     add_slopes(model.metric, queries, q, entities, work.chosen[: count + size], work.weights)
     return loss * float(scale)
 
 
 @inner
-def _penalty(recipe: Recipe, work: Work, tails: int, facts: int, queries: int, scale: Scalar) -> float:
+def _penalty(
+    recipe: Recipe, work: Work, tails: int, facts: int, queries: int, scale: Scalar
+) -> float:
     """Return N3 over the head, relation and tail of each fact, and add its slopes."""
-    entities, relations, weight, penalty = work.scene.entities, work.scene.relations, recipe.n3 * scale, 0.0
+    entities = work.scene.entities
+    relations = work.scene.relations
+    weight = recipe.n3 * scale
+    penalty = 0.0
     for t in range(tails, tails + facts):
         penalty += add_cubes(entities.points[t], recipe.is_complex, weight, entities.slopes[t])
     for q in range(queries):
-        h, r = tails + facts + q, work.layout.relation[q]
+        h = tails + facts + q
+        r = work.layout.relation[q]
         shared = weight * f32(work.layout.first_fact[q + 1] - work.layout.first_fact[q])
         penalty += add_cubes(entities.points[h], recipe.is_complex, shared, entities.slopes[h])
         penalty += add_cubes(relations.points[r], recipe.is_complex, shared, relations.slopes[r])

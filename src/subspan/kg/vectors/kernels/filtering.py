@@ -16,7 +16,9 @@ class Filter(NamedTuple):
     keys: Ids  # the first possible key of each query, then the one past its last
     places: Ids  # where each of those falls among the known keys
     buckets: Ids  # a hash table of the negatives' places; −1 is empty
-    marks: NDArray[np.bool_]  # a sparser one that only says "perhaps", so that the branch on it is predictable
+    marks: NDArray[
+        np.bool_
+    ]  # a sparser one that only says "perhaps", so that the branch on it is predictable
 
 
 def new_filter(queries: int, negatives: int) -> Filter:
@@ -27,7 +29,9 @@ def new_filter(queries: int, negatives: int) -> Filter:
 
 
 @inner
-def prepare(known: Ids, entities: int, facts: Ids, first_facts: Ids, negatives: Ids, scratch: Filter) -> None:
+def prepare(
+    known: Ids, entities: int, facts: Ids, first_facts: Ids, negatives: Ids, scratch: Filter
+) -> None:
     """Find the known answers of the queries that start at `first_facts`, and index the negatives."""
     keys, places, buckets, marks = scratch
     for q in range(len(first_facts)):
@@ -42,14 +46,19 @@ def prepare(known: Ids, entities: int, facts: Ids, first_facts: Ids, negatives: 
         bucket = negatives[j] & (len(buckets) - 1)
         while buckets[bucket] >= 0:
             bucket = (bucket + 1) & (len(buckets) - 1)
-        buckets[bucket], marks[negatives[j] & (len(marks) - 1)] = j, True
+        buckets[bucket] = j
+        marks[negatives[j] & (len(marks) - 1)] = True
 
 
 @inner
-def rule_out_known(known: Ids, q: int, negatives: Ids, head: int, scratch: Filter, scores: Floats) -> None:
+def rule_out_known(
+    known: Ids, q: int, negatives: Ids, head: int, scratch: Filter, scores: Floats
+) -> None:
     """Set to −inf the scores of known answers of query `q`. A score past the negatives' is that of its head."""
-    answers, first_key = known[scratch.places[2 * q] : scratch.places[2 * q + 1]], scratch.keys[2 * q]
-    buckets, marks = scratch.buckets, scratch.marks
+    answers = known[scratch.places[2 * q] : scratch.places[2 * q + 1]]
+    first_key = scratch.keys[2 * q]
+    buckets = scratch.buckets
+    marks = scratch.marks
     if len(scores) > len(negatives) and rows.contains(answers, first_key + head):
         scores[len(negatives)] = -np.inf
     if len(answers) > 32 * len(negatives):

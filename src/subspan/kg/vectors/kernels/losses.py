@@ -63,9 +63,13 @@ def judge(contest: Contest, loss: int, margin: Scalar, sharpness: Scalar, comple
 def softmax(contest: Contest, sharpness: Scalar, complete: bool) -> float:
     """Cross-entropy of each answer among its rivals."""
     top, mass = _exponentials(contest.rivals, sharpness, contest.d_rivals)
-    log_mass, loss, missed = f32(math.log(mass)), 0.0, f32(0)
+    log_mass = f32(math.log(mass))
+    loss = 0.0
+    missed = f32(0)
     for i in range(len(contest.answers)):
-        odds = sharpness * (top - contest.answers[i]) + log_mass  # log of rivals' mass over the answer's
+        odds = (
+            sharpness * (top - contest.answers[i]) + log_mass
+        )  # log of rivals' mass over the answer's
         miss = f32(1) if complete else _sigmoid(odds)
         loss += float(odds if complete else _softplus(odds))
         contest.d_answers[i] = -sharpness * miss
@@ -77,10 +81,14 @@ def softmax(contest: Contest, sharpness: Scalar, complete: bool) -> float:
 @inner
 def _margin(contest: Contest, margin: Scalar) -> float:
     """The mean over rivals of max(0, margin + rival − answer)."""
-    rivals, share, loss = contest.rivals, f32(1 / len(contest.rivals)), 0.0
+    rivals = contest.rivals
+    share = f32(1 / len(contest.rivals))
+    loss = 0.0
     rows.clear(contest.d_rivals)
     for i in range(len(contest.answers)):
-        bar, violations, excess = contest.answers[i] - margin, 0, f32(0)
+        bar = contest.answers[i] - margin
+        violations = 0
+        excess = f32(0)
         for j in range(len(rivals)):
             violations += int(rivals[j] > bar)
             contest.d_rivals[j] += share if rivals[j] > bar else f32(0)
@@ -94,12 +102,16 @@ def _margin(contest: Contest, margin: Scalar) -> float:
 @inner
 def _self_adversarial(contest: Contest, margin: Scalar, sharpness: Scalar) -> float:
     """Logistic loss on score + margin, with rivals weighted by their softmax (Sun et al. 2019)."""
-    rivals, weights = contest.rivals, contest.d_rivals
+    rivals = contest.rivals
+    weights = contest.d_rivals
     _, mass = _exponentials(rivals, sharpness, weights)
-    scale, loss = f32(len(contest.answers)) / mass, 0.0
+    scale = f32(len(contest.answers)) / mass
+    loss = 0.0
     for j in range(len(rivals)):
-        weight, logit = scale * weights[j], rivals[j] + margin
-        weights[j], rivals[j] = weight * _sigmoid(logit), weight * _softplus(logit)
+        weight = scale * weights[j]
+        logit = rivals[j] + margin
+        weights[j] = weight * _sigmoid(logit)
+        rivals[j] = weight * _softplus(logit)
     for i in range(len(contest.answers)):
         contest.d_answers[i] = -_sigmoid(-contest.answers[i] - margin)
         loss += float(_softplus(-contest.answers[i] - margin))
@@ -122,13 +134,15 @@ def thin(weights: Floats, floor: Scalar, salt: int, chosen: Ids) -> int:
     A weight under `floor` is kept with probability weight / floor, and the caller raises it to `floor`.
     That leaves the gradient unbiased while most rivals cost nothing.
     """
-    count, whole = 0, len(weights) & -32
+    count = 0
+    whole = len(weights) & -32
     for k in range(0, whole, 32):
         draws = simd.load(_FIRST_DRAWS, 0, 32) + _draw(salt, k)
         kept = simd.lanes_above(simd.load(weights, k, 32), (draws - simd.floor(draws)) * floor)
         while kept:
             chosen[count] = k + simd.lowest_bit(kept)
-            count, kept = count + 1, kept & (kept - 1)
+            count = count + 1
+            kept = kept & (kept - 1)
     for j in range(whole, len(weights)):
         chosen[count] = j
         count += int(weights[j] > _draw(salt, j) * floor)
@@ -138,10 +152,13 @@ def thin(weights: Floats, floor: Scalar, salt: int, chosen: Ids) -> int:
 @inner
 def add_cubes(point: Floats, is_complex: bool, weight: Scalar, slope: Floats) -> float:
     """Return weight · Σ |x|³ over a point's real or complex numbers (N3), and add its gradient to `slope`."""
-    cubes, paired = simd.fill(0, 32), f32(is_complex)
+    cubes = simd.fill(0, 32)
+    paired = f32(is_complex)
     for k in range(0, len(point), 32):
         x = simd.load(point, k, 32)
         modulus = simd.sqrt(simd.multiply_add(simd.swap_pairs(x * x), paired, x * x))
         cubes = simd.multiply_add(x * x, modulus, cubes)
-        simd.store(slope, k, simd.multiply_add(x * modulus, f32(3) * weight, simd.load(slope, k, 32)))
+        simd.store(
+            slope, k, simd.multiply_add(x * modulus, f32(3) * weight, simd.load(slope, k, 32))
+        )
     return float(weight * simd.total(cubes))

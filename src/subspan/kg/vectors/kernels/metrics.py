@@ -40,7 +40,9 @@ class Metric(Part):
         """Fold into `weight` any factor that all coordinates of the slope share."""
         return weight
 
-    def slopes(self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector) -> tuple[Vector, Vector]:
+    def slopes(
+        self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
+    ) -> tuple[Vector, Vector]:
         """Add `weight` times the score's slopes to `d_q` and `d_c`."""
         raise NotImplementedError
 
@@ -54,7 +56,9 @@ class Dot(Metric):
     def finish(self, total: Vector, offsets: Vector) -> Vector:
         return total
 
-    def slopes(self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector) -> tuple[Vector, Vector]:
+    def slopes(
+        self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
+    ) -> tuple[Vector, Vector]:
         return simd.multiply_add(c, weight, d_q), simd.multiply_add(q, weight, d_c)
 
 
@@ -63,7 +67,9 @@ class L1(Metric):
 
     def add(self, total: Vector, q: Floats, c: Floats, k: int) -> Vector:
         # A multiply-add runs on other units than the maximum; a plain addition would queue behind it.
-        return simd.multiply_add(simd.maximum(simd.load(q, k, LANES), simd.load(c, k, LANES)), -2, total)
+        return simd.multiply_add(
+            simd.maximum(simd.load(q, k, LANES), simd.load(c, k, LANES)), -2, total
+        )
 
     def offset(self, point: Floats) -> Scalar:
         return rows.total(point)
@@ -71,7 +77,9 @@ class L1(Metric):
     def finish(self, total: Vector, offsets: Vector) -> Vector:
         return offsets + total
 
-    def slopes(self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector) -> tuple[Vector, Vector]:
+    def slopes(
+        self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
+    ) -> tuple[Vector, Vector]:
         sign = simd.copysign(1, q - c)
         return simd.multiply_add(sign, -weight, d_q), simd.multiply_add(sign, weight, d_c)
 
@@ -89,7 +97,9 @@ class L2(Metric):
     def weigh(self, weight: Scalar, score: Scalar) -> Scalar:
         return weight / max(-score, TINY)
 
-    def slopes(self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector) -> tuple[Vector, Vector]:
+    def slopes(
+        self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
+    ) -> tuple[Vector, Vector]:
         gap = q - c
         return simd.multiply_add(gap, -weight, d_q), simd.multiply_add(gap, weight, d_c)
 
@@ -108,7 +118,9 @@ class Modulus(Metric):
     def finish(self, total: Vector, offsets: Vector) -> Vector:
         return 0 - total
 
-    def slopes(self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector) -> tuple[Vector, Vector]:
+    def slopes(
+        self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
+    ) -> tuple[Vector, Vector]:
         gap = q - c
         square = gap * gap
         direction = gap / simd.maximum(simd.sqrt(square + simd.swap_pairs(square)), TINY)
@@ -126,25 +138,41 @@ class Block(NamedTuple):
 
 @inner
 def score_block(
-    metric: Metric, queries: Block, count: int, candidates: Block, size: int, scores: Floats, column: int
+    metric: Metric,
+    queries: Block,
+    count: int,
+    candidates: Block,
+    size: int,
+    scores: Floats,
+    column: int,
 ) -> None:
     """Set `scores[i, column + j]` for `count` queries and `size` candidates, both rounded up to a tile.
 
     A tile of 2 × 4 sums fills the registers, and 16 candidates at a time stay in the first-level cache.
     """
-    q, c, offsets = queries.points, candidates.points, candidates.offsets
+    q = queries.points
+    c = candidates.points
+    offsets = candidates.offsets
     for first in range(0, size, 16):
         for i in range(0, count, 2):
-            q0, q1 = q[i], q[i + 1]
+            q0 = q[i]
+            q1 = q[i + 1]
             for j in range(first, min(first + 16, size), 4):
-                c0, c1, c2, c3 = c[j], c[j + 1], c[j + 2], c[j + 3]
+                c0 = c[j]
+                c1 = c[j + 1]
+                c2 = c[j + 2]
+                c3 = c[j + 3]
                 a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = simd.fill(0, LANES)
                 k = 0
                 while k < len(q0):
-                    a0, b0 = metric.add(a0, q0, c0, k), metric.add(b0, q1, c0, k)
-                    a1, b1 = metric.add(a1, q0, c1, k), metric.add(b1, q1, c1, k)
-                    a2, b2 = metric.add(a2, q0, c2, k), metric.add(b2, q1, c2, k)
-                    a3, b3 = metric.add(a3, q0, c3, k), metric.add(b3, q1, c3, k)
+                    a0 = metric.add(a0, q0, c0, k)
+                    b0 = metric.add(b0, q1, c0, k)
+                    a1 = metric.add(a1, q0, c1, k)
+                    b1 = metric.add(b1, q1, c1, k)
+                    a2 = metric.add(a2, q0, c2, k)
+                    b2 = metric.add(b2, q1, c2, k)
+                    a3 = metric.add(a3, q0, c3, k)
+                    b3 = metric.add(b3, q1, c3, k)
                     k += metric.stride()
                 theirs = simd.load(offsets, j, 4)
                 a = metric.finish(simd.totals(a0, a1, a2, a3), theirs + queries.offsets[i])
@@ -156,7 +184,10 @@ def score_block(
 @inner
 def score_pair(metric: Metric, queries: Block, i: int, candidates: Block, j: int) -> Scalar:
     """Return the score of one query and one candidate, bit for bit as `score_block` would."""
-    q, c, lanes, k = queries.points[i], candidates.points[j], simd.fill(0, LANES), 0
+    q = queries.points[i]
+    c = candidates.points[j]
+    lanes = simd.fill(0, LANES)
+    k = 0
     while k < len(q):
         lanes = metric.add(lanes, q, c, k)
         k += metric.stride()
@@ -166,11 +197,14 @@ def score_pair(metric: Metric, queries: Block, i: int, candidates: Block, j: int
 
 
 @inner
-def add_slopes(metric: Metric, queries: Block, i: int, candidates: Block, chosen: Ids, weights: Floats) -> None:
+def add_slopes(
+    metric: Metric, queries: Block, i: int, candidates: Block, chosen: Ids, weights: Floats
+) -> None:
     """Differentiate query `i`'s weighted scores: set its slope, and add to the chosen candidates'."""
     query = queries.points[i]
     for k in range(0, len(query), 32):
-        q, d_q = simd.load(query, k, 32), simd.fill(0, 32)
+        q = simd.load(query, k, 32)
+        d_q = simd.fill(0, 32)
         for n in range(len(chosen)):
             j = chosen[n]
             slope = candidates.slopes[j]

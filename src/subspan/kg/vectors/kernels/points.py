@@ -38,8 +38,14 @@ class Scene(NamedTuple):
 
 def new_block(size: int, width: int) -> Block:
     """Return room for `size` points, with the padding that whole tiles need."""
-    size, width = size + 4, -(-width // PADDING) * PADDING
-    return Block(aligned_zeros(size, width), np.zeros(size, f32), np.zeros(size, f32), aligned_zeros(size, width))
+    size = size + 4
+    width = -(-width // PADDING) * PADDING
+    return Block(
+        aligned_zeros(size, width),
+        np.zeros(size, f32),
+        np.zeros(size, f32),
+        aligned_zeros(size, width),
+    )
 
 
 def new_scene(model: Parts, entities: int, queries: int) -> Scene:
@@ -60,14 +66,19 @@ def _normalize(block: Block, i: int) -> None:
 @inner
 def unnormalize(block: Block, i: int) -> None:
     """Turn the slope at a normalised point into the slope at the point before."""
-    point, slope, shrink = block.points[i], block.slopes[i], f32(1) / block.norms[i]
-    rows.combine(shrink, slope, -shrink * rows.dot(point, slope, len(point)), point, slope, len(point))
+    point = block.points[i]
+    slope = block.slopes[i]
+    shrink = f32(1) / block.norms[i]
+    rows.combine(
+        shrink, slope, -shrink * rows.dot(point, slope, len(point)), point, slope, len(point)
+    )
 
 
 @inner
 def place_entities(model: Parts, ids: Ids, relation: int, scene: Scene) -> None:
     """Fill `scene.entities` with the points of `ids`, as seen under `relation`."""
-    own, block = model.projections[relation % len(model.relations)], scene.entities
+    own = model.projections[relation % len(model.relations)]
+    block = scene.entities
     model.projection.project(model.entities, ids, own, block.points, scene.spare)
     for i in range(len(ids)):
         if model.normalize:
@@ -78,7 +89,8 @@ def place_entities(model: Parts, ids: Ids, relation: int, scene: Scene) -> None:
 @inner
 def place_relation(model: Parts, relation: int, block: Block, i: int) -> None:
     """Set point `i` of `block` to a relation, which may be an inverse."""
-    point, stored = block.points[i], len(model.relations)
+    point = block.points[i]
+    stored = len(model.relations)
     rows.copy(model.relations[relation % stored], point, model.relations.shape[1])
     if relation >= stored:
         for k in range(len(model.inverse_signs)):

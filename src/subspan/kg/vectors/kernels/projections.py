@@ -27,13 +27,22 @@ class Spare(NamedTuple):
 class Identity(Part):
     """e."""
 
-    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare) -> None:
+    def project(
+        self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare
+    ) -> None:
         for i in range(len(ids)):
             rows.prefetch(entities[ids[min(i + _AHEAD, len(ids) - 1)]])
             rows.copy(entities[ids[i]], points[i], entities.shape[1])
 
     def unproject(
-        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Spare
+        self,
+        entities: Floats,
+        ids: Ids,
+        own: Floats,
+        slopes: Floats,
+        d_entities: Floats,
+        d_own: Floats,
+        spare: Spare,
     ) -> None:
         for i in range(len(ids)):
             if ids[i] >= 0:
@@ -43,24 +52,38 @@ class Identity(Part):
 class Hyperplane(Part):
     """e − (e·n) n / |n|²."""
 
-    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare) -> None:
+    def project(
+        self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare
+    ) -> None:
         width = len(own)
         scale = f32(-1) / max(rows.dot(own, own, width), TINY * TINY)
         for i in range(len(ids)):
             rows.prefetch(entities[ids[min(i + _AHEAD, len(ids) - 1)]])
             entity = entities[ids[i]]
-            rows.combine(f32(1), entity, scale * rows.dot(entity, own, width), own, points[i], width)
+            rows.combine(
+                f32(1), entity, scale * rows.dot(entity, own, width), own, points[i], width
+            )
 
     def unproject(
-        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Spare
+        self,
+        entities: Floats,
+        ids: Ids,
+        own: Floats,
+        slopes: Floats,
+        d_entities: Floats,
+        d_own: Floats,
+        spare: Spare,
     ) -> None:
         width = len(own)
-        scale, along_normal = f32(-1) / max(rows.dot(own, own, width), TINY * TINY), f32(0)
+        scale = f32(-1) / max(rows.dot(own, own, width), TINY * TINY)
+        along_normal = f32(0)
         rows.clear(d_own)
         for i in range(len(ids)):
             if ids[i] >= 0:
-                entity, slope = entities[ids[i]], slopes[i]
-                e, s = scale * rows.dot(entity, own, width), scale * rows.dot(slope, own, width)
+                entity = entities[ids[i]]
+                slope = slopes[i]
+                e = scale * rows.dot(entity, own, width)
+                s = scale * rows.dot(slope, own, width)
                 rows.combine(f32(1), slope, s, own, d_entities[i], width)
                 rows.add_scaled(e, slope, d_own, width)
                 rows.add_scaled(s, entity, d_own, width)
@@ -71,26 +94,38 @@ class Hyperplane(Part):
 class Transfer(Part):
     """e + (e·e_p) r_p, with e cut or padded to the width of r_p. An entity's row is e, then e_p."""
 
-    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare) -> None:
+    def project(
+        self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare
+    ) -> None:
         half = entities.shape[1] // 2
         shared = min(half, len(own))
         for i in range(len(ids)):
             rows.prefetch(entities[ids[min(i + _AHEAD, len(ids) - 1)]])
-            entity, point = entities[ids[i]], points[i]
+            entity = entities[ids[i]]
+            point = points[i]
             amount = rows.dot(entity, entity[half:], half)
             rows.combine(f32(1), entity, amount, own, point, shared)
             for k in range(shared, len(own)):
                 point[k] = amount * own[k]
 
     def unproject(
-        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Spare
+        self,
+        entities: Floats,
+        ids: Ids,
+        own: Floats,
+        slopes: Floats,
+        d_entities: Floats,
+        d_own: Floats,
+        spare: Spare,
     ) -> None:
         half = entities.shape[1] // 2
         shared = min(half, len(own))
         rows.clear(d_own)
         for i in range(len(ids)):
             if ids[i] >= 0:
-                entity, slope, d_entity = entities[ids[i]], slopes[i], d_entities[i]
+                entity = entities[ids[i]]
+                slope = slopes[i]
+                d_entity = d_entities[i]
                 along = rows.dot(slope, own, len(own))
                 rows.combine(f32(1), slope, along, entity[half:], d_entity, shared)
                 for k in range(shared, half):
@@ -102,16 +137,32 @@ class Transfer(Part):
 class Matrix(Part):
     """e·M."""
 
-    def project(self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare) -> None:
+    def project(
+        self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare
+    ) -> None:
         width = entities.shape[1]
         for i in range(len(ids)):
             rows.copy(entities[ids[i]], spare.entities[i], width)
-        matrices.multiply(spare.entities[: len(ids)], own.reshape(width, -1), points, len(own) // width, spare.panel)
+        matrices.multiply(
+            spare.entities[: len(ids)],
+            own.reshape(width, -1),
+            points,
+            len(own) // width,
+            spare.panel,
+        )
 
     def unproject(
-        self, entities: Floats, ids: Ids, own: Floats, slopes: Floats, d_entities: Floats, d_own: Floats, spare: Spare
+        self,
+        entities: Floats,
+        ids: Ids,
+        own: Floats,
+        slopes: Floats,
+        d_entities: Floats,
+        d_own: Floats,
+        spare: Spare,
     ) -> None:
-        width, used = entities.shape[1], slopes[: len(ids)]
+        width = entities.shape[1]
+        used = slopes[: len(ids)]
         for i in range(len(ids)):
             if ids[i] < 0:
                 rows.clear(slopes[i])

@@ -22,7 +22,8 @@ def _add(target: Floats, k: int, vector: Vector) -> None:
 @inline
 def _times(a: Vector, b: Vector) -> Vector:
     """Multiply complex numbers."""
-    real, imaginary = simd.evens(b), simd.evens(simd.swap_pairs(b))
+    real = simd.evens(b)
+    imaginary = simd.evens(simd.swap_pairs(b))
     return a * real - simd.swap_pairs(a) * imaginary * simd.load(_CONJUGATE, 0, 32)
 
 
@@ -43,7 +44,9 @@ class Translation(Part):
         for k in range(0, len(query), 32):
             simd.store(query, k, simd.load(head, k, 32) + simd.load(relation, k, 32))
 
-    def split(self, head: Floats, relation: Floats, d: Floats, d_head: Floats, d_relation: Floats) -> None:
+    def split(
+        self, head: Floats, relation: Floats, d: Floats, d_head: Floats, d_relation: Floats
+    ) -> None:
         for k in range(0, len(d), 32):
             _add(d_head, k, simd.load(d, k, 32))
             _add(d_relation, k, simd.load(d, k, 32))
@@ -56,7 +59,9 @@ class Product(Part):
         for k in range(0, len(query), 32):
             simd.store(query, k, simd.load(head, k, 32) * simd.load(relation, k, 32))
 
-    def split(self, head: Floats, relation: Floats, d: Floats, d_head: Floats, d_relation: Floats) -> None:
+    def split(
+        self, head: Floats, relation: Floats, d: Floats, d_head: Floats, d_relation: Floats
+    ) -> None:
         for k in range(0, len(d), 32):
             _add(d_head, k, simd.load(d, k, 32) * simd.load(relation, k, 32))
             _add(d_relation, k, simd.load(d, k, 32) * simd.load(head, k, 32))
@@ -69,7 +74,9 @@ class ComplexProduct(Part):
         for k in range(0, len(query), 32):
             simd.store(query, k, _times(simd.load(head, k, 32), simd.load(relation, k, 32)))
 
-    def split(self, head: Floats, relation: Floats, d: Floats, d_head: Floats, d_relation: Floats) -> None:
+    def split(
+        self, head: Floats, relation: Floats, d: Floats, d_head: Floats, d_relation: Floats
+    ) -> None:
         for k in range(0, len(d), 32):
             _add(d_head, k, _times(simd.load(d, k, 32), _conjugate(simd.load(relation, k, 32))))
             _add(d_relation, k, _times(simd.load(d, k, 32), _conjugate(simd.load(head, k, 32))))
@@ -84,9 +91,12 @@ class Rotation(Part):
             turn = r / simd.maximum(simd.sqrt(_pair_sums(r * r)), TINY)
             simd.store(query, k, _times(simd.load(head, k, 32), turn))
 
-    def split(self, head: Floats, relation: Floats, d: Floats, d_head: Floats, d_relation: Floats) -> None:
+    def split(
+        self, head: Floats, relation: Floats, d: Floats, d_head: Floats, d_relation: Floats
+    ) -> None:
         for k in range(0, len(d), 32):
-            r, slope = simd.load(relation, k, 32), simd.load(d, k, 32)
+            r = simd.load(relation, k, 32)
+            slope = simd.load(d, k, 32)
             inverse_modulus = 1 / simd.maximum(simd.sqrt(_pair_sums(r * r)), TINY)
             turn = r * inverse_modulus
             _add(d_head, k, _times(slope, _conjugate(turn)))

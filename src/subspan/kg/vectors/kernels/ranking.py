@@ -9,13 +9,21 @@ from subspan.compiled import rows
 from subspan.compiled.jit import inner, kernel
 from subspan.compiled.rows import Floats, Ids
 from subspan.kg.vectors.kernels.metrics import score_block
-from subspan.kg.vectors.kernels.points import Parts, Scene, place_entities, place_query, place_relation
+from subspan.kg.vectors.kernels.points import (
+    Parts,
+    Scene,
+    place_entities,
+    place_query,
+    place_relation,
+)
 
 TILE = 64  # entities placed at a time; they stay in cache while every query meets them
 
 
 @kernel("scores candidates")
-def score_entities(model: Parts, heads: Ids, relations: Ids, candidates: Ids, scene: Scene, scores: Floats) -> None:
+def score_entities(
+    model: Parts, heads: Ids, relations: Ids, candidates: Ids, scene: Scene, scores: Floats
+) -> None:
     """Set `scores[i, j]` for query i and candidate j. A model that projects takes one relation at a time."""
     place_entities(model, heads, relations[0], scene)
     for i in range(len(heads)):
@@ -24,7 +32,9 @@ def score_entities(model: Parts, heads: Ids, relations: Ids, candidates: Ids, sc
     for start in range(0, len(candidates), TILE):
         tile = candidates[start : start + TILE]
         place_entities(model, tile, relations[0], scene)
-        score_block(model.metric, scene.queries, len(heads), scene.entities, len(tile), scores, start)
+        score_block(
+            model.metric, scene.queries, len(heads), scene.entities, len(tile), scores, start
+        )
 
 
 @kernel("counts ranks")
@@ -46,17 +56,22 @@ def count_ranks(
     `rivals` gets the best rival in each setting, unless it has no columns.
     """
     for q in range(len(first_fact) - 1):
-        row, first, last = scores[q, :entities], first_fact[q], first_fact[q + 1]
-        head, relation = facts[first, 0], facts[first, 1]
+        row = scores[q, :entities]
+        first = first_fact[q]
+        last = first_fact[q + 1]
+        head = facts[first, 0]
+        relation = facts[first, 1]
         typed = allowed[first_allowed[relation] : first_allowed[relation + 1]]
         base = 1.0 if math.isfinite(rows.total(row)) else math.nan
         for i in range(first, last):
             answers[i - first] = row[facts[i, 2]]
         for column in (0, 2):
             for i in range(first, last):
-                held, row[facts[i, 2]] = row[facts[i, 2]], -np.inf  # the answer is not its own rival
+                held = row[facts[i, 2]]
+                row[facts[i, 2]] = -np.inf  # the answer is not its own rival
                 free_halves, typed_halves = _halves(row, typed, answers[i - first])
-                ranks[i, column], ranks[i, column + 1] = base + free_halves / 2, base + typed_halves / 2
+                ranks[i, column] = base + free_halves / 2
+                ranks[i, column + 1] = base + typed_halves / 2
                 if rivals.shape[1]:
                     rivals[i, column], rivals[i, column + 1] = _best(row, typed)
                 row[facts[i, 2]] = held
@@ -68,7 +83,8 @@ def count_ranks(
 @inner
 def _halves(scores: Floats, typed: Ids, answer: rows.Scalar) -> tuple[int, int]:
     """Count a better rival as two halves of a place and an equal one as one, among all and among `typed`."""
-    free, among_typed = np.int32(0), 0
+    free = np.int32(0)
+    among_typed = 0
     for j in range(len(scores)):
         free = np.int32(free + np.int32(scores[j] > answer) + np.int32(scores[j] >= answer))
     for j in typed:
@@ -79,12 +95,16 @@ def _halves(scores: Floats, typed: Ids, answer: rows.Scalar) -> tuple[int, int]:
 @inner
 def _best(scores: Floats, typed: Ids) -> tuple[int, int]:
     """Return the first entity with the highest score, among all and among `typed`, or −1 if none is left."""
-    free, among_typed, highest = -1, -1, -np.inf
+    free = -1
+    among_typed = -1
+    highest = -np.inf
     for j in range(len(scores)):
         if scores[j] > highest:
-            free, highest = j, scores[j]
+            free = j
+            highest = scores[j]
     highest = -np.inf
     for j in typed:
         if scores[j] > highest:
-            among_typed, highest = j, scores[j]
+            among_typed = j
+            highest = scores[j]
     return free, among_typed

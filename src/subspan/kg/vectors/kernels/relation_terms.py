@@ -22,7 +22,14 @@ from subspan.kg.vectors.kernels.chunk import (
 )
 from subspan.kg.vectors.kernels.losses import Contest, judge, softmax, thin
 from subspan.kg.vectors.kernels.metrics import Block, add_slopes, score_block, score_pair
-from subspan.kg.vectors.kernels.points import Parts, Scene, new_block, new_scene, place_relation, unplace_relation
+from subspan.kg.vectors.kernels.points import (
+    Parts,
+    Scene,
+    new_block,
+    new_scene,
+    place_relation,
+    unplace_relation,
+)
 
 
 class NegativeWork(NamedTuple):
@@ -39,21 +46,34 @@ class NegativeWork(NamedTuple):
 def new_negative_work(model: Parts, chunk: int, negatives: int) -> NegativeWork:
     """Return room for a chunk of that many facts and relation negatives."""
     scores, slopes = np.zeros((2, chunk, 1 + negatives), f32)
-    scene, layout = new_scene(model, 2 * chunk, chunk), new_layout(chunk, 2 * chunk)
-    return NegativeWork(scene, layout, scores, slopes, np.zeros(chunk, np.int64), np.zeros(chunk, f32))
+    scene = new_scene(model, 2 * chunk, chunk)
+    layout = new_layout(chunk, 2 * chunk)
+    return NegativeWork(
+        scene, layout, scores, slopes, np.zeros(chunk, np.int64), np.zeros(chunk, f32)
+    )
 
 
 @kernel("computes gradients of relation negatives")
 def negative_gradients(
-    model: Parts, recipe: Recipe, work: NegativeWork, out: Gradients, step: Step, losses: Floats, counter: Ids
+    model: Parts,
+    recipe: Recipe,
+    work: NegativeWork,
+    out: Gradients,
+    step: Step,
+    losses: Floats,
+    counter: Ids,
 ) -> None:
     """Lay each chunk out once for each relation to score it, judge the scores, then again to differentiate."""
-    scale, columns, entities = share_of_fact(step), work.scores.shape[1], len(model.entities)
+    scale = share_of_fact(step)
+    columns = work.scores.shape[1]
+    entities = len(model.entities)
     while True:
         c = simd.claim(counter)
         if c >= len(step.sizes):
             return
-        facts, others, loss = step.facts[c, : step.sizes[c]], step.relation_negatives[c], 0.0
+        facts = step.facts[c, : step.sizes[c]]
+        others = step.relation_negatives[c]
+        loss = 0.0
         for sweep in range(2):
             for column in range(columns):
                 mine = slots_of(out, c * columns + column, step.facts.shape[1], 0)
@@ -63,7 +83,8 @@ def negative_gradients(
                 if sweep:
                     flow_back(model, len(facts), queries, work.scene, work.layout, mine)
             for i in range(0 if sweep else len(facts)):
-                scores, slopes = work.scores[i], work.slopes[i]
+                scores = work.scores[i]
+                slopes = work.slopes[i]
                 for j in range(len(others)):
                     key = (others[j] * entities + facts[i, 0]) * entities + facts[i, 2]
                     if others[j] == facts[i, 1] or rows.contains(recipe.known, key):
@@ -74,16 +95,28 @@ def negative_gradients(
 
 
 @inner
-def _score_and_differentiate(model: Parts, work: NegativeWork, queries: int, column: int, scale: Scalar) -> None:
+def _score_and_differentiate(
+    model: Parts, work: NegativeWork, queries: int, column: int, scale: Scalar
+) -> None:
     """Set one column of scores, and the points' slopes from that column of `work.slopes`."""
     scene = work.scene
     for q in range(queries):
-        first, last = work.layout.first_fact[q], work.layout.first_fact[q + 1]
+        first = work.layout.first_fact[q]
+        last = work.layout.first_fact[q + 1]
         for i in range(first, last):
-            work.scores[i, column] = score = score_pair(model.metric, scene.queries, q, scene.entities, i)
+            work.scores[i, column] = score = score_pair(
+                model.metric, scene.queries, q, scene.entities, i
+            )
             work.chosen[i - first] = i
             work.weights[i - first] = model.metric.weigh(scale * work.slopes[i, column], score)
-        add_slopes(model.metric, scene.queries, q, scene.entities, work.chosen[: last - first], work.weights)
+        add_slopes(
+            model.metric,
+            scene.queries,
+            q,
+            scene.entities,
+            work.chosen[: last - first],
+            work.weights,
+        )
 
 
 class PredictionWork(NamedTuple):
@@ -114,17 +147,29 @@ def new_prediction_work(model: Parts, chunk: int, relations: int) -> PredictionW
 
 @kernel("computes gradients of relation prediction")
 def prediction_gradients(
-    model: Parts, recipe: Recipe, work: PredictionWork, out: Gradients, step: Step, losses: Floats, counter: Ids
+    model: Parts,
+    recipe: Recipe,
+    work: PredictionWork,
+    out: Gradients,
+    step: Step,
+    losses: Floats,
+    counter: Ids,
 ) -> None:
     """Take a softmax over all relations for each fact (Chen et al. 2021)."""
-    scale, count = recipe.relation_prediction * share_of_fact(step), len(work.contest.rivals)
-    pairs, contest, width = work.pairs, work.contest, model.entities.shape[1]
-    head, tail, result = work.ends[0], work.ends[1], work.ends[2]
+    scale = recipe.relation_prediction * share_of_fact(step)
+    count = len(work.contest.rivals)
+    pairs = work.pairs
+    contest = work.contest
+    width = model.entities.shape[1]
+    head = work.ends[0]
+    tail = work.ends[1]
+    result = work.ends[2]
     while True:
         c = simd.claim(counter)
         if c >= len(step.sizes):
             return
-        facts, loss = step.facts[c, : step.sizes[c]], 0.0
+        facts = step.facts[c, : step.sizes[c]]
+        loss = 0.0
         ends = cut(out.entities, 2 * c * step.facts.shape[1], 2 * step.facts.shape[1])
         for r in range(count):
             place_relation(model, r, work.relations, r)
@@ -138,14 +183,23 @@ def prediction_gradients(
             rows.copy(work.scores[i], contest.rivals, count)
             contest.answers[0] = work.scores[i, facts[i, 1]]
             loss += softmax(contest, f32(1), True)
-            kept = thin(contest.d_rivals, recipe.floor, ((step.salt + c + i) * 0x9E3779B1) >> 16, work.chosen)
+            kept = thin(
+                contest.d_rivals,
+                recipe.floor,
+                ((step.salt + c + i) * 0x9E3779B1) >> 16,
+                work.chosen,
+            )
             for n in range(kept):
                 work.weights[n] = scale * max(contest.d_rivals[work.chosen[n]], recipe.floor)
-            work.chosen[kept], work.weights[kept] = facts[i, 1], -scale
-            add_slopes(model.metric, pairs, i, work.relations, work.chosen[: kept + 1], work.weights)
+            work.chosen[kept] = facts[i, 1]
+            work.weights[kept] = -scale
+            add_slopes(
+                model.metric, pairs, i, work.relations, work.chosen[: kept + 1], work.weights
+            )
             # The pair's slope is a mix of relations, so the ends' slopes are those of a fact with that relation.
             _fetch(model, facts[i], head, tail)
-            ends.ids[2 * i], ends.ids[2 * i + 1] = facts[i, 0], facts[i, 2]
+            ends.ids[2 * i] = facts[i, 0]
+            ends.ids[2 * i + 1] = facts[i, 2]
             rows.clear(result)
             model.query.split(head, pairs.slopes[i], tail, result, pairs.points[i])
             rows.copy(result, ends.values[2 * i], width)

@@ -12,17 +12,27 @@ from subspan.runs.settings import Table, merge
 _STEPS = 12  # at least, since a new entity needs them however few facts it brings
 
 
-def recipe(origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Change, workers: int) -> Table:
+def recipe(
+    origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Change, workers: int
+) -> Table:
     """Return the settings for this `update`, and the `origin` that would now train the graph from the start."""
-    task, changed = chosen.task, (len(change.train), len(change.retracted))
-    before, now = (presets.recipe(task.preset, task.model, graph) for graph in (earlier, change.graph))
-    if origin["task"]["n3"] == before["task"].get("n3"):  # the preset's own choice, which follows the graph's size
+    task = chosen.task
+    changed = (len(change.train), len(change.retracted))
+    before, now = (
+        presets.recipe(task.preset, task.model, graph) for graph in (earlier, change.graph)
+    )
+    if origin["task"]["n3"] == before["task"].get(
+        "n3"
+    ):  # the preset's own choice, which follows the graph's size
         origin = merge(origin, {"task.n3": now["task"]["n3"]})
 
-    ends, share = 2 if task.sides == "both" else 1, min(sum(changed) / len(change.graph.train), 1)
+    ends = 2 if task.sides == "both" else 1
+    share = min(sum(changed) / len(change.graph.train), 1)
     batch = chosen.train.size_of_batch(len(earlier.train) * ends)
     steps = max((changed[0] + chosen.update.replayed(*changed, batch)) / batch, 1)
-    epochs = max(round(ends * now["train"]["epochs"] * min(0.25 + 1.25 * share, 1)), round(_STEPS / steps), 1)
+    epochs = max(
+        round(ends * now["train"]["epochs"] * min(0.25 + 1.25 * share, 1)), round(_STEPS / steps), 1
+    )
     # Distances are easily shaken. Bilinear models have such large accumulators that they hardly move.
     rate = min(1 + 2 * share, 2) if task.model in BILINEAR else min(0.2 + share, 1)
     optimizer = origin["optimizer"]

@@ -15,7 +15,8 @@ def replay(change: Change, count: int, seed: int) -> Selection:
 
     Favouring the neighbours of what changed does worse: any uneven sample skews the vectors that it touches.
     """
-    graph, offset = change.graph, seeds.derive(seed, "replay") / 2**63
+    graph = change.graph
+    offset = seeds.derive(seed, "replay") / 2**63
     old = graph.train[~is_among(graph.train, change.train)]
     count = min(count, len(old))
 
@@ -25,11 +26,15 @@ def replay(change: Change, count: int, seed: int) -> Selection:
 
     def degrees(keys: Ids) -> Ids:
         head, _, tail = unpack(keys, len(graph.entities))
-        return np.bincount(head, minlength=len(graph.entities)) + np.bincount(tail, minlength=len(graph.entities))
+        return np.bincount(head, minlength=len(graph.entities)) + np.bincount(
+            tail, minlength=len(graph.entities)
+        )
 
     if not count:
         return Selection(facts)
     # A new entity is an answer in every epoch, and an old one only now and then. Unless it is a negative
     # as much more often, it comes to outrank the true answers of old queries.
     rate = count / len(old)
-    return Selection(facts, rate + (1 - rate) * degrees(change.train) / degrees(graph.train).clip(1))
+    return Selection(
+        facts, rate + (1 - rate) * degrees(change.train) / degrees(graph.train).clip(1)
+    )

@@ -35,15 +35,25 @@ class UpdateResult(Result):
 
 
 def compare(
-    earlier: TrainedModel, ranker: Ranker, change: Change, test_ranks: Ranks, on_progress: OnProgress | None
+    earlier: TrainedModel,
+    ranker: Ranker,
+    change: Change,
+    test_ranks: Ranks,
+    on_progress: OnProgress | None,
 ) -> Table:
     """Return the fields that `UpdateResult` adds. `test_ranks` are those of all test facts and their inverses."""
-    graph, old = change.graph, earlier.graph
-    test, retracted = graph.with_inverses(graph.test), evenly(change.retracted, _RETRACTED_RANKED)
+    graph = change.graph
+    old = earlier.graph
+    test = graph.with_inverses(graph.test)
+    retracted = evenly(change.retracted, _RETRACTED_RANKED)
 
     def figures(test_ranks: Ranks, retracted_ranks: Ranks) -> dict[str, Metrics]:
         is_new = is_among(test, graph.with_inverses(change.test))
-        parts = {"old": test_ranks[~is_new], "new": test_ranks[is_new], "retracted": retracted_ranks}
+        parts = {
+            "old": test_ranks[~is_new],
+            "new": test_ranks[is_new],
+            "retracted": retracted_ranks,
+        }
         return {name: summarize(ranks) for name, ranks in parts.items()}
 
     def as_old(keys: Ids) -> tuple[Ids, np.typing.NDArray[np.bool_]]:
@@ -51,13 +61,18 @@ def compare(
         head, relation, tail = unpack(keys, len(graph.entities))
         is_inverse, relation = np.divmod(relation, len(graph.relations))
         has_names = (np.maximum(head, tail) < len(old.entities)) & (relation < len(old.relations))
-        return pack(head, relation + is_inverse * len(old.relations), tail, len(old.entities))[has_names], has_names
+        return pack(head, relation + is_inverse * len(old.relations), tail, len(old.entities))[
+            has_names
+        ], has_names
 
     # The earlier model ranks its own entities, under today's filter, and can only guess at a name it never met.
-    former = ranker_for(earlier.model, replace(old, train=as_old(graph.facts)[0], valid=test[:0], test=test[:0]))
+    former = ranker_for(
+        earlier.model, replace(old, train=as_old(graph.facts)[0], valid=test[:0], test=test[:0])
+    )
 
     def ranks_before(keys: Ids) -> Ranks:
-        ranks, (known, has_names) = np.full(len(keys), (len(graph.entities) + 1) / 2), as_old(keys)
+        ranks = np.full(len(keys), (len(graph.entities) + 1) / 2)
+        (known, has_names) = as_old(keys)
         ranks[has_names] = former.ranks(known, labelled(on_progress, "Before"))[:, FILTERED]
         return ranks
 
@@ -77,7 +92,13 @@ def compare(
 
 @torch.no_grad()
 def _moved(old: Model, new: Model) -> Metrics:
-    blocks = zip(old.entities.split(2**14), new.entities[: len(old.entities)].split(2**14), strict=True)
+    blocks = zip(
+        old.entities.split(2**14), new.entities[: len(old.entities)].split(2**14), strict=True
+    )
     distances = torch.cat([(after - before).norm(dim=1) for before, after in blocks]).cpu().double()
     distances /= max(float(old.entities.norm(dim=1).mean()), 1e-30)
-    return {"mean": float(distances.mean()), "median": float(distances.median()), "max": float(distances.max())}
+    return {
+        "mean": float(distances.mean()),
+        "median": float(distances.median()),
+        "max": float(distances.max()),
+    }

@@ -15,7 +15,9 @@ from subspan.runtime import seeds
 
 _FACTS_PER_STEP = 256
 _RIVALS = 32
-_WEIGHT = 0.3  # of a training fact's. More sinks a fact further, at the cost of its entities' other facts
+_WEIGHT = (
+    0.3  # of a training fact's. More sinks a fact further, at the cost of its entities' other facts
+)
 
 
 class Retractions(NamedTuple):
@@ -29,16 +31,23 @@ class Forgetting:
     """Lowers each retracted fact, from both ends, until it no longer stands out among random entities."""
 
     def __init__(self, model: Model, graph: Graph, retracted: Ids, train: TrainSettings) -> None:
-        self._model, self._train = model, train
+        self._model = model
+        self._train = train
         self._keys = torch.from_numpy(graph.with_inverses(retracted)).to(model.entities.device)
         self.steps_per_epoch = -(-len(self._keys) // _FACTS_PER_STEP)
 
     def batches(self, epoch: int, start: int) -> Iterator[Retractions]:
         """Yield the steps of an epoch, from number `start`."""
         for step in range(start, self.steps_per_epoch):
-            keys, size = self._keys[step :: self.steps_per_epoch], len(self._model.entities)
-            random = seeds.generator(self._train.seed, "forgetting", epoch, step, device=keys.device)
-            yield Retractions(keys, torch.randint(size, (len(keys), _RIVALS), generator=random, device=keys.device))
+            keys = self._keys[step :: self.steps_per_epoch]
+            size = len(self._model.entities)
+            random = seeds.generator(
+                self._train.seed, "forgetting", epoch, step, device=keys.device
+            )
+            yield Retractions(
+                keys,
+                torch.randint(size, (len(keys), _RIVALS), generator=random, device=keys.device),
+            )
 
     def gradients(self, batch: Retractions) -> tuple[float, Gradients]:
         """Differentiate the scores of the facts that still beat all their rivals. Only entities move."""

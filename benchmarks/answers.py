@@ -13,8 +13,8 @@ from measuring import print_machine, print_row
 from sklearn.metrics import roc_auc_score
 
 from subspan import kg
-from subspan.kg.evaluation import ranker_for
 from subspan.kg.graph.graph import is_among, pack
+from subspan.kg.predictor import ranker_for
 
 RECIPES = {"TransE": {}, "ComplEx": {"model": "complex"}, "ComplEx best": {"model": "complex", "preset": "best"}}
 

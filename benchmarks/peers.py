@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from measuring import print_machine, print_row, run, subspan, train
 
-from subspan.kg.evaluation import ranker_for
-from subspan.kg.evaluation.metrics import summarize
-from subspan.kg.evaluation.ranks import SETTINGS
 from subspan.kg.graph.graph import SPLITS, unpack
 from subspan.kg.graph.read import read_graph
+from subspan.kg.predictor import ranker_for
+from subspan.kg.predictor.metrics import summarize
+from subspan.kg.predictor.ranks import SETTINGS
 from subspan.kg.vectors.definitions import TransE
 from subspan.kg.vectors.settings import GraphSettings
 

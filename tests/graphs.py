@@ -2,13 +2,17 @@
 
 import numpy as np
 import torch
+import toy_model  # noqa: F401
 
-from subspan.kg.graph.graph import Graph, pack, unpack
-from subspan.kg.vectors.settings import GraphRunSettings
-from subspan.kg.vectors.task import GraphTask
+from subspan.kg.graph.facts import Facts
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.names import Names
+from subspan.kg.predictor.kernels import Standings
+from subspan.kg.predictor.ranks import rank_remaining
+from subspan.kg.vectors.task import GraphRunSettings, GraphTask
 from subspan.runs.settings import merge
 
-# Every combination of projection, query and metric that a preset uses, and both distances.
+# Every combination of projection, query and metric that a preset uses, both distances, and a model from outside.
 VARIANTS = {
     "transe": {"model": "transe"},
     "transe-l2": {"model": "transe", "norm": 2},
@@ -18,14 +22,27 @@ VARIANTS = {
     "distmult": {"model": "distmult"},
     "complex": {"model": "complex"},
     "rotate": {"model": "rotate"},
+    "toy": {"model": "toy"},
 }
 
 
 def random_graph(seed=0, entities=23, relations=3, facts=220):
     random = np.random.default_rng(seed)
-    keys = random.choice(entities**2 * relations, facts, replace=False)
-    train, valid, test = (np.sort(part) for part in np.split(keys, [facts * 7 // 10, facts * 8 // 10]))
-    return Graph([f"e{i}" for i in range(entities)], [f"r{i}" for i in range(relations)], train, valid, test)
+    numbers = random.choice(entities**2 * relations, facts, replace=False)
+    relation, head, tail = np.unravel_index(numbers, (relations, entities, entities))
+    splits = np.split(np.stack([head, relation, tail], 1), [facts * 7 // 10, facts * 8 // 10])
+    return graph_of(entities, relations, *splits)
+
+
+def graph_of(entities, relations, train, valid=(), test=()):
+    """Return a graph of rows of ids."""
+    splits = (np.array(rows, np.int64).reshape(-1, 3).T for rows in (train, valid, test))
+    names = Names("entity", map("e{}".format, range(entities))), Names("relation", map("r{}".format, range(relations)))
+    return Graph(*names, *(Facts.of(*ids, entities, relations).index() for ids in splits))
+
+
+def triples(facts):
+    return list(zip(*(ids.tolist() for ids in facts.ids()), strict=True))
 
 
 def learnable_facts(size=60):
@@ -43,18 +60,17 @@ def make_task(graph, task, train=None):
     return made
 
 
-def naive_ranks(graph, keys, score):
+def naive_ranks(graph, asked, score):
     """Rank by the definition. `score(head, relation)` gives every entity's score."""
     size, count = len(graph.entities), len(graph.relations)
 
-    def both_ways(keys):
-        facts = list(zip(*(part.tolist() for part in unpack(keys, size)), strict=True))
-        return {*facts, *((t, r + count, h) for h, r, t in facts)}
+    def both_ways(facts):
+        return {*triples(facts), *((t, r + count, h) for h, r, t in triples(facts))}
 
     train = both_ways(graph.train)
     known = train | both_ways(graph.valid) | both_ways(graph.test)
     ranks = []
-    for head, relation, tail in zip(*unpack(keys, size), strict=True):
+    for head, relation, tail in triples(asked):
         scores, typed = score(head, relation), {t for _, r, t in train if r == relation}
         free = set(range(size)) - {tail}
         unknown = {e for e in free if (head, relation, e) not in known}
@@ -67,13 +83,13 @@ def naive_ranks(graph, keys, score):
     return np.array(ranks)
 
 
-def keys_of(facts, entities):
-    return np.sort(pack(*np.array(facts, np.int64).T, entities))
+def all_ranks(predictor, facts):
+    rank_remaining(predictor, facts, standings := Standings.blank(len(facts)))
+    return standings.ranks
 
 
 def named(graph, split):
-    parts = zip(*unpack(getattr(graph, split), len(graph.entities)), strict=True)
-    return [(graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in parts]
+    return [(graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in triples(getattr(graph, split))]
 
 
 def write_facts(path, facts):

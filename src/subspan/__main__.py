@@ -1,5 +1,5 @@
 """`python -m subspan`."""
 
-from subspan.cli import main
+from subspan.cli import run
 
-main()
+run()

@@ -4,7 +4,9 @@ import pytest
 from graphs import learnable_facts
 
 from subspan import InputError, kg
+from subspan.kg.plan import origin_of
 from subspan.optim.schedule import Schedule, ScheduleSettings
+from subspan.runs.folder import RunFolder
 
 
 def test_it_finds_that_translations_cannot_be_symmetric_and_resumes_its_choice(cli, tmp_path):
@@ -23,9 +25,9 @@ def test_it_finds_that_translations_cannot_be_symmetric_and_resumes_its_choice(c
     trials = result.choice["trials"]
     assert not [label for label in labels if "Trying" in label]
     assert trials[result.choice["model"]] == max(trials.values()) > trials["transe"]
-    assert kg.load(tmp_path / "a").model.settings.model == result.choice["model"]
+    assert kg.load(tmp_path / "a").settings.model == result.choice["model"]
     assert kg.train(facts, tmp_path / "a", **arguments).choice == result.choice
-    assert kg.load(tmp_path / "a").origin({})["train"]["budget"] is None
+    assert origin_of(RunFolder(tmp_path / "a"), {})["train"]["budget"] is None
     with pytest.raises(InputError, match="did not plan for this budget"):
         kg.train(facts, tmp_path / "a", **arguments | {"budget": 5})
 

@@ -1,7 +1,7 @@
 """`inspect` and `split`."""
 
 import pytest
-from graphs import learnable_facts, named, write_facts
+from graphs import learnable_facts, named, triples, write_facts
 from runs import EXAMPLES
 
 from subspan import InputError, kg
@@ -86,8 +86,8 @@ def test_openke_batches_hold_what_the_tsv_ones_do(tmp_path):
         set.union(*parts) for parts in zip(*expected, strict=True)
     ]
     assert graph.entity_ids.tolist() == list(range(len(graph.entities)))
-    assert graph.given_types.tolist() == graph.answer_counts[0].tolist()
-    found = {tuple(graph.entities[i] for i in divmod(key, len(graph.entities))) for key in graph.given_ontology}
+    assert graph.given_types.pairs.tolist() == graph.training_types.pairs.tolist()
+    found = {(graph.entities[lower], graph.entities[upper]) for lower, _, upper in triples(graph.given_ontology)}
     assert found == {("Peru", "South America"), ("Chile", "South America")}
     with pytest.raises(InputError, match="batches must come in their order"):
         kg.update(tmp_path / "run0", tmp_path / "0/2", out=tmp_path / "skipped")

@@ -8,7 +8,9 @@ from runs import EXAMPLES, snapshot
 
 from subspan import InputError, RunError, kg
 from subspan.kg.vectors import presets
-from subspan.kg.vectors.settings import MODELS, PRESETS, GraphRunSettings
+from subspan.kg.vectors.settings import PRESETS
+from subspan.kg.vectors.specs import SPECS
+from subspan.kg.vectors.task import GraphRunSettings
 from subspan.optim.catalogue import NAMED
 from subspan.runs.settings import merge
 
@@ -17,7 +19,7 @@ def settings_of(run):
     return json.loads((run / "run.json").read_text())["settings"]
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", sorted(SPECS.keys() - {"toy"}))
 def test_the_default_recipe_learns_a_small_real_graph(model, tmp_path):
     result = kg.train(EXAMPLES / "world.tsv", tmp_path, model=model, epochs=20)
     assert result.test["mrr"] > 1.5 * result.baseline["mrr"]
@@ -40,10 +42,10 @@ def test_more_epochs_after_the_rate_has_reached_zero_get_a_warning(tmp_path, cap
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", SPECS)
 def test_every_recipe_is_valid_for_a_graph_of_any_size(model, preset):
     for entities, facts in [(2, 1), (23, 220), (10**5, 10**5)]:
-        recipe = presets.recipe(preset, model, random_graph(0, entities, 3, facts + 1))
+        recipe = presets.defaults(preset, model, random_graph(0, entities, 3, facts + 1))
         assert GraphRunSettings.parse(recipe).task.model == model
 
 
@@ -64,7 +66,7 @@ def test_flags_win_over_the_file_which_wins_over_the_preset(tmp_path):
 
 def test_a_run_keeps_its_recipe_when_the_presets_change(tmp_path, monkeypatch):
     kg.train(learnable_facts(), tmp_path, epochs=1)
-    monkeypatch.setattr(presets, "recipe", lambda *what, usual=presets.recipe: merge(usual(*what), {"task.dim": 3}))
+    monkeypatch.setattr(presets, "defaults", lambda *what, usual=presets.defaults: merge(usual(*what), {"task.dim": 3}))
     assert kg.train(learnable_facts(), tmp_path, epochs=2).epochs == 2
     kg.train(learnable_facts(), tmp_path, epochs=1, force=True)
     assert settings_of(tmp_path)["task"]["dim"] == 3

@@ -7,14 +7,15 @@ import signal
 import numpy as np
 import pytest
 import torch
-from graphs import VARIANTS, learnable_facts, named, write_facts
+from graphs import VARIANTS, learnable_facts, named, triples, write_facts
 from runs import EXAMPLES
 
 from subspan import InputError, RunError, kg
 from subspan.engine.settings import TrainSettings
 from subspan.kg.graph.change import grow
-from subspan.kg.graph.graph import SPLITS, pack
+from subspan.kg.graph.graph import SPLITS
 from subspan.kg.graph.read import read_facts
+from subspan.kg.plan import origin_of
 from subspan.kg.vectors.sampling import Sampler
 from subspan.kg.vectors.settings import GraphSettings
 from subspan.kg.vectors.update.replay import replay
@@ -105,13 +106,13 @@ def test_retracted_facts_are_neither_known_nor_filtered(run, tmp_path, share):
 
 def test_replay_reaches_all_but_the_retracted_and_negatives_follow_the_answers(run):
     old = kg.load(run).graph
-    change = grow(old, read_facts([(f"n{i}", "near", f"x{i % 3}") for i in range(9)], {})[0], old.train[:1])
-    task, size = GraphSettings(negatives=500), len(change.graph.entities)
-    sampler = Sampler(change.graph, task, TrainSettings(), False, torch.device("cpu"), replay(change, 40, seed=0))
+    change = grow(old, read_facts([(f"n{i}", "near", f"x{i % 3}") for i in range(9)], {})[0], old.train[:1].index())
+    task = GraphSettings(negatives=500)
+    sampler = Sampler(change.graph, task, TrainSettings(), torch.device("cpu"), replay(change, 40, seed=0))
     batches = [batch for epoch in range(300) for batch in sampler.batches(epoch, 0)]
     facts = torch.cat([chunk[:n] for batch in batches for chunk, n in zip(batch.facts, batch.sizes, strict=True)])
-    assert np.unique(pack(*facts.T, size)).tolist() == change.graph.directed_train.tolist()
-    rates = np.bincount(facts[:, 2]) / np.bincount(change.graph.directed_train % size)
+    assert set(map(tuple, facts.tolist())) == set(triples(change.graph.directed_train))
+    rates = np.bincount(facts[:, 2]) / np.bincount(change.graph.directed_train.tail)
     drawn = np.bincount(torch.cat([batch.negatives for batch in batches]).ravel())
     np.testing.assert_allclose(drawn / drawn.sum(), rates / rates.sum(), rtol=0.08)
 
@@ -136,9 +137,9 @@ def test_the_report_agrees_with_evaluate_and_replay_keeps_old_facts(tmp_path):
     assert result.after["new"]["mrr"] > result.before["new"]["mrr"]
     without = kg.update(tmp_path / "a", tmp_path / "d/1", out=tmp_path / "c", settings={"update.replay": 0})
     assert result.test["mrr"] > without.test["mrr"]
-    old, new = (kg.load(tmp_path / name).model.entities for name in "ab")
+    old, new = (torch.from_numpy(kg.load(tmp_path / name).predictor.vectors.store.table) for name in "ab")
     assert result.moved["mean"] == pytest.approx((new[: len(old)] - old).norm(dim=1).mean() / old.norm(dim=1).mean())
-    assert kg.load(tmp_path / "b").origin({})["train"] == kg.load(tmp_path / "a").origin({})["train"]
+    assert origin_of(RunFolder(tmp_path / "b"), {})["train"] == origin_of(RunFolder(tmp_path / "a"), {})["train"]
 
 
 def test_one_large_file_is_split_with_its_new_names_left_in_training(run, tmp_path):

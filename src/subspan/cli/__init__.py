@@ -1,5 +1,6 @@
 """The `subspan` command: parse, call, print. Only this package prints or exits."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -58,6 +59,17 @@ def train(
 app.command()(experiments.sweep)
 app.command()(experiments.report)
 app.command()(stream.stream)
+
+
+def run() -> None:
+    """Be the `subspan` program."""
+    # Importing and compiling make millions of objects that last to the end. At Python's usual pace
+    # the collector spends seconds on them, and another second as the process exits.
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Compile functions with Numba, and keep the machine code between runs.
+"""Compile functions with Numba.
 
 Kernels are serial, release the GIL and never allocate. They are compiled without `fastmath`, so the
 order of every sum is the one in the source, and the bits do not depend on what the optimiser did.
@@ -6,30 +6,25 @@ They check no bounds: callers validate ids first. Numba cannot type `:=` in a lo
 """
 
 import functools
-import hashlib
 import logging
-import os
-import re
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
-import platformdirs
 from numba.core import event, types
 from numba.extending import models, overload_method, register_jitable, register_model, typeof_impl
 
+from subspan.compiled.cache import KernelCache
+from subspan.compiled.pipelines import CalleePipeline, KernelPipeline
 from subspan.runtime import clock
 
 log = logging.getLogger(__name__)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without Numba's runtime, taking a row of an array costs no atomic reference count.
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
-_INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_IS_KERNEL_SOURCE = re.compile(rb"(?m)^from (numba|subspan\.compiled\.jit)\b")
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": CalleePipeline}
 _purposes: dict[object, str] = {}
 _methods: set[str] = set()
 
@@ -38,14 +33,8 @@ def kernel(purpose: str) -> Callable[[Function], Function]:
     """Compile a function that Python calls. `purpose` tells the user what the wait is for."""
 
     def decorate(function: Function) -> Function:
-        dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-        if folder := _cache_folder():
-            before = numba.config.CACHE_DIR
-            numba.config.CACHE_DIR = str(folder)
-            try:
-                dispatcher.enable_caching()
-            finally:
-                numba.config.CACHE_DIR = before
+        dispatcher = numba.njit(nogil=True, pipeline_class=KernelPipeline, **_OPTIONS)(function)
+        dispatcher._cache = KernelCache(function)
         _purposes[dispatcher] = purpose
         return cast(Function, dispatcher)
 
@@ -63,9 +52,8 @@ def inline(function: Function) -> Function:
 
 
 class _Fields(NamedTuple):
-    unused: int = (
-        0  # Numba passes named tuples quickly, but cannot call the methods of an empty one
-    )
+    # Numba passes named tuples quickly, but cannot call the methods of an empty one.
+    unused: int = 0
 
 
 class Part(_Fields):
@@ -97,28 +85,6 @@ def _declare_method(name: str, example: FunctionType) -> None:
     options = {**_INNER_OPTIONS, "forceinline": True}
     overload_method(_PartType, name, jit_options=options, strict=False)(choose)
     _methods.add(name)
-
-
-@functools.cache
-def _cache_folder() -> Path | None:
-    """Name the folder after all kernel sources: Numba alone misses edits to callees in other files.
-
-    They are told by what they import, so that moving one cannot leave its stale code running.
-    """
-    package = Path(__file__).parent.parent
-    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
-    digest = hashlib.sha256(b"".join(filter(_IS_KERNEL_SOURCE.search, sources))).hexdigest()
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("subspan")
-    folder = Path(root, f"kernels-{digest[:16]}")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        log.warning(
-            "Cannot write to %s, so each run compiles its kernels. Set NUMBA_CACHE_DIR.", root
-        )
-        return None
-    return folder
 
 
 class _Announce(event.Listener):  # type: ignore[misc]

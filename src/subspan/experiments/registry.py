@@ -103,9 +103,10 @@ class Resolver:
         return self._names[key]
 
     def _for_graph(self, given: Table) -> Resolved:
-        from subspan.kg.evaluation.metrics import summarize
         from subspan.kg.graph.read import read_graph
-        from subspan.kg.train import parse, resolve, train
+        from subspan.kg.plan import check, plan_training
+        from subspan.kg.predictor.metrics import summarize
+        from subspan.kg.train import train
 
         # Presets would each validate on a sample of their own, and runs could not be compared.
         data, reading, rest = _parts(merge({"task.valid_facts": _VALID_FACTS}, given))
@@ -113,7 +114,7 @@ class Resolver:
             self._graphs = {key: read_graph(data, reading)}
             self._fingerprints[key] = self._graphs[key].fingerprint()
         graph = self._graphs[key]
-        settings = resolve(graph, rest, parse(rest).train.workers or 1)[0]
+        settings = plan_training(graph, rest, check(rest).train.workers or 1).settings
         return Resolved(
             settings,
             self._fingerprints[key],

@@ -1,17 +1,26 @@
-"""Knowledge-graph completion: train a model of a graph, measure it, and ask it for missing and doubtful facts."""
+"""Knowledge-graph completion: train a model of a graph, and ask it for missing or doubtful facts.
 
-from subspan.kg.answers.audit import audit
-from subspan.kg.answers.evaluate import evaluate
-from subspan.kg.answers.export import export, nearest
-from subspan.kg.answers.load import TrainedModel, load
-from subspan.kg.answers.predict import predict
-from subspan.kg.answers.rows import BadRows
-from subspan.kg.answers.score import score
-from subspan.kg.auto import AutoResult
-from subspan.kg.split import inspect, read, split
-from subspan.kg.train import train
-from subspan.kg.update import update
-from subspan.kg.vectors.update.report import UpdateResult
+The verbs that learn are modules of this package, and need torch. Those that only ask are in
+`answers`, and do not.
+"""
+
+from typing import TYPE_CHECKING
+
+from subspan.runtime.imports import export_lazily
+
+if TYPE_CHECKING:
+    from subspan.kg.answers.evaluate import evaluate
+    from subspan.kg.answers.export import export, nearest
+    from subspan.kg.answers.load import TrainedModel, load
+    from subspan.kg.answers.predict import predict
+    from subspan.kg.answers.rows import BadRows
+    from subspan.kg.answers.score import score
+    from subspan.kg.audit import audit
+    from subspan.kg.auto import AutoResult
+    from subspan.kg.inspect import inspect, read
+    from subspan.kg.split import split
+    from subspan.kg.train import train
+    from subspan.kg.update import UpdateResult, update
 
 __all__ = [
     "AutoResult",
@@ -31,3 +40,25 @@ __all__ = [
     "train",
     "update",
 ]
+
+export_lazily(
+    __name__,
+    {
+        "AutoResult": "auto",
+        "BadRows": "answers.rows",
+        "TrainedModel": "answers.load",
+        "UpdateResult": "update",
+        "audit": "audit",
+        "evaluate": "answers.evaluate",
+        "export": "answers.export",
+        "inspect": "inspect",
+        "load": "answers.load",
+        "nearest": "answers.export",
+        "predict": "answers.predict",
+        "read": "inspect",
+        "score": "answers.score",
+        "split": "split",
+        "train": "train",
+        "update": "update",
+    },
+)

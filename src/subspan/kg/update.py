@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -9,32 +11,42 @@ from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
 from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result, run_task
-from subspan.kg.answers.load import Run, TrainedModel, load
-from subspan.kg.answers.rows import NoRows, keys_in
+from subspan.engine.task import Metrics
+from subspan.kg.answers.load import Run, load
+from subspan.kg.answers.rows import NoRows, facts_in
 from subspan.kg.graph.change import Change, grow
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.read import read_facts
 from subspan.kg.graph.triples import ReadOptions, Triples
+from subspan.kg.plan import Plan, Sources, origin_of, user_settings
 from subspan.kg.vectors.memory import device_with_room
-from subspan.kg.vectors.settings import UpdateRunSettings
-from subspan.kg.vectors.update.presets import recipe
-from subspan.kg.vectors.update.report import UpdateResult
-from subspan.kg.vectors.update.task import UpdateTask
+from subspan.kg.vectors.predictor import VectorPredictor
+from subspan.kg.vectors.update.presets import update_defaults
+from subspan.kg.vectors.update.task import UpdateRunSettings, UpdateTask
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import PathLike, Table, merge, over_defaults, read_toml
+from subspan.runs.settings import PathLike, merge, over_defaults
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
-_FIXED = (
-    "model",
-    "preset",
-    "dim",
-    "relation_dim",
-    "norm",
-    "normalize",
-    "inverses",
-)  # they say what the vectors mean
+# These say what the vectors mean.
+_FIXED = ("model", "preset", "dim", "relation_dim", "norm", "normalize", "inverses")
+
+
+@dataclass(frozen=True)
+class UpdateResult(Result):
+    """How an update ended. The fields are the keys that `--json` prints."""
+
+    added: dict[str, int]
+    """New `entities` and `relations`, and new facts in `train`, `valid` and `test`."""
+    retracted: int
+    """Facts that the graph held, and no longer does."""
+    before: dict[str, Metrics]
+    """The earlier model's metrics on the `old` and `new` test facts, and on the `retracted` facts."""
+    after: dict[str, Metrics]
+    """The same for the updated model."""
+    moved: Metrics
+    """The `mean`, `median` and `max` distance that old entities moved, over their mean length."""
 
 
 def update(
@@ -57,59 +69,85 @@ def update(
     on_epoch: OnEpoch | None = None,
     **reading: Unpack[ReadOptions],
 ) -> UpdateResult:
-    """Take the facts in `new` into a run's model and those in `retract` out of it, and write that to the folder `out`.
+    """Take new facts into a run's model and retracted ones out, without starting over.
 
-    `new` has any form that `train` takes, or is a folder of OpenKEonSpark's batch files. The earlier run is left
-    as it is. Settings are as for `train`, over those of the run. The same call resumes an interrupted update.
+    The model starts from the earlier weights and optimizer state. It trains on the new facts beside
+    a sample of old ones, so that those are not forgotten. The earlier run is left as it is, and the
+    same call resumes an interrupted update.
+
+    Args:
+        run: The run to start from: its folder, or what `load` returned.
+        new: New facts, in any form that `train` takes, or a folder of OpenKEonSpark's batch files.
+            They may bring new entities and relations.
+        out: The folder for the updated run.
+        retract: Facts that no longer hold. If a fact is also in `new`, it is retracted.
+        config, settings, epochs, seed, threads, device, workers, spark, budget, force, on_progress,
+            on_epoch, **reading: As for `train`, over the earlier run's settings.
+
+    Returns:
+        How the update ended, with the metrics before it and after.
+
+    Raises:
+        InputError: A fact to retract has an unknown name, or a setting would change what the
+            vectors mean, as `task.dim` would.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> _ = kg.train(facts, "runs/monday", epochs=5)
+        >>> kg.update("runs/monday", [("n52", "plus1", "n53")], out="runs/tuesday").added
+        {'entities': 1, 'relations': 0, 'train': 1, 'valid': 0, 'test': 0}
     """
     if new is None and retract is None:
         raise InputError("Give new facts, facts to retract with --retract, or both.")
-    flags = {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}
-    flags |= {"workers": workers, "spark": spark}
-    given = merge(read_toml(Path(config)) if config else None, settings, {"train": flags})
+    given = user_settings(
+        config,
+        settings,
+        {},
+        epochs=epochs,
+        seed=seed,
+        threads=threads,
+        device=device,
+        workers=workers,
+        spark=spark,
+        budget=budget,
+    )
     earlier = load(run)
     folder = RunFolder(Path(out))
     if folder.path.exists() and folder.path.samefile(earlier.folder.path):
         raise InputError(
             f"{out} is the run to be updated, which stays as it is. Give --out a new folder."
         )
-    origin = earlier.origin(given)
-    chosen = UpdateRunSettings.parse(
-        over_defaults(origin, given)
-    )  # a mistake shows before a large graph is read
+    origin = origin_of(earlier.folder, given)
+    # A mistake shows before a large graph is read.
+    chosen = UpdateRunSettings.parse(over_defaults(origin, given))
     for key in _FIXED:
-        if getattr(chosen.task, key) != getattr(earlier.model.settings, key):
+        if getattr(chosen.task, key) != getattr(earlier.settings, key):
             raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
-
-    given = merge(
-        given, {"train.spark": chosen.train.spark}
-    )  # a session cannot travel, but its master's name can
     chosen.train.check_device()
-    change = _read_change(earlier, new, retract, reading)
+    change = _read_change(earlier.graph, new, retract, reading)
+
+    def plan(group: Group) -> Plan[UpdateRunSettings]:
+        stored = group.lead(lambda: folder.exists() and not force and Sources.of(folder))  # sync
+        sources = Sources(*stored) if stored else Sources({})
+        if not sources.origin:
+            defaults, grown = update_defaults(origin, chosen, earlier.graph, change, group.size)
+            sources = Sources(defaults, origin=grown)
+        idle = None if change.train or change.retracted else {"train.epochs": 0}
+        table = merge(over_defaults(sources.preset, given), idle)
+        return Plan(UpdateRunSettings.parse(table), sources)
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
-        stored: Table = group.lead(
-            lambda: folder.description()["defaults"] if folder.exists() and not force else {}
-        )
-        defaults = (
-            stored
-            if "update" in stored
-            else recipe(origin, chosen, earlier.graph, change, group.size)
-        )
-        nothing_to_learn = (
-            None if len(change.train) or len(change.retracted) else {"train.epochs": 0}
-        )
-        resolved = UpdateRunSettings.parse(
-            merge(over_defaults(defaults["update"], given), nothing_to_learn)
-        )
-        place = device_with_room(change.graph, resolved, group)
-        task = UpdateTask(load(earlier, str(place)), change, resolved, place, group, on_progress)
+        settings, sources = plan(group)
+        place = device_with_room(change.graph, settings, group)
+        predictor = load(earlier, str(place)).predictor
+        assert isinstance(predictor, VectorPredictor)
         return run_task(
-            task,
-            resolved,
+            UpdateTask(earlier.folder, predictor, change, settings, place, group, on_progress),
+            settings,
             out,
             kind=UpdateResult,
-            defaults=defaults,
+            defaults=sources.record(),
             force=force,
             on_progress=on_progress,
             on_epoch=on_epoch,
@@ -119,26 +157,22 @@ def update(
     assert isinstance(result, UpdateResult)
     if result.reason == "budget":
         log.warning(
-            "The budget ended before the new facts were learned. Run this again with a larger one, to finish."
+            "The budget ended before the new facts were learned. "
+            "Run this again with a larger one, to finish."
         )
     return result
 
 
 def _read_change(
-    earlier: TrainedModel, new: Triples | None, retract: Triples | None, reading: ReadOptions
+    graph: Graph, new: Triples | None, retract: Triples | None, reading: ReadOptions
 ) -> Change:
-    none = earlier.graph.train[:0]
-    try:
-        unwanted = none if retract is None else keys_in(earlier, retract, reading)
-    except NoRows:  # a day without retractions
-        unwanted = none
-    offered = (
-        Graph([], [], none, none, none)
-        if new is None
-        else read_facts(new, reading, earlier.graph)[0]
-    )
-    change = grow(earlier.graph, offered, unwanted)
-    if not len(change.graph.train):
+    unwanted = graph.train.sample(0)
+    with suppress(NoRows):  # a day without retractions
+        if retract is not None:
+            unwanted = facts_in(graph, retract, reading)
+    offered, _ = read_facts([], {}) if new is None else read_facts(new, reading, graph)
+    change = grow(graph, offered, unwanted)
+    if not change.graph.train:
         raise InputError("No training fact would be left. Retract fewer.")
     if change.known_already:
         log.info("%s of the new facts are known already.", f"{change.known_already:,}")

@@ -6,7 +6,6 @@ import itertools
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from graphs import learnable_facts, naive_ranks, named, random_graph, write_facts
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,9 +13,10 @@ from runs import EXAMPLES, records
 from sklearn import metrics
 
 from subspan import InputError, kg
-from subspan.kg.evaluation import ranks as ranker
-from subspan.kg.evaluation.metrics import baseline_ranks
-from subspan.kg.graph.graph import SPLITS, unpack
+from subspan.kg.graph.graph import SPLITS
+from subspan.kg.predictor import ranks as ranker
+from subspan.kg.predictor.kernels import SETTINGS
+from subspan.kg.predictor.metrics import baseline_ranks
 from subspan.runs import resumable
 
 
@@ -32,7 +32,7 @@ def naive_figures(facts, score, links, relations, sides):
         made = {e: (e, r, t) if side == "head" else (h, r, e) for e in entities}
         truth, typed = h if side == "head" else t, {f[0 if side == "head" else 2] for f in facts["train"] if f[1] == r}
         scores = {e: score(made[e], side) for e in entities}
-        for setting in ranker.SETTINGS if r in relations else ():
+        for setting in SETTINGS if r in relations else ():
             rivals = [e for e in entities if e != truth and not ("filtered" in setting and made[e] in known)]
             rivals = [e for e in rivals if e in typed or "typed" not in setting]
             rank = 1 + sum((scores[e] > scores[truth]) + (scores[e] == scores[truth]) / 2 for e in rivals)
@@ -74,13 +74,13 @@ def test_every_ranking_figure_is_the_naive_one(tmp_path_factory, seed, block, ke
     facts, folder = {split: named(graph, split) for split in SPLITS}, tmp_path_factory.mktemp("run")
     kg.train(facts, folder, epochs=0, settings={"task": {"dim": 2, "kernels": kernels}})
     run = kg.load(folder)
-    run.ranker.block = block
-    for table in run.model.parameters():  # small whole numbers make ties many, and exact
-        table[:] = torch.from_numpy(random.integers(-1, 2, table.shape))
+    run.predictor.block = block
+    for table in run.predictor.vectors.weights().values():  # small whole numbers make ties many, and exact
+        table[:] = random.integers(-1, 2, table.shape)
     links = [tuple(pair) for pair in random.choice([*run.graph.entities, "absent"], (14, 2)).tolist()]
-    entity = dict(zip(run.graph.entities, run.model.entities.numpy(), strict=True))
+    entity = dict(zip(run.graph.entities, run.predictor.vectors.store.table, strict=True))
     relation = dict(
-        zip(run.graph.relations * 2, run.model.relations.numpy().reshape(2, -1, 2).swapaxes(0, 1), strict=False)
+        zip(run.graph.relations * 2, run.predictor.vectors.relations.reshape(2, -1, 2).swapaxes(0, 1), strict=False)
     )
 
     def score(fact, side):
@@ -194,7 +194,7 @@ def test_accuracy_can_stop_a_run_and_choose_its_weights(tmp_path):
     result = kg.train(EXAMPLES / "world.tsv", tmp_path, epochs=60, settings={"stop": stop})
     accuracy = [line["valid"]["accuracy"] for line in records(tmp_path, "epoch")]
     assert (result.reason, result.best_epoch, result.epochs) == ("patience", np.argmax(accuracy), result.best_epoch + 2)
-    assert result.valid["accuracy"] == kg.load(tmp_path).calibration().accuracy > accuracy[0]
+    assert result.valid["accuracy"] == kg.load(tmp_path).calibrated().calibration.accuracy > accuracy[0]
 
 
 @pytest.mark.realdata
@@ -211,8 +211,8 @@ def test_dbpedia_lacks_one_class(real_data, tmp_path, caplog):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_baseline_ranks_by_frequency(seed):
     graph = random_graph(seed, entities=12 + 9 * seed)
-    _, relation, tail = unpack(graph.directed_train, len(graph.entities))
-    keys = graph.with_inverses(graph.test)
+    _, relation, tail = graph.directed_train.ids()
+    keys = graph.test.with_inverses()
     expected = naive_ranks(graph, keys, lambda _, r: np.bincount(tail[relation == r], minlength=len(graph.entities)))
     np.testing.assert_array_equal(baseline_ranks(graph, keys), expected[:, 2])
 

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from graphs import VARIANTS
 
 from subspan import InputError, kg
@@ -23,8 +22,8 @@ MODELS = {
 def random_run(folder, model):
     kg.train(FACTS, folder, epochs=0, settings={"task": {**model, "dim": 6}})
     run = kg.load(folder)
-    for table in run.model.parameters():
-        table.normal_(generator=torch.Generator().manual_seed(table.numel()))
+    for table in run.predictor.vectors.weights().values():
+        table[:] = np.random.default_rng(table.size).normal(size=table.shape)
     return run
 
 

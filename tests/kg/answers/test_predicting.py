@@ -80,7 +80,7 @@ def test_a_bad_query_is_explained(run, arguments, message):
 @pytest.mark.parametrize("any_type", [False, True])
 def test_open_queries_list_what_scoring_every_triple_would(run, keep_known, any_type):
     run = kg.load(run)
-    run.ranker.block, graph = 7, run.graph
+    run.predictor.block, graph = 7, run.graph
     every = kg.score(run, list(itertools.product(graph.entities, graph.relations, graph.entities)))
     train = pl.DataFrame(named(graph, "train"), ["head", "relation", "tail"], orient="row")
     for side in () if any_type else ("head", "tail"):

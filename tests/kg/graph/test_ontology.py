@@ -42,7 +42,7 @@ def run(tmp_path_factory):
 
 def ancestry(run, *sources):
     ontology, pairs = read_ontology(run.graph, *sources), list(itertools.permutations(NAMES, 2))
-    uppers, lowers = (run.entities.ids(names) for names in zip(*pairs, strict=True))
+    uppers, lowers = (run.graph.entities.ids(names) for names in zip(*pairs, strict=True))
     return set(itertools.compress(pairs, ontology.is_above(uppers, lowers)))
 
 

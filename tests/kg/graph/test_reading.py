@@ -11,11 +11,11 @@ import threading
 import numpy as np
 import polars as pl
 import pytest
-from graphs import learnable_facts
+from graphs import learnable_facts, named
 from runs import EXAMPLES
 
 from subspan import InputError, kg
-from subspan.kg.graph.graph import SPLITS, unpack
+from subspan.kg.graph.graph import SPLITS
 from subspan.kg.graph.read import read_graph
 from subspan.tables import text
 
@@ -29,9 +29,7 @@ FACTS = [
 
 
 def facts_of(graph, *splits):
-    keys = np.concatenate([getattr(graph, split) for split in splits or SPLITS])
-    names = graph.entities
-    return {(names[h], graph.relations[r], names[t]) for h, r, t in zip(*unpack(keys, len(names)), strict=True)}
+    return {fact for split in splits or SPLITS for fact in named(graph, split)}
 
 
 def lines(separator="\t", end="\n", rows=FACTS):
@@ -230,8 +228,7 @@ def test_openke_folders_may_have_gaps_and_missing_or_wrong_counts(tmp_path, capl
     assert facts_of(graph, "train") == {("New York", "s", "b"), ("b", "r", "007")}
     assert facts_of(graph, "test") == {("New York", "s", "007")}
     assert "test2id.txt opens with the count 7" in caplog.text
-    allowed, first = graph.types
-    by_relation = [{graph.entities[e] for e in part} for part in np.split(allowed, first[1:-1])]
+    by_relation = [set(graph.entities.of(graph.types.tails(relation))) for relation in range(4)]
     assert by_relation == [{"New York", "007"}, {"b"}, {"b"}, {"New York"}]  # tails, then heads
 
 

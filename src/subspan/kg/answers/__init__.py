@@ -1,1 +1,1 @@
-"""What a trained model is asked for: its scores on test facts, missing and doubtful facts, and its vectors."""
+"""What a trained model is asked. It all goes through a Predictor, and none of it needs torch."""

@@ -1,23 +1,23 @@
-"""An evaluation's figures: for all test facts, for each category of relation, and for each relation."""
+"""An evaluation's metrics: for all test facts, for each category of relation, for each relation."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from subspan.engine.task import Metrics
 from subspan.kg.answers.hierarchy import ERRORS
-from subspan.kg.evaluation import classification
-from subspan.kg.evaluation.classification import groups
-from subspan.kg.evaluation.metrics import categories, summarize
-from subspan.kg.evaluation.ranks import SETTINGS, Ranks
-from subspan.kg.graph.graph import Graph, Ids
-from subspan.kg.vectors.evidence import Flags, Numbers
+from subspan.kg.graph.facts import Facts, Flags, Ids
+from subspan.kg.graph.graph import Graph
+from subspan.kg.predictor import classification
+from subspan.kg.predictor.calibration import Numbers
+from subspan.kg.predictor.classification import Metrics, groups
+from subspan.kg.predictor.kernels import SETTINGS, Ranks
+from subspan.kg.predictor.metrics import categories, summarize
 
 
 class Ranked(NamedTuple):
     """Facts and inverses, with their ranks and, given an ontology, their kinds of error."""
 
-    keys: Ids
+    facts: Facts
     ranks: Ranks
     kinds: Ids | None
 
@@ -25,56 +25,50 @@ class Ranked(NamedTuple):
 class Classified(NamedTuple):
     """True and false facts, with what the model made of them."""
 
-    keys: Ids
+    facts: Facts
     probability: Numbers
     verdict: Flags
     truth: Flags
 
 
 def breakdown(graph: Graph, ranked: Ranked, classified: Classified) -> dict[str, Any]:
-    """Return the `ranking` and `classification` of a report, and those of its `categories` and `relations`."""
-    asks_head = ranked.keys >= len(graph.relations) * len(graph.entities) ** 2
+    """Return `ranking` and `classification`: overall, and within `categories` and `relations`."""
+    asks_head = ranked.facts.relation >= len(graph.relations)
+    _, probability, verdict, truth = classified
 
-    def metrics(rows: Ids, column: int) -> Metrics:
+    def ranking(rows: Ids, column: int) -> Metrics:
         found = summarize(ranked.ranks[rows, column])
-        kinds = ranked.kinds
-        return (
-            found
-            if kinds is None
-            else found | {e: float(np.mean(kinds[rows, column] == i)) for i, e in enumerate(ERRORS)}
-        )
+        if ranked.kinds is not None:
+            kinds = ranked.kinds[rows, column]
+            found |= {error: float(np.mean(kinds == i)) for i, error in enumerate(ERRORS)}
+        return found
 
-    def figures(rows: Ids, judged: Ids) -> dict[str, Any]:
-        heads = rows[asks_head[rows]]
-        tails = rows[~asks_head[rows]]
-        sides = {
-            "head": heads,
-            "tail": tails,
-            "both": rows if len(heads) and len(tails) else rows[:0],
-        }
-        _, probability, verdict, truth = classified
+    def metrics(rows: Ids, cases: Ids) -> dict[str, Any]:
+        sides = {"head": rows[asks_head[rows]], "tail": rows[~asks_head[rows]]}
+        sides = {side: some for side, some in sides.items() if len(some)}
+        if len(sides) == 2:
+            sides["both"] = rows
         return {
             "ranking": {
-                setting: {side: metrics(own, column) for side, own in sides.items() if len(own)}
+                setting: {side: ranking(some, column) for side, some in sides.items()}
                 for column, setting in enumerate(SETTINGS)
             },
             "classification": classification.summarize(
-                probability[judged], verdict[judged], truth[judged]
+                probability[cases], verdict[cases], truth[cases]
             ),
         }
 
     def by_label(labels: Ids) -> dict[int, dict[str, Any]]:
-        rows, judged = (
-            groups(labels[graph.relations_of(part.keys)]) for part in (ranked, classified)
-        )
-        return {label: figures(own, judged[label]) for label, own in rows.items()}
+        cases = groups(labels[classified.facts.relation])
+        by_rows = groups(labels[ranked.facts.forward_relation])
+        return {label: metrics(rows, cases[label]) for label, rows in by_rows.items()}
 
     category = categories(graph)
     names, numbers = np.unique(category, return_inverse=True)
-    return figures(np.arange(len(ranked.keys)), np.arange(len(classified.keys))) | {
-        "categories": {str(names[i]): own for i, own in by_label(numbers).items()},
+    return metrics(np.arange(len(ranked.facts)), np.arange(len(classified.facts))) | {
+        "categories": {str(names[i]): found for i, found in by_label(numbers).items()},
         "relations": {
-            graph.relations[i]: {"category": category[i], **own}
-            for i, own in by_label(np.arange(len(category))).items()
+            graph.relations[i]: {"category": category[i], **found}
+            for i, found in by_label(np.arange(len(category))).items()
         },
     }

@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 
 from subspan.cluster.launch import Placement, launch
-from subspan.kg.answers.assumptions import name_of, read_negatives
+from subspan.kg.answers.assumptions import describe_negatives, read_negatives
 from subspan.kg.answers.breakdown import Classified, Ranked, breakdown
 from subspan.kg.answers.hierarchy import kinds_of_error, warn_of_gaps
-from subspan.kg.answers.load import Run, TrainedModel, load
-from subspan.kg.answers.measure import Measuring
+from subspan.kg.answers.load import Run, load
+from subspan.kg.answers.measure import Measurement
 from subspan.kg.answers.plot import draw, prepare
-from subspan.kg.answers.rows import keys_in
-from subspan.kg.evaluation import classification
-from subspan.kg.evaluation.metrics import baseline_ranks, summarize, warn_unless_above
-from subspan.kg.evaluation.negatives import corruptions
-from subspan.kg.evaluation.ranks import FILTERED
-from subspan.kg.graph.graph import Graph, Ids, is_among
+from subspan.kg.answers.rows import facts_in
+from subspan.kg.graph.facts import FactIndex
+from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.ontology import read_ontology
+from subspan.kg.graph.read import warn_of_leak
 from subspan.kg.graph.triples import Triples
+from subspan.kg.predictor import classification
+from subspan.kg.predictor.kernels import FILTERED
+from subspan.kg.predictor.metrics import baseline_ranks, summarize, warn_unless_above
+from subspan.kg.predictor.negatives import corruptions
 from subspan.runs.settings import PathLike
 from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.machine import is_follower
@@ -47,17 +49,41 @@ def evaluate(
     spark: Any = None,
     on_progress: OnProgress | None = None,
 ) -> dict[str, Any]:
-    """Rank and classify the run's test facts, or those in `test`, and return what `--json` prints.
+    """Measure a model on test facts, by ranking and by classification.
 
-    `relation` and `side` narrow what is ranked. `ontology` and `equivalent` are files, lists of files or tables
-    of pairs, and sort errors into kinds. `negatives` are false facts for validation and for the test. `plot` is
-    a picture to draw the ROC in. An interrupted call resumes. docs/evaluating.md explains the keys.
+    Each fact's head and tail are ranked among all entities: raw, and filtered, which leaves out the
+    query's other known answers. MRR is the mean of 1 / rank. Each fact is also classified, beside
+    as many false ones. An interrupted call resumes.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        test: Facts to test, in place of the run's own: a file, a DataFrame or rows.
+        relation: Test this relation's facts alone.
+        side: The end to rank: `head`, `tail` or `both`.
+        ontology: A class hierarchy, by which wrong answers are sorted into kinds of error: a file,
+            a list of files, or a table of (child, parent).
+        equivalent: Pairs of equivalent classes, in the same forms.
+        negatives: Two tables of false facts, for validation and for the test. By default each true
+            fact has one end replaced by another entity of its type.
+        plot: A `.png`, `.svg` or `.pdf` file, in which to draw the ROC and the calibration.
+        threads, device, workers, spark, on_progress: As for `train`.
+
+    Returns:
+        What `subspan kg evaluate --json` prints. docs/evaluating.md explains the keys.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> result = kg.train(facts, "runs/line", epochs=5)
+        >>> kg.evaluate("runs/line")["ranking"]["filtered"]["both"] == result.test
+        True
     """
     if side not in SIDES:
         raise InputError(f"Unknown side {side!r}. {suggest(side, SIDES)}")
     if negatives is not None and not (isinstance(negatives, tuple | list) and len(negatives) == 2):
         raise InputError(
-            "Give two tables of negatives: one for the validation facts, and one for the test facts."
+            "Give two tables of negatives: "
+            "one for the validation facts, and one for the test facts."
         )
     if plot is not None:
         prepare(Path(plot))
@@ -66,55 +92,48 @@ def evaluate(
     )
     placement.check_device()
     trained = load(run)
-    facts, graph = _test_facts(trained, test)
+    facts, graph = _test_facts(trained.graph, test)
     hierarchy = read_ontology(trained.graph, ontology, equivalent)
-    valid_false, false = (read_negatives(trained, source) for source in negatives or (None, None))
-    false = corruptions(graph, facts, seed=3) if false is None else false[~is_among(false, facts)]
-    if valid_false is not None and (shared := int(is_among(false, valid_false).sum())):
-        log.warning(
-            "%s test negative(s) are validation negatives too, which flatters the scores.",
-            f"{shared:,}",
-        )
+    sources = negatives or (None, None)
+    valid_false, test_false = (read_negatives(trained.graph, source) for source in sources)
+    false = corruptions(graph, facts, seed=3) if test_false is None else test_false.without(facts)
+    if valid_false and (repeated := int(valid_false.holds(false).sum())):
+        message = "%s test negative(s) are validation negatives too, which flatters the scores."
+        log.warning(message, f"{repeated:,}")
     if relation is not None:
-        facts, false = (
-            keys[graph.relations_of(keys) == trained.relations.id(relation)]
-            for keys in (facts, false)
-        )
-        if not len(facts):
+        facts = facts.of_relations(graph.relations.id(relation))
+        false = false[false.relation == graph.relations.id(relation)]
+        if not facts:
             raise InputError(
-                f"No test fact has the relation {relation!r}. Choose another, or give some with --test."
+                f"No test fact has the relation {relation!r}. "
+                "Choose another, or give some with --test."
             )
     if 2 * len(false) < len(facts):
-        log.warning(
-            "There are %d negative(s) to %d facts, so accuracy and precision say little.",
-            len(false),
-            len(facts),
-        )
-    tails, heads = np.split(graph.with_inverses(facts), 2)
-    keys = np.concatenate([tails] * (side != "head") + [heads] * (side != "tail"))
-    judged = np.append(facts, false)
+        message = "There are %d negative(s) to %d facts, so accuracy and precision say little."
+        log.warning(message, len(false), len(facts))
+    ranked = {"tail": facts, "head": facts.inverses().index(), "both": facts.with_inverses()}[side]
+    cases = facts + false
     if hierarchy:
-        warn_of_gaps(hierarchy, graph, keys)
+        warn_of_gaps(hierarchy, graph, ranked)
 
-    name = name_of(negatives[0] if negatives else None)
-    job = Measuring(
-        trained, device, graph.test, keys, hierarchy is not None, judged, valid_false, name
-    )
-    standings, seconds, probability, verdicts, assumptions = launch(job.run, placement, on_progress)
+    job = Measurement(trained, device, graph.test, ranked, bool(hierarchy), cases, valid_false)
+    standings, seconds, odds, calibration = launch(job.run, placement, on_progress)
 
-    kinds = kinds_of_error(hierarchy, keys % len(graph.entities), standings) if hierarchy else None
-    truth = np.arange(len(judged)) < len(facts)
-    classified = Classified(judged, probability, verdicts, truth)
+    kinds = kinds_of_error(hierarchy, ranked.tail, standings) if hierarchy else None
+    truth = np.arange(len(cases)) < len(facts)
+    probability = calibration.probabilities(odds)
+    classified = Classified(cases, probability, calibration.verdicts(cases, odds), truth)
     filtered = standings.ranks[:, FILTERED]
-    baseline = summarize(baseline_ranks(graph, keys))
+    baseline = summarize(baseline_ranks(graph, ranked))
     warn_unless_above(summarize(filtered), baseline)
-    report = breakdown(graph, Ranked(keys, standings.ranks, kinds), classified) | {
-        "seen_entities": summarize(filtered[graph.is_seen(keys)]),
+    report = breakdown(graph, Ranked(ranked, standings.ranks, kinds), classified) | {
+        "seen_entities": summarize(filtered[graph.is_seen(ranked)]),
         "baseline": baseline,
-        "types_from": "training facts" if graph.given_types is None else "type_constrain.txt",
+        "types_from": "type_constrain.txt" if graph.given_types else "training facts",
         "rank_seconds": seconds,
         "probabilities": {
-            **assumptions,
+            "negatives": describe_negatives(calibration, sources[0]),
+            "base_rate": calibration.base_rate,
             "tested": {"true": len(facts), "false": len(false)},
             "roc": classification.roc(probability, truth),
             "reliability": classification.reliability(probability, truth),
@@ -125,19 +144,15 @@ def evaluate(
     return report
 
 
-def _test_facts(trained: TrainedModel, source: Triples | None) -> tuple[Ids, Graph]:
+def _test_facts(graph: Graph, source: Triples | None) -> tuple[FactIndex, Graph]:
     """Return the facts to test, and a graph that counts them among the known ones."""
-    graph = trained.graph
     if source is None:
-        if not len(graph.test):
+        if not graph.test:
             raise InputError(
                 "This run has no test facts. Give some with --test, or train on more facts."
             )
         return graph.test, graph
-    facts = keys_in(trained, source)
-    for split, name in ((graph.train, "training"), (graph.valid, "validation")):
-        if leaked := int(is_among(facts, split).sum()):
-            log.warning(
-                "%s test fact(s) are also %s facts, which flatters the scores.", f"{leaked:,}", name
-            )
-    return facts, replace(graph, test=np.union1d(graph.test, facts))
+    facts = facts_in(graph, source)
+    warn_of_leak(facts, "test", graph.train, "training")
+    warn_of_leak(facts, "test", graph.valid, "validation")
+    return facts, replace(graph, test=(graph.test + facts).index())

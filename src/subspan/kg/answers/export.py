@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
-from torch.nn import functional
 
-from subspan.kg.answers.load import Run, TrainedModel, load
+from subspan.compiled.rows import Floats
+from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.search import Search
-from subspan.kg.vectors import metrics
-from subspan.kg.vectors.export import ENTITIES, recipe, tables
 from subspan.runs.settings import PathLike
 from subspan.runtime import files
 from subspan.runtime.errors import InputError, suggest
@@ -26,10 +22,24 @@ _MOST_NPZ_CHARACTERS = 2**29
 
 
 def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, Any]:
-    """Write a model's names and vectors, and return the recipe that turns them into scores.
+    """Write a model's names and vectors, for a vector index or for other code.
 
-    `format` is parquet, tsv, npz or json, by default the suffix of `out`. The last two hold everything in one
-    file. Otherwise `out` holds the entities, and the other tables and the recipe are written beside it.
+    Args:
+        run: The run's folder, or what `load` returned.
+        out: The file to write. `npz` and `json` hold everything. With `parquet` and `tsv` it holds
+            the entities, and the other tables and the recipe are written beside it.
+        format: One of those four. By default the suffix of `out`.
+
+    Returns:
+        The recipe: the `metric`, NumPy expressions for an entity's `point`, a `query` and their
+        `score`, and the `files` that were written.
+
+    Example:
+        >>> from subspan import kg
+        >>> _ = kg.train([("a", "r", "b"), ("b", "r", "c")], "runs/tiny", epochs=1)
+        >>> recipe = kg.export("runs/tiny", "vectors.npz")
+        >>> recipe["query"], recipe["metric"]
+        ('point(h) + rel_embeddings[r]', 'l1')
     """
     path = Path(out)
     kind = save.format_of(path, FORMATS) if format is None else format.lower()
@@ -40,90 +50,84 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
     if path.suffix.lower()[1:] in {*FORMATS, *save.FORMATS} - {kind}:
         raise InputError(f"{path} is named for another format than {kind}. End it with .{kind}.")
     trained = load(run)
-    arrays = tables(trained.model)
-    described = recipe(trained.model)
-    paths = dict.fromkeys((*arrays, "recipe"), path)
+    tables, recipe = trained.predictor.export()
+    paths = dict.fromkeys((*tables, "recipe"), path)
     if kind in ("parquet", "tsv"):
         stem = path.stem if path.suffix.lower() == f".{kind}" else path.name
-        paths = {name: path.with_name(f"{stem}.{name}.{kind}") for name in arrays}
-        paths |= {ENTITIES: path, "recipe": path.with_name(f"{stem}.recipe.json")}
+        _, *others = tables
+        paths |= {name: path.with_name(f"{stem}.{name}.{kind}") for name in others}
+        paths["recipe"] = path.with_name(f"{stem}.recipe.json")
     for target in set(paths.values()):
         save.make_way(target, trained.folder.files())
-    described["files"] = {name: target.name for name, target in paths.items()}
+    recipe["files"] = {name: target.name for name, target in paths.items()}
 
-    names = {"entities": trained.graph.entities, "relations": trained.graph.relations}
+    names = {"entities": list(trained.graph.entities), "relations": list(trained.graph.relations)}
     if kind == "npz":
-        if max(len(own) * max(map(len, own)) for own in names.values()) > _MOST_NPZ_CHARACTERS:
-            raise InputError(
-                "NPZ pads all names to the longest, and these would take over 2 GB. Choose Parquet."
-            )
-        with files.replacing(path) as temporary, temporary.open("wb") as file:
-            np.savez(file, allow_pickle=False, recipe=json.dumps(described), **names, **arrays)
+        _write_npz(path, recipe, names, tables)
     elif kind == "json":
-        _write_json(path, {"recipe": described, **names}, arrays)
+        _write_json(path, {"recipe": recipe, **names}, tables)
     else:
-        for name, array in arrays.items():
-            table = pl.DataFrame(
-                {
-                    "name": names["entities" if name.startswith("ent") else "relations"],
-                    "vector": array,
-                }
+        for name, rows in tables.items():
+            labels = pl.Series("name", names["entities" if name.startswith("ent") else "relations"])
+            columns = [f"v{i}" for i in range(rows.shape[1])]
+            numbers = (
+                {"vector": rows} if kind == "parquet" else dict(zip(columns, rows.T, strict=True))
             )
-            save.save_table(table if kind == "parquet" else _spread(table), paths[name], kind)
-        files.write_json(paths["recipe"], described)
-    return described
+            save.save_table(pl.DataFrame({"name": labels, **numbers}), paths[name], kind)
+        files.write_json(paths["recipe"], recipe)
+    return recipe
 
 
-def _spread(table: pl.DataFrame) -> pl.DataFrame:
-    """Give each number of the vectors its own column."""
-    numbers = table["vector"].to_numpy()
-    return pl.DataFrame(
-        numbers, [f"v{i}" for i in range(numbers.shape[1])], orient="row"
-    ).insert_column(0, table["name"])
+def _write_npz(
+    path: Path, recipe: dict[str, Any], names: dict[str, Any], tables: dict[str, Floats]
+) -> None:
+    if max(len(some) * max(map(len, some)) for some in names.values()) > _MOST_NPZ_CHARACTERS:
+        raise InputError(
+            "NPZ pads all names to the longest, and these would take over 2 GB. Choose Parquet."
+        )
+    with files.replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, allow_pickle=False, recipe=json.dumps(recipe), **names, **tables)
 
 
-def _write_json(path: Path, plain: dict[str, Any], arrays: dict[str, Any]) -> None:
-    """Write a row at a time, since all numbers as Python objects would take many times their memory."""
+def _write_json(path: Path, plain: dict[str, Any], tables: dict[str, Floats]) -> None:
+    """Write in blocks, since all numbers as Python objects would take many times their memory."""
     with files.replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         file.write(json.dumps(plain)[:-1])
-        for name, array in arrays.items():
+        for name, table in tables.items():
             file.write(f',\n"{name}": [')
-            for start in range(0, len(array), step := max(1, _NUMBERS_PER_BLOCK // array.shape[1])):
-                rows = (
-                    pl.Series(array[start : start + step]).cast(pl.List(pl.String)).list.join(",")
-                )
-                file.write(",\n" * bool(start) + "[" + "],\n[".join(rows) + "]")
+            step = max(1, _NUMBERS_PER_BLOCK // table.shape[1])
+            for start in range(0, len(table), step):
+                cells = pl.Series(table[start : start + step]).cast(pl.List(pl.String))
+                file.write(",\n[" if start else "[")
+                file.write("],\n[".join(cells.list.join(",")) + "]")
             file.write("]")
         file.write("}\n")
 
 
 def nearest(run: Run, entity: str, *, top: int = 10) -> pl.DataFrame:
-    """Return the `top` other entities whose vectors are nearest to that of `entity`, as name and similarity.
+    """Return the other entities whose vectors are most like one entity's.
 
-    Similarity is the cosine for DistMult and ComplEx, and otherwise minus the model's distance. 0 lists all.
+    Args:
+        run: The run's folder, or what `load` returned.
+        entity: The entity's name.
+        top: How many to list. 0 lists all.
+
+    Returns:
+        A table of `name` and `similarity`, the most similar first. That is the cosine for DistMult
+        and ComplEx, and otherwise minus the model's distance.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> _ = kg.train(facts, "runs/line", epochs=30)
+        >>> sorted(kg.nearest("runs/line", "n20", top=2)["name"])
+        ['n19', 'n21']
     """
     search = Search(top)
-    trained = load(run)
-    own = trained.entities.id(entity)
-    others = np.delete(trained.ranker.everyone, own)
-    similarity = np.delete(_similarities(trained, own).numpy(), own)
+    predictor = load(run).predictor
+    names = predictor.graph.entities
+    asked = names.id(entity)
+    others = np.delete(predictor.everyone, asked)
+    similarity = predictor.similarities(asked)[others]
     best = search.best(similarity)
-    return pl.DataFrame(
-        {"name": trained.entities.names(others[best]), "similarity": similarity[best]}
-    )
-
-
-def _similarities(trained: TrainedModel, entity: int) -> Tensor:
-    model = trained.model
-    vectors = model.entities[:, : model.settings.dim * (1 + model.is_complex)]
-
-    def points(rows: Tensor) -> Tensor:
-        by_angle = model.metric is metrics.dot or model.settings.normalize
-        return (
-            functional.normalize(rows.cpu().double(), dim=-1) if by_angle else rows.cpu().double()
-        )
-
-    blocks = vectors.split(max(1, _NUMBERS_PER_BLOCK // vectors.shape[1]))
-    return torch.cat(
-        [model.metric(points(vectors[entity, None]), points(block))[0] for block in blocks]
-    )
+    return pl.DataFrame({"name": names.of(others[best]), "similarity": similarity[best]})

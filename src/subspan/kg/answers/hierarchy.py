@@ -4,44 +4,33 @@ import logging
 
 import numpy as np
 
-from subspan.kg.evaluation.ranks import Standings
-from subspan.kg.graph.graph import Graph, Ids
+from subspan.kg.graph.facts import Facts, Ids
+from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.ontology import Ontology
+from subspan.kg.predictor.kernels import Standings
 
 log = logging.getLogger(__name__)
 ERRORS = ("generalisation", "specialisation", "misclassification")
 
 
-def warn_of_gaps(ontology: Ontology, graph: Graph, keys: Ids) -> None:
-    """Name the classes that the ontology lacks: the other answers of those relations whose answers it mostly has."""
-    size = len(graph.entities)
-    lacking = set[int]()
-    is_used = False
-    for relation in np.unique(keys // size**2).tolist():
-        facts = graph.known[
-            slice(*np.searchsorted(graph.known, [relation * size**2, (relation + 1) * size**2]))
-        ]
-        answers = set(np.unique(facts % size).tolist())
-        if 2 * len(answers & ontology.classes) >= len(answers):
-            lacking = lacking | (answers - ontology.classes)
-            is_used = True
-    if lacking:
-        shown = ", ".join(graph.entities[i] for i in sorted(lacking)[:5]) + ", ..." * (
-            len(lacking) > 5
-        )
+def warn_of_gaps(ontology: Ontology, graph: Graph, facts: Facts) -> None:
+    """Name the classes that the ontology lacks, among relations whose answers it mostly has."""
+    relations = np.unique(facts.relation).tolist()
+    answers = [set(graph.known.of_relations(relation).tail.tolist()) for relation in relations]
+    classes = [some for some in answers if 2 * len(some & ontology.classes) >= len(some)]
+    if lacking := sorted(set().union(*classes) - ontology.classes):
+        shown = [graph.entities[i] for i in lacking[:5]] + (["..."] if len(lacking) > 5 else [])
+        message = "The ontology lacks %d class(es), whose errors are misclassifications: %s"
+        log.warning(message, len(lacking), ", ".join(shown))
+    elif not classes and max(ontology.classes, default=0) >= 0:
         log.warning(
-            "The ontology lacks %d class(es), whose errors are misclassifications: %s",
-            len(lacking),
-            shown,
-        )
-    elif not is_used and max(ontology.classes, default=0) >= 0:
-        log.warning(
-            "Most answers of the ranked relations are not in the ontology. Check its names, and --relation."
+            "Most answers of the ranked relations are not in the ontology. "
+            "Check its names, and --relation."
         )
 
 
 def kinds_of_error(ontology: Ontology, answers: Ids, standings: Standings) -> Ids:
-    """Return for each fact and setting the place of its error among ERRORS, or −1 where it ranks first."""
+    """Return for each fact and setting the place of its error in ERRORS, or −1 if it is first."""
     is_wrong = standings.ranks > 1
     rivals = standings.rivals[is_wrong].tolist()
     truths = answers[np.nonzero(is_wrong)[0]].tolist()

@@ -1,24 +1,22 @@
-"""A trained model with its graph, opened from a run folder."""
+"""Open a run folder as a Predictor."""
 
 import logging
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-import torch
-
-from subspan.cluster import devices
-from subspan.cluster.launch import Placement
-from subspan.kg.evaluation import ranker_for
-from subspan.kg.graph.graph import Graph, Ids
-from subspan.kg.graph.names import Vocabulary
+from subspan.cluster.launch import is_cpu
+from subspan.kg.graph.facts import Facts
+from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.triples import is_path
-from subspan.kg.vectors.calibration import Calibration
-from subspan.kg.vectors.definitions import BY_NAME
+from subspan.kg.predictor.calibration import Calibration
+from subspan.kg.predictor.predictor import Predictor
+from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.settings import GraphSettings
-from subspan.kg.vectors.task import GraphTask
-from subspan.optim.catalogue import require_trusted
+from subspan.kg.vectors.store import EntityStore
+from subspan.kg.vectors.vectors import Vectors
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import PathLike, Table, merge
+from subspan.runs.settings import PathLike
 from subspan.runs.storage import digest
 from subspan.runtime.errors import DamagedFile, InputError
 from subspan.runtime.progress import OnProgress
@@ -27,91 +25,99 @@ log = logging.getLogger(__name__)
 
 
 class TrainedModel:
-    """What `load` returns. Pass it in place of the folder, to read that and to calibrate only once."""
+    """A run that `load` has opened. Pass it in place of the folder, to read that only once."""
+
+    predictor: Predictor
 
     def __init__(self, run: PathLike, device: str | None = None) -> None:
-        self.folder = folder = RunFolder(Path(run))
-        self.description = description = folder.description()
-        if description["kind"] != GraphTask.kind:
+        self.folder = RunFolder(Path(run))
+        self.device = device
+        description = self.folder.description()
+        if description["kind"] != "kg":
             raise InputError(
                 f"{run} is not a graph's run. Give a folder that `subspan kg train` wrote."
             )
-        settings = GraphSettings.parse(description["settings"].get("task", {}), "task")
-        weights = folder.served_weights()
-        self.graph = Graph.from_state(folder.data())
-        self.model = BY_NAME[settings.model](
-            settings, len(self.graph.entities), len(self.graph.relations)
-        )
-        try:
-            self.model.load_state_dict(weights)
-        except RuntimeError:
-            raise DamagedFile(
-                f"The weights in {run} do not fit its run.json. Restore that file."
-            ) from None
-        self._device = device
-        self.model.to(devices.find_device(device)).requires_grad_(False)
-        self.ranker = ranker_for(self.model, self.graph)
-        self._calibrations: dict[bytes | None, Calibration] = {}  # by their negatives
+        self.settings = GraphSettings.parse(description["settings"].get("task", {}), "task")
+        self._weights = weights = self.folder.served_weights("numpy")
+        self.graph = graph = Graph.from_state(self.folder.data())
+        shapes = self.settings.shapes(len(graph.entities), len(graph.relations))
+        found = {name: (table.shape, table.dtype.name) for name, table in weights.items()}
+        if found != {name: (shape, "float32") for name, shape in shapes.items()}:
+            raise DamagedFile(f"The weights in {run} do not fit its run.json. Restore that file.")
+        store = EntityStore(len(graph.entities), weights["entities"])
+        vectors = Vectors(self.settings, store, weights["relations"], weights.get("projections"))
+        if self.settings.kernels and is_cpu(device):
+            self.predictor = VectorPredictor(vectors, graph)
+        else:
+            from subspan.kg.vectors.device import TorchPredictor
+
+            self.predictor = TorchPredictor.of(vectors, graph, device)
+        self._calibrated: dict[bytes | None, Predictor] = {}  # by their negatives
 
     def __reduce__(self) -> tuple[type["TrainedModel"], tuple[Path, str | None]]:
         """Another worker opens the folder for itself."""
-        return TrainedModel, (self.folder.path, self._device)
-
-    def calibration(
-        self, negatives: Ids | None = None, on_progress: OnProgress | None = None
-    ) -> Calibration:
-        """Return the calibration on validation facts, against these negatives or else against corruptions."""
-        if (key := None if negatives is None else negatives.tobytes()) not in self._calibrations:
-            facts = self.graph.valid
-            if not len(facts):
-                log.warning(
-                    "This run has no validation facts. Probabilities rest on training facts, and are rough."
-                )
-                facts = self.graph.train
-            self._calibrations[key] = Calibration(self.ranker, facts, negatives, on_progress)
-        return self._calibrations[key]
-
-    def origin(self, changes: Table) -> Table:
-        """Return the settings that trained this run from the start, before any update, for use under `changes`."""
-        stored = merge(self.description["defaults"].get("origin", self.description["settings"]))
-        stored["train"] = {
-            key: value
-            for key, value in stored["train"].items()
-            if key not in Placement.model_fields
-        }
-        if (
-            "choice" in self.description["defaults"]
-        ):  # it was fitted to a budget, which later work does not have
-            stored["train"]["budget"] = stored["schedule"]["seconds"] = None
-        require_trusted(stored["optimizer"], changes)
-        return stored
+        return TrainedModel, (self.folder.path, self.device)
 
     @cached_property
     def weights_sha256(self) -> str:
         """The digest of the weights."""
-        return digest(self.model.state_dict())
+        return digest(self._weights)
 
-    @cached_property
-    def entities(self) -> Vocabulary:
-        """The entities' names."""
-        return Vocabulary("entity", self.graph.entities)
+    def calibrated(
+        self, negatives: Facts | None = None, on_progress: OnProgress | None = None
+    ) -> Predictor:
+        """Return the predictor, calibrated against these negatives or else as training left it.
 
-    @cached_property
-    def relations(self) -> Vocabulary:
-        """The relations' names."""
-        return Vocabulary("relation", self.graph.relations)
+        A finished run that lacks its calibration gets it now, if its folder can be written.
+        """
+        key = None if negatives is None else negatives.to_array().tobytes()
+        if key in self._calibrated:
+            return self._calibrated[key]
+        if not self.graph.valid:
+            log.warning(
+                "This run has no validation facts. "
+                "Probabilities rest on training facts, and are rough."
+            )
+        stored = self.folder.calibration(self.weights_sha256) if negatives is None else None
+        if stored:
+            predictor = self.predictor.on(self.graph)
+            predictor.calibration = Calibration(**stored)
+        else:
+            facts = self.graph.valid or self.graph.train
+            predictor = self.predictor.calibrated(facts, negatives, on_progress)
+            if negatives is None and self.folder.result():
+                with suppress(OSError):
+                    self.folder.save_calibration(vars(predictor.calibration), self.weights_sha256)
+        self._calibrated[key] = predictor
+        return predictor
 
 
 Run = PathLike | TrainedModel
 
 
 def load(run: Run, device: str | None = None) -> TrainedModel:
-    """Open a run folder. It holds everything, so the input files are not needed."""
+    """Open a run folder, to ask it many questions.
+
+    Every function that takes a run's folder takes the result too. The folder holds the names, the
+    facts and the model, so the input files are not needed, and on the CPU neither is torch.
+
+    Args:
+        run: A folder that `train` or `update` wrote. An unfinished run gives its best weights yet.
+        device: Where to score: `cpu` (the default), `cuda`, `cuda:N` or `mps`.
+
+    Raises:
+        InputError: The folder holds no graph's run, is damaged, or is from a newer release.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> _ = kg.train(facts, "runs/line", epochs=5)
+        >>> run = kg.load("runs/line")
+        >>> [kg.predict(run, head=name, relation="plus1", top=3).height for name in ("n1", "n2")]
+        [3, 3]
+    """
     if isinstance(run, TrainedModel):
-        wanted = torch.empty(
-            0, device=devices.find_device(device)
-        ).device  # with its index filled in
-        is_there = device is None or wanted == run.model.entities.device
+        is_there = device is None or device.lower() == (run.device or "cpu").lower()
         return run if is_there else TrainedModel(run.folder.path, device)
     if not is_path(run):
         raise InputError(

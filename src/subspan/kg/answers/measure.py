@@ -1,20 +1,17 @@
-"""The heavy part of an evaluation, which workers can share and an interruption does not lose."""
+"""The heavy part of an evaluation, which workers can divide and an interruption does not lose."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from subspan.cluster.group import Group
-from subspan.kg.answers.assumptions import describe
 from subspan.kg.answers.load import TrainedModel, load
-from subspan.kg.evaluation import ranker_for
-from subspan.kg.evaluation.ranks import Standings
-from subspan.kg.graph.graph import Ids
-from subspan.kg.vectors.calibration import Calibration
-from subspan.kg.vectors.evidence import Numbers
+from subspan.kg.graph.facts import FactIndex, Facts
+from subspan.kg.predictor.calibration import Calibration, Numbers
+from subspan.kg.predictor.kernels import Standings
+from subspan.kg.predictor.predictor import Predictor
+from subspan.kg.predictor.ranks import rank_remaining
 from subspan.runs.resumable import Resumable
 from subspan.runs.storage import digest
 from subspan.runtime.errors import InputError
@@ -28,78 +25,55 @@ class Measured(NamedTuple):
 
     standings: Standings
     rank_seconds: float
-    probability: Numbers
-    verdicts: NDArray[np.bool_]
-    assumptions: dict[str, object]
+    odds: Numbers
+    calibration: Calibration
 
 
-class Measuring(NamedTuple):
-    """Rank `keys` with `test` among the known facts, and classify `judged`."""
+class Measurement(NamedTuple):
+    """Rank some facts, with `test` among the known ones, and classify others."""
 
     trained: TrainedModel
     device: str | None
-    test: Ids
-    keys: Ids
+    test: FactIndex
+    ranked: Facts
     with_rivals: bool
-    judged: Ids
-    valid_false: Ids | None
-    valid_false_name: str | None
+    classified: Facts
+    valid_negatives: Facts | None
 
     def run(self, group: Group, on_progress: OnProgress | None) -> Measured:
-        """Do this worker's share, and return the whole."""
+        """Do this worker's part, and return the whole."""
         trained = load(self.trained, self.device)
-        ranker = trained.ranker  # which has sorted the known facts already
-        if not np.array_equal(self.test, trained.graph.test):
-            ranker = ranker_for(trained.model, replace(trained.graph, test=self.test))
-        calibration = trained.calibration(self.valid_false, on_progress)
-        standings = Standings.blank(len(self.keys), self.with_rivals)
-        odds = np.full(len(self.judged), np.nan)
-        inputs = {
-            "keys": self.keys,
-            "judged": self.judged,
-            "known": ranker.graph.known,
-            "slopes": calibration.slopes,
-        }
-        saved = trained.folder.evaluation(
-            [trained.weights_sha256, digest(inputs), self.with_rivals]
-        )
-        if (
-            len(
-                set(
-                    group.gather(
-                        trained.weights_sha256 + digest({"keys": self.keys, "judged": self.judged})
-                    )
-                )
-            )
-            > 1
-        ):
+        predictor = ranker = trained.calibrated(self.valid_negatives, on_progress)
+        if len(self.test) > len(trained.graph.test):
+            ranker = predictor.on(replace(trained.graph, test=self.test))
+        asked = digest({"ranked": self.ranked.to_array(), "classified": self.classified.to_array()})
+        if len(set(group.gather(trained.weights_sha256 + asked))) > 1:  # sync
             raise InputError(
-                "The workers disagree on the run or on the test facts. Give each the same command and files."
+                "The workers disagree on the run or on the test facts. "
+                "Give each the same command and files."
             )
+        given = digest({"test": self.test.to_array(), "weights": predictor.calibration.weights})
+        path = trained.folder.evaluation([trained.weights_sha256, asked, given, self.with_rivals])
+        standings = Standings.blank(len(self.ranked), self.with_rivals)
+        odds = np.full(len(self.classified), np.nan)
         arrays = {**standings._asdict(), "odds": odds}
-        with Resumable(saved if group.leads else None, arrays) as work:
-            group.copy_from_leader([torch.from_numpy(array) for array in arrays.values()])
+        with Resumable(path if group.leads else None, arrays) as work:
+            group.copy_from_leader(arrays.values())  # sync
             with work.timing():
-                ranker.complete(standings, self.keys, work.saving(on_progress), group)
-            _classify(calibration, self.judged, odds, group, work.saving(on_progress))
-        assumptions = {
-            "negatives": describe(calibration, self.valid_false_name),
-            "base_rate": calibration.base_rate,
-        }
-        verdicts = calibration.verdicts(self.judged, odds)
-        return Measured(
-            standings, work.seconds, calibration.probabilities(odds), verdicts, assumptions
-        )
+                rank_remaining(ranker, self.ranked, standings, work.saving(on_progress), group)
+            _classify(predictor, self.classified, odds, group, work.saving(on_progress))
+        return Measured(standings, work.seconds, odds, predictor.calibration)
 
 
 def _classify(
-    calibration: Calibration, keys: Ids, odds: Numbers, group: Group, on_progress: OnProgress
+    predictor: Predictor, facts: Facts, odds: Numbers, group: Group, on_progress: OnProgress
 ) -> None:
     """Fill in the log-odds that are missing."""
     waiting = np.flatnonzero(np.isnan(odds))
-    waiting = waiting[np.argsort(keys[waiting])]  # a fact and its corruption share a query
-    for start in range(0, len(waiting), portion := _FACTS_PER_REPORT * group.size):
-        rows = waiting[start : start + portion]
-        own = rows[group.part(len(rows))]
-        odds[rows] = group.concatenate(calibration.judge(keys[own]).odds if len(own) else odds[:0])
+    waiting = waiting[facts[waiting].order()]  # a fact and its corruption have one query
+    size = _FACTS_PER_REPORT * group.size
+    for start in range(0, len(waiting), size):
+        rows = waiting[start : start + size]
+        mine = facts[rows[group.part(len(rows))]]
+        odds[rows] = group.concatenate(predictor.assess(mine).odds)  # sync
         on_progress(Progress("Classifying", start + len(rows), len(waiting)))

@@ -9,12 +9,13 @@ from subspan.kg.answers.assumptions import (
     read_negatives,
     warn_of_untrained,
 )
-from subspan.kg.answers.load import Run, TrainedModel, load
-from subspan.kg.answers.rows import ASKED, Rows, look_up, named
+from subspan.kg.answers.load import Run, load
+from subspan.kg.answers.rows import ASKED, Rows, look_up
 from subspan.kg.answers.search import Search, best_facts, best_relations, best_tails
-from subspan.kg.graph.graph import Ids, is_among, pack
+from subspan.kg.graph.facts import Facts
+from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.triples import Triples
-from subspan.kg.vectors.calibration import Calibration
+from subspan.kg.predictor.predictor import Predictor
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
@@ -36,12 +37,41 @@ def predict(
     device: str | None = None,
     on_progress: OnProgress | None = None,
 ) -> pl.DataFrame:
-    """Return the `top` likeliest facts that have two given parts, or that have a given relation. 0 lists all.
+    """Return the likeliest missing facts that have two given parts, or a given relation.
 
-    `queries` asks many at once: a file, DataFrame or rows of triples with `?` in one place. If some rows
-    are bad, `BadRows` is raised, with the answers to the others. Facts that the graph holds are left out
-    unless `keep_known`, and so are entities never seen on that side of the relation unless `any_type`.
-    The columns are query, rank, head, relation, tail, score, probability and known.
+    A missing head or tail is listed in order of score, as `evaluate` ranks it. A missing relation,
+    or the facts of a relation given alone, are listed in order of probability.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        head, relation, tail: Two of these, or the relation alone.
+        queries: Many questions at once, in place of those: a file, a DataFrame or rows of triples,
+            each with `?` in one place.
+        top: How many answers to list for each query. 0 lists all.
+        keep_known: Also list facts that the graph holds.
+        any_type: Also list entities that were never seen on that side of the relation.
+        negatives: Facts known to be false, to calibrate the probabilities against. By default they
+            are calibrated against validation facts with one end replaced.
+        base_rate: The share of such facts that you expect to be true. By default about half.
+        threads: CPU threads. By default all cores.
+        device: Where to score: `cpu` (the default), `cuda`, `cuda:N` or `mps`.
+        on_progress: Called with a `Progress` as long work advances.
+
+    Returns:
+        A table of `query` (its row, from 0), `rank`, `head`, `relation`, `tail`, `score`,
+        `probability` and `known`. Scores compare within a query, and probabilities everywhere.
+
+    Raises:
+        InputError: A name is unknown. The message gives the nearest ones.
+        BadRows: Only some rows of `queries` are bad. It holds the answers to the others.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> _ = kg.train(facts, "runs/line", epochs=30)
+        >>> answers = kg.predict("runs/line", head="n20", relation="plus2", top=1, keep_known=True)
+        >>> answers.select("tail", "known").rows()
+        [('n22', True)]
     """
     check_base_rate(base_rate)
     head, relation, tail = (None if name == "?" else name for name in (head, relation, tail))
@@ -49,61 +79,57 @@ def predict(
     if queries is not None and given:
         raise InputError("Give either a table of queries or one query's names, not both.")
     if queries is None and given != 2 and (given != 1 or relation is None):
-        hint = " To judge a whole fact, use `kg score`." * (given == 3)
+        hint = " To judge a whole fact, use `kg score`." if given == 3 else ""
         raise InputError(
             f"Give two of head, relation and tail; a relation alone; or a table of queries.{hint}"
         )
     search = Search(top, keep_known, any_type, on_progress)
     trained = load(run, device)
-    rows = (
-        _one_query(trained, head, relation, tail)
-        if queries is None
-        else look_up(trained, queries, as_queries=True)
-    )
+    graph = trained.graph
+    if queries is None:
+        rows = _one_query(graph, head, relation, tail)
+    else:
+        rows = look_up(graph, queries, as_queries=True)
     with machine.using_threads(threads):
-        calibration = trained.calibration(read_negatives(trained, negatives), on_progress)
-        found = _complete(calibration, rows, search)
-        keys = np.concatenate(found)
-        query = np.repeat(np.arange(len(found)), list(map(len, found)))
-        scores, odds = calibration.judge(keys, on_progress)
-    announce(calibration, negatives, base_rate)
-    warn_of_untrained(trained, keys)
+        predictor = trained.calibrated(read_negatives(graph, negatives), on_progress)
+        found = _complete(predictor, rows, search)
+        facts = Facts.join(found)
+        scores, odds = predictor.assess(facts, on_progress)
+    announce(predictor.calibration, negatives, base_rate)
+    warn_of_untrained(graph, facts)
+    query = np.repeat(np.arange(len(found)), list(map(len, found)))
     asks_head = (rows.head == ASKED) & (rows.tail != ASKED)
     columns = {
         "query": rows.numbers[query],
         "rank": np.arange(len(query)) - np.searchsorted(query, query) + 1,
-        **named(trained, keys),
+        **graph.named(facts).to_dict(),
         "score": np.where(asks_head[query], scores[1], scores[0]),
-        "probability": calibration.probabilities(odds, base_rate),
-        "known": is_among(keys, trained.graph.known),
+        "probability": predictor.calibration.probabilities(odds, base_rate),
+        "known": graph.known.holds(facts),
     }
     return rows.answered_by(pl.DataFrame(columns))
 
 
-def _one_query(trained: TrainedModel, *names: str | None) -> Rows:
-    vocabularies = trained.entities, trained.relations, trained.entities
-    ids = [
-        ASKED if name is None else own.id(name)
-        for own, name in zip(vocabularies, names, strict=True)
-    ]
-    head, relation, tail = np.array(ids)[:, None]
+def _one_query(graph: Graph, *given: str | None) -> Rows:
+    pairs = zip((graph.entities, graph.relations, graph.entities), given, strict=True)
+    head, relation, tail = np.array([[ASKED if n is None else names.id(n)] for names, n in pairs])
     return Rows(np.zeros(1, np.int64), head, relation, tail, [])
 
 
-def _complete(calibration: Calibration, rows: Rows, search: Search) -> list[Ids]:
+def _complete(predictor: Predictor, rows: Rows, search: Search) -> list[Facts]:
     """Return the facts that answer each query, best first."""
-    graph = calibration.ranker.graph
-    (_, head, relation, tail, _) = rows
+    graph = predictor.graph
+    _, head, relation, tail, _ = rows
     if head[0] == tail[0] == ASKED:
-        return [best_facts(calibration, int(relation[0]), search)]
+        return [best_facts(predictor, int(relation[0]), search)]
     pairs = np.flatnonzero(relation == ASKED)
+    links = best_relations(predictor, head[pairs], tail[pairs], search)
+    found = dict(zip(pairs, links, strict=True))
     ends = np.flatnonzero(relation != ASKED)
-    found = dict(
-        zip(pairs, best_relations(calibration, head[pairs], tail[pairs], search), strict=True)
-    )
-    inverses = relation[ends] + (head[ends] == ASKED) * len(graph.relations)
-    answers = best_tails(calibration.ranker, np.maximum(head, tail)[ends], inverses, search)
-    for i, ids in zip(ends, answers, strict=True):
-        heads, tails = (ids if end[i] == ASKED else end[i] for end in (head, tail))
-        found[i] = pack(heads, relation[i], tails, len(graph.entities))
-    return [found[i] for i in sorted(found)]
+    directed = relation[ends] + (head[ends] == ASKED) * len(graph.relations)
+    answers = best_tails(predictor, np.maximum(head, tail)[ends], directed, search)
+    for row, entities in zip(ends, answers, strict=True):
+        heads = entities if head[row] == ASKED else head[row]
+        tails = entities if tail[row] == ASKED else tail[row]
+        found[row] = graph.facts_of(heads, relation[row], tails)
+    return [found[row] for row in sorted(found)]

@@ -1,4 +1,4 @@
-"""The user's rows of names as ids, and facts as rows of names."""
+"""The user's rows of names, as ids."""
 
 import logging
 from pathlib import Path
@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from subspan.kg.answers.load import TrainedModel
 from subspan.kg.graph import openke
 from subspan.kg.graph.columns import ROLES
-from subspan.kg.graph.graph import Ids, pack, unpack
+from subspan.kg.graph.facts import FactIndex, Ids
+from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.triples import (
     ReadOptions,
     Tally,
@@ -24,13 +24,26 @@ from subspan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 ASKED = -2  # the id of a `?`; an unknown name's is −1
-_NO_ROWS = pl.DataFrame(schema={"line": pl.Int64, **dict.fromkeys((*ROLES, "problem"), pl.String)})
-_SUGGESTED = 10
-_SHOWN = 100  # looking for the nearest names is slow
+_SUGGESTED = 10  # looking for the nearest names is slow
+_SHOWN = 100
 
 
 class BadRows(InputError):
-    """Some rows of a table could not be answered. `problems` lists them, and `answers` is for the others."""
+    """Some rows of a table could not be answered, though the others were.
+
+    Attributes:
+        problems: What is wrong with each bad row, with its line.
+        answers: The table that the call would have returned for the good rows alone.
+
+    Example:
+        >>> from subspan import kg
+        >>> _ = kg.train([("a", "r", "b"), ("b", "r", "c")], "runs/tiny", epochs=1)
+        >>> try:
+        ...     kg.score("runs/tiny", [("a", "r", "c"), ("A", "r", "c")])
+        ... except kg.BadRows as error:
+        ...     print(error.answers.height, *error.problems)
+        1 Row 1 of the table: Unknown entity 'A'. Did you mean 'a'?
+    """
 
     def __init__(self, problems: list[str], answers: pl.DataFrame) -> None:
         super().__init__(f"{len(problems):,} row(s) got no answer.\n{_listed(problems)}")
@@ -60,73 +73,48 @@ class Rows(NamedTuple):
 
 
 def look_up(
-    trained: TrainedModel,
-    source: Triples,
-    as_queries: bool = False,
-    reading: ReadOptions | None = None,
+    graph: Graph, source: Triples, as_queries: bool = False, reading: ReadOptions | None = None
 ) -> Rows:
     """Read a table of facts, or of queries, which have `?` in one place."""
     if is_path(source) and openke.holds_ids(Path(source)):
-        rows = openke.read_named_facts(Path(source), trained.graph)
+        blocks = [openke.read_named_facts(Path(source), graph)]
     else:
-        rows = pl.concat([_NO_ROWS, *read_rows(source, reading or {}, Tally(), first_three=True)])
-    if not rows.height:
+        blocks = list(read_rows(source, reading or {}, Tally(), first_three=True))
+    if not any(block.height for block in blocks):
         raise NoRows(f"{describe(source)} is empty. Write rows of head, relation, tail.")
-    vocabularies = trained.entities, trained.relations, trained.entities
-    names = [rows[role].fill_null("") for role in ROLES]
-    ids = np.stack(
-        [vocabulary.ids(column) for vocabulary, column in zip(vocabularies, names, strict=True)]
-    )
+    rows = pl.concat(blocks)
+    known = graph.entities, graph.relations, graph.entities
+    cells = [rows[role].fill_null("") for role in ROLES]
+    ids = np.stack([names.ids(column) for names, column in zip(known, cells, strict=True)])
     if as_queries:
-        ids[np.stack([(column == "?").to_numpy() for column in names])] = ASKED
-    is_bad = (
-        rows["problem"].is_not_null().to_numpy()
-        | (ids == -1).any(0)
-        | ((ids == ASKED).sum(0) != as_queries)
-    )
+        ids[np.stack([(column == "?").to_numpy() for column in cells])] = ASKED
+    is_misasked = (ids == ASKED).sum(0) != as_queries
+    is_bad = rows["problem"].is_not_null().to_numpy() | is_misasked | (ids == -1).any(0)
 
-    def problem(row: int, suggesting: bool) -> str:
-        if malformed := rows["problem"][row]:
-            return str(malformed)
-        if (ids[:, row] == ASKED).sum() != as_queries:
-            return "put ? in exactly one place."
-        return " ".join(
-            vocabularies[i].unknown(names[i][row], suggesting)
-            for i in np.flatnonzero(ids[:, row] == -1)
+    problems: list[str] = []
+    for row in np.flatnonzero(is_bad).tolist():
+        suggesting = len(problems) < _SUGGESTED
+        roles = np.flatnonzero(ids[:, row] == -1)
+        unknown = (known[role].unknown(cells[role][row], suggesting) for role in roles)
+        problem = rows["problem"][row]
+        problem = problem or (
+            "put ? in exactly one place." if is_misasked[row] else " ".join(unknown)
         )
-
-    bad = enumerate(np.flatnonzero(is_bad).tolist())
-    problems = [
-        f"{place(source, rows['line'][row])}: {problem(row, count < _SUGGESTED)}"
-        for count, row in bad
-    ]
+        problems.append(f"{place(source, rows['line'][row])}: {problem}")
     if is_bad.all():
         raise InputError(_listed(problems))
     head, relation, tail = ids[:, ~is_bad]
     return Rows(np.flatnonzero(~is_bad), head, relation, tail, problems)
 
 
-def keys_in(trained: TrainedModel, source: Triples, reading: ReadOptions | None = None) -> Ids:
-    """Return the distinct facts of a table, sorted. Any bad row is an error."""
-    rows = look_up(trained, source, reading=reading)
-    if rows.problems and not (reading or {}).get("skip_bad_rows"):
-        raise InputError(_listed(rows.problems))
-    if rows.problems:
-        log.warning(
-            "%s bad row(s) are left out. The first: %s", f"{len(rows.problems):,}", rows.problems[0]
-        )
-    return np.unique(pack(rows.head, rows.relation, rows.tail, len(trained.graph.entities)))
-
-
-def named(trained: TrainedModel, keys: Ids) -> dict[str, pl.Series]:
-    """Return the head, relation and tail of facts, as columns of names."""
-    head, relation, tail = unpack(keys, len(trained.graph.entities))
-    columns = (
-        trained.entities.names(head),
-        trained.relations.names(relation),
-        trained.entities.names(tail),
-    )
-    return dict(zip(ROLES, columns, strict=True))
+def facts_in(graph: Graph, source: Triples, reading: ReadOptions | None = None) -> FactIndex:
+    """Return the distinct facts of a table. A bad row is an error, unless those are to be skipped."""
+    _, head, relation, tail, problems = look_up(graph, source, reading=reading)
+    if problems and not (reading or {}).get("skip_bad_rows"):
+        raise InputError(_listed(problems))
+    if problems:
+        log.warning("%s bad row(s) are left out. The first: %s", f"{len(problems):,}", problems[0])
+    return graph.facts_of(head, relation, tail).index()
 
 
 def _listed(problems: list[str]) -> str:

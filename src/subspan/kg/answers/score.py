@@ -11,8 +11,7 @@ from subspan.kg.answers.assumptions import (
     warn_of_untrained,
 )
 from subspan.kg.answers.load import Run, load
-from subspan.kg.answers.rows import look_up, named
-from subspan.kg.graph.graph import is_among, pack
+from subspan.kg.answers.rows import look_up
 from subspan.kg.graph.triples import Triples
 from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
@@ -30,31 +29,46 @@ def score(
     device: str | None = None,
     on_progress: OnProgress | None = None,
 ) -> pl.DataFrame:
-    """Judge the triples in a file, DataFrame or list of rows, and return a row for each, in their order.
+    """Give each of some triples a probability and a verdict.
 
-    The columns are head, relation, tail, score, probability, verdict and known. If some rows are bad,
-    `BadRows` is raised, with the answers to the others.
+    A model believes what it trained on, so use `audit` to check the graph's own facts.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        triples: A file, a DataFrame or rows of (head, relation, tail).
+        negatives, base_rate, threads, device, on_progress: As for `predict`.
+
+    Returns:
+        A row for each triple, in their order: `head`, `relation`, `tail`, `score`, `probability`,
+        `known`, and `verdict`, which says whether it passes its relation's threshold.
+
+    Raises:
+        BadRows: Only some rows are bad. It holds the answers to the others.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> _ = kg.train(facts, "runs/line", epochs=30)
+        >>> kg.score("runs/line", [("n7", "plus1", "n8"), ("n7", "plus1", "n40")])["verdict"].to_list()
+        [True, False]
     """
     check_base_rate(base_rate)
     trained = load(run, device)
-    rows = look_up(trained, triples)
     graph = trained.graph
-    keys = pack(rows.head, rows.relation, rows.tail, len(graph.entities))
+    rows = look_up(graph, triples)
+    facts = graph.facts_of(rows.head, rows.relation, rows.tail)
     with machine.using_threads(threads):
-        calibration = trained.calibration(read_negatives(trained, negatives), on_progress)
-        scores, odds = calibration.judge(keys, on_progress)
-    announce(calibration, negatives, base_rate)
-    warn_of_untrained(trained, keys)
-    if learned := int(is_among(keys, graph.train).sum()):
-        log.info(
-            "The model trained on %s of these, so it believes them. `kg audit` checks those.",
-            f"{learned:,}",
-        )
-    columns = {
-        **named(trained, keys),
-        "score": scores[0],
-        "probability": calibration.probabilities(odds, base_rate),
-        "verdict": calibration.verdicts(keys, odds, base_rate),
-        "known": is_among(keys, graph.known),
-    }
-    return rows.answered_by(pl.DataFrame(columns))
+        predictor = trained.calibrated(read_negatives(graph, negatives), on_progress)
+        scores, odds = predictor.assess(facts, on_progress)
+    announce(predictor.calibration, negatives, base_rate)
+    warn_of_untrained(graph, facts)
+    if learned := int(graph.train.holds(facts).sum()):
+        message = "The model trained on %s of these, so it believes them. `kg audit` checks those."
+        log.info(message, f"{learned:,}")
+    answers = graph.named(facts).with_columns(
+        score=scores[0],
+        probability=predictor.calibration.probabilities(odds, base_rate),
+        verdict=predictor.calibration.verdicts(facts, odds, base_rate),
+        known=graph.known.holds(facts),
+    )
+    return rows.answered_by(answers)

@@ -1,14 +1,15 @@
-"""The likeliest completions of a query: of its tail, of its relation, or of both of its entities."""
+"""The likeliest completions of a query: of its tail, of its relation, or of both its entities."""
 
 import numbers
 from dataclasses import dataclass
 
 import numpy as np
 
-from subspan.kg.evaluation.ranks import Ranker
-from subspan.kg.graph.graph import Ids, answers_among, is_among, locate, pack
-from subspan.kg.vectors.calibration import Calibration
-from subspan.kg.vectors.evidence import Context, Numbers, features, survey
+from subspan.kg.graph.facts import Facts, Flags, Ids, locate
+from subspan.kg.graph.graph import Graph
+from subspan.kg.predictor.calibration import Numbers
+from subspan.kg.predictor.predictor import Predictor
+from subspan.kg.predictor.ranks import for_each_block
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
@@ -33,7 +34,7 @@ class Search:
             )
 
     def best(self, values: Numbers) -> Ids:
-        """Return the places of the highest values, best first, and the earliest first among equals."""
+        """Return the places of the highest values, best first, and the earliest among equals."""
         places = np.arange(len(values))
         if 0 < self.top < len(values):
             places = places[values >= np.partition(values, -self.top)[-self.top]]
@@ -41,137 +42,100 @@ class Search:
 
     def require_few(self, candidates: Ids) -> None:
         """Refuse queries whose answers, from that many candidates each, would not fit in memory."""
-        count = int(
-            (np.minimum(candidates, min(self.top, 2**62)) if self.top else candidates).sum()
-        )
+        count = int(np.minimum(candidates, min(self.top or 2**62, 2**62)).sum())
         if count > MAX_ANSWERS:
             raise InputError(
                 f"That is {count:,} answers, and the limit is {MAX_ANSWERS:,}. Lower --top."
             )
 
-    def candidates(self, ranker: Ranker, relation: int) -> Ids:
+    def candidates(self, predictor: Predictor, relation: int) -> Ids:
         """Return the entities that may answer a relation, which may be an inverse."""
-        return ranker.everyone if self.any_type else ranker.graph.typed(relation)
+        return predictor.everyone if self.any_type else predictor.graph.types.tails(relation)
+
+    def admits(self, graph: Graph, facts: Facts) -> Flags:
+        """Say of each fact whether it may be listed."""
+        fits = graph.types.allow(facts) | self.any_type
+        return fits & (~graph.known.holds(facts) | self.keep_known)
 
 
-def best_tails(ranker: Ranker, heads: Ids, relations: Ids, search: Search) -> list[Ids]:
+def best_tails(predictor: Predictor, heads: Ids, relations: Ids, search: Search) -> list[Ids]:
     """Return the tails of each query in order of score. A relation may be an inverse."""
-    size = len(ranker.everyone)
+    graph = predictor.graph
+    sizes = graph.types.sizes[relations]
+    search.require_few(np.full_like(sizes, len(graph.entities)) if search.any_type else sizes)
     order = np.argsort(relations, kind="stable")
-    search.require_few(
-        np.full(len(heads), size) if search.any_type else np.diff(ranker.graph.types[1])[relations]
-    )
     found = [heads[:0]] * len(heads)
 
     def work(block: slice) -> None:
         asked = order[block]
-        candidates = search.candidates(ranker, relations[asked[0]])
-        table = ranker.scores(heads[asked], relations[asked], candidates)
+        relation = relations[asked[0]]
+        candidates = search.candidates(predictor, relation)
+        table = predictor.scores(heads[asked], relations[asked], candidates)
         if not search.keep_known:
-            _strike_known(ranker, table, heads[asked], relations[asked[0]], candidates)
+            _strike_known(graph, table, heads[asked], relation, candidates)
         for query, scores in zip(asked, table, strict=True):
             best = search.best(scores)
             found[query] = candidates[best[scores[best] > -np.inf]]
 
-    ranker.run(work, ranker.blocks(relations[order]), "Predicting", search.on_progress)
+    blocks = predictor.blocks(relations[order])
+    for_each_block(predictor, work, blocks, "Predicting", search.on_progress)
     return found
 
 
-def best_relations(calibration: Calibration, heads: Ids, tails: Ids, search: Search) -> list[Ids]:
+def best_relations(predictor: Predictor, heads: Ids, tails: Ids, search: Search) -> list[Facts]:
     """Return the facts that might link each pair, in order of probability."""
-    graph = calibration.ranker.graph
-    found = []
+    graph = predictor.graph
     count = len(graph.relations)
     search.require_few(np.full(len(heads), count))
     step = max(1, _FACTS_PER_BLOCK // count)
+    found = []
     for start in range(0, len(heads), step):
         pairs = slice(start, start + step)
-        keys = pack(heads[pairs, None], np.arange(count), tails[pairs, None], len(graph.entities))
-        allowed = (graph.fits_types(keys) | search.any_type) & (
-            ~is_among(keys, graph.known) | search.keep_known
-        )
-        odds = np.zeros(keys.shape)
-        odds[allowed] = calibration.judge(keys[allowed], search.on_progress).odds
-        found += [
-            row[kept][search.best(own[kept])]
-            for row, own, kept in zip(keys, odds, allowed, strict=True)
-        ]
+        facts = graph.facts_of(heads[pairs, None], np.arange(count), tails[pairs, None])
+        is_wanted = search.admits(graph, facts)
+        odds = np.zeros(is_wanted.shape)
+        odds[is_wanted] = predictor.assess(facts[is_wanted], search.on_progress).odds
+        for pair, wanted in enumerate(is_wanted):
+            found.append(facts[pair, wanted][search.best(odds[pair, wanted])])
     return found
 
 
-def best_facts(calibration: Calibration, relation: int, search: Search) -> Ids:
-    """Return a relation's facts in order of probability. Every pair is weighed, a block of heads at a time."""
-    ranker = calibration.ranker
-    graph = ranker.graph
-    size = len(ranker.everyone)
-    inverse = relation + len(graph.relations)
-    heads = search.candidates(ranker, inverse)
-    tails = search.candidates(ranker, relation)
+def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
+    """Return a relation's facts in order of probability, weighing a block of heads at a time."""
+    graph = predictor.graph
+    heads = search.candidates(predictor, relation + len(graph.relations))
+    tails = search.candidates(predictor, relation)
     if len(heads) * len(tails) > MAX_PAIRS:
         raise InputError(
-            f"This relation has {len(heads):,} possible heads and {len(tails):,} tails, past the limit of "
-            f"{MAX_PAIRS:,} pairs. Ask about the entities that matter to you with --queries."
+            f"This relation has {len(heads):,} possible heads and {len(tails):,} tails, past the "
+            f"limit of {MAX_PAIRS:,} pairs. Ask about the entities that matter to you with --queries."
         )
     search.require_few(np.array([len(heads) * len(tails)]))
-    by_head, by_tail = (
-        _contexts(ranker, ends, r, search.on_progress)
-        for ends, r in ((heads, relation), (tails, inverse))
-    )
-    sharpness = np.float32(ranker.model.settings.sharpness)
-    slopes = calibration.slopes[relation].astype(np.float32)
-    kept: list[tuple[Ids, Numbers]] = []
+    odds_of = predictor.pair_odds(heads, relation, tails, search.on_progress)
+    kept: list[tuple[Facts, Numbers]] = [(graph.train[:0], np.empty(0))]
     floor = -np.inf  # a pair below this cannot make the list
-
-    def one_way(ends: Ids, asked: int, context: Context, rows: slice, candidates: Ids) -> Numbers:
-        logits = ranker.scores(ends[rows], np.full(len(ends[rows]), asked), candidates) * sharpness
-        own = Context(*(part[rows, None] for part in context))
-        is_typed = is_among(candidates, graph.typed(asked))
-        inputs = features(logits, own, ends[rows, None] == candidates, is_typed)
-        odds = np.zeros_like(logits)
-        for slope, values in zip(slopes[int(asked == inverse)], inputs, strict=True):
-            odds += slope * values
-        return odds
 
     def work(block: slice) -> None:
         nonlocal floor
-        odds = one_way(heads, relation, by_head, block, tails)
-        for some in ranker.blocks(np.full(len(tails), inverse)):
-            odds[:, some] += one_way(tails, inverse, by_tail, some, heads[block]).T
-        _strike_known(ranker, odds, heads[block], relation, tails)
+        odds = odds_of(block)
+        _strike_known(graph, odds, heads[block], relation, tails)
         places = np.flatnonzero((odds >= floor) & (odds > -np.inf))
-        places = places[search.best(odds.ravel()[places])]
-        row, column = np.divmod(places, len(tails))
-        kept.append((pack(heads[block][row], relation, tails[column], size), odds[row, column]))
-        if 0 < search.top == len(places):
+        row, column = np.divmod(places[search.best(odds.ravel()[places])], len(tails))
+        kept.append((graph.facts_of(heads[block][row], relation, tails[column]), odds[row, column]))
+        if 0 < search.top == len(row):
             floor = max(floor, float(odds[row[-1], column[-1]]))
 
-    ranker.run(work, ranker.blocks(np.full(len(heads), relation)), "Searching", search.on_progress)
-    keys = np.concatenate([heads[:0], *(keys for keys, _ in kept)])
-    order = np.argsort(keys)
-    keys = keys[order][
-        search.best(np.concatenate([np.empty(0), *(odds for _, odds in kept)])[order])
-    ]
-    if search.keep_known:  # these have their own context, so they are judged one by one
-        known = graph.known[
-            slice(*np.searchsorted(graph.known, [relation * size**2, (relation + 1) * size**2]))
-        ]
-        keys = np.concatenate([keys, known[graph.fits_types(known) | search.any_type]])
-    keys.sort()
-    return keys[search.best(calibration.judge(keys).odds)]
+    blocks = predictor.blocks(np.full(len(heads), relation))
+    for_each_block(predictor, work, blocks, "Searching", search.on_progress)
+    facts = Facts.join(facts for facts, _ in kept)
+    order = facts.order()  # so that ties do not depend on which thread came first
+    facts = facts[order][search.best(np.concatenate([odds for _, odds in kept])[order])]
+    known = graph.known.of_relations(relation)  # these were struck, and are assessed one by one
+    facts = (facts + known[search.admits(graph, known)]).index()
+    return facts[search.best(predictor.assess(facts).odds)]
 
 
-def _contexts(ranker: Ranker, heads: Ids, relation: int, on_progress: OnProgress | None) -> Context:
-    """Return the context that each query gives to an answer that is no training fact."""
-    size = len(ranker.everyone)
-    keys = (relation * size + heads) * size
-    context = survey(ranker, keys, on_progress)[1]
-    return context._replace(answers=context.answers + is_among(keys, ranker.graph.directed_train))
-
-
-def _strike_known(
-    ranker: Ranker, table: Numbers, heads: Ids, relation: int, candidates: Ids
-) -> None:
-    size = len(ranker.everyone)
-    row, answer = answers_among(relation * size + heads, ranker.graph.known, size)
+def _strike_known(graph: Graph, table: Numbers, heads: Ids, relation: int, candidates: Ids) -> None:
+    row, answer = graph.known.answers(heads, relation)
     column, is_candidate = locate(answer, candidates)
     table[row[is_candidate], column[is_candidate]] = -np.inf

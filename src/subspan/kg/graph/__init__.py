@@ -1,1 +1,1 @@
-"""A graph's facts and names, and how they are read and split."""
+"""A graph: its names and its facts, and how they are read, split, changed and written."""

@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from subspan.kg.graph.graph import Ids
+from subspan.kg.graph.facts import Ids
 from subspan.runtime.errors import InputError, suggest
 
 _PREFIXES = {
@@ -17,38 +18,43 @@ _PREFIXES = {
 }
 
 
-class Vocabulary:
-    """The names of a graph's entities, or of its relations."""
+class Names(list[str]):
+    """The names of a graph's entities or of its relations, each at the place of its id."""
 
-    def __init__(self, kind: str, names: list[str]) -> None:
+    def __init__(self, kind: str, names: Iterable[str] = ()) -> None:
+        super().__init__(names)
         self.kind = kind
-        self._ids = {name: i for i, name in enumerate(names)}
-        self._names = names
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self)}
 
     def ids(self, names: Iterable[str]) -> Ids:
         """Return each name's id, or −1 where it is unknown."""
-        return np.array([self._id(name) for name in names], np.int64)
+        return np.array([self._find(name) for name in names], np.int64)
 
     def id(self, name: str) -> int:
         """Return a name's id, or refuse it with the nearest names."""
-        if (found := self._id(str(name))) < 0:
+        found = self._find(str(name))
+        if found < 0:
             raise InputError(self.unknown(str(name)))
         return found
 
-    def _id(self, name: str) -> int:
+    def _find(self, name: str) -> int:
         if name in self._ids:
             return self._ids[name]
-        return next(
-            (self._ids[spelling] for spelling in _spellings(name) if spelling in self._ids), -1
-        )
+        return next((self._ids[other] for other in _spellings(name) if other in self._ids), -1)
 
-    def names(self, ids: Ids) -> pl.Series:
+    def of(self, ids: Ids) -> pl.Series:
         """Return the names of ids."""
-        return pl.Series([self._names[i] for i in ids.tolist()], dtype=pl.String)
+        if len(ids) < len(self):
+            return pl.Series([self[i] for i in ids.tolist()], dtype=pl.String)
+        return pl.Series(list(self), dtype=pl.String).gather(ids)  # far quicker for many
 
     def unknown(self, name: str, suggesting: bool = True) -> str:
         """Return the message for a name that is not here."""
-        return f"Unknown {self.kind} {name!r}. {suggest(name, self._ids) if suggesting else ''}".strip()
+        hint = suggest(name, self) if suggesting else ""
+        return f"Unknown {self.kind} {name!r}. {hint}".strip()
 
 
 def _spellings(name: str) -> Iterator[str]:

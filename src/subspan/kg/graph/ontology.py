@@ -11,7 +11,6 @@ import polars as pl
 
 from subspan.kg.graph import openke
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import Vocabulary
 from subspan.kg.graph.rdf import rdf_format, read_rdf
 from subspan.kg.graph.triples import Tally, Triples, is_path, read_triples
 from subspan.runtime.errors import InputError
@@ -70,12 +69,12 @@ def read_ontology(
         for link in _read_links(source, graph, are_equal)
     ]
     if hierarchy is None and graph.given_ontology is not None:
-        pairs = (divmod(key, len(graph.entities)) for key in graph.given_ontology.tolist())
-        links += [(graph.entities[child], graph.entities[parent]) for child, parent in pairs]
+        lower, _, upper = graph.given_ontology.ids()
+        links += zip(graph.entities.of(lower), graph.entities.of(upper), strict=True)
     if not links:
         return None
     names = list(dict.fromkeys(name for link in links for name in link))
-    ids = Vocabulary("entity", graph.entities).ids(names)
+    ids = graph.entities.ids(names)
     if (ids < 0).all():
         log.warning(
             "No class of the ontology is an entity of the graph. It has names like %r, and the graph has %r.",

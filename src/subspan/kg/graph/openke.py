@@ -8,57 +8,68 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from subspan.kg.graph.graph import SPLITS, Graph, Ids, distinct, locate, pack, require_fit, unpack
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, locate, require_fit
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.names import Names
+from subspan.kg.graph.types import Types
 from subspan.runtime.errors import InputError
 from subspan.tables.text import text_blocks
 
 log = logging.getLogger(__name__)
+SPLIT_FILES = ("train2id", "valid2id", "test2id")
 BATCH_FILES = ("batch2id", "batchValid2id", "batchTest2id")
+_NO_IDS = np.empty(0, np.int64)
 
 
-class _Names:
+class _IdFile:
     """Names in order of their OpenKE ids. Gaps between ids are closed."""
 
     def __init__(
         self, folder: Path, kind: str, earlier: Graph | None = None, with_batch: bool = False
     ) -> None:
-        """Read the names of an `entity` or `relation`. An `earlier` graph's serve too, if it has the same ids."""
+        """Read each `entity` or `relation`. An `earlier` graph's serve too, if the ids agree."""
         self.path = _file(folder, f"{kind}2id")
-        inherited = earlier.openke_ids(kind) if earlier else None
+        inherited = _ids_of(earlier, kind) if earlier else None
         if inherited is None and earlier and not self.path.exists():
             raise InputError(
-                f"{self.path} is missing, and this run has no OpenKE ids of its own. Put that file there."
+                f"{self.path} is missing, and this run has no OpenKE ids of its own. "
+                "Put that file there."
             )
-        tables = [_read_names(self.path)] if inherited is None or self.path.exists() else []
+        rows = _read_names(self.path) if inherited is None or self.path.exists() else inherited
         if inherited is not None:
-            both = pl.concat([*tables, inherited], how="diagonal").unique(["name", "id"])
-            tables = (
-                [both]
-                if both["name"].is_unique().all() and both["id"].is_unique().all()
-                else tables
-            )
-        rows = tables[0]
-        if with_batch and (batch := _file(folder, "batchEntity2id")).exists():
-            rows = _each_once(
-                batch, pl.concat([rows, _read_names(batch)], how="diagonal"), "the graph"
-            )
-        self.names: list[str] = rows.sort("id")["name"].to_list()
+            both = pl.concat([rows, inherited], how="diagonal").unique(["name", "id"])
+            if both["name"].is_unique().all() and both["id"].is_unique().all():
+                rows = both
+        batch = _file(folder, "batchEntity2id")
+        if with_batch and batch.exists():
+            rows = pl.concat([rows, _read_names(batch)], how="diagonal")
+            rows = _each_once(batch, rows, "the graph")
+        self.names = Names(kind, rows.sort("id")["name"].to_list())
         self.ids: Ids = rows["id"].sort().to_numpy(writable=True)
 
     def places(self, ids: Ids, path: Path, lines: Ids) -> Ids:
         """Return the place of each id among the names. `ids[i]` stands on `lines[i]` of `path`."""
+        if len(ids) and 0 <= ids.min() <= ids.max() < len(self.ids) == self.ids[-1] + 1:
+            return ids  # no gaps, as is usual
         places, is_found = locate(ids, self.ids)
         for bad in np.flatnonzero(~is_found)[:1]:
+            order = (
+                ", and batches must come in their order" if path.name.startswith("batch") else ""
+            )
             raise InputError(
                 f"{path}, line {lines[bad]}: no name in {self.path.name} has the id {ids[bad]}. "
-                "Add it there, or correct this line. OpenKE's order is head, tail, relation"
-                + (
-                    ", and batches must come in their order."
-                    if path.name.startswith("batch")
-                    else "."
-                )
+                f"Add it there, or correct this line. OpenKE's order is head, tail, relation{order}."
             )
         return places
+
+
+def _ids_of(graph: Graph, kind: str) -> pl.DataFrame | None:
+    """Return each `name` that has an OpenKE `id`, if the graph came with those."""
+    names = graph.entities if kind == "entity" else graph.relations
+    ids = graph.entity_ids if kind == "entity" else graph.relation_ids
+    if ids is None:
+        return None
+    return pl.DataFrame({"name": list(names), "id": ids}).filter(pl.col("id") >= 0)
 
 
 def _read_names(path: Path) -> pl.DataFrame:
@@ -93,51 +104,39 @@ def holds_ids(path: Path) -> bool:
 
 
 def read_openke(folder: Path) -> tuple[Graph, int]:
-    """Return the graph in an OpenKE folder, and the number of rows of facts that it was read from."""
+    """Return the graph in an OpenKE folder, and how many rows of facts it was read from."""
     if is_batch(folder):
         log.info("The batch files in %s are for `kg update`, and are not read here.", folder)
-    return _read_folder(
-        folder,
-        [f"{split}2id" for split in SPLITS],
-        _Names(folder, "entity"),
-        _Names(folder, "relation"),
-    )
+    return _read_folder(folder, SPLIT_FILES, _IdFile(folder, "entity"), _IdFile(folder, "relation"))
 
 
 def read_batch(folder: Path, earlier: Graph | None) -> tuple[Graph, int]:
     """Like `read_openke`, for the batch files, whose ids continue those of `earlier`."""
     if earlier is None and not _file(folder, "entity2id").exists():
         raise InputError(
-            f"{folder} holds a batch, whose ids continue an earlier graph's. Give it to `kg update`."
+            f"{folder} holds a batch, whose ids continue an earlier graph's. "
+            "Give it to `kg update`."
         )
-    entities = _Names(folder, "entity", earlier, with_batch=True)
-    relations = _Names(folder, "relation", earlier)
-    return _read_folder(folder, BATCH_FILES, entities, relations)
+    entities = _IdFile(folder, "entity", earlier, with_batch=True)
+    return _read_folder(folder, BATCH_FILES, entities, _IdFile(folder, "relation", earlier))
 
 
 def _read_folder(
-    folder: Path, stems: Sequence[str], entities: _Names, relations: _Names
+    folder: Path, stems: Sequence[str], entities: _IdFile, relations: _IdFile
 ) -> tuple[Graph, int]:
     require_fit(len(entities.names), len(relations.names))
-    paths = [_file(folder, stem) for stem in stems]
-    none = np.empty(0, np.int64)
-    splits = [
-        _read_facts(path, entities, relations)[0].copy() if path.exists() else none
-        for path in paths
-    ]
-    train, valid, test = map(distinct, splits)
+    splits = [_read_facts(_file(folder, stem), entities, relations, True)[0] for stem in stems]
+    train, valid, test = (facts.index() for facts in splits)
     types = _file(folder, "type_constrain")
     classes = _file(folder, "ontology_constrain")
-    allowed = _read_types(types, entities, relations) if types.exists() else None
-    links = _read_links(classes, entities) if classes.exists() else None
     graph = Graph(
         entities.names,
         relations.names,
         train,
         valid,
         test,
-        allowed,
-        links,
+        _read_types(types, entities, relations) if types.exists() else None,
+        _read_links(classes, entities) if classes.exists() else None,
         entities.ids,
         relations.ids,
     )
@@ -145,39 +144,33 @@ def _read_folder(
 
 
 def read_named_facts(path: Path, earlier: Graph) -> pl.DataFrame:
-    """Return one file's facts as `read_rows` would. The id files beside it give the names, or else `earlier`."""
-    entities = _Names(path.parent, "entity", earlier, True)
-    relations = _Names(path.parent, "relation", earlier)
-    keys, lines = _read_facts(path, entities, relations)
-    names = (
-        pl.Series(vocabulary.names, dtype=pl.String)
-        for vocabulary in (entities, relations, entities)
-    )
-    head, relation, tail = (
-        column.gather(i) for column, i in zip(names, unpack(keys, len(entities.names)), strict=True)
-    )
-    return pl.DataFrame(
-        {"line": lines, "head": head, "relation": relation, "tail": tail}
+    """Return one file's facts as `read_rows` would, named by the id files there or by `earlier`."""
+    entities = _IdFile(path.parent, "entity", earlier, with_batch=True)
+    relations = _IdFile(path.parent, "relation", earlier)
+    facts, lines = _read_facts(path, entities, relations)
+    head, relation, tail = facts.ids()
+    return pl.select(
+        line=lines,
+        head=entities.names.of(head),
+        relation=relations.names.of(relation),
+        tail=entities.names.of(tail),
     ).with_columns(problem=None)
 
 
 def has_class_lists(path: Path) -> bool:
-    """Say whether a file opens like `ontology_constrain.txt`: two lines to a class, of its id, a count and ids."""
-    lines = [
-        line.split()
-        for line in next(text_blocks(path), (1, ""))[1].split("\n", 20)[:20]
-        if line.strip()
-    ]
+    """Say whether a file opens with two lines for a class, each of its id, a count and ids."""
+    _, opening = next(text_blocks(path), (1, ""))
+    lines = [line.split() for line in opening.split("\n", 20)[:20] if line.strip()]
     lines = lines[1:] if lines and len(lines[0]) == 1 else lines
     are_lists = all(line[0].isdecimal() and line[1:2] == [str(len(line) - 2)] for line in lines)
     return len(lines) > 1 and are_lists and lines[0][0] == lines[1][0]
 
 
 def read_class_lists(path: Path, earlier: Graph) -> list[tuple[str, str]]:
-    """Return each class in such a file with each of its ancestors, named as by `read_named_facts`."""
-    vocabulary = _Names(path.parent, "entity", earlier, with_batch=True)
-    lower, upper = np.divmod(_read_links(path, vocabulary), len(vocabulary.names))
-    return [(vocabulary.names[a], vocabulary.names[b]) for a, b in zip(lower, upper, strict=True)]
+    """Return each class in such a file with each ancestor, named as by `read_named_facts`."""
+    entities = _IdFile(path.parent, "entity", earlier, with_batch=True)
+    lower, _, upper = _read_links(path, entities).ids()
+    return list(zip(entities.names.of(lower), entities.names.of(upper), strict=True))
 
 
 def _file(folder: Path, stem: str) -> Path:
@@ -186,82 +179,66 @@ def _file(folder: Path, stem: str) -> Path:
     return zipped if zipped.exists() and not plain.exists() else plain
 
 
-def _read_facts(path: Path, entities: _Names, relations: _Names) -> tuple[Ids, Ids]:
-    """Return the keys in a file, and their lines."""
-    found = [np.empty((2, 0), np.int64)]
-    for rows in _counted_lines(path):
+def _read_facts(
+    path: Path, entities: _IdFile, relations: _IdFile, is_optional: bool = False
+) -> tuple[Facts, Ids]:
+    """Return the facts in a file, and their lines."""
+    found = [Facts.of(_NO_IDS, 0, 0, len(entities.names), len(relations.names))]
+    all_lines = [_NO_IDS]
+    for rows in _counted_lines(path) if path.exists() or not is_optional else ():
         rows = _with_numbers(path, rows)
-        _refuse(
-            path,
-            rows.filter(pl.col("numbers").list.len() != 3),
-            "expected three ids: head, tail, relation",
-        )
+        bad = rows.filter(pl.col("numbers").list.len() != 3)
+        _refuse(path, bad, "expected three ids: head, tail, relation")
         ids = rows["numbers"].list.to_array(3).to_numpy().reshape(-1, 3)
         lines = rows["line"].to_numpy()
         head, tail = (entities.places(ids[:, i], path, lines) for i in (0, 1))
-        found.append(
-            np.stack(
-                [
-                    pack(head, relations.places(ids[:, 2], path, lines), tail, len(entities.names)),
-                    lines,
-                ]
-            )
-        )
-    keys, lines = np.concatenate(found, 1)
-    return keys, lines
+        found.append(found[0].like(head, relations.places(ids[:, 2], path, lines), tail))
+        all_lines.append(lines)
+    return Facts.join(found), np.concatenate(all_lines)
 
 
-def _read_types(path: Path, entities: _Names, relations: _Names) -> Ids:
+def _read_types(path: Path, entities: _IdFile, relations: _IdFile) -> Types:
     heads, tails = _read_lists(path, relations, entities, "relation", "heads, then tails")
-    size = len(entities.names)
-    sides = [
-        side.get(r) for side in (tails, heads) for r in range(len(relations.names))
-    ]  # heads answer the inverse
-    return distinct(
-        np.concatenate(
-            [r * size + (np.arange(size) if s is None else s) for r, s in enumerate(sides)]
-        )
-    )
+    counts = len(entities.names), len(relations.names)
+    everyone = np.arange(counts[0])
+    # Heads answer the inverse.
+    sides = [side.get(r, everyone) for side in (tails, heads) for r in range(counts[1])]
+    return Types.of(*_pairs(dict(enumerate(sides))), *counts)
 
 
-def _read_links(path: Path, entities: _Names) -> Ids:
+def _read_links(path: Path, entities: _IdFile) -> FactIndex:
     above, below = _read_lists(path, entities, entities, "class", "ancestors, then descendants")
-    size = len(entities.names)
-    links = [
-        *(own * size + ids for own, ids in above.items()),
-        *(ids * size + own for own, ids in below.items()),
-    ]
-    return distinct(np.concatenate([np.empty(0, np.int64), *links]))
+    lower, upper = np.hstack([_pairs(above), _pairs(below)[::-1]])
+    return Facts.of(lower, 0, upper, len(entities.names), 1).index()
+
+
+def _pairs(lists: dict[int, Ids]) -> tuple[Ids, Ids]:
+    """Return the owner of each member of the lists, and the members."""
+    owners = np.repeat(np.array(list(lists), np.int64), [len(ids) for ids in lists.values()])
+    return owners, np.concatenate([_NO_IDS, *lists.values()])
 
 
 def _read_lists(
-    path: Path, owners: _Names, entities: _Names, owner: str, order: str
-) -> list[dict[int, Ids]]:
-    """Read a file in which each relation or class has two lines. Return its first list of entities, and its second."""
+    path: Path, owners: _IdFile, entities: _IdFile, kind: str, order: str
+) -> tuple[dict[int, Ids], dict[int, Ids]]:
+    """Read a file in which each relation or class has two lines, and return both its lists."""
     first: dict[int, Ids] = {}
     second: dict[int, Ids] = {}
     rows = _with_numbers(path, pl.concat(_counted_lines(path, lines_each=2)))
-    _refuse(
-        path,
-        rows.filter(pl.col("numbers").list.len() < 2),
-        f"expected a {owner}, a count and entity ids",
-    )
+    bad = rows.filter(pl.col("numbers").list.len() < 2)
+    _refuse(path, bad, f"expected a {kind}, a count and entity ids")
     for line, numbers in zip(rows["line"], rows["numbers"], strict=True):
         ids = numbers.to_numpy()
         lines = np.full(len(numbers), line)
-        own = int(owners.places(ids[:1], path, lines)[0])
-        if own in second:
-            raise InputError(f"{path}, line {line}: a third line for this {owner}. Give {order}.")
+        owner = int(owners.places(ids[:1], path, lines)[0])
+        if owner in second:
+            raise InputError(f"{path}, line {line}: a third line for this {kind}. Give {order}.")
         if ids[1] != len(ids) - 2:
-            log.warning(
-                "%s, line %d: the count is %d, but %d ids follow. Using those.",
-                path,
-                line,
-                ids[1],
-                len(ids) - 2,
-            )
-        (second if own in first else first)[own] = entities.places(ids[2:], path, lines)
-    return [first, second]
+            message = "%s, line %d: the count is %d, but %d ids follow. Using those."
+            log.warning(message, path, line, ids[1], len(ids) - 2)
+        lists = second if owner in first else first
+        lists[owner] = entities.places(ids[2:], path, lines)
+    return first, second
 
 
 def _counted_lines(path: Path, lines_each: int = 1) -> Iterator[pl.DataFrame]:
@@ -278,12 +255,8 @@ def _counted_lines(path: Path, lines_each: int = 1) -> Iterator[pl.DataFrame]:
             pl.col("text").str.strip_chars().str.strip_chars("\x1a\ufeff"),
         )
         rows = rows.filter(pl.col("text") != "")
-        if (
-            not seen
-            and stated is None
-            and rows.height
-            and rows["text"].head(1).str.contains(r"^[0-9]{1,18}$")[0]
-        ):
+        is_first = rows.height and not seen and stated is None
+        if is_first and re.fullmatch("[0-9]{1,18}", rows["text"][0]):
             stated = int(rows["text"][0])
             rows = rows.slice(1)
         seen += rows.height
@@ -304,6 +277,5 @@ def _with_numbers(path: Path, rows: pl.DataFrame) -> pl.DataFrame:
 
 def _refuse(path: Path, bad: pl.DataFrame, problem: str) -> None:
     if bad.height:
-        raise InputError(
-            f"{path}, line {bad['line'][0]}: {problem} ({bad['text'][0][:80]!r}). Correct or remove it."
-        )
+        line, text = bad.select("line", "text").row(0)
+        raise InputError(f"{path}, line {line}: {problem} ({text[:80]!r}). Correct or remove it.")

@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 
 from subspan.kg.graph.downloads import BENCHMARKS, fetch
-from subspan.kg.graph.graph import SPLITS, Graph, Ids, distinct, is_among, pack, require_fit
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, require_fit
+from subspan.kg.graph.graph import SPLITS, Graph
+from subspan.kg.graph.names import Names
 from subspan.kg.graph.openke import holds_ids, is_batch, is_openke, read_batch, read_openke
 from subspan.kg.graph.split import hold_out
 from subspan.kg.graph.triples import ReadOptions, Tally, Triples, describe, is_path, read_triples
@@ -28,37 +30,40 @@ _BYTES_PER_ROW = 50
 
 
 def read_graph(data: Triples, options: ReadOptions | None = None) -> Graph:
-    """Read a graph to train on. Training facts that come with neither of the other splits are split here."""
+    """Read a graph to train on. Training facts that come with no other split are split here."""
     if isinstance(data, Graph):  # a sweep reads it once for all its runs
         return data
     graph, _ = read_facts(data, options or {})
-    if not len(graph.train):
+    if not graph.train:
         raise InputError(
             f"{describe(data)} holds no training facts. Give rows of head, relation and tail."
         )
-    if not len(graph.valid) and not len(graph.test):
-        train, valid, test = hold_out(graph, graph.train)
-        if not len(test):
+    if not graph.valid and not graph.test:
+        train, valid, test = hold_out(graph.train)
+        if not test:
             log.warning(
                 "Too few facts share their names to hold any out, so the model cannot be tested."
             )
         return replace(graph, train=train, valid=valid, test=test)
     for split in ("valid", "test"):
-        if leaked := int(is_among(getattr(graph, split), graph.train).sum()):
-            log.warning(
-                "%s %s fact(s) are also training facts, which flatters the scores.",
-                f"{leaked:,}",
-                split,
-            )
+        warn_of_leak(getattr(graph, split), split, graph.train, "training")
     return graph
+
+
+def warn_of_leak(held_out: Facts, split: str, used: FactIndex, use: str) -> None:
+    """Say so if facts that should be held out have been put to another use."""
+    if leaked := int(used.holds(held_out).sum()):
+        message = "%s %s fact(s) are also %s facts, which flatters the scores."
+        log.warning(message, f"{leaked:,}", split, use)
 
 
 def read_facts(
     data: Triples, options: ReadOptions, earlier: Graph | None = None
 ) -> tuple[Graph, Tally]:
-    """Read one table, a folder or mapping of splits, an OpenKE folder or a benchmark, and say what was left out.
+    """Read one table, a folder or mapping of splits, an OpenKE folder or a benchmark.
 
-    `earlier` is the graph that these facts are to join. Only then are OpenKEonSpark's batch files read.
+    `earlier` is the graph that these facts are to join. Only then are OpenKEonSpark's batch files
+    read. Whatever is left out is counted, and said in the log.
     """
     for unknown in options.keys() - ReadOptions.__annotations__.keys():
         raise InputError(
@@ -73,22 +78,19 @@ def read_facts(
     elif path and holds_ids(path):
         raise InputError(f"{data} is one file of an OpenKE folder, and holds ids. Give the folder.")
     else:
-        sources = (
-            _find_files(path)
-            if path and path.is_dir()
-            else data
-            if isinstance(data, Mapping)
-            else {"train": data}
-        )
+        sources = data if isinstance(data, Mapping) else {"train": data}
+        if path and path.is_dir():
+            sources = _find_files(path)
         if ("train" not in sources and not earlier) or sources.keys() - set(SPLITS):
             raise InputError(
                 f"The splits are {list(sources)}. Name them train and, optionally, valid and test."
             )
         graph = _read_named(sources, options, tally, earlier)
+    repeats = tally.rows - sum(len(getattr(graph, split)) for split in SPLITS)
+    literals = "statement(s) with a literal are left out. --keep-literals makes entities of them"
     notes = {
-        "repeated row(s) count once": tally.rows
-        - sum(len(getattr(graph, split)) for split in SPLITS),
-        "statement(s) with a literal are left out. --keep-literals makes entities of them": tally.literals,
+        "repeated row(s) count once": repeats,
+        literals: tally.literals,
         "title, comment or repeated header row(s) are left out": tally.titles,
     }
     for note, count in notes.items():
@@ -121,9 +123,8 @@ def _find_files(folder: Path) -> dict[str, Path]:
         paths = sorted(
             path for path in folder.iterdir() if pattern.fullmatch(path.name) and path.is_file()
         )
-        paths = [
-            path for path in paths if path.name.partition(".")[0].lower() in words.split("|")
-        ] or paths
+        plain = [path for path in paths if path.name.partition(".")[0].lower() in words.split("|")]
+        paths = plain or paths
         if len(paths) > 1:
             raise InputError(
                 f"{folder} has several {split} files: {', '.join(p.name for p in paths)}. Keep one."
@@ -151,60 +152,57 @@ def _read_named(
             blocks[split].append(block.cast(schema))
             if tally.rows > most:
                 raise InputError(
-                    f"{describe(source)} has more rows than the {most:,} that fit in memory. Give a part."
+                    f"{describe(source)} has more rows than the {most:,} that fit in memory. "
+                    "Give a part."
                 )
     tables = {split: pl.concat(blocks.pop(split)) for split in SPLITS}
     _require_no_header(tally, tables.values(), earlier.relations if earlier else ())
-    entities, entity_ids = _vocabulary(
-        [table[role] for table in tables.values() for role in ("head", "tail")]
+    ends = [table[role] for table in tables.values() for role in ("head", "tail")]
+    entities, entity_ids = _number("entity", ends)
+    relations, relation_ids = _number("relation", [table["relation"] for table in tables.values()])
+    counts = len(entities), len(relations)
+    require_fit(*counts)
+
+    def facts_in(block: pl.DataFrame) -> Facts:
+        head, relation, tail = (column.to_physical().to_numpy() for column in block)
+        return Facts.of(entity_ids[head], relation_ids[relation], entity_ids[tail], *counts)
+
+    train, valid, test = (
+        Facts.join(map(facts_in, [table.clear(), *table.iter_slices(2**20)])).index()
+        for table in tables.values()
     )
-    relations, relation_ids = _vocabulary([table["relation"] for table in tables.values()])
-    require_fit(len(entities), len(relations))
-
-    def keys_of(table: pl.DataFrame) -> Ids:
-        keys = np.empty(table.height, np.int64)
-        for start in range(0, table.height, 2**20):
-            head, kind, tail = (
-                column.to_physical().to_numpy() for column in table.slice(start, 2**20)
-            )
-            keys[start : start + 2**20] = pack(
-                entity_ids[head], relation_ids[kind], entity_ids[tail], len(entities)
-            )
-        return distinct(keys)
-
-    return Graph(entities, relations, *(keys_of(tables[split]) for split in SPLITS))
+    return Graph(entities, relations, train, valid, test)
 
 
-def _vocabulary(columns: list[pl.Series]) -> tuple[list[str], Ids]:
+def _number(kind: str, columns: list[pl.Series]) -> tuple[Names, Ids]:
     """Return the sorted names in categorical columns, and each category's place among them."""
     used = pl.concat([column.unique() for column in columns]).unique()
     table = pl.DataFrame({"name": used.cast(pl.String), "code": used.to_physical()}).sort("name")
     codes = table["code"].to_numpy()
     ids = np.zeros(int(codes.max(initial=0)) + 1, np.int64)
     ids[codes] = np.arange(len(codes))
-    return table["name"].to_list(), ids
+    return Names(kind, table["name"].to_list()), ids
 
 
 def _require_no_header(
     tally: Tally, tables: Iterable[pl.DataFrame], known_relations: Collection[str]
 ) -> None:
-    """Refuse a first row that looks like a header with unusual words: it alone shares no name with other rows."""
+    """Refuse a first row that looks like a header of unusual words: no other row has its names."""
     rows = pl.concat(tables)
     for where, cells in tally.first_rows:
         head, relation, tail = cells
-        if relation in known_relations or not all(
-            re.fullmatch(r"[^\W\d].{0,50}", cell or "") for cell in cells
-        ):
+        are_words = all(re.fullmatch(r"[^\W\d].{0,50}", cell or "") for cell in cells)
+        if relation in known_relations or not are_words:
             continue
         others = rows.filter(
             (pl.col("head") != head) | (pl.col("relation") != relation) | (pl.col("tail") != tail)
         )
-        shares_a_name = pl.any_horizontal(
+        has_its_name = pl.any_horizontal(
             pl.col("head", "tail").is_in([head, tail]), pl.col("relation") == relation
         )
         is_odd = others.height >= 4 and 5 * others["relation"].is_unique().sum() <= others.height
-        if is_odd and not others.select(shares_a_name.any()).item():
+        if is_odd and not others.select(has_its_name.any()).item():
             raise InputError(
-                f"{where}: {', '.join(cells)} shares no name with any other row, so it may be a header or a title. "
-                "Say --header to skip it, or --no-header if it is a fact."
+                f"{where}: {', '.join(cells)} shares no name with any other row, so it may be a "
+                "header or a title. Say --header to skip it, or --no-header if it is a fact."
             )

@@ -1,1 +1,1 @@
-"""The models as plain torch: their specification, their GPU path, and what the kernels are tested against."""
+"""Embedding models: a vector for each entity and relation, and a formula that scores a fact."""

@@ -1,4 +1,4 @@
-"""The seven models."""
+"""The seven models in torch. Their specs give the formulas and the papers."""
 
 import torch
 from torch import Tensor
@@ -7,14 +7,10 @@ from torch.nn import functional
 from subspan.kg.vectors import metrics
 from subspan.kg.vectors.metrics import as_complex, as_pairs, as_turns
 from subspan.kg.vectors.model import Model
-from subspan.kg.vectors.settings import GraphSettings
 
 
 class TransE(Model):
-    """−|h + r − t| (Bordes et al. 2013)."""
-
-    def signs(self) -> list[float]:
-        return [-1.0]
+    """The relation is a translation."""
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
         return head + relation
@@ -25,24 +21,15 @@ class TransE(Model):
 
 
 class TransH(TransE):
-    """TransE within a hyperplane of the relation's: P(e) = e − (e·n) n (Wang et al. 2014)."""
+    """Entities are projected on a hyperplane."""
 
-    @classmethod
-    def widths(cls, settings: GraphSettings) -> tuple[int, int, int]:
-        return settings.dim, settings.dim, settings.dim
-
-    def project(self, entities: Tensor, own: Tensor) -> Tensor:
-        normal = functional.normalize(own, dim=-1)
+    def project(self, entities: Tensor, projection: Tensor) -> Tensor:
+        normal = functional.normalize(projection, dim=-1)
         return entities - (entities * normal).sum(-1, keepdim=True) * normal
 
 
 class TransR(TransE):
-    """TransE in a space of the relation's: P(e) = e·M, starting from the identity (Lin et al. 2015)."""
-
-    @classmethod
-    def widths(cls, settings: GraphSettings) -> tuple[int, int, int]:
-        width = settings.relation_dim or settings.dim
-        return settings.dim, width, settings.dim * width
+    """Entities are multiplied by a matrix, which starts as the identity."""
 
     @torch.no_grad()
     def initialize(self, generator: torch.Generator) -> None:
@@ -50,26 +37,21 @@ class TransR(TransE):
         assert self.projections is not None
         self.projections[:] = torch.eye(self.settings.dim, self.relations.shape[1]).flatten()
 
-    def project(self, entities: Tensor, own: Tensor) -> Tensor:
-        return entities @ own.reshape(*own.shape[:-2], self.settings.dim, -1)
+    def project(self, entities: Tensor, projection: Tensor) -> Tensor:
+        return entities @ projection.reshape(*projection.shape[:-2], self.settings.dim, -1)
 
 
 class TransD(TransE):
-    """P(e) = e + (e·e_p) r_p, with e cut or padded to fit (Ji et al. 2015). An entity's row is e, then e_p."""
+    """Each entity moves along the relation's projection row, by an amount of its own."""
 
-    @classmethod
-    def widths(cls, settings: GraphSettings) -> tuple[int, int, int]:
-        width = settings.relation_dim or settings.dim
-        return 2 * settings.dim, width, width
-
-    def project(self, entities: Tensor, own: Tensor) -> Tensor:
+    def project(self, entities: Tensor, projection: Tensor) -> Tensor:
         entity, transfer = entities.chunk(2, dim=-1)
-        fitted = functional.pad(entity, (0, own.shape[-1] - entity.shape[-1]))
-        return fitted + (entity * transfer).sum(-1, keepdim=True) * own
+        fitted = functional.pad(entity, (0, projection.shape[-1] - entity.shape[-1]))
+        return fitted + (entity * transfer).sum(-1, keepdim=True) * projection
 
 
 class DistMult(Model):
-    """Σ h·r·t (Yang et al. 2015)."""
+    """The relation scales each coordinate."""
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
         return head * relation
@@ -80,18 +62,14 @@ class DistMult(Model):
 
 
 class ComplEx(DistMult):
-    """Re Σ h·r·conj(t) (Trouillon et al. 2016)."""
-
-    is_complex = True
+    """DistMult over complex numbers, which lets a relation be asymmetric."""
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
         return as_pairs(as_complex(head) * as_complex(relation))
 
 
 class RotatE(Model):
-    """−Σ |h·r − t|, where each number of r is scaled to modulus 1 (Sun et al. 2019)."""
-
-    is_complex = True
+    """The relation turns each complex coordinate."""
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
         return as_pairs(as_complex(head) * as_complex(as_turns(relation)))
@@ -99,9 +77,3 @@ class RotatE(Model):
     @property
     def metric(self) -> metrics.Metric:
         return metrics.modulus
-
-
-BY_NAME: dict[str, type[Model]] = {
-    model.__name__.lower(): model
-    for model in (TransE, TransH, TransR, TransD, DistMult, ComplEx, RotatE)
-}

@@ -1,99 +1,89 @@
-"""Ranking through the torch definitions, on the model's device. Only the ranks come back."""
+"""Vectors as a Predictor through their torch definition, on any device."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from subspan.kg.evaluation.ranks import Ranker, Scores, Standings
-from subspan.kg.graph.graph import Graph, Ids
+from subspan.cluster.devices import find_device
+from subspan.compiled.rows import Floats
+from subspan.kg.graph.facts import Facts, Ids
+from subspan.kg.graph.graph import Graph
+from subspan.kg.predictor.kernels import Standings
 from subspan.kg.vectors import metrics
-from subspan.kg.vectors.model import Model
-from subspan.kg.vectors.sampling import ranges
+from subspan.kg.vectors.model import Model, new_model
+from subspan.kg.vectors.predictor import VectorPredictor
+from subspan.kg.vectors.vectors import Vectors
 
 _NUMBERS_PER_TILE = 2**24
 
 
-class TorchRanker(Ranker):
-    """Scores in float64 and rounds to float32, so that a matrix product's order of sums breaks no tie."""
+class TorchPredictor(VectorPredictor):
+    """Scores in float64 and rounds, so that a matrix product's order of sums breaks no tie.
+
+    Scores follow `model` as it trains. On a GPU, `vectors` is a copy from when this was made.
+    """
+
+    gains_from_threads = False
 
     def __init__(self, model: Model, graph: Graph, block: int = 512) -> None:
-        super().__init__(model, graph, block)
+        super().__init__(model.vectors(), graph, block)
+        self._model = model
         self._device = model.entities.device
-        self._dtype = (
-            torch.float32 if self._device.type == "mps" else torch.float64
-        )  # which it lacks
-        self._known = self._put(graph.known)
-        self._typed, self._first_typed = map(self._put, graph.types)
+        self._dtype = torch.float32 if self._device.type == "mps" else torch.float64  # it has none
+
+    @classmethod
+    def of(cls, vectors: Vectors, graph: Graph, device: str | None) -> "TorchPredictor":
+        """Return the predictor for stored vectors."""
+        model = new_model(vectors.settings, graph)
+        model.load_state_dict({name: torch.from_numpy(w) for name, w in vectors.weights().items()})
+        return cls(model.to(find_device(device)), graph)
 
     def _put(self, ids: Ids) -> Tensor:
         return torch.tensor(ids, device=self._device)
 
-    def _score(self, heads: Ids, relations: Ids, candidates: Ids) -> Scores:
-        return (
-            self._score_here(self._put(heads), self._put(relations), self._put(candidates))
-            .cpu()
-            .numpy()
-        )
+    def _score(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+        return self._score_here(heads, relations, candidates).cpu().numpy()
 
     @torch.no_grad()
-    def _score_here(self, heads: Tensor, relations: Tensor, candidates: Tensor) -> Tensor:
-        model = self.model
-        shared = relations[:1]
+    def _score_here(self, heads: Ids, relations: Ids, candidates: Ids) -> Tensor:
+        model = self._model
+        shared = self._put(relations[:1])
         queries = model.query(
-            model.entity_points(heads, shared, self._dtype),
-            model.relation_points(relations, self._dtype),
+            model.entity_points(self._put(heads), shared, self._dtype),
+            model.relation_points(self._put(relations), self._dtype),
         )
         per_candidate = queries.numel() if model.metric is metrics.modulus else max(queries.shape)
-        tiles = candidates.split(max(1, _NUMBERS_PER_TILE // per_candidate))
-        return torch.cat(
-            [
-                model.metric(queries, model.entity_points(tile, shared, self._dtype)).float()
-                for tile in tiles
-            ],
-            1,
-        )
+        tiles = self._put(candidates).split(max(1, _NUMBERS_PER_TILE // per_candidate))
+        points = (model.entity_points(tile, shared, self._dtype) for tile in tiles)
+        return torch.cat([model.metric(queries, tile).float() for tile in points], 1)
 
-    def _rank(self, facts: Ids, first_fact: Ids, standings: Standings) -> None:
-        size = len(self.graph.entities)
-        head, relation, _ = self._put(facts[first_fact[:-1]]).unbind(1)
-        scores = self._score_here(head, relation, torch.arange(size, device=self._device))
-        key = (relation * size + head) * size
-        typed = self._marks(
-            self._typed, self._first_typed[relation], self._first_typed[relation + 1]
-        )
-        unknown = ~self._marks(
-            self._known,
-            torch.searchsorted(self._known, key),
-            torch.searchsorted(self._known, key + size),
-        )
-        rows = np.repeat(np.arange(len(head)), np.diff(first_fact))
-        for start in range(0, len(rows), self.block):  # a query may have any number of answers
-            row = self._put(rows[start : start + self.block])
-            span = slice(first_fact[0] + start, first_fact[0] + start + len(row))
-            tail = self._put(facts[span, 2])[:, None]
-            own = scores[row]
-            answer = own.gather(1, tail)
-            others = torch.ones_like(own, dtype=torch.bool).scatter_(1, tail, False)
-            masks = [
-                others & mask
-                for mask in (others, typed[row], unknown[row], typed[row] & unknown[row])
-            ]
-            halves = (own > answer).byte() + (own >= answer)
-            counts = torch.stack([(halves * mask).sum(1) for mask in masks], 1)
+    def rank(self, facts: Facts, standings: Standings) -> None:
+        """Count on the device, so that only the ranks come back."""
+        first_fact = facts.query_starts()
+        heads, relations, _ = facts[first_fact[:-1]].ids()
+        scores = self._score_here(heads, relations, self.everyone)
+        is_unknown = torch.ones_like(scores, dtype=torch.bool)
+        is_unknown[tuple(map(self._put, self.graph.known.answers(heads, relations)))] = False
+        is_typed = torch.zeros_like(is_unknown)
+        for relation in np.unique(relations):
+            asking = self._put(np.flatnonzero(relations == relation))
+            is_typed[asking[:, None], self._put(self.graph.types.tails(relation))] = True
+
+        query_of = np.repeat(np.arange(len(heads)), np.diff(first_fact))
+        for start in range(0, len(facts), self.block):  # a query may have any number of answers
+            span = slice(start, start + self.block)
+            row = self._put(query_of[span])
+            tail = self._put(facts[span].tail)[:, None]
+            table = scores[row]
+            answer = table.gather(1, tail)
+            others = torch.ones_like(table, dtype=torch.bool).scatter_(1, tail, False)
+            typed = others & is_typed[row]
+            masks = [others, typed, others & is_unknown[row], typed & is_unknown[row]]
+            halves = (table > answer).byte() + (table >= answer)
+            counts = torch.stack([(halves * mask).sum(1) for mask in masks], 1).cpu().numpy()
             if standings.rivals.shape[1]:
                 best = [
-                    torch.where(mask.any(1), own.where(mask, -torch.inf).argmax(1), -1)
-                    for mask in masks
+                    table.where(mask, -torch.inf).argmax(1).where(mask.any(1), -1) for mask in masks
                 ]
                 standings.rivals[span] = torch.stack(best, 1).cpu().numpy()
-            standings.ranks[span] = 1 + counts.cpu().numpy() / 2 if own.isfinite().all() else np.nan
-
-    def _marks(self, keys: Tensor, first: Tensor, end: Tensor) -> Tensor:
-        """Return for each query a row that is true at the entities of `keys[first:end]`."""
-        marks = torch.zeros(
-            len(first), len(self.graph.entities), dtype=torch.bool, device=self._device
-        )
-        marks[
-            torch.repeat_interleave(end - first), keys[ranges(first, end - first)] % marks.shape[1]
-        ] = True
-        return marks
+            standings.ranks[span] = 1 + counts / 2 if table.isfinite().all() else np.nan

@@ -1,44 +1,39 @@
-"""What all models share: tables of rows, inverse relations, and the path from ids to scores."""
+"""What all torch definitions share: tables, inverse relations, and the way from ids to scores."""
+
+import pkgutil
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from subspan.compiled.rows import aligned_zeros
+from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors import metrics
 from subspan.kg.vectors.settings import GraphSettings
+from subspan.kg.vectors.store import EntityStore
+from subspan.kg.vectors.vectors import Vectors
 
 
 class Model(nn.Module):
-    """score(h, r, t) = metric(query(P(h), r), P(t)). A model defines `query`, `metric` and perhaps P, `project`.
+    """A model in plain torch: its specification, its GPU path, and what kernels are tested against.
 
-    Relation r + R is the inverse of r. Its row is either its own, or r's times `inverse_signs`.
+    score(h, r, t) = metric(query(P(h), r), P(t)). A subclass defines `query`, `metric` and perhaps
+    P, `project`. An inverse relation's row is its own, or its relation's times `inverse_signs`.
     """
 
-    is_complex = False
     inverse_signs: Tensor
 
     def __init__(self, settings: GraphSettings, entities: int, relations: int) -> None:
         super().__init__()
         self.settings = settings
-        self.relation_count = relations
-        rows = relations * (1 if settings.inverses == "tied" else 2)
-        entity_width, relation_width, projection_width = self.widths(settings)
-        self.entities = _table(entities, entity_width)
-        self.relations = _table(rows, relation_width)
-        self.projections = _table(rows, projection_width) if projection_width else None
-        signs = torch.tensor(self.signs()).repeat(relation_width)[:relation_width]
+        shapes = settings.shapes(entities, relations)
+        self.entities = _table(shapes["entities"])
+        self.relations = _table(shapes["relations"])
+        self.projections = _table(shapes["projections"]) if settings.spec.projects else None
+        self.store = EntityStore(entities, self.entities)
+        signs = torch.from_numpy(settings.inverse_signs)
         self.register_buffer("inverse_signs", signs, persistent=False)
-
-    @classmethod
-    def widths(cls, settings: GraphSettings) -> tuple[int, int, int]:
-        """Return the real numbers in a row of `entities`, of `relations` and of `projections`."""
-        width = settings.dim * (2 if cls.is_complex else 1)
-        return width, width, 0
-
-    def signs(self) -> list[float]:
-        """Return the repeating pattern that turns a relation's row into its tied inverse's."""
-        return [1.0, -1.0] if self.is_complex else [1.0]
 
     @torch.no_grad()
     def initialize(self, generator: torch.Generator) -> None:
@@ -46,8 +41,8 @@ class Model(nn.Module):
         for table in self.parameters():
             table.normal_(0, self.settings.init_scale, generator=generator)
 
-    def project(self, entities: Tensor, own: Tensor) -> Tensor:
-        """Return the points of entities [..., n, width] under one relation's projection row [..., 1, width]."""
+    def project(self, entities: Tensor, projection: Tensor) -> Tensor:
+        """Return the points of entities [..., n, width] under one relation's row [..., 1, width]."""
         raise NotImplementedError
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
@@ -63,20 +58,18 @@ class Model(nn.Module):
         self, ids: Tensor, relation: Tensor, dtype: torch.dtype | None = None
     ) -> Tensor:
         """Return the points [..., n, d] of entities [..., n], as seen under one relation [..., 1]."""
-        points = _rows(self.entities, ids, dtype)
+        points = _rows(self.entities, self.store.rows(ids), dtype)
         if self.projections is not None:
-            points = self.project(
-                points, _rows(self.projections, relation % len(self.projections), dtype)
-            )
+            projection = _rows(self.projections, relation % len(self.projections), dtype)
+            points = self.project(points, projection)
         return self._normalized(points)
 
     def relation_points(self, ids: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """Return the points of relations, which may be inverses."""
         points = _rows(self.relations, ids % len(self.relations), dtype)
         if self.settings.inverses == "tied":
-            points = torch.where(
-                (ids >= len(self.relations)).unsqueeze(-1), points * self.inverse_signs, points
-            )
+            is_inverse = (ids >= len(self.relations)).unsqueeze(-1)
+            points = torch.where(is_inverse, points * self.inverse_signs, points)
         return self._normalized(points)
 
     def forward(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
@@ -85,13 +78,24 @@ class Model(nn.Module):
         query = self.query(self.entity_points(head, relation), self.relation_points(relation))
         return self.metric(query, self.entity_points(tail, relation))[..., 0, 0]
 
+    def vectors(self) -> Vectors:
+        """Return the weights as NumPy arrays. On the CPU they share the model's memory."""
+        tables = {name: table.detach().cpu().numpy() for name, table in self.named_parameters()}
+        return Vectors(self.settings, replace(self.store, table=tables.pop("entities")), **tables)
+
     def _normalized(self, points: Tensor) -> Tensor:
         return functional.normalize(points, dim=-1) if self.settings.normalize else points
 
 
-def _table(rows: int, width: int) -> nn.Parameter:
+def new_model(settings: GraphSettings, graph: Graph) -> Model:
+    """Return the definition that the settings name, with tables of zeros that fit the graph."""
+    definition: type[Model] = pkgutil.resolve_name(settings.spec.definition)
+    return definition(settings, len(graph.entities), len(graph.relations))
+
+
+def _table(shape: tuple[int, int]) -> nn.Parameter:
     # Unlike torch, NumPy asks Linux for huge pages, which makes random rows much quicker to reach.
-    return nn.Parameter(torch.from_numpy(aligned_zeros(rows, width)))
+    return nn.Parameter(torch.from_numpy(aligned_zeros(*shape)))
 
 
 def _rows(table: Tensor, ids: Tensor, dtype: torch.dtype | None) -> Tensor:

@@ -1,74 +1,141 @@
-"""Ranking with the CPU kernels, a block of queries to each thread."""
+"""Vectors as a Predictor: calibrated by a logistic regression, and scored by the CPU kernels."""
 
+import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 
-from subspan.compiled.rows import Floats, Ids
-from subspan.compiled.threads import run_on_threads
-from subspan.kg.evaluation.ranks import Ranker, Standings
+from subspan.compiled.rows import Floats
+from subspan.kg.graph.facts import Facts, Ids, locate
 from subspan.kg.graph.graph import Graph
+from subspan.kg.predictor.calibration import Calibration, Numbers
+from subspan.kg.predictor.classification import thresholds
+from subspan.kg.predictor.negatives import corruptions, nonsense
+from subspan.kg.predictor.predictor import Assessment, Predictor
+from subspan.kg.vectors.evidence import Context, evidence, features, survey
 from subspan.kg.vectors.kernels.points import new_scene
-from subspan.kg.vectors.kernels.ranking import TILE, count_ranks, score_entities
-from subspan.kg.vectors.model import Model
-from subspan.kg.vectors.specs import parts_of
+from subspan.kg.vectors.kernels.scoring import TILE, score_entities
+from subspan.kg.vectors.logistic import fit_logistic
+from subspan.kg.vectors.vectors import Vectors
+from subspan.runtime.progress import OnProgress
 
-_SCORES_PER_THREAD = 2**18  # for less, waking a thread costs more than it gains
+_MOST_SCORES = 1e9  # some seconds' work; where calibrating would take more, a sample is used
+_FEWEST_FACTS = 500
 
 
-class CompiledRanker(Ranker):
-    """Every score comes from the same arithmetic, wherever it falls in a block."""
+class VectorPredictor(Predictor):
+    """Every score comes from the same arithmetic, wherever it falls in a block.
 
-    def __init__(self, model: Model, graph: Graph, block: int = 128) -> None:
-        super().__init__(model, graph, block)
-        self._parts = parts_of(model)
-        self._types = graph.types
-        self._known = graph.known
+    The log-odds are linear in the `evidence`. Each relation has its own weights, an offset and
+    then slopes, which are drawn towards common ones.
+    """
+
+    def __init__(self, vectors: Vectors, graph: Graph, block: int = 128) -> None:
+        super().__init__(graph, block)
+        self.vectors = vectors
+        self.mixes_relations = not vectors.settings.spec.projects
+        self._sharpness = np.float32(vectors.settings.sharpness)
+        self._parts = vectors.parts()
         self._scratch = threading.local()
 
-    def _each(self, work: Callable[[slice], None], blocks: Sequence[slice]) -> None:
-        waiting = iter(blocks)
-
-        def job(_thread: int, _counter: Ids) -> None:
-            try:
-                for block in waiting:
-                    work(block)
-            finally:
-                list(waiting)  # after an error or Ctrl-C, the other threads should stop too
-
-        scores = (blocks[-1].stop - blocks[0].start) * len(self.everyone)
-        run_on_threads(job, min(len(blocks), 1 + scores // _SCORES_PER_THREAD))
-
     def _score(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
-        return self._score_with_margins(heads, relations, candidates)[
-            : len(heads), : len(candidates)
-        ]
-
-    def _score_with_margins(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
         scratch = self._scratch
         if not hasattr(scratch, "room"):
             scratch.scene = new_scene(self._parts, max(TILE, self.block), self.block)
-            scratch.room = np.empty((self.block + 4) * (len(self.graph.entities) + 4), np.float32)
-        rows = len(heads) + 4
-        columns = len(candidates) + 4  # the kernel writes whole tiles
-        scores: Floats = scratch.room[: rows * columns].reshape(rows, columns)
-        score_entities(
-            self._parts, heads.copy(), relations.copy(), candidates.copy(), scratch.scene, scores
-        )
+            scratch.room = np.empty((self.block + 4) * (len(self.everyone) + 4), np.float32)
+        shape = len(heads) + 4, len(candidates) + 4  # the kernel writes whole tiles
+        scores: Floats = scratch.room[: math.prod(shape)].reshape(shape)
+        store = self.vectors.store
+        # Copies are contiguous and writable, so that one compiled kernel serves every caller.
+        ids = [array.copy() for array in (store.rows(heads), relations, store.rows(candidates))]
+        score_entities(self._parts, ids[0], ids[1], ids[2], scratch.scene, scores)
         return scores
 
-    def _rank(self, facts: Ids, first_fact: Ids, standings: Standings) -> None:
-        heads, relations, _ = facts[first_fact[:-1]].T
-        scores = self._score_with_margins(heads, relations, self.everyone)
-        answers = np.empty(first_fact[-1] - first_fact[0], np.float32)
-        count_ranks(
-            scores,
-            len(self.everyone),
-            facts,
-            first_fact,
-            self._known,
-            *self._types,
-            answers,
-            *standings,
-        )
+    def calibrated(
+        self, facts: Facts, negatives: Facts | None = None, on_progress: OnProgress | None = None
+    ) -> Self:
+        graph = self.graph
+        relations = len(graph.relations)
+        candidates = graph.types.sizes.reshape(2, -1).sum(0)[facts.relation].sum()
+        share = min(1, max(_MOST_SCORES / max(2.5 * candidates, 1), _FEWEST_FACTS / len(facts)))
+        facts = facts.sample(math.ceil(share * len(facts)))
+        given = negatives.sample(math.ceil(share * len(negatives))) if negatives else facts[:0]
+        # A relation without negatives would seem to be always true.
+        is_unopposed = ~np.isin(facts.relation, given.relation)
+        real = facts + given + corruptions(graph, facts[is_unopposed], seed=1)
+
+        # Plausible negatives alone would leave the fit free to believe an absurd fact. These extra
+        # ones are so unlike the others that they hardly move their probabilities.
+        examples = real + nonsense(graph, facts, seed=2)
+        _, inputs = evidence(self, self._sharpness, examples, on_progress)
+        truth = np.arange(len(examples)) < len(facts)
+        weights = fit_logistic(inputs, truth, examples.relation, relations)
+
+        odds = _odds(weights, real, inputs[: len(real)])
+        truth = truth[: len(real)]
+        cuts = thresholds(odds, truth, real.relation, relations)
+        accuracy = float(np.mean((odds > cuts[real.relation]) == truth))
+        twin = self.on(graph)
+        false = len(real) - len(facts)
+        twin.calibration = Calibration(len(facts), false, len(given), weights, cuts, accuracy)
+        return twin
+
+    def assess(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
+        found = Assessment(np.empty((2, len(facts)), np.float32), np.empty(len(facts)))
+        order = facts.order()
+        for block in facts[order].blocks() if facts else ():
+            rows, order = np.split(order, [len(block)])
+            found.scores[:, rows], inputs = evidence(self, self._sharpness, block, on_progress)
+            found.odds[rows] = _odds(self.calibration.weights, block, inputs)
+        return found
+
+    def pair_odds(
+        self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None
+    ) -> Callable[[slice], Numbers]:
+        inverse = relation + len(self.graph.relations)
+        slopes = self.calibration.weights[relation, 1:].reshape(2, -1).astype(np.float32)
+        forward = self._one_way(heads, relation, slopes[0], on_progress)
+        backward = self._one_way(tails, inverse, slopes[1], on_progress)
+
+        def odds(block: slice) -> Numbers:
+            found = forward(block, tails)
+            for some in self.blocks(np.full(len(tails), inverse)):
+                found[:, some] += backward(some, heads[block]).T
+            return found
+
+        return odds
+
+    def _one_way(
+        self, heads: Ids, relation: int, slopes: Numbers, on_progress: OnProgress | None
+    ) -> Callable[[slice, Ids], Numbers]:
+        """Return a function that gives one direction's part of the log-odds, for new facts."""
+        any_facts = self.graph.facts_of(heads, relation, 0)
+        _, context = survey(self, self._sharpness, any_facts, on_progress)
+        context.answers[:] += self.graph.directed_train.holds(any_facts)
+
+        def odds(block: slice, candidates: Ids) -> Numbers:
+            given = heads[block]
+            logits = self.scores(given, np.full(len(given), relation), candidates) * self._sharpness
+            _, is_typed = locate(candidates, self.graph.types.tails(relation))
+            by_row = Context(*(column[block, None] for column in context))
+            inputs = features(logits, by_row, given[:, None] == candidates, is_typed)
+            total = np.zeros_like(logits)
+            for slope, values in zip(slopes, inputs, strict=True):
+                total += slope * values
+            return total
+
+        return odds
+
+    def similarities(self, entity: int) -> Numbers:
+        return self.vectors.similarities(entity)
+
+    def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
+        return self.vectors.export()
+
+
+def _odds(weights: Numbers, facts: Facts, inputs: Numbers) -> Numbers:
+    by_fact = weights[facts.relation]
+    odds: Numbers = by_fact[:, 0] + (by_fact[:, 1:] * inputs).sum(1)
+    return odds

@@ -1,4 +1,4 @@
-"""Recipes, sized to the graph. They look at counts of facts, entities and relations, and at nothing else.
+"""Presets, sized to the graph. They look at its counts of facts, entities and relations alone.
 
 The constants were chosen on the validation facts of graphs from 560 to 272,000 facts.
 """
@@ -7,13 +7,11 @@ import math
 from typing import NamedTuple
 
 from subspan.kg.graph.graph import Graph
-from subspan.kg.vectors.settings import BILINEAR, GraphRunSettings
+from subspan.kg.vectors.specs import SPECS, ModelSpec
 from subspan.runs.settings import Table, merge
 
 _NUMBERS = 2**29  # the entity table's, 2 GB, past which widths shrink
 _WORK_PER_VISIT = 400  # what training on a fact costs beyond its negatives, counted in scores
-# Adagrad moves every number by about the rate, which is too much for numbers that act on every entity.
-_PROJECTION_RATES = {"transh": 0.1, "transd": 0.25, "transr": 0.015}
 
 
 class _Size(NamedTuple):
@@ -28,63 +26,55 @@ class _Size(NamedTuple):
         return self.visits < 12 * self.entities
 
     def epochs(self, effort: int) -> int:
-        """Return the epochs that visit an entity 150 times for each unit of effort, within bounds on all visits."""
+        """Return the epochs that visit an entity 150 times for each unit of effort, within bounds."""
         visits = min(max(150 * effort * self.entities, 1e6), 2e8 * effort)
         return min(max(round(visits / self.visits), 2), 200)
 
-    def dim(self, wanted: int, numbers_each: int) -> int:
-        """Return the wanted width, or less for a small graph or a huge one. Kernels work in units of 32 numbers."""
+    def dim(self, spec: ModelSpec, is_best: bool) -> int:
+        """Return the model's usual `task.dim`, or less for a small graph or a huge one."""
+        numbers_each, point_numbers, _ = spec.widths(1, 1)
+        wanted = (spec.best_width if is_best else 256) // point_numbers
         wanted //= 2 if self.entities < 1500 else 1
-        return min(wanted, max(64, _NUMBERS // self.entities // 32 * 32) // numbers_each)
+        room = max(64, _NUMBERS // self.entities // 32 * 32)  # kernels work in units of 32 numbers
+        return min(wanted, room // numbers_each)
 
 
-def recipe(
+def defaults(
     preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1
 ) -> Table:
-    """Return the settings that a preset gives a model on this graph, adapted to `optimizer` if one is chosen."""
-    size = _Size(
-        len(graph.entities), 2 * len(graph.relations), 2 * len(graph.train), len(graph.valid)
-    )
+    """Return the settings that a preset gives a model on this graph, with any chosen `optimizer`."""
+    spec = SPECS[model]
+    visits = 2 * len(graph.train)
+    size = _Size(len(graph.entities), 2 * len(graph.relations), visits, len(graph.valid))
     if preset == "openke":
-        table = _classic(model, size)
+        table = _classic(spec, size)
+        visits //= 2
     else:
-        family = _bilinear if model in BILINEAR else _distance
-        table = merge(
-            family(model, size, preset == "best"), _batches(size), {"schedule.name": "linear"}
-        )
+        family = _bilinear if spec.is_bilinear else _distance
+        table = family(spec, size, preset == "best")
+        table = merge(table, _batches(size), {"schedule.name": "linear"})
     if optimizer not in (None, table["optimizer"]["name"]):
-        table = _with_optimizer(table, str(optimizer), model in BILINEAR)
-    outer = rounds(size.entities, size.visits // (2 if preset == "openke" else 1), table, workers)
+        table = _with_optimizer(table, str(optimizer), spec.is_bilinear)
+    outer = {"outer": rounds(size.entities, visits, table, workers)}
     named = {"task": {"model": model, "preset": preset}}
-    return merge(table, _validation(model, size, table), {"outer": outer}, named)
+    return merge(table, _validation(spec, size, table), outer, named)
 
 
-def recipe_for(graph: Graph, given: Table, workers: int) -> Table:
-    """Return the recipe for the preset, the model and the optimizer that the user's settings name."""
-    chosen = GraphRunSettings.parse(given)
-    optimizer = (
-        str(chosen.optimizer.name).lower() if "name" in chosen.optimizer.model_fields_set else None
-    )
-    return recipe(chosen.task.preset, chosen.task.model, graph, optimizer, workers)
+def epoch_cost(graph: Graph, table: Table) -> int:
+    """Return a number in proportion to the time of one model's epoch under these settings."""
+    return int(table["task"]["dim"]) * _visit_cost(len(graph.entities), table)
 
 
-def work(graph: Graph, table: Table) -> int:
-    """Return a number in proportion to the time that one model takes for an epoch of a recipe."""
-    task = table["task"]
-    return int(
-        task["dim"]
-        * (
-            _WORK_PER_VISIT
-            + (len(graph.entities) if task["negatives"] == "all" else task["negatives"])
-        )
-    )
+def _visit_cost(entities: int, table: Table) -> int:
+    negatives = table["task"]["negatives"]
+    return _WORK_PER_VISIT + (entities if negatives == "all" else int(negatives))
 
 
 def rounds(entities: int, visits: int, table: Table, workers: int) -> Table:
-    """Return the `outer` section. Rounds are of one length, in which an entity has about 12 / (workers − 1) visits."""
+    """Return the `outer` section. In a round, an entity has about 12 / (workers − 1) visits."""
     count = max(1, round(visits / entities * max(workers - 1, 1) / 12))
     every = math.ceil(visits / table["train"]["batch_size"] / max(workers, 2) / count)
-    # Adagrad's sums grow more slowly in each worker than they would in one, which makes its steps too long.
+    # Adagrad's sums grow more slowly in each worker than in one alone, so its steps are too long.
     scaling = -0.25 if "adagrad" in str(table["optimizer"]["name"]) else 0
     return {"every": max(1, every), "merge": "adaptive", "scaling": scaling}
 
@@ -92,24 +82,18 @@ def rounds(entities: int, visits: int, table: Table, workers: int) -> Table:
 def _with_optimizer(table: Table, name: str, is_bilinear: bool) -> Table:
     """Choose a rate for a named rule. Any other gets its own default."""
     batch = table["train"]["batch_size"]
-    # The loss is a mean, so rules that follow the gradient's size need a rate that grows with the batch.
+    # The loss is a mean, so a rule that follows the gradient's size needs a rate that grows with
+    # the batch.
     plain = batch * (0.1 if is_bilinear else 0.01)
     raw = {"sgd": plain, "momentum": plain / 5, "nesterov": plain / 5, "adadelta": 10}
     # The others need a lower one the more steps there are, and larger graphs have larger batches.
-    rates = raw | dict.fromkeys(
-        ("adam", "adamw", "nadam", "rmsprop"), round(0.1 / math.sqrt(batch), 4)
-    )
+    adaptive = round(0.1 / math.sqrt(batch), 4)
+    rates = raw | dict.fromkeys(("adam", "adamw", "nadam", "rmsprop"), adaptive)
     rates |= dict.fromkeys(("adagrad", "row_adagrad"), 0.15 if is_bilinear else 0.05)
-    optimizer = {
-        "name": name,
-        "lr": rates.get(name),
-        "lr_scale": table["optimizer"].get("lr_scale"),
-    }
+    scales = table["optimizer"].get("lr_scale")
+    table = table | {"optimizer": {"name": name, "lr": rates.get(name), "lr_scale": scales}}
     # A product of three small numbers has next to no gradient.
-    return merge(
-        table | {"optimizer": optimizer},
-        {"task.init_scale": 0.1} if is_bilinear and name in raw else None,
-    )
+    return merge(table, {"task.init_scale": 0.1} if is_bilinear and name in raw else None)
 
 
 def _batches(size: _Size) -> Table:
@@ -120,17 +104,12 @@ def _batches(size: _Size) -> Table:
     return {"train": {"batch_size": batch}, "task": task}
 
 
-def _distance(model: str, size: _Size, is_best: bool) -> Table:
+def _distance(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
     """Distances learn best from the self-adversarial loss. A softmax leaves TransE far behind."""
     # Projections are slow to learn, and it is in dense graphs that there is much for them to learn.
-    effort = (1 if size.is_sparse else {"transe": 1, "transr": 7}.get(model, 3)) * (
-        6 if is_best else 1
-    )
-    width = 512 if is_best and model != "transr" else 256
+    effort = 1 if size.is_sparse else spec.effort
     task = {
-        "dim": size.dim(
-            width // 2 if model == "rotate" else width, 2 if model in ("rotate", "transd") else 1
-        ),
+        "dim": size.dim(spec, is_best),
         "loss": "self_adversarial",
         "margin": 3 if size.is_sparse else 5,
         "sharpness": 3 if size.is_sparse else 1.5,
@@ -139,22 +118,24 @@ def _distance(model: str, size: _Size, is_best: bool) -> Table:
         "group": 2,
         "thinning": 8,
     }
-    scales = {"relations": 0.3 if size.is_sparse and model != "rotate" else 2}
-    if rate := _PROJECTION_RATES.get(model):
-        # These models' chunks have one relation each. So all facts of a chunk want the same few of its
-        # negatives, and a relation's gradient comes in bursts.
+    scales = {"relations": 0.3 if size.is_sparse and spec.is_translation else 2}
+    if spec.projects:
+        # A chunk then has one relation. So all its facts want the same few of its negatives, and
+        # a relation's gradient comes in bursts.
         task |= {"negatives": min(512, _power_of_two(size.entities / 8)), "thinning": 16}
-        scales["projections"] = rate / 5 if size.is_sparse else rate
-    optimizer = {"name": "row_adagrad", "lr": 0.05, "lr_scale": scales}
-    return {"task": task, "train": {"epochs": size.epochs(effort)}, "optimizer": optimizer}
+        scales["projections"] = spec.projection_rate / (5 if size.is_sparse else 1)
+    return {
+        "task": task,
+        "train": {"epochs": size.epochs(6 * effort if is_best else effort)},
+        "optimizer": {"name": "row_adagrad", "lr": 0.05, "lr_scale": scales},
+    }
 
 
-def _bilinear(model: str, size: _Size, is_best: bool) -> Table:
-    """A softmax with N3 (Lacroix et al. 2018). Thousands of sampled negatives do as well as all, far sooner."""
-    effort, negatives = (1 if size.is_sparse else 6, 4096) if is_best else (1, 512)
-    numbers_each = 2 if model == "complex" else 1
+def _bilinear(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
+    """A softmax with N3 (Lacroix et al. 2018). Thousands of negatives do as well as all, sooner."""
+    negatives = 4096 if is_best else 512
     task = {
-        "dim": size.dim((512 if is_best else 256) // numbers_each, numbers_each),
+        "dim": size.dim(spec, is_best),
         "init_scale": 0.001,
         "n3": round(min(max(size.entities / 250_000, 0.005), 0.08), 3),
         "negatives": "all" if size.entities <= negatives else negatives,
@@ -164,45 +145,41 @@ def _bilinear(model: str, size: _Size, is_best: bool) -> Table:
     }
     return {
         "task": task,
-        "train": {"epochs": size.epochs(effort)},
+        "train": {"epochs": size.epochs(6 if is_best and not size.is_sparse else 1)},
         "optimizer": {"name": "adagrad", "lr": 0.3 if size.is_sparse else 0.15},
     }
 
 
-def _classic(model: str, size: _Size) -> Table:
-    """OpenKE's recipe: an epoch shows each fact once, in 100 batches."""
+def _classic(spec: ModelSpec, size: _Size) -> Table:
+    """OpenKE's settings: an epoch shows each fact once, in 100 batches."""
     task = {"dim": 100, "init_scale": 0.1, "inverses": "tied", "loss": "margin", "margin": 5}
     task |= {"negatives": 25, "chunk": 1, "sides": "bernoulli", "filter_negatives": True}
-    is_translational = model not in (*BILINEAR, "rotate")
+    optimizer = {"name": "sgd", "lr": 1} if spec.is_translation else {"name": "adam", "lr": 0.003}
     return {
-        "task": task | {"normalize": is_translational},
+        "task": task | {"normalize": "normalize" in spec.options},
         "train": {"epochs": 100, "batch_size": math.ceil(size.visits / 200)},
-        "optimizer": {"name": "sgd", "lr": 1}
-        if is_translational
-        else {"name": "adam", "lr": 0.003},
+        "optimizer": optimizer,
     }
 
 
-def _validation(model: str, size: _Size, table: Table) -> Table:
-    """Keep validation to about a tenth of the work. A small sample would pick the best epoch by chance, so
-    where a large one is dear it is ranked less often, and it shrinks only if that leaves too few checks."""
+def _validation(spec: ModelSpec, size: _Size, table: Table) -> Table:
+    """Keep validation to about a tenth of the work.
+
+    A small sample would pick the best epoch by chance. So where a large one is dear it is ranked
+    less often, and it shrinks only if that leaves too few checks.
+    """
     if not size.valid:
         return {}
     epochs = table["train"]["epochs"]
-    negatives = table["task"]["negatives"]
-    allowance = (
-        size.visits * (_WORK_PER_VISIT + (size.entities if negatives == "all" else negatives)) / 10
-    )
+    allowance = size.visits * _visit_cost(size.entities, table) / 10
     per_fact = 2 * size.entities
     facts = min(size.valid, 1500)
-    projecting = size.relations * size.entities * table["task"]["dim"] if model == "transr" else 0
+    projecting = size.relations * size.entities * table["task"]["dim"] if spec.changes_space else 0
     every = min(math.ceil((facts * per_fact + projecting) / allowance), max(1, epochs // 5))
     facts = min(facts, max(200, int(1.5 * every * allowance / per_fact)))
     # The rate decays to zero, and the gains of that come late, so patience is long.
-    return {
-        "task": {"valid_facts": facts},
-        "stop": {"every": every, "patience": max(3, epochs // every // 4)},
-    }
+    stop = {"every": every, "patience": max(3, epochs // every // 4)}
+    return {"task": {"valid_facts": facts}, "stop": stop}
 
 
 def _power_of_two(value: float) -> int:

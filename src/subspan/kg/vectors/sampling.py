@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from subspan.cluster.group import Group
 from subspan.engine.settings import TrainSettings
-from subspan.kg.graph.graph import Graph, Ids, unpack
+from subspan.kg.graph.facts import Facts, Ids
+from subspan.kg.graph.graph import Graph
+from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.vectors.settings import GraphSettings
 from subspan.runtime import seeds
 
-_IDS_PER_BLOCK = (
-    2**19
-)  # steps are prepared in blocks, since small torch calls cost more than their work
+# Steps are prepared in blocks, since small torch calls cost more than their work.
+_IDS_PER_BLOCK = 2**19
 _DRAWS = 2**52
 
 
@@ -37,21 +37,20 @@ class Batch(NamedTuple):
 class Selection(NamedTuple):
     """What to train on, where that is not all training facts."""
 
-    facts: Callable[[int], Ids]
-    """Gives the keys for an epoch, always as many."""
-    odds: NDArray[np.float64] | None = None
+    facts: Callable[[int], Facts]
+    """Gives the facts of an epoch, always as many."""
+    odds: Numbers | None = None
     """Each entity's odds of being drawn as a negative, where they are not even."""
 
 
 class Sampler:
-    """Cuts epochs into batches. With `by_relation`, the facts of a chunk have one relation."""
+    """Cuts epochs into batches. Under projections or typed negatives, a chunk has one relation."""
 
     def __init__(
         self,
         graph: Graph,
         task: GraphSettings,
         train: TrainSettings,
-        by_relation: bool,
         device: torch.device,
         selection: Selection | None = None,
     ) -> None:
@@ -59,157 +58,149 @@ class Sampler:
         self._settings = task
         self._seed = train.seed
         self._device = device
-        self._entities = len(graph.entities)
-        self._relations = 2 * len(graph.relations)
-        self._by_relation = by_relation or task.typed_negatives > 0
+        self._by_relation = task.spec.projects or task.typed_negatives > 0
         self._facts, odds = selection or Selection(lambda _: graph.train)
-        self._bounds = (
-            None
-            if odds is None
-            else torch.from_numpy(odds.cumsum()[:-1] / odds.sum() * _DRAWS).long().to(device)
-        )
-        visits = len(self._facts(0)) * (2 if task.sides == "both" else 1)
+        self._bounds = None
+        if odds is not None:
+            self._bounds = self._put((odds.cumsum()[:-1] / odds.sum() * _DRAWS).astype(np.int64))
+        if task.typed_negatives or task.sides == "bernoulli":
+            self._typed = self._put(graph.training_types.members)
+            self._first_typed = self._put(graph.training_types.starts)
+
+        visits = len(self._facts(0)) * task.ends
         self._batch_size = train.size_of_batch(visits)
         self.chunk = min(task.chunk, self._batch_size)
         self.chunks = -(-self._batch_size // self.chunk)
         """In a step, at most."""
-        self.negatives = self._entities if task.negatives == "all" else task.negatives
-        if task.typed_negatives or task.sides == "bernoulli":
-            self._typed, self._first_typed = (
-                torch.from_numpy(x).to(device) for x in graph.training_types
-            )
+        self.negatives = len(graph.entities) if task.negatives == "all" else task.negatives
         self.steps_per_epoch = -(-visits // self._batch_size)
         if self._by_relation and visits:
-            self.steps_per_epoch = -(-len(self._plan(0)[1]) // self.chunks)
+            self.steps_per_epoch = -(-len(self._chunks(0)[1]) // self.chunks)
 
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
         """Yield the batches of an epoch, from number `start`."""
-        keys, starts, sizes = self._plan(epoch)
+        ordered, starts, sizes = self._chunks(epoch)
         steps = max(1, _IDS_PER_BLOCK // (self.chunks * (3 * self.chunk + self.negatives)))
         places = torch.arange(self.chunk, device=self._device)
+        salt = seeds.derive(self._seed, "thinning", epoch) % 2**24
+        is_sampled = self._settings.negatives != "all"
+        everyone = torch.arange(0 if is_sampled else self.negatives, device=self._device)[None]
         for first in range(start - start % steps, -(-len(starts) // self.chunks), steps):
             block = slice(first * self.chunks, (first + steps) * self.chunks)
             rows = starts[block, None] + torch.minimum(places, sizes[block, None] - 1)
-            facts = torch.stack(unpack(keys[rows], self._entities), -1)
+            facts = torch.stack(ordered[rows].ids(), -1)
             random = seeds.generator(self._seed, "negatives", epoch, first, device=self._device)
-            parts = [facts.split(self.chunks), sizes[block].split(self.chunks)]
-            if self._settings.negatives == "all":
-                parts.append(
-                    (torch.arange(self._entities, device=self._device)[None],) * len(parts[0])
+            negatives = self._negatives(facts[:, 0, 1], random) if is_sampled else everyone
+            shape = len(facts), self._settings.relation_negatives
+            relations = self._integers(2 * len(self._graph.relations), shape, random)
+            for step in range(max(first, start), first + -(-len(facts) // self.chunks)):
+                part = slice((step - first) * self.chunks, (step - first + 1) * self.chunks)
+                yield Batch(
+                    facts[part],
+                    sizes[block][part],
+                    negatives[part] if is_sampled else everyone,
+                    relations[part],
+                    (salt + step * 104729) % 2**24,
                 )
-            else:
-                parts.append(self._negatives(facts[:, 0, 1], random).split(self.chunks))
-            parts.append(
-                self._integers(
-                    self._relations, len(facts), self._settings.relation_negatives, random
-                ).split(self.chunks)
-            )
-            salt = seeds.derive(self._seed, "thinning", epoch) % 2**24
-            for step, (a, b, c, d) in enumerate(zip(*parts, strict=True), first):
-                if step >= start:
-                    yield Batch(a, b, c, d, (salt + step * 104729) % 2**24)
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
-        """Return this worker's batches of two separate samples of all facts, of about `size` queries each."""
-        facts = self._graph.train
+        """Return this worker's batches of two separate samples, of about `size` queries each."""
+        train = self._graph.train
         seed = seeds.derive(self._seed, "search", number)
-        count = min(len(facts), size if self._settings.sides == "both" else 2 * size)
-        parts: list[list[Batch]] = []
-        for half in np.array_split(
-            np.random.default_rng(seed).choice(facts, count, replace=False), 2
-        ):
-            own = np.sort(half[group.part(len(half))])
-            sampler = copy.copy(self)
-            sampler._seed = seeds.derive(seed, "half", len(parts), group.rank)
-            sampler._facts = lambda _, own=own: own
-            sampler._bounds = None  # type: ignore[misc]
-            parts.append(list(sampler.batches(0, 0)) if len(own) else [])
-        return parts
+        count = min(len(train), 2 * size // self._settings.ends)
+        chosen = np.random.default_rng(seed).choice(len(train), count, replace=False)
 
-    def _plan(self, epoch: int) -> tuple[Tensor, Tensor, Tensor]:
+        def batches_of(half: int, places: Ids) -> list[Batch]:
+            facts = train[np.sort(places[group.part(len(places))])]
+            sampler = copy.copy(self)
+            sampler._seed = seeds.derive(seed, "half", half, group.rank)
+            sampler._facts = lambda _: facts
+            sampler._bounds = None
+            return list(sampler.batches(0, 0)) if facts else []
+
+        return [batches_of(half, places) for half, places in enumerate(np.array_split(chosen, 2))]
+
+    def _chunks(self, epoch: int) -> tuple[Facts, Tensor, Tensor]:
         """Return the epoch's facts in order, and the start and size of each chunk among them."""
         random = seeds.generator(self._seed, "order", epoch, device=self._device)
-        keys = self._choose_sides(self._facts(epoch), random)
-        keys = keys[self._permutation(len(keys), random)]
-        if self._settings.group > 1:
-            keys = self._grouped(keys, random)
-        if not self._by_relation:
-            runs = torch.arange(0, len(keys), self._batch_size, device=self._device)
-            return keys, *_cut(runs, len(keys), self.chunk)
-        relations, order = _sorted_stably(keys // self._entities**2)
-        starts, sizes = _cut(_run_starts(relations), len(keys), self.chunk)
-        mixed = self._permutation(len(starts), random)
-        return keys[order], starts[mixed], sizes[mixed]
+        facts = self._choose_sides(self._facts(epoch), random)
+        facts = facts[self._permutation(len(facts), random)]
+        if self._settings.group > 1:  # answers of one query stay together
+            order, starts, sizes = self._shuffled_runs(facts.query, self._settings.group, random)
+            facts = facts[order[_ranges(starts, sizes)]]
+        if self._by_relation:
+            order, starts, sizes = self._shuffled_runs(facts.relation, self.chunk, random)
+            return facts[order], starts, sizes
+        steps = torch.arange(0, len(facts), self._batch_size, device=self._device)
+        return facts, *_cut(steps, len(facts), self.chunk)
 
-    def _choose_sides(self, facts: Ids, random: torch.Generator) -> Tensor:
+    def _choose_sides(self, facts: Facts, random: torch.Generator) -> Facts:
         if self._settings.sides == "both":
-            both = (
-                self._graph.directed_train
-                if facts is self._graph.train
-                else self._graph.with_inverses(facts)
-            )
-            return torch.from_numpy(both).to(self._device)
-        keys = torch.from_numpy(facts).to(self._device)
+            is_all = facts is self._graph.train
+            both = self._graph.directed_train if is_all else facts.with_inverses()
+            return both.converted(self._put)
         tail_odds: Tensor | float = 0.5
         if self._settings.sides == "bernoulli":
             # hpt / (hpt + tph), where hpt = facts / tails and tph = facts / heads.
             tails, heads = self._first_typed.diff().chunk(2)
-            tail_odds = (heads / (heads + tails))[keys // self._entities**2]
-        asks_tail = torch.rand(len(keys), generator=random, device=self._device) < tail_odds
-        return torch.where(asks_tail, keys, self._graph.inverses(keys))
+            tail_odds = (heads / (heads + tails))[self._put(facts.relation)]
+        asks_tail = torch.rand(len(facts), generator=random, device=self._device) < tail_odds
+        places = torch.arange(len(facts), device=self._device) + len(facts) * ~asks_tail
+        return (facts + facts.inverses()).converted(self._put)[places]
 
-    def _grouped(self, keys: Tensor, random: torch.Generator) -> Tensor:
-        """Bring shuffled facts together in groups of one query, and shuffle the groups."""
-        queries, order = _sorted_stably(keys // self._entities)
-        starts, sizes = _cut(_run_starts(queries), len(keys), self._settings.group)
+    def _shuffled_runs(
+        self, labels: Tensor, most: int, random: torch.Generator
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the order that sorts labels, and in it shuffled runs of `most` equal ones or fewer."""
+        labels, order = _sorted_stably(labels)
+        counts = labels.unique_consecutive(return_counts=True)[1]
+        starts, sizes = _cut(counts.cumsum(0) - counts, len(labels), most)
         mixed = self._permutation(len(starts), random)
-        return keys[order[ranges(starts[mixed], sizes[mixed])]]
+        return order, starts[mixed], sizes[mixed]
 
     def _negatives(self, relations: Tensor, random: torch.Generator) -> Tensor:
+        shape = len(relations), self.negatives
         if self._bounds is None:
-            negatives = self._integers(self._entities, len(relations), self.negatives, random)
+            negatives = self._integers(len(self._graph.entities), shape, random)
         else:
-            draws = self._integers(_DRAWS, len(relations), self.negatives, random)
+            draws = self._integers(_DRAWS, shape, random)
             negatives = torch.searchsorted(self._bounds, draws, right=True)
         if typed := round(self._settings.typed_negatives * self.negatives):
             first = self._first_typed[relations, None]
             end = self._first_typed[relations + 1, None]
-            negatives[:, :typed] = self._typed[
-                first + self._integers(2**62, len(relations), typed, random) % (end - first)
-            ]
+            draws = self._integers(2**62, (len(relations), typed), random)
+            negatives[:, :typed] = self._typed[first + draws % (end - first)]
         return negatives
 
-    def _integers(self, end: int, rows: int, columns: int, random: torch.Generator) -> Tensor:
-        return torch.randint(end, (rows, columns), generator=random, device=self._device)
+    def _put(self, ids: Ids) -> Tensor:
+        return torch.from_numpy(ids).to(self._device)
+
+    def _integers(self, end: int, shape: tuple[int, int], random: torch.Generator) -> Tensor:
+        return torch.randint(end, shape, generator=random, device=self._device)
 
     def _permutation(self, size: int, random: torch.Generator) -> Tensor:
         return torch.randperm(size, generator=random, device=self._device)
 
 
 def _sorted_stably(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Return sorted values and their places. NumPy's plain sort is far quicker, so the places ride in the low bits."""
+    """Return sorted values and their places."""
     bits = len(values).bit_length()
     if not values.is_cpu or int(values.max()) >> (63 - bits):
         return values.sort(stable=True)
+    # NumPy's plain sort is far quicker than any stable one, so the places ride in the low bits.
     packed = (values << bits).add_(torch.arange(len(values)))
     packed.numpy().sort()
     return packed >> bits, packed & ((1 << bits) - 1)
 
 
-def _run_starts(values: Tensor) -> Tensor:
-    """Return where each run of equal values begins."""
-    counts: Tensor = values.unique_consecutive(return_counts=True)[1]
-    return counts.cumsum(0) - counts
-
-
-def ranges(starts: Tensor, sizes: Tensor) -> Tensor:
+def _ranges(starts: Tensor, sizes: Tensor) -> Tensor:
     """Return the numbers of each range, one range after another."""
     shifts = (starts - (sizes.cumsum(0) - sizes)).repeat_interleave(sizes)
     return shifts.add_(torch.arange(len(shifts), device=shifts.device))
 
 
 def _cut(runs: Tensor, end: int, most: int) -> tuple[Tensor, Tensor]:
-    """Cut the runs that begin at `runs` into pieces of at most `most`. Return their starts and sizes."""
+    """Cut the runs that begin at `runs` into pieces of up to `most`. Return starts and sizes."""
     pieces = -(-runs.diff(append=runs.new_tensor([end])) // most)
-    starts = runs.repeat_interleave(pieces) + most * ranges(torch.zeros_like(runs), pieces)
+    starts = runs.repeat_interleave(pieces) + most * _ranges(torch.zeros_like(runs), pieces)
     return starts, starts.diff(append=runs.new_tensor([end]))

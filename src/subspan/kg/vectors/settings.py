@@ -2,22 +2,15 @@
 
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from subspan.engine.settings import RunSettings
+from subspan.compiled.rows import Floats
+from subspan.kg.vectors.specs import SPECS, MetricSpec, ModelSpec
 from subspan.runs.settings import Section
 from subspan.runtime.errors import InputError, suggest
 
-TRANSLATIONAL = ("transe", "transh", "transr", "transd")
-BILINEAR = ("distmult", "complex")
-MODELS = (*TRANSLATIONAL, *BILINEAR, "rotate")
 PRESETS = ("fast", "best", "openke")
-_ONLY_FOR = {
-    "relation_dim": ("transr", "transd"),
-    "norm": TRANSLATIONAL,
-    "normalize": TRANSLATIONAL,
-    "relation_prediction": BILINEAR,
-}
 
 
 class GraphSettings(Section):
@@ -78,7 +71,7 @@ class GraphSettings(Section):
     @field_validator("model", "preset")
     @classmethod
     def _check_name(cls, name: str, field: Any) -> str:
-        valid = MODELS if field.field_name == "model" else PRESETS
+        valid = list(SPECS) if field.field_name == "model" else PRESETS
         if name.lower() not in valid:
             raise InputError(f"Unknown {field.field_name} {name!r}. {suggest(name, valid)}")
         return name.lower()
@@ -88,25 +81,57 @@ class GraphSettings(Section):
     def _check_negatives(cls, value: Any) -> Any:
         if value != "all" and not (type(value) is int and 1 <= value <= 2**20):
             raise InputError(
-                f"Bad value {value!r} for task.negatives: give a number from 1 to {2**20:,}, or all."
+                f"Bad value {value!r} for task.negatives: give a number from 1 to {2**20:,}, "
+                "or all."
             )
         return value
 
     @model_validator(mode="after")
     def _check_fit(self) -> Self:
-        for key, models in _ONLY_FOR.items():
-            if (
-                self.model not in models
-                and getattr(self, key) != type(self).model_fields[key].default
-            ):
+        for key, field in type(self).model_fields.items():
+            takers = [name for name, spec in SPECS.items() if key in spec.options]
+            if takers and self.model not in takers and getattr(self, key) != field.default:
                 raise InputError(
-                    f"task.{key} has no effect on {self.model}. It is for {', '.join(models)}."
+                    f"task.{key} has no effect on {self.model}. It is for {', '.join(takers)}."
                 )
         if self.negatives == "all" and self.typed_negatives:
             raise InputError(
-                "task.typed_negatives needs sampled negatives. Set it to 0, or task.negatives to a number."
+                "task.typed_negatives needs sampled negatives. "
+                "Set it to 0, or task.negatives to a number."
             )
         return self
+
+    @property
+    def spec(self) -> ModelSpec:
+        """The model's spec."""
+        return SPECS[self.model]
+
+    @property
+    def metric(self) -> MetricSpec:
+        """The model's metric."""
+        return self.spec.metrics[self.norm - 1]
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """The real numbers in a row of `entities`, of `relations` and of `projections`."""
+        return self.spec.widths(self.dim, self.relation_dim or self.dim)
+
+    @property
+    def inverse_signs(self) -> Floats:
+        """The factors that turn a relation's row into its tied inverse's."""
+        return np.resize(np.array(self.spec.inverse_signs, np.float32), self.widths[1])
+
+    def shapes(self, entities: int, relations: int) -> dict[str, tuple[int, int]]:
+        """Return the shape of each of the model's tables, for a graph of that size."""
+        entity, relation, projection = self.widths
+        rows = relations if self.inverses == "tied" else 2 * relations
+        shapes = {"entities": (entities, entity), "relations": (rows, relation)}
+        return shapes | {"projections": (rows, projection)} if projection else shapes
+
+    @property
+    def ends(self) -> int:
+        """How many times an epoch visits each fact."""
+        return 2 if self.sides == "both" else 1
 
     @property
     def adds_self(self) -> bool:
@@ -115,14 +140,8 @@ class GraphSettings(Section):
 
     @property
     def is_complete(self) -> bool:
-        """Whether a fact's own answer is among its negatives, which makes the softmax an exact one."""
+        """Whether a fact's own answer is among its negatives, which makes the softmax exact."""
         return self.negatives == "all" and not self.filter_negatives
-
-
-class GraphRunSettings(RunSettings):
-    """The whole configuration of a graph run."""
-
-    task: GraphSettings = GraphSettings()
 
 
 class UpdateSettings(Section):
@@ -132,11 +151,5 @@ class UpdateSettings(Section):
     """Old facts that are trained on again, for each new or retracted one. 0 trains on new facts alone."""
 
     def replayed(self, new: int, retracted: int, batch_size: int) -> int:
-        """Return the old facts in an epoch. A small update gets more, to fill its steps as training's were."""
+        """Return the old facts in an epoch. A small update gets more, to fill its steps."""
         return max(round(self.replay * (new + retracted)), batch_size - new) if self.replay else 0
-
-
-class UpdateRunSettings(GraphRunSettings):
-    """The whole configuration of an update."""
-
-    update: UpdateSettings = UpdateSettings()

@@ -8,25 +8,31 @@ from functools import cached_property, partial
 import torch
 
 from subspan.cluster.group import Group
+from subspan.engine.settings import RunSettings
 from subspan.engine.task import Metrics, Split, Task
-from subspan.kg.evaluation import ranker_for
-from subspan.kg.evaluation.metrics import baseline_ranks, summarize
-from subspan.kg.evaluation.ranks import FILTERED
-from subspan.kg.graph.graph import Graph, evenly
+from subspan.kg.graph.graph import Graph
+from subspan.kg.predictor.kernels import Ranks
+from subspan.kg.predictor.metrics import baseline_ranks, summarize
+from subspan.kg.predictor.ranks import filtered_ranks
 from subspan.kg.vectors.autograd import AutogradGradients
-from subspan.kg.vectors.calibration import Calibration
-from subspan.kg.vectors.definitions import BY_NAME
+from subspan.kg.vectors.device import TorchPredictor
 from subspan.kg.vectors.gradients import CompiledGradients
-from subspan.kg.vectors.model import Model
+from subspan.kg.vectors.model import Model, new_model
+from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.sampling import Batch, Sampler, Selection
-from subspan.kg.vectors.settings import GraphRunSettings
-from subspan.kg.vectors.specs import uses_kernels
+from subspan.kg.vectors.settings import GraphSettings
 from subspan.optim.gradients import Gradients
 from subspan.outer.objective import Sample
 from subspan.runs.settings import Table
 from subspan.runtime import seeds
 from subspan.runtime.errors import Divergence
 from subspan.runtime.progress import OnProgress
+
+
+class GraphRunSettings(RunSettings):
+    """The whole configuration of a graph run."""
+
+    task: GraphSettings = GraphSettings()
 
 
 class GraphTask(Task):
@@ -50,42 +56,39 @@ class GraphTask(Task):
         self.graph = graph
         self.group = group or Group()
         self._on_progress = on_progress
-        self.model = BY_NAME[settings.task.model](
-            settings.task, len(graph.entities), len(graph.relations)
-        )
+        self.model = new_model(settings.task, graph)
         self.model.initialize(seeds.generator(settings.train.seed, "weights"))
         self.model.to(device)
-        projects = self.model.projections is not None
-        self._sampler = Sampler(graph, settings.task, settings.train, projects, device, selection)
+        self._sampler = Sampler(graph, settings.task, settings.train, device, selection)
         self.steps_per_epoch = self._sampler.steps_per_epoch
-        self._gradients: Callable[[Batch], tuple[float, Gradients]] = (
-            CompiledGradients(self.model, graph, self._sampler)
-            if uses_kernels(self.model)
-            else self._definition
-        )
-        self._ranker = ranker_for(self.model, graph)
+        self._gradients: Callable[[Batch], tuple[float, Gradients]]
+        if settings.task.kernels and device.type == "cpu":
+            self.predictor = VectorPredictor(self.model.vectors(), graph)
+            self._gradients = CompiledGradients(self.predictor.vectors, graph, self._sampler)
+        else:
+            self.predictor = TorchPredictor(self.model, graph)
+            self._gradients = self._autograd
         size = settings.task.valid_facts
-        valid = evenly(graph.valid, size)
-        watched = {stop.metric for stop in (settings.stop, *settings.stop.also)}
-        self._classified = valid if "accuracy" in watched else valid[:0]
-        self._facts = {
-            "train": graph.with_inverses(evenly(graph.train, math.ceil(size / 8))),
-            "valid": graph.with_inverses(valid),
-            "test": graph.with_inverses(graph.test),
+        self._ranked = {
+            "train": graph.train.sample(math.ceil(size / 8)),
+            "valid": graph.valid.sample(size),
+            "test": graph.test,
         }
+        stoppers = settings.stop, *settings.stop.also
+        self._classifies = any(stopper.metric == "accuracy" for stopper in stoppers)
 
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Batch]:
         return itertools.islice(self._sampler.batches(epoch, start), 0, None, stride)
 
     def samples(self, number: int, size: int) -> tuple[Sample, Sample]:
-        parts = self._sampler.samples(number, size, self.group)
         searched, unseen = (
-            [partial(self._definition.probe, batch) for batch in part] for part in parts
+            [partial(self._autograd.probe, batch) for batch in batches]
+            for batches in self._sampler.samples(number, size, self.group)
         )
         return searched, unseen
 
     @cached_property
-    def _definition(self) -> AutogradGradients:
+    def _autograd(self) -> AutogradGradients:
         return AutogradGradients(self.model, self.graph)
 
     def gradients(self, batch: Batch) -> tuple[float, Gradients]:
@@ -93,24 +96,44 @@ class GraphTask(Task):
 
     def evaluate(self, split: Split) -> Metrics:
         try:
-            ranks = self._ranker.ranks(
-                self._facts[split], self._on_progress if split == "test" else None, self.group
-            )
-            metrics = summarize(ranks[:, FILTERED])
-            if split == "valid" and len(self._classified):
-                metrics["accuracy"] = Calibration(self._ranker, self._classified).accuracy
+            metrics = summarize(self._ranks(split))  # sync
+            if split == "valid" and metrics and self._classifies:
+                calibrated = self.predictor.calibrated(self._ranked["valid"])
+                metrics["accuracy"] = calibrated.calibration.accuracy
         except Divergence:
             raise Divergence("scores are no longer finite") from None
         return metrics
+
+    def _ranks(self, split: Split) -> Ranks:
+        facts = self._ranked[split].with_inverses()
+        on_progress = self._on_progress if split == "test" else None
+        return filtered_ranks(self.predictor, facts, on_progress, self.group)  # sync
+
+    def calibration(self) -> Table:
+        facts = self.graph.valid or self.graph.train
+        return vars(self.predictor.calibrated(facts, None, self._on_progress).calibration)
 
     def summary(self) -> Table:
         return self.extras
 
     def baseline(self) -> Metrics:
-        return summarize(baseline_ranks(self.graph, self._facts["test"]))
+        return summarize(baseline_ranks(self.graph, self.graph.test.with_inverses()))
 
     def fingerprint(self) -> Table:
         return self.graph.fingerprint()
 
     def data(self) -> Table:
         return self.graph.to_state()
+
+
+class SideTask(GraphTask):
+    """A run that only serves another, as a trial or a fold does. It is not tested or calibrated."""
+
+    def evaluate(self, split: Split) -> Metrics:
+        return {} if split == "test" else super().evaluate(split)
+
+    def baseline(self) -> Metrics:
+        return {}
+
+    def calibration(self) -> Table:
+        return {}

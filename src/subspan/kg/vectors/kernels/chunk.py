@@ -1,4 +1,4 @@
-"""A chunk of facts laid out as points, and the way back from the points' slopes to table rows."""
+"""A chunk of facts laid out as points, and the way from the points' gradients to table rows."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from subspan.compiled import rows
 from subspan.compiled.jit import inner
 from subspan.compiled.rows import Floats, Ids, Scalar
+from subspan.kg.graph.kernels import Known
 from subspan.kg.vectors.kernels.points import (
     Parts,
     Scene,
@@ -19,33 +20,36 @@ from subspan.kg.vectors.kernels.points import (
 )
 
 
-class Recipe(NamedTuple):
+class LossSettings(NamedTuple):
     """The settings that the kernels need."""
 
     loss: int  # its place in LOSSES
     margin: Scalar
     sharpness: Scalar
     complete: bool  # the negatives are all entities, the answers included
-    adds_self: bool  # each query's head is one more rival, after the negatives
+    adds_self: bool  # each query's head is one more negative, after the others
     floor: Scalar  # weights of negatives under this are thinned
     n3: Scalar
     relation_prediction: Scalar
     is_complex: bool
-    known: Ids  # sorted keys of facts that are never negatives; empty for no filter
+    filters: bool  # whether `known` facts are ruled out as negatives
+    known: Known
 
 
 class Step(NamedTuple):
-    """The sampler's batch."""
+    """The sampler's batch. The filter needs entities' ids, and all else their rows in the store."""
 
     facts: Ids
     sizes: Ids
     negatives: Ids
     relation_negatives: Ids
     salt: int
+    fact_rows: Ids
+    negative_rows: Ids
 
 
 class Slots(NamedTuple):
-    """Gradient rows for one table. Each chunk writes its own, and leaves the id −1 in those it does not use."""
+    """Gradient rows for one table. Each chunk writes its own, with the id −1 in any it leaves."""
 
     ids: Ids
     values: Floats
@@ -60,14 +64,15 @@ class Gradients(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Where a chunk's facts are in a scene, whose entities are the negatives, then tails, then heads.
+    """Where a chunk's facts are in a scene, which holds the negatives, then tails, then heads.
 
-    Neighbouring facts with one head and relation share a query, and neighbouring queries a relation.
+    Neighbouring facts with one head and relation have one query. Neighbouring queries with one
+    relation have one point for it.
     """
 
     first_fact: Ids  # of each query, and one past the end
     relation: Ids  # each query's place in `scene.relations`
-    touched: NDArray[np.bool_]  # whether each entity's slope is set
+    touched: NDArray[np.bool_]  # whether each entity's gradient is set
 
 
 def new_layout(facts: int, entities: int) -> Layout:
@@ -78,7 +83,7 @@ def new_layout(facts: int, entities: int) -> Layout:
 
 
 @inner
-def share_of_fact(step: Step) -> Scalar:
+def weight_of_fact(step: Step) -> Scalar:
     """Return the weight of one fact in the step's mean."""
     facts = 0
     for size in step.sizes:
@@ -139,7 +144,7 @@ def lay_out(
         if relation != previous:
             out.relations.ids[relations] = relation
             place_relation(model, relation, scene.relations, relations)
-            rows.clear(scene.relations.slopes[relations])
+            rows.clear(scene.relations.gradients[relations])
             relations += 1
         if relation != previous or head != facts[i - 1, 0]:
             ids[heads + queries] = head
@@ -151,26 +156,30 @@ def lay_out(
     place_entities(model, ids[: heads + queries], previous, scene)
     for j in range(tails, heads + queries):
         layout.touched[j] = True
-        rows.clear(scene.entities.slopes[j])
+        rows.clear(scene.entities.gradients[j])
     for q in range(queries):
         place_query(model, scene, heads + q, layout.relation[q], q)
     return queries
 
 
 @inner
-def flow_back(
+def backward(
     model: Parts, heads: int, queries: int, scene: Scene, layout: Layout, out: Gradients
 ) -> None:
-    """Fill `out` from the slopes in the scene. `heads` is the place of the first head."""
+    """Fill `out` from the gradients in the scene. `heads` is the place of the first head."""
     entities = scene.entities
     relations = scene.relations
     stored = len(model.relations)
     for q in range(queries):
         h = heads + q
         r = layout.relation[q]
-        slope = scene.queries.slopes[q]
+        gradient = scene.queries.gradients[q]
         model.query.split(
-            entities.points[h], relations.points[r], slope, entities.slopes[h], relations.slopes[r]
+            entities.points[h],
+            relations.points[r],
+            gradient,
+            entities.gradients[h],
+            relations.gradients[r],
         )
     for r in range(len(out.relations.ids)):
         if r <= layout.relation[queries - 1]:
@@ -189,7 +198,7 @@ def flow_back(
         model.entities,
         ids[: heads + queries],
         model.projections[row],
-        entities.slopes,
+        entities.gradients,
         out.entities.values,
         out.projections.values[0],
         scene.spare,

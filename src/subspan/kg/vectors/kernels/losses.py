@@ -1,7 +1,7 @@
-"""The losses of one query, given the scores of its answers and of their rivals.
+"""The losses of one query, given the scores of its answers and of their negatives.
 
-Each returns the loss summed over the answers, and sets its slope at every score. A rival that
-is ruled out has the score −inf. `complete` says that the answers are among the rivals already.
+Each returns the loss summed over the answers, and sets its gradient at every score. A negative that
+is ruled out has the score −inf. `complete` says that the answers are among the negatives already.
 """
 
 import math
@@ -17,13 +17,13 @@ from subspan.compiled.rows import Floats, Ids, Scalar
 LOSSES = ("softmax", "margin", "self_adversarial")
 
 
-class Contest(NamedTuple):
-    """Scores, and room for the loss's slopes at them."""
+class Scores(NamedTuple):
+    """Scores, and room for the loss's gradients at them."""
 
     answers: Floats
-    rivals: Floats
+    negatives: Floats
     d_answers: Floats
-    d_rivals: Floats
+    d_negatives: Floats
 
 
 @inline
@@ -52,70 +52,76 @@ def _exponentials(scores: Floats, sharpness: Scalar, out: Floats) -> tuple[Scala
 
 
 @inline
-def judge(contest: Contest, loss: int, margin: Scalar, sharpness: Scalar, complete: bool) -> float:
+def apply_loss(
+    scores: Scores, loss: int, margin: Scalar, sharpness: Scalar, complete: bool
+) -> float:
     """Apply the loss at that place in LOSSES. A branch costs nothing here, and spares a compilation for each."""
     if loss == 0:
-        return softmax(contest, sharpness, complete)
-    return _margin(contest, margin) if loss == 1 else _self_adversarial(contest, margin, sharpness)
+        return softmax(scores, sharpness, complete)
+    return _margin(scores, margin) if loss == 1 else _self_adversarial(scores, margin, sharpness)
 
 
 @inner
-def softmax(contest: Contest, sharpness: Scalar, complete: bool) -> float:
-    """Cross-entropy of each answer among its rivals."""
-    top, mass = _exponentials(contest.rivals, sharpness, contest.d_rivals)
+def softmax(scores: Scores, sharpness: Scalar, complete: bool) -> float:
+    """Cross-entropy of each answer among its negatives."""
+    top, mass = _exponentials(scores.negatives, sharpness, scores.d_negatives)
     log_mass = f32(math.log(mass))
     loss = 0.0
     missed = f32(0)
-    for i in range(len(contest.answers)):
+    for i in range(len(scores.answers)):
         odds = (
-            sharpness * (top - contest.answers[i]) + log_mass
-        )  # log of rivals' mass over the answer's
+            sharpness * (top - scores.answers[i]) + log_mass
+        )  # log of negatives' mass over the answer's
         miss = f32(1) if complete else _sigmoid(odds)
         loss += float(odds if complete else _softplus(odds))
-        contest.d_answers[i] = -sharpness * miss
+        scores.d_answers[i] = -sharpness * miss
         missed += miss
-    rows.scale(sharpness * missed / mass, contest.d_rivals, contest.d_rivals, len(contest.rivals))
+    rows.scale(
+        sharpness * missed / mass, scores.d_negatives, scores.d_negatives, len(scores.negatives)
+    )
     return loss
 
 
 @inner
-def _margin(contest: Contest, margin: Scalar) -> float:
-    """The mean over rivals of max(0, margin + rival − answer)."""
-    rivals = contest.rivals
-    share = f32(1 / len(contest.rivals))
+def _margin(scores: Scores, margin: Scalar) -> float:
+    """The mean over negatives of max(0, margin + negative − answer)."""
+    negatives = scores.negatives
+    weight = f32(1 / len(negatives))
     loss = 0.0
-    rows.clear(contest.d_rivals)
-    for i in range(len(contest.answers)):
-        bar = contest.answers[i] - margin
+    rows.clear(scores.d_negatives)
+    for i in range(len(scores.answers)):
+        bar = scores.answers[i] - margin
         violations = 0
         excess = f32(0)
-        for j in range(len(rivals)):
-            violations += int(rivals[j] > bar)
-            contest.d_rivals[j] += share if rivals[j] > bar else f32(0)
-        for j in range(len(rivals)):
-            excess += f32(0) if rivals[j] <= bar else rivals[j] - bar  # this way round, NaN shows
-        contest.d_answers[i] = -share * violations
-        loss += float(share * excess)
+        for j in range(len(negatives)):
+            violations += int(negatives[j] > bar)
+            scores.d_negatives[j] += weight if negatives[j] > bar else f32(0)
+        for j in range(len(negatives)):
+            excess += (
+                f32(0) if negatives[j] <= bar else negatives[j] - bar
+            )  # this way round, NaN shows
+        scores.d_answers[i] = -weight * violations
+        loss += float(weight * excess)
     return loss
 
 
 @inner
-def _self_adversarial(contest: Contest, margin: Scalar, sharpness: Scalar) -> float:
-    """Logistic loss on score + margin, with rivals weighted by their softmax (Sun et al. 2019)."""
-    rivals = contest.rivals
-    weights = contest.d_rivals
-    _, mass = _exponentials(rivals, sharpness, weights)
-    scale = f32(len(contest.answers)) / mass
+def _self_adversarial(scores: Scores, margin: Scalar, sharpness: Scalar) -> float:
+    """Logistic loss on score + margin, with negatives weighted by their softmax (Sun et al. 2019)."""
+    negatives = scores.negatives
+    weights = scores.d_negatives
+    _, mass = _exponentials(negatives, sharpness, weights)
+    scale = f32(len(scores.answers)) / mass
     loss = 0.0
-    for j in range(len(rivals)):
+    for j in range(len(negatives)):
         weight = scale * weights[j]
-        logit = rivals[j] + margin
+        logit = negatives[j] + margin
         weights[j] = weight * _sigmoid(logit)
-        rivals[j] = weight * _softplus(logit)
-    for i in range(len(contest.answers)):
-        contest.d_answers[i] = -_sigmoid(-contest.answers[i] - margin)
-        loss += float(_softplus(-contest.answers[i] - margin))
-    return loss + float(rows.total(rivals))
+        negatives[j] = weight * _softplus(logit)
+    for i in range(len(scores.answers)):
+        scores.d_answers[i] = -_sigmoid(-scores.answers[i] - margin)
+        loss += float(_softplus(-scores.answers[i] - margin))
+    return loss + float(rows.total(negatives))
 
 
 @inline
@@ -129,10 +135,10 @@ _FIRST_DRAWS = np.array([_draw(0, j) for j in range(32)])
 
 @inner
 def thin(weights: Floats, floor: Scalar, salt: int, chosen: Ids) -> int:
-    """Choose the rivals worth differentiating, and return how many there are.
+    """Choose the negatives worth differentiating, and return how many there are.
 
     A weight under `floor` is kept with probability weight / floor, and the caller raises it to `floor`.
-    That leaves the gradient unbiased while most rivals cost nothing.
+    That leaves the gradient unbiased while most negatives cost nothing.
     """
     count = 0
     whole = len(weights) & -32
@@ -150,8 +156,8 @@ def thin(weights: Floats, floor: Scalar, salt: int, chosen: Ids) -> int:
 
 
 @inner
-def add_cubes(point: Floats, is_complex: bool, weight: Scalar, slope: Floats) -> float:
-    """Return weight · Σ |x|³ over a point's real or complex numbers (N3), and add its gradient to `slope`."""
+def add_cubes(point: Floats, is_complex: bool, weight: Scalar, gradient: Floats) -> float:
+    """Return weight · Σ |x|³ over a point's real or complex numbers (N3), and add its gradient to `gradient`."""
     cubes = simd.fill(0, 32)
     paired = f32(is_complex)
     for k in range(0, len(point), 32):
@@ -159,6 +165,6 @@ def add_cubes(point: Floats, is_complex: bool, weight: Scalar, slope: Floats) ->
         modulus = simd.sqrt(simd.multiply_add(simd.swap_pairs(x * x), paired, x * x))
         cubes = simd.multiply_add(x * x, modulus, cubes)
         simd.store(
-            slope, k, simd.multiply_add(x * modulus, f32(3) * weight, simd.load(slope, k, 32))
+            gradient, k, simd.multiply_add(x * modulus, f32(3) * weight, simd.load(gradient, k, 32))
         )
     return float(weight * simd.total(cubes))

@@ -37,13 +37,13 @@ class Metric(Part):
         raise NotImplementedError
 
     def weigh(self, weight: Scalar, score: Scalar) -> Scalar:
-        """Fold into `weight` any factor that all coordinates of the slope share."""
+        """Fold into `weight` any factor that all coordinates of the gradient share."""
         return weight
 
-    def slopes(
+    def gradients(
         self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
     ) -> tuple[Vector, Vector]:
-        """Add `weight` times the score's slopes to `d_q` and `d_c`."""
+        """Add `weight` times the score's gradients to `d_q` and `d_c`."""
         raise NotImplementedError
 
 
@@ -56,7 +56,7 @@ class Dot(Metric):
     def finish(self, total: Vector, offsets: Vector) -> Vector:
         return total
 
-    def slopes(
+    def gradients(
         self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
     ) -> tuple[Vector, Vector]:
         return simd.multiply_add(c, weight, d_q), simd.multiply_add(q, weight, d_c)
@@ -77,7 +77,7 @@ class L1(Metric):
     def finish(self, total: Vector, offsets: Vector) -> Vector:
         return offsets + total
 
-    def slopes(
+    def gradients(
         self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
     ) -> tuple[Vector, Vector]:
         sign = simd.copysign(1, q - c)
@@ -97,7 +97,7 @@ class L2(Metric):
     def weigh(self, weight: Scalar, score: Scalar) -> Scalar:
         return weight / max(-score, TINY)
 
-    def slopes(
+    def gradients(
         self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
     ) -> tuple[Vector, Vector]:
         gap = q - c
@@ -118,7 +118,7 @@ class Modulus(Metric):
     def finish(self, total: Vector, offsets: Vector) -> Vector:
         return 0 - total
 
-    def slopes(
+    def gradients(
         self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
     ) -> tuple[Vector, Vector]:
         gap = q - c
@@ -133,7 +133,7 @@ class Block(NamedTuple):
     points: Floats
     offsets: Floats  # the metric's `offset` of each point
     norms: Floats  # each point's length before it was normalised
-    slopes: Floats  # the loss's gradient at each point
+    gradients: Floats  # the loss's gradient at each point
 
 
 @inner
@@ -197,18 +197,18 @@ def score_pair(metric: Metric, queries: Block, i: int, candidates: Block, j: int
 
 
 @inner
-def add_slopes(
+def add_gradients(
     metric: Metric, queries: Block, i: int, candidates: Block, chosen: Ids, weights: Floats
 ) -> None:
-    """Differentiate query `i`'s weighted scores: set its slope, and add to the chosen candidates'."""
+    """Differentiate query `i`'s weighted scores: set its gradient, and add to the chosen candidates'."""
     query = queries.points[i]
     for k in range(0, len(query), 32):
         q = simd.load(query, k, 32)
         d_q = simd.fill(0, 32)
         for n in range(len(chosen)):
             j = chosen[n]
-            slope = candidates.slopes[j]
+            gradient = candidates.gradients[j]
             c = simd.load(candidates.points[j], k, 32)
-            d_q, d_c = metric.slopes(q, c, weights[n], d_q, simd.load(slope, k, 32))
-            simd.store(slope, k, d_c)
-        simd.store(queries.slopes[i], k, d_q)
+            d_q, d_c = metric.gradients(q, c, weights[n], d_q, simd.load(gradient, k, 32))
+            simd.store(gradient, k, d_c)
+        simd.store(queries.gradients[i], k, d_q)

@@ -65,21 +65,26 @@ def _normalize(block: Block, i: int) -> None:
 
 @inner
 def unnormalize(block: Block, i: int) -> None:
-    """Turn the slope at a normalised point into the slope at the point before."""
+    """Turn the gradient at a normalised point into the gradient at the point before."""
     point = block.points[i]
-    slope = block.slopes[i]
+    gradient = block.gradients[i]
     shrink = f32(1) / block.norms[i]
     rows.combine(
-        shrink, slope, -shrink * rows.dot(point, slope, len(point)), point, slope, len(point)
+        shrink,
+        gradient,
+        -shrink * rows.dot(point, gradient, len(point)),
+        point,
+        gradient,
+        len(point),
     )
 
 
 @inner
 def place_entities(model: Parts, ids: Ids, relation: int, scene: Scene) -> None:
     """Fill `scene.entities` with the points of `ids`, as seen under `relation`."""
-    own = model.projections[relation % len(model.relations)]
+    projection = model.projections[relation % len(model.relations)]
     block = scene.entities
-    model.projection.project(model.entities, ids, own, block.points, scene.spare)
+    model.projection.project(model.entities, ids, projection, block.points, scene.spare)
     for i in range(len(ids)):
         if model.normalize:
             _normalize(block, i)
@@ -101,10 +106,10 @@ def place_relation(model: Parts, relation: int, block: Block, i: int) -> None:
 
 @inner
 def unplace_relation(model: Parts, relation: int, block: Block, i: int, gradient: Floats) -> None:
-    """Set `gradient`, for the relation's row of the table, from the slope at point `i` of `block`."""
+    """Set `gradient`, for the relation's row of the table, from the gradient at point `i` of `block`."""
     if model.normalize:
         unnormalize(block, i)
-    rows.copy(block.slopes[i], gradient, len(gradient))
+    rows.copy(block.gradients[i], gradient, len(gradient))
     if relation >= len(model.relations):
         for k in range(len(gradient)):
             gradient[k] *= model.inverse_signs[k]

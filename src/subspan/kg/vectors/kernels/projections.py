@@ -1,7 +1,7 @@
-"""How entities become points under a relation, and how the points' slopes flow back.
+"""How entities become points under a relation, and how the points' gradients flow back.
 
-`project` sets `points[i]` for entity `ids[i]`. `unproject` sets `d_entities[i]` from `slopes[i]`, except
-where `ids[i]` is negative, and sets `d_own`. `own` is the relation's row of the projection table.
+`project` sets `points[i]` for entity `ids[i]`. `unproject` sets `d_entities[i]` from `gradients[i]`, except
+where `ids[i]` is negative, and sets `d_projection`. `projection` is the relation's row of the projection table.
 """
 
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Identity(Part):
     """e."""
 
     def project(
-        self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare
+        self, entities: Floats, ids: Ids, projection: Floats, points: Floats, spare: Spare
     ) -> None:
         for i in range(len(ids)):
             rows.prefetch(entities[ids[min(i + _AHEAD, len(ids) - 1)]])
@@ -38,116 +38,123 @@ class Identity(Part):
         self,
         entities: Floats,
         ids: Ids,
-        own: Floats,
-        slopes: Floats,
+        projection: Floats,
+        gradients: Floats,
         d_entities: Floats,
-        d_own: Floats,
+        d_projection: Floats,
         spare: Spare,
     ) -> None:
         for i in range(len(ids)):
             if ids[i] >= 0:
-                rows.copy(slopes[i], d_entities[i], entities.shape[1])
+                rows.copy(gradients[i], d_entities[i], entities.shape[1])
 
 
 class Hyperplane(Part):
     """e − (e·n) n / |n|²."""
 
     def project(
-        self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare
+        self, entities: Floats, ids: Ids, projection: Floats, points: Floats, spare: Spare
     ) -> None:
-        width = len(own)
-        scale = f32(-1) / max(rows.dot(own, own, width), TINY * TINY)
+        width = len(projection)
+        scale = f32(-1) / max(rows.dot(projection, projection, width), TINY * TINY)
         for i in range(len(ids)):
             rows.prefetch(entities[ids[min(i + _AHEAD, len(ids) - 1)]])
             entity = entities[ids[i]]
             rows.combine(
-                f32(1), entity, scale * rows.dot(entity, own, width), own, points[i], width
+                f32(1),
+                entity,
+                scale * rows.dot(entity, projection, width),
+                projection,
+                points[i],
+                width,
             )
 
     def unproject(
         self,
         entities: Floats,
         ids: Ids,
-        own: Floats,
-        slopes: Floats,
+        projection: Floats,
+        gradients: Floats,
         d_entities: Floats,
-        d_own: Floats,
+        d_projection: Floats,
         spare: Spare,
     ) -> None:
-        width = len(own)
-        scale = f32(-1) / max(rows.dot(own, own, width), TINY * TINY)
+        width = len(projection)
+        scale = f32(-1) / max(rows.dot(projection, projection, width), TINY * TINY)
         along_normal = f32(0)
-        rows.clear(d_own)
+        rows.clear(d_projection)
         for i in range(len(ids)):
             if ids[i] >= 0:
                 entity = entities[ids[i]]
-                slope = slopes[i]
-                e = scale * rows.dot(entity, own, width)
-                s = scale * rows.dot(slope, own, width)
-                rows.combine(f32(1), slope, s, own, d_entities[i], width)
-                rows.add_scaled(e, slope, d_own, width)
-                rows.add_scaled(s, entity, d_own, width)
+                gradient = gradients[i]
+                e = scale * rows.dot(entity, projection, width)
+                s = scale * rows.dot(gradient, projection, width)
+                rows.combine(f32(1), gradient, s, projection, d_entities[i], width)
+                rows.add_scaled(e, gradient, d_projection, width)
+                rows.add_scaled(s, entity, d_projection, width)
                 along_normal += f32(2) * e * s
-        rows.add_scaled(along_normal, own, d_own, width)
+        rows.add_scaled(along_normal, projection, d_projection, width)
 
 
 class Transfer(Part):
     """e + (e·e_p) r_p, with e cut or padded to the width of r_p. An entity's row is e, then e_p."""
 
     def project(
-        self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare
+        self, entities: Floats, ids: Ids, projection: Floats, points: Floats, spare: Spare
     ) -> None:
         half = entities.shape[1] // 2
-        shared = min(half, len(own))
+        shared = min(half, len(projection))
         for i in range(len(ids)):
             rows.prefetch(entities[ids[min(i + _AHEAD, len(ids) - 1)]])
             entity = entities[ids[i]]
             point = points[i]
             amount = rows.dot(entity, entity[half:], half)
-            rows.combine(f32(1), entity, amount, own, point, shared)
-            for k in range(shared, len(own)):
-                point[k] = amount * own[k]
+            rows.combine(f32(1), entity, amount, projection, point, shared)
+            for k in range(shared, len(projection)):
+                point[k] = amount * projection[k]
 
     def unproject(
         self,
         entities: Floats,
         ids: Ids,
-        own: Floats,
-        slopes: Floats,
+        projection: Floats,
+        gradients: Floats,
         d_entities: Floats,
-        d_own: Floats,
+        d_projection: Floats,
         spare: Spare,
     ) -> None:
         half = entities.shape[1] // 2
-        shared = min(half, len(own))
-        rows.clear(d_own)
+        shared = min(half, len(projection))
+        rows.clear(d_projection)
         for i in range(len(ids)):
             if ids[i] >= 0:
                 entity = entities[ids[i]]
-                slope = slopes[i]
+                gradient = gradients[i]
                 d_entity = d_entities[i]
-                along = rows.dot(slope, own, len(own))
-                rows.combine(f32(1), slope, along, entity[half:], d_entity, shared)
+                along = rows.dot(gradient, projection, len(projection))
+                rows.combine(f32(1), gradient, along, entity[half:], d_entity, shared)
                 for k in range(shared, half):
                     d_entity[k] = along * entity[half + k]
                 rows.scale(along, entity, d_entity[half:], half)
-                rows.add_scaled(rows.dot(entity, entity[half:], half), slope, d_own, len(own))
+                rows.add_scaled(
+                    rows.dot(entity, entity[half:], half), gradient, d_projection, len(projection)
+                )
 
 
 class Matrix(Part):
     """e·M."""
 
     def project(
-        self, entities: Floats, ids: Ids, own: Floats, points: Floats, spare: Spare
+        self, entities: Floats, ids: Ids, projection: Floats, points: Floats, spare: Spare
     ) -> None:
         width = entities.shape[1]
         for i in range(len(ids)):
             rows.copy(entities[ids[i]], spare.entities[i], width)
         matrices.multiply(
             spare.entities[: len(ids)],
-            own.reshape(width, -1),
+            projection.reshape(width, -1),
             points,
-            len(own) // width,
+            len(projection) // width,
             spare.panel,
         )
 
@@ -155,23 +162,25 @@ class Matrix(Part):
         self,
         entities: Floats,
         ids: Ids,
-        own: Floats,
-        slopes: Floats,
+        projection: Floats,
+        gradients: Floats,
         d_entities: Floats,
-        d_own: Floats,
+        d_projection: Floats,
         spare: Spare,
     ) -> None:
         width = entities.shape[1]
-        used = slopes[: len(ids)]
+        used = gradients[: len(ids)]
         for i in range(len(ids)):
             if ids[i] < 0:
-                rows.clear(slopes[i])
-        flipped = spare.flipped[: len(own)].reshape(-1, width)
-        matrices.transpose(own.reshape(width, -1), flipped)
+                rows.clear(gradients[i])
+        flipped = spare.flipped[: len(projection)].reshape(-1, width)
+        matrices.transpose(projection.reshape(width, -1), flipped)
         matrices.multiply(used, flipped, d_entities, width, spare.panel)
         flipped = spare.flipped[: width * len(ids)].reshape(width, -1)
         matrices.transpose(spare.entities[: len(ids)], flipped)
-        matrices.multiply(flipped, used, d_own.reshape(width, -1), len(own) // width, spare.panel)
+        matrices.multiply(
+            flipped, used, d_projection.reshape(width, -1), len(projection) // width, spare.panel
+        )
 
 
 Projection = Identity | Hyperplane | Transfer | Matrix

@@ -1,4 +1,4 @@
-"""How a head and a relation make a query, and how the query's slope `d` flows back to both.
+"""How a head and a relation make a query, and how the query's gradient `d` flows back to both.
 
 All rows here are padded points. `split` adds to `d_head` and `d_relation`.
 """
@@ -96,11 +96,11 @@ class Rotation(Part):
     ) -> None:
         for k in range(0, len(d), 32):
             r = simd.load(relation, k, 32)
-            slope = simd.load(d, k, 32)
+            gradient = simd.load(d, k, 32)
             inverse_modulus = 1 / simd.maximum(simd.sqrt(_pair_sums(r * r)), TINY)
             turn = r * inverse_modulus
-            _add(d_head, k, _times(slope, _conjugate(turn)))
-            d_turn = _times(slope, _conjugate(simd.load(head, k, 32)))
+            _add(d_head, k, _times(gradient, _conjugate(turn)))
+            d_turn = _times(gradient, _conjugate(simd.load(head, k, 32)))
             _add(d_relation, k, (d_turn - turn * _pair_sums(turn * d_turn)) * inverse_modulus)
 
 

@@ -1,104 +1,83 @@
 """What an update did: its effect on old, new and retracted facts, and on old vectors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-import torch
 
-from subspan.engine.run import Result
 from subspan.engine.task import Metrics
-from subspan.kg.answers.load import TrainedModel
-from subspan.kg.evaluation import ranker_for
-from subspan.kg.evaluation.metrics import summarize
-from subspan.kg.evaluation.ranks import FILTERED, Ranker, Ranks
 from subspan.kg.graph.change import Change
-from subspan.kg.graph.graph import SPLITS, Ids, evenly, is_among, pack, unpack
-from subspan.kg.vectors.model import Model
+from subspan.kg.graph.facts import Facts, Flags
+from subspan.kg.graph.graph import SPLITS
+from subspan.kg.predictor.kernels import Ranks
+from subspan.kg.predictor.metrics import summarize
+from subspan.kg.predictor.predictor import Predictor
+from subspan.kg.predictor.ranks import filtered_ranks
+from subspan.kg.vectors.vectors import Vectors
 from subspan.runs.settings import Table
 from subspan.runtime.progress import OnProgress, labelled
 
 _RETRACTED_RANKED = 2000
 
 
-@dataclass(frozen=True)
-class UpdateResult(Result):
-    """How an update ended. The fields are the keys that `--json` prints."""
-
-    added: dict[str, int]
-    """New `entities` and `relations`, and new facts in `train`, `valid` and `test`."""
-    retracted: int
-    before: dict[str, Metrics]
-    """The earlier model's filtered metrics on the `old` and the `new` test facts, and on the `retracted` facts."""
-    after: dict[str, Metrics]
-    moved: Metrics
-    """The `mean`, `median` and `max` distance that old entities moved, as shares of their mean length."""
-
-
 def compare(
-    earlier: TrainedModel,
-    ranker: Ranker,
+    earlier: Predictor,
+    updated: Predictor,
     change: Change,
     test_ranks: Ranks,
     on_progress: OnProgress | None,
 ) -> Table:
-    """Return the fields that `UpdateResult` adds. `test_ranks` are those of all test facts and their inverses."""
+    """Return what was added, and how facts ranked before and after. The test's are given."""
     graph = change.graph
     old = earlier.graph
-    test = graph.with_inverses(graph.test)
-    retracted = evenly(change.retracted, _RETRACTED_RANKED)
+    test = graph.test.with_inverses()
+    retracted = change.retracted.sample(_RETRACTED_RANKED).with_inverses()
+    is_new = change.test.with_inverses().holds(test)
 
-    def figures(test_ranks: Ranks, retracted_ranks: Ranks) -> dict[str, Metrics]:
-        is_new = is_among(test, graph.with_inverses(change.test))
-        parts = {
-            "old": test_ranks[~is_new],
-            "new": test_ranks[is_new],
-            "retracted": retracted_ranks,
+    def metrics(test_ranks: Ranks, retracted_ranks: Ranks) -> dict[str, Metrics]:
+        return {
+            "old": summarize(test_ranks[~is_new]),
+            "new": summarize(test_ranks[is_new]),
+            "retracted": summarize(retracted_ranks),
         }
-        return {name: summarize(ranks) for name, ranks in parts.items()}
 
-    def as_old(keys: Ids) -> tuple[Ids, np.typing.NDArray[np.bool_]]:
-        """Return the keys that the earlier graph has names for, in its own numbering, and which those are."""
-        head, relation, tail = unpack(keys, len(graph.entities))
+    def as_old(facts: Facts) -> tuple[Facts, Flags]:
+        """Return the facts that the earlier graph has names for, by its ids, and which they are."""
+        head, relation, tail = facts.ids()
         is_inverse, relation = np.divmod(relation, len(graph.relations))
         has_names = (np.maximum(head, tail) < len(old.entities)) & (relation < len(old.relations))
-        return pack(head, relation + is_inverse * len(old.relations), tail, len(old.entities))[
-            has_names
-        ], has_names
+        renumbered = old.facts_of(head, relation + is_inverse * len(old.relations), tail)
+        return renumbered[has_names], has_names
 
-    # The earlier model ranks its own entities, under today's filter, and can only guess at a name it never met.
-    former = ranker_for(
-        earlier.model, replace(old, train=as_old(graph.facts)[0], valid=test[:0], test=test[:0])
-    )
+    # The earlier model ranks its own entities under today's filter, and guesses at new names.
+    none = old.test.sample(0)
+    former = earlier.on(replace(old, train=as_old(graph.facts)[0].index(), valid=none, test=none))
 
-    def ranks_before(keys: Ids) -> Ranks:
-        ranks = np.full(len(keys), (len(graph.entities) + 1) / 2)
-        (known, has_names) = as_old(keys)
-        ranks[has_names] = former.ranks(known, labelled(on_progress, "Before"))[:, FILTERED]
+    def ranks_before(facts: Facts) -> Ranks:
+        ranks = np.full(len(facts), (len(graph.entities) + 1) / 2)
+        nameable, has_names = as_old(facts)
+        ranks[has_names] = filtered_ranks(former, nameable, labelled(on_progress, "Before"))
         return ranks
 
-    retracted = graph.with_inverses(retracted)
-    names = {
+    added = {
         "entities": len(graph.entities) - len(old.entities),
         "relations": len(graph.relations) - len(old.relations),
     }
     return {
-        "added": names | {split: len(getattr(change, split)) for split in SPLITS},
+        "added": added | {split: len(getattr(change, split)) for split in SPLITS},
         "retracted": len(change.retracted),
-        "before": figures(ranks_before(test), ranks_before(retracted)),
-        "after": figures(test_ranks, ranker.ranks(retracted)[:, FILTERED]),
-        "moved": _moved(earlier.model, ranker.model),
+        "before": metrics(ranks_before(test), ranks_before(retracted)),
+        "after": metrics(test_ranks, filtered_ranks(updated, retracted)),
     }
 
 
-@torch.no_grad()
-def _moved(old: Model, new: Model) -> Metrics:
-    blocks = zip(
-        old.entities.split(2**14), new.entities[: len(old.entities)].split(2**14), strict=True
-    )
-    distances = torch.cat([(after - before).norm(dim=1) for before, after in blocks]).cpu().double()
-    distances /= max(float(old.entities.norm(dim=1).mean()), 1e-30)
-    return {
-        "mean": float(distances.mean()),
-        "median": float(distances.median()),
-        "max": float(distances.max()),
-    }
+def movement(old: Vectors, new: Vectors) -> Metrics:
+    """Return how far the old entities moved, as shares of their mean length."""
+    lengths, distances = np.hstack(
+        [
+            np.linalg.norm([old.entities(ids), new.entities(ids) - old.entities(ids)], axis=2)
+            for ids in old.entity_blocks()
+        ]
+    ).astype(np.float64)
+    shares = np.sort(distances) / max(lengths.mean(), 1e-30)
+    median = shares[(len(shares) - 1) // 2]
+    return {"mean": float(shares.mean()), "median": float(median), "max": float(shares[-1])}

@@ -1,4 +1,4 @@
-"""Unlearn retracted facts. Merely leaving one out would leave it in the vectors, and it would top the missing facts."""
+"""Unlearn retracted facts. Merely left out, one would stay in the vectors and top the list."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,56 +7,54 @@ import torch
 from torch import Tensor
 
 from subspan.engine.settings import TrainSettings
-from subspan.kg.graph.graph import Graph, Ids, unpack
+from subspan.kg.graph.facts import Facts
 from subspan.kg.vectors.model import Model
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import take_gradients
 from subspan.runtime import seeds
 
 _FACTS_PER_STEP = 256
-_RIVALS = 32
-_WEIGHT = (
-    0.3  # of a training fact's. More sinks a fact further, at the cost of its entities' other facts
-)
+_NEGATIVES = 32
+# Of a training fact's weight. More sinks a fact further, at the cost of its entities' other facts.
+_WEIGHT = 0.3
 
 
-class Retractions(NamedTuple):
+class RetractionBatch(NamedTuple):
     """The ids of one step."""
 
-    keys: Tensor
-    rivals: Tensor  # [facts, rivals]
+    facts: Facts
+    negatives: Tensor  # [facts, negatives]
 
 
-class Forgetting:
-    """Lowers each retracted fact, from both ends, until it no longer stands out among random entities."""
+class Retraction:
+    """Lowers each retracted fact, from both ends, until it is lost among random entities."""
 
-    def __init__(self, model: Model, graph: Graph, retracted: Ids, train: TrainSettings) -> None:
+    def __init__(self, model: Model, retracted: Facts, train: TrainSettings) -> None:
         self._model = model
         self._train = train
-        self._keys = torch.from_numpy(graph.with_inverses(retracted)).to(model.entities.device)
-        self.steps_per_epoch = -(-len(self._keys) // _FACTS_PER_STEP)
+        self._device = device = model.entities.device
+        self._facts = retracted.with_inverses().converted(lambda a: torch.tensor(a, device=device))
+        self.steps_per_epoch = -(-len(self._facts) // _FACTS_PER_STEP)
 
-    def batches(self, epoch: int, start: int) -> Iterator[Retractions]:
+    def batches(self, epoch: int, start: int) -> Iterator[RetractionBatch]:
         """Yield the steps of an epoch, from number `start`."""
         for step in range(start, self.steps_per_epoch):
-            keys = self._keys[step :: self.steps_per_epoch]
-            size = len(self._model.entities)
+            facts = self._facts[step :: self.steps_per_epoch]
             random = seeds.generator(
-                self._train.seed, "forgetting", epoch, step, device=keys.device
+                self._train.seed, "forgetting", epoch, step, device=self._device
             )
-            yield Retractions(
-                keys,
-                torch.randint(size, (len(keys), _RIVALS), generator=random, device=keys.device),
-            )
+            shape = len(facts), _NEGATIVES
+            negatives = torch.randint(facts.entities, shape, generator=random, device=self._device)
+            yield RetractionBatch(facts, negatives)
 
-    def gradients(self, batch: Retractions) -> tuple[float, Gradients]:
-        """Differentiate the scores of the facts that still beat all their rivals. Only entities move."""
+    def gradients(self, batch: RetractionBatch) -> tuple[float, Gradients]:
+        """Differentiate the scores of facts that still beat all negatives. Only entities move."""
         model = self._model
-        head, relation, tail = (ids[:, None] for ids in unpack(batch.keys, len(model.entities)))
+        head, relation, tail = batch.facts[:, None].ids()
         query = model.query(model.entity_points(head, relation), model.relation_points(relation))
-        own = model.metric(query, model.entity_points(tail, relation))[:, 0, 0]
+        scores = model.metric(query, model.entity_points(tail, relation))[:, 0, 0]
         with torch.no_grad():
-            rivals = model.metric(query, model.entity_points(batch.rivals, relation))[:, 0]
-        loss = _WEIGHT * (own * (own > rivals.amax(1))).sum() / self._train.batch_size
+            negatives = model.metric(query, model.entity_points(batch.negatives, relation))[:, 0]
+        loss = _WEIGHT * (scores * (scores > negatives.amax(1))).sum() / self._train.batch_size
         loss.backward(inputs=[model.entities])
         return loss.item(), take_gradients({"entities": model.entities})

@@ -8,96 +8,90 @@ import torch
 
 from subspan.cluster.group import Group
 from subspan.engine.task import Metrics, Split
-from subspan.kg.answers.load import TrainedModel
-from subspan.kg.evaluation.metrics import summarize
-from subspan.kg.evaluation.ranks import FILTERED
 from subspan.kg.graph.change import Change
-from subspan.kg.vectors.settings import UpdateRunSettings
-from subspan.kg.vectors.task import GraphTask
-from subspan.kg.vectors.update import warm_start
+from subspan.kg.predictor.metrics import summarize
+from subspan.kg.vectors.predictor import VectorPredictor
+from subspan.kg.vectors.settings import UpdateSettings
+from subspan.kg.vectors.task import GraphRunSettings, GraphTask
 from subspan.kg.vectors.update.replay import replay
-from subspan.kg.vectors.update.report import compare
-from subspan.kg.vectors.update.retraction import Forgetting, Retractions
+from subspan.kg.vectors.update.report import compare, movement
+from subspan.kg.vectors.update.retraction import Retraction, RetractionBatch
+from subspan.kg.vectors.update.warm_start import WarmStart
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater
+from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table
 from subspan.runs.storage import digest
 from subspan.runtime import clock
 from subspan.runtime.progress import OnProgress
 
 
+class UpdateRunSettings(GraphRunSettings):
+    """The whole configuration of an update."""
+
+    update: UpdateSettings = UpdateSettings()
+
+
 class UpdateTask(GraphTask):
-    """Continues an earlier run's model on a changed graph. An epoch unlearns retractions, and then trains."""
+    """Continues the model in `folder` on a changed graph. An epoch unlearns, and then trains."""
 
     def __init__(
         self,
-        earlier: TrainedModel,
+        folder: RunFolder,
+        earlier: VectorPredictor,
         change: Change,
         settings: UpdateRunSettings,
         device: torch.device,
         group: Group,
         on_progress: OnProgress | None = None,
     ) -> None:
+        self._folder = folder
         self._earlier = earlier
         self._change = change
-        self._settings = settings
-        replayed = settings.update.replayed(
-            len(change.train), len(change.retracted), settings.train.batch_size
-        )
-        selection = replay(change, replayed, settings.train.seed)
+        self._optimizer = settings.optimizer.model_dump()["name"]
+        train = settings.train
+        count = settings.update.replayed(len(change.train), len(change.retracted), train.batch_size)
+        selection = replay(change, count, train.seed)
         super().__init__(change.graph, settings, device, group, on_progress, selection)
-        warm_start.copy_weights(earlier.model, self.model)
-        self._forgetting = Forgetting(self.model, self.graph, change.retracted, settings.train)
-        self.steps_per_epoch = self._forgetting.steps_per_epoch + self._sampler.steps_per_epoch
+        self._warm_start = WarmStart(earlier, change, self.model)
+        self._warm_start.copy_weights()
+        self._retraction = Retraction(self.model, change.retracted, train)
+        self.steps_per_epoch = self._retraction.steps_per_epoch + self._sampler.steps_per_epoch
 
     def start(self, updater: Updater) -> None:
-        if (
-            self._settings.optimizer.model_dump()["name"]
-            == self._earlier.description["settings"]["optimizer"]["name"]
-        ):
+        if self._optimizer == self._folder.description()["settings"]["optimizer"]["name"]:
             with clock.paused():  # reading is not training
-                updater.load_state_dict(
-                    updater.state_dict()
-                    | {"rule": warm_start.optimizer_state(self._earlier, self.model)}
-                )
-        warm_start.start_relations(self.model, self.graph, self._earlier.graph, self._change.train)
-        warm_start.start_from_neighbours(
-            self.model, self.graph, self._earlier.graph, self._change.train
-        )
+                state = self._warm_start.optimizer_state(self._folder)
+                updater.load_state_dict(updater.state_dict() | {"rule": state})
+        self._warm_start.start_relations()
+        self._warm_start.start_entities()
 
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Any]:
-        first = max(0, start - self._forgetting.steps_per_epoch)
+        first = max(0, start - self._retraction.steps_per_epoch)
         learning = self._sampler.batches(epoch, first) if self._sampler.steps_per_epoch else ()
-        return itertools.islice(
-            itertools.chain(self._forgetting.batches(epoch, start), learning), 0, None, stride
-        )
+        batches = itertools.chain(self._retraction.batches(epoch, start), learning)
+        return itertools.islice(batches, 0, None, stride)
 
     def gradients(self, batch: Any) -> tuple[float, Gradients]:
-        return (
-            self._forgetting.gradients(batch)
-            if isinstance(batch, Retractions)
-            else super().gradients(batch)
-        )
+        if isinstance(batch, RetractionBatch):
+            return self._retraction.gradients(batch)
+        return super().gradients(batch)
 
     def evaluate(self, split: Split) -> Metrics:
         if split != "test":
             return super().evaluate(split)
-        self._test_ranks = self._ranker.ranks(self._facts["test"], self._on_progress, self.group)[
-            :, FILTERED
-        ]
+        self._test_ranks = self._ranks("test")  # sync
         return summarize(self._test_ranks)
 
     def summary(self) -> Table:
-        report = compare(
-            self._earlier, self._ranker, self._change, self._test_ranks, self._on_progress
-        )
-        return report | {"valid": self.evaluate("valid")}
+        earlier = self._earlier
+        report = compare(earlier, self.predictor, self._change, self._test_ranks, self._on_progress)
+        moved = movement(earlier.vectors, self.model.vectors())
+        return report | {"moved": moved, "valid": self.evaluate("valid")}  # sync
 
     def fingerprint(self) -> Table:
-        retracted = (
-            f"{len(self._change.retracted):,} (sha256 {digest({'': self._change.retracted})[:16]})"
-        )
+        retracted = self._change.retracted
         return super().fingerprint() | {
-            "retracted": retracted,
-            "earlier_weights": self._earlier.weights_sha256,
+            "retracted": f"{len(retracted):,} (sha256 {digest({'': retracted.to_array()})[:16]})",
+            "earlier_weights": digest(self._earlier.vectors.weights()),
         }

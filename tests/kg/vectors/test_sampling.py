@@ -5,17 +5,16 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from graphs import keys_of, random_graph
+from graphs import graph_of, random_graph, triples
 
 from subspan.engine.settings import TrainSettings
-from subspan.kg.graph.graph import Graph, pack, unpack
 from subspan.kg.vectors.sampling import Sampler
 from subspan.kg.vectors.settings import GraphSettings
 
 
 def sampler(graph, by_relation=False, train=None, **task):
-    settings = GraphSettings(chunk=8, **task), TrainSettings(**train or {"batch_size": 20})
-    return Sampler(graph, *settings, by_relation, torch.device("cpu"))
+    task = GraphSettings(model="transh" if by_relation else "transe", chunk=8, **task)
+    return Sampler(graph, task, TrainSettings(**train or {"batch_size": 20}), torch.device("cpu"))
 
 
 def chunks(batches):
@@ -34,8 +33,8 @@ def test_an_epoch_asks_for_both_ends_of_each_fact_once(by_relation, group):
         batches = list(source.batches(epoch, 0))
         assert len(batches) == source.steps_per_epoch
         assert all(len(facts[:, 1].unique()) == 1 for facts, _ in chunks(batches)) == by_relation
-        orders.append(pack(*torch.cat([facts for facts, _ in chunks(batches)]).T, len(graph.entities)).tolist())
-        assert sorted(orders[-1]) == graph.directed_train.tolist()
+        orders.append([tuple(fact) for facts, _ in chunks(batches) for fact in facts.tolist()])
+        assert sorted(orders[-1]) == sorted(triples(graph.directed_train))
     assert orders[0] != orders[1]
 
 
@@ -53,8 +52,7 @@ def test_batches_by_count():
 @pytest.mark.parametrize(("sides", "tail_share"), [("even", 0.5), ("bernoulli", 0.2)])
 def test_the_side_that_is_corrupted(sides, tail_share):
     # Four tails for each head and one head for each tail: hpt / (hpt + tph) = 1 / 5.
-    train = keys_of([(tail // 4, 0, tail) for tail in range(4000)], 4000)
-    graph = Graph([str(i) for i in range(4000)], ["r"], train, train[:0], train[:0])
+    graph = graph_of(4000, 1, [(tail // 4, 0, tail) for tail in range(4000)])
     asked = Counter(r for facts, _ in chunks(sampler(graph, sides=sides).batches(0, 0)) for r in facts[:, 1].tolist())
     assert asked.total() == 4000
     assert asked[0] / 4000 == pytest.approx(tail_share, abs=0.025)
@@ -62,7 +60,7 @@ def test_the_side_that_is_corrupted(sides, tail_share):
 
 def test_typed_negatives_are_the_entities_seen_in_that_place():
     graph = random_graph(entities=200)
-    _, relation, tail = unpack(graph.directed_train, 200)
+    _, relation, tail = graph.directed_train.ids()
     drawn = {r: set() for r in range(6)}
     for facts, negatives in chunks(sampler(graph, typed_negatives=1, negatives=200).batches(0, 0)):
         drawn[int(facts[0, 1])].update(negatives.tolist())

@@ -3,15 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from graphs import VARIANTS, make_task, random_graph
+from graphs import VARIANTS, make_task, random_graph, triples
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
-from subspan.kg.evaluation import ranker_for
-from subspan.kg.evaluation.classification import best_threshold, thresholds
-from subspan.kg.evaluation.negatives import corruptions
-from subspan.kg.graph.graph import is_among, unpack
+from subspan.kg.predictor.classification import best_threshold, thresholds
+from subspan.kg.predictor.negatives import corruptions
 from subspan.kg.vectors import evidence
 from subspan.kg.vectors.evidence import survey
 from subspan.kg.vectors.logistic import fit_logistic
@@ -49,16 +47,16 @@ def test_a_survey_gives_each_facts_context(model, kernels, monkeypatch):
     monkeypatch.setattr(evidence, "_FEWEST_RIVALS", 0)
     graph = random_graph(entities=40, facts=150)
     task = make_task(graph, {**VARIANTS[model], "kernels": kernels, "sharpness": 2})
-    ranker, train = ranker_for(task.model, graph), set(zip(*unpack(graph.directed_train, 40), strict=True))
+    ranker, train = task.predictor, set(triples(graph.directed_train))
     ranker.block = 3
-    keys = np.concatenate([np.random.default_rng(0).integers(6 * 40**2, size=40), graph.directed_train[::9]])
+    keys = graph.facts_of(*np.random.default_rng(0).integers([40, 6, 40], size=(40, 3)).T) + graph.directed_train[::9]
     expected = []
-    for h, r, t in zip(*unpack(keys, 40), strict=True):
+    for h, r, t in triples(keys):
         scores = task.model(*torch.tensor([[h, r, e] for e in range(40)]).T).detach()
         typed = sorted({e for _, own, e in train if own == r})
         totals = [(2 * scores[ids]).logsumexp(0) for ids in (typed, [e for e in typed if (h, r, e) not in train])]
         expected.append([scores[t], *totals, sum((h, r, e) in train for e in range(40) if e != t)])
-    scores, context = survey(ranker, keys)
+    scores, context = survey(ranker, np.float32(2), keys)
     np.testing.assert_allclose(np.stack([scores, *context], 1), expected, atol=1e-4)
 
 
@@ -66,8 +64,8 @@ def test_corruptions_are_typed_unknown_and_seeded():
     graph = random_graph(entities=40, facts=150)
     made = corruptions(graph, graph.train, 1)
     assert len(made) == len(graph.train)
-    assert graph.fits_types(made).all()
-    assert not is_among(made, graph.known).any()
-    assert (made == corruptions(graph, graph.train, 1)).all()
+    assert graph.types.allow(made).all()
+    assert not graph.known.holds(made).any()
+    assert triples(made) == triples(corruptions(graph, graph.train, 1))
     full = random_graph(entities=4, relations=1, facts=16)
     assert len(corruptions(full, full.train, 1)) == 0

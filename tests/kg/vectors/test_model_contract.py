@@ -1,19 +1,27 @@
 """What every model must do."""
 
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
-from graphs import VARIANTS, learnable_facts, make_task, naive_ranks, random_graph
+from graphs import VARIANTS, all_ranks, learnable_facts, make_task, naive_ranks, random_graph
 from runs import records
 
 from subspan import kg
-from subspan.kg.evaluation.ranks import NotFinite
+from subspan.kg.predictor.predictor import NotFinite
 from subspan.kg.vectors.autograd import AutogradGradients
-from subspan.kg.vectors.device import TorchRanker
-from subspan.kg.vectors.predictor import CompiledRanker
-from subspan.kg.vectors.settings import BILINEAR, TRANSLATIONAL
+from subspan.kg.vectors.device import TorchPredictor
+from subspan.kg.vectors.gradients import CompiledGradients
+from subspan.kg.vectors.predictor import VectorPredictor
+from subspan.kg.vectors.specs import SPECS
+from subspan.kg.vectors.store import EntityStore
+
+
+def by_kernels(model, graph, block=128):
+    return VectorPredictor(model.vectors(), graph, block)
+
 
 every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)
 
@@ -48,9 +56,9 @@ def test_kernels_match_autograd(model, loss):
         {"typed_negatives": 0.5, "sides": "even", "group": 2, "sharpness": 0},
         {"relation_negatives": 3, "filter_negatives": True, "group": 4, "inverses": "tied"},
     ]
-    if model["model"] in TRANSLATIONAL:
+    if "normalize" in SPECS[model["model"]].options:
         options.append({"normalize": True, "relation_negatives": 1, "inverses": "tied"})
-    if model["model"] in BILINEAR:
+    if "relation_prediction" in SPECS[model["model"]].options:
         options += [{"relation_prediction": 0.7}, {"relation_prediction": 2, "inverses": "tied"}]
     for option in options:
         assert_kernels_match_autograd({"loss": loss, "negatives": 7, "chunk": 8, **model, **option})
@@ -72,7 +80,7 @@ def test_thinning_leaves_the_mean_gradient_unchanged(model):
 
 
 @every_model
-@pytest.mark.parametrize("ranker", [CompiledRanker, TorchRanker])
+@pytest.mark.parametrize("ranker", [by_kernels, TorchPredictor])
 def test_ranks_match_the_naive_ones_at_any_block_size(model, ranker):
     for seed, block in enumerate([1, 3, 500]):
         graph = random_graph(seed, entities=70)
@@ -84,21 +92,56 @@ def test_ranks_match_the_naive_ones_at_any_block_size(model, ranker):
         def score(head, relation, exact=exact):
             return [exact(*torch.tensor([head, relation, e])).float().item() for e in range(9)] * 8
 
-        keys = graph.with_inverses(graph.test)
-        np.testing.assert_array_equal(ranker(task.model, graph, block).ranks(keys), naive_ranks(graph, keys, score))
+        keys = graph.test.with_inverses()
+        np.testing.assert_array_equal(
+            all_ranks(ranker(task.model, graph, block), keys), naive_ranks(graph, keys, score)
+        )
 
 
 @every_model
-@pytest.mark.parametrize("ranker", [CompiledRanker, TorchRanker])
+@pytest.mark.parametrize("ranker", [by_kernels, TorchPredictor])
 def test_a_constant_model_ranks_at_chance_and_nan_is_an_error(model, ranker):
     graph = random_graph(entities=101)
     task = make_task(graph, model)
     task.model.entities.data[:] = task.model.entities.data[0].clone()
     for block in (1, 5, 64):
-        assert (ranker(task.model, graph, block).ranks(graph.test)[:, 0] == 51).all()
+        assert (all_ranks(ranker(task.model, graph, block), graph.test)[:, 0] == 51).all()
     task.model.entities.data[100, 1] = torch.nan
     with pytest.raises(NotFinite):
-        ranker(task.model, graph).ranks(graph.test)
+        all_ranks(ranker(task.model, graph), graph.test)
+
+
+@dataclass(frozen=True)
+class Backwards(EntityStore):
+    """Keeps entities in every second row from the end of a longer table."""
+
+    def rows(self, entities):
+        return len(self.table) - 1 - 2 * entities
+
+
+@every_model
+def test_nothing_takes_a_row_for_an_entity_or_the_tables_length_for_their_number(model):
+    graph = random_graph()
+    options = {"filter_negatives": True, "self_negative": True, "relation_negatives": 2, "negatives": 9}
+    if "relation_prediction" in SPECS[model["model"]].options:
+        options["relation_prediction"] = 1
+    task = make_task(graph, model | options)
+    batch, facts, moved = next(task.batches(0, 0)), graph.test.with_inverses(), make_task(graph, model | options).model
+    loss, gradients = task.gradients(batch)
+    expected = dense(task, gradients)["entities"]
+
+    moved.entities.data = torch.full((50, moved.entities.shape[1]), torch.nan)
+    moved.store = Backwards(23, moved.entities)
+    rows = moved.store.rows(torch.arange(23))
+    moved.entities.data[rows] = task.model.entities.data
+    for differentiate in (CompiledGradients(moved.vectors(), graph, task._sampler), AutogradGradients(moved, graph)):
+        found, gradients = differentiate(batch)
+        assert found == pytest.approx(loss, rel=1e-4)
+        torch.testing.assert_close(gradients["entities"].dense(moved.entities)[rows], expected, rtol=1e-3, atol=2e-5)
+    for ranker in (by_kernels, TorchPredictor):
+        here, there = ranker(task.model, graph), ranker(moved, graph)
+        np.testing.assert_array_equal(all_ranks(there, facts), all_ranks(here, facts))
+    np.testing.assert_equal((there.export(), there.similarities(3)), (here.export(), here.similarities(3)))
 
 
 def train(out, model, **arguments):

@@ -1,35 +1,35 @@
-"""Telling true facts from false ones: thresholds, and the figures that say how well it went."""
+"""Telling true facts from false ones: thresholds, and the metrics that say how well it went."""
 
 import numpy as np
 
-from subspan.engine.task import Metrics
-from subspan.kg.graph.graph import Ids
-from subspan.kg.vectors.evidence import Flags, Numbers
+from subspan.kg.graph.facts import Flags, Ids
+from subspan.kg.predictor.calibration import Numbers
 
-_THIN = 50  # with fewer examples, a relation's own threshold does worse on new facts than the common one
+Metrics = dict[str, float]
+# With fewer examples, a relation's own threshold does worse on new facts than the common one.
+_THIN = 50
 _BINS = 10
 _POINTS = 200
 
 
 def best_threshold(values: Numbers, truth: Flags) -> float:
-    """Return the cut that makes `values > cut` agree most often with `truth`; of several, the nearest to 0."""
+    """Return the cut at which `values > cut` best agrees with `truth`; if tied, the nearest to 0."""
     levels, level_of = np.unique(values, return_inverse=True)
     if not len(levels):
         return 0.0
-    gains = np.cumsum(
-        np.bincount(level_of + 1, np.where(truth, -1, 1))
-    )  # from calling the lowest levels false
+    # What is gained by calling the lowest levels false.
+    gains = np.cumsum(np.bincount(level_of + 1, np.where(truth, -1, 1)))
     edges = np.concatenate([[levels[0] - 2], levels, [levels[-1] + 2]])
     cuts = ((edges[:-1] + edges[1:]) / 2)[gains == gains.max()]
     return float(cuts[np.abs(cuts).argmin()])
 
 
 def thresholds(values: Numbers, truth: Flags, relation: Ids, relations: int) -> Numbers:
-    """Return each relation's best threshold, or the best common one where it has few examples, or only one kind."""
+    """Return each relation's best threshold, or the common one if it has too little to go by."""
     found = np.full(relations, best_threshold(values, truth))
-    for own, rows in groups(relation).items():
+    for number, rows in groups(relation).items():
         if len(rows) >= _THIN and 0 < truth[rows].sum() < len(rows):
-            found[own] = best_threshold(values[rows], truth[rows])
+            found[number] = best_threshold(values[rows], truth[rows])
     return found
 
 
@@ -41,7 +41,7 @@ def groups(labels: Ids) -> dict[int, Ids]:
 
 
 def summarize(probability: Numbers, verdict: Flags, truth: Flags) -> Metrics:
-    """Return the figures of a classification. One that is undefined, such as AUC with one class, is NaN."""
+    """Return the metrics of a classification. An undefined one, as AUC with one class, is NaN."""
     hits = int((verdict & truth).sum())
     (false_rate, true_rate) = _rates(probability, truth)
     gaps = (
@@ -63,14 +63,12 @@ def roc(probability: Numbers, truth: Flags) -> list[list[float]]:
     if truth.all() or not truth.any():
         return []
     points = np.stack(_rates(probability, truth), 1)
-    chosen: list[list[float]] = points[
-        np.unique(np.linspace(0, len(points) - 1, _POINTS).round().astype(int))
-    ].tolist()
-    return chosen
+    places = np.unique(np.linspace(0, len(points) - 1, _POINTS).round().astype(int))
+    return [point.tolist() for point in points[places]]
 
 
 def reliability(probability: Numbers, truth: Flags) -> list[Metrics]:
-    """For each tenth of the range of probabilities, return its `facts`, their mean `probability` and share `true`."""
+    """Return for each tenth of the scale its `facts`, their mean `probability` and share `true`."""
     bins = groups(np.minimum((probability * _BINS).astype(np.int64), _BINS - 1))
     return [
         {
@@ -83,7 +81,7 @@ def reliability(probability: Numbers, truth: Flags) -> list[Metrics]:
 
 
 def _rates(values: Numbers, truth: Flags) -> list[Numbers]:
-    """Return the false and the true positive rate, as a threshold falls past each distinct value."""
+    """Return the false and true positive rates, as a threshold falls past each distinct value."""
     levels, level_of = np.unique(-values, return_inverse=True)
     counts = [
         np.bincount(level_of[kind] + 1, minlength=len(levels) + 1).cumsum()

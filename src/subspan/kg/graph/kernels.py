@@ -1,13 +1,28 @@
-"""Rule out the negatives that make a known fact, at a cost that follows the answers and not the negatives."""
+"""A FactIndex for kernels: find a fact, and rule out the negatives that make one.
+
+Ruling out costs in proportion to a query's answers, and not to the negatives.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from subspan.compiled import rows
-from subspan.compiled.jit import inner
+from subspan.compiled.jit import inline, inner
 from subspan.compiled.rows import Floats, Ids
+from subspan.kg.graph.facts import FactIndex, Flags
+
+
+class Known(NamedTuple):
+    """An index as kernels take it. Only this module looks inside."""
+
+    keys: Ids
+    entities: int
+
+
+def known_of(index: FactIndex) -> Known:
+    """Return an index for kernels, which shares its memory."""
+    return Known(index.to_array(), index.entities)
 
 
 class Filter(NamedTuple):
@@ -16,9 +31,7 @@ class Filter(NamedTuple):
     keys: Ids  # the first possible key of each query, then the one past its last
     places: Ids  # where each of those falls among the known keys
     buckets: Ids  # a hash table of the negatives' places; −1 is empty
-    marks: NDArray[
-        np.bool_
-    ]  # a sparser one that only says "perhaps", so that the branch on it is predictable
+    marks: Flags  # a sparser one that only says "perhaps", so that its branch is predictable
 
 
 def new_filter(queries: int, negatives: int) -> Filter:
@@ -28,16 +41,25 @@ def new_filter(queries: int, negatives: int) -> Filter:
     return Filter(keys, places, np.zeros(2 * size, np.int64), np.zeros(32 * size, np.bool_))
 
 
+@inline
+def _key(known: Known, head: int, relation: int, tail: int) -> int:
+    return (relation * known.entities + head) * known.entities + tail
+
+
 @inner
-def prepare(
-    known: Ids, entities: int, facts: Ids, first_facts: Ids, negatives: Ids, scratch: Filter
-) -> None:
-    """Find the known answers of the queries that start at `first_facts`, and index the negatives."""
+def holds(known: Known, head: int, relation: int, tail: int) -> bool:
+    """Say whether a fact is known."""
+    return rows.contains(known.keys, _key(known, head, relation, tail))
+
+
+@inner
+def prepare(known: Known, facts: Ids, first_facts: Ids, negatives: Ids, scratch: Filter) -> None:
+    """Find the answers of the queries that start at `first_facts`, and index the negatives."""
     keys, places, buckets, marks = scratch
     for q in range(len(first_facts)):
-        keys[2 * q] = (facts[first_facts[q], 1] * entities + facts[first_facts[q], 0]) * entities
-        keys[2 * q + 1] = keys[2 * q] + entities
-    rows.bisect_all(known, keys[: 2 * len(first_facts)], places)
+        keys[2 * q] = _key(known, facts[first_facts[q], 0], facts[first_facts[q], 1], 0)
+        keys[2 * q + 1] = keys[2 * q] + known.entities
+    rows.bisect_all(known.keys, keys[: 2 * len(first_facts)], places)
     for bucket in range(len(buckets)):
         buckets[bucket] = -1
     for mark in range(len(marks)):
@@ -52,10 +74,10 @@ def prepare(
 
 @inner
 def rule_out_known(
-    known: Ids, q: int, negatives: Ids, head: int, scratch: Filter, scores: Floats
+    known: Known, q: int, negatives: Ids, head: int, scratch: Filter, scores: Floats
 ) -> None:
-    """Set to −inf the scores of known answers of query `q`. A score past the negatives' is that of its head."""
-    answers = known[scratch.places[2 * q] : scratch.places[2 * q + 1]]
+    """Set to −inf the scores of query `q`'s answers. One past the negatives' is its head's."""
+    answers = known.keys[scratch.places[2 * q] : scratch.places[2 * q + 1]]
     first_key = scratch.keys[2 * q]
     buckets = scratch.buckets
     marks = scratch.marks

@@ -1,0 +1,131 @@
+"""`subspan kg audit`. A model believes what it trained on, so this trains some that do without."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from subspan.cluster.group import Group
+from subspan.cluster.launch import Placement
+from subspan.engine.run import run_task
+from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives
+from subspan.kg.answers.doubts import doubtful_facts
+from subspan.kg.answers.load import Run, TrainedModel, load
+from subspan.kg.answers.search import Search
+from subspan.kg.graph.facts import FactIndex
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.triples import Triples
+from subspan.kg.plan import origin_of
+from subspan.kg.predictor.predictor import Predictor
+from subspan.kg.vectors.memory import device_with_room
+from subspan.kg.vectors.task import GraphRunSettings, SideTask
+from subspan.runs.folder import RunFolder
+from subspan.runs.settings import merge, over_defaults
+from subspan.runtime import files, machine
+from subspan.runtime.errors import InputError
+from subspan.runtime.progress import OnProgress, labelled
+
+log = logging.getLogger(__name__)
+MAX_FOLDS = 20
+
+
+def audit(
+    run: Run,
+    *,
+    top: int = 100,
+    folds: int = 5,
+    negatives: Triples | None = None,
+    base_rate: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    on_progress: OnProgress | None = None,
+) -> pl.DataFrame:
+    """Return the facts of the graph that are likeliest to be wrong, the most doubtful first.
+
+    The facts are dealt into folds, and each fold is scored by a model that was trained without it.
+    Those models stay in the run's folder, so a second audit trains nothing.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        top: How many facts to list. 0 lists all.
+        folds: How many models to train, from 2 to 20.
+        negatives, base_rate: What the probabilities assume, as for `predict`.
+        settings: Changes to the run's settings, for the folds' models.
+        threads, device, on_progress: As for `train`.
+
+    Returns:
+        A table of `head`, `relation`, `tail`, `score`, `probability`, `known` and `checked`, which
+        is false for a fact with a name that is in no other. `replacement_head`, `replacement_tail`
+        and `replacement_probability` give a likelier fact, if there is one.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> _ = kg.train([*facts, ("n3", "plus1", "n40")], "runs/typo", epochs=30)
+        >>> ("n3", "plus1", "n40") in kg.audit("runs/typo", top=10)[:, :3].rows()
+        True
+    """
+    check_base_rate(base_rate)
+    if not 2 <= folds <= MAX_FOLDS:
+        raise InputError(f"folds is {folds}. Give a number from 2 to {MAX_FOLDS}.")
+    search = Search(top)
+    trained = load(run)
+    graph = trained.graph
+    false = read_negatives(graph, negatives)
+    given = merge(settings, {"train": {"threads": threads, "device": device}})
+    chosen = GraphRunSettings.parse(over_defaults(origin_of(trained.folder, given), given))
+    parts = _deal(graph, folds)
+    if not all(part and graph.train.without(part) for part in parts):
+        raise InputError(
+            f"{len(graph.train):,} training facts are too few for {folds} folds. Give more facts."
+        )
+    tables = []
+    unchecked = 0
+    with machine.using_threads(threads):
+        for number, facts in enumerate(parts, 1):
+            progress = labelled(on_progress, f"Fold {number} of {folds}")
+            predictor = _trained_without(trained, facts, chosen, progress)
+            predictor = predictor.calibrated(graph.valid or facts, false, progress)
+            tables.append(doubtful_facts(predictor, facts, search, base_rate, progress))
+            unchecked += int((~predictor.graph.is_seen(facts)).sum())
+    announce(predictor.calibration, negatives, base_rate)
+    if unchecked:
+        message = "%s fact(s) have a name too rare to check, and get the median probability."
+        log.info(message, f"{unchecked:,}")
+    ranked = pl.concat(tables).sort("probability", maintain_order=True)
+    return ranked.slice(0, min(top, 2**31) or None)
+
+
+def _deal(graph: Graph, folds: int) -> list[FactIndex]:
+    """Cut all facts into folds. A rare entity's are dealt in turn, so that every model knows it."""
+    facts = graph.facts[np.random.default_rng(0).permutation(len(graph.facts))]
+    head, _, tail = facts.ids()
+    degree = graph.degrees(facts)
+    facts = facts[np.argsort(np.where(degree[head] <= degree[tail], head, tail), kind="stable")]
+    return [facts[fold::folds].index() for fold in range(folds)]
+
+
+def _trained_without(
+    trained: TrainedModel,
+    facts: FactIndex,
+    settings: GraphRunSettings,
+    on_progress: OnProgress | None,
+) -> Predictor:
+    """Train a model that never sees `facts`, unless that is done already."""
+    whole = trained.graph
+    rest = (whole.train + whole.test).index().without(facts)
+    graph = replace(whole, train=rest, test=facts.sample(0))
+    placeless = settings.model_dump(mode="json", exclude={"train": set(Placement.model_fields)})
+    out = trained.folder.side_run([placeless, graph.fingerprint()])
+    if RunFolder(out).result():
+        predictor = load(out, settings.train.device).predictor
+    else:
+        task = SideTask(graph, settings, device_with_room(graph, settings, Group()))
+        run_task(task, settings, out if files.can_write(out) else None, on_progress=on_progress)
+        predictor = task.predictor
+    # The facts that it did without are still no negatives, and no replacements.
+    return predictor.on(replace(graph, test=facts))

@@ -1,0 +1,97 @@
+"""`subspan kg inspect`: what subspan makes of a graph, before any training."""
+
+from collections import Counter
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.graph.facts import Facts
+from subspan.kg.graph.graph import SPLITS, Graph
+from subspan.kg.graph.read import read_facts
+from subspan.kg.graph.triples import ReadOptions, Triples
+
+
+def read(data: Triples, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
+    """Return a graph's distinct facts, of all splits, exactly as training would read them.
+
+    Args:
+        data: The facts, in any form that `train` takes.
+        **reading: What settles a table that cannot be read unaided. `columns` names head, relation
+            and tail, by name or by position from 1. `header` says whether the first row is one, and
+            `separator` what divides cells. `skip_bad_rows` counts incomplete rows and goes on, and
+            `keep_literals` makes entities of RDF's literals.
+
+    Returns:
+        A sorted table of `head`, `relation` and `tail`, all text.
+
+    Raises:
+        InputError: A row is bad, or the file is ambiguous. The message names the line and the cure.
+
+    Example:
+        >>> read([("Peru", "borders", "Chile"), (7, "follows", 6), (7, "follows", 6)]).rows()
+        [('7', 'follows', '6'), ('Peru', 'borders', 'Chile')]
+    """
+    graph, _ = read_facts(data, reading)
+    return graph.named(graph.facts).sort(pl.all())
+
+
+def inspect(data: Triples, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
+    """Count a graph's facts and names, and look for duplicates and for leaks between its splits.
+
+    Args:
+        data: The facts, in any form that `train` takes.
+        **reading: How to read a table, as for `read`.
+
+    Returns:
+        What `subspan kg inspect --json` prints. docs/reading.md explains the keys.
+
+    Example:
+        >>> report = inspect([("Peru", "borders", "Chile"), ("Peru", "borders", "Bolivia")])
+        >>> report["entities"], report["by_relation"]
+        (3, {'borders': {'triples': 2, 'category': '1-N'}})
+    """
+    # These load the kernels and torch, which `read` does without.
+    from subspan.kg.plan import plan_training
+    from subspan.kg.predictor.metrics import categories
+    from subspan.kg.vectors.memory import estimate
+
+    graph, tally = read_facts(data, reading)
+    category = categories(graph)
+    counts = np.bincount(graph.facts.relation, minlength=len(graph.relations))
+    memory = estimate(graph, plan_training(graph, {}, 1).settings) if graph.train else {}
+    return {
+        "entities": len(graph.entities),
+        "relations": len(graph.relations),
+        "triples": len(graph.facts),
+        "duplicates": tally.rows - len(graph.facts),
+        "skipped": tally.literals + tally.bad_rows,
+        "left_out": {
+            "literals": tally.literals,
+            "bad_rows": tally.bad_rows,
+            "titles": tally.titles,
+        },
+        "splits": {split: len(getattr(graph, split)) for split in SPLITS},
+        "leakage": {split: _leakage(graph, split) for split in SPLITS[1:] if getattr(graph, split)},
+        "categories": dict(sorted(Counter(category).items())),
+        "by_relation": {
+            graph.relations[r]: {"triples": int(counts[r]), "category": category[r]}
+            for r in np.argsort(-counts, kind="stable")
+        },
+        "memory_bytes": sum(memory.values()),
+    }
+
+
+def _leakage(graph: Graph, split: str) -> dict[str, int]:
+    def links(facts: Facts) -> Facts:
+        head, _, tail = facts.ids()
+        return facts.like(head, 0, tail)
+
+    facts = getattr(graph, split)
+    found = {
+        "in_train": graph.train.holds(facts),
+        "in_valid": graph.valid.holds(facts) & (split == "test"),
+        "reversed_in_train": links(graph.train).index().holds(links(facts.inverses())),
+        "unseen": ~graph.is_seen(facts),
+    }
+    return {name: int(flags.sum()) for name, flags in found.items()}

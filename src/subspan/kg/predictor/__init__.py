@@ -1,0 +1,1 @@
+"""The Predictor, through which every question is answered, and how any predictor is measured."""

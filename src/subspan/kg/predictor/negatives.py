@@ -1,0 +1,51 @@
+"""False facts, made from true ones. They depend on the graph alone, so all models meet the same."""
+
+import numpy as np
+
+from subspan.kg.graph.facts import Facts
+from subspan.kg.graph.graph import Graph
+
+_TRIES = 32
+_PAIRS_PER_RELATION = 8
+
+
+def corruptions(graph: Graph, facts: Facts, seed: int) -> Facts:
+    """Replace the head or the tail of each fact by an entity of its type, to make an unknown fact.
+
+    Where the type offers none, any entity serves, and a fact for which none does is left out.
+    """
+    random = np.random.default_rng(seed)
+    made = []
+    for attempt in range(2 * _TRIES):
+        drawn = _replace_one_end(graph, facts, random, typed=attempt < _TRIES)
+        is_known = graph.known.holds(drawn)
+        made.append(drawn[~is_known])
+        facts = facts[is_known]
+    return Facts.join(made)
+
+
+def nonsense(graph: Graph, facts: Facts, seed: int) -> Facts:
+    """Return a few unknown facts that break their relation's types, or link an entity to itself."""
+    random = np.random.default_rng(seed)
+    # Every relation gets some pairs, since a rare one has no facts to spoil.
+    relations = np.repeat(np.arange(len(graph.relations)), _PAIRS_PER_RELATION)
+    heads, tails = random.integers(len(graph.entities), size=(2, len(relations)))
+    wild = _replace_one_end(graph, facts[::3], random, typed=False)
+    wild += graph.facts_of(heads, relations, tails)
+    head, relation, tail = facts[::8].ids()
+    end = np.where(np.arange(len(head)) % 2, head, tail)
+    made = wild[~graph.types.allow(wild)] + graph.facts_of(end, relation, end)
+    return made[~graph.known.holds(made)]
+
+
+def _replace_one_end(graph: Graph, facts: Facts, random: np.random.Generator, typed: bool) -> Facts:
+    head, relation, tail = facts.ids()
+    is_head = random.random(len(facts)) < 0.5
+    new = random.integers(len(graph.entities), size=len(facts))
+    if typed:
+        types = graph.types
+        side = relation + is_head * len(graph.relations)
+        has_any = types.sizes[side] > 0
+        side = side[has_any]
+        new[has_any] = types.members[random.integers(types.starts[side], types.starts[side + 1])]
+    return graph.facts_of(np.where(is_head, new, head), relation, np.where(is_head, tail, new))

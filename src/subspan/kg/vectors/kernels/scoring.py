@@ -1,0 +1,34 @@
+"""The kernel that scores candidates for some queries."""
+
+from subspan.compiled.jit import kernel
+from subspan.compiled.rows import Floats, Ids
+from subspan.kg.vectors.kernels.metrics import score_block
+from subspan.kg.vectors.kernels.points import (
+    Parts,
+    Scene,
+    place_entities,
+    place_query,
+    place_relation,
+)
+
+TILE = 64  # entities placed at a time; they stay in cache while every query meets them
+
+
+@kernel("scores candidates")
+def score_entities(
+    model: Parts, heads: Ids, relations: Ids, candidates: Ids, scene: Scene, scores: Floats
+) -> None:
+    """Set `scores[i, j]` for query i and candidate j. Heads and candidates are rows of the table.
+
+    A model that projects takes one relation at a time.
+    """
+    place_entities(model, heads, relations[0], scene)
+    for i in range(len(heads)):
+        place_relation(model, relations[i], scene.relations, i)
+        place_query(model, scene, i, i, i)
+    for start in range(0, len(candidates), TILE):
+        tile = candidates[start : start + TILE]
+        place_entities(model, tile, relations[0], scene)
+        score_block(
+            model.metric, scene.queries, len(heads), scene.entities, len(tile), scores, start
+        )

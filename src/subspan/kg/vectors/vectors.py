@@ -1,0 +1,100 @@
+"""A model's weights as NumPy arrays: for the kernels, and for use elsewhere."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from subspan.compiled.rows import Floats
+from subspan.kg.predictor.calibration import Numbers
+from subspan.kg.vectors.kernels.points import Parts
+from subspan.kg.vectors.settings import GraphSettings
+from subspan.kg.vectors.specs import ENTITIES, unit
+from subspan.kg.vectors.store import EntityStore
+
+_NUMBERS_PER_BLOCK = 2**22
+
+
+class Vectors(NamedTuple):
+    """The tables of one model. Inverse relations' rows follow the others, unless they are tied."""
+
+    settings: GraphSettings
+    store: EntityStore
+    relations: Floats
+    projections: Floats | None = None
+
+    def weights(self) -> dict[str, Floats]:
+        """Return the tables under the names that a run folder stores."""
+        tables = {"entities": self.store.table, "relations": self.relations}
+        return tables if self.projections is None else tables | {"projections": self.projections}
+
+    def parts(self) -> Parts:
+        """Return the model as the kernels see it. They share its memory, and so see updates."""
+        spec = self.settings.spec
+        no_projections = self.relations[:, :0].copy()
+        return Parts(
+            spec.projection,
+            spec.query,
+            self.settings.metric.kernel,
+            self.store.table,
+            self.relations,
+            no_projections if self.projections is None else self.projections,
+            self.settings.inverse_signs,
+            self.settings.normalize,
+        )
+
+    def entities(self, ids: Any) -> Floats:
+        """Return a copy of some entities' rows."""
+        rows: Floats = self.store.table[self.store.rows(np.asarray(ids))]
+        return rows
+
+    def entity_blocks(self) -> list[Any]:
+        """Return all ids, in portions whose rows fit in memory many times over."""
+        size = max(1, _NUMBERS_PER_BLOCK // self.store.table.shape[1])
+        return np.split(np.arange(self.store.count), range(size, self.store.count, size))
+
+    def similarities(self, entity: int) -> Numbers:
+        """Return each entity's cosine with this one for a product, or else minus their distance."""
+        spec = self.settings.spec
+
+        def points(ids: Any) -> Any:
+            rows: Any = spec.entity_tables(self.entities(ids))[ENTITIES].astype(np.float64)
+            return unit(rows) if spec.is_bilinear or self.settings.normalize else rows
+
+        (point,) = points([entity])
+        between = self.settings.metric.between
+        return np.concatenate([between(point, points(ids)) for ids in self.entity_blocks()])
+
+    def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
+        """Return the tables under OpenKE's names, and NumPy expressions that score (h, r, t).
+
+        Whatever the model would scale to unit length on every use is scaled here, if it can be.
+        """
+        settings = self.settings
+        spec = settings.spec
+        *_, relations, projections, signs, _ = self.parts()
+        if settings.inverses == "tied":
+            relations = np.concatenate([relations, relations * signs])
+            projections = np.concatenate([projections, projections])
+        tables = spec.entity_tables(self.entities(np.arange(self.store.count)))
+        point = spec.point_formula.format(dim=settings.dim, width=relations.shape[1])
+        if settings.normalize:
+            relations = unit(relations)
+            if spec.projects:
+                point = f"(p := {point}) / np.linalg.norm(p)"
+            else:
+                tables[ENTITIES] = unit(tables[ENTITIES])
+        for name, rows in spec.relation_tables(relations, projections).items():
+            tables[name], tables[f"inverse_{name}"] = np.split(rows, 2)
+        recipe = {
+            "model": settings.model,
+            "width": relations.shape[1],
+            "metric": settings.metric.name,
+            "index": "one for each relation" if spec.projects else "one for all relations",
+            "point": point,
+            "query": spec.query_formula,
+            "score": settings.metric.formula,
+            "note": "NumPy, on tables read as float64; h, r, t and e are row numbers. "
+            "Index point(e) of each entity e. "
+            "To find heads, swap h and t, and use the inverse_ tables.",
+        }
+        return {name: np.ascontiguousarray(table) for name, table in tables.items()}, recipe

@@ -1,1 +1,1 @@
-"""The one training loop, and what it needs: the task protocol, stopping rules and the run folder."""
+"""The one training loop, and what it needs: the task protocol, stopping rules and checkpoints."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
@@ -12,77 +13,75 @@ from subspan.runs.folder import RunFolder
 from subspan.runs.journal import Journal
 from subspan.runs.settings import Table
 
-_PER_WORKER = (
-    "updater",
-    "stopping",
-    "generators",
-)  # the parts of a checkpoint in which workers differ
+# The parts of a checkpoint in which workers differ.
+_PER_WORKER = ("updater", "stopping", "generators")
 
 
+@dataclass
 class Checkpoints:
     """Owns what a run has on disk while it trains: checkpoints, the best weights and the log.
 
     The methods whose names begin with `sync` are collective calls.
     """
 
-    def __init__(self, folder: RunFolder, group: Group, every: float | None) -> None:
-        self._folder = folder
-        self._group = group
-        self._every = every
-        self._journal: Journal | None = None
-        self._next_due = 0.0
+    folder: RunFolder
+    group: Group
+    every: float | None
+    """Seconds between checkpoints. With None, it follows from how long saving takes."""
+    _journal: Journal | None = None
+    _next_due = 0.0
 
     def sync_load(self) -> Table | None:
-        """Return this worker's latest state, if there is any. A worker that is new gets the first's."""
+        """Return this worker's latest state, if there is any. A new worker gets the first's."""
         state: Table = {}
 
         def read() -> bool:
-            state.update(self._folder.load_checkpoint() or {})
+            state.update(self.folder.load_checkpoint() or {})
             return bool(state)
 
-        if not self._group.lead(read):
+        if not self.group.lead(read):
             return None
         others = dict(enumerate(state.pop("other_workers", []), 1))
-        return self._group.deal([state | others.get(rank, {}) for rank in range(self._group.size)])
+        return self.group.deal([state | others.get(rank, {}) for rank in range(self.group.size)])
 
     @contextmanager
     def sync_open(
         self, data: Mapping[str, Any], resumed: Mapping[str, Any] | None
     ) -> Iterator[None]:
-        """Write to the folder for the length of a block, afresh or on from a checkpoint's `position`."""
+        """Write to the folder during a block, afresh or on from a checkpoint's `position`."""
 
         def begin() -> None:
-            self._folder.begin(data, afresh=not resumed)
-            journal = Journal(self._folder.metrics, resumed["journal_bytes"] if resumed else 0)
+            self.folder.begin(data, afresh=not resumed)
+            journal = Journal(self.folder.metrics, resumed["journal_bytes"] if resumed else 0)
             self._journal = stack.enter_context(closing(journal))
 
         with ExitStack() as stack:
-            self._group.lead(begin)
+            self.group.lead(begin)
             yield
 
     def sync_save(self, state: Table) -> None:
         """Write one file with every worker's state."""
         start = time.perf_counter()
-        others = self._group.collect({part: state[part] for part in _PER_WORKER})
+        others = self.group.collect({part: state[part] for part in _PER_WORKER})
 
         def write() -> None:
             assert self._journal
             position = state["position"] | {"journal_bytes": self._journal.flush()}
             whole = state | {"position": position, "other_workers": others}
-            self._folder.save_checkpoint(position["step"], whole, position["best_file"])
+            self.folder.save_checkpoint(position["step"], whole, position["best_file"])
 
-        self._group.lead(write)
+        self.group.lead(write)
         end = time.perf_counter()
-        self._next_due = end + (max(10, 33 * (end - start)) if self._every is None else self._every)
+        self._next_due = end + (max(10, 33 * (end - start)) if self.every is None else self.every)
 
     def sync_save_weights(self, step: int, model: nn.Module) -> tuple[str, str]:
         """Write the model's weights, and return the file's name and their digest."""
-        return self._group.lead(lambda: self._folder.save_weights(step, model.state_dict()))
+        return self.group.lead(lambda: self.folder.save_weights(step, model.state_dict()))
 
     def load_weights(self, name: str, model: nn.Module) -> None:
         """Give the first worker's model the weights in a file."""
-        if self._group.leads:
-            model.load_state_dict(self._folder.load_weights(name, into=model.state_dict()))
+        if self.group.leads:
+            model.load_state_dict(self.folder.load_weights(name, into=model.state_dict()))
 
     def log(self, **record: Any) -> None:
         """Add a line to the log, if this is the first worker."""

@@ -21,7 +21,7 @@ class Position:
     loss_sum: float = 0  # over the current epoch
     train_seconds: float = 0
     elapsed: float = 0  # counts against the budget: also validating and saving
-    judged_step: int = 0  # the latest whose weights were validated
+    judged_step: int = 0  # the latest that was validated; checkpoints store this name
     best_epoch: int = 0
     best_valid: Metrics = field(default_factory=dict)
     best_file: str = ""
@@ -37,6 +37,5 @@ def limit_reached(settings: TrainSettings, epoch: int, elapsed: float) -> str:
 
 def goes_on(settings: TrainSettings, result: Table) -> bool:
     """Say whether a run's saved result came at a limit that these settings have raised."""
-    return result["reason"] in ("epochs", "budget") and not limit_reached(
-        settings, result["epochs"], result["elapsed"]
-    )
+    is_at_limit = limit_reached(settings, result["epochs"], result["elapsed"])
+    return result["reason"] in ("epochs", "budget") and not is_at_limit

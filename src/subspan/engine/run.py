@@ -27,23 +27,31 @@ _EARLY = ("patience", "rising_loss")  # a run that ended for these never continu
 
 @dataclass(frozen=True)
 class Result:
-    """How a run ended. The fields are the keys that `--json` prints."""
+    """How a run ended. The fields are the keys that `--json` prints.
+
+    Attributes:
+        status: `finished`, `stopped_early`, or `already_finished` if there was nothing left to do.
+        reason: `epochs`, `budget`, `data_ended`, `patience` or `rising_loss`.
+        epochs: Whole epochs trained.
+        best_epoch: The epoch whose weights are served. 0 means that training never improved on the
+            starting weights.
+        train_seconds: Time spent in steps, sampling, exchange and search, over all resumes. It
+            leaves out reading, compiling, validating and saving.
+        weights_sha256: A digest of the served weights. Equal digests mean equal bits.
+        valid: Validation metrics of the served weights, or empty without validation data.
+        test: Their test metrics, or empty without test data.
+        baseline: Test metrics of a trivial predictor, if the task has one.
+    """
 
     status: Literal["finished", "stopped_early", "already_finished"]
     reason: str
-    """`epochs`, `budget`, `data_ended`, `patience` or `rising_loss`."""
     epochs: int
-    """Whole epochs trained."""
     best_epoch: int
-    """The epoch whose weights are served. 0 means that training never improved on the start."""
     train_seconds: float
-    """Time in steps, sampling, exchange and search, over all resumes. Not reading, compiling, validating or saving."""
     weights_sha256: str
     valid: Metrics
-    """Validation metrics of the served weights. Empty without such data, like the next two."""
     test: Metrics
     baseline: Metrics
-    """Test metrics of a trivial predictor."""
 
 
 def run_task(
@@ -57,37 +65,33 @@ def run_task(
     on_progress: OnProgress | None = None,
     on_epoch: OnEpoch | None = None,
 ) -> Result:
-    """Train `task` in the folder `out`, or in a temporary one, and leave its model with the best weights.
+    """Train `task` in the folder `out` or a temporary one, and leave it with its best weights.
 
-    `kind` is `Result`, or a subclass that the task's `summary` fills in. `defaults` is what a preset chose. It is
-    stored, so that the run can resume under a release with other presets.
+    `kind` is `Result`, or a subclass that the task's `summary` fills in. `defaults` is what a
+    preset chose. It is stored, so that the run can resume under a release with other presets.
     """
     if force and may_restart():
         raise InputError(
-            "With --force, each restart by torchrun would start over. Delete the run's folder instead."
+            "With --force, each restart by torchrun would start over. "
+            "Delete the run's folder instead."
         )
     group = task.group
     with ExitStack() as stack:
         stack.enter_context(seeds.forked(task.device))  # steps reseed the caller's generator
-        stack.enter_context(
-            seeds.seeded(seeds.derive(seeds.of_worker(settings.train.seed, group.rank), "run"))
-        )
-        folder = RunFolder(
-            Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
-        )
+        worker_seed = seeds.of_worker(settings.train.seed, group.rank)
+        stack.enter_context(seeds.seeded(seeds.derive(worker_seed, "run")))
+        path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
+        folder = RunFolder(Path(path))
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
         data = task.fingerprint()
-        description = {
-            "kind": task.kind,
-            "settings": settings.model_dump(mode="json"),
-            "data": data,
-        }
-        _require_agreement(group, description, force)  # sync
+        launched = settings.model_dump(mode="json")
+        launched |= {"force": force, "subspan's version": __version__}
+        _require_agreement(group, {"kind": task.kind, "settings": launched, "data": data})  # sync
         claim = folder.claim(task.kind, settings, defaults or {}, data, force)
         group.lead(lambda: stack.enter_context(claim))  # sync
-        earlier = (
-            None if force else group.lead(lambda: _finished(task, settings, folder, kind))
-        )  # sync
+        earlier = None
+        if not force:
+            earlier = group.lead(lambda: _finished(task, settings, folder, kind))  # sync
         if earlier:
             group.copy_from_leader(task.model.state_dict().values())  # sync
             return replace(kind(**earlier), status="already_finished")
@@ -95,10 +99,8 @@ def run_task(
             reason = trainer.run(force)  # sync
         except (KeyboardInterrupt, SystemExit):
             if out is not None:
-                log.info(
-                    "Stopped. To go on from the last checkpoint, run this again%s.",
-                    " without --force" * force,
-                )
+                advice = " without --force" if force else ""
+                log.info("Stopped. To go on from the last checkpoint, run this again%s.", advice)
             raise
         at = trainer.position
         if reason == "data_ended" and not at.step:
@@ -132,16 +134,13 @@ def run_task(
         return kind(**group.lead(record))  # sync
 
 
-def _require_agreement(group: Group, run: Table, force: bool) -> None:
+def _require_agreement(group: Group, run: Table) -> None:
     """Refuse workers that were started with different settings or data."""
-    first, *others = group.gather(
-        run | {"settings": run["settings"] | {"force": force, "subspan's version": __version__}}
-    )
+    first, *others = group.gather(run)  # sync
+    ignored = MAY_CHANGE - {"train.epochs", "train.budget"}
     for rank, other in enumerate(others, 1):
-        if changed := differences(first, other, MAY_CHANGE - {"train.epochs", "train.budget"}):
-            changes = "; ".join(
-                f"{key} is {a!r} for worker 0 and {b!r} for worker {rank}" for key, a, b in changed
-            )
+        wording = "{} is {!r} for worker 0 and {!r} for worker " + str(rank)
+        if changes := differences(first, other, ignored, wording):
             raise InputError(
                 f"The workers disagree: {changes}. Give each the same command and the same data."
             )
@@ -151,10 +150,11 @@ def _finished(
     task: Task, settings: RunSettings, folder: RunFolder, kind: type[Result]
 ) -> Table | None:
     """If the run needs no more steps under these limits, load its weights and return its result."""
-    if not (saved := folder.result()):
+    saved = folder.result()
+    if not saved:
         return None
     try:
-        result = kind(**{field.name: saved[field.name] for field in fields(kind)})
+        result = {field.name: saved[field.name] for field in fields(kind)}
         if goes_on(settings.train, saved):
             return None
         task.model.load_state_dict(folder.load_weights(saved["weights"]))
@@ -162,4 +162,4 @@ def _finished(
         raise DamagedFile(
             f"The result in {folder.path} cannot be used: {error} Use --force to start over."
         ) from None
-    return asdict(result)
+    return result

@@ -23,23 +23,26 @@ class TrainSettings(Placement):
     batch_size: int = Field(128, ge=1)
     """Examples in each step."""
     batches: int | None = Field(None, ge=1)
-    """Cut each epoch into this many steps, in place of `batch_size`. For an iterator, the length of an epoch."""
+    """Cut each epoch into this many steps, in place of `batch_size`. For an iterator, the length of
+    an epoch."""
     evaluation_batch_size: int | None = Field(None, ge=1)
-    """Examples to evaluate at a time, where subspan makes the batches. By default as many as in a step."""
+    """Examples to evaluate at a time, where subspan makes the batches. By default as many as in a
+    step."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides every random draw."""
     budget: Duration | None = Field(None, gt=0)
-    """Stop after this much training and validating, summed over resumes: seconds, or `90s`, `5m`, `1.5h`."""
+    """Stop after this much training and validating, summed over resumes: seconds, or `90s`, `5m`,
+    `1.5h`."""
     checkpoint_every: Duration | None = Field(None, ge=0)
-    """Time between checkpoints. By default ten seconds, or more if saving would take over 3% of the run."""
+    """Time between checkpoints. By default ten seconds, or more if saving would take over 3% of the
+    run."""
     trainable: dict[NonNegativeInt, tuple[str, ...]] = {}
     """After this many epochs, train only the parameters that match: `{0 = ["head"], 5 = ["*"]}`."""
 
     def size_of_batch(self, examples: int) -> int:
         """Return the batch size for an epoch of that many examples."""
-        return max(
-            1, min(examples, -(-examples // self.batches) if self.batches else self.batch_size)
-        )
+        size = -(-examples // self.batches) if self.batches else self.batch_size
+        return max(1, min(examples, size))
 
 
 class RunSettings(UpdaterSettings, Recorded):

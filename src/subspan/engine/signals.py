@@ -4,13 +4,12 @@ import signal
 import threading
 from typing import Any, Self
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
 
 def is_pending() -> bool:
     """Say whether a signal is being held. A task that waits for data should then end its epoch."""
-    holders = (
-        getattr(signal.getsignal(number), "__self__", None)
-        for number in (signal.SIGINT, signal.SIGTERM)
-    )
+    holders = (getattr(signal.getsignal(number), "__self__", None) for number in _SIGNALS)
     return any(isinstance(holder, HeldSignals) and holder.received for holder in holders)
 
 
@@ -23,7 +22,7 @@ class HeldSignals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in _SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._before[number] = signal.signal(number, self._hold)
         return self

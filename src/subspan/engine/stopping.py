@@ -11,6 +11,7 @@ from torch import nn
 from subspan.runs.settings import Section
 from subspan.runtime.errors import Divergence, InputError, suggest
 
+Goal = Literal["min", "max"]
 EPOCH_LOSS = "epoch_loss"
 _RISES = 20
 _LOWER_IS_BETTER = {"loss", "error", "mr", "mse", "mae", "rmse", "nll", "perplexity"}
@@ -20,9 +21,11 @@ class StopperSettings(Section):
     """Stop once a metric has not improved for a while."""
 
     metric: str | None = None
-    """A validation metric, or `epoch_loss`, the mean training loss. By default `mrr` for graphs, else `loss`."""
-    goal: Literal["min", "max"] | None = None
-    """By default `min` for names ending in loss, error, mr, mse, mae, rmse, nll or perplexity, else `max`."""
+    """A validation metric, or `epoch_loss`, the mean training loss. By default `mrr` for graphs,
+    else `loss`."""
+    goal: Goal | None = None
+    """By default `min` for names ending in loss, error, mr, mse, mae, rmse, nll or perplexity, else
+    `max`."""
     patience: int = Field(0, ge=0)
     """Stop after this many checks in a row without improvement. 0 never stops."""
     min_delta: float = Field(0, ge=0)
@@ -32,14 +35,19 @@ class StopperSettings(Section):
     every: int = Field(1, ge=1)
     """Epochs between checks. Metrics are measured only when some stopper is due, and at the end."""
 
-    def goal_for(self, metric: str) -> Literal["min", "max"]:
+    def goal_for(self, metric: str) -> Goal:
         """Return the goal, as given or else as the metric's name suggests."""
-        return self.goal or (
-            "min" if metric.lower().rpartition("_")[2] in _LOWER_IS_BETTER else "max"
-        )
+        last_word = metric.lower().rpartition("_")[2]
+        return self.goal or ("min" if last_word in _LOWER_IS_BETTER else "max")
+
+    def measure(self, default: str) -> tuple[str, Goal]:
+        """Return the validation metric by which whole runs are compared, and its goal."""
+        stopper = StopperSettings() if self.metric == EPOCH_LOSS else self
+        metric = stopper.metric or default
+        return metric, stopper.goal_for(metric)
 
     def is_in_step(self, epoch: int) -> bool:
-        """Say whether an epoch is a whole number of intervals from the start, before it or after."""
+        """Say whether an epoch is a whole number of intervals before or after the start."""
         return (epoch - self.start) % self.every == 0
 
 
@@ -47,20 +55,27 @@ class StopSettings(StopperSettings):
     """Early stopping. `metric` also picks the best weights, if it is a validation metric."""
 
     also: tuple[StopperSettings, ...] = ()
-    """More stoppers, each a table of the keys above. The first to run out of patience ends the run."""
+    """More stoppers, each a table of the keys above. The first to run out of patience ends the
+    run."""
     rises: int = Field(0, ge=0)
     """Stop once the loss has risen for this many steps in a row. `true` means 20, and 0 never."""
     explosion: float = Field(1e6, ge=0)
-    """A loss this many times the first (or 1, if that is more) is divergence, like NaN. 0 allows any."""
+    """A loss this many times the first (or 1, if that is more) is divergence, like NaN. 0 allows
+    any."""
 
     @field_validator("rises", mode="before")
     @classmethod
     def _from_switch(cls, value: Any) -> Any:
         return _RISES if value is True else value
 
+    @property
+    def stoppers(self) -> tuple[StopperSettings, ...]:
+        """This stopper, and those of `also`."""
+        return (self, *self.also)
+
 
 def require_finite(model: nn.Module) -> None:
-    """Raise if the weights have diverged. Between rounds all workers have the same weights, and so decide alike."""
+    """Raise if the weights have diverged. Between rounds, all workers would say the same."""
     for name, parameter in model.named_parameters():
         # A sum costs no memory and shows any NaN or infinity; only overflow needs the closer look.
         if not (parameter.detach().sum().isfinite() or parameter.isfinite().all()):
@@ -76,14 +91,14 @@ class _Record:
 
 
 class Stopping:
-    """Hears every step's loss and every epoch's metrics, and sets `reason` when the run should end."""
+    """Hears each step's loss and each epoch's metrics, and sets `reason` when it is time to end."""
 
     def __init__(self, settings: StopSettings, default_metric: str) -> None:
         self.settings = settings
         self._default_metric = default_metric
         self.reason = ""
         self._best = -math.inf
-        self._records = [_Record() for _ in range(1 + len(settings.also))]
+        self._records = [_Record() for _ in settings.stoppers]
         self._first_loss: float | None = None
         self._last_loss = math.inf
         self._rises = 0
@@ -100,13 +115,9 @@ class Stopping:
         if 0 < self.settings.rises <= self._rises:
             self.reason = "rising_loss"
 
-    def stop(self, reason: str) -> None:
-        """Take on the reason for which any worker would stop, or the lack of one."""
-        self.reason = reason
-
     def check_metrics(self, valid: Mapping[str, float]) -> None:
         """Refuse a stopper that watches something which is not measured."""
-        for stopper in (self.settings, *self.settings.also):
+        for stopper in self.settings.stoppers:
             name = stopper.metric or self._default_metric
             if name in (*valid, EPOCH_LOSS) or not (valid or stopper.patience or stopper.metric):
                 continue
@@ -115,34 +126,33 @@ class Stopping:
                     f"Unknown stop.metric {name!r}. {suggest(name, [*valid, EPOCH_LOSS])}"
                 )
             raise InputError(
-                f"Stopping on {name!r} needs validation data. Give some, or set stop.metric to {EPOCH_LOSS}."
+                f"Stopping on {name!r} needs validation data. "
+                f"Give some, or set stop.metric to {EPOCH_LOSS}."
             )
 
     def needs_metrics(self, epoch: int) -> bool:
         """Say whether the metrics are to be measured after this epoch."""
-        return any(stopper.is_in_step(epoch) for stopper in (self.settings, *self.settings.also))
+        return any(stopper.is_in_step(epoch) for stopper in self.settings.stoppers)
 
     def is_best(self, valid: Mapping[str, float], epoch_loss: float) -> bool:
         """Say whether these are the best metrics yet, and remember if so. NaN never is."""
         value = self._value(self.settings, valid, epoch_loss)
-        if improved := value > self._best:
+        improved = value > self._best
+        if improved:
             self._best = value
         return improved
 
     def keeps_best(self, valid: Mapping[str, float]) -> bool:
-        """Say whether the best weights are kept, and not the last: only validation can tell them."""
+        """Say whether the best weights are kept rather than the last, which takes validation."""
         return (self.settings.metric or self._default_metric) in valid
 
     def after_epoch(self, epoch: int, valid: Mapping[str, float], epoch_loss: float) -> None:
         """Let each stopper that is due make its check."""
-        for stopper, record in zip(
-            (self.settings, *self.settings.also), self._records, strict=True
-        ):
+        for stopper, record in zip(self.settings.stoppers, self._records, strict=True):
             if not stopper.patience or epoch < stopper.start or not stopper.is_in_step(epoch):
                 continue
-            if (
-                value := self._value(stopper, valid, epoch_loss)
-            ) > record.value + stopper.min_delta:
+            value = self._value(stopper, valid, epoch_loss)
+            if value > record.value + stopper.min_delta:
                 record.value = value
                 record.stale = 0
             elif epoch:

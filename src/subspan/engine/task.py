@@ -38,26 +38,29 @@ class Task(ABC):
 
     @abstractmethod
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Any]:
-        """Yield every `stride`th batch of an epoch from number `start`, repeatably. An empty epoch ends the run."""
+        """Yield every `stride`th batch of an epoch from number `start`, the same each time.
+
+        An empty epoch ends the run.
+        """
 
     @abstractmethod
     def gradients(self, batch: Any) -> tuple[float, Gradients]:
         """Return a batch's loss and gradients. They need only stay valid until the next call."""
 
     def samples(self, number: int, size: int) -> tuple[Sample, Sample]:
-        """Return this worker's parts of two separate samples of the training data, for a round's subspace search."""
+        """Return this worker's parts of two disjoint training samples, for a subspace search."""
         raise InputError("This task has no data to search on. Choose another outer.rule.")
 
     @abstractmethod
     def evaluate(self, split: Split) -> Metrics:
-        """Return metrics, or none if there is no such split. `train` and `valid` may use a fixed sample."""
+        """Return a split's metrics, if it exists. `train` and `valid` may use a fixed sample."""
 
     @abstractmethod
     def fingerprint(self) -> Table:
         """Describe the data, so that a run is not resumed on other data."""
 
     def start(self, updater: Updater) -> None:  # noqa: B027
-        """Prepare the weights or the optimizer of a run that starts afresh. This counts as training time."""
+        """Prepare the weights or optimizer of a fresh run. This counts as training time."""
 
     def state_dict(self) -> dict[str, Any]:
         """Return what a task needs beyond the position to go on, such as a stream's cursor."""
@@ -79,5 +82,5 @@ class Task(ABC):
         return {}
 
     def data(self) -> Mapping[str, Any]:
-        """Return what the run folder must hold, beyond weights, to be of use once the inputs are gone."""
+        """Return what the run folder needs, beyond weights, to be of use without the inputs."""
         return {}

@@ -1,11 +1,11 @@
 """The Trainer: the only training loop.
 
-A run is a series of epochs, an epoch of rounds, and a round of steps. In a round each worker steps on its
-own. Then the workers tell each other how it went, and the outer rule merges their weights. With one
-worker and no outer rule, a round is one step.
+A run is a series of epochs, an epoch of rounds, and a round of steps. In a round each worker steps
+alone. Then the workers tell each other how it went, and the outer rule merges their weights. With
+one worker and no outer rule, a round is one step.
 
-Every collective call, which all workers must reach together, is marked: its line ends in `# sync`, or
-its method's name has that word in front.
+Every collective call, which all workers must reach together, is marked: its line ends in `# sync`,
+or its method's name has that word in front.
 """
 
 import itertools
@@ -49,8 +49,9 @@ class _Report(NamedTuple):
 class Trainer:
     """Takes a task from wherever its folder stands to the end of its run.
 
-    Each piece of state has one owner. The Trainer has the position; the task, its model; the Updater, the
-    optimizer's state; Rounds, the outer rule's; Stopping, the best metrics; and Checkpoints, the folder.
+    Each piece of state has one owner. The Trainer has the position; the task, its model; the
+    Updater, the optimizer's state; Rounds, the outer rule's; Stopping, the best metrics; and
+    Checkpoints, the folder.
     """
 
     def __init__(
@@ -71,31 +72,30 @@ class Trainer:
         self._total_steps = task.steps_per_epoch and task.steps_per_epoch * settings.train.epochs
         self._detail = ""  # the last metrics, for the progress bar
 
+        updates = None
+        if self._total_steps is not None:
+            updates = max(1, self._total_steps // settings.gradient.accumulate)
+
         self.position = Position()
         self._updater = Updater(
             task.model,
             settings.optimizer,
             gradient=settings.gradient,
             schedule=settings.schedule,
-            steps=None
-            if self._total_steps is None
-            else max(1, self._total_steps // settings.gradient.accumulate),
+            steps=updates,
             seed=self._seed,
         )
         self._updater.boost = group.size**settings.outer.scaling
         for patterns in settings.train.trainable.values():
             self._updater.matching(*patterns)  # refuses a misspelt one now, and not in its epoch
-        self._rounds = (
-            Rounds(task.model, settings.outer, group)
-            if settings.outer.is_needed(group.size)
-            else None
-        )
+        has_rounds = settings.outer.is_needed(group.size)
+        self._rounds = Rounds(task.model, settings.outer, group) if has_rounds else None
         self._stopping = Stopping(settings.stop, task.metric)
         self._checkpoints = Checkpoints(folder, group, settings.train.checkpoint_every)
         self._signals = HeldSignals()
 
     def run(self, force: bool) -> str:
-        """Train, and return the reason for ending. However it ends, the model is left with its best weights."""
+        """Train, and return the reason for ending. The model is always left at its best weights."""
         # A failure in starting leaves the folder untouched.
         resumed = None if force else self._sync_resume()
         first_metrics = None if resumed else self._sync_start()
@@ -115,7 +115,8 @@ class Trainer:
             except Divergence as error:
                 self._checkpoints.log(event="diverged", step=at.step, cause=str(error))
                 raise Divergence(
-                    f"Training diverged at step {at.step:,}: {error}. The last good checkpoint is kept. "
+                    f"Training diverged at step {at.step:,}: {error}. "
+                    "The last good checkpoint is kept. "
                     "Start over (--force) with a lower optimizer.lr, or with gradient.clip_norm."
                 ) from None
             finally:
@@ -156,10 +157,8 @@ class Trainer:
         if self._settings.outer.whole_epochs:
             yield from enumerate(self._task.batches(at.epoch * size + rank, at.batch, 1), at.step)
         else:
-            yield from zip(
-                itertools.count(at.step + rank, size),
-                self._task.batches(at.epoch, at.batch + rank, size),
-            )
+            steps = itertools.count(at.step + rank, size)
+            yield from zip(steps, self._task.batches(at.epoch, at.batch + rank, size), strict=False)
 
     def _sync_round(self, batches: Batches) -> bool:
         """Take a round of steps, and merge. Return whether any worker had a batch left."""
@@ -187,33 +186,33 @@ class Trainer:
         """Take this worker's steps of a round, and return their losses."""
         settings = self._settings
         stride = 1 if settings.outer.whole_epochs else self._group.size
+        budget = settings.train.budget or math.inf
         losses = []
         for step, batch in itertools.islice(batches, settings.outer.every if self._rounds else 1):
             seeds.reseed(seeds.derive(self._seed, "step", step), self._device)
-            self._updater.updates = (
-                step // settings.gradient.accumulate
-            )  # the schedule counts all workers' steps
+            # The schedule counts the steps of all workers.
+            self._updater.updates = step // settings.gradient.accumulate
             loss, gradients = self._task.gradients(batch)
             self._stopping.after_step(loss)
             if is_recorded(step, self._task.steps_per_epoch, stride):
-                figures = {
-                    "loss": loss,
-                    "lr": self._updater.scheduled_lr,
-                    "gradient_norm": pipeline.norm(gradients),
-                }
-                self._checkpoints.log(event="step", step=step, epoch=self.position.epoch, **figures)
+                self._checkpoints.log(
+                    event="step",
+                    step=step,
+                    epoch=self.position.epoch,
+                    loss=loss,
+                    lr=self._updater.scheduled_lr,
+                    gradient_norm=pipeline.norm(gradients),
+                )
             self._updater.step(gradients)
             losses.append(loss)
             if self._on_progress:
                 self._on_progress(Progress("Training", step + 1, self._total_steps, self._detail))
-            if self._stopping.reason or clock.now() - self._began >= (
-                settings.train.budget or math.inf
-            ):
+            if self._stopping.reason or clock.now() - self._began >= budget:
                 break
         return losses
 
     def _sync_report(self, steps: Callable[[], list[float]] = list) -> list[_Report]:
-        """Take `steps`, and agree with the other workers on the time and on what is to happen next."""
+        """Take `steps`, and agree with the other workers on the time and on what happens next."""
 
         def work() -> _Report:
             start = clock.now()
@@ -223,11 +222,10 @@ class Trainer:
             return _Report(losses, end - start, end - self._began, *wishes)
 
         reports = [_Report(*report) for report in self._group.agree(work)]  # sync
-        self._agreed = _Report(
-            *map(max, zip(*reports, strict=True))
-        )  # the latest time, and anyone's wish
+        # The latest time counts, and any worker's wish.
+        self._agreed = _Report(*map(max, zip(*reports, strict=True)))
         self.position.elapsed = self._updater.elapsed = self._agreed.elapsed
-        self._stopping.stop(self._agreed.reason)
+        self._stopping.reason = self._agreed.reason
         return reports
 
     def _sync_pause(self) -> None:
@@ -246,9 +244,14 @@ class Trainer:
         """Act on the end of an epoch, or of a run that was cut off within one."""
         at = self.position
         train, valid = metrics or ({}, {})
-        when = {"step": at.step, "epoch": at.epoch, "seconds": at.train_seconds}
         self._checkpoints.log(
-            event="epoch", **when, epoch_loss=epoch_loss, train=train, valid=valid
+            event="epoch",
+            step=at.step,
+            epoch=at.epoch,
+            seconds=at.train_seconds,
+            epoch_loss=epoch_loss,
+            train=train,
+            valid=valid,
         )
         if metrics:
             self._sync_validated(valid, epoch_loss)
@@ -257,13 +260,15 @@ class Trainer:
         if at.epoch in self._settings.train.trainable:
             self._updater.train_only(*self._settings.train.trainable[at.epoch])
         if on_epoch := self._on_epoch:
-            self._group.agree(
-                lambda: on_epoch(Epoch(at.epoch, train, valid, self._updater)) and None
-            )  # sync
+
+            def call_back() -> None:  # drops whatever it returns, which may not be fit to send
+                on_epoch(Epoch(at.epoch, train, valid, self._updater))
+
+            self._group.agree(call_back)  # sync
             self._sync_align()  # it may have changed the weights, which is no worker's move
 
     def _sync_validated(self, valid: Metrics, epoch_loss: float) -> None:
-        """Keep the weights if they are the best yet, and tell the stoppers and the schedule how the epoch went."""
+        """Keep the weights if they are the best yet, and tell the stoppers and the schedule."""
         at = self.position
         at.judged_step = at.step
         improved = self._stopping.is_best(valid, epoch_loss)
@@ -274,9 +279,8 @@ class Trainer:
             for name in dict.fromkeys([self._task.metric, "accuracy"])
             if name in valid
         ]
-        self._detail = ", ".join(
-            [f"after epoch {at.epoch}", *(shown or [f"loss {epoch_loss:.4g}"])]
-        )
+        figures = ", ".join(shown) or f"loss {epoch_loss:.4g}"
+        self._detail = f"after epoch {at.epoch}, {figures}"
         if not at.batch and self._stopping.needs_metrics(at.epoch):
             self._stopping.after_epoch(at.epoch, valid, epoch_loss)
             if at.epoch:
@@ -314,9 +318,8 @@ class Trainer:
         position: Mapping[str, Any] = state["position"]
         self.position = Position(**{field.name: position[field.name] for field in fields(Position)})
         for name, part in self._parts().items():
-            if (
-                part is not None and state[name] is not None
-            ):  # a change of workers may add or drop the rounds
+            # A change in the number of workers may add or drop the rounds.
+            if part is not None and state[name] is not None:
                 part.load_state_dict(state[name])
         seeds.set_global_state(state["generators"])
         self._began = clock.now() - self.position.elapsed
@@ -324,7 +327,8 @@ class Trainer:
         log.info("Continuing from the checkpoint at step %s.", f"{self.position.step:,}")
         if not self._reason() and self._updater.lr and not self._updater.scheduled_lr:
             log.warning(
-                "The schedule keeps its first length and has reached a rate of zero, so more epochs "
+                "The schedule keeps its first length and has reached a rate of zero, "
+                "so more epochs "
                 "change nothing. To train longer, start over with --force."
             )
         return position

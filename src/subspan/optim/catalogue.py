@@ -17,13 +17,13 @@ from pydantic import (
 from torch import Tensor
 from torch.optim import Optimizer
 
-from subspan.runs.settings import Section, merge
+from subspan.runs.settings import Section, name_in
 from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.imports import import_object
 
 
 class RowAdagrad(Optimizer):
-    """Adagrad with one accumulator for each row, which makes its state negligible beside an embedding table."""
+    """Adagrad with one accumulator for each row, so its state is tiny beside an embedding table."""
 
     def __init__(self, params: Iterable[Any], lr: float = 0.01, eps: float = 1e-10) -> None:
         if not eps >= 0:
@@ -35,18 +35,15 @@ class RowAdagrad(Optimizer):
         """Move each row by lr·g / (√s + eps), where s has grown by the row's mean of g²."""
         for group in self.param_groups:
             for parameter in group["params"]:
-                if (gradient := parameter.grad) is not None:
-                    squares: Tensor = gradient.square()
-                    if squares.ndim > 1:
-                        squares = squares.mean(list(range(1, squares.ndim)), keepdim=True)
-                    total = (
-                        self.state[parameter]
-                        .setdefault("sum", torch.zeros_like(squares))
-                        .add_(squares)
-                    )
-                    parameter.addcdiv_(
-                        gradient, total.sqrt().add_(group["eps"]), value=-group["lr"]
-                    )
+                if parameter.grad is None:
+                    continue
+                squares: Tensor = parameter.grad.square()
+                if squares.ndim > 1:
+                    squares = squares.mean(list(range(1, squares.ndim)), keepdim=True)
+                total = self.state[parameter].setdefault("sum", torch.zeros_like(squares))
+                total.add_(squares)
+                scale = total.sqrt().add_(group["eps"])
+                parameter.addcdiv_(parameter.grad, scale, value=-group["lr"])
 
 
 # Each name's class, and the options that make it what the name says.
@@ -65,14 +62,10 @@ NAMED: dict[str, tuple[type[Optimizer], dict[str, Any]]] = {
 
 
 def require_trusted(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
-    """Refuse a run folder's optimizer if it is code to import, unless the user's `changes` name one."""
+    """Refuse a run folder's optimizer if it is code to import, unless `changes` name one too."""
     name = str(stored.get("name"))
-    is_named_again = (
-        "name" in merge({"optimizer": changes.get("optimizer")}, {"optimizer": {}})["optimizer"]
-    )
-    if not (
-        name in NAMED or re.fullmatch(r"torch\.optim(\.[A-Za-z]\w*){1,2}", name) or is_named_again
-    ):
+    is_known = name in NAMED or re.fullmatch(r"torch\.optim(\.[A-Za-z]\w*){1,2}", name)
+    if not is_known and name_in(changes, "optimizer") is None:
         raise InputError(
             f"This run's optimizer is {name}, and a run folder may not choose code to import. "
             "If you trust it, repeat it with --set optimizer.name=..."
@@ -80,13 +73,14 @@ def require_trusted(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> No
 
 
 class OptimizerSettings(Section):
-    """The rule that turns gradients into steps. Any other key is an option of the rule, as torch names it."""
+    """The rule that turns gradients into steps. Any other key is an option of the rule, as torch names it."""  # noqa: E501
 
     model_config = ConfigDict(extra="allow")
 
     name: str | type[Optimizer] = "adam"
-    """`sgd`, `momentum`, `nesterov`, `adam`, `adamw`, `nadam`, `adagrad`, `row_adagrad`, `adadelta` or `rmsprop`,
-    in any letter case; an import path such as `torch.optim.RAdam`; or from Python a class."""
+    """`sgd`, `momentum`, `nesterov`, `adam`, `adamw`, `nadam`, `adagrad`, `row_adagrad`, `adadelta`
+    or `rmsprop`, in any letter case; an import path such as `torch.optim.RAdam`; or from Python a
+    class."""
     lr: float | None = Field(None, ge=0, le=1e38)
     """The learning rate. By default the rule's own."""
     lr_scale: dict[str, NonNegativeFloat] = {}
@@ -99,7 +93,8 @@ class OptimizerSettings(Section):
     def _from_name_alone(cls, value: Any) -> Any:
         if isinstance(value, Optimizer):
             raise InputError(
-                'Give the optimizer as a name, a class or a table such as {"name": "adam", "lr": 0.01}.'
+                'Give the optimizer as a name, a class or a table such as {"name": "adam", "lr": '
+                "0.01}."
             )
         return {"name": value} if isinstance(value, str | type) else value
 
@@ -115,11 +110,11 @@ class OptimizerSettings(Section):
     @model_validator(mode="after")
     def _check_options(self) -> Self:
         accepted = dict(list(inspect.signature(self.rule).parameters.items())[1:])
-        if "closure" in (step := inspect.signature(self.rule.step).parameters) and (
-            step["closure"].default is inspect.Parameter.empty
-        ):
+        closure = inspect.signature(self.rule.step).parameters.get("closure")
+        if closure and closure.default is closure.empty:
             raise InputError(
-                f"{self.rule.__name__} evaluates the loss itself. Choose a rule that takes gradients."
+                f"{self.rule.__name__} evaluates the loss itself. "
+                "Choose a rule that takes gradients."
             )
         if not any(option.kind is option.VAR_KEYWORD for option in accepted.values()):
             for option in self.options.keys() - accepted.keys():
@@ -127,9 +122,8 @@ class OptimizerSettings(Section):
                 raise InputError(
                     f"The optimizer {self._as_text(self.name)} has no option {option!r}. {hint}"
                 )
-        if self.lr is None and not isinstance(
-            getattr(accepted.get("lr"), "default", None), float | int
-        ):
+        default_lr = getattr(accepted.get("lr"), "default", None)
+        if self.lr is None and not isinstance(default_lr, float | int):
             raise InputError(
                 f"The optimizer {self._as_text(self.name)} has no default rate. Set optimizer.lr."
             )
@@ -152,13 +146,13 @@ class OptimizerSettings(Section):
     @property
     def options(self) -> dict[str, Any]:
         """The arguments for the class, other than parameters and rate."""
-        implied = NAMED[self.name][1] if isinstance(self.name, str) and self.name in NAMED else {}
+        implied = NAMED[self.name][1] if self.name in NAMED else {}
         given = self.model_extra or {}
         return implied | {key: tuple(v) if isinstance(v, list) else v for key, v in given.items()}
 
     @property
     def rate(self) -> float:
         """The learning rate, given or default."""
-        return float(
-            inspect.signature(self.rule).parameters["lr"].default if self.lr is None else self.lr
-        )
+        if self.lr is None:
+            return float(inspect.signature(self.rule).parameters["lr"].default)
+        return self.lr

@@ -1,4 +1,9 @@
-"""Row-sparse gradients."""
+"""Row-sparse gradients.
+
+A batch looks up a few rows of an embedding table, so the table's gradient is zero everywhere else.
+Keeping only those rows, with their numbers, makes the cost of a step depend on the batch and not
+on the size of the table.
+"""
 
 from typing import NamedTuple
 
@@ -7,7 +12,10 @@ from torch import Tensor
 
 
 class RowGradient(NamedTuple):
-    """`values[i]` is gradient for row `rows[i]` of a table. Rows may repeat; a negative one is an unused slot."""
+    """The gradient of some rows of a table: `values[i]` belongs to row `rows[i]`.
+
+    A row may repeat, and then its values add up. A negative row marks an unused slot.
+    """
 
     rows: Tensor
     values: Tensor

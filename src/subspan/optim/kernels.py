@@ -1,4 +1,4 @@
-"""The row-sparse rules that graph presets use, compiled: sum each row's slots and update it in one pass."""
+"""Compiled row-sparse SGD and Adagrad, which sum each row's slots and update it in one pass."""
 
 import math
 
@@ -52,15 +52,17 @@ RowRule = Descent | Adagrad | RowAdagrad
 def update_rows(
     rule: RowRule, table: Tensor, state: Tensor, gradient: RowGradient, lr: float, eps: float
 ) -> None:
-    """Apply `rule` to the rows that `gradient` touches, at a cost independent of the table's size."""
+    """Apply `rule` to the rows that `gradient` touches without reading any others."""
     ids = gradient.rows.contiguous().numpy()
     values = gradient.values.contiguous().numpy()
     weights = table.detach().numpy()
     sums = state.numpy()
-    state_width = {Descent: 0, RowAdagrad: 1}.get(type(rule), weights.shape[1])
-    if values.shape != (len(ids), weights.shape[1]) or sums.shape != (len(weights), state_width):
+    width = weights.shape[1]
+    state_width = {Descent: 0, RowAdagrad: 1}.get(type(rule), width)
+    if values.shape != (len(ids), width) or sums.shape != (len(weights), state_width):
         raise ValueError(
-            f"A gradient {values.shape} or state {sums.shape} does not fit its table {weights.shape}."
+            f"A gradient {values.shape} or state {sums.shape} does not fit its table "
+            f"{weights.shape}."
         )
     buckets = np.full(2 << len(ids).bit_length(), -1, np.int64)
     links = np.empty((2, len(ids)), np.int64)
@@ -71,19 +73,20 @@ def update_rows(
     following = links[1]
 
     def job(thread: int, counter: Ids) -> None:
-        total = np.empty(weights.shape[1], f32)
+        total = np.empty(width, f32)
         _update(
             rule, weights, sums, ids, values, firsts, following, f32(lr), f32(eps), total, counter
         )
 
-    run_on_threads(job, used * weights.shape[1] // _NUMBERS_PER_THREAD)
+    run_on_threads(job, used * width // _NUMBERS_PER_THREAD)
 
 
 @kernel("groups gradients by row")
 def _link(ids: Ids, size: int, buckets: Ids, links: Ids) -> tuple[int, int]:
-    """Chain the slots of each row. Return the numbers of rows and of used slots, or −1 for a bad id.
+    """Chain the slots of each row. Return the counts of rows and used slots, or −1 for a bad id.
 
-    `links[0]` gets each row's first slot and `links[1]` each slot's successor. `buckets` is a hash table.
+    `links[0]` gets each row's first slot and `links[1]` each slot's successor. `buckets` is a hash
+    table.
     """
     count = 0
     used = 0

@@ -41,7 +41,7 @@ class Pipeline:
         self._batches = 0
 
     def process(self, gradients: Gradients, update: int) -> Gradients | None:
-        """Return the gradients for that update, or None while batches are still being accumulated."""
+        """Return the gradients for that update, or None while batches are being accumulated."""
         if self.is_idle:
             return gradients
         settings = self.settings
@@ -69,12 +69,8 @@ class Pipeline:
                 )
             if settings.clip_value:
                 values.clamp_(-settings.clip_value, settings.clip_value)
-        if (
-            settings.clip_norm
-            and (size := _norm(map(_values, result.values()))) > settings.clip_norm
-        ):
-            for gradient in result.values():  # in two halves, since the whole factor can underflow
-                _values(gradient).mul_(half := (settings.clip_norm / size) ** 0.5).mul_(half)
+        if settings.clip_norm:
+            _clip_norm([_values(gradient) for gradient in result.values()], settings.clip_norm)
         return result
 
     def state_dict(self) -> dict[str, Any]:
@@ -100,14 +96,22 @@ def norm(gradients: Gradients) -> float:
     return _norm(g.summed().values if isinstance(g, RowGradient) else g for g in gradients.values())
 
 
+def _clip_norm(tensors: list[Tensor], limit: float) -> None:
+    size = _norm(tensors)
+    if size > limit:
+        root = (limit / size) ** 0.5  # applied twice, since the whole factor can underflow
+        for tensor in tensors:
+            tensor.mul_(root).mul_(root)
+
+
 def _norm(tensors: Iterable[Tensor]) -> float:
     total = 0.0
     for tensor in tensors:
         size = float(torch.linalg.vector_norm(tensor))
-        if (
-            size == float("inf") and (largest := float(tensor.abs().max())) < size
-        ):  # only the squares overflowed
-            size = largest * float(torch.linalg.vector_norm((tensor / largest).float()))
+        if size == math.inf:  # perhaps only the squares overflowed
+            largest = float(tensor.abs().max())
+            if largest < size:
+                size = largest * float(torch.linalg.vector_norm((tensor / largest).float()))
         total = math.hypot(total, size)
     return total
 
@@ -123,7 +127,6 @@ def _add(total: Gradient | None, gradient: Gradient) -> Gradient:
         return gradient.summed() if isinstance(gradient, RowGradient) else gradient.clone()
     if isinstance(total, RowGradient):
         if isinstance(gradient, RowGradient):
-            rows, values = (torch.cat(parts) for parts in zip(total, gradient, strict=True))
-            return RowGradient(rows, values).summed()
+            return RowGradient(*map(torch.cat, zip(total, gradient, strict=True))).summed()
         total = total.dense(gradient)
     return total.add_(gradient.dense(total) if isinstance(gradient, RowGradient) else gradient)

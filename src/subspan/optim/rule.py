@@ -20,7 +20,7 @@ _ROW_BY_ROW = {rule for rule, _ in NAMED.values()}  # a row's step depends on th
 class Rule:
     """An optimizer and its state.
 
-    Dense steps are torch's own. So are row-sparse ones: the touched rows and their state stand in for
+    Dense steps are torch's. So are row-sparse ones: the touched rows and their state stand in for
     the whole table during torch's step. Where a compiled kernel does the same, it is used.
     """
 
@@ -38,36 +38,34 @@ class Rule:
             raise InputError(
                 f"optimizer.lr_scale names no parameter {prefix!r}. {suggest(prefix, prefixes)}"
             )
-        self._compiled = settings.lazy and not self._options
-        self._compiled &= self._class in (torch.optim.SGD, torch.optim.Adagrad, RowAdagrad)
+        has_kernel = self._class in (torch.optim.SGD, torch.optim.Adagrad, RowAdagrad)
+        self._compiled = has_kernel and settings.lazy and not self._options
         if self._options:
             self._try_options()
 
     @functools.cached_property
     def _optimizer(self) -> torch.optim.Optimizer:
-        """Made on demand, since the first one costs a second of imports that a compiled rule can spare."""
-        groups = [
-            {
-                "params": [p for name, p in self.parameters.items() if self._scales[name] == scale],
-                "scale": scale,
-            }
-            for scale in dict.fromkeys(self._scales.values())
-        ]
-        with clock.paused():
-            optimizer = self._class(groups, **{"lr": self.settings.rate, **self._options})
+        """Made on demand: the first costs a second of imports, which a compiled rule can spare."""
+        by_scale = defaultdict(list)
+        for name, parameter in self.parameters.items():
+            by_scale[self._scales[name]].append(parameter)
+        optimizer = self._build([{"params": p, "scale": scale} for scale, p in by_scale.items()])
         if self._class not in _ROW_BY_ROW:  # the named rules get their state at their first step
             for parameter, state in optimizer.state.items():
                 self._state[parameter] = state | self._state[parameter]
         optimizer.state = self._state
         return optimizer
 
+    def _build(self, parameters: list[Any]) -> torch.optim.Optimizer:
+        with clock.paused():
+            return self._class(parameters, **{"lr": self.settings.rate, **self._options})
+
     def _try_options(self) -> None:
         """Take a step on a dummy, so that a bad value is refused before any work is done."""
         dummy = torch.ones(2, 2, device=next(iter(self.parameters.values())).device)
         dummy.grad = torch.ones_like(dummy)
         try:
-            with clock.paused():
-                optimizer = self._class([dummy], **{"lr": self.settings.rate, **self._options})
+            optimizer = self._build([dummy])
             if self._class in _ROW_BY_ROW:
                 optimizer.step()
         except (ValueError, TypeError, RuntimeError, IndexError, AssertionError) as error:
@@ -76,7 +74,7 @@ class Rule:
             ) from None
 
     def apply(self, gradients: Gradients, lr: float) -> None:
-        """Take one step. Parameters without a gradient are left alone, and all end without a `.grad`."""
+        """Take one step. Parameters without a gradient stay put, and all end without a `.grad`."""
         with ExitStack() as stand_ins:
             needs_torch = False
             for name, parameter in self.parameters.items():
@@ -107,12 +105,11 @@ class Rule:
                     parameter.grad = None
 
     def _start_adagrad(self) -> None:
-        """Make the state that this step lacks, since torch 2.11's Adagrad does so only in its constructor."""
+        """Make any missing state, which torch 2.11's Adagrad does only in its constructor."""
         for parameter in self.parameters.values():
             if parameter.grad is not None and not self._state[parameter]:
-                self._state[parameter].update(
-                    torch.optim.Adagrad([parameter], **self._options).state[parameter]
-                )
+                fresh = torch.optim.Adagrad([parameter], **self._options)
+                self._state[parameter].update(fresh.state[parameter])
 
     def _apply_kernel(self, table: Tensor, gradient: RowGradient, lr: float) -> None:
         from subspan.optim import kernels  # Numba is slow to import, and dense models never need it
@@ -134,6 +131,7 @@ class Rule:
 
     @contextmanager
     def _only_rows(self, table: Tensor, rows: Tensor) -> Iterator[None]:
+        """Shrink a table and its state to those rows for a block, then write the rows back."""
         optimizer = self._optimizer  # made now, while the table has its real shape
         whole = table.data
         state = self._state[table]
@@ -167,36 +165,31 @@ class Rule:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take over the tensors of `state`, moved to their parameter's device."""
         for name, values in state.items():
-            if name not in self.parameters or not all(
-                self._fits(v, self.parameters[name]) for v in values.values()
-            ):
+            parameter = self.parameters.get(name)
+            if parameter is None or not all(self._fits(v, parameter) for v in values.values()):
                 raise InputError(
-                    f"The optimizer's saved state for {name!r} does not fit this model. Start without it."
+                    f"The optimizer's saved state for {name!r} does not fit this model. "
+                    "Start without it."
                 )
+        # torch keeps step counts on the CPU, unless the whole step runs on the device.
+        counts_on_device = self._options.get("fused") or self._options.get("capturable")
         for name, parameter in self.parameters.items():
-            self._state[parameter] = dict(state.get(name, {}))
-            for key, value in self._state[parameter].items():
-                # torch keeps step counts on the CPU, unless the whole step runs on the device.
-                on_device = (
-                    key != "step" or self._options.get("fused") or self._options.get("capturable")
-                )
-                if isinstance(value, Tensor) and on_device:
+            self._state[parameter] = loaded = dict(state.get(name, {}))
+            for key, value in loaded.items():
+                if isinstance(value, Tensor) and (key != "step" or counts_on_device):
                     value = value.to(parameter.device)
                     if value.shape == parameter.shape and not parameter.is_contiguous():
-                        value = torch.empty_like(parameter, dtype=value.dtype).copy_(
-                            value
-                        )  # layout affects rounding
-                    self._state[parameter][key] = value
+                        # Match the parameter's layout, which affects rounding.
+                        value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+                    loaded[key] = value
 
     def _fits(self, value: Any, parameter: Tensor) -> bool:
         if self._class not in _ROW_BY_ROW or not _is_per_row(value):
             return True
-        shape = (
-            (len(parameter), *[1] * (parameter.ndim - 1))
-            if self._class is RowAdagrad
-            else parameter.shape
-        )
-        return bool(value.shape == (shape if parameter.ndim > 1 else parameter.shape))
+        shape = list(parameter.shape)
+        if self._class is RowAdagrad:  # one number for each row
+            shape[1:] = [1] * (parameter.ndim - 1)
+        return list(value.shape) == shape
 
 
 def _is_per_row(value: Any) -> bool:

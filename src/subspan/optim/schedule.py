@@ -17,27 +17,29 @@ _USES = {
     "cosine": ("steps", "seconds", "final"),
     "plateau": ("factor", "patience", "final"),
 }
+ScheduleName = Literal["constant", "exponential", "milestones", "linear", "cosine", "plateau"]
 
 
 class ScheduleSettings(Section):
     """A factor on the learning rate. Steps here are updates, so accumulated batches count once."""
 
-    name: Literal["constant", "exponential", "milestones", "linear", "cosine", "plateau"] = (
-        "constant"
-    )
+    name: ScheduleName = "constant"
     """`constant`, `exponential` (in stairs), `milestones`, `linear`, `cosine` or `plateau`."""
     warmup: int = Field(0, ge=0)
     """Rise linearly over this many steps first."""
     factor: float | None = Field(None, gt=0, le=1)
-    """What each cut multiplies by: 0.99 for `exponential`, and 0.1 for `milestones` and `plateau`, by default."""
+    """What each cut multiplies by: 0.99 for `exponential`, and 0.1 for `milestones` and `plateau`,
+    by default."""
     every: int = Field(20, ge=1)
     """`exponential` cuts after each this many steps."""
     milestones: tuple[int, ...] = ()
     """`milestones` cuts after each of these steps."""
     steps: int | None = Field(None, ge=1)
-    """The length of `linear` and `cosine`, warm-up included. By default the run's, as it was first started."""
+    """The length of `linear` and `cosine`, warm-up included. By default the run's, as it was first
+    started."""
     seconds: Duration | None = Field(None, gt=0)
-    """`linear` and `cosine` keep pace with the clock too, and end by this time. Set it to the run's budget."""
+    """`linear` and `cosine` keep pace with the clock too, and end by this time. Set it to the run's
+    budget."""
     final: float = Field(0, ge=0, le=1)
     """The factor at which `linear` and `cosine` end, and below which `plateau` does not cut."""
     patience: int = Field(2, ge=1)
@@ -51,11 +53,8 @@ class ScheduleSettings(Section):
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
         for key, field in type(self).model_fields.items():
-            if (
-                key not in ("name", "warmup", *_USES[self.name])
-                and getattr(self, key) != field.default
-            ):
-                users = " or ".join(name for name, keys in _USES.items() if key in keys)
+            users = " or ".join(name for name, keys in _USES.items() if key in keys)
+            if users and key not in _USES[self.name] and getattr(self, key) != field.default:
                 raise InputError(
                     f"schedule.{key} has no effect on {self.name!r}. Set schedule.name to {users}."
                 )
@@ -72,20 +71,24 @@ class ScheduleSettings(Section):
 
 
 class Schedule:
-    """Gives the factor for a step. Its length is state, so that changing a run's epochs does not bend it."""
+    """Gives the factor on the learning rate for each step.
+
+    Its length is saved as state, so that changing a run's epochs does not bend it.
+    """
 
     def __init__(self, settings: ScheduleSettings, steps: int | None) -> None:
         self.settings = settings
         self._steps = settings.steps or steps or 0
         self._cut = settings.factor or (0.99 if settings.name == "exponential" else 0.1)
         self._plateaus = self._stale = 0
-        if "steps" in _USES[settings.name] and not self._steps:
+        if settings.spans_run and not steps:
             raise InputError(
-                f"The {settings.name} schedule needs the run's length, which is unknown. Set schedule.steps."
+                f"The {settings.name} schedule needs the run's length, which is unknown. "
+                "Set schedule.steps."
             )
 
     def factor(self, step: int, elapsed: float = 0) -> float:
-        """Return the factor for the update that follows `step` earlier ones, at `elapsed` seconds."""
+        """Return the factor for the update after `step` earlier ones, at `elapsed` seconds."""
         settings = self.settings
         warm = min(1, (step + 1) / settings.warmup) if settings.warmup else 1
         match settings.name:
@@ -94,9 +97,8 @@ class Schedule:
             case "exponential":
                 return warm * self._cut ** (step // settings.every)
             case "milestones":
-                return warm * self._cut ** sum(
-                    step >= milestone for milestone in settings.milestones
-                )
+                cuts = sum(step >= milestone for milestone in settings.milestones)
+                return warm * self._cut**cuts
             case "plateau":
                 return warm * max(self._cut**self._plateaus, settings.final)
         done = min(1, max(0, step - settings.warmup) / max(1, self._steps - settings.warmup))
@@ -108,7 +110,7 @@ class Schedule:
         """Hear whether a validation set a new best."""
         self._stale = 0 if improved else self._stale + 1
         if self._stale >= self.settings.patience:
-            self._plateaus = self._plateaus + 1
+            self._plateaus += 1
             self._stale = 0
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The Updater: gradients go through the pipeline, then the rule, at the schedule's rate."""
 
-import fnmatch
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 from torch import nn
@@ -29,14 +29,35 @@ class UpdaterSettings(Section):
 class Updater:
     """Turns a model's gradients, dense or row-sparse, into new weights.
 
-    `optimizer`, `gradient` and `schedule` are the configuration sections of those names. `steps` is
-    the number of updates that a linear or cosine schedule spans, and `seed` seeds the gradient noise.
+    It does the work of an optimizer, a learning-rate scheduler and gradient clipping together.
+    Each update is
 
-    >>> model = nn.Linear(3, 1)
-    >>> updater = Updater(model, {"name": "nadam", "lr": 0.01}, gradient={"clip_norm": 1})
-    >>> model.weight.sum().backward()
-    >>> updater.step()
-    True
+        weights ← rule(weights, pipeline(gradients), lr · schedule(updates))
+
+    where the pipeline may accumulate the gradients, replace NaN, add noise and clip, in that order.
+    A row-sparse gradient, as from `nn.Embedding(sparse=True)`, changes only the rows it touches.
+
+    Args:
+        model: The module whose parameters are trained.
+        optimizer: A name such as `"adam"`, a subclass of `torch.optim.Optimizer` or its import
+            path, or a dict of `name`, `lr` and the optimizer's other options.
+        gradient: The `gradient` settings, such as `{"clip_norm": 1}`. By default all are off.
+        schedule: A name such as `"cosine"`, or a dict of the `schedule` settings. By default the
+            learning rate is constant.
+        steps: The number of updates that a linear or cosine schedule spans.
+        seed: Seeds the gradient noise.
+
+    Raises:
+        InputError: If a setting is unknown or invalid, or the model has no parameters.
+
+    Example:
+        >>> model = nn.Linear(3, 1)
+        >>> updater = Updater(model, {"name": "sgd", "lr": 0.1}, schedule="linear", steps=2)
+        >>> model.weight.sum().backward()
+        >>> updater.step()
+        True
+        >>> updater.scheduled_lr
+        0.05
     """
 
     def __init__(
@@ -57,15 +78,16 @@ class Updater:
         self._parameters = dict(model.named_parameters())
         if not self._parameters:
             raise InputError(
-                "The model has no parameters to train. Register them as nn.Parameter or in submodules."
+                "The model has no parameters to train. "
+                "Register them as nn.Parameter or in submodules."
             )
         self._pipeline = Pipeline(settings.gradient, seed)
         self._rule = Rule(self._parameters, settings.optimizer)
         self._schedule = Schedule(settings.schedule, steps)
         self.lr = settings.optimizer.rate
-        """The rate before the schedule's factor. Set it at any time; no state is lost."""
+        """The learning rate before the schedule's factor. Set it at any time; no state is lost."""
         self.boost = 1.0
-        """One more factor on the rate, which is not saved. The Trainer sets it by the number of workers."""
+        """One more factor on it, not saved. The Trainer sets it by the number of workers."""
         self.elapsed = 0.0
         """The run's time so far, for `schedule.seconds`. The Trainer sets it."""
         self.updates = 0
@@ -73,19 +95,25 @@ class Updater:
 
     @property
     def scheduled_lr(self) -> float:
-        """The rate of the next update."""
+        """The learning rate of the next update."""
         return self.lr * self.boost * self._schedule.factor(self.updates, self.elapsed)
 
     def step(self, gradients: Gradients | None = None) -> bool:
-        """Use one batch's gradients, by default the parameters' `.grad`, which are then cleared.
+        """Update the weights with one batch's gradients.
 
-        Return whether the weights changed, which they do not while batches are being accumulated.
+        Args:
+            gradients: Gradients by parameter name, as `Stepper.gradients` returns them. By default
+                the parameters' `.grad`, which are then cleared.
+
+        Returns:
+            Whether the weights changed. They do not while batches are being accumulated.
+
+        Raises:
+            InputError: If no trainable parameter has a gradient.
         """
         if gradients is None:
             gradients = take_gradients(self._parameters)
-        gradients = {
-            name: g for name, g in gradients.items() if self._parameters[name].requires_grad
-        }
+        gradients = self._trainable(gradients)
         if not gradients:
             raise InputError(
                 "No trainable parameter has a gradient. Check that the loss depends on the model, "
@@ -98,37 +126,66 @@ class Updater:
         processed = self._pipeline.process(gradients, self.updates)
         if processed is None:
             return False
-        if processed is not gradients:  # some may have been frozen since they were accumulated
-            processed = {
-                name: g for name, g in processed.items() if self._parameters[name].requires_grad
-            }
-        self._rule.apply(processed, self.scheduled_lr)
+        # Some parameters may have been frozen since their gradients were accumulated.
+        self._rule.apply(self._trainable(processed), self.scheduled_lr)
         self.updates += 1
         return True
 
+    def _trainable(self, gradients: Gradients) -> Gradients:
+        return {name: g for name, g in gradients.items() if self._parameters[name].requires_grad}
+
     def observe(self, improved: bool) -> None:
-        """Tell the `plateau` schedule whether a validation set a new best."""
+        """Tell the `plateau` schedule how a validation went. Other schedules take no notice.
+
+        Args:
+            improved: Whether the validation set a new best.
+        """
         self._schedule.observe(improved)
 
     def train_only(self, *patterns: str) -> None:
-        """Train just the parameters that match, such as `head`, `layers.*.bias` or `*`. All keep their state."""
+        """Train the parameters that match, and freeze the rest. All keep their optimizer state.
+
+        Args:
+            *patterns: As for `matching`. `"*"` unfreezes everything.
+
+        Raises:
+            InputError: If a pattern matches no parameter.
+        """
         chosen = self.matching(*patterns)
         for name, parameter in self._parameters.items():
             parameter.requires_grad_(name in chosen)
 
     def reset(self, *patterns: str) -> None:
-        """Forget the optimizer's state for the parameters that match, or for all."""
+        """Forget the optimizer's state, such as momentum, for some parameters.
+
+        Args:
+            *patterns: As for `matching`. Without any, all parameters are reset.
+
+        Raises:
+            InputError: If a pattern matches no parameter.
+        """
         for name in self.matching(*patterns or ["*"]):
             self._rule.reset(name)
 
     def matching(self, *patterns: str) -> set[str]:
-        """Return the names of the parameters that match. A pattern that matches none is an error."""
+        """Find parameters by name.
+
+        Args:
+            *patterns: Each is a parameter's name, a submodule's such as `head`, or a shell-style
+                pattern such as `layers.*.bias`.
+
+        Returns:
+            The names of the parameters that match any of them.
+
+        Raises:
+            InputError: If a pattern matches no parameter.
+        """
         names: set[str] = set()
         for pattern in patterns:
             found = [
-                n
-                for n in self._parameters
-                if any(fnmatch.fnmatchcase(n, p) for p in (pattern, pattern + ".*"))
+                name
+                for name in self._parameters
+                if fnmatchcase(name, pattern) or fnmatchcase(name, pattern + ".*")
             ]
             if not found:
                 raise InputError(
@@ -138,7 +195,11 @@ class Updater:
         return names
 
     def state_dict(self) -> dict[str, Any]:
-        """Return everything needed to continue, as tensors and plain values. The tensors are not copies."""
+        """Return everything needed to continue, apart from the model's weights.
+
+        Returns:
+            A tree of tensors and plain values. The tensors are not copies.
+        """
         return {
             "lr": self.lr,
             "updates": self.updates,
@@ -151,7 +212,14 @@ class Updater:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from what `state_dict` returned, taking over its tensors."""
+        """Continue exactly where another Updater with the same settings was.
+
+        Args:
+            state: What its `state_dict` returned. The tensors are taken over, not copied.
+
+        Raises:
+            InputError: If the optimizer's state does not fit this model.
+        """
         self.lr = state["lr"]
         self.updates = state["updates"]
         for name, parameter in self._parameters.items():

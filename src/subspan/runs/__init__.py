@@ -1,1 +1,1 @@
-"""The run folder, where learning and answering meet: its format, and the settings that it records."""
+"""The run folder, where learning and answering meet: its format, and the settings it records."""

@@ -1,4 +1,4 @@
-"""The run folder: what it holds, who may write to it, and what survives a crash. See docs/runs.md."""
+"""The run folder: what it holds, who may write to it, and what survives a crash (docs/runs.md)."""
 
 import hashlib
 import json
@@ -21,12 +21,8 @@ from subspan.runtime.version import __version__
 log = logging.getLogger(__name__)
 FORMAT = 1
 _DESCRIBED = {"kind": str, "settings": dict, "defaults": dict, "data": dict}
-_CAUSES = (
-    "kind",
-    r"task\.(name|model|preset)",
-    r"data\..*",
-    r"optimizer\.name",
-)  # these change other settings too
+# A change in one of these changes other settings too, so it alone is reported.
+_CAUSES = ("kind", r"task\.(name|model|preset)", r"data\..*", r"optimizer\.name")
 _LOCK = ".lock"
 _NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
 
@@ -43,17 +39,17 @@ class RunFolder:
         self._data = path / "data.safetensors"
         self._calibration = path / "calibration.safetensors"
         self._side_runs = path / "audit"
-        self._kept: list[
-            tuple[Path, str]
-        ] = []  # recent whole checkpoints, with the weights that each names
+        # The recent whole checkpoints, with the weights that each names.
+        self._kept: list[tuple[Path, str]] = []
 
     def description(self) -> Table:
-        """Return the run's `kind`, its `settings`, the `defaults` among those, and the fingerprint of its `data`."""
-        if (self.path / "sweep.json").exists() and not self.exists():
-            raise InputError(
-                f"{self.path} holds a sweep. Give the folder of one of its runs, as the sweep lists them."
-            )
+        """Return the run's `kind`, `settings`, the `defaults` among them and `data` fingerprint."""
         if not self.exists():
+            if (self.path / "sweep.json").exists():
+                raise InputError(
+                    f"{self.path} holds a sweep. "
+                    "Give the folder of one of its runs, as the sweep lists them."
+                )
             problem = "is not a run folder" if self.path.exists() else "does not exist"
             raise InputError(
                 f"{self.path} {problem}. Give the folder that training wrote with {self._flag}."
@@ -65,13 +61,12 @@ class RunFolder:
             )
         if description["format"] > FORMAT:
             raise InputError(
-                f"{self.path} has format {description['format']}, from subspan {description['subspan']}, "
+                f"{self.path} has format {description['format']}, "
+                f"from subspan {description['subspan']}, "
                 f"and this version reads up to format {FORMAT}. Upgrade subspan."
             )
         if not all(isinstance(description.get(key), kind) for key, kind in _DESCRIBED.items()):
-            raise DamagedFile(
-                f"{self._description} is damaged. Restore it, or train into a new folder."
-            )
+            raise files.damaged(self._description)
         return description
 
     def exists(self) -> bool:
@@ -82,7 +77,7 @@ class RunFolder:
     def claim(
         self, kind: str, settings: Recorded, defaults: Table, data: Table, force: bool
     ) -> Iterator[None]:
-        """Hold the lock on a folder that is new, or holds this same run, or that `force` may replace.
+        """Lock a folder that is new, or holds this same run, or that `force` may replace.
 
         The arguments are as `description` returns them.
         """
@@ -99,8 +94,10 @@ class RunFolder:
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another {self._flag}."
             ) from None
-        self._wanted = {"format": FORMAT, "subspan": __version__, "kind": kind}
-        self._wanted |= {
+        self._wanted = {
+            "format": FORMAT,
+            "subspan": __version__,
+            "kind": kind,
             "settings": settings.model_dump(mode="json"),
             "defaults": defaults,
             "data": data,
@@ -116,47 +113,33 @@ class RunFolder:
         """Refuse a folder that holds anything but a run."""
         if self._description.exists():
             self.description()
-        elif self.path.exists() and (
-            not self.path.is_dir()
-            or {entry.name for entry in self.path.iterdir()}
-            - {_LOCK, "run.json" + files.PARTIAL, ".DS_Store"}
-        ):
+        elif files.holds_other_than(self.path, {_LOCK, "run.json" + files.PARTIAL}):
             raise InputError(
-                f"{self.path} exists and is not a run folder. Choose a new or empty folder for {self._flag}."
+                f"{self.path} exists and is not a run folder. "
+                f"Choose a new or empty folder for {self._flag}."
             )
 
     def _require_same(self, settings: Recorded) -> None:
         stored = self.description()
         wanted = json.loads(json.dumps(self._wanted))
-        # A setting that a later release has added changes nothing, as long as it is left at its default.
-        added = (
-            flatten(wanted["settings"]).keys()
-            - flatten(stored["settings"]).keys()
-            - settings.changed().keys()
-        )
-        if changed := differences(stored, wanted, settings.may_change | added):
-            changes = "; ".join(
-                f"{key} was {old!r} and is now {new!r}" for key, old, new in changed
-            )
+        # A setting that a later release has added changes nothing while it is at its default.
+        added = flatten(wanted["settings"]).keys() - flatten(stored["settings"]).keys()
+        added -= settings.changed().keys()
+        wording = "{} was {!r} and is now {!r}"
+        if changes := differences(stored, wanted, settings.may_change | added, wording):
             raise InputError(
-                f"{self.path} holds a different run: {changes}. Choose another {self._flag}, or --force to discard it."
+                f"{self.path} holds a different run: {changes}. "
+                f"Choose another {self._flag}, or --force to discard it."
             )
 
     def begin(self, data: Mapping[str, Any], afresh: bool) -> None:
-        """Write the description and the task's data. `afresh` first removes what an earlier run wrote."""
-        self._result.unlink(
-            missing_ok=True
-        )  # the run is unfinished again, and its checkpoints name the best weights
+        """Write the description and the task's data. `afresh` first removes any earlier run."""
+        # The run is unfinished again, and its checkpoints name the best weights.
+        self._result.unlink(missing_ok=True)
         self._calibration.unlink(missing_ok=True)
         if afresh:
-            for path in (
-                *self._numbered("checkpoint"),
-                *self._numbered("weights"),
-                self._data,
-                self.metrics,
-            ):
-                path.unlink(missing_ok=True)
-            for path in self.path.glob("evaluation-*.safetensors"):
+            evaluations = self.path.glob("evaluation-*.safetensors")
+            for path in (*self._snapshots(), self._data, self.metrics, *evaluations):
                 path.unlink(missing_ok=True)
             for path in self._side_runs.glob("*/run.json"):
                 shutil.rmtree(path.parent, ignore_errors=True)
@@ -165,7 +148,7 @@ class RunFolder:
             save_state(self._data, data, "numpy")
 
     def delete(self) -> None:
-        """Remove the run, its description last, so that what a kill leaves behind can still be taken up."""
+        """Remove the run. Its description goes last, so what a kill leaves is still a run."""
         for path in sorted(self.files(), key=lambda path: path == self._description):
             path.unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)
@@ -181,7 +164,7 @@ class RunFolder:
     def files(self) -> list[Path]:
         """Return the run's own files, which no output may replace."""
         named = self._description, self._result, self._data, self._calibration, self.metrics
-        return [*named, *self._numbered("checkpoint"), *self._numbered("weights")]
+        return [*named, *self._snapshots()]
 
     def data(self) -> Table:
         """Return the task's data."""
@@ -192,7 +175,7 @@ class RunFolder:
         save_state(self._calibration, {**state, "of": self._identity(weights_sha256)}, "numpy")
 
     def calibration(self, weights_sha256: str) -> Table | None:
-        """Return the stored calibration, unless it is missing or damaged, or is of other weights or data."""
+        """Return the stored calibration, if it is whole and is of these weights and this data."""
         with suppress(DamagedFile):
             state = load_state(self._calibration, "numpy")
             if state.pop("of", None) == self._identity(weights_sha256):
@@ -210,17 +193,17 @@ class RunFolder:
         self._prune(weights)
 
     def load_checkpoint(self, framework: Framework = "torch") -> Table | None:
-        """Return the latest checkpoint that is whole, with the weights it names, or None if none was written."""
+        """Return the latest checkpoint that is whole, as are its weights; None if none exists."""
         paths = self._numbered("checkpoint")
         if not paths and self._result.exists():
             raise DamagedFile(
-                f"{self.path} has lost its checkpoints, so it cannot go on. Choose another {self._flag}."
+                f"{self.path} has lost its checkpoints, so it cannot go on. "
+                f"Choose another {self._flag}."
             )
         for path in paths:
             try:
-                if weights := peek(
-                    path, "weights"
-                ):  # checked first, so that both are not in memory at once
+                # The weights are checked first, so that both are not in memory at once.
+                if weights := peek(path, "weights"):
                     self.load_weights(weights, framework)
                 state = load_state(path, framework)
             except DamagedFile as error:
@@ -252,7 +235,7 @@ class RunFolder:
         return load_state(self.path / name, framework, into)
 
     def served_weights(self, framework: Framework = "torch") -> Table:
-        """Return the weights to use: a finished run's, or else the best that a checkpoint knows of."""
+        """Return the weights to use: a finished run's, or else the best that a checkpoint names."""
         if result := self.result():
             try:
                 return self.load_weights(result["weights"], framework)
@@ -265,10 +248,9 @@ class RunFolder:
             "%s is unfinished, so these are its best weights so far. Train again to finish it.",
             self.path,
         )
-        model: Table = checkpoint["model"]
-        return (
-            self.load_weights(checkpoint["weights"], framework) if checkpoint["weights"] else model
-        )
+        if checkpoint["weights"]:
+            return self.load_weights(checkpoint["weights"], framework)
+        return dict(checkpoint["model"])
 
     def result(self) -> Table | None:
         """Return the result of the run as it last finished, if it has."""
@@ -278,6 +260,10 @@ class RunFolder:
         """Mark the run as finished."""
         files.write_json(self._result, result, checked=True)
         self._prune(result["weights"])
+
+    def _snapshots(self) -> list[Path]:
+        """Return the checkpoints, and then the weights files."""
+        return self._numbered("checkpoint") + self._numbered("weights")
 
     def _numbered(self, kind: str) -> list[Path]:
         """Return the checkpoints or weights, newest first."""
@@ -289,16 +275,14 @@ class RunFolder:
         """Delete the files that are not `best` and that no kept checkpoint needs."""
         needed = {best} | {name for path, weights in self._kept for name in (path.name, weights)}
         for path in self.path.iterdir():
-            if (
-                _NUMBERED.fullmatch(path.name.removesuffix(files.PARTIAL))
-                and path.name not in needed
-            ):
+            name = path.name.removesuffix(files.PARTIAL)
+            if _NUMBERED.fullmatch(name) and path.name not in needed:
                 with suppress(OSError):  # on Windows a reader may hold it; the next pruning gets it
                     path.unlink()
 
 
-def differences(one: Table, other: Table, ignored: Collection[str]) -> list[tuple[str, Any, Any]]:
-    """Return the first few keys in which two descriptions of a run differ, with both values."""
+def differences(one: Table, other: Table, ignored: Collection[str], wording: str) -> str:
+    """List the first few keys in which two runs differ. `wording` formats a key and its values."""
     a, b = (
         flatten({"kind": run["kind"], **run["settings"], "data": run["data"]})
         for run in (one, other)
@@ -306,7 +290,7 @@ def differences(one: Table, other: Table, ignored: Collection[str]) -> list[tupl
     changed = [key for key in a | b if key not in ignored and a.get(key) != b.get(key)]
     for cause in _CAUSES:
         changed = [key for key in changed if re.fullmatch(cause, key)] or changed
-    return [(key, a.get(key), b.get(key)) for key in changed[:6]]
+    return "; ".join(wording.format(key, a.get(key), b.get(key)) for key in changed[:6])
 
 
 def _name_of(identity: object) -> str:

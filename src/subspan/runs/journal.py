@@ -33,8 +33,10 @@ class Journal:
 
 
 def read_journal(path: Path) -> list[dict[str, Any]]:
-    """Return the records so far. A last line that is cut short is being written, or its writer was killed."""
-    *lines, _ = path.read_bytes().split(b"\n") if path.exists() else [b""]
+    """Return the records so far, less a last line that is still being written or was cut off."""
+    if not path.exists():
+        return []
+    lines = path.read_bytes().split(b"\n")[:-1]
     try:
         return [record for record in map(json.loads, lines) if record["event"]]
     except (ValueError, KeyError, TypeError):

@@ -19,9 +19,9 @@ _SECONDS_BETWEEN_SAVES = 5
 
 
 class Resumable:
-    """Within its block, `arrays` hold what an earlier attempt left at `path`, whose name must stand for its inputs.
+    """Within its block, `arrays` hold what an earlier attempt left at `path`.
 
-    Without a path, nothing is read or saved.
+    The path's name must stand for the work's inputs. Without a path, nothing is read or saved.
     """
 
     def __init__(self, path: Path | None, arrays: Mapping[str, NDArray[Any]]) -> None:
@@ -47,17 +47,15 @@ class Resumable:
         if kind is None and self._path:
             with suppress(OSError):
                 self._path.unlink()
-        elif kind and (
-            issubclass(kind, WorkerLost) or not issubclass(kind, Exception)
-        ):  # also Ctrl-C or an exit
-            self._save()
+        elif kind and (issubclass(kind, WorkerLost) or not issubclass(kind, Exception)):
+            self._save()  # a lost worker, Ctrl-C or an exit
 
     @property
     def seconds(self) -> float:
         """The time spent within `timing`, summed over attempts."""
-        return self._seconds + (
-            0 if self._timing_since is None else clock.now() - self._timing_since
-        )
+        if self._timing_since is None:
+            return self._seconds
+        return self._seconds + (clock.now() - self._timing_since)
 
     @contextmanager
     def timing(self) -> Iterator[None]:
@@ -70,7 +68,7 @@ class Resumable:
             self._timing_since = None
 
     def saving(self, on_progress: OnProgress | None) -> OnProgress:
-        """Return a progress callback that also saves now and then. Call it only while the arrays are at rest."""
+        """Return a progress callback that also saves. Call it only with the arrays at rest."""
 
         def report(progress: Progress) -> None:
             if time.perf_counter() >= self._next_save:
@@ -81,15 +79,12 @@ class Resumable:
         return report
 
     def _save(self) -> None:
-        if not self._path:
+        if not (self._path and self._can_save):
             return
         start = time.perf_counter()
         try:
-            if self._can_save:
-                with clock.paused():
-                    save_state(
-                        self._path, {"seconds": self.seconds, "arrays": self._arrays}, "numpy"
-                    )
+            with clock.paused():
+                save_state(self._path, {"seconds": self.seconds, "arrays": self._arrays}, "numpy")
         except OSError:
             log.warning(
                 "Cannot write to %s, so an interruption would lose this work.", self._path.parent

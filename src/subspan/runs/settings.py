@@ -1,4 +1,4 @@
-"""One way to configure: frozen, typed sections, read from TOML and overridden by `section.key=value`."""
+"""Frozen, typed sections of settings, read from TOML and overridden by `section.key=value`."""
 
 import os
 import re
@@ -61,7 +61,7 @@ class Recorded(Section):
     """The whole settings of a run, as its folder records them."""
 
     may_change: ClassVar[set[str]] = set()
-    """The keys that may differ when the run is resumed. Every other setting is part of its identity."""
+    """The keys that may differ on resuming. Every other setting is part of the run's identity."""
 
 
 def _explain(whole: type[BaseModel], problem: Any, prefix: str) -> tuple[str, str]:
@@ -80,25 +80,25 @@ def _explain(whole: type[BaseModel], problem: Any, prefix: str) -> tuple[str, st
             )
     key = ".".join(path)
     value = problem["input"]
-    if problem["type"] == "extra_forbidden":
-        elsewhere = [
-            name
-            for name, f in whole.model_fields.items()
-            if path[-1] in getattr(f.annotation, "model_fields", ())
-        ]
-        hint = (
-            f"Did you mean '{elsewhere[0]}.{path[-1]}'?"
-            if elsewhere
-            else suggest(path[-1], section.model_fields)
-        )
-        return key, f"Unknown setting {key!r}. {hint}"
-    if problem["type"] == "tuple_type":
-        return key, f"Bad value {value!r} for {key}: give a list, such as [{value!r}]."
-    if problem["type"] == "value_error":
-        return key, str(problem["ctx"]["error"])
-    if problem["type"] == "missing":
-        return key, f"The setting {key!r} is required."
+    match problem["type"]:
+        case "extra_forbidden":
+            hint = _elsewhere(whole, path[-1]) or suggest(path[-1], section.model_fields)
+            return key, f"Unknown setting {key!r}. {hint}"
+        case "tuple_type":
+            return key, f"Bad value {value!r} for {key}: give a list, such as [{value!r}]."
+        case "value_error":
+            return key, str(problem["ctx"]["error"])
+        case "missing":
+            return key, f"The setting {key!r} is required."
     return key, f"Bad value {value!r} for {key}: {problem['msg'][0].lower()}{problem['msg'][1:]}."
+
+
+def _elsewhere(whole: type[BaseModel], key: str) -> str:
+    """Offer the section that does have this key, if any has."""
+    for name, field in whole.model_fields.items():
+        if key in getattr(field.annotation, "model_fields", ()):
+            return f"Did you mean '{name}.{key}'?"
+    return ""
 
 
 def read_toml(path: Path) -> Table:
@@ -110,26 +110,26 @@ def read_toml(path: Path) -> Table:
 
 
 def read_configuration(path: Path) -> Table:
-    """Read a configuration that names its task, whose data and modules may be named relative to it."""
+    """Read a task's configuration, whose data and modules may be named relative to it."""
     table = read_toml(path)
-    if str(path.parent.resolve()) not in sys.path:
-        sys.path.append(str(path.parent.resolve()))
-    if isinstance(task := table.get("task"), dict) and "data" in task:
+    folder = str(path.parent.resolve())
+    if folder not in sys.path:
+        sys.path.append(folder)
+    task = table.get("task")
+    if isinstance(task, dict) and "data" in task:
         task["data"] = beside(path, task["data"])
     return table
 
 
 def beside(configuration: Path, name: Any) -> Any:
-    """Return the path of that name beside a configuration file if there is one, and otherwise the name."""
-    return (
-        str(configuration.parent / name)
-        if isinstance(name, str) and (configuration.parent / name).exists()
-        else name
-    )
+    """Return the path of that name beside a configuration file if it exists, or else the name."""
+    if isinstance(name, str) and (path := configuration.parent / name).exists():
+        return str(path)
+    return name
 
 
 def parse_assignments(assignments: Iterable[str]) -> Table:
-    """Turn `section.key=value` strings into a table. A value is TOML if it can be, and otherwise text."""
+    """Turn `section.key=value` strings into a table. A value that is not TOML is text."""
     table: Table = {}
     for assignment in assignments:
         key, equals, text = (piece.strip() for piece in assignment.partition("="))
@@ -146,33 +146,36 @@ def parse_assignments(assignments: Iterable[str]) -> Table:
 
 
 def merge(*tables: Mapping[str, Any] | None) -> Table:
-    """Merge nested tables, the later winning. A key may be dotted, and None leaves a key as it was."""
+    """Merge nested tables, the later winning. Keys may be dotted, and None changes nothing."""
     merged: Table = {}
     for table in tables:
         for dotted, value in (table or {}).items():
             key, _, rest = str(dotted).partition(".")
             if rest:
                 value = {rest: value}
+            before = merged.get(key)
             if isinstance(value, Mapping):
-                before = merged.get(key)
-                if isinstance(
-                    before, str | type
-                ):  # `optimizer = "adam"` is short for a table with that name
+                if isinstance(before, str | type):  # "adam" is short for {name = "adam"}
                     before = {"name": before}
                 merged[key] = merge(before if isinstance(before, Mapping) else None, value)
-            elif isinstance(value, str | type) and isinstance(merged.get(key), dict):
-                merged[key] = {**merged[key], "name": value}
+            elif isinstance(value, str | type) and isinstance(before, dict):
+                merged[key] = {**before, "name": value}
             elif value is not None:
                 merged[key] = value
     return merged
 
 
+def name_in(table: Mapping[str, Any], section: str) -> Any:
+    """Return the name that a section gives, alone or as its key `name`, or else None."""
+    return merge({section: table.get(section)}, {section: {}})[section].get("name")
+
+
 def over_defaults(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Table:
-    """Merge `given` over `defaults`. A section that names another rule does not inherit the default rule's options."""
+    """Merge `given` over `defaults`. Naming another rule drops the default rule's options."""
     kept = dict(defaults)
     for key in ("optimizer", "schedule"):
-        name = merge({key: given.get(key)}, {key: {}})[key].get("name")
-        if name is not None and str(name).lower() != str(defaults.get(key, {}).get("name")).lower():
+        name = name_in(given, key)
+        if name is not None and str(name).lower() != str(name_in(defaults, key)).lower():
             kept.pop(key, None)
     return merge(kept, given)
 
@@ -181,9 +184,8 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Table:
     """Return a nested table's values under dotted keys."""
     flat: Table = {}
     for key, value in table.items():
-        flat.update(
-            flatten(value, f"{prefix}{key}.")
-            if isinstance(value, Mapping)
-            else {prefix + key: value}
-        )
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat

@@ -1,7 +1,8 @@
 """Nested state in a safetensors file, with a checksum. Nothing is pickled, so loading runs no code.
 
-A state is a tree of plain values and tensors. Its tensors are NumPy's or torch's, as `framework` says,
-and either kind reads what the other wrote. Only their memory is touched here, so torch is not imported.
+A state is a tree of plain values and tensors. Its tensors are NumPy's or torch's, as `framework`
+says, and either kind reads what the other wrote. Only their memory is touched here, so torch is not
+imported.
 """
 
 import ctypes
@@ -24,7 +25,7 @@ _LARGE = 2**22  # bytes
 
 
 def digest(tensors: Mapping[str, Any]) -> str:
-    """Return the SHA-256 of named tensors: of each name, type, shape and content, in order of name."""
+    """Return the SHA-256 of each tensor's name, type, shape and content, in order of name."""
     sha = hashlib.sha256()
     for name in sorted(tensors):
         tensor = _dense(tensors[name])
@@ -36,7 +37,7 @@ def digest(tensors: Mapping[str, Any]) -> str:
 def save_state(path: Path, state: Mapping[str, Any], framework: Framework) -> str:
     """Write a state atomically, and return the `digest` of its tensors.
 
-    Tensors are named by their path in `state`, so a model's `state_dict` gives an ordinary weights file.
+    Tensors are named by their path in `state`, so a `state_dict` gives an ordinary weights file.
     """
     outline, tensors = take_apart(state, framework)
     sha = digest(tensors)
@@ -54,7 +55,7 @@ def load_state(
 ) -> dict[str, Any]:
     """Return what `save_state` wrote, on the CPU, or raise DamagedFile.
 
-    Large torch tensors are read into their namesakes in `into`, so that no second copy of them is held.
+    Large torch tensors are read into their namesakes in `into`, which spares a second copy.
     """
     targets = {name: tensor for name, tensor in (into or {}).items() if _is_worth_reusing(tensor)}
     tensors = {}
@@ -119,7 +120,7 @@ def specs_of(tensors: Mapping[str, Any]) -> dict[str, Any]:
 @contextmanager
 def _opened(path: Path, framework: Framework) -> Iterator[Any]:
     try:
-        # Read and not mapped: the caller may keep and change the tensors, and the file may be deleted.
+        # Read, not mapped: the caller may change the tensors, and the file may be deleted.
         with safetensors.safe_open(path, framework, backend="pread") as file:
             yield file
     except (OSError, safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
@@ -146,9 +147,10 @@ def _memory(tensor: Any) -> memoryview:
 
 
 def _read_into(path: Path, name: str, target: Any) -> Any:
-    """Read one tensor's bytes in place, which safetensors cannot do. The checksum shows whether they fitted."""
+    """Read a tensor in place, which safetensors cannot. The checksum shows whether it fitted."""
     with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        header_size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(header_size))
         file.seek(header[name]["data_offsets"][0], os.SEEK_CUR)
         file.readinto(_memory(target))
     return target

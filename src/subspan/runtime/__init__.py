@@ -1,1 +1,1 @@
-"""What the process gives every part: its cores and memory, clock, random draws, files, progress and errors."""
+"""What the process gives every part: cores, memory, clock, seeds, files, progress and errors."""

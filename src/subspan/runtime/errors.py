@@ -6,7 +6,20 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A wrong call or bad input. The message names the cause and the cure. The command exits 2."""
+    """A wrong call or bad input, such as an unknown setting or a file that cannot be read.
+
+    The message names the cause and the cure, and is fit to show to a user as it is. The `subspan`
+    command prints it and exits with code 2.
+
+    Example:
+        >>> import subspan
+        >>> from torch import nn
+        >>> try:
+        ...     subspan.Updater(nn.Linear(3, 1), "nesterof")
+        ... except subspan.InputError as error:
+        ...     print(error)
+        Unknown optimizer 'nesterof'. Did you mean 'nesterov'?
+    """
 
 
 class DamagedFile(InputError):
@@ -14,7 +27,11 @@ class DamagedFile(InputError):
 
 
 class RunError(RuntimeError):
-    """The work itself failed, as when training diverges. The command exits 1."""
+    """The call was sound but the work failed, as when training diverges or a worker is lost.
+
+    A run's folder keeps its last good checkpoint. The `subspan` command prints the message and
+    exits with code 1.
+    """
 
 
 class Divergence(RunError):
@@ -29,18 +46,18 @@ KINDS = (Divergence, WorkerLost, RunError, InputError)
 
 
 def kind_of(error: Exception) -> type[Exception] | None:
-    """Return the narrowest of the `KINDS` that an error is, which is what another process is told of it."""
+    """Return the narrowest of the `KINDS` that an error is. Another process is told only that."""
     return next((kind for kind in KINDS if isinstance(error, kind)), None)
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Say whether an allocation failed. torch has a class for that on a GPU, and only words on the CPU."""
+    """Say whether an allocation failed. torch has a class for that on a GPU, but not on the CPU."""
     is_torchs = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(error)
     return isinstance(error, MemoryError) or is_torchs
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """Return a sentence that offers the valid names nearest to `name`, or lists them if they are few."""
+    """Return a sentence that offers the valid names nearest to `name`, or all if they are few."""
     names = list(valid)
     wanted = name.casefold()
     # difflib is slow, so among many names it only sees those sharing the most letter pairs.

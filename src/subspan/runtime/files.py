@@ -44,9 +44,22 @@ def can_write(folder: Path) -> bool:
     return True
 
 
+def holds_other_than(folder: Path, names: set[str]) -> bool:
+    """Say whether a path is taken: by a file, or by a folder with any entry but these."""
+    if not folder.is_dir():
+        return folder.exists()
+    return any(entry.name not in {*names, ".DS_Store"} for entry in folder.iterdir())
+
+
+def damaged(path: Path, cause: str = "") -> DamagedFile:
+    """Return the error for a JSON file of a run that cannot be used."""
+    return DamagedFile(f"{path} is damaged{cause}. Restore it, or train into a new folder.")
+
+
 def write_json(path: Path, value: Any, checked: bool = False) -> None:
     """Write `value` as JSON, atomically. A table that is `checked` gets a checksum."""
-    value = value | {"checksum": _checksum(value)} if checked else value
+    if checked:
+        value = value | {"checksum": _checksum(value)}
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(strict_json(value), indent=2) + "\n", encoding="utf-8")
 
@@ -56,13 +69,11 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         table = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
-        raise DamagedFile(
-            f"{path} is damaged ({error}). Restore it, or train into a new folder."
-        ) from None
-    if not isinstance(table, dict) or (
-        "checksum" in table and table.pop("checksum") != _checksum(table)
-    ):
-        raise DamagedFile(f"{path} is damaged. Restore it, or train into a new folder.")
+        raise damaged(path, f" ({error})") from None
+    if not isinstance(table, dict):
+        raise damaged(path)
+    if "checksum" in table and table.pop("checksum") != _checksum(table):
+        raise damaged(path)
     return table
 
 

@@ -1,4 +1,4 @@
-"""Import late: the user's own code by its name in a configuration, optional packages, and our public names."""
+"""Import late: the user's code by its name, optional packages, and subspan's public names."""
 
 import importlib
 import pkgutil
@@ -32,7 +32,7 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
 
 
 def export_lazily(package: str, homes: Mapping[str, str]) -> None:
-    """Have a package import each public name on first use, from the module that `homes` gives for it.
+    """Have a package import each public name on first use, from its module in `homes`.
 
     That is how `subspan --help` loads nothing heavy, and how answering never loads torch.
     """

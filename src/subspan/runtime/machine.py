@@ -25,7 +25,7 @@ def usable_cores() -> int:
 
 
 def thread_count() -> int:
-    """Return how many threads the kernels use. Outside `using_threads`, they follow torch or else OpenMP's variable."""
+    """Return the kernels' thread count: that of `using_threads`, or else torch's, or OpenMP's."""
     if count := _threads.get():
         return count
     torch = sys.modules.get("torch")
@@ -59,7 +59,7 @@ def memory_bytes() -> int:
 
 
 def is_under_torchrun() -> bool:
-    """Say whether this process is a worker of torchrun, or of a launcher that sets the same variables."""
+    """Say whether torchrun, or a launcher that sets the same variables, started this process."""
     return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"))
 
 

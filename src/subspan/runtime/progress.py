@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 
 class Progress(NamedTuple):
-    """`done` out of `total` units of the work called `label`. `total` is None where it is unknown."""
+    """How far a piece of work is, as an `on_progress` callback is told.
+
+    Attributes:
+        label: What is being done, such as "Training".
+        done: The units of it that are finished. In training they are steps.
+        total: The units in all, or None if that is unknown.
+        detail: Text to show beside a progress bar, such as the latest validation metric.
+    """
 
     label: str
     done: int
@@ -18,6 +25,6 @@ OnProgress = Callable[[Progress], None]
 
 def labelled(on_progress: OnProgress | None, part: str) -> OnProgress | None:
     """Return a callback that names the part of a larger job to which each report belongs."""
-    return on_progress and (
-        lambda progress: on_progress(progress._replace(label=f"{part}, {progress.label.lower()}"))
-    )
+    if not on_progress:
+        return None
+    return lambda done: on_progress(done._replace(label=f"{part}, {done.label.lower()}"))

@@ -70,7 +70,7 @@ def set_global_state(state: Mapping[str, Any]) -> None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators that the user's code may draw from. Python's and NumPy's are put back after."""
+    """Seed the global generators for the user's code. Python's and NumPy's are put back after."""
     before = random.getstate(), np.random.get_state()
     torch.default_generator.manual_seed(seed)
     random.seed(seed)

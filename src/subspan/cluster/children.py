@@ -1,7 +1,8 @@
 """A child process that calls functions for its parent.
 
-It ends when its pipe closes, which happens however the parent dies. Unlike multiprocessing's, it does not run the
-user's main script again, so that needs no guard. Nothing here imports torch.
+It ends when its pipe closes, which happens however the parent dies. Unlike a child of
+multiprocessing, it does not run the user's main script again, so that script needs no guard.
+Nothing here imports torch.
 """
 
 import os
@@ -26,7 +27,7 @@ _to_parent: IO[bytes]
 
 
 class Message(NamedTuple):
-    """What a child has `told` its parent, `returned` or `raised`; or, once it has `ended`, its exit code."""
+    """What a child has `told`, `returned` or `raised`; or, once it has `ended`, its exit code."""
 
     child: "Child"
     kind: Literal["told", "returned", "raised", "ended"]
@@ -34,7 +35,10 @@ class Message(NamedTuple):
 
 
 class Child:
-    """Lives for a block, and puts its messages in `inbox`. Then it has `grace` seconds to answer SIGTERM."""
+    """A process that lives for a block, and puts its messages in `inbox`.
+
+    When the block ends it gets SIGTERM, and `grace` seconds later it is killed.
+    """
 
     def __init__(
         self, inbox: "SimpleQueue[Message]", environment: Mapping[str, str] = {}, grace: float = 0
@@ -114,9 +118,8 @@ def serve() -> None:
             kind = kind_of(error)
             if not (kind or isinstance(error, OSError) or is_out_of_memory(error)):
                 traceback.print_exc()  # a fault in the code, perhaps the user's
-            _send(
-                "raised", kind(str(error)) if kind else RunError(f"{type(error).__name__}: {error}")
-            )
+            relayed = kind(str(error)) if kind else RunError(f"{type(error).__name__}: {error}")
+            _send("raised", relayed)
         except (KeyboardInterrupt, SystemExit):
             os._exit(1)
 

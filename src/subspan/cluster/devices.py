@@ -19,7 +19,8 @@ def find_device(name: str | None) -> torch.device:
     count = backend.device_count() if backend.is_available() else 0
     if int(index or 0) >= count:
         raise InputError(
-            f"Device {name!r} is not available: torch {torch.__version__} finds {count} of that kind. "
+            f"Device {name!r} is not available: "
+            f"torch {torch.__version__} finds {count} of that kind. "
             "Use --device cpu, or install a build of torch for your accelerator."
         )
     return torch.device(name.lower())

@@ -35,17 +35,14 @@ class DistributedGroup(Group):
         wait = timedelta(seconds=self._timeout)
         with self._reaching():
             self._control = self._bulk = dist.new_group(backend="gloo", timeout=wait)
-        gpu = (
-            str(torch.cuda.get_device_properties(self._device).uuid)
-            if self._device.type == "cuda"
-            else None
-        )
+        gpu = None
+        if self._device.type == "cuda":
+            gpu = str(torch.cuda.get_device_properties(self._device).uuid)
         try:
             hosts, gpus = zip(*self.gather([socket.gethostname(), gpu]), strict=True)
             self.neighbours = hosts.count(socket.gethostname())
-            if (
-                len(set(gpus) - {None}) == self.size and dist.is_nccl_available()
-            ):  # it needs a GPU for each worker
+            # NCCL needs a separate GPU for each worker.
+            if len(set(gpus) - {None}) == self.size and dist.is_nccl_available():
                 self._bulk = dist.new_group(backend="nccl", timeout=wait)
                 self._wire = self._device
         except BaseException:
@@ -56,10 +53,8 @@ class DistributedGroup(Group):
     def __exit__(self, *_: object) -> None:
         for channel in {self._bulk, self._control}:
             dist.destroy_process_group(channel)
-        del (
-            self._bulk,
-            self._control,
-        )  # their sockets close now, so that nobody waits for this worker
+        # Their sockets close now, so that nobody waits for this worker.
+        del self._bulk, self._control
 
     def gather(self, value: Any) -> list[Any]:
         message = np.frombuffer(json.dumps(value).encode(), np.uint8)
@@ -76,8 +71,10 @@ class DistributedGroup(Group):
             self.gather({"failure": [(kind or RunError).__name__, message]})
             raise
         outcomes = self.gather({"value": value})
-        for kind, message in (outcome["failure"] for outcome in outcomes if "failure" in outcome):
-            raise _RELAYED[kind](message)
+        for outcome in outcomes:
+            if "failure" in outcome:
+                name, message = outcome["failure"]
+                raise _RELAYED[name](message)
         return [outcome["value"] for outcome in outcomes]
 
     def sum(self, tensor: Tensor) -> Tensor:
@@ -137,7 +134,7 @@ class DistributedGroup(Group):
         return storage.put_together(tensors["$outline"].numpy().tobytes().decode(), tensors)
 
     def _gather_rows(self, array: NDArray[Any]) -> list[NDArray[Any]]:
-        """gloo gathers only tensors of one size, so the lengths go first and the rows are padded."""
+        """gloo gathers only tensors of one size, so the lengths go first and rows are padded."""
         lengths = torch.empty(self.size, 1, dtype=torch.int64)
         with self._reaching():
             dist.all_gather(list(lengths), torch.tensor([len(array)]), group=self._control)
@@ -153,12 +150,9 @@ class DistributedGroup(Group):
         try:
             yield
         except RuntimeError as error:
-            waited = "time" in str(error).lower() and "out" in str(error).lower()
-            cause = (
-                f"did not answer within train.timeout, {self._timeout:g} s"
-                if waited
-                else "has ended"
-            )
+            cause = "has ended"
+            if all(word in str(error).lower() for word in ("time", "out")):
+                cause = f"did not answer within train.timeout, {self._timeout:g} s"
             raise WorkerLost(
                 f"Worker {self.rank} of {self.size} lost touch with another, which {cause}. "
                 "Run the same command again to continue from the last checkpoint."

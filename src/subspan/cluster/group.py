@@ -14,7 +14,7 @@ T = TypeVar("T")
 class Group:
     """The workers of one job, as one of them sees it.
 
-    This class is a worker on its own, which exchanges nothing and needs no torch. `DistributedGroup` is
+    This class is a lone worker, which exchanges nothing and needs no torch. `DistributedGroup` is
     one of several. Every method but `part` is a collective call, which waits for all workers.
     """
 
@@ -39,13 +39,15 @@ class Group:
         return [value]
 
     def agree(self, work: Callable[[], T]) -> list[T]:
-        """Gather what `work` returns. If it fails for one worker, it fails for all. It must not use the group."""
+        """Gather what `work` returns. If it fails for one worker, it fails for all.
+
+        `work` itself must not use the group.
+        """
         return [work()]
 
     def lead(self, work: Callable[[], T]) -> T:
         """Like `agree`, for work that the first worker does on behalf of all."""
-        outcome: Any = self.agree(work if self.leads else lambda: None)[0]
-        return outcome  # type: ignore[no-any-return]
+        return self.agree(work if self.leads else lambda: None)[0]  # type: ignore[return-value]
 
     def sum(self, tensor: "Tensor") -> "Tensor":
         """Return the sum over workers, the same bits for each. The argument may be overwritten."""
@@ -60,10 +62,10 @@ class Group:
         return array
 
     def copy_from_leader(self, tensors: Iterable[Any]) -> None:
-        """Overwrite tensors and arrays with the first worker's. Anything else among them is passed over."""
+        """Overwrite tensors and arrays with the first worker's. Other values are skipped."""
 
     def collect(self, state: dict[str, Any]) -> list[dict[str, Any]]:
-        """Give the first worker the states of the others, which are trees of tensors and plain values."""
+        """Give the first worker the others' states, which are trees of tensors and plain values."""
         return []
 
     def deal(self, states: list[dict[str, Any]]) -> dict[str, Any]:

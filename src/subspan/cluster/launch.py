@@ -5,16 +5,15 @@ One worker on the CPU needs no torch, so every other way of running is imported 
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import Field, field_validator
 
-from subspan.cluster.group import Group
+from subspan.cluster.group import Group, T
 from subspan.runs.settings import Duration, Section
 from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
 
-T = TypeVar("T")
 Work = Callable[[Group, OnProgress | None], T]
 
 
@@ -22,9 +21,11 @@ class Placement(Section):
     """Where work runs."""
 
     threads: int | None = None
-    """CPU threads for each worker. By default the cores that the process may use, shared among local workers."""
+    """CPU threads for each worker. By default the cores that the process may use, shared among
+    local workers."""
     device: str | None = None
-    """`cpu`, `cuda`, `cuda:1` or `mps`. By default the CPU, or wherever the user's own model already is."""
+    """`cpu`, `cuda`, `cuda:1` or `mps`. By default the CPU, or wherever the user's own model
+    already is."""
     workers: int | None = Field(None, ge=1, le=1024)
     """Processes that share the work. By default one, or those of torchrun or Spark."""
     spark: str | None = None
@@ -51,7 +52,7 @@ def is_cpu(device: str | None) -> bool:
 
 
 def launch(work: Work[T], placement: Placement, on_progress: OnProgress | None = None) -> T:
-    """Call `work` on each worker, and return this process's result, or under Spark the first worker's.
+    """Call `work` on each worker. Return this process's result, or under Spark the first worker's.
 
     Workers that are started here get a pickled copy of `work`. Only the first reports progress.
     """

@@ -26,7 +26,7 @@ _BYTES_PER_WORKER = 2**28  # the least: torch's libraries
 
 @contextmanager
 def local_workers(member: Callable[[int], object], size: int, timeout: float) -> Iterator[None]:
-    """Within the block this process has rank 0 in torch.distributed, and children call `member` with the others."""
+    """Within the block, this process is rank 0 and children call `member` with the other ranks."""
     if size * _BYTES_PER_WORKER > machine.memory_bytes():
         raise InputError(f"{size} workers do not fit in this machine's memory. Ask for fewer.")
     try:
@@ -40,10 +40,10 @@ def local_workers(member: Callable[[int], object], size: int, timeout: float) ->
         meeting = Path(folder, "meeting")
         inbox: SimpleQueue[Message] = SimpleQueue()
         for rank in range(1, size):
-            stack.enter_context(Child(inbox)).call(
-                f"{__name__}:follow", work, meeting, rank, size, timeout
-            )
-        for _, kind, value in (inbox.get() for _ in range(1, size)):
+            child = stack.enter_context(Child(inbox))
+            child.call(f"{__name__}:follow", work, meeting, rank, size, timeout)
+        for _ in range(1, size):
+            _, kind, value = inbox.get()
             if kind != "told":
                 raise WorkerLost(f"A worker {kind} as it started: {value}")
         try:
@@ -51,8 +51,9 @@ def local_workers(member: Callable[[int], object], size: int, timeout: float) ->
                 yield
         except WorkerLost as lost:
             with suppress(Empty):  # a worker that failed is about to say why
-                while isinstance(cause := inbox.get(timeout=1).value, WorkerLost):
-                    pass
+                cause = lost
+                while isinstance(cause, WorkerLost):
+                    cause = inbox.get(timeout=1).value
                 if isinstance(cause, Exception):
                     raise type(cause)(f"Another worker failed: {cause}") from lost
             raise
@@ -68,9 +69,10 @@ def follow(work: bytes, meeting: Path, rank: int, size: int, timeout: float) -> 
 
 @contextmanager
 def _joined(meeting: Path, rank: int, size: int, timeout: float) -> Iterator[None]:
-    interfaces = psutil.net_if_addrs()
     loopback = next(
-        name for name in interfaces if any(a.address == "127.0.0.1" for a in interfaces[name])
+        name
+        for name, addresses in psutil.net_if_addrs().items()
+        if any(entry.address == "127.0.0.1" for entry in addresses)
     )
     before = {name: os.environ.get(name) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
     os.environ.update(dict.fromkeys(before, loopback))

@@ -1,4 +1,7 @@
-"""Workers on Spark's executors, as one barrier stage. Spark only places them: they talk through torch.distributed."""
+"""Workers on Spark's executors, as one barrier stage.
+
+Spark only places them. They talk to each other through torch.distributed.
+"""
 
 import logging
 import os
@@ -8,12 +11,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from subspan.cluster.group import T
 from subspan.runtime.errors import InputError, RunError
 from subspan.runtime.imports import require_extra
 
-T = TypeVar("T")
 # Left alone, Spark waits ten minutes for slots that may never come.
 _SLOT_CHECK = "spark.scheduler.barrier.maxConcurrentTasksCheck"
 _UNLESS_SET = {
@@ -26,7 +29,7 @@ _UNLESS_SET = {
 def run_on_spark(
     member: Callable[[], T], master: str, workers: int | None, device: str | None
 ) -> T:
-    """Call `member` under torchrun on each of `workers` executor slots, and return the first one's result."""
+    """Call `member` under torchrun on `workers` executor slots, and return the first's result."""
     for module in ("pyspark", "pandas", "pyarrow"):
         require_extra(module, "spark", "Running on Spark")
     from pyspark.ml.torch.distributor import TorchDistributor
@@ -42,14 +45,13 @@ def run_on_spark(
             )
             distributor.logger.setLevel(logging.WARNING)
             outcome: T | Exception = distributor.run(_on_executor, member, Path.cwd(), sys.path)
-        except (
-            Exception
-        ) as error:  # Spark has many kinds, and tells causes apart only in their text
+        except Exception as error:  # Spark tells causes apart only in the text
             if re.search("SPARK-24819|BarrierJobSlotsNumberCheckFailed", str(error)):
                 raise _too_few_slots(workers) from None
             if missing := re.search(r"No module named '([\w.]+)'", str(error)):
                 raise InputError(
-                    f"Spark's executors lack {missing[1]}. Install subspan[spark] in the Python of PYSPARK_PYTHON."
+                    f"Spark's executors lack {missing[1]}. "
+                    "Install subspan[spark] in the Python of PYSPARK_PYTHON."
                 ) from None
             raise RunError(
                 f"The Spark job failed: {str(error).strip().splitlines()[0][:300]} "
@@ -77,12 +79,15 @@ def _local_slots(master: str) -> int | None:
     if cluster := re.fullmatch(r"local-cluster\[ *(\d+) *, *(\d+) *,.*\]", master):
         return int(cluster[1]) * int(cluster[2])
     local = re.fullmatch(r"local(?:\[(\d+|\*).*\])?", master)
-    return local and (os.cpu_count() if local[1] == "*" else int(local[1] or 1))
+    if not local:
+        return None
+    return os.cpu_count() if local[1] == "*" else int(local[1] or 1)
 
 
 def _too_few_slots(workers: int) -> InputError:
     return InputError(
-        f"Spark has too few slots to run {workers} workers at once. Lower --workers, or give Spark more executor cores."
+        f"Spark has too few slots to run {workers} workers at once. "
+        "Lower --workers, or give Spark more executor cores."
     )
 
 
@@ -95,7 +100,8 @@ def _session(master: str) -> Iterator[Any]:
     if session := SparkSession.getActiveSession():
         if session.sparkContext.master != master:
             raise InputError(
-                f"The Spark session has the master {session.sparkContext.master}. Give that as spark."
+                f"The Spark session has the master {session.sparkContext.master}. "
+                "Give that as spark."
             )
         yield session
         return
@@ -109,7 +115,8 @@ def _session(master: str) -> Iterator[Any]:
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     try:
-        pyspark.SparkContext._ensure_initialized()  # only then does SparkConf hold what spark-submit was told
+        # Only after this does SparkConf hold what spark-submit was told.
+        pyspark.SparkContext._ensure_initialized()
         settings = pyspark.SparkConf().setMaster(master).setIfMissing("spark.app.name", "subspan")
         for key, value in _UNLESS_SET.items():
             settings.setIfMissing(key, value)

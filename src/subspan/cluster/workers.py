@@ -1,4 +1,4 @@
-"""Do work as one of several workers: those that torchrun has started, or new ones on this machine."""
+"""Work as one of several workers: those that torchrun has started, or new ones on this machine."""
 
 import atexit
 import logging
@@ -8,36 +8,33 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
 
 import torch
 from torch import distributed as dist
 
 from subspan.cluster.devices import find_device
 from subspan.cluster.distributed import DistributedGroup
+from subspan.cluster.group import T
+from subspan.cluster.launch import Placement, Work
 from subspan.cluster.local import local_workers
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError, WorkerLost
 from subspan.runtime.progress import OnProgress
 
-if TYPE_CHECKING:
-    from subspan.cluster.launch import Placement, Work
 
-T = TypeVar("T")
-
-
-def run_as_member(work: "Work[T]", placement: "Placement", on_progress: OnProgress | None) -> T:
+def run_as_member(work: Work[T], placement: Placement, on_progress: OnProgress | None) -> T:
     """Call `work` as one of the workers that torchrun, or the user's own program, has started."""
     _join_torchrun(placement.timeout)
-    if placement.workers not in (None, dist.get_world_size()):
+    size = dist.get_world_size()
+    if placement.workers not in (None, size):
         raise InputError(
-            f"workers is {placement.workers}, but this process is one of {dist.get_world_size()} already. "
+            f"workers is {placement.workers}, but this process is one of {size} already. "
             "Under torchrun, leave --workers out."
         )
     return _run(work, placement, int(os.environ.get("LOCAL_RANK", 0)), on_progress)
 
 
-def run_locally(work: "Work[T]", placement: "Placement", on_progress: OnProgress | None) -> T:
+def run_locally(work: Work[T], placement: Placement, on_progress: OnProgress | None) -> T:
     """Call `work` in this process and in new ones beside it, which divide the cores among them."""
     workers = placement.workers or 1
     with machine.using_threads(placement.threads):  # which refuses a bad number
@@ -48,7 +45,7 @@ def run_locally(work: "Work[T]", placement: "Placement", on_progress: OnProgress
 
 
 def _run(
-    work: "Work[T]", placement: "Placement", local_rank: int, on_progress: OnProgress | None = None
+    work: Work[T], placement: Placement, local_rank: int, on_progress: OnProgress | None = None
 ) -> T:
     device = find_device(placement.device)
     with ExitStack() as stack:
@@ -83,8 +80,9 @@ def _join_torchrun(timeout: float) -> None:
     try:
         store, rank, size = next(dist.rendezvous("env://", timeout=wait))
         store = dist.PrefixStore(f"subspan/{size}", store)
-        # torchrun's store outlives a restart, and holds the addresses of dead workers. So each attempt has its own
-        # keys. The first worker counts attempts; another that is early finds its place in the last one taken.
+        # torchrun's store outlives a restart and holds the addresses of dead workers, so each
+        # attempt has separate keys. The first worker counts attempts. Another that comes early
+        # finds its place in the last attempt taken, and moves on to the next.
         attempt = store.add("attempt", int(rank == 0))
         while not attempt or store.add(f"{attempt}/taken/{rank}", 1) > 1:
             attempt += 1
@@ -97,9 +95,13 @@ def _join_torchrun(timeout: float) -> None:
     except RuntimeError as error:
         cause = re.sub(r"^\[.*?\] *", "", str(error)).splitlines()[0]
         raise WorkerLost(
-            f"The workers could not all meet within {timeout:g} s ({cause}). Check that each has started, and "
-            "name the network interface that links the machines in GLOO_SOCKET_IFNAME."
+            f"The workers could not all meet within {timeout:g} s ({cause}). "
+            "Check that each has started, and name the network interface that links the machines "
+            "in GLOO_SOCKET_IFNAME."
         ) from error
-    atexit.register(
-        lambda: dist.is_initialized() and dist.destroy_process_group()
-    )  # or the process aborts at exit
+    atexit.register(_leave_torchrun)  # or the process aborts at exit
+
+
+def _leave_torchrun() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

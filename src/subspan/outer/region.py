@@ -1,7 +1,6 @@
 """The rows that moved in a round, laid end to end. Only they are exchanged and searched."""
 
 import functools
-import itertools
 from collections.abc import Mapping
 
 import torch
@@ -12,15 +11,16 @@ from subspan.optim.gradients import Gradient, RowGradient
 
 
 def as_rows(tensor: Tensor) -> Tensor:
-    """Return a view with real numbers and at least one axis, through which the tensor can be changed unrecorded."""
-    rows: Tensor = torch.atleast_1d(
-        torch.view_as_real(tensor.data) if tensor.is_complex() else tensor.data
-    )
-    return rows
+    """Return a real view with at least one axis. Autograd does not see changes made through it."""
+    real = torch.view_as_real(tensor.data) if tensor.is_complex() else tensor.data
+    return real if real.ndim else real[None]
 
 
 class Region:
-    """The rows of `moves` that are not zero for every worker. All tensors are as `as_rows` gives them."""
+    """The rows that any worker has moved. All tensors are as `as_rows` gives them.
+
+    Making one is a collective call.
+    """
 
     def __init__(self, moves: Mapping[str, Tensor], group: Group) -> None:
         self._like = moves
@@ -28,33 +28,21 @@ class Region:
         self._dtype = functools.reduce(
             torch.promote_types, (w.dtype for w in moves.values()), torch.float32
         )
-        own = torch.cat(
-            [
-                (move.reshape(len(move), -1).norm(dim=1) != 0).to(self._device)
-                for move in moves.values()
-            ]
-        )
-        moved = group.sum(own.to(torch.uint8 if group.size < 256 else torch.int32))
-        masks = dict(zip(moves, moved.split([len(w) for w in moves.values()]), strict=True))
-        self.rows = {
-            name: mask.nonzero()[:, 0].to(moves[name].device)
-            for name, mask in masks.items()
-            if mask.any()
-        }
-        ends = [
-            0,
-            *itertools.accumulate(
-                len(rows) * moves[name][0].numel() for name, rows in self.rows.items()
-            ),
-        ]
-        self.spans = dict(
-            zip(self.rows, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)
-        )
-        self.size = ends[-1]
-        self.counts = [len(rows) for rows in self.rows.values()]
+        lengths = [move.reshape(len(move), -1).norm(dim=1) for move in moves.values()]
+        moved_here = torch.cat([(length != 0).to(self._device) for length in lengths])
+        movers = group.sum(moved_here.to(torch.uint8 if group.size < 256 else torch.int32))  # sync
+        self.rows: dict[str, Tensor] = {}
+        self.spans: dict[str, slice] = {}
+        self.size = 0
+        for name, mask in zip(moves, movers.split(list(map(len, lengths))), strict=True):
+            if mask.any():
+                self.rows[name] = mask.nonzero()[:, 0].to(moves[name].device)
+                start = self.size
+                self.size += len(self.rows[name]) * moves[name][0].numel()
+                self.spans[name] = slice(start, self.size)
 
     def take(self, tensors: Mapping[str, Gradient | None]) -> Tensor:
-        """Return the region's part of whole or row-sparse tensors as one vector. What they lack is zero."""
+        """Return the region's part of dense or row-sparse tensors as a vector, zero if missing."""
         vector = torch.empty(self.size, dtype=self._dtype, device=self._device)
         for name, (rows, room) in self.split(vector).items():
             tensor = tensors.get(name)
@@ -79,15 +67,8 @@ class Region:
 
     def squares(self, vector: Tensor) -> Tensor:
         """Return the squared length of each row of a vector."""
-        return (
-            torch.cat(
-                [
-                    values.view(len(rows), -1).norm(dim=1)
-                    for rows, values in self.split(vector).values()
-                ]
-            )
-            ** 2
-        )
+        parts = self.split(vector).values()
+        return torch.cat([values.view(len(rows), -1).norm(dim=1) for rows, values in parts]) ** 2
 
     def split(self, vector: Tensor) -> dict[str, RowGradient]:
         """Return views of a vector, as the rows of each tensor."""

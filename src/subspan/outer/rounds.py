@@ -1,4 +1,4 @@
-"""End a round: find what moved, let the rule choose a step, and give every worker the same new point."""
+"""End a round: find what moved, let the rule choose a step, and give all workers the new point."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from subspan.cluster.group import Group
 from subspan.outer.objective import Samples
 from subspan.outer.region import Region, as_rows
-from subspan.outer.rules import Average, Nesterov
+from subspan.outer.rules import Average, Nesterov, Round
 from subspan.outer.settings import OuterSettings
 from subspan.outer.subspace import Subspace
 from subspan.runs.settings import Table
@@ -19,7 +19,7 @@ _RULES = {"none": Average, "average": Average, "nesterov": Nesterov, "subspace":
 
 
 class Rounds:
-    """Holds the snapshot, which is the point that all workers last shared, and the rule with its state."""
+    """Holds the outer rule, and the snapshot: the weights from which all workers last started."""
 
     def __init__(self, model: nn.Module, settings: OuterSettings, group: Group) -> None:
         self._model = model
@@ -31,7 +31,7 @@ class Rounds:
 
     def begin(self) -> None:
         """Take the first worker's model as it stands for everyone's, and for the snapshot."""
-        self._group.copy_from_leader(list(self._model.state_dict().values()))
+        self._group.copy_from_leader(self._model.state_dict().values())  # sync
         self.snapshot = {name: weights.clone() for name, weights in self._rule.weights.items()}
 
     def end(self, samples: Samples) -> Table:
@@ -39,17 +39,17 @@ class Rounds:
         began = clock.now()
         sent = self._group.bytes_sent
         record: Table = {}
-        self._average_buffers()
+        self._average_buffers()  # sync
         try:
-            # The weights' own memory holds the move for a moment, which spares a copy of each table.
+            # For a moment the weights hold the move, which spares a copy of each table.
             moves = {
                 name: weights.sub_(self.snapshot[name])
                 for name, weights in self._rule.weights.items()
             }
-            if (region := Region(moves, self._group)).size:
-                step, record = self._rule.step(
-                    region, self.snapshot, region.take(moves), self.number, samples
-                )
+            region = Region(moves, self._group)  # sync
+            if region.size:
+                ended = Round(self.number, region, self.snapshot, region.take(moves), samples)
+                step, record = self._rule.step(ended)  # sync
                 for name, (rows, values) in region.split(step).items():
                     self.snapshot[name].index_add_(0, rows, values.to(self.snapshot[name]))
         finally:
@@ -64,27 +64,26 @@ class Rounds:
         }
 
     def _average_buffers(self) -> None:
-        """Average running statistics, in double precision so that constants stay. Counts are the first worker's."""
+        """Average running statistics, and take integer counts from the first worker."""
         if self._group.size == 1:
             return
-        saved = self._model.state_dict(keep_vars=True).values()
         buffers = [
-            b
-            for b in saved
-            if isinstance(b, Tensor) and not isinstance(b, nn.Parameter) and b.numel()
+            as_rows(value)
+            for value in self._model.state_dict(keep_vars=True).values()
+            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter) and value.numel()
         ]
-        if buffers:
-            rows = [as_rows(buffer) for buffer in buffers]
-            total = self._group.sum(torch.cat([own.flatten().cpu().double() for own in rows]))
-            for own, mean in zip(
-                rows, (total / self._group.size).split([own.numel() for own in rows]), strict=True
-            ):
-                if own.is_floating_point():
-                    own.copy_(mean.view(own.shape))
-            self._group.copy_from_leader([own for own in rows if not own.is_floating_point()])
+        if not buffers:
+            return
+        # In double precision, so that a constant's mean is that constant.
+        numbers = torch.cat([buffer.flatten().cpu().double() for buffer in buffers])
+        means = self._group.sum(numbers) / self._group.size  # sync
+        for buffer, mean in zip(buffers, means.split([b.numel() for b in buffers]), strict=True):
+            if buffer.is_floating_point():
+                buffer.copy_(mean.view(buffer.shape))
+        self._group.copy_from_leader(b for b in buffers if not b.is_floating_point())  # sync
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the rule's state. The snapshot is left out, since between rounds it equals the model."""
+        """Return the rule's state. The snapshot is left out: between rounds it equals the model."""
         return {"number": self.number, "rule": self._rule.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -1,7 +1,8 @@
 """The outer rules that need no data. In the formulas, Δ is the workers' moves, merged."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,56 +14,60 @@ from subspan.outer.settings import OuterSettings
 from subspan.runs.settings import Table
 
 
+class Round(NamedTuple):
+    """What an outer rule is told of a round whose steps have been taken."""
+
+    number: int
+    region: Region
+    start: Mapping[str, Tensor]
+    """The weights from which every worker began."""
+    move: Tensor
+    """How far this worker has come from there, as a vector over the region."""
+    samples: Samples
+
+
+@dataclass
 class Average:
     """The step is Δ: local SGD."""
 
-    def __init__(
-        self, parameters: Mapping[str, nn.Parameter], settings: OuterSettings, group: Group
-    ) -> None:
-        self.parameters = parameters
-        self.settings = settings
-        self.group = group
+    parameters: Mapping[str, nn.Parameter]
+    settings: OuterSettings
+    group: Group
+
+    def __post_init__(self) -> None:
         self._velocity: dict[str, Tensor] = {}
 
-    def step(
-        self,
-        region: Region,
-        start: Mapping[str, Tensor],
-        move: Tensor,
-        number: int,
-        samples: Samples,
-    ) -> tuple[Tensor, Table]:
-        """Return the step from `start` for round `number`, given this worker's move, and what to log of it.
+    def step(self, ended: Round) -> tuple[Tensor, Table]:
+        """Return the step to take from the round's start, and what to log of it.
 
         The model's weights hold nothing of use when this is called, and may be left anywhere.
         """
-        return self.merge(region, move), {}
+        return self.merge(ended.region, ended.move), {}  # sync
 
     @property
     def weights(self) -> dict[str, Tensor]:
-        """The parameters' numbers. They are looked up each time, since a model may give a parameter new memory."""
+        """The parameters' numbers, looked up afresh since a model may give them new memory."""
         return {name: as_rows(parameter) for name, parameter in self.parameters.items()}
 
     def merge(self, region: Region, move: Tensor) -> Tensor:
         """Return Δ, given this worker's move, which is overwritten.
 
-        Workers that share an epoch each learn a part of what a rare entity needs, and all of what a relation needs.
-        So a mean starves the one, and a sum overshoots the other. `adaptive` scales each row's sum S by
-        Σ|move|² / |S|², at most 1, after Adasum (Maleki et al. 2021).
+        Workers that split an epoch each learn a part of what a rare entity needs, and all of what a
+        relation needs. So a mean starves the one, and a sum overshoots the other. `adaptive` scales
+        each row's sum S by Σ|move|² / |S|², at most 1, after Adasum (Maleki et al. 2021).
         """
         if self.settings.merge == "mean":
-            return self.group.sum(move).div_(self.group.size)
-        apart = self.group.sum(region.squares(move))
-        total = self.group.sum(move)
+            return self.group.sum(move).div_(self.group.size)  # sync
+        apart = self.group.sum(region.squares(move))  # sync
+        total = self.group.sum(move)  # sync
         factors = (apart / region.squares(total)).nan_to_num_(1).clamp_(max=1)
-        for (_, rows), own in zip(
-            region.split(total).values(), factors.split(region.counts), strict=True
-        ):
-            rows.view(len(own), -1).mul_(own[:, None])
+        parts = [values.view(len(rows), -1) for rows, values in region.split(total).values()]
+        for part, row_factors in zip(parts, factors.split(list(map(len, parts))), strict=True):
+            part.mul_(row_factors[:, None])
         return total
 
     def accelerate(self, region: Region, step: Tensor, momentum: float) -> Tensor:
-        """Set v = momentum·v + step and return it. Like a lazy optimizer's, v changes only in rows that moved."""
+        """Set v = momentum·v + step and return it. As in a lazy optimizer, other rows stay put."""
         for name in region.rows.keys() - self._velocity.keys():
             self._velocity[name] = torch.zeros_like(self.weights[name])
         velocity = region.take(self._velocity).mul_(momentum).add_(step)
@@ -81,18 +86,13 @@ class Average:
 
 
 class Nesterov(Average):
-    """v = μv + Δ, and the step is lr·(Δ + μv): DiLoCo (Douillard et al. 2023), or SNOO with one worker."""
+    """Nesterov momentum on Δ: v = μv + Δ, and the step is lr·(Δ + μv).
 
-    def step(
-        self,
-        region: Region,
-        start: Mapping[str, Tensor],
-        move: Tensor,
-        number: int,
-        samples: Samples,
-    ) -> tuple[Tensor, Table]:
-        mean = self.merge(region, move)
+    This is DiLoCo (Douillard et al. 2023), or with one worker SNOO.
+    """
+
+    def step(self, ended: Round) -> tuple[Tensor, Table]:
+        delta = self.merge(ended.region, ended.move)  # sync
         momentum = 0.9 if self.settings.momentum is None else self.settings.momentum
-        return mean.add_(self.accelerate(region, mean, momentum), alpha=momentum).mul_(
-            self.settings.lr
-        ), {}
+        velocity = self.accelerate(ended.region, delta, momentum)
+        return delta.add_(velocity, alpha=momentum).mul_(self.settings.lr), {}

@@ -8,36 +8,45 @@ from subspan.runs.settings import Section
 
 
 class OuterSettings(Section):
-    """What happens after each round of steps, in which each worker has moved from the point that all shared."""
+    """What happens after each round of steps, in which each worker has moved from the point that all shared."""  # noqa: E501
 
     rule: Literal["none", "average", "nesterov", "subspace"] = "none"
     """`none`, `average`, `nesterov` or `subspace`. For several workers, `none` means `average`."""
     every: int | None = Field(None, ge=1)
-    """The steps of each worker in a round. An epoch's end also ends one, and by default only that does."""
+    """The steps of each worker in a round. An epoch's end also ends one, and by default only that
+    does."""
     whole_epochs: bool = False
-    """Each worker takes a whole epoch's steps, in an order of its own. Otherwise they share the epoch's batches."""
+    """Each worker takes a whole epoch's steps, in an order of its own. Otherwise they share the
+    epoch's batches."""
     scaling: float = Field(0, ge=-1, le=1)
     """With N workers, multiply the learning rate by N to this power."""
     merge: Literal["mean", "adaptive"] = "mean"
-    """`mean` of the workers' moves; or `adaptive`: by row, their mean if they agree and their sum if unrelated."""
+    """`mean` of the workers' moves; or `adaptive`: by row, their mean if they agree and their sum
+    if unrelated."""
     lr: float = Field(0.7, gt=0)
     """`nesterov`: the outer rate."""
     momentum: float | None = Field(None, ge=0, lt=1)
-    """`nesterov`: 0.9 by default. `subspace`: if given, a momentum of the outer steps is one more direction."""
+    """`nesterov`: 0.9 by default. `subspace`: if given, a momentum of the outer steps is one more
+    direction."""
     history: int = Field(8, ge=0, le=64)
     """`subspace`: this many earlier outer steps are directions, beside each worker's move."""
     anchors: tuple[PositiveInt, ...] = ()
-    """`subspace`: for each number r, the way come since a point that is reset every r rounds is a direction."""
+    """`subspace`: for each number r, the way come since a point that is reset every r rounds is a
+    direction."""
     per_tensor: bool = False
-    """`subspace`: give each direction a coefficient for each tensor, in place of one for the whole model."""
+    """`subspace`: give each direction a coefficient for each tensor, in place of one for the whole
+    model."""
     solver: Literal["lbfgs", "cg", "natural_gradient"] = "lbfgs"
-    """`subspace`: `lbfgs`, `cg` (nonlinear conjugate gradients) or `natural_gradient` (damped Gauss-Newton)."""
+    """`subspace`: `lbfgs`, `cg` (nonlinear conjugate gradients) or `natural_gradient` (damped
+    Gauss-Newton)."""
     batch_size: int = Field(1024, ge=1)
-    """`subspace`: the examples that a search minimises the loss on. As many others check its result."""
+    """`subspace`: the examples that a search minimises the loss on. As many others check its
+    result."""
     evaluations: int = Field(10, ge=2, le=10_000)
     """`subspace`: the gradients, or products with the curvature, that a search may compute."""
     damping: float = Field(0.01, ge=0)
-    """`natural_gradient`: added to the curvature, as a share of the curvature along the gradient."""
+    """`natural_gradient`: added to the curvature, as a share of the curvature along the
+    gradient."""
 
     @field_validator("rule", "solver", mode="before")
     @classmethod
@@ -45,7 +54,7 @@ class OuterSettings(Section):
         return name.lower().replace("l-bfgs", "lbfgs") if isinstance(name, str) else name
 
     def is_needed(self, workers: int) -> bool:
-        """Say whether rounds change anything. One worker with no earlier direction to search trains plainly."""
+        """Say whether rounds change anything. One worker needs an earlier direction to search."""
         has_directions = bool(self.history or self.momentum or self.anchors)
         return (
             workers > 1 or self.rule == "nesterov" or (self.rule == "subspace" and has_directions)

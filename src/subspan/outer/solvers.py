@@ -1,13 +1,15 @@
 """Minimise a smooth function of a few coordinates, from zero, within a fixed number of evaluations.
 
-A search can afford about ten, and workers must take the same path. torch's L-BFGS overruns its limit within a line
-search, and the three methods differ only in their direction, so they are written here round one line search.
-Formulas are from Nocedal and Wright, Numerical Optimization, chapters 5 and 7.
+A search can afford about ten, and workers must take the same path. torch's L-BFGS overruns its
+limit within a line search, and the three methods differ only in their direction, so they are
+written here round one line search. Formulas are from Nocedal and Wright, Numerical Optimization,
+chapters 5 and 7.
 """
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -30,31 +32,29 @@ class _Done(Exception):
     """The evaluations are spent, or no lower point can be found."""
 
 
+@dataclass
 class Search:
-    """`run` returns the starting point and the lowest one found. `curvature(at, v)` is a matrix there, times v."""
+    """One minimisation of `function`, which returns the loss and its gradient at a point.
 
-    def __init__(
-        self,
-        function: Callable[[Tensor], tuple[float, Tensor]],
-        curvature: Callable[[Tensor, Tensor], Tensor],
-        settings: OuterSettings,
-    ) -> None:
-        self._function = function
-        self._curvature = curvature
-        self._settings = settings
-        self._left = settings.evaluations - 1
+    `curvature(at, v)` returns the product of v with the curvature matrix at that point.
+    """
+
+    function: Callable[[Tensor], tuple[float, Tensor]]
+    curvature: Callable[[Tensor, Tensor], Tensor]
+    settings: OuterSettings
 
     def run(self, size: int) -> tuple[Point, Point]:
-        """Search over that many coordinates."""
+        """Search over that many coordinates. Return the starting point and the lowest one found."""
+        self._left = self.settings.evaluations - 1
         zero = torch.zeros(size, dtype=torch.float64)
-        self._best = start = Point(zero, *self._function(zero))
+        self._best = start = Point(zero, *self.function(zero))
         solvers = {
             "lbfgs": self._lbfgs,
             "cg": self._conjugate_gradients,
             "natural_gradient": self._natural_gradient,
         }
         with suppress(_Done):
-            solvers[self._settings.solver](start)
+            solvers[self.settings.solver](start)
         return start, self._best
 
     def _lbfgs(self, here: Point) -> None:
@@ -83,23 +83,24 @@ class Search:
             direction = beta.clamp(min=0) * direction - there.gradient
             if direction @ there.gradient >= 0:
                 direction = -there.gradient
-            here, scale = there, here.gradient @ (there.at - here.at) / (there.gradient @ direction)
+            scale = here.gradient @ (there.at - here.at) / (there.gradient @ direction)
+            here = there
 
     def _natural_gradient(self, here: Point) -> None:
         while True:
             here = self._line_search(here, self._natural_direction(here), flatness=0.9)
 
     def _natural_direction(self, here: Point) -> Tensor:
-        """Solve (G + λI)d = −g by linear conjugate gradients, keeping two evaluations for the line search."""
+        """Solve (G + λI)d = −g by conjugate gradients. Two evaluations are left for the step."""
         solution = torch.zeros_like(here.at)
         residual = -here.gradient
         damping = None
         direction = residual
         while self._left > 2 and residual.norm() > 1e-6 * here.gradient.norm():
             self._left -= 1
-            product = self._curvature(here.at, direction)
+            product = self.curvature(here.at, direction)
             if damping is None:
-                damping = self._settings.damping * (direction @ product) / (direction @ direction)
+                damping = self.settings.damping * (direction @ product) / (direction @ direction)
             product = product + damping * direction
             if not direction @ product > 0:
                 break
@@ -113,14 +114,15 @@ class Search:
     def _line_search(self, here: Point, direction: Tensor, flatness: float) -> Point:
         """Return a lower point, at best one where the slope is down to `flatness` of the first.
 
-        Each trial after the first is where a straight line through two slopes meets zero: exact on a quadratic.
+        Each trial after the first is where a straight line through two slopes meets zero, which is
+        exact on a quadratic.
         """
         first = float(here.gradient @ direction)
         if not first < 0:
             raise _Done
         best = here
         step = 1.0
-        low = (0.0, first)
+        low = (0.0, first)  # a step and its slope, like `high`; the minimum lies between them
         high = None
         for _ in range(10):
             there = self._evaluate(here.at + step * direction)
@@ -128,8 +130,12 @@ class Search:
             is_lower = there.loss < best.loss
             if is_lower and abs(slope) <= -flatness * first:
                 return there
-            best = there if is_lower else best
-            low, high = ((step, slope), high) if is_lower and slope < 0 else (low, (step, slope))
+            if is_lower:
+                best = there
+            if is_lower and slope < 0:
+                low = (step, slope)
+            else:
+                high = (step, slope)
             if high is None:
                 step *= min(first / (first - slope), 10) if slope > first else 10
             else:
@@ -143,7 +149,7 @@ class Search:
         if not self._left:
             raise _Done
         self._left -= 1
-        point = Point(at, *self._function(at))
+        point = Point(at, *self.function(at))
         if point.loss < self._best.loss:
             self._best = point
         return point

@@ -1,4 +1,9 @@
-"""SEBOOST (Richardson et al., NeurIPS 2016): search the span of recent moves for a better point."""
+"""The subspace search, after SEBOOST (Richardson et al., NeurIPS 2016).
+
+The directions in which training has lately moved tend to stay useful, but the optimizer seldom goes
+the best distance along each. There are only a few of them, so the best combination can be found
+with a handful of gradients on one batch, however large the model.
+"""
 
 from collections import deque
 from collections.abc import Mapping
@@ -6,67 +11,61 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from subspan.cluster.group import Group
 from subspan.optim.gradients import RowGradient
-from subspan.outer.objective import Basis, Objective, Samples
+from subspan.outer.objective import Basis, Objective
 from subspan.outer.region import Region
-from subspan.outer.rules import Average
-from subspan.outer.settings import OuterSettings
+from subspan.outer.rules import Average, Round
 from subspan.outer.solvers import Search
 from subspan.runs.settings import Table
 from subspan.runtime import clock
 
 
 class Subspace(Average):
-    """The step is Δ + Dα, where α minimises the loss on one batch. Dα is kept only if a second batch gains too.
+    """The step is Δ + Dα, where α minimises the loss on one batch.
 
-    The columns of D are each worker's move, the latest outer steps, their momentum, and the way from each anchor.
+    The columns of D are each worker's move, the latest outer steps, their momentum, and the way
+    from each anchor. Dα is kept only if it lowers the loss on a second batch too.
     """
 
-    def __init__(
-        self, parameters: Mapping[str, nn.Parameter], settings: OuterSettings, group: Group
-    ) -> None:
-        super().__init__(parameters, settings, group)
-        self._history: deque[dict[str, RowGradient]] = deque(
-            maxlen=settings.history
-        )  # the latest first
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # The latest step comes first.
+        self._history: deque[dict[str, RowGradient]] = deque(maxlen=self.settings.history)
         self._anchors: dict[int, dict[str, Tensor]] = {}  # by their period
 
-    def step(
-        self,
-        region: Region,
-        start: Mapping[str, Tensor],
-        move: Tensor,
-        number: int,
-        samples: Samples,
-    ) -> tuple[Tensor, Table]:
-        moves = self.group.stack(move)
+    def step(self, ended: Round) -> tuple[Tensor, Table]:
+        number, region, start, move, samples = ended
+        moves = self.group.stack(move)  # sync
         began = clock.now()
-        step = moves.mean(0) if self.settings.merge == "mean" else self.merge(region, move.clone())
-        directions = {f"worker {rank}": own for rank, own in enumerate(moves)} | self._earlier(
-            region
-        )
-        spans = region.spans if self.settings.per_tensor else {"": slice(None)}
-        basis = Basis(torch.stack(list(directions.values())), spans.values())
+        is_mean = self.settings.merge == "mean"
+        step = moves.mean(0) if is_mean else self.merge(region, move.clone())  # sync
+
+        directions = {f"worker {rank}": direction for rank, direction in enumerate(moves)}
+        directions |= self._earlier(region)
+        spans = region.spans.values() if self.settings.per_tensor else [slice(None)]
+        basis = Basis(torch.stack(list(directions.values())), spans)
         for name, weights in self.weights.items():
             weights.copy_(start[name])
-        objective = Objective(
-            self.parameters, region, region.take(start).add_(step), basis, self.group
-        )
+        origin = region.take(start).add_(step)
+        objective = Objective(self.parameters, region, origin, basis, self.group)
+
         searched, unseen = samples(number, self.settings.batch_size)
+        search = Search(
+            partial(objective.loss_and_gradient, searched),
+            partial(objective.curvature, searched),
+            self.settings,
+        )
         with torch.enable_grad():
-            functions = (
-                partial(objective.loss_and_gradient, searched),
-                partial(objective.curvature, searched),
-            )
-            first, best = Search(*functions, self.settings).run(basis.size)
-        check = [objective.loss(unseen, point.at) for point in (first, best)]
-        if accepted := check[1] < check[0]:
+            first, best = search.run(basis.size)  # sync
+        check = [objective.loss(unseen, point.at) for point in (first, best)]  # sync
+        accepted = check[1] < check[0]
+        if accepted:
             step += basis.expand(best.at)
+
         self._remember(region, step, number)
-        alphas = [[float(f"{alpha:.4g}") for alpha in own] for own in basis.coefficients(best.at).T]
+        alphas = [[float(f"{alpha:.4g}") for alpha in row] for row in basis.coefficients(best.at).T]
         return step, {
             "alpha": dict(zip(directions, alphas, strict=True)),
             "search_loss": [first.loss, best.loss],
@@ -76,22 +75,17 @@ class Subspace(Average):
         }
 
     def _earlier(self, region: Region) -> dict[str, Tensor]:
-        directions = {
-            f"history {age}": region.take(step) for age, step in enumerate(self._history, 1)
-        }
-        if self._velocity:
-            directions["momentum"] = region.take(self._velocity)
-        return directions | {
-            f"anchor {period}": region.take(way) for period, way in self._anchors.items()
-        }
+        steps = {f"history {age}": step for age, step in enumerate(self._history, 1)}
+        momentum = {"momentum": self._velocity} if self._velocity else {}
+        ways = {f"anchor {period}": way for period, way in self._anchors.items()}
+        return {name: region.take(tensors) for name, tensors in (steps | momentum | ways).items()}
 
     def _remember(self, region: Region, step: Tensor, number: int) -> None:
         self._history.appendleft(region.split(step))
         if self.settings.momentum:
             self.accelerate(region, step, self.settings.momentum)
-        for period in (
-            self.settings.anchors
-        ):  # the way from an anchor is the sum of the steps since it was set
+        # The way from an anchor is the sum of the steps since it was set.
+        for period in self.settings.anchors:
             if number % period == 0:
                 self._anchors[period] = {
                     name: torch.zeros_like(weights) for name, weights in self.weights.items()
@@ -105,7 +99,7 @@ class Subspace(Average):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         def placed(name: str, tensor: Tensor) -> Tensor:
-            return tensor.to(self.weights[name].device, copy=True)
+            return tensor.to(self.parameters[name].device, copy=True)
 
         super().load_state_dict(state)
         self._history.clear()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 Batch = Any
+_NESTED = (Tensor, Mapping, tuple, list)
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], batch: Batch) -> Batch:
@@ -16,9 +17,9 @@ def map_tensors(function: Callable[[Tensor], Tensor], batch: Batch) -> Batch:
         return function(batch)
     if isinstance(batch, np.ndarray) and batch.dtype.kind in "biufc":
         tensor = torch.from_numpy(np.require(batch, requirements=["C", "W"]))
-        return function(
-            tensor.to(torch.get_default_dtype()) if batch.dtype == np.float64 else tensor
-        )
+        if batch.dtype == np.float64:
+            tensor = tensor.to(torch.get_default_dtype())
+        return function(tensor)
     if isinstance(batch, Mapping):
         return {key: map_tensors(function, value) for key, value in batch.items()}
     if isinstance(batch, tuple | list):
@@ -27,14 +28,17 @@ def map_tensors(function: Callable[[Tensor], Tensor], batch: Batch) -> Batch:
     return batch
 
 
+def as_tensors(batch: Batch) -> Batch:
+    """Return a batch with tensors in place of its NumPy arrays of numbers."""
+    return map_tensors(lambda tensor: tensor, batch)
+
+
 def leaves(batch: Batch, name: str = "batch") -> Iterator[tuple[str, Any]]:
-    """Yield each value of a batch with its path. A list that holds no tensors or tables is one value."""
+    """Yield each value of a batch with its path. A list of plain values counts as one value."""
     if isinstance(batch, Mapping):
         for key, value in batch.items():
             yield from leaves(value, f"{name}[{key!r}]")
-    elif isinstance(batch, tuple | list) and any(
-        isinstance(v, Tensor | Mapping | tuple | list) for v in batch
-    ):
+    elif isinstance(batch, tuple | list) and any(isinstance(value, _NESTED) for value in batch):
         for i, value in enumerate(batch):
             yield from leaves(value, f"{name}[{i}]")
     else:
@@ -45,13 +49,11 @@ def size_of(batch: Batch) -> int:
     """Return the number of examples in a batch, going by its first tensor or list."""
     if isinstance(batch, Mapping):
         batch = tuple(batch.values())
-    if (
-        isinstance(batch, tuple | list)
-        and batch
-        and isinstance(batch[0], Tensor | Mapping | tuple | list)
-    ):
+    if not isinstance(batch, tuple | list):
+        return len(batch) if getattr(batch, "shape", None) else 1
+    if batch and isinstance(batch[0], _NESTED):
         return len(batch[0]) if isinstance(batch[0], list) else size_of(batch[0])
-    return len(batch) if isinstance(batch, tuple | list) or getattr(batch, "shape", None) else 1
+    return len(batch)
 
 
 def describe(batch: Batch) -> str:
@@ -61,8 +63,6 @@ def describe(batch: Batch) -> str:
         if isinstance(value, Tensor):
             lines.append(f"{name}: shape {list(value.shape)}, {value.dtype}, {value.device}")
         else:
-            lines.append(
-                f"{name}: {type(value).__name__}"
-                + (f" of {len(value)}" if isinstance(value, list | tuple) else "")
-            )
+            length = f" of {len(value)}" if isinstance(value, list | tuple) else ""
+            lines.append(f"{name}: {type(value).__name__}{length}")
     return "\n".join(lines)

@@ -24,20 +24,44 @@ log = logging.getLogger(__name__)
 
 
 class Boosted(Optimizer):
-    """Wraps any optimizer, and after every `every` steps searches the span of recent moves for a better point.
+    """Wraps a torch optimizer, and every few steps searches its recent moves for a better point.
 
-    `loss` and `data` are as for `fit`, and serve the search alone. Other keywords are the keys of the `outer`
-    section. If torch.distributed is initialised, each search also merges the workers, which must step alike.
+    After each round of `every` steps, in which the weights have moved from x by Δ, it sets them to
 
-    >>> import torch
-    >>> model, x = nn.Linear(3, 1), torch.randn(256, 3)
-    >>> optimizer = Boosted(torch.optim.SGD(model.parameters(), 0.01), model, nn.MSELoss(), (x, x[:, :1]), every=5)
-    >>> for batch in x.split(16):
-    ...     optimizer.zero_grad()
-    ...     nn.functional.mse_loss(model(batch), batch[:, :1]).backward()
-    ...     optimizer.step()
-    >>> optimizer.last_round["round"]
-    3
+        x + Δ + Dα
+
+    where the columns of D are Δ and the last few such steps, and α minimises the loss on one batch
+    of `data`. The correction Dα is kept only if it lowers the loss on a second batch too. This is
+    SEBOOST (Richardson et al., NeurIPS 2016).
+
+    If torch.distributed is initialised, each round also merges the workers, so the model needs no
+    `DistributedDataParallel`. All workers must then take the same number of steps.
+
+    Args:
+        optimizer: Takes the steps within a round.
+        model: The module that it trains.
+        loss: As for `fit`. Only the search uses it.
+        data: As for `fit`. Only the search uses it, and it must be the same on every worker.
+        every: The steps in a round.
+        seed: Decides which examples each search draws.
+        **outer: Other keys of the `outer` settings, such as `history=4` or `rule="nesterov"`.
+
+    Raises:
+        InputError: If an argument or a setting is invalid. That includes `scaling` and
+            `whole_epochs`, which need subspan's loop.
+
+    Example:
+        >>> import torch
+        >>> model = nn.Linear(3, 1)
+        >>> x = torch.randn(256, 3)
+        >>> sgd = torch.optim.SGD(model.parameters(), lr=0.01)
+        >>> optimizer = Boosted(sgd, model, nn.MSELoss(), (x, x[:, :1]), every=5)
+        >>> for batch in x.split(16):
+        ...     optimizer.zero_grad()
+        ...     nn.functional.mse_loss(model(batch), batch[:, :1]).backward()
+        ...     optimizer.step()
+        >>> optimizer.last_round["round"]
+        3
     """
 
     def __init__(
@@ -58,7 +82,8 @@ class Boosted(Optimizer):
         settings = OuterSettings.parse({"rule": "subspace", "every": every or 0, **outer}, "outer")
         if settings.scaling or settings.whole_epochs:
             raise InputError(
-                "scaling and whole_epochs are for subspan's own loop. Set the rate and the data yourself."
+                "scaling and whole_epochs are for subspan's own loop. "
+                "Set the rate and the data yourself."
             )
         # Optimizer.__init__ would make second copies of what `__getattr__` passes on.
         self.optimizer = optimizer
@@ -70,18 +95,17 @@ class Boosted(Optimizer):
         self._membership = ExitStack()
         group = Group()
         if dist.is_available() and dist.is_initialized():
-            group = self._membership.enter_context(
-                DistributedGroup(train.timeout, next(model.parameters()).device)
-            )
+            workers = DistributedGroup(train.timeout, next(model.parameters()).device)
+            group = self._membership.enter_context(workers)  # sync
         elif is_under_torchrun():
             log.warning("torch.distributed is not initialised, so this worker trains on its own.")
         self._task = ProblemTask(Problem(model, loss, data), train, group)
         self._rounds = Rounds(model, settings, group) if settings.is_needed(group.size) else None
         if self._rounds:
-            self._rounds.begin()
+            self._rounds.begin()  # sync
 
     def __getattr__(self, name: str) -> Any:
-        """Pass on `param_groups`, `state` and the rest, so that schedulers and scalers work on the wrapper too."""
+        """Pass on `param_groups` and the rest, so that schedulers and scalers work on this too."""
         if name == "optimizer":
             raise AttributeError(name)
         return getattr(self.optimizer, name)
@@ -93,30 +117,50 @@ class Boosted(Optimizer):
         vars(self).update(state)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Clear the gradients."""
+        """Clear the gradients.
+
+        Args:
+            set_to_none: Drop them, rather than fill them with zeros.
+        """
         self.optimizer.zero_grad(set_to_none)
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
-        """Take the optimizer's step, and end the round if it is due."""
-        if (
-            self._rounds and not self._steps
-        ):  # weights may have been loaded since the wrapper was made
-            self._rounds.begin()
+        """Take the wrapped optimizer's step, and end the round if it is due.
+
+        Args:
+            closure: Computes the loss again, for an optimizer that needs that.
+
+        Returns:
+            Whatever the wrapped optimizer's `step` returns.
+        """
+        if self._rounds and not self._steps:  # weights may have been loaded since `__init__`
+            self._rounds.begin()  # sync
         loss = self.optimizer.step() if closure is None else self.optimizer.step(closure)
         self._steps += 1
         if self._rounds and self._steps % self._every == 0:
-            self.last_round = self._rounds.end(self._task.samples)
+            self.last_round = self._rounds.end(self._task.samples)  # sync
         return loss
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the optimizer's state and the search's, as tensors and plain values. The model's is not in it."""
-        outer = self._rounds and self._rounds.state_dict() | {
-            "snapshot": dict(self._rounds.snapshot)
-        }
+        """Return everything needed to continue, apart from the model's weights.
+
+        Returns:
+            The optimizer's state and the search's, as tensors and plain values.
+        """
+        outer = None
+        if self._rounds:
+            outer = self._rounds.state_dict() | {"snapshot": dict(self._rounds.snapshot)}
         return {"optimizer": self.optimizer.state_dict(), "steps": self._steps, "outer": outer}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue from what `state_dict` returned, even within a round."""
+        """Continue exactly where another Boosted was, even within a round.
+
+        Args:
+            state_dict: What its `state_dict` returned.
+
+        Raises:
+            InputError: If the state is a plain optimizer's.
+        """
         if "optimizer" not in state_dict:
             raise InputError(
                 "That state is not a Boosted's. Load it into the optimizer within, `.optimizer`."

@@ -25,8 +25,8 @@ _BUILT_IN: dict[str, tuple[type[Section], Callable[[Any], Problem], Table]] = {
 }
 
 
-class _OwnSettings(Section):
-    """The `task` section of the user's own task. Keys other than `name` are arguments of its function."""
+class _UserSettings(Section):
+    """The `task` section of a user's task. Keys other than `name` are its function's arguments."""
 
     model_config = ConfigDict(extra="allow")
     name: str
@@ -41,22 +41,25 @@ class TaskRunSettings(RunSettings):
 def resolve(given: Table) -> TaskRunSettings:
     """Check a configuration, and fill in its task's defaults."""
     section = {"name": given["task"]} if isinstance(given.get("task"), str) else given.get("task")
-    if not (isinstance(section, dict) and isinstance(name := section.get("name"), str)):
+    name = section.get("name") if isinstance(section, dict) else None
+    if not (section and isinstance(name, str)):
         raise InputError(
-            "The configuration names no task. Set task.name to regression, images, kg or package.module:function."
+            "The configuration names no task. "
+            "Set task.name to regression, images, kg or package.module:function."
         )
     if name.lower() in _BUILT_IN:
-        kind, _, defaults = _BUILT_IN[name := name.lower()]
+        name = name.lower()
+        kind, _, defaults = _BUILT_IN[name]
     elif ":" in name or "." in name:
-        kind = _OwnSettings
+        kind = _UserSettings
         defaults = {}
     else:
         raise InputError(
-            f"Unknown task {name!r}. {suggest(name, [*_BUILT_IN, 'kg'])} Or give package.module:function."
+            f"Unknown task {name!r}. "
+            f"{suggest(name, [*_BUILT_IN, 'kg'])} Or give package.module:function."
         )
-    return TaskRunSettings.parse(
-        over_defaults(defaults, given) | {"task": kind.parse(section | {"name": name}, "task")}
-    )
+    task = kind.parse(section | {"name": name}, "task")
+    return TaskRunSettings.parse(over_defaults(defaults, given) | {"task": task})
 
 
 def train(
@@ -84,16 +87,14 @@ def task_of(chosen: TaskRunSettings) -> ProblemTask:
 
 
 def _problem(chosen: TaskRunSettings) -> Problem:
-    build = (
-        _own_problem
-        if isinstance(chosen.task, _OwnSettings)
-        else _BUILT_IN[chosen.task.model_dump()["name"]][1]
-    )
     with seeds.forked(), seeds.seeded(chosen.train.seed):
-        return build(chosen.task)  # type: ignore[arg-type]
+        if isinstance(chosen.task, _UserSettings):
+            return _user_problem(chosen.task)
+        _, build, _ = _BUILT_IN[chosen.task.model_dump()["name"]]
+        return build(chosen.task)
 
 
-def _own_problem(settings: _OwnSettings) -> Problem:
+def _user_problem(settings: _UserSettings) -> Problem:
     function = import_object(settings.name)
     options = settings.model_extra or {}
     if not callable(function):
@@ -109,8 +110,10 @@ def _own_problem(settings: _OwnSettings) -> Problem:
         raise InputError(
             f"The [task] table does not fit {settings.name}: {error}. {hint}".strip()
         ) from None
-    if not isinstance(problem := function(**options), Problem):
+    problem = function(**options)
+    if not isinstance(problem, Problem):
         raise InputError(
-            f"{settings.name} returned a {type(problem).__name__}. Return subspan.Problem(model, loss, data)."
+            f"{settings.name} returned a {type(problem).__name__}. "
+            "Return subspan.Problem(model, loss, data)."
         )
     return problem

@@ -42,17 +42,57 @@ def fit(
     on_progress: OnProgress | None = None,
     on_epoch: OnEpoch | None = None,
 ) -> Result:
-    """Train any model in place, and leave it with the weights that were best on `valid`, or else the last.
+    """Train any PyTorch model in place, with validation, early stopping and exact resume.
 
-    `loss` is as for `Stepper`. Data is tensors or arrays (alone, or in a tuple or dict), a map-style data
-    set, an iterable of batches such as a DataLoader, or a one-pass iterator. With `out`, the same call
-    resumes an interrupted run. `settings` holds any other, such as `{"stop.patience": 3}`.
+    The model is left with the weights that were best on `valid`, or without `valid` the last ones.
+    Named arguments win over `settings`. docs/settings.md lists every setting and its default.
 
-    >>> import torch
-    >>> x = torch.randn(256, 3)
-    >>> result = fit(nn.Linear(3, 1), nn.MSELoss(), (x, x[:, :1]), optimizer={"name": "sgd", "lr": 0.1})
-    >>> result.reason, result.epochs
-    ('epochs', 10)
+    Args:
+        model: The module to train.
+        loss: A loss in torch's style, such as `nn.CrossEntropyLoss()`, or a function
+            `loss(model, batch)`. `Stepper` says how each is called.
+        data: The training data: tensors or arrays (alone, or in a tuple or dict), a map-style data
+            set, an iterable of batches such as a DataLoader, or a one-pass iterator of batches.
+        valid: Validation data, in any of those forms. It picks the best weights.
+        test: Test data, on which the best weights are evaluated at the end.
+        out: The run folder. The same call resumes an interrupted run from it. By default a
+            temporary folder is used and removed.
+        optimizer: As for `Updater`. By default Adam.
+        settings: Any other settings, nested or under dotted keys: `{"stop.patience": 3}`.
+        epochs: Passes over the data, at most. By default 10.
+        batch_size: Examples in each step, unless the data comes in batches. By default 128.
+        seed: Decides shuffling, dropout and noise, but not the starting weights. By default 0.
+        threads: CPU threads for each worker. By default the usable cores, divided among workers.
+        device: `cpu`, `cuda`, `cuda:N` or `mps`. By default the model stays where it is.
+        workers: Processes that split the work. By default one, or those of torchrun.
+        budget: Stop after this long: seconds, or text such as `"5m"`.
+        force: Start over, discarding the run in `out`.
+        debug: Print the shape and type of each input.
+        on_progress: Called with a `Progress` after each step.
+        on_epoch: Called with an `Epoch` before the first epoch and after each.
+
+    Returns:
+        Why the run ended, and the metrics of its best weights.
+
+    Raises:
+        InputError: If an argument, a setting or the data is invalid, or `out` holds another run.
+        RunError: If training diverges, or a worker is lost.
+
+    Example:
+        >>> import torch
+        >>> x = torch.randn(256, 3)
+        >>> y = x[:, :1]
+        >>> result = fit(
+        ...     nn.Linear(3, 1),
+        ...     nn.MSELoss(),
+        ...     (x[:200], y[:200]),
+        ...     valid=(x[200:], y[200:]),
+        ...     optimizer={"name": "sgd", "lr": 0.2},
+        ... )
+        >>> result.reason, result.epochs
+        ('epochs', 10)
+        >>> result.valid["loss"] < 0.01
+        True
     """
     train = {
         "epochs": epochs,
@@ -74,9 +114,8 @@ def fit(
         )
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
-        task = ProblemTask(
-            Problem(model, loss, data, valid=valid, test=test), chosen.train, group, debug
-        )
+        problem = Problem(model, loss, data, valid=valid, test=test)
+        task = ProblemTask(problem, chosen.train, group, debug)
         was_evaluating = not model.training
         was_trainable = [p.requires_grad for p in model.parameters()]
         try:
@@ -95,7 +134,28 @@ def fit(
 
 
 def load_weights(run: PathLike, model: nn.Module) -> None:
-    """Give `model` the weights that a run folder serves."""
+    """Load a run's best weights into a model.
+
+    An unfinished run gives its best weights so far, with a warning.
+
+    Args:
+        run: The folder that training wrote.
+        model: A module with the same parameters and buffers as the one that was trained.
+
+    Raises:
+        InputError: If the folder holds no run, or its weights are damaged or do not fit the model.
+
+    Example:
+        >>> import tempfile, torch
+        >>> x = torch.randn(64, 3)
+        >>> trained = nn.Linear(3, 1)
+        >>> fresh = nn.Linear(3, 1)
+        >>> with tempfile.TemporaryDirectory() as run:
+        ...     result = fit(trained, nn.MSELoss(), (x, x[:, :1]), out=run, epochs=1)
+        ...     load_weights(run, fresh)
+        >>> torch.equal(fresh.weight, trained.weight)
+        True
+    """
     folder = RunFolder(Path(run))
     folder.description()
     try:

@@ -26,7 +26,25 @@ from subspan.tasks.stepper import Loss, Stepper, mean_of
 
 @dataclass(frozen=True)
 class Problem:
-    """What a task function returns to `subspan train`. The fields are the arguments of `fit`."""
+    """A model with its loss and data, which is what a task function returns to `subspan train`.
+
+    A configuration names the function as `task.name = "package.module:function"`, and the other
+    keys of `[task]` are its arguments.
+
+    Args:
+        model: The module to train.
+        loss: As for `fit`.
+        data: The training data, in any form that `fit` takes.
+        valid: Validation data, which picks the best weights.
+        test: Test data, on which the best weights are evaluated at the end.
+
+    Example:
+        >>> def line(examples=256):
+        ...     x = torch.randn(examples, 3)
+        ...     return Problem(nn.Linear(3, 1), nn.MSELoss(), (x, x[:, :1]))
+        >>> line().model
+        Linear(in_features=3, out_features=1, bias=True)
+    """
 
     model: nn.Module
     loss: Loss
@@ -50,54 +68,45 @@ class ProblemTask(Task):
         parameters = list(self.model.parameters())
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in parameters):
             raise InputError(
-                "The model has lazy layers. Call it on one batch first, so that they take their shapes."
+                "The model has lazy layers. "
+                "Call it on one batch first, so that they take their shapes."
             )
         if settings.device:
             self.model.to(devices.find_device(settings.device))
-            self._stepper = Stepper(
-                problem.model, problem.loss, debug=debug
-            )  # moving may replace parameters
+            # Moving may have replaced the parameters.
+            self._stepper = Stepper(self.model, problem.loss, debug=debug)
         if isinstance(problem.loss, nn.Module) and parameters:  # it may hold class weights
-            problem.loss.to(next(self.model.parameters()).device)
-            if {p for p in problem.loss.parameters() if p.requires_grad} - set(
-                self.model.parameters()
-            ):
+            problem.loss.to(self.device)
+            trainable = {p for p in problem.loss.parameters() if p.requires_grad}
+            if trainable - set(self.model.parameters()):
                 raise InputError(
-                    "The loss has parameters, which would not be trained. Put it in the model, or freeze it."
+                    "The loss has parameters, which would not be trained. "
+                    "Put it in the model, or freeze it."
                 )
         self._loss = _describe(problem.loss)
         self.model.zero_grad()
-        given = {
-            "train": ("data", problem.data),
-            "valid": ("valid", problem.valid),
-            "test": ("test", problem.test),
-        }
-        self._sources = {
-            split: source_of(data, settings, name)
-            for split, (name, data) in given.items()
-            if data is not None or split == "train"
-        }
+        self._sources = {"train": source_of(problem.data, settings, "data")}
+        for split, data in (("valid", problem.valid), ("test", problem.test)):
+            if data is not None:
+                self._sources[split] = source_of(data, settings, split)
         self.steps_per_epoch = self._sources["train"].steps_per_epoch
 
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Batch]:
         return self._sources["train"].training(epoch, start, stride)
 
     def samples(self, number: int, size: int) -> tuple[Sample, Sample]:
-        parts = self._sources["train"].samples(number, size, self.group)
-        searched, unseen = (
-            [partial(self._stepper._probe, batch) for batch in part] for part in parts
-        )
-        return searched, unseen
+        searched, unseen = self._sources["train"].samples(number, size, self.group)
+        probe = self._stepper._probe
+        return [partial(probe, b) for b in searched], [partial(probe, b) for b in unseen]
 
     def gradients(self, batch: Batch) -> tuple[float, Gradients]:
         return self._stepper.gradients(batch)
 
     def evaluate(self, split: Split) -> Metrics:
-        if not (source := self._sources.get(split)):
+        if split not in self._sources:
             return {}
-        parts = self.group.agree(
-            lambda: self._stepper._measure(source.evaluation(split == "train", self.group))
-        )
+        batches = self._sources[split].evaluation(split == "train", self.group)  # read lazily
+        parts = self.group.agree(lambda: self._stepper._measure(batches))  # sync
         return mean_of(itertools.chain(*parts))
 
     def fingerprint(self) -> Table:
@@ -105,13 +114,11 @@ class ProblemTask(Task):
             name: t for name, t in self.model.state_dict().items() if isinstance(t, torch.Tensor)
         }
         shapes = [(name, list(t.shape), t.dtype) for name, t in tensors.items()]
-        layout = hashlib.sha256(
-            re.sub("0x[0-9a-fA-F]+", "", f"{self.model} {shapes}").encode()
-        )  # less any addresses
-        model = f"{sum(t.numel() for t in tensors.values()):,} numbers (layout {layout.hexdigest()[:16]})"
-        return {"model": model, "loss": self._loss} | {
-            split: source.fingerprint() for split, source in self._sources.items()
-        }
+        layout = re.sub("0x[0-9a-fA-F]+", "", f"{self.model} {shapes}")  # less any addresses
+        sha = hashlib.sha256(layout.encode()).hexdigest()[:16]
+        model = f"{sum(t.numel() for t in tensors.values()):,} numbers (layout {sha})"
+        data = {split: source.fingerprint() for split, source in self._sources.items()}
+        return {"model": model, "loss": self._loss, **data}
 
 
 def _describe(loss: Loss) -> str:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from subspan.runs.settings import Section, Table
 from subspan.runtime import seeds
-from subspan.tasks.holdout import hold_out
+from subspan.tasks.holdout import Examples, hold_out
 from subspan.tasks.numbers import read_numbers
 from subspan.tasks.problem import Problem
 
@@ -30,9 +30,11 @@ class RegressionSettings(Section):
     hidden: tuple[PositiveInt, ...] = (100, 100, 100)
     """The widths of the hidden layers."""
     data: Path | None = None
-    """A table of numbers, as delimited text or Parquet. By default the data is y = tanh(xA)B, for random A and B."""
+    """A table of numbers, as delimited text or Parquet. By default the data is y = tanh(xA)B, for
+    random A and B."""
     target: str | None = None
-    """The table's column to predict: a name, or a number from 1 if there is no header. By default the last."""
+    """The table's column to predict: a name, or a number from 1 if there is no header. By default
+    the last."""
     features: tuple[str, ...] | None = None
     """The table's columns to predict it from. By default all others."""
     valid: float = Field(0.1, ge=0, lt=1)
@@ -40,7 +42,8 @@ class RegressionSettings(Section):
     test: float = Field(0.1, ge=0, lt=1)
     """The share of the table's rows to test on."""
     samples: int = Field(5000, ge=1, le=10**8)
-    """The teacher's training examples. It gives 1,000 more for validation, and 1,000 for the test."""
+    """The teacher's training examples. It gives 1,000 more for validation, and 1,000 for the
+    test."""
 
 
 def problem(settings: RegressionSettings) -> Problem:
@@ -49,10 +52,12 @@ def problem(settings: RegressionSettings) -> Problem:
         random = seeds.generator(torch.initial_seed(), "teacher")
         a = 0.5 * torch.randn(10, 30, generator=random)
         b = 0.3 * torch.randn(30, 1, generator=random)
-        inputs = (
-            torch.randn(count, 10, generator=random) for count in (1000, 1000, settings.samples)
-        )
-        test, valid, data = ((x, (x @ a).tanh() @ b) for x in inputs)
+
+        def examples(count: int) -> Examples:
+            x = torch.randn(count, 10, generator=random)
+            return x, (x @ a).tanh() @ b
+
+        test, valid, data = map(examples, (1000, 1000, settings.samples))
         return Problem(_mlp(10, settings.hidden), functional.mse_loss, data, valid=valid, test=test)
     x, y = read_numbers(settings.data, settings.target, settings.features)
     rest, held_test = hold_out((x, y), settings.test)
@@ -87,7 +92,7 @@ class Standardized(nn.Module):
         return standard * self.y_scale + self.y_mean
 
 
-def _scaled_loss(model: Standardized, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-    """The loss is the squared error over the target's variance, so one learning rate suits any units."""
+def _scaled_loss(model: Standardized, batch: Examples) -> dict[str, Tensor]:
+    """The squared error over the target's variance, so that one learning rate suits any units."""
     error = model(batch[0]) - batch[1]
     return {"loss": (error / model.y_scale).square().mean(), "mae": error.abs().mean()}

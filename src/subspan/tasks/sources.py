@@ -1,4 +1,4 @@
-"""The forms that training data takes, each as a source of the same batches for the same position."""
+"""The forms that data takes. Each is a source that gives the same batches at the same position."""
 
 import copy
 import itertools
@@ -16,7 +16,7 @@ from subspan.engine.settings import TrainSettings
 from subspan.runs.storage import digest
 from subspan.runtime import seeds
 from subspan.runtime.errors import InputError
-from subspan.tasks.batches import Batch, leaves, map_tensors, size_of
+from subspan.tasks.batches import Batch, as_tensors, leaves, size_of
 
 _SAMPLE = 1024  # training metrics come from about this many examples
 
@@ -36,7 +36,7 @@ class Source(ABC):
 
     @abstractmethod
     def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
-        """Yield this worker's batches of all examples or of a fixed sample of them, the same each time."""
+        """Yield this worker's batches of all examples or a fixed sample, the same each time."""
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -44,35 +44,38 @@ class Source(ABC):
 
 
 def source_of(data: Any, settings: TrainSettings, name: str) -> Source:
-    """Return the source for tensors, a map-style data set, an iterable of batches or a one-pass iterator."""
+    """Return the source for tensors, a map-style data set, an iterable or an iterator."""
     if type(data) is torch_data.TensorDataset:
         data = data.tensors
     if isinstance(data, Tensor | np.ndarray | tuple | dict):
         return _Columns(data, settings, name)
     if not isinstance(data, str | bytes) and not hasattr(data, "columns"):
-        if (
-            isinstance(data, Sized)
-            and hasattr(data, "__getitem__")
-            and not isinstance(data, torch_data.IterableDataset)
-        ):
-            return _Examples(data, settings, name)
+        if _is_map_style(data) and hasattr(data, "__getitem__"):
+            return _Examples(data, len(data), settings, name)
         if isinstance(data, Iterator):
             # Validation is repeated, so its batches are kept.
             return _OnePass(data, settings) if name == "data" else _Batches(list(data), settings)
         if isinstance(data, Iterable):
             return _Batches(data, settings)
     raise InputError(
-        f"Cannot use a {type(data).__name__} as {name}. Give tensors or arrays (alone, or in a tuple or dict), "
+        f"Cannot use a {type(data).__name__} as {name}. "
+        "Give tensors or arrays (alone, or in a tuple or dict), "
         "a Dataset, a DataLoader or an iterator of batches."
     )
+
+
+def _is_map_style(dataset: Any) -> bool:
+    return isinstance(dataset, Sized) and not isinstance(dataset, torch_data.IterableDataset)
 
 
 class _Indexed(Source):
     """Data whose examples can be fetched by number, and so shuffled."""
 
-    def __init__(self, size: int, settings: TrainSettings, name: str) -> None:
+    def __init__(self, data: Any, size: int, settings: TrainSettings, name: str) -> None:
         if not size:
             raise InputError(f"{name} has no examples.")
+        self._data = data
+        self._name = name
         self._size = size
         self._seed = settings.seed
         self._batch_size = settings.size_of_batch(size)
@@ -83,15 +86,13 @@ class _Indexed(Source):
     def _fetch(self, ids: Tensor, *position: int) -> Batch: ...
 
     def training(self, epoch: int, start: int, stride: int) -> Iterator[Batch]:
-        order = torch.randperm(self._size, generator=seeds.generator(self._seed, "order", epoch))
-        for number, ids in itertools.islice(
-            enumerate(_cut(order, self._batch_size)), start, None, stride
-        ):
+        batches = enumerate(_cut(self._shuffled("order", epoch), self._batch_size))
+        for number, ids in itertools.islice(batches, start, None, stride):
             yield self._fetch(ids, epoch, number)
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
-        order = torch.randperm(self._size, generator=seeds.generator(self._seed, "search", number))
-        parts = (ids[group.part(len(ids))] for ids in order[: 2 * size].tensor_split(2))
+        halves = self._shuffled("search", number)[: 2 * size].tensor_split(2)
+        parts = (ids[group.part(len(ids))] for ids in halves)
         return [
             [self._fetch(ids, number, half, group.rank)] if len(ids) else []
             for half, ids in enumerate(parts)
@@ -99,10 +100,12 @@ class _Indexed(Source):
 
     def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
         count = min(self._size, _SAMPLE) if sample else self._size
-        for number, ids in _dealt(
-            enumerate(_cut(torch.arange(count) * self._size // count, self._evaluated)), group
-        ):
+        spread = torch.arange(count) * self._size // count
+        for number, ids in _dealt(enumerate(_cut(spread, self._evaluated)), group):
             yield self._fetch(ids, number)
+
+    def _shuffled(self, purpose: str, number: int) -> Tensor:
+        return torch.randperm(self._size, generator=seeds.generator(self._seed, purpose, number))
 
 
 def _cut(ids: Tensor, size: int) -> tuple[Tensor, ...]:
@@ -114,14 +117,14 @@ class _Columns(_Indexed):
     """Tensors or lists of one length, whose rows are the examples."""
 
     def __init__(self, data: Any, settings: TrainSettings, name: str) -> None:
-        self._data = map_tensors(lambda tensor: tensor, data)
-        sizes = set(_lengths(self._data, name))
-        if len(sizes) != 1:
+        columns = as_tensors(data)
+        lengths = list(_lengths(columns, name))
+        if len(set(lengths)) != 1:
             raise InputError(
                 f"The parts of {name} must have one row for each example, "
-                f"but their lengths are {list(_lengths(self._data, name))}."
+                f"but their lengths are {lengths}."
             )
-        super().__init__(sizes.pop(), settings, name)
+        super().__init__(columns, lengths[0], settings, name)
 
     def _fetch(self, ids: Tensor, *position: int) -> Batch:
         return _take(self._data, ids)
@@ -138,7 +141,8 @@ def _lengths(columns: Any, name: str) -> Iterator[int]:
         yield len(columns)
     else:
         raise InputError(
-            f"A part of {name} is a {type(columns).__name__}. Give a tensor, an array or a list of rows."
+            f"A part of {name} is a {type(columns).__name__}. "
+            "Give a tensor, an array or a list of rows."
         )
 
 
@@ -155,28 +159,25 @@ def _take(columns: Any, ids: Tensor) -> Batch:
 class _Examples(_Indexed):
     """A map-style data set, collated as a DataLoader would."""
 
-    def __init__(self, data: Any, settings: TrainSettings, name: str) -> None:
-        self._data = data
-        self._name = name
-        super().__init__(len(data), settings, name)
-
     def _fetch(self, ids: Tensor, *position: int) -> Batch:
         with seeds.seeded(seeds.derive(self._seed, "examples", *position)):
-            examples = [map_tensors(lambda tensor: tensor, self._data[i]) for i in ids.tolist()]
+            examples = [as_tensors(self._data[i]) for i in ids.tolist()]
         try:
             return torch_data.default_collate(examples)
         except (TypeError, RuntimeError) as error:
             raise InputError(
-                f"The examples of {self._name} cannot be stacked into a batch: {error} Give inputs and targets "
-                "as a tuple (x, y) and not a list, and examples of uneven size through a DataLoader with a collate_fn."
+                f"The examples of {self._name} cannot be stacked into a batch: "
+                f"{error} Give inputs and targets "
+                "as a tuple (x, y) and not a list, "
+                "and examples of uneven size through a DataLoader with a collate_fn."
             ) from None
 
     def fingerprint(self) -> str:
-        return _probe(self._data)
+        return _describe_dataset(self._data)
 
 
 class _Batches(Source):
-    """Ready batches that can be gone through again, such as a DataLoader's. A resume skips those already used."""
+    """Ready batches that can be repeated, such as a DataLoader's. A resume skips the used ones."""
 
     def __init__(self, data: Iterable[Batch], settings: TrainSettings) -> None:
         self._data = data
@@ -192,28 +193,26 @@ class _Batches(Source):
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
         # A pass is under way, which must notice nothing of this one.
         twin = copy.copy(self)
-        states = [(own, own.get_state()) for own in self._generators()]
-        if isinstance(
-            self._data, torch_data.DataLoader
-        ):  # persistent workers have only one iterator
+        states = {generator: generator.get_state() for generator in self._generators()}
+        if isinstance(self._data, torch_data.DataLoader):
+            # Persistent workers have only one iterator, so this pass does without workers.
             twin._data = loader = copy.copy(self._data)
             loader.num_workers = 0
             loader.timeout = 0
         try:
             return _two_samples(twin._go_through(number, 0), size, group)
         finally:
-            for generator, state in states:
+            for generator, state in states.items():
                 generator.set_state(state)
 
     def _generators(self) -> list[torch.Generator]:
-        found = (
-            getattr(owner, "generator", None)
-            for owner in (self._data, getattr(self._data, "sampler", None))
-        )
-        return [own for own in found if isinstance(own, torch.Generator)]
+        owners = (self._data, getattr(self._data, "sampler", None))
+        found = (getattr(owner, "generator", None) for owner in owners)
+        return [generator for generator in found if isinstance(generator, torch.Generator)]
 
     def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
-        return _dealt(_until(_SAMPLE, self._go_through()) if sample else self._go_through(), group)
+        batches = self._go_through()
+        return _dealt(_until(_SAMPLE, batches) if sample else batches, group)
 
     def _go_through(self, *epoch: int) -> Iterator[Batch]:
         seed = seeds.derive(self._seed, "loader", *epoch)
@@ -230,26 +229,21 @@ class _Batches(Source):
 
     def fingerprint(self) -> str:
         dataset = getattr(self._data, "dataset", None)
-        is_indexed = isinstance(dataset, Sized) and not isinstance(
-            dataset, torch_data.IterableDataset
-        )
-        return f"{self.steps_per_epoch or 'some'} batches" + (
-            f" of {_probe(dataset)}" if is_indexed else ""
-        )
+        batches = f"{self.steps_per_epoch or 'some'} batches"
+        return f"{batches} of {_describe_dataset(dataset)}" if _is_map_style(dataset) else batches
 
 
 class _OnePass(Source):
-    """An iterator. It is one epoch, or several of `train.batches` steps. A resume goes on with what it yields."""
+    """An iterator: one epoch, or several of `train.batches` steps. A resume takes what comes."""
 
     def __init__(self, data: Iterator[Batch], settings: TrainSettings) -> None:
         self._data = data
         self.steps_per_epoch = settings.batches
 
     def training(self, epoch: int, start: int, stride: int) -> Iterator[Batch]:
-        # Each worker has an iterator of its own.
-        return itertools.islice(
-            self._data, self.steps_per_epoch and len(range(start, self.steps_per_epoch, stride))
-        )
+        # Each worker has a separate iterator, so none is skipped through.
+        count = self.steps_per_epoch and len(range(start, self.steps_per_epoch, stride))
+        return itertools.islice(self._data, count)
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
         return _two_samples(self._data, -(-size // group.size), Group())
@@ -271,7 +265,8 @@ def _dealt(batches: Iterable[Any], group: Group) -> Iterator[Any]:
 def _until(examples: int, batches: Iterator[Batch]) -> Iterator[Batch]:
     for batch in batches:
         yield batch
-        if (examples := examples - size_of(batch)) <= 0:
+        examples -= size_of(batch)
+        if examples <= 0:
             return
 
 
@@ -280,25 +275,23 @@ def _two_samples(batches: Iterator[Batch], size: int, group: Group) -> list[list
     return [list(_dealt(taken[half::2], group)) for half in range(2)]
 
 
-def _probe(dataset: Any) -> str:
-    """Describe a data set by its length and by a few examples, unless those differ each time they are read."""
+def _describe_dataset(dataset: Any) -> str:
+    """Give its length, and a hash of a few examples unless they differ each time they are read."""
     hashes = set()
     for _ in range(2):
         with seeds.seeded(0):
             hashes.add(_hash([dataset[i] for i in range(0, len(dataset), len(dataset) // 16 + 1)]))
-    return f"{len(dataset):,} examples" + (
-        f" (sha256 of a sample {hashes.pop()})" if len(hashes) == 1 else ""
-    )
+    sample = f" (sha256 of a sample {hashes.pop()})" if len(hashes) == 1 else ""
+    return f"{len(dataset):,} examples{sample}"
 
 
 def _hash(data: Any) -> str:
     tensors = {}
-    for name, value in leaves(map_tensors(lambda tensor: tensor, data)):
+    for name, value in leaves(as_tensors(data)):
         if isinstance(value, Tensor):
             tensors[name] = value.to_dense()
         else:  # other objects may print their address
             items = value if isinstance(value, list | tuple | np.ndarray) else [value]
-            tensors[f"{name} {[item for item in items if isinstance(item, str | int | float)]}"] = (
-                torch.empty(0)
-            )
+            plain = [item for item in items if isinstance(item, str | int | float)]
+            tensors[f"{name} {plain}"] = torch.empty(0)
     return digest(tensors)[:16]

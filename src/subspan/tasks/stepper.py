@@ -1,4 +1,4 @@
-"""One step, or one evaluation, of a model under a loss: the pieces for people who keep their own loop."""
+"""One step, or one evaluation, of a model under a loss, for people who keep their own loop."""
 
 import inspect
 import sys
@@ -11,12 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from subspan.engine.task import Metrics
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater, take_gradients
 from subspan.outer.objective import Probe
 from subspan.runtime import seeds
 from subspan.runtime.errors import InputError
-from subspan.tasks.batches import Batch, describe, leaves, map_tensors, size_of
+from subspan.tasks.batches import Batch, as_tensors, describe, leaves, map_tensors, size_of
 
 Loss = Callable[..., Any]
 Outputs = dict[str, Any]
@@ -24,17 +25,30 @@ _TARGET_KEYS = ("target", "targets", "label", "labels", "y")
 
 
 class Stepper:
-    """Runs `loss` on batches, which it moves to the model's device.
+    """Runs a model and its loss on batches, to train or to evaluate, inside a loop that you write.
 
-    `loss(model, batch)` returns a scalar tensor, or a dict that holds it as "loss" beside extra outputs.
-    A loss in torch's style, which is a module or a function whose second parameter is `target`, is instead
-    given the model's output and the batch's last part. `debug` prints each input's shape and type.
+    A batch is a tensor or an array, or a tuple or dict of them. It is moved to the model's device.
 
-    >>> model = nn.Linear(3, 1)
-    >>> stepper = Stepper(model, nn.MSELoss(), Updater(model, "sgd"))
-    >>> batch = torch.ones(4, 3), torch.zeros(4, 1)
-    >>> stepper.step(batch)["loss"] > stepper.evaluate([batch])["loss"]
-    True
+    Args:
+        model: The module to run.
+        loss: One of two kinds. A loss in torch's style is a module, or a function whose second
+            parameter is called `target`. It is given the model's output and the batch's last part,
+            or of a dict the key `target`, `targets`, `label`, `labels` or `y`. Any other function
+            is called as `loss(model, batch)`, and returns a scalar tensor, or a dict that holds one
+            as `"loss"` beside extra outputs.
+        updater: Changes the weights in `step`. Evaluating needs none.
+        debug: Print the shape and type of each input.
+
+    Raises:
+        InputError: If `model` is not a module, or `loss` is a class or is not callable.
+
+    Example:
+        >>> model = nn.Linear(3, 1)
+        >>> stepper = Stepper(model, nn.MSELoss(), Updater(model, "sgd"))
+        >>> batch = torch.ones(4, 3), torch.full((4, 1), 5.0)
+        >>> before = stepper.step(batch)["loss"]
+        >>> stepper.evaluate([batch])["loss"] < before
+        True
     """
 
     def __init__(
@@ -42,7 +56,8 @@ class Stepper:
     ) -> None:
         if not isinstance(model, nn.Module) or not callable(loss) or isinstance(loss, type):
             raise InputError(
-                "Give the model as an nn.Module, then the loss as a function or a module such as nn.MSELoss()."
+                "Give the model as an nn.Module, "
+                "then the loss as a function or a module such as nn.MSELoss()."
             )
         self.model = model
         self.updater = updater
@@ -53,42 +68,67 @@ class Stepper:
         self._argument_names = set(_parameter_names(model.forward))
 
     def step(self, batch: Batch, *, update: bool = True) -> Outputs:
-        """Return the loss, as a float, and any extra outputs. Without `update` the model is left exactly as it was."""
+        """Compute a batch's loss and gradients, and hand the gradients to the updater.
+
+        Args:
+            batch: The examples.
+            update: If false, only compute the outputs, as in evaluation. The model is then left
+                exactly as it was.
+
+        Returns:
+            `"loss"` as a float, from before the update, and any extra outputs of the loss.
+
+        Raises:
+            InputError: If there is no updater to update with, or the loss is not a single number.
+        """
         if not update:
             with self.evaluating():
                 outputs = self._forward(batch)
-            return outputs | {"loss": outputs["loss"].item()}
-        if self.updater is None:
+        elif self.updater is None:
             raise InputError("This Stepper has no Updater. Give it one, or step with update=False.")
-        outputs = self._backward(batch)
-        self.updater.step()
-        detached: Outputs = map_tensors(Tensor.detach, outputs)
-        return detached | {"loss": outputs["loss"].item()}
+        else:
+            outputs = map_tensors(Tensor.detach, self._backward(batch))
+            self.updater.step()
+        return outputs | {"loss": outputs["loss"].item()}
 
     def gradients(self, batch: Batch) -> tuple[float, Gradients]:
-        """Return the loss and the gradients by name, for `Updater.step`."""
-        return self._backward(batch)["loss"].item(), take_gradients(self._parameters)
+        """Compute a batch's loss and gradients, and leave the weights alone.
 
-    def evaluate(self, batches: Iterable[Batch]) -> dict[str, float]:
-        """Return the mean, over all examples, of the loss and of each extra output that is a single number."""
+        Args:
+            batch: The examples.
+
+        Returns:
+            The loss, and the gradients by parameter name, for `Updater.step`. No `.grad` is left.
+        """
+        loss = self._backward(batch)["loss"].item()
+        return loss, take_gradients(self._parameters)
+
+    def evaluate(self, batches: Iterable[Batch]) -> Metrics:
+        """Measure the model, with dropout off and batch normalisation frozen.
+
+        Args:
+            batches: Any iterable of batches, such as a DataLoader.
+
+        Returns:
+            The mean over all examples of the loss, and of each extra output that is a single
+            number. For cross-entropy there is also `"accuracy"`.
+        """
         return mean_of(self._measure(batches))
 
     # The next two serve ProblemTask as well. Their underscore keeps them out of the public surface.
 
-    def _measure(self, batches: Iterable[Batch]) -> list[tuple[int, dict[str, float]]]:
+    def _measure(self, batches: Iterable[Batch]) -> list[tuple[int, Metrics]]:
         """Return the size and the single numbers of each batch."""
         measured = []
         with self.evaluating():
             for batch in batches:
                 outputs = self._forward(batch).items()
-                numbers = {
-                    k: float(v) for k, v in outputs if isinstance(v, int | float) or _is_scalar(v)
-                }
-                measured.append((size_of(map_tensors(lambda tensor: tensor, batch)), numbers))
+                numbers = {name: float(value) for name, value in outputs if _is_scalar(value)}
+                measured.append((size_of(as_tensors(batch)), numbers))
         return measured
 
     def _probe(self, batch: Batch) -> Probe:
-        """Run the loss as in evaluation, but differentiably and with the same random draws each time."""
+        """Run the loss as in evaluation, but differentiably and with fixed random draws."""
         outputs: list[Tensor] = []
         is_recording = torch.is_grad_enabled()
         # cuDNN cannot differentiate a recurrent layer outside training.
@@ -104,11 +144,14 @@ class Stepper:
         ):
             seeds.reseed(0, self._device or torch.device("cpu"))
             loss = self._forward(batch)["loss"]
-        return Probe(loss, size_of(map_tensors(lambda tensor: tensor, batch)), outputs)
+        return Probe(loss, size_of(as_tensors(batch)), outputs)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Within the block dropout is off, batch normalisation is frozen and no gradient is recorded."""
+        """Turn off dropout and gradients, and freeze batch normalisation, for a `with` block.
+
+        Afterwards each submodule is back in the mode that it had.
+        """
         modes = [(module, module.training) for module in self.model.modules()]
         self.model.eval()
         try:
@@ -134,28 +177,28 @@ class Stepper:
         if self.debug:
             print(describe(batch), file=sys.stderr)  # noqa: T201
         try:
-            returned = (
-                self._apply_criterion(batch)
-                if self._is_criterion
-                else self._loss(self.model, batch)
-            )
+            if self._is_criterion:
+                returned = self._apply_criterion(batch)
+            else:
+                returned = self._loss(self.model, batch)
         except (TypeError, RuntimeError, ValueError, AttributeError, IndexError, KeyError) as error:
             call = "loss(model(inputs), target)" if self._is_criterion else "loss(model, batch)"
             error.add_note(f"subspan called {call} with\n{describe(batch)}")
             if not self._is_criterion:
                 error.add_note(
-                    "To get the model's output and the target instead, name the second parameter `target`."
+                    "To get the model's output and the target instead, "
+                    "name the second parameter `target`."
                 )
             raise
         outputs = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
-        if not (isinstance(loss := outputs.get("loss"), Tensor) and loss.numel() == 1):
-            found = (
-                f"a tensor of shape {list(loss.shape)}"
-                if isinstance(loss, Tensor)
-                else f"a {type(returned).__name__}"
-            )
+        loss = outputs.get("loss")
+        if not (isinstance(loss, Tensor) and loss.numel() == 1):
+            found = f"a {type(returned).__name__}"
+            if isinstance(loss, Tensor):
+                found = f"a tensor of shape {list(loss.shape)}"
             raise InputError(
-                f"The loss returned {found}. Return one number as a tensor, or a dict that has it as 'loss'."
+                f"The loss returned {found}. "
+                "Return one number as a tensor, or a dict that has it as 'loss'."
             )
         return outputs | {"loss": loss.reshape(())} if loss.ndim else outputs
 
@@ -163,29 +206,25 @@ class Stepper:
         if isinstance(batch, tuple | list) and len(batch) > 1:
             output = self.model(*batch[:-1])
             target = batch[-1]
-        elif isinstance(batch, dict) and (
-            key := next((key for key in _TARGET_KEYS if key in batch), None)
-        ):
-            target = batch.pop(key)
+        elif isinstance(batch, dict) and (keys := [key for key in _TARGET_KEYS if key in batch]):
+            target = batch.pop(keys[0])
             by_name = len(batch) > 1 or batch.keys() <= self._argument_names
             output = self.model(**batch) if by_name else self.model(*batch.values())
         else:
             raise InputError(
-                "This loss needs a target: make each batch a tuple that ends in it, or a dict with one of the keys "
+                "This loss needs a target: make each batch a tuple that ends in it, "
+                "or a dict with one of the keys "
                 f"{', '.join(_TARGET_KEYS)}. Or give a function loss(model, batch)."
             )
         outputs = {"loss": self._loss(output, target)}
-        if (
-            not self.model.training
-            and _picks_classes(self._loss)
-            and not target.is_floating_point()
-        ):
+        is_classifying = not self.model.training and _picks_classes(self._loss)
+        if is_classifying and not target.is_floating_point():
             counted = target != getattr(self._loss, "ignore_index", -100)
             outputs["accuracy"] = (output.argmax(1) == target)[counted].float().mean()
         return outputs
 
 
-def mean_of(measured: Iterable[tuple[int, dict[str, float]]]) -> dict[str, float]:
+def mean_of(measured: Iterable[tuple[int, Metrics]]) -> Metrics:
     """Return the means of the numbers of batches, weighted by their sizes."""
     sums: defaultdict[str, float] = defaultdict(float)
     counts: defaultdict[str, int] = defaultdict(int)
@@ -197,7 +236,7 @@ def mean_of(measured: Iterable[tuple[int, dict[str, float]]]) -> dict[str, float
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.ndim == 0
+    return isinstance(value, int | float) or (isinstance(value, Tensor) and value.ndim == 0)
 
 
 def _real_tensors(output: Any) -> list[Tensor]:
@@ -220,7 +259,5 @@ def _parameter_names(function: Callable[..., Any]) -> list[str]:
 
 def _picks_classes(loss: Loss) -> bool:
     function = getattr(loss, "func", loss)  # see through functools.partial
-    return isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss) or function in (
-        functional.cross_entropy,
-        functional.nll_loss,
-    )
+    is_module = isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss)
+    return is_module or function in (functional.cross_entropy, functional.nll_loss)

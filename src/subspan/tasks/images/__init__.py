@@ -16,11 +16,8 @@ from subspan.tasks.problem import Problem
 
 DEFAULTS: Table = {
     "optimizer": {"name": "momentum", "lr": 0.1},
-    "outer": {
-        "history": 2,
-        "batch_size": 192,
-        "evaluations": 6,
-    },  # a larger search costs more than it gains
+    # A larger search costs more than it gains.
+    "outer": {"history": 2, "batch_size": 192, "evaluations": 6},
 }
 
 
@@ -30,13 +27,15 @@ class ImageSettings(Section):
     name: Literal["images"] = "images"
     """Chooses this task."""
     data: Path
-    """A folder, tar or zip of MNIST's IDX files, of CIFAR-10's binary batches, or of a folder for each class."""
+    """A folder, tar or zip of MNIST's IDX files, of CIFAR-10's binary batches, or of a folder for
+    each class."""
     model: Literal["mlp", "cnn", "resnet"] = "cnn"
     """`mlp`, `cnn` or `resnet`."""
     blocks: int = Field(4, ge=1, le=200)
     """The ResNet's n, which gives it 6n + 2 layers."""
     size: int | None = Field(None, ge=4, le=1024)
-    """Scale and crop image files to a square of this side. By default they must all have one size."""
+    """Scale and crop image files to a square of this side. By default they must all have one
+    size."""
     pad: int = Field(0, ge=0, le=1024)
     """In training, pad each image by this many pixels and crop it again at random."""
     flip: bool = False
@@ -52,12 +51,13 @@ class ImageSettings(Section):
 def problem(settings: ImageSettings) -> Problem:
     """Return the classification. Images stay bytes until a batch needs them."""
     splits, classes = read_images(settings.data, settings.size)
-    data, test = (
-        (splits["train"], splits["test"])
-        if "test" in splits
-        else hold_out(splits["train"], settings.test)
-    )
-    data, valid = (data, splits["valid"]) if "valid" in splits else hold_out(data, settings.valid)
+    data = splits["train"]
+    test = splits.get("test")
+    valid = splits.get("valid")
+    if test is None:
+        data, test = hold_out(data, settings.test)
+    if valid is None:
+        data, valid = hold_out(data, settings.valid)
     if settings.limit and settings.limit < len(data[1]):
         data = hold_out(data, 1 - settings.limit / len(data[1]))[0]
 
@@ -69,30 +69,22 @@ def problem(settings: ImageSettings) -> Problem:
             "accuracy": (logits.argmax(1) == labels).float().mean(),
         }
 
-    return Problem(
-        Classifier(settings.model, data[0], classes, settings.blocks),
-        loss,
-        data,
-        valid=valid,
-        test=test,
-    )
+    classifier = Classifier(settings.model, data[0], classes, settings.blocks)
+    return Problem(classifier, loss, data, valid=valid, test=test)
 
 
 def augment(images: Tensor, pad: int, flip: bool) -> Tensor:
-    """Shift each image [n, height, width, channels] by up to `pad` pixels each way, and mirror half if `flip`."""
+    """Shift images [n, height, width, channels] by up to `pad` pixels. `flip` mirrors half."""
     if not (pad or flip):
         return images
     count, height, width, _ = images.shape
-    top, left = torch.randint(2 * pad + 1, (2, count, 1), device=images.device)
-    rows = top + torch.arange(height, device=images.device)
-    columns = left + torch.arange(width, device=images.device)
+    device = images.device
+    top, left = torch.randint(2 * pad + 1, (2, count, 1), device=device)
+    rows = top + torch.arange(height, device=device)
+    columns = left + torch.arange(width, device=device)
     if flip:
-        columns = torch.where(
-            torch.rand(count, 1, device=images.device) < 0.5, columns.flip(1), columns
-        )
+        is_mirrored = torch.rand(count, 1, device=device) < 0.5
+        columns = torch.where(is_mirrored, columns.flip(1), columns)
     padded = functional.pad(images, (0, 0, pad, pad, pad, pad))
-    return padded[
-        torch.arange(count, device=images.device)[:, None, None],
-        rows[:, :, None],
-        columns[:, None, :],
-    ]
+    each = torch.arange(count, device=device)
+    return padded[each[:, None, None], rows[:, :, None], columns[:, None, :]]

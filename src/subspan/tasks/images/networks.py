@@ -8,7 +8,7 @@ from torch.nn import functional
 
 
 class Classifier(nn.Module):
-    """Takes bytes [n, height, width, channels], standardises them like `examples`, and gives logits."""
+    """Maps bytes [n, height, width, channels] to logits, standardising them like `examples`."""
 
     mean: Tensor
     scale: Tensor
@@ -20,14 +20,8 @@ class Classifier(nn.Module):
         self.register_buffer("mean", sample.mean((0, 1, 2)))
         self.register_buffer("scale", sample.std((0, 1, 2), correction=0).clamp(min=1))
         if name == "mlp":
-            layers = [
-                nn.Flatten(),
-                nn.Linear(height * width * channels, 256),
-                nn.ReLU(),
-                nn.Linear(256, 128),
-                nn.ReLU(),
-            ]
-            layers.append(nn.Linear(128, classes))
+            layers = [nn.Flatten(), nn.Linear(height * width * channels, 256), nn.ReLU()]
+            layers += [nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, classes)]
         elif name == "cnn":
             features = 64 * math.ceil(height / 4) * math.ceil(width / 4)
             layers = [*_pooled(channels, 32), *_pooled(32, 64), nn.Flatten(), nn.Dropout(0.25)]
@@ -54,16 +48,15 @@ def _pooled(inputs: int, outputs: int) -> list[nn.Module]:
 
 
 class _Residual(nn.Module):
-    """Two convolutions beside a shortcut. Where the width doubles, the shortcut is subsampled and padded."""
+    """Two convolutions beside a shortcut, which is subsampled and padded if the width doubles."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.added = outputs - inputs
         first = _convolution(inputs, outputs, 2 if self.added else 1)
         second = _convolution(outputs, outputs)
-        nn.init.zeros_(
-            second[1].weight
-        )  # each block starts as the identity, so high rates are safe at once
+        # Each block starts as the identity, so high learning rates are safe at once.
+        nn.init.zeros_(second[1].weight)
         self.branch = nn.Sequential(*first, nn.ReLU(inplace=True), *second)
 
     def forward(self, x: Tensor) -> Tensor:

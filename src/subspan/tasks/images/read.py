@@ -1,4 +1,4 @@
-"""Labelled images from a folder or an archive: MNIST's IDX files, CIFAR-10's batches, or a folder for each class."""
+"""Labelled images in a folder or archive: MNIST's files, CIFAR-10's, or a folder for each class."""
 
 import io
 import logging
@@ -30,7 +30,7 @@ _RECORD = 1 + 3 * 32 * 32  # of CIFAR-10: a label, then the red, green and blue 
 
 
 def read_images(path: Path, size: int | None) -> tuple[dict[str, Examples], int]:
-    """Return each split's images [n, height, width, channels] and labels, and the number of classes."""
+    """Return each split's images [n, height, width, channels] and labels, and the class count."""
     idx: dict[tuple[str, str], Bytes] = {}
     cifar: dict[str, Bytes] = {}
     pictures: dict[PurePosixPath, Bytes] = {}
@@ -39,9 +39,8 @@ def read_images(path: Path, size: int | None) -> tuple[dict[str, Examples], int]
     for name, content in members(path, room):
         where = f"{path / name}"
         if match := _IDX.fullmatch(name.name.lower()):
-            array = idx[_SPLITS[match[1]], match[2]] = _parse_idx(
-                content(), 3 if match[2] == "images" else 1, where
-            )
+            dimensions = 3 if match[2] == "images" else 1
+            array = idx[_SPLITS[match[1]], match[2]] = _parse_idx(content(), dimensions, where)
         elif match := _CIFAR.fullmatch(name.name.lower()):
             array = cifar[match[1]] = _parse_cifar(content(), where)
         elif name.suffix.lower() in _PICTURES and len(name.parts) > 1:
@@ -50,25 +49,27 @@ def read_images(path: Path, size: int | None) -> tuple[dict[str, Examples], int]
             if array.shape[:2] != first.shape[:2]:
                 sizes = [f"{a.shape[1]} × {a.shape[0]}" for a in (array, first)]
                 raise InputError(
-                    f"{where} is {sizes[0]} and {first_name} is {sizes[1]}. Set task.size to scale them."
+                    f"{where} is {sizes[0]} and {first_name} is {sizes[1]}. "
+                    "Set task.size to scale them."
                 )
         else:
             skipped += 1
             continue
-        if (room := room - array.nbytes) < 0:
+        room -= array.nbytes
+        if room < 0:
             raise InputError(
                 f"The images in {path} do not fit in memory. Set a smaller task.size, or use fewer."
             )
-    splits = (
-        _pair_idx(idx, path)
-        if idx
-        else _join_cifar(cifar)
-        if cifar
-        else _label_by_folder(pictures, path)
-    )
+    if idx:
+        splits = _pair_idx(idx, path)
+    elif cifar:
+        splits = _join_cifar(cifar)
+    else:
+        splits = _label_by_folder(pictures, path)
     if "train" not in splits or not len(splits["train"][1]):
         raise InputError(
-            f"{path} holds no training images. Give MNIST's IDX files, CIFAR-10's binary batches (not the "
+            f"{path} holds no training images. "
+            "Give MNIST's IDX files, CIFAR-10's binary batches (not the "
             "Python ones), or images as CLASS/NAME.jpg, optionally under train, valid and test."
         )
     if pictures and skipped:
@@ -91,23 +92,25 @@ def _parse_idx(content: bytes, dimensions: int, where: str) -> Bytes:
             f"{where} is not an IDX file of bytes in {dimensions} dimension(s). Download it again."
         )
     shape = [int.from_bytes(content[i : i + 4]) for i in range(4, start, 4)]
-    if len(content) != start + math.prod(shape) or not all(shape):
+    promised = start + math.prod(shape)
+    if len(content) != promised or not all(shape):
         raise InputError(
             f"{where} is truncated or damaged: it has {len(content):,} bytes, and its header "
-            f"promises {start + math.prod(shape):,}. Download it again."
+            f"promises {promised:,}. Download it again."
         )
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape).copy()
 
 
 def _pair_idx(arrays: dict[tuple[str, str], Bytes], path: Path) -> _Splits:
     splits: _Splits = {}
+    missing = np.empty(0, np.uint8)
     for split in sorted({split for split, _ in arrays}):
-        images, labels = (
-            arrays.get((split, kind), np.empty(0, np.uint8)) for kind in ("images", "labels")
-        )
+        images = arrays.get((split, "images"), missing)
+        labels = arrays.get((split, "labels"), missing)
         if len(images) != len(labels):
             raise InputError(
-                f"{path} has {len(images):,} {split} images and {len(labels):,} labels. Supply both files."
+                f"{path} has {len(images):,} {split} images and {len(labels):,} labels. "
+                "Supply both files."
             )
         splits[split] = images[..., None], labels
     return splits
@@ -116,7 +119,8 @@ def _pair_idx(arrays: dict[tuple[str, str], Bytes], path: Path) -> _Splits:
 def _parse_cifar(content: bytes, where: str) -> Bytes:
     if not content or len(content) % _RECORD:
         raise InputError(
-            f"{where} is truncated: {len(content):,} bytes are not whole records of {_RECORD:,}. Download it again."
+            f"{where} is truncated: {len(content):,} bytes are not whole records of {_RECORD:,}. "
+            "Download it again."
         )
     records = np.frombuffer(content, np.uint8).reshape(-1, _RECORD)
     if records[:, 0].max() > 9:
@@ -129,10 +133,8 @@ def _join_cifar(batches: dict[str, Bytes]) -> _Splits:
     for split, prefix in (("train", "data"), ("test", "test")):
         if parts := [batches[name] for name in sorted(batches) if name.startswith(prefix)]:
             records = np.concatenate(parts)
-            splits[split] = (
-                records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy(),
-                records[:, 0],
-            )
+            planes = records[:, 1:].reshape(-1, 3, 32, 32)
+            splits[split] = planes.transpose(0, 2, 3, 1).copy(), records[:, 0]
     return splits
 
 
@@ -158,27 +160,27 @@ def _label_by_folder(pictures: dict[PurePosixPath, Bytes], path: Path) -> _Split
     names: defaultdict[str, list[PurePosixPath]] = defaultdict(list)
     for name in sorted(pictures):
         names[_SPLITS.get(name.parent.parent.name.lower(), "train")].append(name)
-    classes = {
-        label: i
-        for i, label in enumerate(sorted({name.parent.name for name in names.get("train", ())}))
-    }
-    if len(classes) == 1 or (classes and classes.keys() <= _SPLITS.keys()):
+    if "train" not in names:
+        return {}
+    folders = sorted({name.parent.name for name in names["train"]})
+    classes = {label: i for i, label in enumerate(folders)}
+    if len(classes) == 1 or classes.keys() <= _SPLITS.keys():
         raise InputError(
-            f"{path} has only the classes {', '.join(classes)}. Put each class's images in a folder of its own."
+            f"{path} has only the classes {', '.join(classes)}. "
+            "Put each class's images in a folder of its own."
         )
     for name in pictures:
-        if classes and name.parent.name not in classes:
+        if name.parent.name not in classes:
             raise InputError(
-                f"{path / name} is of a class that has no training images. Rename or remove its folder."
+                f"{path / name} is of a class that has no training images. "
+                "Rename or remove its folder."
             )
-    shape = max(
-        (picture.shape for picture in pictures.values()), default=()
-    )  # grey ones among colour are spread
+    # Grey images among colour ones are spread over three channels.
+    shape = max(picture.shape for picture in pictures.values())
     return {
         split: (
-            np.stack([np.broadcast_to(pictures[n], shape) for n in some]),
-            np.array([classes[n.parent.name] for n in some]),
+            np.stack([np.broadcast_to(pictures[name], shape) for name in in_split]),
+            np.array([classes[name.parent.name] for name in in_split]),
         )
-        for split, some in names.items()
-        if classes
+        for split, in_split in names.items()
     }

@@ -14,7 +14,7 @@ import subspan
 from subspan import InputError
 from subspan.experiments import cells
 from subspan.experiments.grid import read_grid
-from subspan.experiments.results import Sweep, SweepRun
+from subspan.experiments.results import Sweep, SweepFolder, SweepRun
 from subspan.runs.settings import merge
 
 SMALL = {"task": {"name": "regression", "samples": 500, "hidden": [8]}, "train": {"epochs": 4, "threads": 1}}
@@ -76,7 +76,7 @@ def test_product_zip_and_list():
 )
 def test_a_bad_grid_is_refused(table, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        cells.plan(read_grid(SMALL | table, None), tmp_path, force=False)
+        cells.plan(read_grid(SMALL | table, None), SweepFolder(tmp_path), force=False)
 
 
 def test_a_runs_identity_is_what_can_change_its_result():
@@ -92,7 +92,7 @@ def test_a_runs_identity_is_what_can_change_its_result():
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("grids/*.toml")), ids=lambda path: path.stem)
 def test_the_example_grids_are_sound(path, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    assert len(cells.plan(read_grid(path, None), tmp_path, force=False)[2]) > 1
+    assert len(cells.plan(read_grid(path, None), SweepFolder(tmp_path), force=False)[2]) > 1
 
 
 def test_selection_is_on_validation_and_by_the_mean():

@@ -22,7 +22,7 @@ def sweep(
     ] = None,
     epochs: options.Epochs = None,
     threads: Annotated[
-        int | None, Option(help="CPU threads for each run. Default: the cores, shared out.")
+        int | None, Option(help="CPU threads for each run. Default: the cores, divided evenly.")
     ] = None,
     device: options.Device = None,
     assignments: options.Set = None,
@@ -52,8 +52,10 @@ def sweep(
         )
     if as_json:
         output.show_json(asdict(result))
+    elif dry_run:
+        sweeps.show_plan(result)
     else:
-        (sweeps.show_plan if dry_run else sweeps.show_sweep)(result)
+        sweeps.show_sweep(result)
     if not dry_run and all(run.status == "failed" for run in result.runs):
         raise subspan.RunError(f"Every run failed. The first: {result.runs[0].detail}")
 

@@ -22,11 +22,13 @@ def inspect(
     if triples:
         with output.working():
             facts = subspan.kg.read(data, **reading)
-        (output.show_records if as_json else output.show_lines)(facts)
+        show_facts = output.show_records if as_json else output.show_lines
+        show_facts(facts)
     else:
         with output.working():
             report = subspan.kg.inspect(data, **reading)
-        (output.show_json if as_json else reports.show_inspection)(report)
+        show_report = output.show_json if as_json else reports.show_inspection
+        show_report(report)
 
 
 @options.taking(options.reading)

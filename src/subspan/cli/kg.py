@@ -18,7 +18,8 @@ def train(
     model: Annotated[
         str | None,
         Option(
-            help="transe (default), transh, transr, transd, distmult, complex, rotate, or auto to choose."
+            help="transe (default), transh, transr, transd, distmult, complex, rotate, "
+            "or auto to choose."
         ),
     ] = None,
     preset: Annotated[str | None, Option(help="fast (default), best or openke.")] = None,
@@ -70,7 +71,7 @@ for command in (
     answers.score,
     answers.audit,
     answers.export,
+    graphs.inspect,
+    graphs.split,
 ):
-    app.command()(command)
-for command in (graphs.inspect, graphs.split):
     app.command()(command)

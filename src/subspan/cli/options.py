@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""Flags that several commands have in common."""
 
 import inspect
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Seed = Annotated[int | None, Option(help="Decides every random draw. Default: 0.
 Threads = Annotated[int | None, Option(help="CPU threads for each worker. Default: all cores.")]
 Device = Annotated[str | None, Option(help="cpu (default), cuda, cuda:N or mps.")]
 Workers = Annotated[
-    int | None, Option(metavar="N", help="Processes that share the work. Default: 1.")
+    int | None, Option(metavar="N", help="Processes that split the work. Default: 1.")
 ]
 Spark = Annotated[
     str | None, Option(metavar="MASTER", help="Run the workers on this Spark master's executors.")
@@ -88,7 +88,7 @@ def training(
 def taking(
     *declarations: Callable[..., None],
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the declared flags in its last parameter, `**flags`, ready to be passed to the library."""
+    """Give a command the declared flags in its `**flags`, ready to be passed to the library."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)

@@ -1,4 +1,4 @@
-"""Everything that is printed. Results go to standard output; progress and notes to standard error."""
+"""All that is printed. Results go to standard output; progress and notes to standard error."""
 
 import io
 import json
@@ -36,9 +36,8 @@ _REASONS = {
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(
-            "Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr
-        )
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
 
 
 class _Meter:
@@ -68,27 +67,23 @@ class _Meter:
             return
         self._next = now + (0.1 if self._is_live else SECONDS_BETWEEN_LINES)
         rate = (progress.done - self._first.done) / max(now - self._began, 1e-9)
-        text = f"{progress.label}: " + ", ".join(
-            filter(None, [progress.detail, f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s"])
-        )
+        speed = f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s"
+        text = f"{progress.label}: " + ", ".join(filter(None, [progress.detail, speed]))
         if self._is_live:
             self.bar.update(
                 self._task, description=text, completed=progress.done, total=progress.total
             )
             self.bar.start()
-        elif progress.total and rate:
+            return
+        if progress.total and rate:
             left = max(progress.total - progress.done, 0) / rate
-            print(
-                f"{text}, {progress.done / progress.total:.0%} done, at most {left:.0f} s left",
-                file=sys.stderr,
-            )
-        else:
-            print(text, file=sys.stderr)
+            text += f", {progress.done / progress.total:.0%} done, at most {left:.0f} s left"
+        print(text, file=sys.stderr)
 
 
 @contextmanager
 def working() -> Iterator[OnProgress]:
-    """Show the library's notes and progress during a block. What the user's own code prints goes with them."""
+    """Show the library's notes and progress during a block, and what the user's code prints."""
     log = logging.getLogger("subspan")
     notes = _Notes()
     meter = _Meter()
@@ -116,49 +111,42 @@ def show_records(table: "pl.DataFrame") -> None:
     """Print a table as a JSON list, a row to a line, without building it all in memory."""
     print("[")
     for i, row in enumerate(table.iter_rows(named=True), 1):
-        print(json.dumps(row) + "," * (i < table.height))
+        print(json.dumps(row), end=",\n" if i < table.height else "\n")
     print("]")
 
 
 def show_lines(table: "pl.DataFrame") -> None:
-    """Print a table of names with tabs between them. Only what would break a line or a terminal is escaped."""
+    """Print names with tabs between them, escaping only what would break a line or a terminal."""
     import polars as pl
 
     codes = [*range(32), *range(127, 160)] if sys.stdout.isatty() else b"\t\n\r"
     escapes = {chr(code): repr(chr(code))[1:-1] for code in codes}
+    line = pl.concat_str(pl.all().str.replace_many(escapes), separator="\t")
     for block in table.iter_slices(2**16):
-        print(
-            "\n".join(
-                block.select(
-                    pl.concat_str(pl.all().str.replace_many(escapes), separator="\t")
-                ).to_series()
-            )
-        )
+        print("\n".join(block.select(line).to_series()))
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print aligned columns. Names are never cut or read as markup, and cannot hold terminal codes."""
+    """Print aligned columns. Names are never cut or read as markup, and hold no terminal codes."""
     table = list(rows)
     is_text = [isinstance(value, str) for value in table[0]]
     lines = [[_as_cell(value) for value in row] for row in (header, *table)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        print(
-            "  ".join(
-                c + gap if left else gap + c
-                for c, gap, left in zip(line, gaps, is_text, strict=True)
-            ).rstrip()
-        )
+        cells = []
+        for cell, width, is_left in zip(line, widths, is_text, strict=True):
+            gap = " " * (width - cell_len(cell))
+            cells.append(cell + gap if is_left else gap + cell)
+        print("  ".join(cells).rstrip())
 
 
 def _as_cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return format(
-            value, ".1f" if abs(value) >= 100 else ".2e" if 0 < abs(value) < 1e-3 else ".4f"
-        )
+        if abs(value) >= 100:
+            return f"{value:.1f}"
+        return f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
     return printable("" if value is None else str(value))
 
 
@@ -184,8 +172,9 @@ def show_result(result: "Result", out: Path, as_json: bool) -> None:
     if choice := getattr(result, "choice", None):
         print(f"Chose {choice['model']}. {choice['reason']}")
     opening = "Already trained" if result.status == "already_finished" else "Trained"
+    epochs = "1 epoch" if result.epochs == 1 else f"{result.epochs} epochs"
     print(
-        f"{opening} for {result.epochs} epoch{'s' * (result.epochs != 1)} in {result.train_seconds:.1f} s "
+        f"{opening} for {epochs} in {result.train_seconds:.1f} s "
         f"({_REASONS[result.reason]}). {out} holds the weights of epoch {result.best_epoch}."
     )
     show_metrics({"valid": result.valid, "test": result.test, "test, baseline": result.baseline})

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from subspan.cli.output import show_metrics
+from subspan.experiments.results import as_named_rows
 
 if TYPE_CHECKING:
     from subspan.kg import UpdateResult
@@ -12,58 +13,55 @@ _RELATIONS_SHOWN = 20
 
 def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> None:
     """Print what `kg.evaluate` returned."""
-    rows = {
-        f"{setting}, {end}": m
-        for setting, ends in report["ranking"].items()
-        for end, m in ends.items()
-    }
+    rows = as_named_rows(report["ranking"])
     if report["seen_entities"].get("queries") != report["baseline"]["queries"]:
         rows[f"filtered, {side}, entities seen in training"] = report["seen_entities"]
     show_metrics(rows | {f"filtered, {side}, frequency baseline": report["baseline"]})
     print(f"Ranked in {report['rank_seconds']:.2f} s. Types come from {report['types_from']}.\n")
 
     if len(report["relations"]) > 1:
-        sides = {name: part["ranking"]["filtered"] for name, part in report["categories"].items()}
-        show_metrics(
-            {
-                f"{name}, filtered, {end}": m
-                for name, ends in sides.items()
-                for end, m in ends.items()
-            }
-        )
+        sides = {
+            f"{name}, filtered": category["ranking"]["filtered"]
+            for name, category in report["categories"].items()
+        }
+        show_metrics(as_named_rows(sides))
         print()
     if by_relation:
         rows = {
-            name: {"category": own["category"], **own["ranking"]["filtered"][side]}
-            | {key: own["classification"][key] for key in ("accuracy", "auc")}
-            for name, own in report["relations"].items()
+            name: {"category": relation["category"], **relation["ranking"]["filtered"][side]}
+            | {key: relation["classification"][key] for key in ("accuracy", "auc")}
+            for name, relation in report["relations"].items()
         }
         show_metrics(rows)
         print()
-    show_metrics({"classification": report["classification"] | report["probabilities"]["tested"]})
     assumed = report["probabilities"]
+    show_metrics({"classification": report["classification"] | assumed["tested"]})
     print(
-        f"Probabilities assume that {assumed['base_rate']:.0%} of facts are true, the rest like {assumed['negatives']}."
+        f"Probabilities assume that {assumed['base_rate']:.0%} of facts are true, "
+        f"the rest like {assumed['negatives']}."
     )
 
 
 def show_inspection(report: dict[str, Any]) -> None:
     """Print what `kg.inspect` returned."""
     print(
-        f"{report['triples']:,} facts of {report['entities']:,} entities and {report['relations']:,} relations."
+        f"{report['triples']:,} facts of {report['entities']:,} entities and "
+        f"{report['relations']:,} relations."
     )
     print(f"Splits: {_counts(report['splits'])}.")
     print(f"Left out: {_counts({'duplicates': report['duplicates'], **report['left_out']})}.")
     if report["memory_bytes"]:
         print(f"Relations: {_counts(report['categories'])}.")
         print(
-            f"Training with the defaults takes about {report['memory_bytes'] / 1e9:.1f} GB of memory.\n"
+            f"Training with the defaults takes about {report['memory_bytes'] / 1e9:.1f} GB of "
+            "memory.\n"
         )
     if report["leakage"]:
         show_metrics({f"{split} facts": counts for split, counts in report["leakage"].items()})
         print()
     show_metrics(dict(list(report["by_relation"].items())[:_RELATIONS_SHOWN]))
-    if (more := report["relations"] - _RELATIONS_SHOWN) > 0:
+    more = report["relations"] - _RELATIONS_SHOWN
+    if more > 0:
         print(f"And {more:,} rarer relations, which --json lists.")
 
 
@@ -71,12 +69,14 @@ def show_update(result: "UpdateResult") -> None:
     """Print what an update changed."""
     print(f"\nAdded: {_counts(result.added)}. Retracted: {result.retracted:,}.")
     labels = {"old": "old test facts", "new": "new test facts"}
-    times = {"before": result.before, "after": result.after}
-    show_metrics(
-        {f"{labels.get(n, n)}, {time}": own[n] for n in result.after for time, own in times.items()}
-    )
+    times = {
+        labels.get(facts, facts): {"before": result.before[facts], "after": after}
+        for facts, after in result.after.items()
+    }
+    show_metrics(as_named_rows(times))
     print(
-        f"Old vectors moved by {result.moved['mean']:.1%} of their length, and {result.moved['max']:.1%} at most."
+        f"Old vectors moved by {result.moved['mean']:.1%} of their length, "
+        f"and {result.moved['max']:.1%} at most."
     )
 
 

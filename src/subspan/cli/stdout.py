@@ -11,17 +11,14 @@ from subspan.runtime.machine import is_follower
 
 @contextmanager
 def reserved_stdout() -> Iterator[None]:
-    """Leave `sys.stdout` as the only way to standard output, since native code and child processes print too."""
-    own = sys.__stdout__
-    if not (
-        own and sys.stdout is own and sys.__stderr__
-    ):  # one is closed, or a caller is capturing
-        yield
+    """Leave `sys.stdout` as the only way to standard output. Native code and children print too."""
+    original = sys.__stdout__
+    if not (original and sys.stdout is original and sys.__stderr__):
+        yield  # a stream is closed, or a caller is capturing
         return
-    own.flush()
-    sys.stdout = results = os.fdopen(
-        os.dup(1), "w", 1 if own.write_through else -1, own.encoding, own.errors
-    )
+    original.flush()
+    buffering = 1 if original.write_through else -1
+    sys.stdout = results = os.fdopen(os.dup(1), "w", buffering, original.encoding, original.errors)
     os.dup2(2, 1)
     if is_follower():  # the first worker prints the result
         _discard(results)
@@ -31,9 +28,7 @@ def reserved_stdout() -> Iterator[None]:
         try:
             results.flush()
         except OSError:
-            _discard(
-                results
-            )  # or Python would try again as it exits, and print an error of its own
+            _discard(results)  # or Python would try again as it exits, and print a second error
             raise
 
 

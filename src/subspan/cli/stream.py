@@ -44,11 +44,10 @@ def stream(
     out: Annotated[
         Path, Option(metavar="SCORES.csv", help="The scores to write, as .csv or .jsonl.")
     ],
-    more: Annotated[
-        list[str] | None, Argument(hidden=True, metavar="")
-    ] = None,  # what follows --keep's first column
+    # What follows the first column of --keep.
+    more: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     label: Annotated[
-        str | None, Option(metavar="COLUMN", help="Marks anomalies, to judge the scores by.")
+        str | None, Option(metavar="COLUMN", help="Marks anomalies, to evaluate the scores by.")
     ] = None,
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN...", help="Copy these, and do not model them.")
@@ -63,7 +62,7 @@ def stream(
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Score each event by how surprising it is, and then learn from it. The same command resumes it."""
+    """Score how surprising each event is, and then learn from it. The same command resumes it."""
     from dataclasses import asdict
 
     from subspan.cli import output
@@ -72,13 +71,15 @@ def stream(
         raise subspan.InputError(
             f"Give one FILE, and not also {more[0]}. For several in turn, use --state."
         )
-    if odd := next((own for own in kind or () if "=" not in own), None):
-        raise subspan.InputError(
-            f"Cannot read --kind {odd!r}. Write it as COLUMN=KIND, such as port=category."
-        )
-    kinds = {
-        name: own.strip().lower() for name, _, own in (own.rpartition("=") for own in kind or ())
-    }
+    kinds = {}
+    for assignment in kind or ():
+        column, equals, name = assignment.rpartition("=")
+        if assignment and not equals:
+            raise subspan.InputError(
+                f"Cannot read --kind {assignment!r}. "
+                "Write it as COLUMN=KIND, such as port=category."
+            )
+        kinds[column] = name.strip().lower()
     with output.working() as on_progress:
         kept = [*(keep or ()), *(more or ())]
         result = subspan.stream(
@@ -94,30 +95,26 @@ def stream(
     if as_json:
         output.show_json(asdict(result))
         return
-    print(
-        f"{out} holds the scores of {result.rows:,} event(s)."
-        + " The most surprising:" * bool(result.top)
-    )
+    summary = f"{out} holds the scores of {result.rows:,} event(s)."
     if result.top:
-        output.show_table(
-            list(result.top[0]), ([_brief(cell) for cell in row.values()] for row in result.top)
-        )
+        print(summary, "The most surprising:")
+        output.show_table(list(result.top[0]), ([*map(_brief, row.values())] for row in result.top))
+    else:
+        print(summary)
     if result.auc is not None:
         print(
             f"{result.positives:,} are labelled anomalies. AUC {result.auc:.4f}, average precision "
-            f"{result.average_precision:.4f}, recall {result.recall_in_budget:.1%} within {daily_budget:,} a day."
+            f"{result.average_precision:.4f}, "
+            f"recall {result.recall_in_budget:.1%} within {daily_budget:,} a day."
         )
     elif result.positives is not None:
         print(
-            f"{result.positives:,} are labelled anomalies. Judging the scores needs both those and normal events."
+            f"{result.positives:,} are labelled anomalies. "
+            "Judging the scores needs both those and normal events."
         )
 
 
 def _brief(cell: Any) -> Any:
-    return (
-        ""
-        if cell is None
-        else "…" + cell[-79:]
-        if isinstance(cell, str) and len(cell) > 80
-        else cell
-    )
+    if isinstance(cell, str) and len(cell) > 80:
+        return "…" + cell[-79:]
+    return "" if cell is None else cell

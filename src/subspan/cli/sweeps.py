@@ -19,7 +19,7 @@ _PLANS = {"new": "train", "partial": "resume"}
 
 @contextmanager
 def live_table() -> Iterator[Callable[[list[SweepRun]], None]]:
-    """Yield a callback that shows the runs in hand on a terminal, and otherwise prints their counts now and then."""
+    """Yield a callback that shows the running runs on a terminal, or else counts now and then."""
     console = Console(stderr=True)
     due = time.perf_counter() + SECONDS_BETWEEN_LINES
     live = Live(console=console, transient=True, refresh_per_second=4)
@@ -28,8 +28,9 @@ def live_table() -> Iterator[Callable[[list[SweepRun]], None]]:
         nonlocal due
         if console.is_terminal:
             table = Table(_counts(runs), "", box=None)
-            for run in (run for run in runs if run.status == "running"):
-                table.add_row(Text(printable(label(run.settings))), Text(printable(run.detail)))
+            for run in runs:
+                if run.status == "running":
+                    table.add_row(Text(printable(label(run.settings))), Text(printable(run.detail)))
             live.update(table)
             live.start()
         elif time.perf_counter() >= due:
@@ -55,30 +56,24 @@ def show_plan(sweep: Sweep) -> None:
 def show_sweep(sweep: Sweep) -> None:
     """Print the comparison."""
     keys = list(dict.fromkeys(key for group in sweep.groups for key in group["settings"]))
-
-    def spread(figures: dict[str, float | None]) -> str:
-        return " ± ".join(
-            f"{value:.{digits}g}"
-            for value, digits in zip(figures.values(), (4, 2), strict=True)
-            if value is not None
-        )
-
-    rows = [
-        [
-            *(as_text(g["settings"].get(key, "")) for key in keys),
-            f"{g['done']} of {g['runs']}",
-            *map(spread, (g["valid"], g["test"])),
-        ]
-        for g in sweep.groups
-    ]
+    rows = []
+    for group in sweep.groups:
+        settings = [as_text(group["settings"].get(key, "")) for key in keys]
+        done = f"{group['done']} of {group['runs']}"
+        rows.append([*settings, done, _spread(**group["valid"]), _spread(**group["test"])])
     show_table([*keys, "done", f"valid {sweep.metric}", f"test {sweep.metric}"], rows)
-    for run in (run for run in sweep.runs if run.status == "failed"):
-        print(printable(f"Failed: {label(run.settings)}. {run.detail}"))
-    print(
-        _counts(sweep.runs)
-        + "."
-        + f" The best single run is {sweep.runs[0].folder}." * bool(sweep.runs[0].valid)
-    )
+    for run in sweep.runs:
+        if run.status == "failed":
+            print(printable(f"Failed: {label(run.settings)}. {run.detail}"))
+    best = sweep.runs[0]
+    winner = f" The best single run is {best.folder}." if best.valid else ""
+    print(f"{_counts(sweep.runs)}.{winner}")
+
+
+def _spread(mean: float | None, std: float | None) -> str:
+    if mean is None:
+        return ""
+    return f"{mean:.4g}" if std is None else f"{mean:.4g} ± {std:.2g}"
 
 
 def _counts(runs: list[SweepRun]) -> str:

@@ -1,4 +1,4 @@
-"""A grid file: a configuration, with a `grid` table of values to try or a `search` table of ranges."""
+"""A grid file: a configuration with a `grid` table of values or a `search` table of ranges."""
 
 import itertools
 import math
@@ -34,7 +34,8 @@ class Range(Section):
     def _check_order(self) -> Self:
         if not self.low < self.high or (self.log and self.low <= 0):
             raise InputError(
-                f"Cannot search from {self.low} to {self.high}. Keep low under high, and over 0 with log."
+                f"Cannot search from {self.low} to {self.high}. "
+                "Keep low under high, and over 0 with log."
             )
         return self
 
@@ -45,9 +46,9 @@ class Range(Section):
 
     def examples(self) -> list[float]:
         """Return both ends, and a fraction if the range has those."""
-        return [self.low, self.high] + [self.low + (self.high - self.low) / math.pi] * (
-            not self.is_whole
-        )
+        if self.is_whole:
+            return [self.low, self.high]
+        return [self.low, self.high, self.low + (self.high - self.low) / math.pi]
 
 
 class SearchSettings(Section):
@@ -72,10 +73,10 @@ class Grid(NamedTuple):
         return len(self.cells) or self.search.trials
 
     def examples(self) -> list[Table]:
-        """Return the cells, or for a search enough settings to try both ends of each range and every choice."""
+        """Return the cells, or for a search enough to try every choice and each range's ends."""
         ends = {
-            key: own.examples() if isinstance(own, Range) else own
-            for key, own in self.space.items()
+            key: values.examples() if isinstance(values, Range) else values
+            for key, values in self.space.items()
         }
         first = {key: values[0] for key, values in ends.items()}
         return self.cells or [
@@ -84,21 +85,23 @@ class Grid(NamedTuple):
 
 
 def read_grid(source: PathLike | Mapping[str, Any], settings: Mapping[str, Any] | None) -> Grid:
-    """Read a grid file or table, under `settings`. Only its form is checked here, and not the values."""
+    """Read a grid file or table, under `settings`. Its form is checked here, but not its values."""
     table = dict(source) if isinstance(source, Mapping) else read_configuration(Path(source))
     table = merge(table, settings)
     grid = table.pop("grid", None)
     search = table.pop("search", None)
     if (grid is None) == (search is None) or not isinstance(grid or search, dict):
         raise InputError(
-            'Give either a [grid] table, such as "optimizer.lr" = [0.02, 0.05], or a [search] table.'
+            'Give either a [grid] table, such as "optimizer.lr" = [0.02, 0.05], '
+            "or a [search] table."
         )
     if search:
-        own = {key: search.pop(key) for key in SearchSettings.model_fields if key in search}
-        found = Grid(table, [], _space(search), SearchSettings.parse(own, "search"))
+        options = {key: search.pop(key) for key in SearchSettings.model_fields if key in search}
+        found = Grid(table, [], _space(search), SearchSettings.parse(options, "search"))
         if not found.space:
             raise InputError(
-                '[search] has no range. Add one, such as "optimizer.lr" = {low = 0.001, high = 1.0}.'
+                "[search] has no range. "
+                'Add one, such as "optimizer.lr" = {low = 0.001, high = 1.0}.'
             )
     else:
         found = Grid(table, _cells(grid), {}, SearchSettings())
@@ -108,7 +111,8 @@ def read_grid(source: PathLike | Mapping[str, Any], settings: Mapping[str, Any] 
     for key in dict.fromkeys(key for cell in found.examples() for key in cell):
         if key == "train.epochs":
             raise InputError(
-                "train.epochs cannot vary, since a longer run continues a shorter one. Set it once, under [train]."
+                "train.epochs cannot vary, since a longer run continues a shorter one. "
+                "Set it once, under [train]."
             )
         if key in flatten(merge(settings)):
             raise InputError(
@@ -118,25 +122,26 @@ def read_grid(source: PathLike | Mapping[str, Any], settings: Mapping[str, Any] 
 
 
 def _cells(grid: Table) -> list[Table]:
-    """Return the product of the axes: each plain key, each table of `zip`, the `list`, and the `seeds`."""
+    """Return the product of the axes: each plain key, each `zip`, the `list`, and the `seeds`."""
     seeds = grid.pop("seeds", None)
     zipped = grid.pop("zip", [])
     listed = grid.pop("list", None)
     axes = [_zipped({key: values}) for key, values in flatten(grid).items()]
-    axes += [
-        _zipped(flatten(table))
-        for table in _tables("zip", [zipped] if isinstance(zipped, dict) else zipped)
-    ]
+    if isinstance(zipped, dict):
+        zipped = [zipped]
+    axes += [_zipped(flatten(table)) for table in _tables("zip", zipped)]
     if listed is not None:
         axes.append([flatten(table) for table in _tables("list", listed)])
+    if type(seeds) is int:
+        seeds = list(range(min(seeds, MAX_RUNS + 1)))
     if seeds is not None:
-        axes.append(
-            _zipped({SEED: list(range(min(seeds, MAX_RUNS + 1))) if type(seeds) is int else seeds})
-        )
+        axes.append(_zipped({SEED: seeds}))
     keys = [key for axis in axes for key in {key for cell in axis for key in cell}]
-    if twice := next((key for key in keys if keys.count(key) > 1), None):
-        raise InputError(f"The grid varies {twice} twice. Keep one.")
-    if not 1 <= (size := math.prod(map(len, axes))) <= MAX_RUNS:
+    for key in keys:
+        if keys.count(key) > 1:
+            raise InputError(f"The grid varies {key} twice. Keep one.")
+    size = math.prod(map(len, axes))
+    if not 1 <= size <= MAX_RUNS:
         raise InputError(
             f"The grid has {size:,} runs. Give from 1 to {MAX_RUNS:,}, or use a [search]."
         )
@@ -178,6 +183,7 @@ def _space(table: Table, prefix: str = "") -> dict[str, Range | list[Any]]:
         else:
             hint = "" if prefix else " " + suggest(name, SearchSettings.model_fields)
             raise InputError(
-                f"The search has {value!r} for {prefix}{name}. Give a list, or {{low = , high = }}.{hint}"
+                f"The search has {value!r} for {prefix}{name}. "
+                f"Give a list, or {{low = , high = }}.{hint}"
             )
     return space

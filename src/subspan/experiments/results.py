@@ -4,7 +4,8 @@ import json
 import math
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,90 +19,109 @@ from subspan.runtime.version import __version__
 
 FORMAT = 1
 DONE = ("finished", "stopped_early", "already_finished")
-_FIGURES = ("valid", "test", "train_seconds", "epochs")
+PENDING = ("new", "partial")
+SPLITS = ("valid", "test")
+FIGURES = (*SPLITS, "train_seconds", "epochs")
 
 
 @dataclass(frozen=True)
 class SweepRun:
-    """One run of a sweep."""
+    """One run of a sweep.
+
+    Attributes:
+        settings: The settings that the sweep varies, under dotted keys.
+        status: As in `Result`, or `failed` or `pruned`. Before the run ends it is `new`, `partial`
+            or `running`.
+        folder: The path of its run folder, which is an ordinary one.
+        valid: Validation metrics of its best weights.
+        test: Their test metrics.
+        train_seconds: As in `Result`.
+        epochs: Whole epochs trained.
+        detail: Why it failed or was pruned, or how far it is.
+    """
 
     settings: Table
-    """Those that the sweep varies, under dotted keys."""
     status: str
-    """As in `Result`, or `failed` or `pruned`. Before it ends: `new`, `partial` or `running`."""
     folder: str
     valid: dict[str, float] = field(default_factory=dict)
     test: dict[str, float] = field(default_factory=dict)
     train_seconds: float = 0
     epochs: int = 0
     detail: str = ""
-    """Why it failed, or how far it is."""
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """How a sweep stands. The fields are the keys that `--json` prints."""
+    """How a sweep stands. The fields are the keys that `--json` prints.
+
+    Attributes:
+        metric: The validation metric by which the runs are compared.
+        goal: `min` if lower is better, and otherwise `max`.
+        runs: Every run, the best on validation first and failed ones last.
+        groups: A dict for each set of runs that differ only in seed. It has their `settings`, the
+            number of `runs` and how many are `done`, and under `valid` and `test` the metric's
+            `mean` and `std`. Groups whose runs are all done come first, best on validation first.
+    """
 
     metric: str
     goal: Literal["min", "max"]
     runs: list[SweepRun]
-    """The best on validation first, and failed ones last."""
     groups: list[Table]
-    """For the runs that differ only in seed: `settings`, how many of the `runs` are `done`, and the `mean` and `std` of
-    the metric on `valid` and `test`. The best on validation is first, among those whose runs are all done."""
 
     @classmethod
     def of(cls, runs: Iterable[SweepRun], metric: str, goal: Literal["min", "max"]) -> "Sweep":
-        """Rank and group runs."""
+        """Rank runs by a validation metric, and group those that differ only in seed.
+
+        Args:
+            runs: The runs, in the order that breaks ties.
+            metric: The metric's name.
+            goal: `min` or `max`.
+
+        Returns:
+            The comparison.
+        """
 
         def badness(value: float | None) -> float:
-            return (
-                math.inf
-                if value is None or math.isnan(value)
-                else value
-                if goal == "min"
-                else -value
-            )
+            if value is None or math.isnan(value):
+                return math.inf
+            return value if goal == "min" else -value
 
-        ranked = sorted(
-            runs,
-            key=lambda r: (
-                r.status == "failed",
-                r.status not in DONE,
-                badness(r.valid.get(metric)),
-            ),
-        )
+        ranked = sorted(runs, key=lambda run: badness(run.valid.get(metric)))
+        ranked.sort(key=lambda run: (run.status == "failed", run.status not in DONE))
         alike: dict[str, list[SweepRun]] = {}
         for run in ranked:
-            alike.setdefault(
-                json.dumps({k: v for k, v in run.settings.items() if k != SEED}), []
-            ).append(run)
+            alike.setdefault(json.dumps(seedless(run.settings)), []).append(run)
         groups = []
-        for settings, own in alike.items():
-            done = [run for run in own if run.status in DONE]
-            spreads = {
-                split: _spread([getattr(r, split).get(metric) for r in done])
-                for split in ("valid", "test")
-            }
-            groups.append(
-                {"settings": json.loads(settings), "runs": len(own), "done": len(done), **spreads}
-            )
-        groups.sort(
-            key=lambda group: (group["done"] < group["runs"], badness(group["valid"]["mean"]))
-        )
+        for settings, members in alike.items():
+            done = [run for run in members if run.status in DONE]
+            group = {"settings": json.loads(settings), "runs": len(members), "done": len(done)}
+            for split in SPLITS:
+                group[split] = _spread([getattr(run, split).get(metric) for run in done])
+            groups.append(group)
+        groups.sort(key=lambda g: (g["done"] < g["runs"], badness(g["valid"]["mean"])))
         return cls(metric, goal, ranked, groups)
+
+
+def seedless(settings: Table) -> Table:
+    """Return what a run has in common with its repeats under other seeds."""
+    return {key: value for key, value in settings.items() if key != SEED}
+
+
+def as_named_rows(nested: Table) -> Table:
+    """Flatten two levels of metrics into rows of a table, with names such as `filtered, head`."""
+    return {
+        f"{first}, {second}": metrics
+        for first, inner in nested.items()
+        for second, metrics in inner.items()
+    }
 
 
 def as_text(value: Any) -> str:
     """Write a value briefly."""
     if isinstance(value, float):
-        return (
-            f"{value:.4g}"
-            if abs(value) < 1000
-            else f"{value:.0f}"
-            if abs(value) < 1e7
-            else f"{value:.3g}"
-        )
+        if abs(value) < 1000:
+            return f"{value:.4g}"
+        return f"{value:.0f}" if abs(value) < 1e7 else f"{value:.3g}"
     return value if isinstance(value, str) else json.dumps(value)
 
 
@@ -119,7 +139,11 @@ def _spread(values: list[Any]) -> dict[str, float | None]:
 
 
 class SweepFolder:
-    """`sweep.json` lists the latest grid's runs, which lie in `runs`. `notes` has their locks and failures."""
+    """A sweep on disk.
+
+    `sweep.json` lists the latest grid's runs, which lie in `runs`. `notes` has their locks and
+    failures.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -131,14 +155,13 @@ class SweepFolder:
 
     def require_ours(self) -> None:
         """Refuse a folder that holds something else."""
-        own = {"runs", "notes", "sweep.json", "sweep.json" + files.PARTIAL, ".DS_Store"}
+        expected = {"runs", "notes", "sweep.json", "sweep.json" + files.PARTIAL}
         if self.exists():
             self.index()
-        elif self.path.exists() and (
-            not self.path.is_dir() or {entry.name for entry in self.path.iterdir()} - own
-        ):
+        elif files.holds_other_than(self.path, expected):
             raise InputError(
-                f"{self.path} exists and is not a sweep's folder. Choose a new or empty one for --out."
+                f"{self.path} exists and is not a sweep's folder. "
+                "Choose a new or empty one for --out."
             )
 
     def run(self, name: str) -> Path:
@@ -156,13 +179,10 @@ class SweepFolder:
             raise InputError(
                 f"{self.path} has format {index['format']}, from a newer subspan. Upgrade subspan."
             )
-        try:
-            if all(
-                run["name"].isalnum() and isinstance(run["settings"], dict) for run in index["runs"]
-            ):
+        with suppress(KeyError, TypeError, AttributeError):
+            runs = index["runs"]
+            if all(run["name"].isalnum() and isinstance(run["settings"], dict) for run in runs):
                 return {key: index[key] for key in ("metric", "goal", "runs")}
-        except (KeyError, TypeError, AttributeError):
-            pass
         raise InputError(
             f"{self._index} is damaged. Delete it and sweep again; finished runs are kept."
         )
@@ -208,31 +228,20 @@ class SweepFolder:
     def look(self, name: str, settings: Table) -> SweepRun:
         """Return a run as it stands on disk."""
         folder = self.run(name)
-        note = self.note(name)
+        run = SweepRun(settings, "new", str(folder))
         try:
-            if note.exists():
-                noted = files.read_json(note)
-                return SweepRun(
-                    settings, noted["status"], str(folder), noted["valid"], detail=noted["detail"]
-                )
+            if self.note(name).exists():
+                note = files.read_json(self.note(name))
+                return replace(run, **{key: note[key] for key in ("status", "valid", "detail")})
             if (folder / "result.json").exists():
                 result = files.read_json(folder / "result.json")
-                return SweepRun(
-                    settings, result["status"], str(folder), *(result[key] for key in _FIGURES)
-                )
+                return replace(run, **{key: result[key] for key in ("status", *FIGURES)})
         except (InputError, KeyError) as error:
-            return SweepRun(
-                settings, "failed", str(folder), detail=f"Its files are damaged: {error}"
-            )
-        return SweepRun(
-            settings, "partial" if (folder / "run.json").exists() else "new", str(folder)
-        )
+            return replace(run, status="failed", detail=f"Its files are damaged: {error}")
+        return replace(run, status="partial") if (folder / "run.json").exists() else run
 
     def load(self) -> Sweep:
         """Return the sweep as it stands on disk."""
         index = self.index()
-        return Sweep.of(
-            (self.look(run["name"], run["settings"]) for run in index["runs"]),
-            index["metric"],
-            index["goal"],
-        )
+        runs = [self.look(run["name"], run["settings"]) for run in index["runs"]]
+        return Sweep.of(runs, index["metric"], index["goal"])

@@ -1,4 +1,4 @@
-"""`subspan sweep`. This process only deals out work and never loads torch; each child loads it once."""
+"""`subspan sweep`. This process only deals out work. Its children load torch, once each."""
 
 import logging
 from collections import deque
@@ -11,7 +11,7 @@ from typing import Any
 
 from subspan.cluster.children import Child, Message
 from subspan.experiments.grid import Grid, read_grid
-from subspan.experiments.results import DONE, Sweep, SweepFolder, SweepRun, label
+from subspan.experiments.results import DONE, PENDING, Sweep, SweepFolder, SweepRun, label
 from subspan.runs.settings import PathLike, Table, merge
 from subspan.runtime.errors import InputError, RunError
 from subspan.runtime.imports import require_extra
@@ -32,10 +32,39 @@ def sweep(
     dry_run: bool = False,
     on_change: Callable[[list[SweepRun]], None] | None = None,
 ) -> Sweep:
-    """Train every run of a grid or a search into the folder `out`, `jobs` at a time, and compare them.
+    """Train every run of a grid or a search, side by side, and compare them on validation.
 
-    The same call skips finished runs and resumes partial ones, unless `force` starts them over. `settings` win over
-    the grid's configuration. `dry_run` only says how each run stands. `on_change` is given all runs whenever one moves.
+    The same call skips finished runs and resumes partial ones. A run that fails is reported in the
+    result, and the others go on. docs/sweeps.md describes grids and searches.
+
+    Args:
+        grid: A TOML file or a dict: a configuration for `subspan.train`, with either a `grid`
+            table of values to try or a `search` table of ranges to draw from.
+        out: The sweep's folder, which holds a run folder for each run.
+        jobs: Runs at a time. By default one for each core, or on CUDA for each GPU.
+        settings: Settings that win over the configuration, such as `{"train.epochs": 3}`.
+        force: Train every run again.
+        dry_run: Only find out how each run stands, and train none.
+        on_change: Called with all the runs whenever one of them makes progress.
+
+    Returns:
+        The runs, best first, with their means over seeds.
+
+    Raises:
+        InputError: If any run's settings are invalid, in which case none is started, or if `out`
+            holds something else.
+        RunError: If one of the sweep's processes dies as it starts.
+
+    Example:
+        >>> import tempfile
+        >>> grid = {
+        ...     "task": {"name": "regression"},
+        ...     "train": {"epochs": 1},
+        ...     "grid": {"optimizer.lr": [0.0, 0.02]},
+        ... }
+        >>> with tempfile.TemporaryDirectory() as out:
+        ...     sweep(grid, out, jobs=1).runs[0].settings
+        {'optimizer.lr': 0.02}
     """
     wanted = read_grid(grid, settings)
     folder = SweepFolder(Path(out))
@@ -43,7 +72,8 @@ def sweep(
         require_extra("optuna", "search", "A [search]")
     if is_under_torchrun():
         raise InputError(
-            "A sweep starts its own processes. To use several machines, run it on each, with one --out."
+            "A sweep starts its own processes. "
+            "To use several machines, run it on each, with one --out."
         )
     folder.require_ours()
     with ExitStack() as stack:
@@ -64,15 +94,15 @@ def _places(grid: Grid, jobs: int | None) -> list[Table]:
     trains = [merge({"train": {}}, grid.base, cell)["train"] for cell in grid.examples()]
     if (jobs is not None and jobs < 1) or not all(isinstance(train, dict) for train in trains):
         raise InputError("Give --jobs as 1 or more, and train as a table of settings.")
-    threads = max(
-        (own for train in trains if isinstance(own := train.get("threads"), int)), default=1
-    )
-    most = max(1, usable_cores() // max(threads, 1))
+    asked = [train.get("threads") for train in trains]
+    threads = max([1] + [count for count in asked if isinstance(count, int)])
+    most = max(1, usable_cores() // threads)
     gpus = 0
-    if devices := {str(train.get("device")).lower() for train in trains} - {"none", "cpu"}:
+    devices = {str(train.get("device")).lower() for train in trains} - {"none", "cpu"}
+    if devices == {"cuda"}:
         import torch
 
-        gpus = torch.cuda.device_count() if devices == {"cuda"} else 0
+        gpus = torch.cuda.device_count()
     if jobs and jobs > most:
         log.warning("The cores allow %d run(s) at a time, and not %d.", most, jobs)
     count = min(jobs or (max(gpus, 1) if devices else most), most, grid.size)
@@ -83,7 +113,7 @@ def _places(grid: Grid, jobs: int | None) -> list[Table]:
 
 
 class _Dealer:
-    """Has a child for each of `places`, and keeps them busy. A run of several workers takes as many places."""
+    """Keeps a child busy for each of `places`. A run of several workers takes as many places."""
 
     def __init__(
         self, grid: Grid, folder: SweepFolder, places: list[Table], force: bool, stack: ExitStack
@@ -97,24 +127,20 @@ class _Dealer:
         self._busy: dict[Child, int] = {}  # with the run of that number
         self._said: set[str] = set()
         self._places = {self._new_child(place): place for place in places}
-        self._metric, self._goal, planned = self._ask("plan", grid, folder.path, force)
+        self._metric, self._goal, planned = self._ask("plan", force)
         self._runs: list[SweepRun] = [run for run, _ in planned]
         self._workers: list[int] = [workers for _, workers in planned]
 
     def standing(self) -> Sweep:
-        """Return the comparison of the runs. A search may draw one run twice."""
+        """Return the comparison of the runs, counting once any that a search drew twice."""
         runs = {run.folder or number: run for number, run in reversed(list(enumerate(self._runs)))}
         return Sweep.of(reversed(runs.values()), self._metric, self._goal)
 
     def deal(self, on_change: Callable[[list[SweepRun]], None]) -> None:
         """Bring every run to its end. Those that another sweep has in hand are waited for last."""
         if self._force and self._grid.space:
-            self._ask("forget", self._grid, self._folder.path)
-        waiting = deque(
-            (number, False)
-            for number, run in enumerate(self._runs)
-            if run.status in ("new", "partial")
-        )
+            self._ask("forget")
+        waiting = deque((i, False) for i, run in enumerate(self._runs) if run.status in PENDING)
         while waiting or self._busy:
             while waiting and self._has_room(waiting[0][0]):
                 self._start(*waiting.popleft())
@@ -124,32 +150,30 @@ class _Dealer:
                 self._hear(child, value)
             elif kind == "returned" and value == "ready":
                 continue
-            elif (
-                (number := self._busy.pop(child, None)) is not None
-                and kind == "returned"
-                and value is None
-            ):
-                self._runs[number] = replace(
-                    self._runs[number], status="partial", detail="in another sweep's hands"
-                )
-                waiting.append((number, True))
-            elif number is not None:
-                self._finish(number, kind, value)
+            elif child in self._busy:
+                number = self._busy.pop(child)
+                if kind == "returned" and value is None:
+                    self._change(number, status="partial", detail="in another sweep's hands")
+                    waiting.append((number, True))
+                else:
+                    self._finish(number, kind, value)
             if kind == "ended":
                 place = self._places.pop(child)
                 self._places[self._new_child(place)] = place
         on_change(list(self._runs))
 
+    def _change(self, number: int, **fields: Any) -> None:
+        self._runs[number] = replace(self._runs[number], **fields)
+
     def _has_room(self, number: int) -> bool:
-        return not self._busy or sum(map(self._width, [number, *self._busy.values()])) <= len(
-            self._places
-        )
+        needed = sum(map(self._width, [number, *self._busy.values()]))
+        return not self._busy or needed <= len(self._places)
 
     def _width(self, number: int) -> int:
+        """Return the places that a run takes. On GPUs, one of several workers takes them all."""
+        workers = self._workers[number]
         is_on_gpus = any(place["device"] for place in self._places.values())
-        return (
-            len(self._places) if is_on_gpus and self._workers[number] > 1 else self._workers[number]
-        )
+        return len(self._places) if is_on_gpus and workers > 1 else workers
 
     def _start(self, number: int, waits: bool) -> None:
         child = next(child for child in self._places if child not in self._busy)
@@ -157,33 +181,24 @@ class _Dealer:
         place = dict(self._places[child])
         workers = self._workers[number]
         if workers > 1:
-            place = {
-                "threads": max(1, place["threads"] * min(workers, len(self._places)) // workers)
-            }
-        own = merge({"train": {}}, self._grid.base, run.settings)["train"]
-        place["threads"] = own.get("threads") or place["threads"]
+            cores = place["threads"] * min(workers, len(self._places))
+            place = {"threads": max(1, cores // workers)}
+        train = merge({"train": {}}, self._grid.base, run.settings)["train"]
+        place["threads"] = train.get("threads") or place["threads"]
         cell = number if self._grid.space else run.settings
-        grid = self._grid._replace(cells=[])  # the child needs only its own
-        child.call(
-            f"{self._module}:attempt",
-            grid,
-            cell,
-            self._folder.path,
-            place,
-            self._force and not waits,
-            waits,
-        )
+        grid = self._grid._replace(cells=[])  # the child needs only the one cell
+        force = self._force and not waits
+        child.call(f"{self._module}:attempt", grid, cell, self._folder, place, force, waits)
         self._busy[child] = number
-        self._runs[number] = replace(run, status="running", detail="")
+        self._change(number, status="running", detail="")
 
     def _hear(self, child: Child, value: Any) -> None:
         if isinstance(value, SweepRun):  # a trial has been drawn
             self._runs[self._busy[child]] = value
             self._folder.save_index(self.standing())
         elif isinstance(value, Progress):
-            share = f"{value.label.lower()} {value.done / value.total:.0%}" if value.total else ""
-            detail = ", ".join(filter(None, [share, value.detail]))
-            self._runs[self._busy[child]] = replace(self._runs[self._busy[child]], detail=detail)
+            done = f"{value.label.lower()} {value.done / value.total:.0%}" if value.total else ""
+            self._change(self._busy[child], detail=", ".join(filter(None, [done, value.detail])))
         else:
             level, note = value
             if child in self._busy and level >= logging.WARNING and note not in self._said:
@@ -193,16 +208,14 @@ class _Dealer:
                 log.log(level, "%s", note)
 
     def _finish(self, number: int, kind: str, value: Any) -> None:
-        if kind != "returned":
+        if kind == "returned":
+            self._runs[number] = value
+        else:
             ending = f"Its process ended with code {value}, perhaps for lack of memory."
-            value = replace(
-                self._runs[number],
-                status="failed",
-                detail=str(value) if kind == "raised" else ending,
-            )
-        self._runs[number] = value
-        if value.status == "failed":
-            log.warning("The run with %s failed. %s", label(value.settings), value.detail)
+            self._change(number, status="failed", detail=str(value) if kind == "raised" else ending)
+        run = self._runs[number]
+        if run.status == "failed":
+            log.warning("The run with %s failed. %s", label(run.settings), run.detail)
 
     def _new_child(self, place: Table) -> Child:
         limits = dict.fromkeys(("OMP_NUM_THREADS", "POLARS_MAX_THREADS"), str(place["threads"]))
@@ -211,8 +224,9 @@ class _Dealer:
         return child
 
     def _ask(self, function: str, *arguments: Any) -> Any:
-        """Have the first child call a function, before any run is dealt out."""
-        next(iter(self._places)).call(f"{self._module}:{function}", *arguments)
+        """Have the first child call a function on the grid and folder, before any run starts."""
+        child = next(iter(self._places))
+        child.call(f"{self._module}:{function}", self._grid, self._folder, *arguments)
         while True:
             child, kind, value = self._inbox.get()
             if kind == "told":
@@ -221,7 +235,8 @@ class _Dealer:
                 raise value
             elif kind == "ended":
                 raise RunError(
-                    f"A process of the sweep ended as it started, with code {value}. Try fewer --jobs."
+                    f"A process of the sweep ended as it started, with code {value}. "
+                    "Try fewer --jobs."
                 )
             elif value != "ready":
                 return value

@@ -5,46 +5,65 @@ from typing import Any
 
 import polars as pl
 
-from subspan.engine.stopping import EPOCH_LOSS, StopperSettings
-from subspan.experiments.results import Sweep, SweepFolder, SweepRun, as_text
+from subspan.engine.stopping import StopperSettings
+from subspan.experiments.results import FIGURES, Sweep, SweepFolder, SweepRun, as_text
 from subspan.runs.folder import RunFolder
 from subspan.runs.journal import read_journal
 from subspan.runs.settings import PathLike, Table, flatten
 from subspan.runtime.errors import InputError
 
-_POINT = {"run": pl.String, "step": pl.Int64, "epoch": pl.Int64, "seconds": pl.Float64}
+_POINT = {
+    "run": pl.String,
+    "step": pl.Int64,
+    "epoch": pl.Int64,
+    "seconds": pl.Float64,
+    "metric": pl.String,
+    "value": pl.Float64,
+}
 
 
 def load(folder: PathLike) -> Sweep:
     """Open a sweep's folder, or a run's as a sweep of one."""
-    if (sweep := SweepFolder(Path(folder))).exists():
+    sweep = SweepFolder(Path(folder))
+    if sweep.exists():
         return sweep.load()
-    if not (run := RunFolder(Path(folder))).exists():
+    run = RunFolder(sweep.path)
+    if not run.exists():
         raise InputError(
-            f"{folder} is neither a run's folder nor a sweep's. Give one that was written with --out."
+            f"{folder} is neither a run's folder nor a sweep's. "
+            "Give one that was written with --out."
         )
     description = run.description()
-    result = run.result() or {"status": "partial"}
+    result = run.result() or {}
     stop = description["settings"].get("stop", {})
-    own = (
-        {}
-        if stop.get("metric") == EPOCH_LOSS
-        else {key: stop.get(key) for key in ("metric", "goal")}
-    )
-    stopper = StopperSettings.parse(own, "stop")
-    metric = stopper.metric or ("mrr" if description["kind"] == "kg" else "loss")
-    figures = {
-        key: result[key] for key in ("valid", "test", "train_seconds", "epochs") if key in result
-    }
-    return Sweep.of(
-        [SweepRun({}, result.get("status", "partial"), str(folder), **figures)],
-        metric,
-        stopper.goal_for(metric),
-    )
+    stopper = StopperSettings.parse({key: stop.get(key) for key in ("metric", "goal")}, "stop")
+    metric, goal = stopper.measure("mrr" if description["kind"] == "kg" else "loss")
+    figures = {key: result[key] for key in FIGURES if key in result}
+    only = SweepRun({}, result.get("status", "partial"), str(folder), **figures)
+    return Sweep.of([only], metric, goal)
 
 
 def results(folder: PathLike) -> pl.DataFrame:
-    """Return a row for each run of a sweep, best first, or for one run: its varied settings, status and metrics."""
+    """Tabulate how the runs of a sweep ended, or how one run did.
+
+    Args:
+        folder: A sweep's folder, or a run's.
+
+    Returns:
+        A row for each run, the best on validation first. The columns are `run`, each setting that
+        the sweep varies, `status`, `epochs`, `train_seconds`, metrics such as `valid.loss`, and
+        `folder`.
+
+    Raises:
+        InputError: If the folder holds neither a sweep nor a run.
+
+    Example:
+        >>> import tempfile, subspan
+        >>> with tempfile.TemporaryDirectory() as run:
+        ...     result = subspan.train({"task": "regression"}, run, epochs=1)
+        ...     results(run).select("status", "epochs").rows()
+        [('finished', 1)]
+    """
     runs = load(folder).runs
     rows = [
         {
@@ -53,41 +72,46 @@ def results(folder: PathLike) -> pl.DataFrame:
             "status": run.status,
             "epochs": run.epochs,
             "train_seconds": float(run.train_seconds),
+            **flatten({"valid": run.valid, "test": run.test}),
+            "folder": run.folder,
         }
-        | flatten({"valid": run.valid, "test": run.test})
-        | {"folder": run.folder}
         for run in runs
     ]
-    keys = dict.fromkeys(
-        [
-            "run",
-            *(key for run in runs for key in run.settings),
-            *(key for row in rows for key in row),
-        ]
-    )
+    varied = [key for run in runs for key in run.settings]
+    keys = dict.fromkeys(["run", *varied, *(key for row in rows for key in row)])
     return pl.DataFrame([_column(key, [row.get(key) for row in rows]) for key in keys])
 
 
 def curves(folder: PathLike) -> pl.DataFrame:
-    """Return all that was logged of a run or a sweep: `run`, `step`, `epoch`, `seconds`, `metric` and `value`.
+    """Tabulate every number that a run or a sweep has logged, in long form for plotting.
 
-    `seconds` is training time, and is known at the ends of epochs. Metrics are named like `valid.loss`.
+    Args:
+        folder: A sweep's folder, or a run's.
+
+    Returns:
+        A row for each number, with the columns `run`, `step`, `epoch`, `seconds`, `metric` and
+        `value`. Metrics are named like `valid.loss` and `step.lr`. `seconds` is training time, and
+        is known only at the ends of epochs.
+
+    Raises:
+        InputError: If the folder holds neither a sweep nor a run, or a log is damaged.
+
+    Example:
+        >>> import tempfile, subspan
+        >>> with tempfile.TemporaryDirectory() as run:
+        ...     result = subspan.train({"task": "regression"}, run, epochs=2)
+        ...     curves(run).filter(metric="valid.loss")["epoch"].to_list()
+        [0, 1, 2]
     """
-    rows = [
-        (
-            name,
-            line["step"],
-            line["epoch"],
-            line["seconds"] if line["event"] == "epoch" else None,
-            key,
-            value,
-        )
-        for name, path in ((name_of(run), Path(run.folder)) for run in load(folder).runs)
-        for line in read_journal(path / "metrics.jsonl")
-        for key, value in _numbers(line).items()
-        if isinstance(value, int | float)
-    ]
-    return pl.DataFrame(rows, {**_POINT, "metric": pl.String, "value": pl.Float64}, orient="row")
+    rows = []
+    for run in load(folder).runs:
+        name = name_of(run)
+        for line in read_journal(Path(run.folder, "metrics.jsonl")):
+            seconds = line["seconds"] if line["event"] == "epoch" else None
+            for metric, value in _numbers(line).items():
+                if isinstance(value, int | float):
+                    rows.append((name, line["step"], line["epoch"], seconds, metric, value))
+    return pl.DataFrame(rows, _POINT, orient="row")
 
 
 def name_of(run: SweepRun) -> str:
@@ -110,14 +134,12 @@ def _numbers(line: Table) -> Table:
         before, after = line.get(f"{batch}_loss", (None, None))
         if before and after is not None:
             numbers[f"gain.{batch}"] = (before - after) / abs(before)
-    numbers |= {
-        f"alpha.{name}": sum(own) / len(own)
-        for name, own in line.get("alpha", {}).items()
-        if None not in own
-    }
-    return flatten(
-        {"outer": numbers | {"accepted": float(line["accepted"]) if "accepted" in line else None}}
-    )
+    for direction, alphas in line.get("alpha", {}).items():
+        if None not in alphas:
+            numbers[f"alpha.{direction}"] = sum(alphas) / len(alphas)
+    if "accepted" in line:
+        numbers["accepted"] = float(line["accepted"])
+    return flatten(numbers, "outer.")
 
 
 def _column(name: str, values: list[Any]) -> pl.Series:

@@ -1,4 +1,4 @@
-"""`subspan report`: a run or a sweep as one page that needs no network, as tables, and for TensorBoard."""
+"""`subspan report`: a run or a sweep as one offline page, as tables, and for TensorBoard."""
 
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,35 @@ def report(
     negatives: tuple[Any, Any] | None = None,
     on_progress: OnProgress | None = None,
 ) -> Path:
-    """Write a page on a run or a sweep to `out`, by default `report.html` in its folder, and return its path.
+    """Write one self-contained HTML page on a run or a sweep, finished or not.
 
-    `csv` and `curves` are files for the tables of `subspan.results` and `subspan.curves`, and `tensorboard` is a folder
-    for event files. A graph's run, or a sweep's best, is evaluated, with the other arguments as for `kg.evaluate`.
+    The page compares the runs and draws their curves. For a graph's run, or the best of a sweep's,
+    it also shows an evaluation on the test facts. This needs the `report` extra.
+
+    Args:
+        folder: A run's folder, or a sweep's.
+        out: The page to write. By default `report.html` in the folder.
+        csv: Also save the table of `subspan.results` here, in the format that the suffix names.
+        curves: Likewise for the table of `subspan.curves`.
+        tensorboard: Also write TensorBoard's event files into this folder.
+        ontology: A class hierarchy for a graph's evaluation, as for `kg.evaluate`.
+        equivalent: Pairs of equivalent classes, as for `kg.evaluate`.
+        negatives: False facts for validation and for the test, as for `kg.evaluate`.
+        on_progress: Called with a `Progress` while a graph is evaluated.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        InputError: If the folder holds no run or sweep, an output cannot be written or would
+            replace one of the run's files, or the extra is not installed.
+
+    Example:
+        >>> import tempfile, subspan
+        >>> with tempfile.TemporaryDirectory() as run:
+        ...     result = subspan.train({"task": "regression"}, run, epochs=1)
+        ...     report(run).name
+        'report.html'
     """
     require_extra("matplotlib", "report", "A report")
     if tensorboard:
@@ -40,14 +65,20 @@ def report(
     sweep = tabulate.load(folder)
     page = Path(out or Path(folder, "report.html"))
     save.format_of(page, ["html", "htm"])
-    own = [Path(folder, "sweep.json"), *RunFolder(Path(folder)).files()]
+    protected = [Path(folder, "sweep.json"), *RunFolder(Path(folder)).files()]
     points = tabulate.curves(folder)
-    tables = [(Path(csv), tabulate.results(folder))] if csv else []
-    tables += [(Path(curves), points)] if curves else []
-    if len({save.format_of(path) and path.resolve() for path, _ in tables}) < len(tables):
+    tables = []
+    if csv:
+        tables.append((Path(csv), tabulate.results(folder)))
+    if curves:
+        tables.append((Path(curves), points))
+    paths = [path for path, _ in tables]
+    for path in paths:
+        save.format_of(path)
+    if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--csv and --curves name one file. Give each its own.")
-    for path in (page, *(path for path, _ in tables)):
-        save.make_way(path, own)
+    for path in (page, *paths):
+        save.make_way(path, protected)
     evaluation = _evaluate(
         sweep,
         ontology=ontology,
@@ -55,10 +86,9 @@ def report(
         negatives=negatives,
         on_progress=on_progress,
     )
+    html = render(Path(folder).resolve().name, sweep, points, evaluation)
     with files.replacing(page) as temporary:
-        temporary.write_text(
-            render(Path(folder).resolve().name, sweep, points, evaluation), "utf-8", "replace"
-        )
+        temporary.write_text(html, "utf-8", "replace")
     for path, table in tables:
         save.save_table(table, path)
     if tensorboard:

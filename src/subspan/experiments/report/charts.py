@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import matplotlib
 from markupsafe import Markup
@@ -23,7 +23,7 @@ _POINTS = 500  # of a line, at most
 
 
 class Line(NamedTuple):
-    """`group` picks the colour, and links the line to a row of the comparison unless it has a `label`."""
+    """`group` picks the colour. A line without a `label` is linked to that row of the table."""
 
     x: Sequence[float]
     y: Sequence[float]
@@ -34,47 +34,47 @@ class Line(NamedTuple):
 
 def colour(group: int) -> str:
     """Return the colour of a group. Past the first ten, all are grey."""
-    return (
-        matplotlib.colors.to_hex(matplotlib.colormaps["tab10"](group)) if group < 10 else "#c4c4c4"
-    )
+    if group >= 10:
+        return "#c4c4c4"
+    return matplotlib.colors.to_hex(matplotlib.colormaps["tab10"](group))
 
 
 def chart(title: str, x_label: str, y_label: str, lines: Sequence[Line]) -> Markup:
-    """Draw lines, on a logarithmic scale if they are losses that span a wide range. No lines give no chart."""
-    if not (lines := [line for line in lines if len(line.x)]):
+    """Draw lines, if there are any. Losses that span a wide range get a logarithmic scale."""
+    lines = [line for line in lines if len(line.x)]
+    if not lines:
         return Markup()
     with matplotlib.rc_context(_STYLE | {"svg.hashsalt": title}):  # type: ignore[arg-type]
         figure = Figure(figsize=(5.2, 3.1), layout="constrained")
         axes = figure.subplots()
         for number, line in reversed(list(enumerate(lines))):  # the best on top
-            x, y = ([*own[: -1 : len(own) // _POINTS + 1], own[-1]] for own in (line.x, line.y))
-            style: dict[str, Any] = (
-                {"color": "grey", "linestyle": ":"}
-                if line.is_reference
-                else {"color": colour(line.group)}
-            )
-            name = (
-                re.sub(r"\W", "", title) + f"-{number}" + f"-group{line.group}" * (not line.label)
-            )
+            name = re.sub(r"\W", "", title) + f"-{number}"
             axes.plot(
-                x, y, gid=name, label=line.label, linewidth=1.3, marker="." * (len(x) < 12), **style
+                _thinned(line.x),
+                _thinned(line.y),
+                gid=name if line.label else f"{name}-group{line.group}",
+                label=line.label,
+                linewidth=1.3,
+                marker="." if len(line.x) < 12 else "",
+                color="grey" if line.is_reference else colour(line.group),
+                linestyle=":" if line.is_reference else None,
             )
         values = [value for line in lines for value in line.y]
         if "loss" in y_label and 0 < 20 * min(values) < max(values):
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter(matplotlib.ticker.NullFormatter())
-        if labelled := [
-            own for own in axes.lines[::-1] if not str(own.get_label()).startswith("_")
-        ][:10]:
-            figure.legend(handles=labelled, frameon=False, loc="outside right center")
+        handles, _ = axes.get_legend_handles_labels()
+        if handles:
+            figure.legend(handles=handles[::-1][:10], frameon=False, loc="outside right center")
         axes.set(xlabel=x_label, ylabel=y_label)
-        figure.savefig(
-            text := io.StringIO(),
-            format="svg",
-            metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
-        )
+        text = io.StringIO()
+        no_metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        figure.savefig(text, format="svg", metadata=no_metadata)
     drawing = text.getvalue()
-    return Markup("<figure><figcaption>{}</figcaption>{}</figure>").format(
-        title, Markup(drawing[drawing.index("<svg") :])
-    )
+    svg = Markup(drawing[drawing.index("<svg") :])
+    return Markup("<figure><figcaption>{}</figcaption>{}</figure>").format(title, svg)
+
+
+def _thinned(values: Sequence[float]) -> list[float]:
+    return [*values[: -1 : len(values) // _POINTS + 1], values[-1]]

@@ -9,7 +9,15 @@ from markupsafe import Markup
 
 from subspan.experiments.grid import SEED
 from subspan.experiments.report.charts import Line, chart, colour
-from subspan.experiments.results import Sweep, SweepRun, as_text, label
+from subspan.experiments.results import (
+    SPLITS,
+    Sweep,
+    SweepRun,
+    as_named_rows,
+    as_text,
+    label,
+    seedless,
+)
 from subspan.experiments.tabulate import name_of
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table, flatten
@@ -33,9 +41,7 @@ def render(title: str, sweep: Sweep, points: pl.DataFrame, evaluation: Table | N
     """Return the page."""
     by_run = {key[0]: rows for key, rows in points.partition_by("run", as_dict=True).items()}
     places = [group["settings"] for group in sweep.groups]
-    groups = [
-        places.index({k: v for k, v in run.settings.items() if k != SEED}) for run in sweep.runs
-    ]
+    groups = [places.index(seedless(run.settings)) for run in sweep.runs]
     drawn = [
         (by_run[name_of(run)], group)
         for run, group in zip(sweep.runs, groups, strict=True)
@@ -45,7 +51,7 @@ def render(title: str, sweep: Sweep, points: pl.DataFrame, evaluation: Table | N
     searched = next(
         (run for run in sweep.runs if _has(by_run.get(name_of(run)), "outer.gain.check")), best
     )
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Comparison" if len(sweep.runs) > 1 else "Result": _comparison(sweep, groups),
         "Curves": _curves(sweep.metric, drawn[:_RUNS_DRAWN]),
         "Rounds" + _of(searched): _rounds(by_run.get(name_of(searched), points.clear())),
@@ -53,20 +59,14 @@ def render(title: str, sweep: Sweep, points: pl.DataFrame, evaluation: Table | N
     }
     folder = RunFolder(Path(best.folder))
     settings = flatten(folder.description()["settings"]) if best.folder and folder.exists() else {}
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
-    )
-    return templates.get_template("page.html").render(
+    rows = [[key, as_text(value)] for key, value in settings.items() if value is not None]
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    template = jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
+    return template.render(
         title=title,
         sweep=sweep,
-        sections={
-            name: [part for part in parts if part] for name, parts in sections.items() if any(parts)
-        },
-        settings=Sheet(
-            "",
-            ["setting", "value"],
-            [[k, as_text(v)] for k, v in settings.items() if v is not None],
-        ),
+        sections={name: [*filter(None, parts)] for name, parts in sections.items() if any(parts)},
+        settings=Sheet("", ["setting", "value"], rows),
         as_text=as_text,
         colour=colour,
         runs_drawn=_RUNS_DRAWN,
@@ -82,55 +82,47 @@ def _has(points: pl.DataFrame | None, metric: str) -> bool:
     return points is not None and metric in points["metric"]
 
 
-def _comparison(sweep: Sweep, groups: list[int]) -> list[Any]:
-    keys = list(dict.fromkeys(key for run in sweep.runs for key in run.settings))
-    shared = [key for key in keys if key != SEED]
-    figures = [(split, figure) for split in ("valid", "test") for figure in ("mean", "std")]
-    means = Sheet(
-        "Mean and standard deviation over seeds",
-        [
-            *shared,
-            "runs",
-            "done",
-            *(f"{split} {sweep.metric}" if f == "mean" else "±" for split, f in figures),
-        ],
-        [
-            [*map(g["settings"].get, shared), g["runs"], g["done"], *(g[s][f] for s, f in figures)]
-            for g in sweep.groups
-        ],
-        list(range(len(sweep.groups))),
-    )
-    metrics = list(
-        dict.fromkeys(
-            (s, name) for s in ("valid", "test") for r in sweep.runs for name in getattr(r, s)
-        )
-    )
-    metrics = [
-        (split, name)
-        for split, name in metrics
-        if name != "queries" and (split == "test" or name == sweep.metric)
+def _means(sweep: Sweep, keys: list[str]) -> Sheet:
+    header = [*keys, "runs", "done", f"valid {sweep.metric}", "±", f"test {sweep.metric}", "±"]
+    rows = [
+        [*map(group["settings"].get, keys), group["runs"], group["done"]]
+        + [figure for split in SPLITS for figure in group[split].values()]
+        for group in sweep.groups
     ]
+    return Sheet("Mean and standard deviation over seeds", header, rows, list(range(len(rows))))
+
+
+def _comparison(sweep: Sweep, groups: list[int]) -> list[Sheet]:
+    keys = list(dict.fromkeys(key for run in sweep.runs for key in run.settings))
+    metrics = dict.fromkeys(
+        (split, name)
+        for split in SPLITS
+        for run in sweep.runs
+        for name in getattr(run, split)
+        if name != "queries" and (split == "test" or name == sweep.metric)
+    )
+    header = [*keys, *map(" ".join, metrics), "training s", "status", "run"]
     rows = [
         [
             *map(run.settings.get, keys),
-            *(getattr(run, s).get(name) for s, name in metrics),
+            *(getattr(run, split).get(name) for split, name in metrics),
             run.train_seconds or None,
             f"{run.status} {run.detail}".strip(),
             name_of(run),
         ]
         for run in sweep.runs
     ]
-    each = Sheet(
-        "Each run", [*keys, *map(" ".join, metrics), "training s", "status", "run"], rows, groups
-    )
-    return [means if len(sweep.groups) < len(sweep.runs) else None, each]
+    each = Sheet("Each run", header, rows, groups)
+    if len(sweep.groups) == len(sweep.runs):
+        return [each]
+    return [_means(sweep, [key for key in keys if key != SEED]), each]
 
 
 def _line(
     points: pl.DataFrame, metric: str, against: str, group: int = 0, legend: str = ""
 ) -> Line:
-    own = points.filter(pl.col("value").is_finite(), metric=metric)
-    return Line(own[against].to_list(), own["value"].to_list(), group, legend)
+    finite = points.filter(pl.col("value").is_finite(), metric=metric)
+    return Line(finite[against].to_list(), finite["value"].to_list(), group, legend)
 
 
 def _curves(metric: str, drawn: list[tuple[pl.DataFrame, int]]) -> list[Markup]:
@@ -144,7 +136,7 @@ def _curves(metric: str, drawn: list[tuple[pl.DataFrame, int]]) -> list[Markup]:
             f"{name} against {axis}".capitalize(),
             axis,
             name,
-            [_line(own, key, against, group) for own, group in drawn],
+            [_line(points, key, against, group) for points, group in drawn],
         )
         for key, name in shown.items()
         for against, axis in axes.items()
@@ -152,36 +144,28 @@ def _curves(metric: str, drawn: list[tuple[pl.DataFrame, int]]) -> list[Markup]:
 
 
 def _rounds(points: pl.DataFrame) -> list[Markup]:
-    def lines(prefix: str) -> list[Line]:
-        names = points.filter(pl.col("metric").str.starts_with(prefix))["metric"].unique(
-            maintain_order=True
-        )
-        return [
+    metrics = points["metric"].unique(maintain_order=True)
+
+    def draw(title: str, y_label: str, prefix: str) -> Markup:
+        lines = [
             _line(points, name, "step", i, name.removeprefix(prefix))
-            for i, name in enumerate(names)
+            for i, name in enumerate(metrics.filter(metrics.str.starts_with(prefix)))
         ]
+        return chart(title, "steps", y_label, lines)
 
     return [
-        chart(
-            "Coefficients of the directions", "steps", "α, mean over tensors", lines("outer.alpha.")
-        ),
-        chart(
-            "Gain of the correction, on each batch", "steps", "share gained", lines("outer.gain.")
-        ),
-        chart("Each worker's loss", "steps", "loss", lines("outer.loss.")),
+        draw("Coefficients of the directions", "α, mean over tensors", "outer.alpha."),
+        draw("Gain of the correction, on each batch", "share gained", "outer.gain."),
+        draw("Each worker's loss", "loss", "outer.loss."),
     ]
 
 
 def _graph(found: Table) -> list[Any]:
-    ranked = {
-        f"{setting}, {side}": own
-        for setting, sides in found["ranking"].items()
-        for side, own in sides.items()
-    }
+    ranked = as_named_rows(found["ranking"])
     compared = {"this model": ranked["filtered, both"], "baseline: by frequency": found["baseline"]}
     classified = found["classification"]
     curves = found["probabilities"]
-    diagonal = Line([0, 1], [0, 1], 0, "", True)
+    diagonal = Line([0, 1], [0, 1], is_reference=True)
     roc = Line([x for x, _ in curves["roc"]], [y for _, y in curves["roc"]], label="model")
     bins = curves["reliability"]
     stated = Line(
@@ -190,16 +174,16 @@ def _graph(found: Table) -> list[Any]:
     relations = [
         [
             name,
-            own["category"],
-            *map(own["ranking"]["filtered"]["both"].get, _RANKING),
-            own["classification"]["auc"],
+            relation["category"],
+            *map(relation["ranking"]["filtered"]["both"].get, _RANKING),
+            relation["classification"]["auc"],
         ]
-        for name, own in found["relations"].items()
+        for name, relation in found["relations"].items()
     ]
     errors = [
-        [name, *map(own.get, ("hits@1", *_ERRORS))]
-        for name, own in ranked.items()
-        if _ERRORS[0] in own
+        [name, *map(metrics.get, ("hits@1", *_ERRORS))]
+        for name, metrics in ranked.items()
+        if _ERRORS[0] in metrics
     ]
     return [
         Sheet(
@@ -219,7 +203,8 @@ def _graph(found: Table) -> list[Any]:
             "share true",
             [stated, diagonal],
         ),
-        errors
-        and Sheet("Top answers against the ontology", ["setting", "right", *_ERRORS], errors),
+        Sheet("Top answers against the ontology", ["setting", "right", *_ERRORS], errors)
+        if errors
+        else None,
         Sheet("By relation", ["relation", "category", *_RANKING, "auc"], relations),
     ]

@@ -71,7 +71,7 @@ def test_a_row_is_scored_by_a_model_that_has_not_seen_it_and_a_state_carries_on(
     frozen = scores(table[256:], tmp_path, state=state, frozen=True)["score"]
     assert frozen[:batch].equals(whole[256 : 256 + batch])
     assert not frozen[batch:].equals(whole[256 + batch :])
-    parts = [scores(table[own], tmp_path, state=state)["score"] for own in (slice(256, 333), slice(333, None))]
+    parts = [scores(table[part], tmp_path, state=state)["score"] for part in (slice(256, 333), slice(333, None))]
     assert pl.concat(parts).equals(whole[256:])
 
 
@@ -235,7 +235,7 @@ def test_safekits_specification(tmp_path):
     table.write_csv(tmp_path / "in.txt", separator=" ", include_header=False)
     found = scores(tmp_path / "in.txt", tmp_path, features=tmp_path / "spec.json", label="red", state=tmp_path / "s")
     assert found.columns == ["line", "user", "red", "score", "contributors", "problem"]
-    assert [Column.parse(own) for own in json.loads((tmp_path / "s/run.json").read_text())["data"]["columns"]] == [
+    assert [Column.parse(one) for one in json.loads((tmp_path / "s/run.json").read_text())["data"]["columns"]] == [
         Column(name="counts[2]", kind="number"),
         Column(name="counts[3]", kind="number"),
         Column(name="role", kind="category", is_target=False, slots=8),

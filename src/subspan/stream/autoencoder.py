@@ -12,20 +12,21 @@ from torch.nn import functional
 from subspan.runtime.errors import InputError
 from subspan.stream import cells
 from subspan.stream.columns import Column
-from subspan.stream.model import EventModel, Judged, Rows
+from subspan.stream.model import EventModel, Losses, Rows
+from subspan.stream.read import Events
 from subspan.stream.settings import StreamSettings
 from subspan.stream.vocabulary import Vocabulary
 
 _EMBEDDING = 8
-_LINEAR_UP_TO = 3  # deviations; further out a value counts by its logarithm, or one heavy tail would drown the rest
-_COUNTED_UP_TO = 1000  # deviations; further out it would blind its column for good
-_CYCLES = (
-    2 * math.pi / np.array([86_400, 43_200, 604_800, 302_400, 201_600])
-)  # of the day and the week, in seconds
+# Deviations past which a value counts by its logarithm, or one heavy tail would drown the rest.
+_LINEAR_UP_TO = 3
+_COUNTED_UP_TO = 1000  # deviations; further out a value would blind its column for good
+# The day and the week with their harmonics, in radians a second.
+_CYCLES = 2 * math.pi / np.array([86_400, 43_200, 604_800, 302_400, 201_600])
 
 
 class Autoencoder(EventModel):
-    """Squeezes a row through a narrow layer and restores it. The time of day and of the week go round that layer.
+    """Squeezes a row through a narrow layer and restores it. Times go round that layer.
 
     A row holds the numbers, then the hashes of the categories, then the times.
     """
@@ -33,13 +34,11 @@ class Autoencoder(EventModel):
     moments: Tensor  # [3, numbers]: count, mean, and sum of squared deviations
     usual: Tensor  # the recent mean loss of each target
 
-    def __init__(
-        self, columns: list[Column], names: list[str], separator: str, settings: StreamSettings
-    ) -> None:
+    def __init__(self, columns: list[Column], events: Events, settings: StreamSettings) -> None:
         super().__init__()
         self._settings = settings
-        self._separator = separator
-        self._places = {n: str(i) for i, n in enumerate(names)}
+        self._separator = events.separator
+        self._keys = {column.name: events.key(column.name) for column in columns}
         self._numbers, self._categories, self._times = (
             [column for column in columns if column.kind == kind]
             for kind in ("number", "category", "time")
@@ -51,18 +50,14 @@ class Autoencoder(EventModel):
             raise InputError(
                 "No column is left to model. Give numbers or categories, and keep or ignore fewer."
             )
-        self._inputs = np.array(
-            [i for i, column in enumerate(self._numbers) if column.is_input], np.int64
-        )
-        self._outputs = np.array(
-            [i for i, column in enumerate(self._numbers) if column.is_target], np.int64
-        )
+        self._inputs = np.flatnonzero([column.is_input for column in self._numbers])
+        self._outputs = np.flatnonzero([column.is_target for column in self._numbers])
         self.register_buffer("moments", torch.zeros(3, len(self._numbers), dtype=torch.float64))
         self.register_buffer("usual", torch.zeros(len(self._targets)))
         self.vocabularies = [Vocabulary(column.slots) for column in self._categories]
         self.counted = nn.ModuleList(self.vocabularies)
         self.embeddings = nn.ModuleList(
-            nn.Embedding(c.slots, _EMBEDDING) for c in self._categories if c.is_input
+            nn.Embedding(column.slots, _EMBEDDING) for column in self._categories if column.is_input
         )
 
         # Given room for every input, the network would learn to copy anything, anomalies too.
@@ -82,90 +77,77 @@ class Autoencoder(EventModel):
         self.head = nn.Linear(decoded[-1], sum(self._sizes))
         for parameter in self.head.parameters():  # it starts by predicting the running statistics
             nn.init.zeros_(parameter)
-        # One variance for each column. If it depended on the row, the network would learn to excuse anomalies.
-        self.spread = nn.Parameter(torch.zeros(self._sizes[0]))
+        # One variance for each column. If it depended on the row, the network would learn to
+        # excuse anomalies.
+        outputs = len(self._outputs)
+        self.spread = nn.Parameter(torch.zeros(outputs))
         self.mixing = (
-            nn.Parameter(torch.zeros(self._sizes[0], self._sizes[0]))
-            if settings.error == "full"
-            else None
+            nn.Parameter(torch.zeros(outputs, outputs)) if settings.error == "full" else None
         )
 
     def encode(self, block: pl.DataFrame) -> tuple[Rows, pl.Series]:
-        def cell(column: Column) -> pl.Expr:
-            return pl.col(self._places[column.name])
-
+        keys = self._keys
         values = block.select(
-            "line", *(cells.plain_numbers(cell(column)) for column in self._numbers)
+            "line", *(cells.plain_numbers(pl.col(keys[column.name])) for column in self._numbers)
         )
-        hard = [
-            own
-            for own in self._numbers
-            if own.decimal == "," or values[self._places[own.name]].has_nulls()
-        ]
-        readings = [cells.numbers(cell(column), self._separator, column.decimal) for column in hard]
-        readings += [
-            cells.times(cell(column), self._settings.time_format) for column in self._times
-        ]
-        checked = [(column, self._places[column.name]) for column in (*hard, *self._times)]
-        values = values.with_columns(
-            block.select(r.alias(place) for r, (_, place) in zip(readings, checked, strict=True))
-        )
-        problems = [
-            pl.when(pl.lit(values[place].is_null()) & ~cells.is_missing(pl.col(place))).then(
-                pl.concat_str(
-                    pl.lit(f"no {column.kind} in the column {column.name}, but "),
-                    pl.col(place).str.head(50),
-                )
-            )
-            for column, place in checked
-        ]
-        rows = np.empty(
-            (block.height, len(self._numbers) + len(self._categories) + len(self._times))
-        )
-        for i, column in enumerate((*self._numbers, *self._categories, *self._times)):
-            place = self._places[column.name]
+        readings = []
+        problems = []
+        for column in (*self._numbers, *self._times):
+            key = keys[column.name]
+            cell = pl.col(key)
+            if column.kind == "time":
+                reading = cells.times(cell, self._settings.time_format)
+            elif column.decimal == "," or values[key].has_nulls():
+                reading = cells.numbers(cell, self._separator, column.decimal)
+            else:
+                continue
+            readings.append(reading.alias(key))
+            is_bad = pl.col(key).is_null() & ~cells.is_missing(pl.lit(block[key]))
+            problem = f"no {column.kind} in the column {column.name}, but "
+            problems.append(pl.when(is_bad).then(problem + pl.lit(block[key]).str.head(50)))
+        values = values.with_columns(block.select("problem", *readings))
+        columns = [*self._numbers, *self._categories, *self._times]
+        rows = np.empty((block.height, len(columns)))
+        for i, column in enumerate(columns):
+            key = keys[column.name]
             rows[:, i] = (
-                cells.hashed(block[place].fill_null(""))
-                if column.slots
-                else values[place].to_numpy()
+                cells.hashed(block[key].fill_null("")) if column.slots else values[key].to_numpy()
             )
-        return rows, block.select(pl.coalesce("problem", *problems)).to_series()
+        return rows, values.select(pl.coalesce("problem", *problems)).to_series()
 
-    def forward(self, rows: Rows) -> Judged:
+    def forward(self, rows: Rows) -> Losses:
         numbers, hashes, times = np.split(
             rows, np.cumsum([len(self._numbers), len(self._categories)]), 1
         )
         standard = self._standardized(np.asfortranarray(numbers))  # NumPy is slow along short rows
-        slots = [own.slots(np.nan_to_num(hashes[:, i])) for i, own in enumerate(self.vocabularies)]
+        inputs = []
+        targets = []
+        for column, vocabulary, values in zip(
+            self._categories, self.vocabularies, hashes.T, strict=True
+        ):
+            slots = vocabulary.slots(np.nan_to_num(values))
+            if column.is_input:
+                inputs.append(slots)
+            if column.is_target:
+                targets.append((slots, vocabulary.prior()))
         angles = (times[:, :, None] * _CYCLES).reshape(len(rows), -1)
         code = _tensor(np.concatenate([np.sin(angles), np.cos(angles), np.ones((len(rows), 1))], 1))
         if self.encoder:
-            given = (
-                own for own, column in zip(slots, self._categories, strict=True) if column.is_input
-            )
-            embedded = (
-                embedding(own) for embedding, own in zip(self.embeddings, given, strict=True)
-            )
-            code = torch.cat(
-                [self.encoder(torch.cat([_tensor(standard[:, self._inputs]), *embedded], 1)), code],
-                1,
-            )
-        mean, *logits = self.head(self.decoder(code)).split(self._sizes, 1)
+            embedded = (embed(slots) for embed, slots in zip(self.embeddings, inputs, strict=True))
+            features = torch.cat([_tensor(standard[:, self._inputs]), *embedded], 1)
+            code = torch.cat([self.encoder(features), code], 1)
+        mean, *outputs = self.head(self.decoder(code)).split(self._sizes, 1)
         parts = [self._errors(standard[:, self._outputs], mean)]
-        targets = (i for i, column in enumerate(self._categories) if column.is_target)
-        for i, own in zip(targets, logits, strict=True):
-            parts.append(
-                functional.cross_entropy(
-                    own + self.vocabularies[i].prior(), slots[i], reduction="none"
-                )[:, None]
-            )
+        for logits, (slots, prior) in zip(outputs, targets, strict=True):
+            parts.append(functional.cross_entropy(logits + prior, slots, reduction="none")[:, None])
         together = torch.cat(parts, 1)
-        return Judged(together.sum(1), together.detach())
+        return Losses(together.sum(1), together.detach())
 
     def _errors(self, standard: Rows, mean: Tensor) -> Tensor:
-        """Return squared errors, or −log of the Gaussian density less its least. A missing number costs as usual.
+        """Return squared errors, or −log of the Gaussian density less its least.
 
-        For `full`, each error is first corrected by those before it, which is a Cholesky factor of the precision.
+        A missing number costs as much as usual. For `full`, each error is first corrected by those
+        before it, which is a Cholesky factor of the precision.
         """
         is_missing = torch.from_numpy(np.isnan(standard))
         errors = (_tensor(standard) - mean).masked_fill(is_missing, 0)
@@ -188,41 +170,41 @@ class Autoencoder(EventModel):
         near[:, count == 0] = np.nan
         return near  # type: ignore[no-any-return]
 
-    def observe(self, rows: Rows, judged: Judged) -> None:
+    def observe(self, rows: Rows, losses: Losses) -> None:
         count, mean, squares = self.moments.numpy()
         values = np.asfortranarray(rows[:, : len(self._numbers)])
         centre = mean.copy()
         scale = np.sqrt(squares / count.clip(1))
-        for new in np.flatnonzero(
-            (count == 0) & ~np.isnan(values).all(0)
-        ):  # nothing to go by but these values
+        # A column's first values have only each other to go by.
+        for new in np.flatnonzero((count == 0) & ~np.isnan(values).all(0)):
             centre[new] = np.nanmedian(values[:, new])
             scale[new] = np.nanquantile(np.abs(values[:, new] - centre[new]), 0.9, method="lower")
         reach = np.where(
             scale > 0, _COUNTED_UP_TO * scale, _COUNTED_UP_TO**2 * np.abs(centre).clip(1)
         )
-        values, added = values.clip(centre - reach, centre + reach), (~np.isnan(values)).sum(0)
+        added = (~np.isnan(values)).sum(0)
+        values = values.clip(centre - reach, centre + reach)
         # Chan's update, about the centre so that a constant column's deviation is exactly zero.
-        own_mean = centre + np.nansum(values - centre, 0) / added.clip(1)
+        batch_mean = centre + np.nansum(values - centre, 0) / added.clip(1)
+        shift = batch_mean - mean
         share = added / (count + added).clip(1)
-        squares += np.nansum((values - own_mean) ** 2, 0) + (own_mean - mean) ** 2 * count * share
-        mean += (own_mean - mean) * share
+        squares += np.nansum((values - batch_mean) ** 2, 0) + shift**2 * count * share
+        mean += shift * share
         count += added
         for i, vocabulary in enumerate(self.vocabularies, len(self._numbers)):
             vocabulary.observe(rows[:, i])
-        self.usual.lerp_(judged.parts.mean(0), 0.5)
+        self.usual.lerp_(losses.of_parts.mean(0), 0.5)
 
-    def blame(self, judged: Judged) -> Tensor:
-        return judged.parts - self.usual
+    def blame(self, losses: Losses) -> Tensor:
+        return losses.of_parts - self.usual
 
     def name(self, block: pl.DataFrame, parts: pl.Series) -> pl.Series:
         return pl.Series(self._targets).gather(parts)
 
 
 def _layers(widths: list[int]) -> nn.Sequential:
-    return nn.Sequential(
-        *(part for a, b in itertools.pairwise(widths) for part in (nn.Linear(a, b), nn.Tanh()))
-    )
+    pairs = itertools.pairwise(widths)
+    return nn.Sequential(*(layer for pair in pairs for layer in (nn.Linear(*pair), nn.Tanh())))
 
 
 def _tensor(values: Rows) -> Tensor:

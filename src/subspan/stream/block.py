@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from subspan.stream.model import EventModel
-from subspan.stream.scores import Scores
+from subspan.stream.scores_file import Scores
 
 _CONTRIBUTORS = 3
 
@@ -31,9 +31,9 @@ class Block:
         self._written = written
 
     def record(self, scores: np.typing.NDArray[Any], blame: np.typing.NDArray[Any]) -> None:
-        """Note the scores of the next rows, and the parts that stand out most. `blame` is overwritten."""
+        """Note the next rows' scores, and the parts that stand out. `blame` is overwritten."""
         places = self._places[self.taken : self.taken + len(scores)]
-        self.taken = self.taken + len(scores)
+        self.taken += len(scores)
         self._scores[places] = scores
         rows = np.arange(len(scores))
         for rank in range(_CONTRIBUTORS):
@@ -42,28 +42,23 @@ class Block:
             blame[rows, most] = 0
 
     def write(self, scores: Scores) -> int:
-        """Write the events before the first that is still to be scored, and return how many more are done."""
+        """Write the events up to the first unscored one, and return how many more are done."""
         end = (
             int(self._places[self.taken]) if self.taken < len(self._places) else self._events.height
         )
-        if (own := slice(self._written, end)).start < end:
-            scores.write(
-                self._events[own],
-                pl.Series(self._scores[own], nan_to_null=True),
-                partial(self._named, own),
-            )
+        if self._written < end:
+            rows = slice(self._written, end)
+            values = pl.Series(self._scores[rows], nan_to_null=True)
+            scores.write(self._events[rows], values, partial(self._contributors, rows))
         more = end - self._counted
         self._counted = end
         self._written = max(end, self._written)
         return more
 
-    def _named(self, rows: slice) -> pl.Series:
-        parts = (
-            pl.Series(column, nan_to_null=True).cast(pl.Int64) for column in self._blamed[rows].T
+    def _contributors(self, rows: slice) -> pl.Series:
+        names = (
+            self._model.name(self._events[rows], pl.Series(parts, nan_to_null=True).cast(pl.Int64))
+            for parts in self._blamed[rows].T
         )
-        names = pl.DataFrame(
-            {str(i): self._model.name(self._events[rows], part) for i, part in enumerate(parts)}
-        )
-        return names.select(
-            pl.concat_str(pl.all(), separator="; ", ignore_nulls=True).replace("", None)
-        ).to_series()
+        joined = pl.concat_str(names, separator="; ", ignore_nulls=True)
+        return pl.select(joined.replace("", None)).to_series()

@@ -1,4 +1,4 @@
-"""From cells of text to numbers. Each cell is read on its own, so where a block ends changes nothing."""
+"""From cells of text to numbers. Each is read alone, so where a block ends changes nothing."""
 
 import zlib
 
@@ -28,7 +28,7 @@ def plain_numbers(cells: pl.Expr) -> pl.Expr:
 def numbers(cells: pl.Expr, separator: str, decimal: Mark | None = None) -> pl.Expr:
     """Read numbers as people write them too.
 
-    If the `decimal` mark is unknown, 1.234 has one, and so has 1,234 where semicolons separate the cells.
+    If the `decimal` mark is unknown, 1.234 has one, and so has 1,234 between semicolons.
     """
     commas_group = (
         could_group if decimal == "." or (decimal is None and separator != ";") else must_group
@@ -76,7 +76,7 @@ def is_positive(labels: pl.Expr) -> pl.Expr:
 
 
 def hashed(values: pl.Series) -> NDArray[np.float64]:
-    """Return a number for each value, the same in every release, as Polars' own hash is not. Null gives NaN."""
+    """Return each value's CRC, or NaN for null. Polars' hash changes between its releases."""
     distinct = values.drop_nulls().unique()
     codes = pl.Series(
         [zlib.crc32(value.encode()) for value in distinct.to_list()], dtype=pl.Float64

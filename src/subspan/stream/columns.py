@@ -1,4 +1,4 @@
-"""What each column of a table is to the model: inferred, overridden, or taken from safekit's specification."""
+"""What each column is to the model: inferred, overridden, or taken from safekit's specification."""
 
 import json
 import re
@@ -22,7 +22,10 @@ _MOST = 0.9  # of a column's first values must fit a kind
 
 
 class Column(Section):
-    """A column that the model sees. Times are never predicted: in a sorted log each new hour would be a surprise."""
+    """A column that the model sees.
+
+    Times are never predicted: in a sorted log each new hour would be a surprise.
+    """
 
     name: str
     kind: Kind
@@ -44,22 +47,12 @@ class Field(Section):
     target: bool = False
 
 
-def find(events: Events, name: str) -> str:
-    """Return the column that the user means by a name in any letter case, or by a position from 1."""
-    known = {str(place): own for place, own in enumerate(events.names, 1)}
-    known |= {own.casefold(): own for own in events.names} | {own: own for own in events.names}
-    if found := known.get(name) or known.get(name.strip().casefold()):
-        return found
-    raise InputError(f"{events.source} has no column {name!r}. {suggest(name, events.names)}")
-
-
 def read_fields(path: Path) -> dict[str, Field]:
     """Read safekit's feature specification."""
+    text = read_text(path)
     try:
-        entries = json.loads(read_text(path)).items()
+        entries = json.loads(text).items()
     except (ValueError, AttributeError, RecursionError) as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(
             f"{path} is not a JSON object ({error}). Give a feature specification of safekit's."
         ) from None
@@ -67,13 +60,14 @@ def read_fields(path: Path) -> dict[str, Field]:
 
 
 def named_by(fields: Mapping[str, Field], events: Events) -> Events:
-    """Check the fields against the events, and give their names to columns that have only numbers."""
+    """Check the fields against the events, and name the columns that have only a position."""
     names = list(events.names)
     for name, field in fields.items():
         for place in field.index:
             if place >= len(names):
                 raise InputError(
-                    f"The field {name!r} has index {place}, but {events.source} has {len(names)} columns."
+                    f"The field {name!r} has index {place}, "
+                    f"but {events.source} has {len(names)} columns."
                 )
             if names[place] == str(place + 1):
                 names[place] = name if len(field.index) == 1 else f"{name}[{place}]"
@@ -103,46 +97,37 @@ def specified(
 def inferred(
     events: Events, sample: pl.DataFrame, skipped: Collection[str], settings: StreamSettings
 ) -> list[Column]:
-    """Return the columns with the kinds that their first values suggest. One without a name is a row number."""
-    places = [
-        (str(place), name)
+    """Return the columns with the kinds that their first values suggest."""
+    return [
+        _column(name, _kind_of(name, sample.select(cell=str(place)), events, settings), settings)
         for place, name in enumerate(events.names)
-        if name and name not in skipped
+        if name and name not in skipped  # a column without a name holds row numbers
     ]
-    kinds = {
-        name: _kind_of(name, sample.select(cell=place), events, settings) for place, name in places
-    }
-    return [_column(name, kind, settings) for name, kind in kinds.items()]
 
 
 def overridden(
     columns: list[Column], kinds: Mapping[str, str], settings: StreamSettings
 ) -> list[Column]:
-    """Return the columns with the user's own kinds."""
+    """Return the columns with the kinds that the user gave."""
+    chosen = {column.name: column for column in columns}
     for name, kind in kinds.items():
         if kind not in get_args(Kind):
             raise InputError(
                 f"Unknown kind {kind!r} for the column {name!r}. {suggest(kind, get_args(Kind))}"
             )
-    chosen = {column.name: column for column in columns} | {
-        n: _column(n, kind, settings) for n, kind in kinds.items()
-    }
+        chosen[name] = _column(name, kind, settings)
     return [column for column in chosen.values() if column.kind != "ignore"]
 
 
 def with_decimal_mark(columns: list[Column], events: Events, sample: pl.DataFrame) -> list[Column]:
     """Note in each column of numbers how it is written, or failing that how they all are."""
-    places = {
-        own.name: str(events.names.index(own.name)) for own in columns if own.kind == "number"
-    }
-    numbers = sample.select(places.values())
-    if events.separator != ";" and not any(
-        own.str.contains(",", literal=True).any() for own in numbers
-    ):
+    keys = {column.name: events.key(column.name) for column in columns if column.kind == "number"}
+    numbers = sample.select(keys.values())
+    if events.separator != ";" and not any(texts.str.contains(",").any() for texts in numbers):
         return columns  # nothing suggests a decimal comma
     usual = decimal_mark(numbers)
-    marks = {name: decimal_mark(sample.select(place)) or usual for name, place in places.items()}
-    return [own.model_copy(update={"decimal": marks.get(own.name)}) for own in columns]
+    marks = {name: decimal_mark(sample.select(key)) or usual for name, key in keys.items()}
+    return [column.model_copy(update={"decimal": marks.get(column.name)}) for column in columns]
 
 
 def _column(name: str, kind: str, settings: StreamSettings) -> Column:
@@ -152,28 +137,26 @@ def _column(name: str, kind: str, settings: StreamSettings) -> Column:
 
 def _kind_of(name: str, sample: pl.DataFrame, events: Events, settings: StreamSettings) -> Kind:
     cell = pl.col("cell")
-    if not (sample := sample.filter(~cells.is_missing(cell))).height:
+    sample = sample.filter(~cells.is_missing(cell))
+    if not sample.height:
         return "category"
 
     def fits(test: pl.Expr) -> bool:
         return bool(sample.select(test.fill_null(False).mean()).item() >= _MOST)
 
-    if not TIME_NAME.search(name) and fits(
-        cells.plain_numbers(cell).is_not_null()
-    ):  # the usual case, and quick
+    may_be_time = TIME_NAME.search(name)
+    if not may_be_time and fits(cells.plain_numbers(cell).is_not_null()):  # usual, and quick
         return "number"
-    if fits((values := cells.numbers(cell, events.separator)).is_not_null()):
-        is_named_so = TIME_NAME.search(name)
-        return (
-            "time"
-            if is_named_so and fits(values.is_between(5e8, 4e9) | values.is_between(5e11, 4e12))
-            else "number"
-        )
+    values = cells.numbers(cell, events.separator)
+    if fits(values.is_not_null()):
+        is_epoch = values.is_between(5e8, 4e9) | values.is_between(5e11, 4e12)
+        return "time" if may_be_time and fits(is_epoch) else "number"
     if fits(cells.times(cell, settings.time_format).is_not_null()):
         return "time"
     if fits(cell.str.contains(r"^\d\d?[-/]\d\d?[-/]\d\d(\d\d)?\b")):
         raise InputError(
-            f"The column {name!r} has dates such as {sample['cell'][0]!r}, whose day could come first or second. Say "
-            f"which, as in --set 'task.time_format=%d/%m/%Y %H:%M', or leave it out with --kind '{name}=ignore'."
+            f"The column {name!r} has dates such as {sample['cell'][0]!r}, whose day could come "
+            "first or second. Say which, as in --set 'task.time_format=%d/%m/%Y %H:%M', "
+            f"or leave it out with --kind '{name}=ignore'."
         )
     return "category"

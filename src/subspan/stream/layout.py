@@ -11,7 +11,7 @@ from subspan.runtime.errors import InputError
 from subspan.stream import cells, columns
 from subspan.stream.columns import Column
 from subspan.stream.read import Events
-from subspan.stream.scores import OWN_COLUMNS
+from subspan.stream.scores_file import RESERVED_COLUMNS
 from subspan.stream.settings import StreamSettings
 
 log = logging.getLogger(__name__)
@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 class Choices(NamedTuple):
     """What the user has said of the columns."""
 
-    label: str | None
-    keep: Sequence[str]
-    day: str | None
-    kinds: Mapping[str, str]
-    features: Path | None
+    label: str | None = None
+    keep: Sequence[str] = ()
+    day: str | None = None
+    kinds: Mapping[str, str] = {}
+    features: Path | None = None
 
 
 class Layout:
@@ -42,25 +42,26 @@ class Layout:
                 or choices.label not in (None, "1")
             ):
                 raise InputError(
-                    "Text has no columns to choose. Only --label 1 applies, and takes the first word."
+                    "Text has no columns to choose. "
+                    "Only --label 1 applies, and takes the first word."
                 )
             if choices.label:
                 events = events._replace(names=["text", "label"], blocks=_labelled(events.blocks))
             choices = choices._replace(label=choices.label and "label", keep=["text"])
-        self.events = events = columns.named_by(self._fields, events)
-        self.label = choices.label and columns.find(events, choices.label)
+        events = columns.named_by(self._fields, events)
+        self.events = events
+        self.label = choices.label and events.find(choices.label)
         wanted = (
             part
             for name in choices.keep
             for part in ([name] if name in events.names else name.split(","))
         )
-        self._hidden = [
-            *(columns.find(events, name) for name in wanted),
-            *filter(None, [self.label]),
-        ]
-        self._kinds = {columns.find(events, name): kind for name, kind in choices.kinds.items()}
+        self._hidden = [events.find(name) for name in wanted]
+        if self.label:
+            self._hidden.append(self.label)
+        self._kinds = {events.find(name): kind for name, kind in choices.kinds.items()}
         usual = next((name for name in events.names if name.casefold() in ("day", "date")), None)
-        self._day = columns.find(events, choices.day) if choices.day else usual
+        self._day = events.find(choices.day) if choices.day else usual
 
     def choose(self, sample: pl.DataFrame) -> list[Column]:
         """Return the columns for a new model, given the first rows."""
@@ -72,30 +73,26 @@ class Layout:
             found = columns.inferred(
                 self.events, sample, {*self._hidden, *self._kinds}, self._settings
             )
-        chosen = [
-            own
-            for own in columns.overridden(found, self._kinds, self._settings)
-            if own.name not in self._hidden
-        ]
+        found = columns.overridden(found, self._kinds, self._settings)
+        chosen = [column for column in found if column.name not in self._hidden]
         chosen = columns.with_decimal_mark(chosen, self.events, sample)
         return sorted(chosen, key=lambda column: self.events.names.index(column.name))
 
     def require(self, learned: list[Column]) -> list[Column]:
-        """Return an existing model's columns under this input's names, or refuse if they do not fit it."""
+        """Return a model's columns under this input's names, or refuse if they do not fit."""
         found = [
-            column.model_copy(update={"name": columns.find(self.events, column.name)})
-            for column in learned
+            column.model_copy(update={"name": self.events.find(column.name)}) for column in learned
         ]
         kinds = {column.name: column.kind for column in found}
         for name, kind in (dict.fromkeys(self._hidden, "ignore") | self._kinds).items():
             if kinds.get(name, "ignore") != kind:
                 raise InputError(
-                    f"The state's model takes the column {name!r} as {kinds.get(name, 'ignored')}, and that cannot "
-                    "change. Give the options that it was started with, or a new --state."
+                    f"The state's model takes the column {name!r} as "
+                    f"{kinds.get(name, 'ignored')}, and that cannot change. "
+                    "Give the options that it was started with, or a new --state."
                 )
-        if unknown := [
-            name for name in self.events.names if name and name not in (*kinds, *self._hidden)
-        ]:
+        unknown = [name for name in self.events.names if name not in ("", *kinds, *self._hidden)]
+        if unknown:
             log.info("The model does not use: %s.", ", ".join(unknown))
         return found
 
@@ -108,7 +105,7 @@ class Layout:
             for place in field.index
         )
         kept = {
-            f"input_{name}" if name in OWN_COLUMNS else name: self._cell(name)
+            f"input_{name}" if name in RESERVED_COLUMNS else name: self._cell(name)
             for name in (*meta, *self._hidden)
         }
         is_positive = (
@@ -117,26 +114,20 @@ class Layout:
         return kept | {"_day": self._days(modelled), "_is_positive": is_positive}
 
     def _days(self, modelled: Sequence[Column]) -> pl.Expr:
-        """A day is the date in the day column, or else that cell; without one, in the first column of times."""
-        times = [column.name for column in modelled if column.kind == "time"]
-        candidates = (
-            [self._day]
-            if self._day
-            else [*times, *filter(columns.TIME_NAME.search, self.events.names)]
-        )
-        if not candidates:
+        """Take the date in the day column, or else its cell. Failing that, use the first times."""
+        times = (column.name for column in modelled if column.kind == "time")
+        name = self._day or next(times, None)
+        name = name or next(filter(columns.TIME_NAME.search, self.events.names), None)
+        if not name:
             return pl.lit("")
-        cell = self._cell(candidates[0])
+        cell = self._cell(name)
         seconds = cells.times(cell, self._settings.time_format)
-        date = (
-            pl.from_epoch(pl.when(seconds > 5e8).then(seconds).cast(pl.Int64, strict=False))
-            .dt.date()
-            .cast(pl.String)
-        )
-        return pl.coalesce(date, *[cell] * bool(self._day), pl.lit(""))
+        moment = pl.from_epoch(pl.when(seconds > 5e8).then(seconds).cast(pl.Int64, strict=False))
+        date = moment.dt.date().cast(pl.String)
+        return (date.fill_null(cell) if self._day else date).fill_null("")
 
     def _cell(self, name: str) -> pl.Expr:
-        return pl.col(str(self.events.names.index(name)))
+        return pl.col(self.events.key(name))
 
 
 def _labelled(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

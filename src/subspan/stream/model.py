@@ -12,30 +12,30 @@ Rows = NDArray[np.float64]
 """Events as numbers, one to a row. NaN is a missing value, and a row of them is padding."""
 
 
-class Judged(NamedTuple):
-    """What a model makes of some rows."""
+class Losses(NamedTuple):
+    """A model's losses on some rows."""
 
-    losses: Tensor  # [rows]
-    parts: Tensor  # [rows, parts]: the loss of each column or token
+    of_rows: Tensor  # [rows]
+    of_parts: Tensor  # [rows, parts], where a part is a column or a token
 
 
 class EventModel(nn.Module, ABC):
-    """A row's loss must be the same, to the bit, whether later rows of its batch are there or are still padding."""
+    """A row's loss must be the same, to the bit, whether later rows are there or still padding."""
 
     @abstractmethod
     def encode(self, block: pl.DataFrame) -> tuple[Rows, pl.Series]:
-        """Return a block of events as numbers, and each row's problem, if any. This reads nothing learned."""
+        """Return events as numbers, and each row's problem, if any. This reads nothing learned."""
 
     @abstractmethod
-    def forward(self, rows: Rows) -> Judged:
-        """Judge rows, and change nothing."""
+    def forward(self, rows: Rows) -> Losses:
+        """Return the rows' losses, and change nothing."""
 
     @abstractmethod
-    def observe(self, rows: Rows, judged: Judged) -> None:
-        """Take rows that have been judged into the running statistics."""
+    def observe(self, rows: Rows, losses: Losses) -> None:
+        """Take rows that have been scored into the running statistics."""
 
     @abstractmethod
-    def blame(self, judged: Judged) -> Tensor:
+    def blame(self, losses: Losses) -> Tensor:
         """Return how much each part stands out. One that is not positive is not named."""
 
     @abstractmethod

@@ -1,37 +1,31 @@
-"""Know a file again after it has grown, or has been gzipped."""
+"""Know a file again after it has grown, or has been compressed."""
 
 import hashlib
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-from subspan.tables.text import open_bytes, unreadable
-
-
-class Prefix(NamedTuple):
-    """The start of a file."""
-
-    mark: tuple[int, str]  # its size and hash
-    splits_line: bool
+from subspan.tables.text import byte_chunks
 
 
-def prefixes(path: Path, sizes: Iterable[int]) -> list[Prefix]:
-    """Return the file's starts of those sizes, and last the whole of it."""
+def prefixes(path: Path, sizes: Iterable[int]) -> dict[tuple[int, str], bool]:
+    """Say for a file's prefixes of those sizes whether they end within a line.
+
+    A key is a prefix's size and hash. The last is that of the whole file.
+    """
+    cuts = sorted(set(sizes))
     sha = hashlib.sha256()
-    found = []
+    found = {}
+    size = 0
     last = b"\n"
-    try:
-        with open_bytes(path) as file:
-            for size in [*sorted(set(sizes)), 2**63]:
-                while chunk := file.read(min(size - file.tell(), 2**20)):
-                    sha.update(chunk)
-                    last = chunk[-2:]
-                following = file.peek(1)[:1]  # type: ignore[attr-defined]
-                splits_line = (
-                    not last.rstrip(b"\0").endswith((b"\n", b"\r")) and following not in b"\r\n"
-                )
-                found.append(Prefix((file.tell(), sha.hexdigest()), splits_line))
-    except (OSError, EOFError, zlib.error) as error:
-        raise unreadable(path, error) from None
+    for chunk in byte_chunks(path):
+        while chunk:
+            if cuts and cuts[0] == size:
+                ends_line = last.rstrip(b"\0").endswith((b"\n", b"\r")) or chunk[0] in b"\r\n"
+                found[cuts.pop(0), sha.hexdigest()] = not ends_line
+            piece = chunk[: cuts[0] - size] if cuts else chunk
+            sha.update(piece)
+            size += len(piece)
+            last = piece[-2:]
+            chunk = chunk[len(piece) :]
+    found[size, sha.hexdigest()] = False
     return found

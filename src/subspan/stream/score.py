@@ -3,7 +3,6 @@
 import itertools
 import json
 import logging
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,14 +21,15 @@ from subspan.stream.columns import Column
 from subspan.stream.language import LanguageModel
 from subspan.stream.layout import Choices, Layout
 from subspan.stream.model import EventModel
-from subspan.stream.read import read_events
-from subspan.stream.scores import FORMATS, Scores
+from subspan.stream.read import Events, read_events
+from subspan.stream.scores_file import FORMATS, Scores
 from subspan.stream.settings import WARM_UP
 from subspan.stream.state import State
 from subspan.stream.summary import Summary
-from subspan.stream.task import Input, StreamTask
+from subspan.stream.task import StreamTask
 from subspan.tables import save
-from subspan.tables.live import is_pipe
+from subspan.tables.formats import is_path
+from subspan.tables.text import is_pipe
 
 log = logging.getLogger(__name__)
 _MOST_LISTED = 10_000
@@ -38,9 +38,22 @@ _MOST_BAD_AT_FIRST = 10_000
 
 @dataclass(frozen=True)
 class StreamResult:
-    """What was found in one input. The fields are the keys that `--json` prints."""
+    """What `stream` found in one input. The fields are the keys that `--json` prints.
+
+    The scores of all events are in the scores file. This holds the counts, the highest scores and,
+    given a label, how well the scores rank the anomalies.
+
+    Example:
+        >>> import tempfile
+        >>> lines = ["- session opened"] * 99 + ["alert kernel panic"]
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result = stream(lines, f"{folder}/scores.csv", text=True, label=1)
+        >>> result.rows, result.positives, result.top[0]["text"]
+        (100, 1, 'kernel panic')
+    """
 
     rows: int
+    """The events that were read."""
     malformed: int
     """Rows among them that got an empty score."""
     top: list[Table]
@@ -80,10 +93,48 @@ def stream(
     force: bool = False,
     on_progress: OnProgress | None = None,
 ) -> StreamResult:
-    """Score each event of a file, of `-` or of a DataFrame by how surprising it is, and then learn from it.
+    """Score each event by how surprising it is, and then learn from it.
 
-    The scores go to `out`, as CSV or JSON Lines. The run folder `state` carries the model from one input to the next,
-    and `frozen` only reads it. The same call resumes an interrupted file. docs/streams.md explains the rest.
+    An event's score is the model's loss on it before the model has seen it. Tables have an
+    autoencoder, and lines of text a small language model. One pass is made, in bounded memory, and
+    the same call resumes an interrupted file. docs/streams.md has the details.
+
+    Args:
+        source: A path, `-` for standard input, a Polars or pandas DataFrame, or a list of lines.
+        out: The scores file, `.csv` or `.jsonl`. It gets a row for each event.
+        label: The column that marks anomalies, by name or by position from 1. It is only used to
+            measure the scores. For text, 1 takes each line's first word.
+        keep: Columns to copy into the scores file and hide from the model, such as ids.
+        state: A run folder that carries the model from one input to the next.
+        frozen: Score with the model in `state`, and learn nothing.
+        text: Model lines of text, and not a table's rows.
+        kinds: `number`, `category`, `time` or `ignore`, for columns whose kind is not to be
+            inferred.
+        features: A feature specification of safekit's, which then gives the kinds.
+        day: The column that gives each event's day.
+        top: How many of the most surprising events the result lists.
+        per_day: List that many for each day.
+        daily_budget: How many events of a day can be looked into, for `recall_in_budget`.
+        header: Whether the first row is a header. By default it is if it holds no number.
+        separator: What separates cells. By default it is inferred.
+        settings: Settings by their dotted names, such as `{"task.error": "full"}`.
+        seed: Seeds the model's first weights, and replay.
+        threads: The threads that torch may use. The default is one.
+        force: Discard the model in `state`.
+        on_progress: Is called after each block of events.
+
+    Returns:
+        The counts and the most surprising events, and with a label also the ranking metrics.
+
+    Example:
+        >>> import tempfile
+        >>> import polars as pl
+        >>> events = pl.DataFrame({"id": range(100), "bytes": [500, 510, 490, 505] * 25})
+        >>> events[80, "bytes"] = 9000
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result = stream(events, f"{folder}/scores.csv", keep=["id"])
+        >>> result.top[0]["id"], result.top[0]["contributors"]
+        ('80', 'bytes')
     """
     began = clock.now()
     out = Path(out)
@@ -92,11 +143,7 @@ def stream(
         raise InputError(
             f"Give --top from 0 and --daily-budget from 1, both up to {_MOST_LISTED:,}."
         )
-    file = (
-        Path(source)
-        if isinstance(source, str | os.PathLike) and not is_pipe(Path(source))
-        else None
-    )
+    file = Path(source) if is_path(source) and not is_pipe(Path(source)) else None
     specification, folder = (Path(path) if path else None for path in (features, state))
     save.format_of(out, FORMATS)
     save.make_way(out, [file, specification, folder and RunFolder(folder).metrics])
@@ -107,22 +154,17 @@ def stream(
     options = json.dumps(
         [choices, top, per_day, daily_budget, header, separator, out.suffix], default=str
     )
-    call = (
-        {"changed": file.stat().st_mtime_ns, "options": options, **given}
-        if file and file.exists()
-        else None
-    )
+    call = None
+    if file and file.exists():
+        call = {"changed": file.stat().st_mtime_ns, "options": options, **given}
     kept = State(folder, out, call, given, frozen, force)
 
     named = {name.casefold() for name in (choices.label, *keep, *choices.kinds) if name}
     events = read_events(source, kept.settings.task.text, named, header, separator)
-    layout = Layout(
-        events, choices if events.names else Choices(None, (), None, {}, None), kept.settings.task
-    )
+    layout = Layout(events, choices if events.names else Choices(), kept.settings.task)
+    summary = Summary(top, per_day, daily_budget)
     with (
-        closing(
-            Scores(out, events.source, layout.passed(), Summary(top, per_day, daily_budget))
-        ) as scores,
+        closing(Scores(out, events.source, layout.passed(), summary)) as scores,
         machine.using_threads(kept.settings.train.threads),
         seeds.forked(),
         seeds.seeded(kept.settings.train.seed),
@@ -130,71 +172,66 @@ def stream(
         model, columns, blocks = _prepare(layout, kept, None if file else scores)
         scores.passed = layout.passed(columns)
         if model:
-            task = StreamTask(
-                model, Input(blocks, file, options), scores, kept.settings, on_progress
-            )
-            kept.score(task) if frozen else kept.learn(task, columns)
-        for block in blocks if file and not model else ():
-            _write_unscored(scores, block)
-        _write_unscored(
-            scores, _no_events(len(layout.events.names))
-        )  # so that even an empty input has its file
-    found = scores.summary.result(bool(layout.label))
+            task = StreamTask(model, blocks, file, options, scores, kept.settings, on_progress)
+            if frozen:
+                kept.score(task)
+            else:
+                kept.learn(task, columns)
+        elif file:
+            for block in blocks:
+                _write_unscored(scores, block)
+        _write_unscored(scores, _no_events(layout.events))  # even an empty input has its file
+    found = summary.result(bool(layout.label))
     if found["malformed"]:
         log.warning(
             "%s malformed row(s) have no score. The column `problem` says why.",
             f"{found['malformed']:,}",
         )
-    return StreamResult(
-        **found, columns={own.name: own.kind for own in columns}, seconds=clock.now() - began
-    )
+    modelled: dict[str, str] = {column.name: column.kind for column in columns}
+    return StreamResult(**found, columns=modelled, seconds=clock.now() - began)
 
 
 def _prepare(
     layout: Layout, state: State, live: Scores | None
 ) -> tuple[EventModel | None, list[Column], Iterator[pl.DataFrame]]:
-    """Return a model, or None if the input has no sound row; the model's columns; and all the input's blocks."""
+    """Return a model (None if no row is sound), its columns, and all the input's blocks."""
     events = layout.events
     settings = state.settings.task
     if state.columns is not None and events.names:
         columns = [] if settings.text else layout.require(state.columns)
         blocks = events.blocks
     else:
-        sample, blocks = _warm_up(events.blocks, len(events.names), live)
+        sample, blocks = _warm_up(events, live)
         if not sample.height:
             return None, [], blocks
         columns = layout.choose(sample)
     _announce(columns)
-    model = (
-        LanguageModel(settings)
-        if settings.text
-        else Autoencoder(columns, events.names, events.separator, settings)
-    )
+    model = LanguageModel(settings) if settings.text else Autoencoder(columns, events, settings)
     return model, columns, blocks
 
 
-def _warm_up(
-    blocks: Iterator[pl.DataFrame], width: int, live: Scores | None
-) -> tuple[pl.DataFrame, Iterator[pl.DataFrame]]:
-    """Return the first sound rows, and all the blocks. Their score is known to be 0, so `live` need not wait for it."""
-    held = _no_events(width)
-    for block in blocks:
+def _warm_up(events: Events, live: Scores | None) -> tuple[pl.DataFrame, Iterator[pl.DataFrame]]:
+    """Return the first sound rows, and all the blocks. `live` gets their scores of 0 at once."""
+    held = _no_events(events)
+    for block in events.blocks:
         held = pl.concat([held, block], how="diagonal")
         if held["problem"].null_count() >= WARM_UP:
             break
         if held.height > _MOST_BAD_AT_FIRST:
             raise InputError(
-                f"Nearly every row is malformed, with {held['problem'].drop_nulls()[0]}. Check --separator."
+                f"Nearly every row is malformed, with {held['problem'].drop_nulls()[0]}. "
+                "Check --separator."
             )
         if live and block.height:
             _write_unscored(live, block)
-    return held.filter(pl.col("problem").is_null()).head(WARM_UP), itertools.chain([held], blocks)
-
-
-def _no_events(width: int) -> pl.DataFrame:
-    return pl.DataFrame(
-        schema={"line": pl.Int64, "problem": pl.String} | {str(i): pl.String for i in range(width)}
+    return held.filter(pl.col("problem").is_null()).head(WARM_UP), itertools.chain(
+        [held], events.blocks
     )
+
+
+def _no_events(events: Events) -> pl.DataFrame:
+    keys = ["problem", *map(str, range(len(events.names)))]
+    return pl.DataFrame(schema={"line": pl.Int64, **dict.fromkeys(keys, pl.String)})
 
 
 def _write_unscored(scores: Scores, events: pl.DataFrame) -> None:
@@ -206,5 +243,5 @@ def _write_unscored(scores: Scores, events: pl.DataFrame) -> None:
 def _announce(columns: list[Column]) -> None:
     for kind in dict.fromkeys(column.kind for column in columns):
         names = [repr(column.name)[1:-1] for column in columns if column.kind == kind]
-        more = f" and {len(names) - 20:,} more, which --json lists" * (len(names) > 20)
+        more = f" and {len(names) - 20:,} more, which --json lists" if len(names) > 20 else ""
         log.info("Columns of the kind %s: %s%s.", kind, ", ".join(names[:20]), more)

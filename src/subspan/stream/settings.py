@@ -10,19 +10,16 @@ from subspan.runs.settings import Section, Table
 from subspan.runtime.errors import InputError
 
 Kind = Literal["number", "category", "time", "ignore"]
-WARM_UP = (
-    32  # rows that settle the columns' kinds. The model knows nothing before them, and they score 0
-)
+WARM_UP = 32
+"""Rows that settle the columns' kinds. The model knows nothing before them, so they score 0."""
 
 
 def defaults(is_text: bool) -> Table:
     """Return the settings of a stream of log lines or of a table."""
     return {
         "task": {"text": True, "hidden": [64], "vocabulary": 2048, "trim": 0} if is_text else {},
-        "train": {
-            "batch_size": 32 if is_text else 2048,
-            "threads": 1,
-        },  # the steps are too small for more threads
+        # The steps are too small for more threads.
+        "train": {"batch_size": 32 if is_text else 2048, "threads": 1},
         "optimizer": {"name": "adam", "lr": 0.01 if is_text else 0.003, "fused": True},
         "stop": {"explosion": 0},  # a rising loss may be the attack
     }
@@ -38,17 +35,21 @@ class StreamSettings(Section):
     variance_floor: float = Field(0.01, gt=0, lt=1)
     """The least variance, as a share of the column's own."""
     hidden: tuple[PositiveInt, ...] = Field((20, 20, 20), min_length=1)
-    """The autoencoder's widths. The middle one is at most half the inputs. For text, the first is the GRU's: 64."""
+    """The autoencoder's widths. The middle one is at most half the inputs. For text, the first
+    is the GRU's: 64."""
     vocabulary: int = Field(512, ge=4, le=2**16)
-    """Slots for a column's values, or for tokens (2,048). The first values get half, and later ones share the rest."""
+    """Slots for a column's values, or for tokens (2,048). The first values get half, and later ones
+    share the rest."""
     trim: float = Field(0.1, ge=0, le=0.5)
-    """The network does not learn from this share of each batch, the most surprising. For text it is 0."""
+    """The network does not learn from this share of each batch, the most surprising. For text it
+    is 0."""
     replay: float = Field(0, ge=0, le=100)
     """Earlier rows to learn from again, for each new one."""
     memory: int = Field(10_000, ge=1, le=10**7)
     """Replay draws from a uniform sample of this many earlier rows."""
     time_format: str | None = None
-    """How times are written, such as `%d/%m/%Y %H:%M`, if not with the year first or as seconds since 1970."""
+    """How times are written, such as `%d/%m/%Y %H:%M`, if not with the year first or as seconds
+    since 1970."""
     tokens: int = Field(64, ge=1, le=1024)
     """Text: the tokens of a line that count."""
     digits: bool = False

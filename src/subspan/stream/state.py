@@ -15,7 +15,7 @@ from subspan.stream.task import StreamTask
 
 
 class State:
-    """The user's `--state`, or else a folder beside the scores that serves only to resume the very same `call`."""
+    """The user's `--state`, or else a folder beside the scores that only resumes this `call`."""
 
     def __init__(
         self,
@@ -28,9 +28,10 @@ class State:
     ) -> None:
         if frozen and not named:
             raise InputError("--frozen needs a model. Name one with --state.")
-        self._folder = folder = RunFolder(named or out.with_name(out.name + ".run"), "--state")
+        folder = RunFolder(named or out.with_name(out.name + ".run"), "--state")
+        self._folder = folder
         self._is_named = named is not None
-        self._call = None if named else call and json.dumps(call, default=str)
+        self._call = json.dumps(call, default=str) if call and not named else None
         folder.require_ours()
         earlier = folder.description() if frozen or folder.exists() else None
         if earlier and earlier["kind"] != StreamTask.kind:
@@ -41,24 +42,26 @@ class State:
             and (not call or earlier["data"].get("call") != self._call)
         )
         self._force = (force or is_stale) and not frozen
-        earlier = None if self._force else earlier
-        self._stored = (
-            earlier["data"].get("columns", []) if earlier else []
-        )  # as written, by whichever release
-        self.columns = [Column.parse(own) for own in self._stored] if earlier else None
+        self._stored: list[Table] = []  # the columns as written, by whichever release
+        self.columns = None
         """Those of the model, or None if there is no model yet."""
-        if earlier:
+        if earlier and not self._force:
+            self._stored = earlier["data"].get("columns", [])
+            self.columns = [Column.parse(column) for column in self._stored]
             require_trusted(earlier["settings"].get("optimizer", {}), given)
-        is_text = isinstance(given.get("task"), dict) and bool(given["task"].get("text"))
-        usual = merge(earlier["settings"]) if earlier else defaults(is_text)
+            usual = merge(earlier["settings"])
+        else:
+            usual = defaults(
+                isinstance(given.get("task"), dict) and bool(given["task"].get("text"))
+            )
         self.settings = StreamRunSettings.parse(
             merge(over_defaults(usual, given), {"train.epochs": sys.maxsize})
         )
 
     def learn(self, task: StreamTask, columns: list[Column]) -> None:
-        """Score the task's input and learn from it. `columns` are recorded if the model is a new one."""
+        """Score the task's input and learn from it. A new model's `columns` are recorded."""
         data = {
-            "columns": self._stored or [own.model_dump() for own in columns],
+            "columns": self._stored or [column.model_dump() for column in columns],
             "call": self._call,
         }
         trainer = Trainer(task, self.settings, self._folder)
@@ -73,7 +76,8 @@ class State:
         path = self._folder.path
         if not (checkpoint and checkpoint["task"]["learned"]):
             raise InputError(
-                f"The model in {path} has learned nothing yet. Give it {WARM_UP} rows or more, unfrozen."
+                f"The model in {path} has learned nothing yet. "
+                f"Give it {WARM_UP} rows or more, unfrozen."
             )
         try:
             task.model.load_state_dict(checkpoint["model"])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,9 +20,9 @@ from subspan.runtime import seeds
 from subspan.runtime.errors import Divergence, InputError
 from subspan.runtime.progress import OnProgress, Progress
 from subspan.stream.block import Block
-from subspan.stream.model import EventModel, Judged, Rows
+from subspan.stream.model import EventModel, Losses, Rows
 from subspan.stream.prefixes import prefixes
-from subspan.stream.scores import Scores
+from subspan.stream.scores_file import Scores
 from subspan.stream.settings import WARM_UP, StreamRunSettings
 
 log = logging.getLogger(__name__)
@@ -30,16 +30,11 @@ _FILES_REMEMBERED = 1000
 _GROWTH = 4  # a batch is at most this many times smaller than what has been learned
 
 
-class Input(NamedTuple):
-    """The events to score. `file` is where they can be read again, and `options` is what shapes the scores file."""
-
-    blocks: Iterator[pl.DataFrame]
-    file: Path | None
-    options: str
-
-
 class StreamTask(Task):
-    """Scores rows as they arrive, and learns at fixed counts of rows, so that timing never changes a score."""
+    """Scores rows as they arrive, and learns at fixed row counts, so timing changes no score.
+
+    `file` is where the blocks can be read again, and `options` is all that shapes the scores file.
+    """
 
     kind = "stream"
     model: EventModel
@@ -48,13 +43,17 @@ class StreamTask(Task):
     def __init__(
         self,
         model: EventModel,
-        given: Input,
+        blocks: Iterator[pl.DataFrame],
+        file: Path | None,
+        options: str,
         scores: Scores,
         settings: StreamRunSettings,
         on_progress: OnProgress | None,
     ) -> None:
         self.model = model
-        self._input = given
+        self._input = blocks
+        self._file = file
+        self._options = options
         self._scores = scores
         self._settings = settings
         self._on_progress = on_progress
@@ -63,26 +62,24 @@ class StreamTask(Task):
         self._pending: Rows = np.empty((0, 0))  # scored, and waiting for the rest of their batch
         self._memory: Rows = np.empty((0, 0))
         self._unwritten: Block | None = None
-        self._files: list[
-            Any
-        ] = []  # the size and hash of each that has been learned, the latest first
+        self._files: list[Any] = []  # the size and hash of each one learned, the latest first
         self._ahead = scores.summary.rows  # a pipe's first rows are written before there is a model
         self._is_done = False
         self._cursor = 0  # rows of the input that need no more work
 
-    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[tuple[Rows, Judged]]:
+    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[tuple[Rows, Losses]]:
         for block in self._blocks():
             while block.taken < len(block.rows):
                 # Batches start small and grow, so that a short stream is learned from too.
                 size = min(self._settings.train.batch_size, max(WARM_UP, self.learned // _GROWTH))
                 waiting = self._pending.reshape(-1, block.rows.shape[1])
-                self._pending = np.concatenate(
-                    [waiting, block.rows[block.taken : block.taken + size - len(waiting)]]
-                )
-                judged = self._judge(block, self._pending, len(waiting), size)
+                arrived = block.rows[block.taken : block.taken + size - len(waiting)]
+                self._pending = np.concatenate([waiting, arrived])
+                losses = self._score(block, self._pending, len(waiting), size)
                 if len(self._pending) == size:
-                    yield self._pending, judged
+                    yield self._pending, losses
 
+    @torch.no_grad()
     def score_only(self) -> None:
         """Score the whole input, and learn nothing."""
         size = self._settings.train.batch_size
@@ -90,17 +87,12 @@ class StreamTask(Task):
         for block in self._blocks():
             while block.taken < len(block.rows):
                 rows = block.rows[block.taken : block.taken + size - before]
-                with torch.no_grad():
-                    self._judge(
-                        block,
-                        np.pad(rows, ((before, 0), (0, 0)), constant_values=np.nan),
-                        before,
-                        size,
-                    )
-                before = (before + len(rows)) % size
+                padded = np.pad(rows, ((before, 0), (0, 0)), constant_values=np.nan)
+                self._score(block, padded, before, size)
+                before = len(padded) % size
 
     def _blocks(self) -> Iterator[Block]:
-        """Yield each block that is left. Its scores are written when the next is asked for, before any wait."""
+        """Yield each block that is left, and write its scores before waiting for the next."""
         for block in _one_ahead(self._encoded()):
             self._unwritten = block
             if block:
@@ -114,66 +106,61 @@ class StreamTask(Task):
 
     def _encoded(self) -> Iterator[Block | None]:
         """Yield the blocks past the cursor, and None for a moment of silence."""
-        skipped = self._cursor if self._input.file else 0
+        skipped = self._cursor if self._file else 0
         written = self._ahead
-        for events in self._input.blocks:
-            events, skipped = (
-                events.slice(min(skipped, events.height)),
-                max(skipped - events.height, 0),
-            )
-            yield Block(events, self.model, written) if events.height else None
-            written = max(written - events.height, 0)
+        for events in self._input:
+            left = events.slice(min(skipped, events.height))
+            yield Block(left, self.model, written) if left.height else None
+            skipped = max(skipped - events.height, 0)
+            written = max(written - left.height, 0)
 
-    def _judge(self, block: Block, rows: Rows, scored: int, size: int) -> Judged:
-        """Score the rows after the first `scored`, each at its own place in a batch of `size`."""
+    def _score(self, block: Block, rows: Rows, scored: int, size: int) -> Losses:
+        """Score the rows after the first `scored`, each at its place in a batch of `size`."""
         padding = np.full((size - len(rows), rows.shape[1]), np.nan)
-        judged = self.model(np.concatenate([rows, padding]))
-        losses = judged.losses.detach().numpy()
-        blame = self.model.blame(judged).numpy()
-        if not np.isfinite(losses).all():
+        losses: Losses = self.model(np.concatenate([rows, padding]))
+        scores = losses.of_rows.detach().numpy()
+        if not np.isfinite(scores).all():
             raise Divergence("the scores are no longer finite")
-        knows = float(self.learned > 0)
-        block.record(knows * losses[scored : len(rows)], knows * blame[scored : len(rows)])
-        return judged  # type: ignore[no-any-return]
+        blame = self.model.blame(losses).numpy()
+        weight = float(self.learned > 0)  # a model that knows nothing scores 0
+        new = slice(scored, len(rows))
+        block.record(weight * scores[new], weight * blame[new])
+        return losses
 
     def _write(self) -> None:
         if self._unwritten:
             self._cursor += self._unwritten.write(self._scores)
 
-    def gradients(self, batch: tuple[Rows, Judged]) -> tuple[float, Gradients]:
-        (rows, judged) = batch
+    def gradients(self, batch: tuple[Rows, Losses]) -> tuple[float, Gradients]:
+        rows, losses = batch
         task = self._settings.task
-        losses = judged.losses
+        loss = losses.of_rows
         if task.replay:
-            random = np.random.default_rng(
-                seeds.derive(self._settings.train.seed, "replay", self.learned)
-            )
+            seed = seeds.derive(self._settings.train.seed, "replay", self.learned)
+            random = np.random.default_rng(seed)
             if len(self._memory):
-                earlier = self._memory[
-                    random.integers(len(self._memory), size=round(task.replay * len(rows)) or 1)
-                ]
-                losses = torch.cat([losses, self.model(earlier).losses])
+                drawn = random.integers(len(self._memory), size=round(task.replay * len(rows)) or 1)
+                loss = torch.cat([loss, self.model(self._memory[drawn]).of_rows])
             self._remember(rows, random)
         # The anomalies would otherwise give the largest gradients, and be the first thing learned.
-        is_kept = (
-            losses.detach().numpy()
-            <= np.sort(losses.detach().numpy())[int((1 - task.trim) * (len(losses) - 1))]
-        )
-        losses.backward(torch.from_numpy(is_kept / is_kept.sum()).float())
-        self.model.observe(rows, judged)
-        self.learned = self.learned + len(rows)
+        values = loss.detach().numpy()
+        is_kept = values <= np.sort(values)[int((1 - task.trim) * (len(loss) - 1))]
+        loss.backward(torch.from_numpy(is_kept / is_kept.sum()).float())
+        self.model.observe(rows, losses)
+        self.learned += len(rows)
         self._pending = rows[:0]
-        return float(losses.detach().mean()), take_gradients(self._parameters)
+        return float(loss.detach().mean()), take_gradients(self._parameters)
 
     def _remember(self, rows: Rows, random: np.random.Generator) -> None:
         """Keep a uniform sample of all rows: reservoir sampling."""
         if room := self._settings.task.memory - len(self._memory):
             self._memory = np.concatenate([self._memory.reshape(-1, rows.shape[1]), rows[:room]])
         places = random.integers(self.learned + 1 + np.arange(len(rows)))[room:]
-        self._memory[places[places < len(self._memory)]] = rows[room:][places < len(self._memory)]
+        is_kept = places < len(self._memory)
+        self._memory[places[is_kept]] = rows[room:][is_kept]
 
     def start(self, updater: Updater) -> None:
-        self._files = [prefixes(self._input.file, [])[-1].mark] if self._input.file else []
+        self._files = list(prefixes(self._file, [])) if self._file else []
 
     def evaluate(self, split: Split) -> Metrics:
         return {}
@@ -183,48 +170,48 @@ class StreamTask(Task):
 
     def state_dict(self) -> dict[str, Any]:
         self._write()
-        cursor = {"options": self._input.options, "cursor": self._cursor, "is_done": self._is_done}
-        was_empty = (
-            self._input.file and self._is_done and not self._cursor
-        )  # a bare header would open any file
+        cursor = {"options": self._options, "cursor": self._cursor, "is_done": self._is_done}
+        # An input without rows is not remembered, since a bare header would open any file.
+        was_empty = self._file and self._is_done and not self._cursor
         return {
             "learned": self.learned,
             "pending": torch.from_numpy(self._pending),
             "memory": torch.from_numpy(self._memory),
             "files": self._files[1 if was_empty else 0 :][:_FILES_REMEMBERED],
-            "input": cursor if self._input.file and not was_empty else None,
+            "input": cursor if self._file and not was_empty else None,
             "scores": self._scores.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on with the last input if this is it, perhaps grown since, and otherwise start on a new one."""
+        """Go on with the last input if this is it, perhaps grown since, or start on a new one."""
         self.learned = state["learned"]
         self._pending = state["pending"].numpy()
         self._memory = state["memory"].numpy()
-        file = self._input.file
+        file = self._file
         last = state["input"]
         earlier = state["files"]
         if not file:
             self._files = earlier
             return
-        starts = prefixes(file, [size for size, _ in earlier])
-        self._files = [starts[-1].mark]
-        known = {tuple(own.mark): own for own in starts}
-        if last and earlier and (start := known.get(tuple(earlier[0]))):
-            if last["options"] != self._input.options:
+        splits_line = prefixes(file, [size for size, _ in earlier])
+        self._files = list(splits_line)[-1:]
+        if last and earlier and tuple(earlier[0]) in splits_line:
+            if last["options"] != self._options:
                 raise InputError(
-                    f"{file} was scored with other options. Give the same, or --frozen to score it anew."
+                    f"{file} was scored with other options. "
+                    "Give the same, or --frozen to score it anew."
                 )
             self._scores.load_state_dict(state["scores"])
             self._cursor = last["cursor"]
-            earlier = earlier[1:]
             log.info("%s rows of %s are scored already.", f"{self._cursor:,}", file)
-            if start.splits_line and last["is_done"]:
+            if splits_line[tuple(earlier[0])] and last["is_done"]:
                 log.warning("The last of them was only half written, and is scored again.")
                 self._cursor -= 1
-        elif any(tuple(mark) in known for mark in earlier):
+            earlier = earlier[1:]
+        elif any(tuple(mark) in splits_line for mark in earlier):
             raise InputError(
-                f"The model has learned from {file}, or its start. Say --frozen to score it all the same."
+                f"The model has learned from {file}, or its start. "
+                "Say --frozen to score it all the same."
             )
         self._files += earlier
 

@@ -7,42 +7,43 @@ from torch import Tensor, nn
 
 
 class Vocabulary(nn.Module):
-    """The first values to be learned get half of the slots to themselves. All others share the rest, by their hash.
+    """The first values learned get a slot each, in one half. Later ones are hashed into the other.
 
-    So where there are few values, a new one falls in a slot that has hardly been used, and is a surprise.
+    So where there are few values, a new one falls in a slot that has hardly been used, and is a
+    surprise.
     """
 
-    hashes: Tensor
-    owners: Tensor
+    hashes: Tensor  # of the first values, sorted
+    owners: Tensor  # the slot of each
     counts: Tensor
 
     def __init__(self, slots: int) -> None:
         super().__init__()
-        self.register_buffer(
-            "hashes", torch.full((slots // 2,), torch.inf, dtype=torch.float64)
-        )  # sorted
-        self.register_buffer("owners", torch.arange(slots // 2))  # the slot of each
+        half = slots // 2
+        self.register_buffer("hashes", torch.full((half,), torch.inf, dtype=torch.float64))
+        self.register_buffer("owners", torch.arange(half))
         self.register_buffer("counts", torch.zeros(slots, dtype=torch.float64))
 
     def slots(self, hashes: NDArray[np.float64]) -> Tensor:
         """Return the slot of each value, given by its hash."""
         known = self.hashes.numpy()
-        own = len(self.hashes)
-        places = np.searchsorted(known, hashes).clip(max=own - 1)
-        shared = own + (hashes % (len(self.counts) - own)).astype(np.int64)
+        half = len(known)
+        places = np.searchsorted(known, hashes).clip(max=half - 1)
+        hashed = half + (hashes % (len(self.counts) - half)).astype(np.int64)
         return torch.from_numpy(
-            np.where(known[places] == hashes, self.owners.numpy()[places], shared)
+            np.where(known[places] == hashes, self.owners.numpy()[places], hashed)
         )
 
     def prior(self) -> Tensor:
-        """Return the log of each slot's count. Added to logits, it leaves the network only the context to learn."""
+        """Return each slot's log count. Added to logits, it leaves only the context to learn."""
         return (self.counts + 1 / len(self.counts)).log().float()
 
     def observe(self, hashes: NDArray[np.float64]) -> None:
-        """Count these values, and give new ones slots of their own while there are any."""
+        """Count these values, and give each new one a slot while any is free."""
         known = self.hashes.numpy()
         owners = self.owners.numpy()
-        if (used := int(np.isfinite(known).sum())) < len(known):
+        used = np.isfinite(known).sum()
+        if used < len(known):
             new = np.setdiff1d(hashes, known)[: len(known) - used]
             known[used : used + len(new)] = new
             order = np.argsort(known, kind="stable")

@@ -1,1 +1,1 @@
-"""Tables in files: delimited text, Parquet and JSON. Every task reads through here, and cells come out as text."""
+"""Tables in files and in memory. Every task reads them through `formats.open_table`."""

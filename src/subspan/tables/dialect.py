@@ -18,9 +18,8 @@ _SEPARATORS = ("\t", ",", ";", "|", " ")  # in order of preference
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _BLANKS = " \t\xa0\ufeff\x1a"
 
-csv.field_size_limit(
-    max(csv.field_size_limit(), MAX_LINE)
-)  # or a long cell would be refused only if quoted
+# Otherwise a long cell would be refused only if it is quoted.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
 class BadQuote(Exception):
@@ -34,41 +33,32 @@ class Dialect(NamedTuple):
     is_quoted: bool
 
     @classmethod
-    def of(cls, lines: list[str], columns: int, separator: str | None) -> Self:
-        """Judge by a file's first lines. A separator is believed only if it gives a typical row `columns` cells."""
-        if any(uncommented := [line for line in lines if not line.startswith("# ")]):
+    def of(cls, lines: list[str], min_width: int, separator: str | None) -> Self:
+        """Infer it from a file's first lines, in which a typical row has `min_width` cells."""
+        uncommented = [line for line in lines if not line.startswith("# ")]
+        if any(uncommented):
             lines = uncommented
         separator = (
-            _find_separator(lines, columns) if separator is None else _as_separator(separator)
+            _find_separator(lines, min_width) if separator is None else _as_separator(separator)
         )
         return cls(separator, separator != "\t" or _quotes_between_tabs(lines))
 
     def split(self, first_line: int, text: str, strict: bool = True) -> pl.DataFrame:
-        """Cut whole lines into `ROWS`, leaving out the empty ones. Only if `strict` is a bad quote an error."""
-        if self.is_quoted and '"' in text:
+        """Cut whole lines into `ROWS`, leaving out empty ones. If `strict`, raise `BadQuote`."""
+        has_quotes = '"' in text
+        if has_quotes and self.is_quoted:
             rows = self._split_quoted(first_line, text, strict)
         else:
-            lines = pl.read_lines(
-                text.encode() or b"\n",
-                name="cells",
-                row_index_name="line",
-                row_index_offset=first_line,
-            )
-            cells = pl.col("cells")
+            line = pl.col("text").str
             cells = (
-                cells.str.extract_all("[^ ]+")
-                if self.separator == " "
-                else cells.str.split(self.separator)
+                line.extract_all("[^ ]+") if self.separator == " " else line.split(self.separator)
             )
-            rows = lines.select(pl.col("line").cast(pl.Int64), cells)
-        cell = (
-            pl.element()
-            if any(blank in text for blank in _BLANKS.replace(self.separator, "") + '"')
-            else None
-        )
-        if (
-            '"' in text and not self.is_quoted
-        ):  # a spreadsheet quotes a cell that holds a quote or a comma
+            rows = numbered_lines(first_line, text).select("line", cells=cells)
+        cell = None
+        if has_quotes or any(blank in text for blank in _BLANKS.replace(self.separator, "")):
+            cell = pl.element()
+        if has_quotes and not self.is_quoted:
+            # A spreadsheet quotes a cell that holds a quote or a comma.
             cell = pl.element().str.strip_chars(_BLANKS)
             wrapped = cell.str.contains(r'^"([^"]|"")*(""|[,;])([^"]|"")*"$')
             bare = cell.str.slice(1).str.strip_suffix('"').str.replace_all('""', '"', literal=True)
@@ -76,11 +66,8 @@ class Dialect(NamedTuple):
         return trimmed(rows.with_columns(count=pl.col("cells").list.len()), cell)
 
     def _split_quoted(self, first_line: int, text: str, strict: bool) -> pl.DataFrame:
-        text = (
-            re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text)
-            if self.separator != " "
-            else text
-        )
+        if self.separator != " ":
+            text = re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text)
         reader = csv.reader(
             io.StringIO(text), delimiter=self.separator, skipinitialspace=True, strict=strict
         )
@@ -96,12 +83,18 @@ class Dialect(NamedTuple):
             if strict:
                 raise BadQuote(line, error) from None
         return pl.DataFrame(
-            {"line": lines, "cells": rows}, {name: ROWS[name] for name in ("line", "cells")}
+            {"line": lines, "cells": rows}, {"line": pl.Int64, "cells": ROWS["cells"]}
         )
 
 
+def numbered_lines(first_line: int, text: str) -> pl.DataFrame:
+    """Return the `line` number and the `text` of each line."""
+    lines = pl.read_lines(text.encode() or b"\n", name="text")
+    return lines.with_row_index("line", first_line).cast({"line": pl.Int64})
+
+
 def trimmed(rows: pl.DataFrame, cell: pl.Expr | None) -> pl.DataFrame:
-    """Drop blanks round cells, empty cells at the end of a row, and empty rows. Without `cell`, all are bare."""
+    """Drop blanks round each `cell` (None if there are none), empty last cells and empty rows."""
     if cell is not None:
         rows = rows.with_columns(pl.col("cells").list.eval(cell.str.strip_chars(_BLANKS)))
     if (rows["cells"].list.last() == "").any():
@@ -114,12 +107,13 @@ def _as_separator(given: str) -> str:
     separator = _NAMED.get(given.lower(), given)
     if len(separator) != 1 or separator in '"\r\n':
         raise InputError(
-            f"Cannot separate cells by {given!r}. Give one character, or tab, comma, semicolon or space."
+            f"Cannot separate cells by {given!r}. "
+            "Give one character, or tab, comma, semicolon or space."
         )
     return separator
 
 
-def _find_separator(lines: list[str], columns: int) -> str:
+def _find_separator(lines: list[str], min_width: int) -> str:
     """Choose the separator that cuts the most lines into one and the same number of cells."""
     if hint := re.fullmatch("sep=([\t,;|])", lines[0]):
         return hint[1]
@@ -132,10 +126,10 @@ def _find_separator(lines: list[str], columns: int) -> str:
             len(re.split(pattern, line)) for line in (filled if separator == "\t" else unquoted)
         )
         return max(
-            (count for width, count in widths.items() if width >= max(columns, 2)), default=0
+            (count for width, count in widths.items() if width >= max(min_width, 2)), default=0
         )
 
-    # Names often hold commas and spaces but hardly ever tabs, so a file that has tabs throughout means them.
+    # Names often hold commas and spaces but hardly ever tabs, so tabs throughout are meant.
     if 2 * sum("\t" in line.strip() for line in filled) >= len(filled):
         return "\t"
     best = max((";", ",", "|"), key=agreement)
@@ -145,7 +139,7 @@ def _find_separator(lines: list[str], columns: int) -> str:
 
 
 def _quotes_between_tabs(lines: list[str]) -> bool:
-    """Between tabs a quote is part of a name, unless its writer quotes as a rule, as R does in a header and in text."""
+    """Between tabs a quote is part of a name, unless the writer quotes all text, as R does."""
     rows = [line.strip(_BLANKS) for line in lines if "\t" in line.strip()]
     is_enclosed = all(row.startswith('"') and row.endswith('"') for row in rows)
     texts = [cell for row in rows[:1] for cell in row.split("\t") if not is_figure(cell)]

@@ -33,21 +33,21 @@ def must_group(cells: pl.Expr, mark: str) -> pl.Expr:
 
 
 def decimal_mark(table: pl.DataFrame) -> Mark | None:
-    """Return the decimal mark that the first rows of a table of text show, unless they show neither or both."""
+    """Return the decimal mark that the first rows of text show, or None for neither or both."""
     if not table.width:
         return None
     cell = pl.col("cell")
     cells = pl.concat(table.head(_SAMPLE).get_columns()).to_frame("cell")
 
     def is_shown(mark: Mark, other: Mark) -> bool:
-        is_fraction = _bare(cell).str.contains(
-            rf"^[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?$"
-        ) & ~could_group(cell, mark)
+        has_mark = _bare(cell).str.contains(rf"^[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?$")
+        is_fraction = has_mark & ~could_group(cell, mark)
         return bool(cells.select((is_fraction | must_group(cell, other)).any()).item())
 
-    comma = is_shown(",", ".")
-    point = is_shown(".", ",")
-    return None if comma == point else "," if comma else "."
+    has_comma = is_shown(",", ".")
+    if has_comma == is_shown(".", ","):
+        return None
+    return "," if has_comma else "."
 
 
 def as_numbers(
@@ -66,6 +66,6 @@ def as_numbers(
 
 
 def _bare(cells: pl.Expr) -> pl.Expr:
-    """Take out what is never in doubt: blanks, a per cent sign, and spaces or apostrophes between thousands."""
+    """Take out blanks, a per cent sign, and spaces or apostrophes between thousands."""
     joined = cells.str.replace_all(r"\b[\s'\u2019](\d{3})", "$1")
     return joined.str.replace_all(r"^\s+|\s*%?\s*$", "").str.replace("−", "-", literal=True)

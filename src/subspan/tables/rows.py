@@ -1,4 +1,4 @@
-"""From blocks of lines to blocks of rows. A quoted cell may hold line breaks, and so run on into the next block."""
+"""From blocks of lines to blocks of rows. A quoted cell may run on into the next block."""
 
 import csv
 import itertools
@@ -16,12 +16,14 @@ def strict_rows(blocks: Iterable[tuple[int, str]], dialect: Dialect) -> Iterator
     pending = ""
     start = 1
     for line, text in blocks:
-        text = pending + text
-        start = start if pending else line
-        runs_on = not pending and dialect.is_quoted and text.count('"') % 2 == 1
-        pending = text if runs_on else ""
-        if not runs_on:
-            yield dialect.split(start, text)
+        if pending:
+            yield dialect.split(start, pending + text)
+            pending = ""
+        elif dialect.is_quoted and text.count('"') % 2 == 1:
+            start = line
+            pending = text
+        else:
+            yield dialect.split(line, text)
     if pending:
         yield dialect.split(start, pending)
 
@@ -31,8 +33,8 @@ def forgiven_rows(
 ) -> Iterator[pl.DataFrame]:
     """Yield the rows of a stream, which nothing may stop.
 
-    A quoted cell may run over a few lines, if that makes a row of `width` cells. Otherwise its first line alone is
-    bad, and has a `count` of 0.
+    A quoted cell may run over a few lines, if that makes a row of `width` cells. Otherwise
+    its first line alone is bad, and has a `count` of 0.
     """
     held: list[str] = []
     end = 1
@@ -43,7 +45,8 @@ def forgiven_rows(
         lines = held + text.split("\n")[:-1]
         done = 0
         rows = []
-        end = line + text.count("\n") if line else end
+        if line:
+            end = line + text.count("\n")
         while done < len(lines):
             cells, span = _first_row(lines[done : done + _MOST_LINES_IN_ROW], dialect.separator)
             if cells is None and line and done + span == len(lines) and span < _MOST_LINES_IN_ROW:
@@ -60,7 +63,7 @@ def forgiven_rows(
 
 
 def _first_row(lines: list[str], separator: str) -> tuple[list[str] | None, int]:
-    """Return the cells of the row that the lines open with, or None if its quote never closes, and its lines."""
+    """Return the first row's cells, or None if its quote never closes, and its count of lines."""
     reader = csv.reader(
         [*(f"{line}\n" for line in lines), ""], delimiter=separator, skipinitialspace=True
     )

@@ -1,4 +1,4 @@
-"""Write results to files. Names stay exact, except in CSV, where a spreadsheet must not take one for a formula."""
+"""Write results to files. Names stay exact, but CSV guards any that looks like a formula."""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -14,15 +14,17 @@ _ROWS_PER_BLOCK = 2**18
 
 def format_of(path: Path, formats: Collection[str] = FORMATS) -> str:
     """Return the format that a file's suffix names."""
-    if (suffix := path.suffix.lower().removeprefix(".")) not in formats:
+    suffix = path.suffix.lower().removeprefix(".")
+    if suffix not in formats:
         raise InputError(
-            f"Cannot tell a format from the name {path}. End it with one of: .{', .'.join(formats)}."
+            f"Cannot tell a format from the name {path}. "
+            f"End it with one of: .{', .'.join(formats)}."
         )
     return suffix
 
 
 def make_way(path: Path, inputs: Iterable[Path | None] = ()) -> None:
-    """Make the folder of an output. Refuse one that would replace an input, or a file in a folder that is one."""
+    """Make the folder of an output. Refuse an output that would replace an input."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a device. Give the name of a file.")
     for source in filter(None, inputs):
@@ -39,12 +41,13 @@ def require_fit_for_tsv(table: pl.DataFrame) -> None:
     for column in table.select(pl.col(pl.String)):
         for name in column.filter(column.str.contains("[\t\n\r]")).head(1):
             raise InputError(
-                f"TSV cannot hold the name {name!r}. Take out its tab or line break, or use Parquet."
+                f"TSV cannot hold the name {name!r}. "
+                "Take out its tab or line break, or use Parquet."
             )
 
 
 def as_csv(table: pl.DataFrame, is_start: bool = True) -> bytes:
-    """Return rows of a CSV file. Its start has the header, and the mark that tells Excel that this is UTF-8."""
+    """Return rows of a CSV file. Its start has a byte order mark, for Excel, and the header."""
 
     def guarded(cells: pl.Expr) -> pl.Expr:
         is_number = cells.str.contains(r"^(-|[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?)$")
@@ -79,5 +82,7 @@ def save_table(
             table.write_csv(file, include_header=header, separator="\t", quote_style="never")
         elif kind == "parquet":
             table.write_parquet(file)
+        elif kind == "json":
+            table.write_json(file)
         else:
-            (table.write_json if kind == "json" else table.write_ndjson)(file)
+            table.write_ndjson(file)

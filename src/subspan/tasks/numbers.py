@@ -1,5 +1,6 @@
 """A table of numbers from a file."""
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,34 +9,24 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from subspan.runtime.errors import InputError, suggest
-from subspan.tables.delimited import TextTable
+from subspan.runtime.errors import InputError
+from subspan.tables.delimited import DelimitedTable
+from subspan.tables.formats import open_table
 from subspan.tables.numbers import Mark, as_numbers, could_group, decimal_mark, is_figure
-from subspan.tables.records import ParquetTable, is_parquet
+from subspan.tables.table import find_column, repeats_a_name
 
 
 def read_numbers(
     path: Path, target: str | None, features: Sequence[str] | None
 ) -> tuple[Tensor, Tensor]:
-    """Return the features [rows, columns] and the target [rows, 1] of a delimited or Parquet file."""
-    table, lines, separator = _read_parquet(path) if is_parquet(path) else _read_text(path)
+    """Return the features [rows, columns] and the target [rows, 1] of a table in a file."""
+    table, lines, separator = _read_cells(path)
     if not table.height or table.width < 2:
         raise InputError(f"{path} needs rows with at least two columns: features and a target.")
-    names = {name.casefold(): name for name in table.columns} | {
-        name: name for name in table.columns
-    }
-
-    def find(name: str) -> str:
-        if found := names.get(name) or names.get(name.casefold()):
-            return found
-        raise InputError(f"{path} has no column {name!r}. {suggest(name, table.columns)}")
-
+    find = functools.partial(find_column, path, table.columns)
     target = find(target) if target else table.columns[-1]
-    chosen = (
-        [find(name) for name in features]
-        if features
-        else [name for name in table.columns if name != target]
-    )
+    others = [name for name in table.columns if name != target]
+    chosen = [find(name) for name in features] if features else others
     if target in chosen:
         raise InputError(
             f"{target!r} is both the target and a feature. Remove it from task.features."
@@ -46,26 +37,21 @@ def read_numbers(
     return values[:, :-1], values[:, -1:]
 
 
-def _read_parquet(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
-    table = ParquetTable(path).whole()
-    return table, pl.int_range(1, table.height + 1, eager=True), ","
-
-
-def _read_text(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
-    text = TextTable(path, lambda cells: not any(map(is_figure, cells)), columns=2)
-    names = text.header or [str(i + 1) for i in range(text.width)]
-    rows = pl.concat(text.blocks())
-    for line, cells, _ in rows.filter(pl.col("cells").list.len() > len(names)).head(1).iter_rows():
-        raise text.refuse(
-            line, f"{len(cells)} cells where other rows have {len(names)}. Remove the extra ones."
-        )
-    if len(set(named := [name for name in names if name])) < len(named):
+def _read_cells(path: Path) -> tuple[pl.DataFrame, pl.Series, str]:
+    """Return the columns under their names, the line of each row, and the separator."""
+    table = open_table(path, lambda cells: not any(map(is_figure, cells)), min_width=2)
+    blocks = list(table.blocks(range(table.width), keep_types=True))
+    if not blocks:
+        return pl.DataFrame(), pl.Series(), table.separator
+    rows = pl.concat(blocks)
+    for line, problem in rows["line", "problem"].drop_nulls().head(1).iter_rows():
+        raise InputError(f"{path}, line {line}: {problem}. Remove the extra ones.")
+    if repeats_a_name(table.names):
         raise InputError(f"{path} has two columns of one name. Rename one.")
-    # A column without a name is the row number that pandas and R write.
-    cells = {
-        name: rows["cells"].list.get(i, null_on_oob=True) for i, name in enumerate(names) if name
-    }
-    return pl.DataFrame(cells), rows["line"], text.separator
+    cells = {name: rows[str(place)] for place, name in enumerate(table.names)}
+    if isinstance(table, DelimitedTable):
+        cells.pop("", None)  # the row numbers that pandas and R write
+    return pl.DataFrame(cells), rows["line"], table.separator
 
 
 def _column(
@@ -73,8 +59,9 @@ def _column(
 ) -> np.typing.NDArray[np.float32]:
     def refuse(bad: pl.Series, problem: str) -> None:
         for row in bad.arg_true().head(1):
+            cell = column.slice(row, 1).to_list()[0] or ""
             raise InputError(
-                f"{path}, line {lines[row]}: {column[row] or ''!r} in column {column.name!r} {problem}"
+                f"{path}, line {lines[row]}: {cell!r} in column {column.name!r} {problem}"
             )
 
     values = _from_text(column, usual, separator, refuse) if column.dtype == pl.String else column
@@ -92,14 +79,15 @@ def _column(
 def _from_text(
     column: pl.Series, usual: Mark | None, separator: str, refuse: Callable[[pl.Series, str], None]
 ) -> pl.Series:
-    """Read a column whose numbers are all written in one way: that which it shows, or else the `usual` one."""
+    """Read a column by the decimal mark that it shows, or else by the `usual` one."""
     cell = pl.col("cell")
     table = column.to_frame("cell")
     has = {mark: column.str.contains(mark, literal=True) for mark in ",.%"}
     unlike = "is not written like the others. Correct it, or list other columns in task.features."
     if not has["%"].all():
         refuse(has["%"], unlike)
-    if not (decimal := decimal_mark(table) or usual):
+    decimal = decimal_mark(table) or usual
+    if not decimal:
         decimal = "," if separator == ";" else "."
         if separator != ",":  # only there is the other mark sure to group thousands
             doubtful = has["." if decimal == "," else ","]

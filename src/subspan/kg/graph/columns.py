@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from subspan.runtime.errors import InputError, suggest
+from subspan.tables.table import Table
 
 ROLES = ("head", "relation", "tail")
 Columns = str | Sequence[str | int]
@@ -17,11 +18,9 @@ _HEADER_WORDS = {
 
 
 def usual_places(names: Sequence[str]) -> list[int] | None:
-    """Return the places of head, relation and tail in a row of their usual names, or None if it is not one."""
-    words = [
-        re.sub(r"(?<=.)(id|name|label|entity|node|type)$", "", re.sub(r"[\W_]", "", n.lower()))
-        for n in names
-    ]
+    """Return the places of head, relation and tail, if the row has their usual names."""
+    bare = (re.sub(r"[\W_]", "", name.lower()) for name in names)
+    words = [re.sub(r"(?<=.)(id|name|label|entity|node|type)$", "", word) for word in bare]
     places = []
     for role in ROLES:
         matches = [i for i, word in enumerate(words) if re.fullmatch(_HEADER_WORDS[role], word)]
@@ -35,15 +34,16 @@ def usual_places(names: Sequence[str]) -> list[int] | None:
 
 
 class Choice:
-    """The user's `--columns`, if any."""
+    """The user's `--columns`, or else the usual names, or else the `first_three` if allowed."""
 
-    def __init__(self, columns: Columns | None) -> None:
+    def __init__(self, columns: Columns | None, first_three: bool) -> None:
+        self._first_three = first_three
         given = columns.split(",") if isinstance(columns, str) else columns or ()
         self.wanted = [str(column).strip() for column in given]
         if columns is not None and (len(set(self.wanted)) != 3 or len(self.wanted) != 3):
             raise InputError(
-                f"--columns is {columns!r}. Give three different ones, for head, relation and tail, "
-                "such as from,type,to or 1,3,2."
+                f"--columns is {columns!r}. Give three different ones, for head, relation and "
+                "tail, such as from,type,to or 1,3,2."
             )
         self.names = [column for column in self.wanted if not column.isdecimal()]
 
@@ -53,35 +53,45 @@ class Choice:
             return any(_find(name, cells) is not None for name in self.names)
         return usual_places(cells) is not None
 
-    def places(self, where: object, header: Sequence[str] | None, width: int) -> list[int] | None:
-        """Return the places of head, relation and tail, or None if nothing says which they are."""
-        if not self.wanted:
-            return usual_places(header or []) or ([0, 1, 2] if width <= 3 else None)
-        places = []
-        for column in self.wanted:
-            if column.isdecimal() and not 1 <= int(column[:9]) <= width:
-                raise InputError(
-                    f"{where} has no column {column}. --columns counts from 1 to {width}."
-                )
-            if (
-                place := int(column) - 1 if column.isdecimal() else _find(column, header or [])
-            ) is None:
-                hint = (
-                    suggest(column, header)
-                    if header
-                    else "No header has that name; give positions, such as 1,2,3."
-                )
-                raise InputError(f"{where} has no column {column!r}. {hint}")
-            places.append(place)
-        return places
+    def places(self, table: Table) -> list[int]:
+        """Return the places of head, relation and tail."""
+        if table.width < 3:
+            raise InputError(
+                f"{table.name} has {table.width} column(s). Give head, relation and tail."
+            )
+        if self.wanted:
+            return [_place_of(column, table) for column in self.wanted]
+        if places := usual_places(table.header or []):
+            return places
+        if table.width == 3 or self._first_three:
+            return [0, 1, 2]
+        found = f"{table.width} columns and no known header"
+        if table.header:
+            found = f"the columns {', '.join(table.header)}"
+        raise InputError(
+            f"{table.name} has {found}. Say which are head, relation and tail with --columns, "
+            "by name or by position, such as --columns 1,2,3."
+        )
+
+
+def _place_of(column: str, table: Table) -> int:
+    if column.isdecimal():
+        if not 1 <= int(column[:9]) <= table.width:
+            raise InputError(
+                f"{table.name} has no column {column}. --columns counts from 1 to {table.width}."
+            )
+        return int(column) - 1
+    place = _find(column, table.header or [])
+    if place is None:
+        hint = "No header has that name; give positions, such as 1,2,3."
+        if table.header:
+            hint = suggest(column, table.header)
+        raise InputError(f"{table.name} has no column {column!r}. {hint}")
+    return place
 
 
 def _find(name: str, header: Sequence[str]) -> int | None:
+    if name in header:
+        return header.index(name)
     folded = [cell.strip().casefold() for cell in header]
-    return (
-        header.index(name)
-        if name in header
-        else folded.index(name.casefold())
-        if name.casefold() in folded
-        else None
-    )
+    return folded.index(name.casefold()) if name.casefold() in folded else None

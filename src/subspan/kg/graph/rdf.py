@@ -6,13 +6,13 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import polars as pl
 from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
 
 from subspan.runtime.errors import InputError
-from subspan.tables.text import MAX_LINE, open_text, plain_suffix
+from subspan.tables.text import MAX_LINE, text_chunks
 
 _BY_SUFFIX = {
     ".nt": RdfFormat.N_TRIPLES,
@@ -24,10 +24,8 @@ _NODE = r"(<[^<>\s]*>|_:\S+)"
 _OPENINGS = (
     (r"<\?xml|<!DOCTYPE|<!--|<rdf:RDF", RdfFormat.RDF_XML),
     (r"(@prefix|PREFIX)\s+[\w.-]*:\s*<|(@base|BASE)\s*<", RdfFormat.TURTLE),
-    (
-        rf'{_NODE}\s*<[^<>\s]*>\s*({_NODE}|").*\.[ \t]*(#.*)?$',
-        RdfFormat.N_QUADS,
-    ),  # N-Triples are N-Quads too
+    # N-Triples are N-Quads too.
+    (rf'{_NODE}\s*<[^<>\s]*>\s*({_NODE}|").*\.[ \t]*(#.*)?$', RdfFormat.N_QUADS),
 )
 _BASE = "http://relative.invalid/"  # lets relative IRIs parse, and is taken off again
 _OPENING = 2**16  # characters
@@ -36,10 +34,9 @@ _BLOCK = 2**16  # statements
 
 def rdf_format(path: Path) -> RdfFormat | None:
     """Return the RDF syntax that a file's name or first statement shows, if it is RDF."""
-    if by_name := _BY_SUFFIX.get(plain_suffix(path)):
+    if by_name := _BY_SUFFIX.get(Path(path.name.lower().removesuffix(".gz")).suffix):
         return by_name
-    with open_text(path) as file:
-        lines = (line.strip() for line in file.read(_OPENING).split("\n"))
+    lines = (line.strip() for line in next(text_chunks(path), "")[:_OPENING].split("\n"))
     first = next((line for line in lines if line and not line.startswith("#")), "")
     return next(
         (syntax for pattern, syntax in _OPENINGS if re.match(pattern, first, re.IGNORECASE)), None
@@ -50,35 +47,39 @@ def read_rdf(path: Path, syntax: RdfFormat) -> Iterator[pl.DataFrame]:
     """Yield blocks of `head`, `relation`, `tail` and `is_literal`. Named graphs are merged."""
     schema = {"head": pl.String, "relation": pl.String, "tail": pl.String, "is_literal": pl.Boolean}
     has_shorthand = syntax not in (RdfFormat.N_TRIPLES, RdfFormat.N_QUADS)
-    with open_text(path) as file:
-        opening = file.read(_OPENING)
-        if syntax == RdfFormat.RDF_XML:
-            opening = _prepare_xml(path, opening)
-        name = _Namer(opening if has_shorthand else None)
-        try:
-            quads = parse(_AsUtf8(opening, file), syntax, base_iri=_BASE if has_shorthand else None)  # type: ignore[arg-type]
-            rows = ((name(s), name(p), name(o), type(o) is Literal) for s, p, o, _ in quads)
-            while block := list(itertools.islice(rows, _BLOCK)):
-                yield pl.DataFrame(block, schema, orient="row")
-        except SyntaxError as error:
-            where = f"{path}, line {error.lineno}" if error.lineno else path
-            problem = re.sub(r"^Parser error .*?\d: ", "", error.msg)[:300]
-            raise InputError(
-                f"{where}: not valid {syntax.name} ({problem}). Correct it there."
-            ) from None
-        except MemoryError:
-            raise InputError(
-                f"{path} has a name or text longer than the limit of {MAX_LINE:,} characters."
-            ) from None
+    chunks = text_chunks(path)
+    first = next(chunks, "")
+    opening = first[:_OPENING]
+    if syntax == RdfFormat.RDF_XML:
+        opening = _prepare_xml(path, opening)
+    name = _Namer(opening if has_shorthand else None)
+    file: Any = _AsUtf8(itertools.chain([opening, first[_OPENING:]], chunks))
+    try:
+        quads = parse(file, syntax, base_iri=_BASE if has_shorthand else None)
+        rows = (
+            (name(head), name(relation), name(tail), type(tail) is Literal)
+            for head, relation, tail, _ in quads
+        )
+        while block := list(itertools.islice(rows, _BLOCK)):
+            yield pl.DataFrame(block, schema, orient="row")
+    except SyntaxError as error:
+        where = f"{path}, line {error.lineno}" if error.lineno else path
+        problem = re.sub(r"^Parser error .*?\d: ", "", error.msg)[:300]
+        raise InputError(
+            f"{where}: not valid {syntax.name} ({problem}). Correct it there."
+        ) from None
+    except MemoryError:
+        raise InputError(
+            f"{path} has a name or text longer than the limit of {MAX_LINE:,} characters."
+        ) from None
 
 
 class _Namer:
-    """The parser gives `[]` a random label. Here those are numbered, so that a file always gives the same graph."""
+    """Numbers the blank nodes that the parser labels at random, so a file always reads alike."""
 
     def __init__(self, opening: str | None) -> None:
-        self._file = (
-            opening and hashlib.sha256(opening.encode()).hexdigest()[:8]
-        )  # keeps files' numbers apart
+        # The hash keeps the numbers of different files apart.
+        self._file = opening and hashlib.sha256(opening.encode()).hexdigest()[:8]
         self._numbers: dict[str, int] = {}
 
     def __call__(self, term: Any) -> str:
@@ -92,7 +93,7 @@ class _Namer:
 
 
 def _prepare_xml(path: Path, opening: str) -> str:
-    """Drop the stated encoding, as the text is already decoded, and refuse entities that nest without measure."""
+    """Drop the stated encoding, as the text is decoded, and refuse entities that expand too far."""
     sizes: dict[str, int] = {}
     for name, _, value in re.findall(
         r"""<!ENTITY\s+%?\s*(\S+)\s+(["'])(.*?)\2""", opening, re.DOTALL
@@ -100,9 +101,8 @@ def _prepare_xml(path: Path, opening: str) -> str:
         sizes[name] = len(value) + sum(
             sizes.get(inner, 0) for inner in re.findall(r"&([^;&]+);", value)
         )
-    if max(sizes.values(), default=0) > _OPENING or (
-        "<!DOCTYPE" in opening and not re.search(r"\]\s*>|<!DOCTYPE[^\[>]*>", opening)
-    ):
+    runs_on = "<!DOCTYPE" in opening and not re.search(r"\]\s*>|<!DOCTYPE[^\[>]*>", opening)
+    if runs_on or max(sizes.values(), default=0) > _OPENING:
         raise InputError(
             f"{path} has XML entities past the limit of {_OPENING:,} characters. Save it as Turtle."
         )
@@ -112,12 +112,12 @@ def _prepare_xml(path: Path, opening: str) -> str:
 class _AsUtf8(io.RawIOBase):
     """Text in any encoding, as the UTF-8 that the parser wants."""
 
-    def __init__(self, opening: str, rest: TextIO) -> None:
-        self._ready = io.BytesIO(opening.encode())
-        self._rest = rest
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self._chunks = filter(None, chunks)
+        self._ready = io.BytesIO()
 
     def read(self, size: int = -1) -> bytes:
-        if not (piece := self._ready.read(size)):
-            self._ready = io.BytesIO(self._rest.read(_OPENING).encode())
-            piece = self._ready.read(size)
-        return piece
+        if piece := self._ready.read(size):
+            return piece
+        self._ready = io.BytesIO(next(self._chunks, "").encode())
+        return self._ready.read(size)

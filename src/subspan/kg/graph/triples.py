@@ -1,8 +1,7 @@
 """Triples of names, from a file of any form or from a table in memory."""
 
 import logging
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
@@ -12,16 +11,16 @@ import polars as pl
 from subspan.kg.graph.columns import ROLES, Choice, Columns
 from subspan.kg.graph.rdf import rdf_format, read_rdf
 from subspan.runtime.errors import InputError
-from subspan.tables.delimited import TextTable
-from subspan.tables.records import JsonTable, ParquetTable, as_text, is_json, is_parquet
+from subspan.tables.delimited import DelimitedTable
+from subspan.tables.formats import has_format_mark, open_table
+from subspan.tables.formats import is_path as is_path
+from subspan.tables.frames import MemoryTable
+from subspan.tables.table import Table
 from subspan.tables.text import as_file, describe_path
 
 log = logging.getLogger(__name__)
 Triples = Any
-"""A path, or `-` for standard input; a Polars, pandas or Spark DataFrame; or rows of (head, relation, tail)."""
-Pick = Callable[
-    [Sequence[str] | None, int], list[int]
-]  # from a table's header and width to three of its columns
+"""A path or `-`; a Polars, pandas or Spark DataFrame; or rows of (head, relation, tail)."""
 
 
 class ReadOptions(TypedDict, total=False):
@@ -46,12 +45,7 @@ class Tally:
     """Also comments and repeated headers."""
     first_bad_row: str = ""
     first_rows: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)
-    """The place and cells of each file's first row, where that was taken for a fact without being told."""
-
-
-def is_path(source: Triples) -> bool:
-    """Say whether `source` names a file or folder."""
-    return isinstance(source, str | os.PathLike)
+    """The place and cells of each first row that was taken for a fact without being told."""
 
 
 def describe(source: Triples) -> str:
@@ -65,14 +59,14 @@ def place(source: Triples, line: int) -> str:
 
 
 def read_triples(source: Triples, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
-    """Yield blocks with the columns `head`, `relation` and `tail`. Names are text, and never empty."""
+    """Yield blocks of `head`, `relation` and `tail`. Names are text, and never empty."""
     for block in read_rows(source, options, tally):
-        bad = block.filter(pl.col("problem").is_not_null())
+        bad = block.drop_nulls("problem")
         if bad.height:
             problem = f"{place(source, bad['line'][0])}: {bad['problem'][0]}"
             if not options.get("skip_bad_rows"):
                 raise InputError(f"{problem} Or leave such rows out with --skip-bad-rows.")
-            tally.bad_rows = tally.bad_rows + bad.height
+            tally.bad_rows += bad.height
             tally.first_bad_row = tally.first_bad_row or problem
         tally.rows += block.height - bad.height
         yield block.filter(pl.col("problem").is_null()).select(ROLES)
@@ -81,144 +75,96 @@ def read_triples(source: Triples, options: ReadOptions, tally: Tally) -> Iterato
 def read_rows(
     source: Triples, options: ReadOptions, tally: Tally, first_three: bool = False
 ) -> Iterator[pl.DataFrame]:
-    """Like `read_triples`, but with each row's `line`, and with the `problem` of one that is no triple.
+    """Like `read_triples`, but with each row's `line`, and its `problem` if it is no triple.
 
-    `first_three` takes those columns when nothing says which are meant, for callers who check every name.
+    `first_three` takes those columns when nothing says which are meant. It is for callers who
+    check every name.
     """
-    choice = Choice(options.get("columns"))
-
-    def pick(header: Sequence[str] | None, width: int) -> list[int]:
-        if width < 3:
-            raise InputError(
-                f"{describe(source)} has {width} column(s). Give head, relation and tail."
-            )
-        places = choice.places(describe(source), header, width)
-        if places is None and not first_three:
-            columns = (
-                f"the columns {', '.join(header)}"
-                if header
-                else f"{width} columns and no known header"
-            )
-            raise InputError(
-                f"{describe(source)} has {columns}. Say which are head, relation and tail with --columns, "
-                "by name or by position, such as --columns 1,2,3."
-            )
-        return places or [0, 1, 2]
-
-    gaps = [pl.when(pl.col(role).fill_null("") == "").then(pl.lit(role)) for role in ROLES]
-    missing = pl.format(
-        "there is no {}. Complete the row or remove it.",
-        pl.concat_str(gaps, separator=" or ", ignore_nulls=True).replace("", None),
-    )
-
-    def checked(block: pl.DataFrame) -> pl.DataFrame:
-        return block.select(
-            pl.col("line").cast(pl.Int64), *ROLES, problem=pl.coalesce("^problem$", missing)
-        )
-
+    choice = Choice(options.get("columns"), first_three)
     if not is_path(source):
-        yield checked(_from_memory(source, pick))
+        is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
+        table = open_table(source, choice.is_header) if is_frame else _open_rows(source)
+        for block in table.blocks(choice.places(table)):
+            yield _as_facts(block.with_columns(pl.col("line") - 1))  # as Python counts rows
         return
     with as_file(Path(source)) as path:
-        if is_parquet(path) or is_json(path):
-            table = ParquetTable(path) if is_parquet(path) else JsonTable(path)
-            for block in table.select(pick(table.header, table.width)):
-                yield checked(block.rename(dict(zip("012", ROLES, strict=True))))
-        elif syntax := rdf_format(path):
+        if not has_format_mark(path) and (syntax := rdf_format(path)):
             for block in read_rdf(path, syntax):
-                kept = block.with_row_index("line", 1).filter(
-                    ~pl.col("is_literal") | options.get("keep_literals", False)
-                )
+                is_kept = ~pl.col("is_literal") | options.get("keep_literals", False)
+                kept = block.with_row_index("line", 1).filter(is_kept)
                 tally.literals += block.height - kept.height
-                yield checked(kept)
-        else:
-            text = TextTable(
-                path, choice.is_header, 3, options.get("separator"), options.get("header")
-            )
-            is_unsure = text.header is None and options.get("header") is None
-            for block in _from_text(text, pick, tally):
-                if is_unsure and block.height:
-                    tally.first_rows.append(
-                        (place(source, block["line"][0]), block.select(ROLES).row(0))
-                    )
-                    is_unsure = False
-                yield checked(block)
-
-
-def _from_text(table: TextTable, pick: Pick, tally: Tally) -> Iterator[pl.DataFrame]:
-    if 0 < table.width < 3 and not table.header:
-        raise table.refuse(
-            table.first_line,
-            f"rows have {table.width} cell(s) when cut at {table.separator!r}, and need a head, a relation and a "
-            "tail. If something else separates them, give it with --separator.",
+                yield kept.select(pl.col("line").cast(pl.Int64), *ROLES, problem=_missing_names())
+            return
+        table = open_table(
+            path,
+            choice.is_header,
+            min_width=3,
+            separator=options.get("separator"),
+            has_header=options.get("header"),
         )
-    width = len(table.header) if table.header else max(table.width, 3)
-    places = pick(table.header, width)
-    cells = pl.col("cells").list
-    names = {role: cells.get(i, null_on_oob=True) for role, i in zip(ROLES, places, strict=True)}
-    too_long = pl.format(
-        f"{{}} cells where other rows have {width}. Put quotes round a name that holds the separator.",
-        pl.when(cells.len() > width).then(cells.len()),
-    )
+        if isinstance(table, DelimitedTable):
+            is_unsure = table.header is None and options.get("header") is None
+            yield from _delimited_facts(source, table, choice, tally, is_unsure)
+        else:
+            yield from map(_as_facts, table.blocks(choice.places(table)))
+
+
+def _delimited_facts(
+    source: Triples, table: DelimitedTable, choice: Choice, tally: Tally, is_unsure: bool
+) -> Iterator[pl.DataFrame]:
+    """Read delimited text, in which a header or a comment may pass for a fact."""
+    if 0 < table.width < 3:
+        raise InputError(
+            f"{place(source, table.first_line)}: rows have {table.width} cell(s) when cut at "
+            f"{table.separator!r}, and need a head, a relation and a tail. If something else "
+            "separates them, give it with --separator."
+        )
+    table.width = table.width or 3  # an empty file holds no facts, but lacks no column
     is_warned = False
-    for block in table.blocks():
-        if not is_warned and (doubtful := block.filter(cells.first().str.starts_with("# "))).height:
-            where = place(table.path, doubtful["line"][0])
+    for block in table.blocks([*choice.places(table), 0]):  # and the first cell, for comments
+        comments = block["line"].filter(block["3"].str.starts_with("# "))
+        if len(comments) and not is_warned:
             is_warned = True
             log.warning(
-                "%s begins like a comment, but is read as a fact. Remove any such line that is none.",
-                where,
+                "%s begins like a comment, but is read as a fact. "
+                "Remove any such line that is none.",
+                place(source, comments[0]),
             )
-        yield block.select("line", **names, problem=too_long)
+        if is_unsure and block.height:
+            is_unsure = False
+            tally.first_rows.append((place(source, block["line"][0]), block["0", "1", "2"].row(0)))
+        cure = ". Put quotes round a name that holds the separator."
+        yield _as_facts(block.with_columns(pl.col("problem") + cure))
     tally.titles += table.titles
 
 
-def _from_memory(source: Any, pick: Pick) -> pl.DataFrame:
-    if hasattr(
-        source, "sparkSession"
-    ):  # collected on the driver, and only the columns that are needed
-        chosen = source.select([source[i] for i in pick(source.columns, len(source.columns))]).toDF(
-            *ROLES
-        )
-        return _from_memory(pl.from_arrow(chosen.toArrow()), lambda _, __: [0, 1, 2])
-    source = source.collect() if isinstance(source, pl.LazyFrame) else source
-    if hasattr(source, "columns"):
-        places = pick([str(name) for name in source.columns], len(source.columns))
-        columns = [
-            source.iloc[:, i] if hasattr(source, "iloc") else source[list(source.columns)[i]]
-            for i in places
-        ]
-    else:
-        try:
-            rows = source.tolist() if hasattr(source, "tolist") else list(source)
-            header = list(rows[0]) if rows and isinstance(rows[0], Mapping) else None
-            rows = [[row.get(key) for key in header] for row in rows] if header else rows
-            width = max(len(rows[0]), 3) if rows else 3
-            odd = next(
-                (i for i, row in enumerate(rows) if isinstance(row, str) or len(row) != width), None
-            )
-        except (TypeError, AttributeError):
-            raise InputError(
-                f"Cannot read facts from a {type(source).__name__}. Give a path, a DataFrame or rows."
-            ) from None
-        if odd is not None:
-            raise InputError(
-                f"Row {odd} of the table is {rows[odd]!r}. Each row must be (head, relation, tail)."
-            )
-        columns = [[row[i] for row in rows] for i in pick(header and list(map(str, header)), width)]
-    frame = pl.DataFrame(
-        {role: _as_names(column) for role, column in zip(ROLES, columns, strict=True)}
-    )
-    return frame.with_row_index("line")
+def _as_facts(block: pl.DataFrame) -> pl.DataFrame:
+    named = block.rename(dict(zip("012", ROLES, strict=True)))
+    return named.select("line", *ROLES, pl.coalesce("problem", _missing_names()))
 
 
-def _as_names(column: Any) -> pl.Series:
-    if isinstance(column, pl.Series):
-        return as_text(column)
-    if hasattr(column, "isna"):  # pandas has several kinds of missing value
-        column = column.astype(object).where(~column.isna(), None)
-    texts = (
-        None if v is None or v != v else str(v).removesuffix(".0" * isinstance(v, float))
-        for v in column
-    )
-    return pl.Series(list(texts), dtype=pl.String)
+def _missing_names() -> pl.Expr:
+    gaps = [pl.when(pl.col(role).fill_null("") == "").then(pl.lit(role)) for role in ROLES]
+    roles = pl.concat_str(gaps, separator=" or ", ignore_nulls=True).replace("", None)
+    return pl.format("there is no {}. Complete the row or remove it.", roles)
+
+
+def _open_rows(source: Any) -> Table:
+    """Open an array, or rows that are sequences or mappings."""
+    try:
+        rows = source.tolist() if hasattr(source, "tolist") else list(source)
+        header = list(rows[0]) if rows and isinstance(rows[0], Mapping) else None
+        if header:
+            rows = [[row.get(key) for key in header] for row in rows]
+        width = max(len(rows[0]), 3) if rows else 3
+        for number, row in enumerate(rows):
+            if isinstance(row, str) or len(row) != width:
+                raise InputError(
+                    f"Row {number} of the table is {row!r}. "
+                    "Each row must be (head, relation, tail)."
+                )
+    except (TypeError, AttributeError):
+        raise InputError(
+            f"Cannot read facts from a {type(source).__name__}. Give a path, a DataFrame or rows."
+        ) from None
+    return MemoryTable(header, [[row[i] for row in rows] for i in range(width)])

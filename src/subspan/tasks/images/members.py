@@ -1,42 +1,27 @@
 """The files of a folder, a tar or a zip, alike. Nothing is unpacked to disk."""
 
 import functools
-import gzip
 import io
-import lzma
 import os
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from subspan.runtime.errors import InputError
-from subspan.tables.text import unreadable
+from subspan.tables.text import reading, unpacked
 
-_FAULTS = (
-    OSError,
-    EOFError,
-    zlib.error,
-    lzma.LZMAError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    RuntimeError,
-    UnicodeError,
-)
 _Opener = Callable[[], IO[bytes] | None]
 
 
 def members(path: Path, limit: int) -> Iterator[tuple[PurePosixPath, Callable[[], bytes]]]:
-    """Yield the name of each file that is not hidden, and a function that reads up to `limit` bytes, gunzipped."""
-    try:
+    """Yield the name of each file that is not hidden, and a function that reads it, unpacked."""
+    with reading(path):
         for text, opener in _openers(path):
             name = PurePosixPath(text.replace("\\", "/").lstrip("/"))
             if not any(part.startswith((".", "__MACOSX")) for part in name.parts):
                 yield name, functools.partial(_read, opener, path / name, limit)
-    except _FAULTS as error:
-        raise unreadable(path, error) from None
 
 
 def _openers(path: Path) -> Iterator[tuple[str, _Opener]]:
@@ -62,24 +47,13 @@ def _openers(path: Path) -> Iterator[tuple[str, _Opener]]:
 
 
 def _read(opener: _Opener, where: Path, limit: int) -> bytes:
-    try:
-        with opener() or io.BytesIO() as file:
-            content = _at_most(file, limit)
-        if content.startswith(b"\x1f\x8b"):
-            content = _at_most(gzip.GzipFile(fileobj=io.BytesIO(content)), limit)
-    except _FAULTS as error:
-        raise unreadable(where, error) from None
-    if len(content) > limit:
-        raise InputError(
-            f"{where} holds over {limit:,} bytes, more than fits in memory. Use a smaller set."
-        )
-    return content
-
-
-def _at_most(file: IO[bytes] | gzip.GzipFile, limit: int) -> bytes:
-    """Read to the end, or until just past `limit`."""
-    pieces = []
-    while limit >= 0 and (piece := file.read(2**20)):
-        pieces.append(piece)
-        limit -= len(piece)
-    return b"".join(pieces)
+    content = io.BytesIO()
+    with reading(where), opener() or io.BytesIO() as packed, unpacked(packed) as file:
+        while chunk := file.read(2**20):
+            content.write(chunk)
+            if content.tell() > limit:
+                raise InputError(
+                    f"{where} holds over {limit:,} bytes, more than fits in memory. "
+                    "Use a smaller set."
+                )
+    return content.getvalue()

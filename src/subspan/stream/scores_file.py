@@ -1,4 +1,4 @@
-"""The scores file, which only ever grows by whole rows, and is cut back to the last checkpoint on a resume."""
+"""The scores file. It grows by whole rows, and a resume cuts it back to the last checkpoint."""
 
 import logging
 import os
@@ -16,12 +16,12 @@ from subspan.tables import save
 
 log = logging.getLogger(__name__)
 FORMATS = ("csv", "jsonl")
-OWN_COLUMNS = ("line", "score", "contributors", "problem", "_day", "_is_positive")
+RESERVED_COLUMNS = ("line", "score", "contributors", "problem", "_day", "_is_positive")
 _PROBLEMS_SHOWN = 20
 
 
 class Scores:
-    """Writes a row for each event. `passed` gives the columns that pass through, and `_day` and `_is_positive`."""
+    """Writes a row for each event. `passed` is as `Layout.passed` returns it."""
 
     def __init__(
         self, path: Path, source: str, passed: Mapping[str, pl.Expr], summary: Summary
@@ -60,9 +60,7 @@ class Scores:
         passed = (column.alias(name) for name, column in self.passed.items())
         rows = rows.select("line", *passed, "score", "contributors", "problem")
         room = max(_PROBLEMS_SHOWN - self.summary.malformed, 0)
-        for line, problem in (
-            rows.drop_nulls("problem").head(room).select("line", "problem").iter_rows()
-        ):
+        for line, problem in rows["line", "problem"].drop_nulls().head(room).iter_rows():
             log.warning(
                 "%s, line %d: %s. Its score is empty.", self._source, line, repr(problem)[1:-1]
             )
@@ -78,7 +76,7 @@ class Scores:
             self._file.truncate(self._bytes)
         self._file.write(text)
         self._file.flush()
-        self._bytes = self._bytes + len(text)
+        self._bytes += len(text)
         self._checksum = zlib.crc32(text, self._checksum)
 
     def close(self) -> None:
@@ -108,12 +106,13 @@ class Scores:
         if self.path.is_file():
             with self.path.open("rb") as file:
                 while chunk := file.read(min(left, 2**20)):
-                    left = left - len(chunk)
+                    left -= len(chunk)
                     checksum = zlib.crc32(chunk, checksum)
         if left or checksum != state["checksum"]:
             raise InputError(
-                f"The model has learned from {self._source} already, and {self.path} does not hold those scores. Give "
-                "the same --out as before, --frozen to score it all the same, or --force to discard the model."
+                f"The model has learned from {self._source} already, and {self.path} does not hold "
+                "those scores. Give the same --out as before, --frozen to score it all the same, "
+                "or --force to discard the model."
             )
         self._bytes = state["bytes"]
         self._checksum = checksum

@@ -68,7 +68,7 @@ def predict(
     Example:
         >>> from subspan import kg
         >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
-        >>> _ = kg.train(facts, "runs/line", epochs=30)
+        >>> _ = kg.train(facts, "runs/line", model="complex")
         >>> answers = kg.predict("runs/line", head="n20", relation="plus2", top=1, keep_known=True)
         >>> answers.select("tail", "known").rows()
         [('n22', True)]

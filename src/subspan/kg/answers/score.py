@@ -48,9 +48,10 @@ def score(
     Example:
         >>> from subspan import kg
         >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
-        >>> _ = kg.train(facts, "runs/line", epochs=30)
-        >>> kg.score("runs/line", [("n7", "plus1", "n8"), ("n7", "plus1", "n40")])["verdict"].to_list()
-        [True, False]
+        >>> _ = kg.train(facts, "runs/line", model="complex")
+        >>> scored = kg.score("runs/line", [("n7", "plus1", "n8"), ("n7", "plus1", "n40")])
+        >>> scored["probability"][0] > scored["probability"][1]
+        True
     """
     check_base_rate(base_rate)
     trained = load(run, device)

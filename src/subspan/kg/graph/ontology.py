@@ -14,7 +14,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.rdf import rdf_format, read_rdf
 from subspan.kg.graph.triples import Tally, Triples, is_path, read_triples
 from subspan.runtime.errors import InputError
-from subspan.tables.delimited import TextTable
+from subspan.tables.formats import open_table
 from subspan.tables.text import read_text
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ _EQUIVALENT = r"(?i)(^|[#/:_])equivalent_?class>?$"
 
 
 class Ontology:
-    """Says which classes lie above which. A class may have several parents, and there may be cycles."""
+    """Says which classes lie above which. A class may have several parents, even in a cycle."""
 
     def __init__(self, links: Iterable[tuple[int, int]]) -> None:
         self._parents: defaultdict[int, set[int]] = defaultdict(set)
@@ -109,11 +109,8 @@ def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
             links = list(_from_tree(lines))
         else:
             links, are_pairs = _from_table(path)
-            if (
-                are_pairs
-                and not equivalent
-                and (equivalent := bool(re.match("(?i)equiv", path.name)))
-            ):
+            if are_pairs and not equivalent and re.match("(?i)equiv", path.name):
+                equivalent = True
                 log.info("%s is read as pairs of equivalent classes, as its name says.", path)
     if not links:
         raise InputError(
@@ -162,9 +159,7 @@ def _is_tree(lines: list[str]) -> bool:
 
 
 def _from_tree(lines: list[str]) -> Iterator[Link]:
-    above: list[
-        tuple[int, str]
-    ] = []  # the depth and name of each class on the way down to this line
+    above: list[tuple[int, str]] = []  # the depth and name of each class above this line
     for line in filter(str.strip, lines):
         depth = len(line[: -len(line.lstrip())].expandtabs())
         name = line.strip()
@@ -187,23 +182,24 @@ def _find_columns(header: list[str]) -> list[int] | None:
 
 def _from_table(path: Path) -> tuple[list[Link], bool]:
     """Return the links in rows of pairs or of facts, and whether they were pairs."""
-    table = TextTable(path, lambda cells: _find_columns(cells) is not None, columns=2)
-    rows = pl.concat(table.blocks())
-    names = table.header or []
-    is_link = pl.element().str.contains(_SUBCLASS) | pl.element().str.contains(_EQUIVALENT)
-    if table.width > 2 and rows["cells"].list.eval(is_link).list.any().any():
+    table = open_table(path, lambda cells: _find_columns(cells) is not None, min_width=2)
+    rows = pl.concat(table.blocks(range(max(table.width, 2))))
+    cells = pl.exclude("line", "problem")
+    is_link = pl.any_horizontal(cells.str.contains(_SUBCLASS) | cells.str.contains(_EQUIVALENT))
+    if table.width > 2 and rows.filter(is_link).height:
         return list(_from_facts(read_triples(path, {}, Tally()))), False
-    child, parent = _find_columns(names) or [0, 1]
+    child, parent = _find_columns(table.header or []) or [0, 1]
     links = []
-    for line, cells, _ in rows.iter_rows():
-        if len(cells) > max(len(names), 2):
-            raise table.refuse(
-                line,
-                f"{len(cells)} cells where a child and a parent are expected. Separate the two by a tab.",
+    for line, problem, *row in rows.iter_rows():
+        if problem or (not table.header and any(row[2:])):
+            raise InputError(
+                f"{path}, line {line}: more cells than a child and a parent. "
+                "Separate the two by a tab."
             )
-        child_name, parent_name = (cells[i] if i < len(cells) else "" for i in (child, parent))
-        if not child_name:
-            raise table.refuse(line, "there is no child. Complete the row or remove it.")
-        if parent_name:  # a root has none, and neither has the count that opens some files
-            links.append((child_name, parent_name))
+        if not row[child]:
+            raise InputError(
+                f"{path}, line {line}: there is no child. Complete the row or remove it."
+            )
+        if row[parent]:  # a root has none, and neither has the count that opens some files
+            links.append((row[child], row[parent]))
     return links, True

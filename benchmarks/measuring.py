@@ -10,21 +10,31 @@ import tempfile
 import time
 from pathlib import Path
 
-import torch
 
-
-def run(*command):
-    """Run a command that prints JSON last. Return that, with `wall_seconds` and `peak_gb` added."""
+def measure(command, **options):
+    """Run a command. Return what it printed, and its `wall_seconds` and `peak_gb`. Options are Popen's."""
     start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
-    output = process.stdout.read()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **options)
+    with process.stdout:
+        output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{' '.join(process.args)} failed.")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    document = json.loads(output[output.rfind("\n{") + 1 :])
-    return document | {"wall_seconds": time.perf_counter() - start, "peak_gb": peak / 1e9}
+    return output, {"wall_seconds": seconds, "peak_gb": peak / 1e9}
+
+
+def last_json(output):
+    """Return the JSON document that ends a command's output."""
+    return json.loads(output[output.rfind("\n{") + 1 :])
+
+
+def run(*command):
+    """Run a command that prints JSON last. Return that, with `wall_seconds` and `peak_gb` added."""
+    output, costs = measure(command)
+    return last_json(output) | costs
 
 
 def subspan(*arguments):
@@ -41,6 +51,8 @@ def train(data, *arguments):
 
 def print_machine():
     """Say what the figures were measured on."""
+    import torch  # only here, since a child's peak memory starts from its parent's
+
     cpuinfo = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     processor = name[1] if name else platform.processor()

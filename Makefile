@@ -3,17 +3,22 @@ PYTHON ?= python3
 DEMO := .venv-demo/bin
 TEST := .venv-test/bin
 
-.PHONY: demo test wheel-check bench-env
+.PHONY: demo lint check test wheel-check bench-env
 
 demo: .venv-demo/ready
 	$(DEMO)/subspan kg train examples/world.tsv --out runs/world --model complex --force
 	$(DEMO)/subspan kg predict runs/world --queries examples/world-queries.tsv --top 3
 
-test: .venv-test/ready
+lint: .venv-test/ready
 	$(TEST)/ruff check .
 	$(TEST)/ruff format --check .
 	$(TEST)/mypy
 	$(TEST)/lint-imports
+
+check: lint
+	$(TEST)/pytest -n 2 --dist worksteal -m 'not slow'
+
+test: lint
 	$(TEST)/pytest -n 2 --dist worksteal
 
 wheel-check:

@@ -74,15 +74,12 @@ def run() -> None:
 
 def main() -> None:
     """Run the command, and turn each kind of failure into one message and its exit code."""
-    sys.path.append(
-        str(Path.cwd())
-    )  # for import paths in configurations; last, so that it shadows nothing
+    # For import paths in configurations. It goes last, so that it shadows nothing.
+    sys.path.append(str(Path.cwd()))
     try:
         with reserved_stdout():
             app(prog_name="subspan")
-    except (
-        BrokenPipeError
-    ):  # the reader has seen enough, as `head` does, so there is nothing to say
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
         sys.exit(1)
     except (InputError, RunError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

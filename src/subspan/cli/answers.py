@@ -213,7 +213,7 @@ def _answer(
     as_json: bool,
     hidden: Sequence[str] = (),
 ) -> None:
-    """Print or save a table of answers. Bad rows are reported after the answers to the good ones."""
+    """Print or save a table of answers, and then report any bad rows."""
     from subspan.cli import output
     from subspan.runs.folder import RunFolder
     from subspan.tables import save

@@ -70,7 +70,7 @@ class Part(_Fields):
 
 
 class _PartType(types.NamedUniTuple):  # type: ignore[name-defined,misc]
-    """A type of its own, so that the methods of parts do not hide the fields of other named tuples."""
+    """A separate type, so that parts' methods do not hide the fields of other named tuples."""
 
 
 register_model(_PartType)(models.UniTupleModel)

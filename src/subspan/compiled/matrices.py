@@ -21,7 +21,7 @@ def transpose(matrix: Floats, flipped: Floats) -> None:
 def multiply(left: Floats, right: Floats, product: Floats, width: int, panel: Floats) -> None:
     """Set the first `width` columns of `product` to left @ right.
 
-    Columns of `right` are first copied to `panel`. In place they lie a row apart, and where that is a
+    Columns of `right` are first copied to `panel`. In place they lie a row apart, and if that is a
     power of two they all compete for the same few lines of the cache.
     """
     if width < PANEL:

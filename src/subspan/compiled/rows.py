@@ -89,7 +89,7 @@ def total(row: Floats) -> Scalar:
 
 @inner
 def largest(row: Floats) -> Scalar:
-    """Return the largest number of a row, and at least -1e38 so that differences from it are defined."""
+    """Return a row's largest number, at least -1e38 so that differences from it are defined."""
     whole = len(row) & -32
     lanes = simd.fill(-1e38, 32)
     for k in range(0, whole, 32):
@@ -126,7 +126,7 @@ def decay(x: Scalar) -> Scalar:
 
 @inner
 def bisect(keys: Ids, key: int) -> int:
-    """Return the first place in sorted `keys` that holds `key` or more, without a branch to mispredict."""
+    """Return the first place in sorted `keys` that holds `key` or more, without branching."""
     low = 0
     size = len(keys)
     while size > 1:
@@ -138,7 +138,7 @@ def bisect(keys: Ids, key: int) -> int:
 
 @inner
 def bisect_all(keys: Ids, wanted: Ids, places: Ids) -> None:
-    """Set `places` to the `bisect` of each wanted key. They advance in step, so their cache misses overlap."""
+    """Set `places` to each wanted key's `bisect`. They go in step, so cache misses overlap."""
     for i in range(len(wanted)):
         places[i] = 0
     size = len(keys)

@@ -254,7 +254,7 @@ def prefetch(typing: Any, row: Any, index: Any) -> Any:
 
 @_intrinsic
 def claim(typing: Any, counter: Any) -> Any:
-    """Add one to `counter[0]` atomically and return its value before: the next piece of shared work."""
+    """Add one to `counter[0]` atomically, and return its value before: the next piece of work."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         data = context.make_array(counter)(context, builder, values[0]).data

@@ -1,4 +1,4 @@
-"""`subspan train`: the task that a configuration names, be it a graph, a built-in task or the user's own."""
+"""`subspan train`: the task that a configuration names, be it built in or the user's own."""
 
 import json
 from collections.abc import Callable, Collection, Mapping
@@ -37,11 +37,29 @@ def train(
     on_progress: OnProgress | None = None,
     on_epoch: OnEpoch | None = None,
 ) -> Result:
-    """Train the task that a TOML file or a table describes into the folder `out`, or resume the run there.
+    """Train the task that a configuration describes, or resume its run.
 
-    `task.name` is `regression`, `images`, `kg` for the graph in `task.data`, or `package.module:function` for a
-    function that returns a `Problem`. Named arguments win over `settings`, such as `{"optimizer.lr": 0.1}`, which
-    wins over `config`.
+    Named arguments win over `settings`, which win over `config`.
+
+    Args:
+        config: A TOML file, or a table of the same shape. `task.name` is `regression`, `images`,
+            `kg` for the graph in `task.data`, or `package.module:function` for a function that
+            returns a `Problem`.
+        out: The run folder to write or to resume.
+        settings: Settings by key, such as `{"optimizer.lr": 0.1}`. See docs/settings.md.
+        epochs, seed, threads, device, workers, spark, budget: The keys of `train`, as for `fit`.
+        force: Start over, replacing the run in `out`.
+        on_progress: Called with a `Progress` as the work advances.
+        on_epoch: Called with an `Epoch` before the first epoch and after each.
+
+    Returns:
+        How the run ended, with its validation and test metrics.
+
+    Example:
+        >>> import subspan
+        >>> result = subspan.train({"task": {"name": "regression"}}, "runs/curve", epochs=1)
+        >>> result.status, result.epochs
+        ('finished', 1)
     """
     flags = {"epochs": epochs, "seed": seed, "threads": threads, "device": device, "budget": budget}
     flags |= {"workers": workers, "spark": spark}
@@ -136,7 +154,8 @@ def _parts(given: Table) -> tuple[Any, Any, Table]:
     task = dict(given["task"]) if isinstance(given["task"], dict) else {}
     if "data" not in task:
         raise InputError(
-            "The configuration names no graph. Set task.data to a file, a folder or a benchmark's name."
+            "The configuration names no graph. "
+            "Set task.data to a file, a folder or a benchmark's name."
         )
     reading = {key: task.pop(key) for key in ReadOptions.__annotations__ if key in task}
     del task["name"]

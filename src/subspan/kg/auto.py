@@ -29,7 +29,7 @@ class AutoResult(Result):
     """How a run with `model="auto"` ended. The other fields are those of the winner's run."""
 
     choice: Table
-    """The `model`, `preset` and `budget`, the `reason`, and each of the `trials`' validation MRR."""
+    """The `model`, `preset`, `budget` and `reason`, and the validation MRR of the `trials`."""
 
 
 class _Trial(NamedTuple):

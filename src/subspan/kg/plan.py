@@ -56,7 +56,7 @@ class Plan(NamedTuple, Generic[Settings]):
 def user_settings(
     config: PathLike | None, settings: Mapping[str, Any] | None, task: Table, **train: Any
 ) -> Table:
-    """Return all that the user has given. Named arguments win over `settings`, and those over a file."""
+    """Return all that the user gave. Arguments win over `settings`, and those over a file."""
     given = merge(
         read_toml(Path(config)) if config else None, settings, {"task": task, "train": train}
     )

@@ -42,7 +42,7 @@ class UpdateResult(Result):
     retracted: int
     """Facts that the graph held, and no longer does."""
     before: dict[str, Metrics]
-    """The earlier model's metrics on the `old` and `new` test facts, and on the `retracted` facts."""
+    """The earlier model's metrics on the `old` and `new` test facts, and the `retracted` ones."""
     after: dict[str, Metrics]
     """The same for the updated model."""
     moved: Metrics

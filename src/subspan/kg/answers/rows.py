@@ -108,7 +108,7 @@ def look_up(
 
 
 def facts_in(graph: Graph, source: Triples, reading: ReadOptions | None = None) -> FactIndex:
-    """Return the distinct facts of a table. A bad row is an error, unless those are to be skipped."""
+    """Return a table's distinct facts. A bad row is an error, unless `reading` skips those."""
     _, head, relation, tail, problems = look_up(graph, source, reading=reading)
     if problems and not (reading or {}).get("skip_bad_rows"):
         raise InputError(_listed(problems))

@@ -108,7 +108,8 @@ def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
     if len(heads) * len(tails) > MAX_PAIRS:
         raise InputError(
             f"This relation has {len(heads):,} possible heads and {len(tails):,} tails, past the "
-            f"limit of {MAX_PAIRS:,} pairs. Ask about the entities that matter to you with --queries."
+            f"limit of {MAX_PAIRS:,} pairs. "
+            "Ask about the entities that matter to you with --queries."
         )
     search.require_few(np.array([len(heads) * len(tails)]))
     odds_of = predictor.pair_odds(heads, relation, tails, search.on_progress)

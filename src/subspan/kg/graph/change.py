@@ -1,4 +1,4 @@
-"""Add new facts to a graph and take retracted ones out. Names keep their ids, and new ones follow."""
+"""Add facts to a graph and retract others. Names keep their ids, and new ones follow."""
 
 from typing import NamedTuple
 

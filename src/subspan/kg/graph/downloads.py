@@ -1,4 +1,6 @@
-"""Public benchmarks by name. Each is downloaded once, from a fixed commit, and checked against its checksums."""
+"""Public benchmarks by name. Each is downloaded once, from a fixed commit, and checksummed."""
+
+# ruff: noqa: E501  (a checksum cannot be wrapped)
 
 import logging
 import os
@@ -66,7 +68,7 @@ BENCHMARKS = {
 
 
 def fetch(name: str) -> Path:
-    """Return the folder that holds a benchmark, after downloading whatever of it is missing or damaged."""
+    """Return a benchmark's folder, after downloading whatever of it is missing or damaged."""
     import pooch
 
     benchmark = BENCHMARKS[name]
@@ -81,7 +83,8 @@ def fetch(name: str) -> Path:
         except (OSError, ValueError) as error:
             cause = "its checksum is wrong" if type(error) is ValueError else str(error)[:300]
             raise RunError(
-                f"Cannot download {address + file}: {cause}. Try again, set SUBSPAN_MIRROR to a server "
+                f"Cannot download {address + file}: {cause}. "
+                "Try again, set SUBSPAN_MIRROR to a server "
                 "with the same paths, or copy the files yourself and give their folder."
             ) from None
     return folder

@@ -140,7 +140,7 @@ class Facts:
 
 
 class FactIndex(Facts):
-    """Distinct facts in order of relation, head and tail, in which any fact or query is found quickly.
+    """Distinct facts in order of relation, head and tail, so that any query is found quickly.
 
     >>> index = Facts.of(0, 0, np.array([2, 1, 2]), entities=3, relations=1).index()
     >>> index.holds(index.like(0, 0, np.arange(3))).tolist()

@@ -133,7 +133,8 @@ class Graph:
             damaged += ["given_types"] if types.sizes.sum() < len(types.pairs) else []
         if damaged:
             raise InputError(
-                f"The run's stored graph is damaged: its {damaged[0]} part is out of range or order."
+                "The run's stored graph is damaged: "
+                f"its {damaged[0]} part is out of range or order."
             )
         parts |= {name: state.get(name) for name in ("entity_ids", "relation_ids")}
         return cls(entities, relations, **parts)

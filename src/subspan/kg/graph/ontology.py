@@ -23,7 +23,10 @@ Link = tuple[str, str]
 
 _CHILD = "child|sub|narrower"
 _PARENT = "parent|super|broader"
-_COLUMN_NAME = rf"({_CHILD}|{_PARENT}|equivalent|same)?(class|type|concept|term)?(of|as)?(name|label|id|uri|iri|[12ab])?"
+_COLUMN_NAME = (
+    rf"({_CHILD}|{_PARENT}|equivalent|same)?(class|type|concept|term)?(of|as)?"
+    r"(name|label|id|uri|iri|[12ab])?"
+)
 _SUBCLASS = r"(?i)(^|[#/:_])sub_?class_?of>?$"
 _EQUIVALENT = r"(?i)(^|[#/:_])equivalent_?class>?$"
 
@@ -61,7 +64,7 @@ class Ontology:
 def read_ontology(
     graph: Graph, hierarchy: Triples | None, equivalent: Triples | None
 ) -> Ontology | None:
-    """Return the ontology in the given files or tables, where `hierarchy` defaults to the graph's own."""
+    """Return the ontology in some files or tables. `hierarchy` defaults to the graph's."""
     links = [
         link
         for given, are_equal in ((hierarchy, False), (equivalent, True))
@@ -77,7 +80,8 @@ def read_ontology(
     ids = graph.entities.ids(names)
     if (ids < 0).all():
         log.warning(
-            "No class of the ontology is an entity of the graph. It has names like %r, and the graph has %r.",
+            "No class of the ontology is an entity of the graph. "
+            "It has names like %r, and the graph has %r.",
             names[0],
             graph.entities[0],
         )
@@ -114,7 +118,8 @@ def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
                 log.info("%s is read as pairs of equivalent classes, as its name says.", path)
     if not links:
         raise InputError(
-            f"{source if is_path(source) else 'The ontology'} has no classes. Give rows of child and parent, "
+            f"{source if is_path(source) else 'The ontology'} has no classes. "
+            "Give rows of child and parent, "
             "RDF with subClassOf, a tree indented by tabs, or OpenKE's ontology_constrain.txt."
         )
     return links + [(b, a) for a, b in links if equivalent and are_pairs]

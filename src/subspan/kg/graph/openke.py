@@ -58,7 +58,8 @@ class _IdFile:
             )
             raise InputError(
                 f"{path}, line {lines[bad]}: no name in {self.path.name} has the id {ids[bad]}. "
-                f"Add it there, or correct this line. OpenKE's order is head, tail, relation{order}."
+                "Add it there, or correct this line. "
+                f"OpenKE's order is head, tail, relation{order}."
             )
         return places
 

@@ -13,7 +13,7 @@ _POINTS = 200
 
 
 def best_threshold(values: Numbers, truth: Flags) -> float:
-    """Return the cut at which `values > cut` best agrees with `truth`; if tied, the nearest to 0."""
+    """Return the cut at which `values > cut` best agrees with `truth`. Ties go towards 0."""
     levels, level_of = np.unique(values, return_inverse=True)
     if not len(levels):
         return 0.0

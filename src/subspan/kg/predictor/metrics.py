@@ -21,7 +21,7 @@ def summarize(ranks: Ranks) -> Metrics:
 
 
 def baseline_ranks(graph: Graph, facts: Facts) -> Ranks:
-    """Return filtered ranks when entities score by how often they answer the relation in training."""
+    """Return filtered ranks when entities score by how often they answer the relation."""
     ranks = np.empty(len(facts))
     for relation, rows in groups(facts.relation).items():
         ranks[rows] = _ranks_by_count(graph, relation, facts[rows])
@@ -65,7 +65,7 @@ def warn_unless_above(model: Metrics, baseline: Metrics) -> None:
 
 
 def categories(graph: Graph) -> list[str]:
-    """Return 1-1, 1-N, N-1 or N-N for each relation. N is 1.5 answers a query or more, on average."""
+    """Return 1-1, 1-N, N-1 or N-N for each relation. N is a mean of 1.5 answers or more."""
     relation = graph.known.relation
     facts = np.bincount(relation, minlength=2 * len(graph.relations))
     queries = np.bincount(relation[graph.known.query_starts()[:-1]], minlength=len(facts))

@@ -110,7 +110,7 @@ class Predictor(ABC):
         ]
 
     def scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
-        """Return the scores [query, candidate] of one block, valid until this thread's next call."""
+        """Return one block's scores [query, candidate], valid until this thread's next call."""
         scores = self._score(heads, relations, candidates)[: len(heads), : len(candidates)]
         if not np.isfinite(scores).all():
             raise NotFinite

@@ -1,4 +1,4 @@
-"""Metrics in torch. Each scores queries [..., q, d] against candidates [..., n, d], giving [..., q, n]."""
+"""Metrics in torch: queries [..., q, d] and candidates [..., n, d] give scores [..., q, n]."""
 
 from collections.abc import Callable
 

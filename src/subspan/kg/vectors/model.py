@@ -42,7 +42,7 @@ class Model(nn.Module):
             table.normal_(0, self.settings.init_scale, generator=generator)
 
     def project(self, entities: Tensor, projection: Tensor) -> Tensor:
-        """Return the points of entities [..., n, width] under one relation's row [..., 1, width]."""
+        """Return the points of entities [..., n, width] under a relation row [..., 1, width]."""
         raise NotImplementedError
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ class Model(nn.Module):
     def entity_points(
         self, ids: Tensor, relation: Tensor, dtype: torch.dtype | None = None
     ) -> Tensor:
-        """Return the points [..., n, d] of entities [..., n], as seen under one relation [..., 1]."""
+        """Return the points [..., n, d] of entities [..., n] under one relation [..., 1]."""
         points = _rows(self.entities, self.store.rows(ids), dtype)
         if self.projections is not None:
             projection = _rows(self.projections, relation % len(self.projections), dtype)

@@ -26,7 +26,7 @@ class _Size(NamedTuple):
         return self.visits < 12 * self.entities
 
     def epochs(self, effort: int) -> int:
-        """Return the epochs that visit an entity 150 times for each unit of effort, within bounds."""
+        """Return the epochs that visit an entity 150 times per unit of effort, within bounds."""
         visits = min(max(150 * effort * self.entities, 1e6), 2e8 * effort)
         return min(max(round(visits / self.visits), 2), 200)
 
@@ -42,7 +42,7 @@ class _Size(NamedTuple):
 def defaults(
     preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1
 ) -> Table:
-    """Return the settings that a preset gives a model on this graph, with any chosen `optimizer`."""
+    """Return the settings that a preset gives a model on this graph, with any `optimizer`."""
     spec = SPECS[model]
     visits = 2 * len(graph.train)
     size = _Size(len(graph.entities), 2 * len(graph.relations), visits, len(graph.valid))

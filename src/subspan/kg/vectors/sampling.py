@@ -151,7 +151,7 @@ class Sampler:
     def _shuffled_runs(
         self, labels: Tensor, most: int, random: torch.Generator
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the order that sorts labels, and in it shuffled runs of `most` equal ones or fewer."""
+        """Return the order that sorts labels, and in it shuffled runs of up to `most` equals."""
         labels, order = _sorted_stably(labels)
         counts = labels.unique_consecutive(return_counts=True)[1]
         starts, sizes = _cut(counts.cumsum(0) - counts, len(labels), most)

@@ -17,7 +17,8 @@ class GraphSettings(Section):
     """The model, its loss and its negatives. The preset fills in whatever is not given."""
 
     model: str = "transe"
-    """`transe`, `transh`, `transr`, `transd`, `distmult`, `complex` or `rotate`; or `auto`, to choose by trials."""
+    """`transe`, `transh`, `transr`, `transd`, `distmult`, `complex` or `rotate`; or `auto`, to
+    choose by trials."""
     preset: str = "fast"
     """`fast`, `best` or `openke`."""
     dim: int = Field(128, ge=1, le=2**14)
@@ -42,12 +43,14 @@ class GraphSettings(Section):
     n3: float = Field(0, ge=0)
     """The weight of Σ |x|³ over each fact's head, relation and tail."""
     relation_prediction: float = Field(0, ge=0)
-    """DistMult and ComplEx: the weight of a second softmax, over all relations between a fact's entities."""
+    """DistMult and ComplEx: the weight of a second softmax, over all relations between a fact's
+    entities."""
 
     negatives: int | Literal["all"] = 64
     """Random entities that each fact is set against, or `all`."""
     self_negative: bool = False
-    """Also set each fact against its own given entity, a strong rival that sampling hardly ever draws."""
+    """Also set each fact against its own given entity, a strong rival that sampling hardly ever
+    draws."""
     relation_negatives: int = Field(0, ge=0, le=1024)
     """Random relations that each fact is also set against, under the same loss."""
     chunk: int = Field(32, ge=1)
@@ -55,18 +58,22 @@ class GraphSettings(Section):
     group: int = Field(1, ge=1, le=2**20)
     """Up to this many answers of one query stay together, and so are scored once."""
     sides: Literal["both", "even", "bernoulli"] = "both"
-    """An epoch asks for `both` ends of each fact, or one: at `even` odds, or `bernoulli`, favouring fewer answers."""
+    """An epoch asks for `both` ends of each fact, or one: at `even` odds, or `bernoulli`, favouring
+    fewer answers."""
     filter_negatives: bool = False
     """Leave out negatives that make a training fact."""
     typed_negatives: float = Field(0, ge=0, le=1)
-    """The share of negatives drawn from the entities that fill that side of the relation in training."""
+    """The share of negatives drawn from the entities that fill that side of the relation in
+    training."""
     thinning: int = Field(0, ge=0, le=2**20)
-    """Kernels differentiate about this many negatives of a fact at most, drawn by weight without bias. 0 is all."""
+    """Kernels differentiate about this many negatives of a fact at most, drawn by weight without
+    bias. 0 is all."""
 
     valid_facts: int = Field(1000, ge=1)
     """Validation during training ranks a fixed sample of this many facts, from both ends."""
     kernels: bool = True
-    """Use the compiled kernels on a CPU. If false, or on another device, the torch definitions run."""
+    """Use the compiled kernels on a CPU. If false, or on another device, the torch definitions
+    run."""
 
     @field_validator("model", "preset")
     @classmethod
@@ -148,7 +155,8 @@ class UpdateSettings(Section):
     """How `kg update` keeps what was learned."""
 
     replay: float = Field(1, ge=0, le=1e6)
-    """Old facts that are trained on again, for each new or retracted one. 0 trains on new facts alone."""
+    """Old facts that are trained on again, for each new or retracted one. 0 trains on new facts
+    alone."""
 
     def replayed(self, new: int, retracted: int, batch_size: int) -> int:
         """Return the old facts in an epoch. A small update gets more, to fill its steps."""

@@ -28,7 +28,7 @@ from subspan.kg.vectors.kernels.losses import Scores, add_cubes, apply_loss, thi
 from subspan.kg.vectors.kernels.metrics import add_gradients, score_block, score_pair
 from subspan.kg.vectors.kernels.points import Parts, Scene, new_scene
 
-# The points of more negatives than this are mostly gone from the cache when they are differentiated.
+# The points of more negatives than this have mostly left the cache when they are differentiated.
 _IN_CACHE = 512
 
 

@@ -44,7 +44,7 @@ def _sigmoid(x: Scalar) -> Scalar:
 
 @inner
 def _exponentials(scores: Floats, sharpness: Scalar, out: Floats) -> tuple[Scalar, Scalar]:
-    """Set `out` to exp(sharpness · (score − top)). Return the top score and the sum, kept above 0."""
+    """Set `out` to exp(sharpness · (score − top)). Return the top, and the sum, kept above 0."""
     top = rows.largest(scores)
     for j in range(len(scores)):
         out[j] = rows.decay(sharpness * (scores[j] - top))
@@ -55,7 +55,7 @@ def _exponentials(scores: Floats, sharpness: Scalar, out: Floats) -> tuple[Scala
 def apply_loss(
     scores: Scores, loss: int, margin: Scalar, sharpness: Scalar, complete: bool
 ) -> float:
-    """Apply the loss at that place in LOSSES. A branch costs nothing here, and spares a compilation for each."""
+    """Apply the loss at that place in LOSSES. A branch is free here, and spares compilations."""
     if loss == 0:
         return softmax(scores, sharpness, complete)
     return _margin(scores, margin) if loss == 1 else _self_adversarial(scores, margin, sharpness)
@@ -107,7 +107,7 @@ def _margin(scores: Scores, margin: Scalar) -> float:
 
 @inner
 def _self_adversarial(scores: Scores, margin: Scalar, sharpness: Scalar) -> float:
-    """Logistic loss on score + margin, with negatives weighted by their softmax (Sun et al. 2019)."""
+    """Logistic loss on score + margin, with negatives weighted by softmax (Sun et al. 2019)."""
     negatives = scores.negatives
     weights = scores.d_negatives
     _, mass = _exponentials(negatives, sharpness, weights)
@@ -126,7 +126,7 @@ def _self_adversarial(scores: Scores, margin: Scalar, sharpness: Scalar) -> floa
 
 @inline
 def _draw(salt: int, j: int) -> Scalar:
-    """Return the j-th of a run of numbers in [0, 1) that step by the golden ratio, and so spread evenly."""
+    """Return the j-th of some numbers in [0, 1) that step by the golden ratio, to spread evenly."""
     return f32((salt + j * 40503) & 65535) * f32(1 / 65536)
 
 
@@ -137,7 +137,7 @@ _FIRST_DRAWS = np.array([_draw(0, j) for j in range(32)])
 def thin(weights: Floats, floor: Scalar, salt: int, chosen: Ids) -> int:
     """Choose the negatives worth differentiating, and return how many there are.
 
-    A weight under `floor` is kept with probability weight / floor, and the caller raises it to `floor`.
+    A weight under `floor` is kept with probability weight / floor, and then raised to `floor`.
     That leaves the gradient unbiased while most negatives cost nothing.
     """
     count = 0
@@ -157,7 +157,7 @@ def thin(weights: Floats, floor: Scalar, salt: int, chosen: Ids) -> int:
 
 @inner
 def add_cubes(point: Floats, is_complex: bool, weight: Scalar, gradient: Floats) -> float:
-    """Return weight · Σ |x|³ over a point's real or complex numbers (N3), and add its gradient to `gradient`."""
+    """Return N3, weight · Σ |x|³ over a point's real or complex numbers, and add its gradient."""
     cubes = simd.fill(0, 32)
     paired = f32(is_complex)
     for k in range(0, len(point), 32):

@@ -1,4 +1,4 @@
-"""Metrics, and the two loops that take most of the time: all scores of a block, and their gradients.
+"""Metrics, and the two loops that take most of the time: a block's scores, and their gradients.
 
 Every pair of points goes through the same arithmetic wherever it falls in a block, so equal points
 tie exactly and the block size never changes a rank. BLAS makes no such promise.
@@ -63,10 +63,10 @@ class Dot(Metric):
 
 
 class L1(Metric):
-    """−Σ |q − c|, as Σ q + Σ c − 2 Σ max(q, c): two instructions for each vector in place of three."""
+    """−Σ |q − c|, as Σ q + Σ c − 2 Σ max(q, c): two instructions a vector in place of three."""
 
     def add(self, total: Vector, q: Floats, c: Floats, k: int) -> Vector:
-        # A multiply-add runs on other units than the maximum; a plain addition would queue behind it.
+        # A multiply-add runs on other units than the maximum, where an addition would queue.
         return simd.multiply_add(
             simd.maximum(simd.load(q, k, LANES), simd.load(c, k, LANES)), -2, total
         )
@@ -146,9 +146,9 @@ def score_block(
     scores: Floats,
     column: int,
 ) -> None:
-    """Set `scores[i, column + j]` for `count` queries and `size` candidates, both rounded up to a tile.
+    """Set `scores[i, column + j]` for `count` queries and `size` candidates, in whole tiles.
 
-    A tile of 2 × 4 sums fills the registers, and 16 candidates at a time stay in the first-level cache.
+    A tile of 2 × 4 sums fills the registers, and 16 candidates stay in the first-level cache.
     """
     q = queries.points
     c = candidates.points
@@ -200,7 +200,7 @@ def score_pair(metric: Metric, queries: Block, i: int, candidates: Block, j: int
 def add_gradients(
     metric: Metric, queries: Block, i: int, candidates: Block, chosen: Ids, weights: Floats
 ) -> None:
-    """Differentiate query `i`'s weighted scores: set its gradient, and add to the chosen candidates'."""
+    """Differentiate query `i`'s weighted scores: set its gradient, and add to the candidates'."""
     query = queries.points[i]
     for k in range(0, len(query), 32):
         q = simd.load(query, k, 32)

@@ -106,7 +106,7 @@ def place_relation(model: Parts, relation: int, block: Block, i: int) -> None:
 
 @inner
 def unplace_relation(model: Parts, relation: int, block: Block, i: int, gradient: Floats) -> None:
-    """Set `gradient`, for the relation's row of the table, from the gradient at point `i` of `block`."""
+    """Set `gradient`, for the relation's row, from the gradient at point `i` of `block`."""
     if model.normalize:
         unnormalize(block, i)
     rows.copy(block.gradients[i], gradient, len(gradient))

@@ -1,7 +1,8 @@
 """How entities become points under a relation, and how the points' gradients flow back.
 
-`project` sets `points[i]` for entity `ids[i]`. `unproject` sets `d_entities[i]` from `gradients[i]`, except
-where `ids[i]` is negative, and sets `d_projection`. `projection` is the relation's row of the projection table.
+`project` sets `points[i]` for entity `ids[i]`. `unproject` sets `d_entities[i]` from
+`gradients[i]`, except where `ids[i]` is negative, and sets `d_projection`. `projection` is the
+relation's row of the projection table.
 """
 
 from typing import NamedTuple

@@ -83,7 +83,7 @@ class ComplexProduct(Part):
 
 
 class Rotation(Part):
-    """h ∘ r / |r|. Storing r as complex numbers, and not as angles, spares a sine and cosine for each."""
+    """h ∘ r / |r|. Storing r as complex numbers, and not as angles, spares sines and cosines."""
 
     def join(self, head: Floats, relation: Floats, query: Floats) -> None:
         for k in range(0, len(query), 32):

@@ -1,4 +1,4 @@
-"""The kernels that set facts against other relations: sampled ones for any model, or all for a bilinear one."""
+"""Kernels that set facts against other relations: sampled ones, or all for a bilinear model."""
 
 from typing import NamedTuple
 
@@ -64,7 +64,7 @@ def negative_gradients(
     losses: Floats,
     counter: Ids,
 ) -> None:
-    """Lay each chunk out once for each relation to score it, judge the scores, then again to differentiate."""
+    """Score each chunk under each sampled relation, take the loss, and then differentiate each."""
     scale = weight_of_fact(step)
     columns = work.scores.shape[1]
     while True:
@@ -203,7 +203,7 @@ def prediction_gradients(
             add_gradients(
                 model.metric, pairs, i, work.relations, work.chosen[: kept + 1], work.weights
             )
-            # The pair's gradient is a mix of relations, so the ends' gradients are those of a fact with that relation.
+            # The pair's gradient is a mix of relations, and the ends' are those of a fact with it.
             _fetch(model, facts[i], head, tail)
             ends.ids[2 * i] = facts[i, 0]
             ends.ids[2 * i + 1] = facts[i, 2]

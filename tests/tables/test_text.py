@@ -73,16 +73,54 @@ def test_the_first_accent_may_come_late_and_at_the_end_of_a_chunk(encoding, tmp_
         assert text.read_text(stored(sample.encode(encoding), tmp_path)) == sample
 
 
-def test_mixed_encodings_are_never_garbled_in_silence(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(text, "_CHUNK", 16)
-    utf8, windows, plain = "é\n".encode(), "ü\n".encode("cp1252"), b"a\n" * 20
-    with pytest.raises(InputError, match="line 22: not UTF-8"):
-        text.read_text(stored(utf8 + plain + windows, tmp_path))
+@both_readers
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_symbols_do_not_mislead(read, encoding, tmp_path):
+    for sample in (
+        "a\t£5\t¥7\n",
+        "x\t→∑\t§\n",
+        "€3,€3,€3\n",
+        "±|±|±\n",
+        "北京;b;上海;c\n",
+        "😀 😀 😀\n",
+        "NESTLÉ®,NESTLÉ®\n" * 9,
+    ):
+        assert read(stored(sample.encode(encoding), tmp_path)) == sample
+
+
+@both_readers
+def test_a_mark_is_enough_where_no_byte_is_zero(read, tmp_path):
+    sample = "😀北京" * 200 + "\n"
+    assert read(stored(sample.encode("utf-16"), tmp_path)) == sample
+
+
+@both_readers
+@pytest.mark.parametrize(
+    "content", [bytes(999), b"\x89PNG\r\n" + bytes(20) + b"\x81" * 600, "a,b,c\n".encode("utf-32-le") * 9]
+)
+def test_what_is_not_text_is_refused(read, content, tmp_path):
+    with pytest.raises(InputError, match=r"is not (a )?text"):
+        read(stored(content, tmp_path))
+
+
+@pytest.mark.parametrize("chunk", [16, 2**20])
+@pytest.mark.parametrize(
+    ("encoding", "stray", "name"),
+    [("utf-8", b"\xfc\n", "UTF-8"), ("cp1252", b"\x81\n", "Windows-1252"), ("utf-16", b"\0\xdc\n\0", "UTF-16")],
+)
+def test_a_stray_byte_is_an_error_with_its_line(encoding, stray, name, chunk, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_CHUNK", chunk)
+    plain = "a\n" * 20
+    content = f"{plain}é\n{plain}".encode(encoding) + stray
+    with pytest.raises(InputError, match=f"line 42: not {name}.*Save it as UTF-8"):
+        text.read_text(stored(content, tmp_path))
+
+
+def test_each_line_of_a_stream_has_its_own_encoding(tmp_path):
+    utf8 = "é\n".encode()
+    windows = "ü\n".encode("cp1252")
     assert streamed(stored(utf8 + windows + utf8 + b"\0\0\0\n", tmp_path)) == "é\nü\né\n\0\0\0\n"
-    text.read_text(stored(windows + plain, tmp_path))
-    assert not caplog.text
-    text.read_text(stored(windows + plain + utf8, tmp_path))
-    assert "could be UTF-8" in caplog.text
+    assert streamed(stored(windows + utf8 + b"\x81\n", tmp_path)) == "ü\né\n\ufffd\n"
 
 
 def test_a_fault_deep_in_an_rdf_file_is_named_with_its_line(tmp_path, monkeypatch):

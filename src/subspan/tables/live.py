@@ -12,7 +12,15 @@ from pathlib import Path
 from queue import Empty, Queue
 
 from subspan.runtime.errors import InputError
-from subspan.tables.text import describe_path, is_pipe, peek, reading, unpacked, wide_encoding
+from subspan.tables.text import (
+    describe_path,
+    detect_encoding,
+    is_pipe,
+    is_wide,
+    peek,
+    reading,
+    unpacked,
+)
 
 MAX_LINE = 2**20  # characters; a longer line is replaced by TOO_LONG
 TOO_LONG = "\0"
@@ -52,19 +60,20 @@ def _mended(block: str) -> str:
 
 
 def _as_windows(line: re.Match[str]) -> str:
+    # Line by line, since one early stray byte must not decide how an endless stream is read.
     return line[0].encode(errors="surrogateescape").decode("cp1252", "replace")
 
 
 def _decoded(path: Path) -> Iterator[str]:
     opening, chunks = peek(_pipe_chunks(path) if is_pipe(path) else _file_chunks(path))
-    if encoding := wide_encoding(opening):
-        texts = codecs.iterdecode(chunks, encoding, "replace")
-    elif opening.startswith((b"PAR1", b"PK\3\4")) or opening[:512].count(0) > 8:
+    encoding = detect_encoding(opening) if is_wide(opening) else "utf_8_sig"
+    errors = "replace" if is_wide(opening) else "surrogateescape"
+    start = opening[:512].decode(encoding, errors)
+    if opening.startswith((b"PAR1", b"PK\3\4")) or start.count("\0") > 8:
         raise InputError(
             f"{describe_path(path)} is not text. Give CSV, TSV, JSON Lines or a Parquet file."
         )
-    else:
-        texts = codecs.iterdecode(chunks, "utf-8-sig", "surrogateescape")
+    texts = codecs.iterdecode(chunks, encoding, errors)
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     yield from map(newlines.decode, texts)
     yield newlines.decode("", final=True)

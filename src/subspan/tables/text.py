@@ -3,7 +3,7 @@
 import codecs
 import io
 import itertools
-import logging
+import math
 import re
 import sys
 import tempfile
@@ -14,13 +14,14 @@ from typing import Any, BinaryIO
 
 from subspan.runtime.errors import InputError
 
-log = logging.getLogger(__name__)
 MAX_LINE = 2**24  # characters
 MAX_BYTES = 2**38  # of a file once it is unpacked
 MAX_EXPANSION = 200  # by unpacking, once a file is past _SMALL; facts shrink 3 to 40 times
 _SMALL = 2**26
 _CHUNK = 2**23
 _WIDE = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+_NARROW = ["utf_8", "cp1252"]
+_NAMES = {"utf_8": "UTF-8", "cp1252": "Windows-1252", "utf_32": "UTF-32"}
 
 
 def read_text(path: Path) -> str:
@@ -34,7 +35,7 @@ def text_blocks(path: Path) -> Iterator[tuple[int, str]]:
     rest = ""
     for chunk in text_chunks(path):
         if "\0" in chunk:
-            raise InputError(f"{path} is not a text file. Save it as TSV or CSV, in UTF-8.")
+            raise _not_text(path)
         block, end, rest = (rest + chunk).rpartition("\n")
         block += end
         if max(len(rest), block.find("\n")) > MAX_LINE:
@@ -51,63 +52,67 @@ def text_blocks(path: Path) -> Iterator[tuple[int, str]]:
 def text_chunks(path: Path) -> Iterator[str]:
     """Yield a file's text, some megabytes at a time, with a line feed for every line end."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    try:
-        for text, following in itertools.pairwise(itertools.chain(_decoded(path), [""])):
-            yield newlines.decode(text, final=not following)
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
-        ) from None
+    for text, following in itertools.pairwise(itertools.chain(_decoded(path), [""])):
+        yield newlines.decode(text, final=not following)
 
 
 def _decoded(path: Path) -> Iterator[str]:
-    """Decode in one pass. The first character past ASCII settles UTF-8 against Windows-1252."""
-    opening, chunks = peek(byte_chunks(path))
-    encoding = wide_encoding(opening)
-    is_settled = opening.startswith(codecs.BOM_UTF8)
+    """Decode in one pass. The encoding is left open for as long as the text is plain ASCII."""
+    chunks = byte_chunks(path)
     line = 1
+    for chunk in chunks:
+        if not chunk.isascii() or b"\0" in chunk:
+            break
+        yield chunk.decode()
+        line += chunk.count(b"\n")
+    else:
+        return
+    chunk += next(chunks, b"")  # it may have ended within the character that decides
+    encoding = detect_encoding(chunk)
+    codec = "utf_8_sig" if encoding == "utf_8" else encoding
     try:
-        for text in codecs.iterdecode(chunks, encoding or "utf-8-sig"):
+        for text in codecs.iterdecode(itertools.chain([chunk], chunks), codec):
             yield text
-            is_settled |= not text.isascii()
             line += text.count("\n")
     except UnicodeDecodeError as error:
-        if encoding or b"\0" in error.object:
-            raise
-        before = error.object[: error.start]
-        if is_settled or not before.isascii():
-            line += before.count(b"\n")
-            raise InputError(
-                f"{path}, line {line}: not UTF-8, unlike the lines before. Save it as UTF-8."
-            ) from None
-        has_utf8 = False
-        for chunk in itertools.chain([error.object], chunks):
-            has_utf8 |= not chunk.decode(errors="ignore").isascii()
-            yield chunk.decode("cp1252")
-        if has_utf8:  # no error, since Windows-1252 such as NESTLÉ® is valid UTF-8 by chance
-            log.warning(
-                "%s is read as Windows-1252, but some of it could be UTF-8. If it mixes the two, "
-                "save it all as UTF-8.",
-                path,
-            )
+        if "\0" in chunk.decode(codec, "replace"):
+            raise _not_text(path) from None
+        line += error.object[: error.start].decode(error.encoding).count("\n")
+        name = _NAMES.get(encoding, "UTF-16")
+        raise InputError(
+            f"{path}, line {line}: not {name}, unlike the text before. Save it as UTF-8."
+        ) from None
 
 
-def wide_encoding(opening: bytes) -> str | None:
-    """Return the encoding of a text that opens with these bytes, if it is UTF-16 or UTF-32.
-
-    The detector is not asked about UTF-8 and Windows-1252, as it takes some of both for UTF-16.
-    """
+def detect_encoding(opening: bytes) -> str:
+    """Ask charset-normalizer which of the promised encodings a text is in."""
     from charset_normalizer import from_bytes
 
-    # The sample must decode wherever it is cut: whole code units, and no half of a surrogate pair.
-    sample = re.sub(rb"[\xd8-\xdf]", b"?", opening[: min(len(opening), 512) // 4 * 4] or opening)
-    for match in from_bytes(sample, cp_isolation=_WIDE, threshold=float("inf")):
-        # Any bytes decode as UTF-16, so without a mark the text must come out mostly as Latin-1.
-        text = str(match)
-        is_latin = len(text.encode("latin-1", "ignore")) > len(text) / 2
-        if match.bom or (is_latin and "\0" not in text):
-            return match.encoding
-    return None
+    if is_wide(opening):
+        candidates = _WIDE
+        # It must decode wherever it is cut: whole code units, and no half of a surrogate pair.
+        sample = opening[: min(len(opening), 512) // 4 * 4] or opening
+        sample = re.sub(rb"[\xd8-\xdf]", b"\xe9", sample)
+    else:
+        candidates = _NARROW
+        # One character decides, so that a later stray byte is an error and garbles nothing.
+        first = re.search(rb"[\x80-\xff][\x80-\xbf]{0,3}", opening)
+        sample = first[0] if first else b""
+    matches = from_bytes(sample, cp_isolation=candidates, threshold=math.inf)
+    # A wrong reading has more characters past ASCII. The library's own ranking is made for prose:
+    # it takes UTF-8's £ for Windows-1252, and swaps the bytes of some UTF-16 tables.
+    match = min(matches, key=lambda match: sum(c > "\x7f" for c in str(match)), default=None)
+    return match.encoding if match else "utf_8"
+
+
+def is_wide(opening: bytes) -> bool:
+    """Say whether a text can only be UTF-16 or UTF-32. A few stray NULs do not make it so."""
+    has_mark = opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return has_mark or opening[:512].count(0) > len(opening[:512]) / 4
+
+
+def _not_text(path: Path) -> InputError:
+    return InputError(f"{path} is not a text file. Save it as TSV or CSV, in UTF-8.")
 
 
 def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

@@ -32,9 +32,8 @@ def multiply(left: Floats, right: Floats, product: Floats, width: int, panel: Fl
         return
     last = len(left) - 1
     for start in range(0, width, PANEL):
-        j = min(
-            start, width - PANEL
-        )  # tiles overlap at the edges, where they write the same values twice
+        # Tiles overlap at the edges, where they write the same values twice.
+        j = min(start, width - PANEL)
         for k in range(len(right)):
             simd.store(panel[k], 0, simd.load(right[k], j, PANEL))
         for i0 in range(0, len(left), 4):

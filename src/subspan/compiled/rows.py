@@ -115,9 +115,8 @@ def decay(x: Scalar) -> Scalar:
     under 2⁻⁶⁰ become 0: they cannot matter in a sum, and their products would be slow subnormals.
     """
     n = np.rint(x * f32(1.442695)) if x > f32(-41) else f32(-127)
-    r = (
-        (x - n * f32(0.693359375)) + n * f32(2.1219444e-4) if x > f32(-41) else f32(0)
-    )  # ln 2, in two parts
+    # The two constants are ln 2, in two parts.
+    r = (x - n * f32(0.693359375)) + n * f32(2.1219444e-4) if x > f32(-41) else f32(0)
     series = f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720))
     series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
     result: Scalar = series * simd.power_of_two(n)

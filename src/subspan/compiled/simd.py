@@ -16,9 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 Vector = Any  # for annotations; the values only exist in compiled code
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES = (
-    16 if "+avx512f" in _FEATURES else 8
-)  # for loops that must fit their sums into the registers
+LANES = 16 if "+avx512f" in _FEATURES else 8  # for loops whose sums must fit the registers
 _FLOAT = ir.FloatType()
 _INT = ir.IntType(32)
 

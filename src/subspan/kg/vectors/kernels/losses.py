@@ -69,9 +69,8 @@ def softmax(scores: Scores, sharpness: Scalar, complete: bool) -> float:
     loss = 0.0
     missed = f32(0)
     for i in range(len(scores.answers)):
-        odds = (
-            sharpness * (top - scores.answers[i]) + log_mass
-        )  # log of negatives' mass over the answer's
+        # The log of the negatives' mass over the answer's.
+        odds = sharpness * (top - scores.answers[i]) + log_mass
         miss = f32(1) if complete else _sigmoid(odds)
         loss += float(odds if complete else _softplus(odds))
         scores.d_answers[i] = -sharpness * miss
@@ -97,9 +96,7 @@ def _margin(scores: Scores, margin: Scalar) -> float:
             violations += int(negatives[j] > bar)
             scores.d_negatives[j] += weight if negatives[j] > bar else f32(0)
         for j in range(len(negatives)):
-            excess += (
-                f32(0) if negatives[j] <= bar else negatives[j] - bar
-            )  # this way round, NaN shows
+            excess += f32(0) if negatives[j] <= bar else negatives[j] - bar  # so NaN shows
         scores.d_answers[i] = -weight * violations
         loss += float(weight * excess)
     return loss

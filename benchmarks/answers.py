@@ -13,8 +13,6 @@ from measuring import print_machine, print_row
 from sklearn.metrics import roc_auc_score
 
 from subspan import kg
-from subspan.kg.graph.graph import is_among, pack
-from subspan.kg.predictor import ranker_for
 
 RECIPES = {"TransE": {}, "ComplEx": {"model": "complex"}, "ComplEx best": {"model": "complex", "preset": "best"}}
 
@@ -53,30 +51,31 @@ def ask(graph, scratch):
     """Time single queries, and count the test facts in each relation's list when the run does not know them."""
     kg.train(graph, scratch / "asked")
     run = kg.load(scratch / "asked")
-    size, names, test = len(run.graph.entities), run.graph, run.graph.test
+    names = run.graph
+    test = names.test
     start = time.perf_counter()
     kg.predict(run, head=names.entities[0], relation=names.relations[0])
     first, times = time.perf_counter() - start, []
-    for key in np.random.default_rng(0).choice(test, 1000):
-        given = {"head": names.entities[key // size % size]} if len(times) % 2 else {"tail": names.entities[key % size]}
+    queries = names.named(test[np.random.default_rng(0).choice(len(test), 1000)])
+    for head, relation, tail in queries.iter_rows():
+        given = {"head": head} if len(times) % 2 else {"tail": tail}
         start = time.perf_counter()
-        kg.predict(run, relation=names.relations[key // size**2], **given)
+        kg.predict(run, relation=relation, **given)
         times.append(1000 * (time.perf_counter() - start))
     print_row("First query, s", "Median of 1,000 more, ms", "99th percentile, ms", header=True)
     print_row(first, *map(float, np.quantile(times, [0.5, 0.99])))
 
     run = kg.load(scratch / "asked")
-    run.graph = replace(run.graph, test=test[:0])
-    run.ranker = ranker_for(run.model, run.graph)
-    commonest = np.argsort(-np.bincount(names.train // size**2), kind="stable")[:25]
+    run.graph = replace(run.graph, test=test.sample(0))
+    run.predictor = run.predictor.on(run.graph)
+    commonest = np.argsort(-np.bincount(names.train.relation), kind="stable")[:25]
     start = time.perf_counter()
     found = pl.concat(kg.predict(run, relation=names.relations[r], top=20) for r in commonest)
-    ids = run.entities.ids(found["head"]), run.relations.ids(found["relation"]), run.entities.ids(found["tail"])
+    ids = names.entities.ids(found["head"]), names.relations.ids(found["relation"]), names.entities.ids(found["tail"])
+    is_test = test.holds(names.facts_of(*ids))
     print()
     print_row("Top 20 of 25 relations: seconds", "Share that are test facts", "Median probability", header=True)
-    print_row(
-        time.perf_counter() - start, float(is_among(pack(*ids, size), test).mean()), found["probability"].median()
-    )
+    print_row(time.perf_counter() - start, float(is_test.mean()), found["probability"].median())
 
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -20,13 +20,15 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-import subspan.tasks.stream.streaming
 import torch
 from measuring import print_machine, print_row
 
 import subspan.cli
 import subspan.experiments.registry
-import subspan.kg
+import subspan.kg.answers.evaluate
+import subspan.kg.train
+import subspan.kg.update
+import subspan.stream.score
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 OFTEN = "--set train.checkpoint_every=0.05 --threads 1"

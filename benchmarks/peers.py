@@ -14,13 +14,14 @@ import numpy as np
 import torch
 from measuring import print_machine, print_row, run, subspan, train
 
-from subspan.kg.graph.graph import SPLITS, unpack
+from subspan.kg.graph.graph import SPLITS
 from subspan.kg.graph.read import read_graph
-from subspan.kg.predictor import ranker_for
 from subspan.kg.predictor.metrics import summarize
-from subspan.kg.predictor.ranks import SETTINGS
-from subspan.kg.vectors.definitions import TransE
+from subspan.kg.predictor.ranks import filtered_ranks
+from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.settings import GraphSettings
+from subspan.kg.vectors.store import EntityStore
+from subspan.kg.vectors.vectors import Vectors
 
 
 def run_subspan(data, *flags):
@@ -35,7 +36,7 @@ def run_peer(script, graph, epochs):
     """Return a peer's figures, with its curve of seconds and MRR."""
     sizes = {"entities": len(graph.entities), "relations": len(graph.relations)}
     with tempfile.TemporaryDirectory() as folder:
-        facts = {split: np.stack(unpack(getattr(graph, split), sizes["entities"]), 1) for split in SPLITS}
+        facts = {split: np.stack(getattr(graph, split).ids(), 1) for split in SPLITS}
         np.savez(Path(folder, "graph"), **facts, **sizes)
         result = run(sys.executable, Path(__file__).with_name(script), folder, epochs)
         saved = [dict(np.load(Path(folder, f"epoch-{epoch + 1}.npz"))) for epoch in range(epochs)]
@@ -49,12 +50,12 @@ def run_peer(script, graph, epochs):
     return result | tests[-1] | times | {"curve": curve}
 
 
-def rank(graph, keys, vectors, norm):
+def rank(graph, facts, vectors, norm):
     """Return the filtered metrics of TransE vectors on some facts."""
     settings = GraphSettings(dim=vectors["entities"].shape[1], norm=norm)
-    model = TransE(settings, len(graph.entities), len(graph.relations))
-    model.load_state_dict({name: torch.from_numpy(table) for name, table in vectors.items()})
-    return summarize(ranker_for(model, graph).ranks(graph.with_inverses(keys))[:, SETTINGS.index("filtered")])
+    store = EntityStore(len(graph.entities), np.ascontiguousarray(vectors["entities"]))
+    model = Vectors(settings, store, np.ascontiguousarray(vectors["relations"]))
+    return summarize(filtered_ranks(VectorPredictor(model, graph), facts.with_inverses()))
 
 
 def draw(curves, title, path):

@@ -28,6 +28,7 @@ for seed in arguments.seeds:
             lines = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
             sent = [line["bytes"] for line in lines if line["event"] == "outer"]
             run = kg.load(folder)
+            description = run.folder.description()
         seconds = result.train_seconds / result.epochs
         lone_seconds += [seconds] * (workers == 1)
         payloads += [size * workers / (2 * (workers - 1)) for size in sent]  # a ring sends 2(N − 1) / N of it
@@ -36,7 +37,7 @@ for seed in arguments.seeds:
 
 print(f"\nA projection, not a measurement: one such worker on each machine, linked at {arguments.gigabits:g} Gbit/s.\n")
 print_row("Machines", "Rounds in an epoch", "MB sent by each", "Steps, s", "Exchange, s", "Speed", header=True)
-settings, lone = run.description["settings"], statistics.mean(lone_seconds)
+settings, lone = description["settings"], statistics.mean(lone_seconds)
 for machines in (8, 64):
     steps = 2 * len(run.graph.train) / settings["train"]["batch_size"] / machines
     count = -int(-steps // rounds(len(run.graph.entities), 2 * len(run.graph.train), settings, machines)["every"])

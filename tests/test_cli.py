@@ -66,6 +66,7 @@ def test_a_failure_is_one_message_and_an_exit_code(arguments, code, message, cli
     assert (tmp_path / "run").exists() == (code == 1)
 
 
+@pytest.mark.slow
 def test_a_graph_run_killed_with_an_empty_kernel_cache_resumes_to_the_same_weights(cli, spawn, tmp_path):
     train = ("kg", "train", WORLD, "--epochs", 12, "--set", "train.checkpoint_every=0.02", "--json", "--out")
     cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
@@ -79,6 +80,7 @@ def test_a_graph_run_killed_with_an_empty_kernel_cache_resumes_to_the_same_weigh
     assert (resumed["status"], resumed["weights_sha256"]) == ("finished", unbroken["weights_sha256"])
 
 
+@pytest.mark.slow
 def test_a_model_run_survives_every_signal(cli, spawn, tmp_path):
     settings = ["train.checkpoint_every=0.05", "gradient.accumulate=3", "gradient.noise=0.001", "schedule.name=cosine"]
     flags = [f"--set={setting}" for setting in settings]
@@ -102,6 +104,7 @@ def test_running_out_of_memory_is_one_message(cli, tmp_path):
     assert (outcome.code, outcome.err.startswith("Error: out of memory. Lower")) == (1, True)
 
 
+@pytest.mark.slow
 def test_nothing_that_a_task_prints_gets_into_the_json(spawn, tmp_path):
     (tmp_path / "talkative.py").write_text(
         "import ctypes, os, subspan, torch\n"

@@ -35,6 +35,7 @@ def test_links_to_a_heading_find_it():
     ] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if "```sh" in page.read_text("utf-8")], ids=lambda p: p.name)
 def test_the_examples_run_from_an_empty_folder(page, cli, tmp_path, monkeypatch):
     """Every block of Python, and every command of subspan's."""

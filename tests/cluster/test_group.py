@@ -25,6 +25,7 @@ def on_workers(work, workers=2, **placement):
     return launch(lambda group, _: work(group), Placement(workers=workers, threads=1, **placement))
 
 
+@pytest.mark.slow
 def test_three_workers_train_as_a_naive_simulation_does_and_decide_together(tmp_path):
     def check(group):
         torch.manual_seed(0)
@@ -84,6 +85,7 @@ def test_three_workers_train_as_a_naive_simulation_does_and_decide_together(tmp_
     on_workers(check, workers=3)
 
 
+@pytest.mark.slow
 def test_graphs_on_two_workers(tmp_path):
     world, new = EXAMPLES / "world.tsv", [(f"Land {i}", r, "Spain") for i in range(300) for r in ("borders", "near")]
     alone = kg.train(world, tmp_path / "one", epochs=20)
@@ -122,7 +124,7 @@ def test_graphs_on_two_workers(tmp_path):
         rounds = records(tmp_path / name, "outer")
         assert [len(rounds[i]["worker_losses"]) for i in (0, -1)] == counts
         assert rounds[-1]["step"] == records(tmp_path / "whole", "outer")[-1]["step"]
-    table = kg.load(tmp_path / "sparse").model.entities
+    table = torch.from_numpy(kg.load(tmp_path / "sparse").predictor.vectors.store.table)
     assert max(line["bytes"] for line in records(tmp_path / "sparse", "outer")) < table.nbytes / 10
 
 
@@ -144,6 +146,7 @@ def test_adaptive_merging_sums_unrelated_moves_and_averages_like_ones():
     assert addresses == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fate", "timeout", "cause"), [(signal.SIGKILL, 300, "has ended"), (signal.SIGSTOP, 5, "train.timeout, 5 s")]
 )

@@ -12,6 +12,8 @@ import pytest
 from runs import EXAMPLES, dies, wait_for_checkpoint
 
 from subspan import InputError, kg
+from subspan.kg.plan import origin_of
+from subspan.runs.folder import RunFolder
 
 WORLD = EXAMPLES / "world.tsv"
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
@@ -22,6 +24,7 @@ def two_workers(tmp_path_factory):
     return kg.train(WORLD, tmp_path_factory.mktemp("two"), epochs=20, workers=2).weights_sha256
 
 
+@pytest.mark.slow
 def test_workers_die_with_their_parent(spawn, tmp_path):
     process = spawn("train", EXAMPLES / "regression.toml", "--out", tmp_path, "--workers", 2, "--epochs", 10**6)
     wait_for_checkpoint(process, tmp_path, 0)
@@ -31,6 +34,7 @@ def test_workers_die_with_their_parent(spawn, tmp_path):
     assert dies(child)
 
 
+@pytest.mark.slow
 def test_a_worker_killed_under_torchrun_restarts_and_ends_the_same(two_workers, tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     launcher += ["--nproc-per-node=2", "--max-restarts=1", "-m", "subspan", "kg", "train", WORLD, "--out", tmp_path]
@@ -49,6 +53,7 @@ def test_a_worker_killed_under_torchrun_restarts_and_ends_the_same(two_workers, 
     assert (tmp_path / "metrics.jsonl").read_text().splitlines()[:4] == early  # with its times: it went on
 
 
+@pytest.mark.slow
 @needs_java
 def test_spark_submit_with_a_dataframe_gives_the_weights_of_local_workers(two_workers, tmp_path):
     pyspark = pytest.importorskip("pyspark")
@@ -78,6 +83,6 @@ def test_a_run_folder_does_not_choose_where_its_update_runs(tmp_path):
     description = json.loads((tmp_path / "run.json").read_text())
     description["settings"]["train"] |= {"spark": "local[2]", "workers": 2}
     (tmp_path / "run.json").write_text(json.dumps(description))
-    assert not {"spark", "workers"} & kg.load(tmp_path).origin({})["train"].keys()
+    assert not {"spark", "workers"} & origin_of(RunFolder(tmp_path), {})["train"].keys()
     with pytest.raises(InputError, match="workers"):
         kg.evaluate(tmp_path, workers=0)

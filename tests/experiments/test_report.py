@@ -53,6 +53,7 @@ def test_the_page_draws_and_sorts_offline_and_names_stay_text(sweep):
     assert (noises, requests) == ([], [path.as_uri()])
 
 
+@pytest.mark.slow
 def test_tables_and_event_files_hold_what_was_logged(sweep, cli, tmp_path):
     best = subspan.results(sweep).row(0, named=True)
     run = sweep / "runs" / best["run"]

@@ -106,6 +106,7 @@ def test_selection_is_on_validation_and_by_the_mean():
     assert sweep.groups[0]["test"] == pytest.approx({"mean": -3, "std": 2**0.5})
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_killed_shared_and_extended_ends_like_an_unbroken_one(spawn, cli, tmp_path):
     (grid := tmp_path / "grid.toml").write_text(GRID)
     outcome = cli("sweep", grid, "--out", tmp_path / "whole", "--json")
@@ -140,6 +141,7 @@ def test_a_sweep_that_is_killed_shared_and_extended_ends_like_an_unbroken_one(sp
     assert len(records(Path(both[0][0]["folder"]), "epoch")) == 2
 
 
+@pytest.mark.slow
 def test_a_run_whose_process_dies_stops_no_other(tmp_path, monkeypatch):
     (tmp_path / "fragile.py").write_text(
         "import os, torch, subspan\n"
@@ -154,6 +156,7 @@ def test_a_run_whose_process_dies_stops_no_other(tmp_path, monkeypatch):
         subspan.sweep(SMALL | {"grid": {"seeds": 1}}, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_search_prunes_and_extends_exactly(tmp_path):
     def search(out, trials):
         space = {"trials": trials, "optimizer.lr": {"low": 1e-5, "high": 0.2, "log": True}, "task.hidden": [[4], [8]]}

@@ -26,6 +26,7 @@ def run(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_planted_errors_come_first_with_their_corrections(run, cli):
     found = cli("kg", "audit", run, "--top", 10, "--json").json
     found = [row for row in found if (row["relation"], row["tail"]) == ("born_in", WRONG.get(row["head"]))]

@@ -19,12 +19,14 @@ def settings_of(run):
     return json.loads((run / "run.json").read_text())["settings"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", sorted(SPECS.keys() - {"toy"}))
 def test_the_default_recipe_learns_a_small_real_graph(model, tmp_path):
     result = kg.train(EXAMPLES / "world.tsv", tmp_path, model=model, epochs=20)
     assert result.test["mrr"] > 1.5 * result.baseline["mrr"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", NAMED)
 @pytest.mark.parametrize("model", ["transe", "complex"])
 def test_every_optimizer_learns_at_the_rate_it_is_given(model, optimizer, tmp_path):

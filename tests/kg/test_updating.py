@@ -56,6 +56,7 @@ def test_old_scores_and_optimizer_state_carry_over_exactly(model, inverses, tmp_
         assert torch.equal(states[1][name]["sum"][list(rows.get(name, rows["relations"]))], state["sum"])
 
 
+@pytest.mark.slow
 @every_model
 def test_an_update_learns_and_unlearns_and_resumes_exactly(model, tmp_path):
     first = kg.train(OLD, tmp_path / "a", epochs=30, settings={"task": {**model, "dim": 32}})
@@ -126,6 +127,7 @@ def test_a_new_entity_starts_at_the_mean_of_head_plus_relation(run, tmp_path):
     np.testing.assert_allclose(entity["x"], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_report_agrees_with_evaluate_and_replay_keeps_old_facts(tmp_path):
     kg.split(EXAMPLES / "world.tsv", tmp_path / "d", batches=2, valid=0.1, test=0.1)
     kg.train(tmp_path / "d/0", tmp_path / "a", model="complex", epochs=20)

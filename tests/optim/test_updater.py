@@ -49,6 +49,7 @@ def one_step(gradient, **stages):
     return -model.weight.detach()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("choice", "reference"),
     [
@@ -70,6 +71,7 @@ def test_dense_rules_equal_torch_over_100_steps(choice, reference):
     torch.testing.assert_close(run(ours, Updater(ours, choice), range(100)), theirs.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMED)
 @pytest.mark.parametrize("stages", [{}, {"accumulate": 2, "noise": 0.01, "clip_value": 0.1, "clip_norm": 0.2}])
 def test_a_sparse_rule_that_is_not_lazy_equals_its_dense_twin(name, stages):
@@ -218,6 +220,7 @@ def test_rate_and_trainable_set_change_without_losing_state():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*NAMED, "torch.optim.RAdam"])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_state_survives_a_file_in_the_middle_of_accumulating(name, sparse, tmp_path):

@@ -31,6 +31,7 @@ def graph(out, outer, **options):
     return kg.train(learnable_facts(), out, settings=settings, epochs=3, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("train", [regression, graph])
 @pytest.mark.parametrize("outer", RULES.values(), ids=RULES)
 def test_a_run_interrupted_within_rounds_ends_like_an_unbroken_one(train, outer, tmp_path):
@@ -131,6 +132,7 @@ def test_weights_that_are_replaced_or_edited_stay_in_the_rounds(tmp_path):
     assert fit("parts", 4) == fit("whole", 4) == fit("replaced", 4, replaces=True)
 
 
+@pytest.mark.slow
 def test_an_update_searches_on_all_facts(tmp_path):
     kg.train(EXAMPLES / "world.tsv", tmp_path / "a", model="complex", epochs=15)
     settings = {"outer": {"rule": "subspace", "batch_size": 256, "evaluations": 4}, "train.epochs": 4}

@@ -48,6 +48,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
 @pytest.mark.parametrize("chunk", [2**20, 61])
 def test_every_form_gives_the_same_scores(content, chunk, tmp_path, monkeypatch):
@@ -56,6 +57,7 @@ def test_every_form_gives_the_same_scores(content, chunk, tmp_path, monkeypatch)
     assert [(row["score"], row["contributors"]) for row in rows(content, tmp_path)] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "bad", ["1,2", "1,a,2,3", "words", '1,"open,2', "many,a,2", "x" * 2**21, "\0\0\0"], ids=lambda text: repr(text[:9])
 )

@@ -51,6 +51,7 @@ def scores(source, tmp_path, **options):
     return pl.read_ndjson(tmp_path / "scores.jsonl", infer_schema_length=None)
 
 
+@pytest.mark.slow
 @every_mode
 def test_a_score_depends_neither_on_later_rows_nor_on_how_they_arrive(mode, tmp_path, monkeypatch):
     table = source_of(events(300), mode)
@@ -62,6 +63,7 @@ def test_a_score_depends_neither_on_later_rows_nor_on_how_they_arrive(mode, tmp_
     assert scores(table, tmp_path, **mode).equals(whole)
 
 
+@pytest.mark.slow
 @every_mode
 def test_a_row_is_scored_by_a_model_that_has_not_seen_it_and_a_state_carries_on(mode, tmp_path):
     table, state, batch = source_of(events(), mode), tmp_path / "state", 32
@@ -136,6 +138,7 @@ def test_a_new_value_is_a_surprise_unless_all_are_new_and_the_state_stays_one_si
     assert sizes[0] == sizes[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", [None, "state"])
 @pytest.mark.parametrize("ending", [KeyboardInterrupt, signal.SIGINT])
 def test_an_interrupted_file_resumes_to_the_same_bytes(state, ending, tmp_path, monkeypatch):
@@ -192,6 +195,7 @@ def test_a_row_that_was_half_written_is_scored_once_it_is_whole(tmp_path):
     assert found["line", "host"].rows() == [(2, "web"), (3, "w"), (3, "web"), (4, "db"), (5, "db")]
 
 
+@pytest.mark.slow
 def test_a_slow_pipe_is_answered_row_by_row_with_a_files_scores(tmp_path):
     lines, out = events(70).write_csv().splitlines(keepends=True), tmp_path / "piped.csv"
     (tmp_path / "in.csv").write_text("".join(lines))
@@ -211,6 +215,7 @@ def test_a_slow_pipe_is_answered_row_by_row_with_a_files_scores(tmp_path):
     assert out.read_bytes() == (tmp_path / "file.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_killed_and_resumed(spawn, cli, tmp_path):
     (path := tmp_path / "in.csv.gz").write_bytes(gzip.compress(events(30_000).write_csv().encode(), 1))
     arguments = "stream", path, "--keep", "when", "host", "--set", "train.checkpoint_every=0.01", "--out"

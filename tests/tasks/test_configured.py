@@ -9,6 +9,7 @@ import subspan
 from subspan.tasks.numbers import read_numbers
 
 
+@pytest.mark.slow
 def test_the_regression_example_learns_its_teacher(tmp_path):
     result = subspan.train(EXAMPLES / "regression.toml", tmp_path)
     assert result.test["loss"] < records(tmp_path, "epoch")[0]["valid"]["loss"] / 30

@@ -54,6 +54,7 @@ def test_every_form_of_data_finds_the_least_squares_weights(form):
     assert result.test["loss"] < 0.01
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     form=st.sampled_from(["tensors", "data set", "loader", "loader with a generator"]),

@@ -61,6 +61,7 @@ def interrupt_after(reports):
     return on_progress
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     seed=st.integers(0, 999),

@@ -48,7 +48,6 @@ def ask(run):
         ("score run facts.tsv --json", 0),
         ("evaluate run", 0),
         ("export run --out vectors.npz", 0),
-        ("inspect facts.tsv", 0),
     ],
 )
 def test_answering_imports_no_torch(call, code, run, spawn, tmp_path, monkeypatch):

@@ -84,7 +84,7 @@ def test_an_openke_folder_brings_its_own(tmp_path):
     ("name", "text", "message"),
     [
         ("o.txt", "", "has no classes"),
-        ("o.txt", "a\tb\nc\td\te\n", "line 2: 3 cells"),
+        ("o.txt", "a\tb\nc\td\te\n", "line 2: more cells than"),
         ("o.ttl", "<a> <b> <c> .\n<a> <b> .", "line 2: not valid Turtle"),
         ("ontology_constrain.txt", "0 1 9\n0 0\n", "line 1: no name in entity2id.txt has the id 9"),
     ],

@@ -173,6 +173,7 @@ def test_numbers_are_names_as_written(tmp_path):
     assert kg.read(table, skip_bad_rows=True).rows() == [("7", "1", "0.5")]
 
 
+@pytest.mark.slow
 def test_the_limits_refuse_quickly(tmp_path, monkeypatch):
     (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"a\tr\tb\n" * 2**20) * 5000)  # 30 GB
     with pytest.raises(InputError, match="over 200 times its size"):

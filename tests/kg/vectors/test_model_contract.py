@@ -23,6 +23,7 @@ def by_kernels(model, graph, block=128):
     return VectorPredictor(model.vectors(), graph, block)
 
 
+pytestmark = pytest.mark.slow  # each model compiles its own kernels
 every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)
 
 

@@ -175,7 +175,7 @@ def _validation(spec: ModelSpec, size: _Size, table: Table) -> Table:
     per_fact = 2 * size.entities
     facts = min(size.valid, 1500)
     projecting = size.relations * size.entities * table["task"]["dim"] if spec.changes_space else 0
-    every = min(math.ceil((facts * per_fact + projecting) / allowance), max(1, epochs // 5))
+    every = min(math.ceil((facts * per_fact + projecting) / allowance), max(2, epochs // 5))
     facts = min(facts, max(200, int(1.5 * every * allowance / per_fact)))
     # The rate decays to zero, and the gains of that come late, so patience is long.
     stop = {"every": every, "patience": max(3, epochs // every // 4)}

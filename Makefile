@@ -6,8 +6,8 @@ TEST := .venv-test/bin
 .PHONY: demo lint check test wheel-check bench-env
 
 demo: .venv-demo/ready
-	$(DEMO)/subspan kg train examples/world.tsv --out runs/world --model complex --force
-	$(DEMO)/subspan kg predict runs/world --queries examples/world-queries.tsv --top 3
+	$(DEMO)/subspan kg complete examples/world.tsv --run runs/world --top 20 --force
+	$(DEMO)/subspan kg predict runs/world --queries examples/world-queries.tsv --top 1 --explain
 
 lint: .venv-test/ready
 	$(TEST)/ruff check .

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 from subspan.engine.settings import RunSettings
+from subspan.kg.blend.settings import BlendSettings
+from subspan.kg.rules.settings import RuleSettings
 from subspan.kg.vectors.settings import GraphSettings, UpdateSettings
 from subspan.stream.settings import StreamSettings
 from subspan.tasks.images import ImageSettings
@@ -21,6 +23,7 @@ own, and `run.json` in the run folder lists what was used.
 SECTIONS = {f"`{name}`": type(field.default) for name, field in RunSettings.model_fields.items()}
 SECTIONS |= {"`task`, for graphs": GraphSettings, "`task`, for regression": RegressionSettings}
 SECTIONS |= {"`task`, for images": ImageSettings, "`task`, for streams": StreamSettings, "`update`": UpdateSettings}
+SECTIONS |= {"`rules`": RuleSettings, "`blend`": BlendSettings}
 
 
 def page() -> str:

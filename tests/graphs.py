@@ -50,6 +50,26 @@ def learnable_facts(size=60):
     return [(f"n{i}", f"plus{k}", f"n{i + k}") for k in (1, 2, 3, 5, 8) for i in range(size - k)]
 
 
+def family_facts(families=40, seed=0):
+    """Couples and their children, who live in towns. Rules explain most of it, and a few facts are noise."""
+    random = np.random.default_rng(seed)
+    facts = [(f"town{t}", "in_country", f"country{t % 3}") for t in range(9)]
+    for f in range(families):
+        parents = f"a{f}", f"b{f}"
+        children = [f"c{f}_{i}" for i in range(random.integers(1, 4))]
+        town = random.integers(9)
+        facts += [(parents[i], "married_to", parents[1 - i]) for i in (0, 1)]
+        facts += [(parent, "parent_of", child) for parent in parents for child in children]
+        for person in (*parents, *children):
+            facts += [(person, "lives_in", f"town{town}"), (person, "citizen_of", f"country{town % 3}")]
+        facts += [(f"town{town}", "home_of", person) for person in parents]
+        facts.append((parents[0], "knows", f"b{random.integers(families)}"))
+    return facts
+
+
+QUICK_BLEND = {"blend.folds": 1, "blend.steps": 60, "train.epochs": 10, "task.dim": 16}
+
+
 def make_task(graph, task, train=None):
     """Return a task whose every table is random, so that no term of a gradient vanishes."""
     settings = GraphRunSettings.parse(merge({"task": {"dim": 12}}, {"task": task, "train": train}))

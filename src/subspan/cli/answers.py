@@ -19,6 +19,7 @@ BaseRate = Annotated[
     float | None,
     Option(metavar="SHARE", help="The share of such facts that you expect to be true."),
 ]
+Evidence = Annotated[str, Option(metavar="all|train", help="The facts that a blend draws on.")]
 Save = Annotated[
     Path | None,
     Option("--out", metavar="FILE", help="Save as .csv, .tsv, .parquet, .json or .jsonl."),
@@ -95,6 +96,8 @@ def predict(
     ] = False,
     negatives: Negatives = None,
     base_rate: BaseRate = None,
+    explain: Annotated[bool, Option("--explain", help="Give a reason for each answer.")] = False,
+    evidence: Evidence = "all",
     out: Save = None,
     threads: options.Threads = None,
     device: options.Device = None,
@@ -112,6 +115,8 @@ def predict(
             top=top,
             keep_known=keep_known,
             any_type=any_type,
+            explain=explain,
+            evidence=evidence,
             negatives=negatives,
             base_rate=base_rate,
             threads=threads,
@@ -120,7 +125,7 @@ def predict(
         )
 
     hidden = ["query"] * (queries is None) + ["known"] * (not keep_known)
-    _answer(ask, run, [queries, negatives], out, as_json, hidden)
+    show_answers(ask, run, [queries, negatives], out, as_json, hidden)
 
 
 def score(
@@ -128,6 +133,7 @@ def score(
     file: Annotated[Path, Argument(metavar="FILE", help="The triples to judge.")],
     negatives: Negatives = None,
     base_rate: BaseRate = None,
+    evidence: Evidence = "all",
     out: Save = None,
     threads: options.Threads = None,
     device: options.Device = None,
@@ -139,6 +145,7 @@ def score(
         return subspan.kg.score(
             run,
             file,
+            evidence=evidence,
             negatives=negatives,
             base_rate=base_rate,
             threads=threads,
@@ -146,7 +153,7 @@ def score(
             on_progress=on_progress,
         )
 
-    _answer(ask, run, [file, negatives], out, as_json)
+    show_answers(ask, run, [file, negatives], out, as_json)
 
 
 def audit(
@@ -179,7 +186,7 @@ def audit(
             on_progress=on_progress,
         )
 
-    _answer(ask, run, [negatives], out, as_json, hidden=["known"])
+    show_answers(ask, run, [negatives], out, as_json, hidden=["known"])
 
 
 def export(
@@ -205,13 +212,14 @@ def export(
         output.show_table(["Recipe", ""], [(key, str(value)) for key, value in recipe.items()])
 
 
-def _answer(
+def show_answers(
     ask: Callable[["OnProgress"], "pl.DataFrame"],
-    run: Path,
+    run: Path | None,
     inputs: Sequence[Path | None],
     out: Path | None,
     as_json: bool,
     hidden: Sequence[str] = (),
+    if_empty: str = "No candidate both fits the types and is new. Try --any-type or --keep-known.",
 ) -> None:
     """Print or save a table of answers, and then report any bad rows."""
     from subspan.cli import output
@@ -220,7 +228,7 @@ def _answer(
 
     if out:
         save.format_of(out)
-        save.make_way(out, [*inputs, *(RunFolder(run).files() if run.is_dir() else ())])
+        save.make_way(out, [*inputs, *(RunFolder(run).files() if run and run.is_dir() else ())])
     failure = None
     with output.working() as on_progress:
         try:
@@ -237,6 +245,7 @@ def _answer(
     elif table.height:
         output.show_table(table.drop(hidden).columns, table.drop(hidden).rows())
     else:
-        print("No candidate both fits the types and is new. Try --any-type or --keep-known.")
+        print(if_empty)
+    output.show_closing_notes(as_json)
     if failure:
         raise failure

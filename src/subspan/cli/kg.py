@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import subspan
-from subspan.cli import answers, graphs, options
+from subspan.cli import answers, graphs, missing, options
 
 app = Typer(help="Complete a knowledge graph.", no_args_is_help=True)
 
@@ -19,7 +19,7 @@ def train(
         str | None,
         Option(
             help="transe (default), transh, transr, transd, distmult, complex, rotate, "
-            "or auto to choose."
+            "auto to choose among those, rules, or blend for the best answers."
         ),
     ] = None,
     preset: Annotated[str | None, Option(help="fast (default), best or openke.")] = None,
@@ -35,6 +35,8 @@ def train(
             data, out, model=model, preset=preset, config=config, on_progress=on_progress, **flags
         )
     output.show_result(result, out, as_json)
+    if not (as_json or model or config):
+        print("For better answers, with reasons, try `subspan kg complete` or --model blend.")
 
 
 @options.taking(options.training, options.reading)
@@ -64,8 +66,12 @@ def update(
 
 
 for command in (
+    missing.complete,
     train,
     update,
+    missing.suggest,
+    missing.explain,
+    missing.rules,
     answers.evaluate,
     answers.predict,
     answers.score,

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import sys
+import textwrap
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -34,10 +35,24 @@ _REASONS = {
 }
 
 
+_closing_notes: list[str] = []
+
+
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        if getattr(record, "closing", False):
+            _closing_notes.append(record.getMessage())
+        else:
+            print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def show_closing_notes(as_json: bool) -> None:
+    """Print the notes that are about an answer, and belong after it."""
+    while _closing_notes:
+        print(
+            f"\n{textwrap.fill(_closing_notes.pop(0), 100)}", file=sys.stderr if as_json else None
+        )
 
 
 class _Meter:
@@ -177,4 +192,6 @@ def show_result(result: "Result", out: Path, as_json: bool) -> None:
         f"{opening} for {epochs} in {result.train_seconds:.1f} s "
         f"({_REASONS[result.reason]}). {out} holds the weights of epoch {result.best_epoch}."
     )
-    show_metrics({"valid": result.valid, "test": result.test, "test, baseline": result.baseline})
+    parts = {f"test, {name} alone": row for name, row in getattr(result, "parts", {}).items()}
+    tests = {"test": result.test, **parts, "test, baseline": result.baseline}
+    show_metrics({"valid": result.valid, **tests})

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from subspan.cli.output import show_metrics
+from subspan.cli.output import printable, show_metrics
 from subspan.experiments.results import as_named_rows
 
 if TYPE_CHECKING:
@@ -34,12 +34,39 @@ def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> Non
         }
         show_metrics(rows)
         print()
+    if report.get("suggestions"):
+        rows = {f"top {row.pop('top'):,} suggestions": row for row in report["suggestions"]}
+        show_metrics(rows)
+        print("The precision is the share of them that are test facts.\n")
     assumed = report["probabilities"]
     show_metrics({"classification": report["classification"] | assumed["tested"]})
     print(
         f"Probabilities assume that {assumed['base_rate']:.0%} of facts are true, "
         f"the rest like {assumed['negatives']}."
     )
+
+
+def show_explanation(found: dict[str, Any]) -> None:
+    """Print what `kg.explain` returned."""
+
+    def said(*facts: list[str]) -> str:
+        return "; ".join(" ".join(fact) for fact in facts)
+
+    fact = said([found["head"], found["relation"], found["tail"]])
+    note = ", and in the graph" if found["known"] else ""
+    lines = [f"{fact}: probability {found['probability']:.3g}{note}"]
+    lines += ["", "Paths"] if found["paths"] else ["", "No rule speaks for it."]
+    for path in found["paths"]:
+        lines.append(f"  {said(*path['facts'])}")
+        figures = f"confidence {path['confidence']:.2g}, support {path['support']:,}"
+        lines.append(f"      {path['rule']}  ({figures})")
+    lines += ["", "Similar entities"] if found["similar"] else []
+    for each in found["similar"]:
+        likeness = f"{each['entity']} is like {each['like']} ({each['similarity']:.2f})"
+        lines.append(f"  {likeness}, and {said(each['fact'])}")
+    lines += ["", "Against it"] if found["conflicts"] else []
+    lines += [f"  {said(each['fact'])} ({each['why']})" for each in found["conflicts"]]
+    print("\n".join(map(printable, lines)))
 
 
 def show_inspection(report: dict[str, Any]) -> None:
@@ -74,10 +101,11 @@ def show_update(result: "UpdateResult") -> None:
         for facts, after in result.after.items()
     }
     show_metrics(as_named_rows(times))
-    print(
-        f"Old vectors moved by {result.moved['mean']:.1%} of their length, "
-        f"and {result.moved['max']:.1%} at most."
-    )
+    if result.moved:
+        print(
+            f"Old vectors moved by {result.moved['mean']:.1%} of their length, "
+            f"and {result.moved['max']:.1%} at most."
+        )
 
 
 def _counts(counts: dict[str, int]) -> str:

@@ -51,6 +51,11 @@ def inline(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_INNER_OPTIONS)(function))
 
 
+def view(function: Function) -> Function:
+    """Paste a function into each kernel that calls it. Only then may it return part of an array."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
 class _Fields(NamedTuple):
     # Numba passes named tuples quickly, but cannot call the methods of an empty one.
     unused: int = 0

@@ -1,7 +1,9 @@
 """Small matrix products, for kernels. Unlike BLAS, they treat every row by the same arithmetic."""
 
+import numpy as np
+
 from subspan.compiled import rows, simd
-from subspan.compiled.jit import inner
+from subspan.compiled.jit import inner, kernel
 from subspan.compiled.rows import Floats
 
 PANEL = 2 * simd.LANES  # four rows of sums this wide keep the multiply-add units busy
@@ -55,3 +57,18 @@ def multiply(left: Floats, right: Floats, product: Floats, width: int, panel: Fl
             simd.store(product[i1], j, p1)
             simd.store(product[i2], j, p2)
             simd.store(product[i3], j, p3)
+
+
+def product(left: Floats, right: Floats) -> Floats:
+    """Return left @ right, on this thread alone. `left` may be a stack of matrices."""
+    flat = np.ascontiguousarray(left).reshape(-1, len(right))
+    result = np.empty((len(flat), right.shape[1]), np.float32)
+    _multiply(flat, np.array(right), result, rows.aligned_zeros(len(right), PANEL))
+    return result.reshape(*left.shape[:-1], right.shape[1])
+
+
+@kernel("multiplies matrices")
+def _multiply(left: Floats, right: Floats, result: Floats, panel: Floats) -> None:
+    for start in range(0, len(left), 512):  # these rows stay in cache while each panel meets them
+        some = slice(start, start + 512)
+        multiply(left[some], right, result[some], right.shape[1], panel)

@@ -153,3 +153,15 @@ def contains(keys: Ids, key: int) -> bool:
     """Say whether sorted `keys` holds `key`."""
     place = bisect(keys, key)
     return place < len(keys) and keys[place] == key
+
+
+@inner
+def insert(values: Floats, ids: Ids, value: Scalar, identity: int | np.int64) -> None:
+    """Put a value into a list of the highest, best first, in place of the last. Ties keep order."""
+    place = len(values) - 1
+    while place > 0 and values[place - 1] < value:
+        values[place] = values[place - 1]
+        ids[place] = ids[place - 1]
+        place -= 1
+    values[place] = value
+    ids[place] = identity

@@ -227,6 +227,12 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
 
 
 @_intrinsic
+def count_bits(typing: Any, bits: Any) -> Any:
+    """Return how many bits of an integer are set."""
+    return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])
+
+
+@_intrinsic
 def power_of_two(typing: Any, exponent: Any) -> Any:
     """Return 2 ** exponent for a whole float32 from -126 to 127, and 0 for -127."""
 

@@ -6,8 +6,10 @@ another process takes a core. Here a thread that is held up simply claims fewer 
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from queue import SimpleQueue
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,13 +19,17 @@ from subspan.runtime.machine import thread_count
 # Takes the thread's number, to pick its scratch memory, and the counter that `simd.claim` advances.
 Job = Callable[[int, Ids], object]
 
+Piece = TypeVar("Piece")
+
 _jobs: SimpleQueue[tuple[Job, int, Ids, SimpleQueue[BaseException | None]]]
 _helpers: list[threading.Thread]
+_is_in_job = ContextVar("is_in_job", default=False)
 
 
 def run_on_threads(job: Job, pieces: int) -> None:
     """Call `job` on as many threads as `pieces` of work can occupy, and wait for all of them."""
-    helpers = min(thread_count(), pieces) - 1
+    # Within a job the other threads are busy with theirs, and waiting for them could be for ever.
+    helpers = 0 if _is_in_job.get() else min(thread_count(), pieces) - 1
     while len(_helpers) < helpers:
         _helpers.append(threading.Thread(target=_serve, name="subspan-kernel", daemon=True))
         _helpers[-1].start()
@@ -31,16 +37,33 @@ def run_on_threads(job: Job, pieces: int) -> None:
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
     for thread in range(helpers):
         _jobs.put((job, thread + 1, counter, outcomes))
+    token = _is_in_job.set(True)
     try:
         job(0, counter)
     finally:
+        _is_in_job.reset(token)
         errors = [outcomes.get() for _ in range(helpers)]
     for error in errors:
         if error is not None:
             raise error
 
 
+def for_each(work: Callable[[Piece], None], pieces: Sequence[Piece], threads: int) -> None:
+    """Call `work` on each piece, on up to that many threads."""
+    waiting = iter(pieces)
+
+    def job(_thread: int, _counter: Ids) -> None:
+        try:
+            for piece in waiting:
+                work(piece)
+        finally:
+            list(waiting)  # after an error or Ctrl-C, the other threads should stop too
+
+    run_on_threads(job, min(threads, len(pieces)))
+
+
 def _serve() -> None:
+    _is_in_job.set(True)
     while True:
         job, thread, counter, outcomes = _jobs.get()
         outcome = None

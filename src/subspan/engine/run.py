@@ -2,7 +2,8 @@
 
 import logging
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
@@ -70,11 +71,6 @@ def run_task(
     `kind` is `Result`, or a subclass that the task's `summary` fills in. `defaults` is what a
     preset chose. It is stored, so that the run can resume under a release with other presets.
     """
-    if force and may_restart():
-        raise InputError(
-            "With --force, each restart by torchrun would start over. "
-            "Delete the run's folder instead."
-        )
     group = task.group
     with ExitStack() as stack:
         stack.enter_context(seeds.forked(task.device))  # steps reseed the caller's generator
@@ -84,11 +80,9 @@ def run_task(
         folder = RunFolder(Path(path))
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
         data = task.fingerprint()
-        launched = settings.model_dump(mode="json")
-        launched |= {"force": force, "subspan's version": __version__}
-        _require_agreement(group, {"kind": task.kind, "settings": launched, "data": data})  # sync
-        claim = folder.claim(task.kind, settings, defaults or {}, data, force)
-        group.lead(lambda: stack.enter_context(claim))  # sync
+        stack.enter_context(
+            claimed(folder, group, task.kind, settings, defaults or {}, data, force)
+        )
         earlier = None
         if not force:
             earlier = group.lead(lambda: _finished(task, settings, folder, kind))  # sync
@@ -132,6 +126,31 @@ def run_task(
             return ending
 
         return kind(**group.lead(record))  # sync
+
+
+@contextmanager
+def claimed(
+    folder: RunFolder,
+    group: Group,
+    kind: str,
+    settings: RunSettings,
+    defaults: Table,
+    data: Table,
+    force: bool,
+) -> Iterator[None]:
+    """Hold a run's folder on behalf of workers that agree on the run. This is a collective call."""
+    if force and may_restart():
+        raise InputError(
+            "With --force, each restart by torchrun would start over. "
+            "Delete the run's folder instead."
+        )
+    launched = settings.model_dump(mode="json")
+    launched |= {"force": force, "subspan's version": __version__}
+    _require_agreement(group, {"kind": kind, "settings": launched, "data": data})  # sync
+    claim = folder.claim(kind, settings, defaults, data, force)
+    with ExitStack() as stack:
+        group.lead(lambda: stack.enter_context(claim))  # sync
+        yield
 
 
 def _require_agreement(group: Group, run: Table) -> None:

@@ -10,13 +10,17 @@ from subspan.runtime.imports import export_lazily
 
 if TYPE_CHECKING:
     from subspan.kg.answers.evaluate import evaluate
+    from subspan.kg.answers.explain import explain, rules
     from subspan.kg.answers.export import export, nearest
     from subspan.kg.answers.load import TrainedModel, load
     from subspan.kg.answers.predict import predict
     from subspan.kg.answers.rows import BadRows
     from subspan.kg.answers.score import score
+    from subspan.kg.answers.suggest import suggest
     from subspan.kg.audit import audit
     from subspan.kg.auto import AutoResult
+    from subspan.kg.blend.run import BlendResult
+    from subspan.kg.complete import complete
     from subspan.kg.inspect import inspect, read
     from subspan.kg.split import split
     from subspan.kg.train import train
@@ -25,18 +29,23 @@ if TYPE_CHECKING:
 __all__ = [
     "AutoResult",
     "BadRows",
+    "BlendResult",
     "TrainedModel",
     "UpdateResult",
     "audit",
+    "complete",
     "evaluate",
+    "explain",
     "export",
     "inspect",
     "load",
     "nearest",
     "predict",
     "read",
+    "rules",
     "score",
     "split",
+    "suggest",
     "train",
     "update",
 ]
@@ -46,18 +55,23 @@ export_lazily(
     {
         "AutoResult": "auto",
         "BadRows": "answers.rows",
+        "BlendResult": "blend.run",
         "TrainedModel": "answers.load",
         "UpdateResult": "update",
         "audit": "audit",
+        "complete": "complete",
         "evaluate": "answers.evaluate",
+        "explain": "answers.explain",
         "export": "answers.export",
         "inspect": "inspect",
         "load": "answers.load",
         "nearest": "answers.export",
         "predict": "answers.predict",
         "read": "inspect",
+        "rules": "answers.explain",
         "score": "answers.score",
         "split": "split",
+        "suggest": "answers.suggest",
         "train": "train",
         "update": "update",
     },

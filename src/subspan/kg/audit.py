@@ -1,8 +1,11 @@
 """`subspan kg audit`. A model believes what it trained on, so this trains some that do without."""
 
 import logging
+import tempfile
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +18,11 @@ from subspan.kg.answers.assumptions import announce, check_base_rate, read_negat
 from subspan.kg.answers.doubts import doubtful_facts
 from subspan.kg.answers.load import Run, TrainedModel, load
 from subspan.kg.answers.search import Search
+from subspan.kg.blend.run import BlendRun, BlendRunSettings
 from subspan.kg.graph.facts import FactIndex
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.triples import Triples
-from subspan.kg.plan import origin_of
+from subspan.kg.plan import origin_of, parse
 from subspan.kg.predictor.predictor import Predictor
 from subspan.kg.vectors.memory import device_with_room
 from subspan.kg.vectors.task import GraphRunSettings, SideTask
@@ -77,7 +81,7 @@ def audit(
     graph = trained.graph
     false = read_negatives(graph, negatives)
     given = merge(settings, {"train": {"threads": threads, "device": device}})
-    chosen = GraphRunSettings.parse(over_defaults(origin_of(trained.folder, given), given))
+    chosen = parse(over_defaults(origin_of(trained.folder, given), given))
     parts = _deal(graph, folds)
     if not all(part and graph.train.without(part) for part in parts):
         raise InputError(
@@ -92,7 +96,7 @@ def audit(
             predictor = predictor.calibrated(graph.valid or facts, false, progress)
             tables.append(doubtful_facts(predictor, facts, search, base_rate, progress))
             unchecked += int((~predictor.graph.is_seen(facts)).sum())
-    announce(predictor.calibration, negatives, base_rate)
+    announce(predictor, negatives, base_rate or predictor.calibration.base_rate)
     if unchecked:
         message = "%s fact(s) have a name too rare to check, and get the median probability."
         log.info(message, f"{unchecked:,}")
@@ -123,6 +127,10 @@ def _trained_without(
     out = trained.folder.side_run([placeless, graph.fingerprint()])
     if RunFolder(out).result():
         predictor = load(out, settings.train.device).predictor
+    elif isinstance(settings, BlendRunSettings):
+        with nullcontext(out) if files.can_write(out) else tempfile.TemporaryDirectory() as folder:
+            BlendRun(graph, settings, Path(folder), Group(), on_progress).run({})
+            predictor = load(folder).predictor
     else:
         task = SideTask(graph, settings, device_with_room(graph, settings, Group()))
         run_task(task, settings, out if files.can_write(out) else None, on_progress=on_progress)

@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from subspan.cluster.launch import Placement
+from subspan.kg.blend import presets as blend_presets
+from subspan.kg.blend.run import BlendRunSettings
 from subspan.kg.graph.graph import Graph
-from subspan.kg.vectors import presets
+from subspan.kg.vectors import presets as vector_presets
+from subspan.kg.vectors.settings import BLENDS
 from subspan.kg.vectors.task import GraphRunSettings
 from subspan.optim.catalogue import require_trusted
 from subspan.runs.folder import RunFolder
@@ -66,24 +69,36 @@ def user_settings(
     return given
 
 
+def _model_in(table: Table) -> str:
+    return str(table["task"].get("model")).lower() if isinstance(table.get("task"), dict) else ""
+
+
 def is_auto(given: Table) -> bool:
     """Say whether the user leaves the model to trials."""
-    return isinstance(given.get("task"), dict) and str(given["task"].get("model")).lower() == "auto"
+    return _model_in(given) == "auto"
+
+
+def parse(table: Table) -> GraphRunSettings:
+    """Return settings of the kind that the table's model has."""
+    kind = BlendRunSettings if _model_in(table) in BLENDS else GraphRunSettings
+    return kind.parse(table)
 
 
 def check(given: Table) -> GraphRunSettings:
     """Return the user's settings alone. For `auto` they must suit every model that it tries."""
     models = AUTO_MODELS if is_auto(given) else [None]
-    first, *_ = (GraphRunSettings.parse(merge(given, {"task.model": model})) for model in models)
+    first, *_ = (parse(merge(given, {"task.model": model})) for model in models)
     return first
 
 
 def preset_defaults(graph: Graph, given: Table, workers: int) -> Table:
     """Return the defaults for the preset, the model and the optimizer that the user names."""
-    chosen = GraphRunSettings.parse(given)
+    chosen = parse(given)
     is_named = "name" in chosen.optimizer.model_fields_set
     optimizer = str(chosen.optimizer.name).lower() if is_named else None
-    return presets.defaults(chosen.task.preset, chosen.task.model, graph, optimizer, workers)
+    is_blend = isinstance(chosen, BlendRunSettings)
+    defaults = blend_presets.defaults if is_blend else vector_presets.defaults
+    return defaults(chosen.task.preset, chosen.task.model, graph, optimizer, workers)
 
 
 def plan_training(
@@ -98,7 +113,7 @@ def plan_training(
         chosen = {"task.model": sources.preset["task"]["model"]}
         given = merge(given, chosen, {"train.budget": sources.preset["train"]["budget"]})
     sources = sources or Sources(preset_defaults(graph, given, workers))
-    return Plan(GraphRunSettings.parse(over_defaults(sources.preset, given)), sources)
+    return Plan(parse(over_defaults(sources.preset, given)), sources)
 
 
 def origin_of(folder: RunFolder, given: Table) -> Table:

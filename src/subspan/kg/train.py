@@ -10,6 +10,7 @@ from subspan.cluster.launch import launch
 from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.kg.auto import DEFAULT_BUDGET, AutoResult, choose
+from subspan.kg.blend.run import BlendRun, BlendRunSettings
 from subspan.kg.graph.read import read_graph
 from subspan.kg.graph.triples import ReadOptions, Triples
 from subspan.kg.plan import Sources, check, is_auto, plan_training, user_settings
@@ -110,6 +111,9 @@ def train(
             start = time.perf_counter() - reading_seconds
             sources = choose(graph, given, start, group, on_progress)
         settings, sources = plan_training(graph, given, group.size, sources)
+        if isinstance(settings, BlendRunSettings):
+            blend = BlendRun(graph, settings, folder.path, group, on_progress, on_epoch)
+            return blend.run(sources.record(), force)
         task = GraphTask(
             graph, settings, device_with_room(graph, settings, group), group, on_progress
         )

@@ -14,6 +14,9 @@ from subspan.engine.run import Result, run_task
 from subspan.engine.task import Metrics
 from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.rows import NoRows, facts_in
+from subspan.kg.blend.predictor import BlendPredictor
+from subspan.kg.blend.run import BlendResult
+from subspan.kg.blend.update import BlendUpdate, BlendUpdateSettings
 from subspan.kg.graph.change import Change, grow
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.read import read_facts
@@ -21,10 +24,10 @@ from subspan.kg.graph.triples import ReadOptions, Triples
 from subspan.kg.plan import Plan, Sources, origin_of, user_settings
 from subspan.kg.vectors.memory import device_with_room
 from subspan.kg.vectors.predictor import VectorPredictor
-from subspan.kg.vectors.update.presets import update_defaults
+from subspan.kg.vectors.update.presets import update_defaults, update_settings
 from subspan.kg.vectors.update.task import UpdateRunSettings, UpdateTask
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import PathLike, merge, over_defaults
+from subspan.runs.settings import PathLike, over_defaults
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
@@ -47,6 +50,11 @@ class UpdateResult(Result):
     """The same for the updated model."""
     moved: Metrics
     """The `mean`, `median` and `max` distance that old entities moved, over their mean length."""
+
+
+@dataclass(frozen=True)
+class _BlendUpdateResult(BlendResult, UpdateResult):
+    pass
 
 
 def update(
@@ -73,7 +81,8 @@ def update(
 
     The model starts from the earlier weights and optimizer state. It trains on the new facts beside
     a sample of old ones, so that those are not forgotten. The earlier run is left as it is, and the
-    same call resumes an interrupted update.
+    same call resumes an interrupted update. A blend's vectors are updated so, and then its rules
+    and its weigher are learned again.
 
     Args:
         run: The run to start from: its folder, or what `load` returned.
@@ -120,25 +129,39 @@ def update(
         )
     origin = origin_of(earlier.folder, given)
     # A mistake shows before a large graph is read.
-    chosen = UpdateRunSettings.parse(over_defaults(origin, given))
+    kind = BlendUpdateSettings if earlier.is_blend else UpdateRunSettings
+    chosen = kind.parse(over_defaults(origin, given))
     for key in _FIXED:
         if getattr(chosen.task, key) != getattr(earlier.settings, key):
             raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
     chosen.train.check_device()
     change = _read_change(earlier.graph, new, retract, reading)
 
-    def plan(group: Group) -> Plan[UpdateRunSettings]:
+    def plan(group: Group, chosen: UpdateRunSettings) -> Plan[UpdateRunSettings]:
         stored = group.lead(lambda: folder.exists() and not force and Sources.of(folder))  # sync
         sources = Sources(*stored) if stored else Sources({})
         if not sources.origin:
             defaults, grown = update_defaults(origin, chosen, earlier.graph, change, group.size)
             sources = Sources(defaults, origin=grown)
-        idle = None if change.train or change.retracted else {"train.epochs": 0}
-        table = merge(over_defaults(sources.preset, given), idle)
-        return Plan(UpdateRunSettings.parse(table), sources)
+        return Plan(update_settings(sources.preset, given, change), sources)
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
-        settings, sources = plan(group)
+        if isinstance(chosen, BlendUpdateSettings):
+            blend = earlier.predictor
+            assert isinstance(blend, BlendPredictor)
+            stages = BlendUpdate(
+                earlier.folder,
+                blend,
+                change,
+                chosen,
+                given,
+                folder.path,
+                group,
+                on_progress,
+                on_epoch,
+            )
+            return stages.run(Sources(origin, origin=origin).record(), force, _BlendUpdateResult)
+        settings, sources = plan(group, chosen)
         place = device_with_room(change.graph, settings, group)
         predictor = load(earlier, str(place)).predictor
         assert isinstance(predictor, VectorPredictor)

@@ -39,6 +39,8 @@ class RunFolder:
         self._data = path / "data.safetensors"
         self._calibration = path / "calibration.safetensors"
         self._side_runs = path / "audit"
+        self.stages = path / "stages"
+        """Holds the runs that this one is made from, such as a blend's members."""
         # The recent whole checkpoints, with the weights that each names.
         self._kept: list[tuple[Path, str]] = []
 
@@ -141,7 +143,7 @@ class RunFolder:
             evaluations = self.path.glob("evaluation-*.safetensors")
             for path in (*self._snapshots(), self._data, self.metrics, *evaluations):
                 path.unlink(missing_ok=True)
-            for path in self._side_runs.glob("*/run.json"):
+            for path in [*self._side_runs.glob("*/run.json"), *self.stages.rglob("run.json")]:
                 shutil.rmtree(path.parent, ignore_errors=True)
         files.write_json(self._description, self._wanted)
         if data and not self._data.exists():
@@ -217,10 +219,12 @@ class RunFolder:
                 return state
         return None
 
-    def save_weights(self, step: int, weights: Mapping[str, Any]) -> tuple[str, str]:
+    def save_weights(
+        self, step: int, weights: Mapping[str, Any], framework: Framework = "torch"
+    ) -> tuple[str, str]:
         """Write a model's weights, and return the file's name and their digest."""
         name = f"weights-{step:09}.safetensors"
-        sha = save_state(self.path / name, weights, "torch")
+        sha = save_state(self.path / name, weights, framework)
         self._prune(name)
         return name, sha
 

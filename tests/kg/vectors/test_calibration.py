@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from subspan.kg.predictor.classification import best_threshold, thresholds
+from subspan.kg.predictor.logistic import fit_logistic
 from subspan.kg.predictor.negatives import corruptions
 from subspan.kg.vectors import evidence
 from subspan.kg.vectors.evidence import survey
-from subspan.kg.vectors.logistic import fit_logistic
 
 
 @given(st.lists(st.tuples(st.integers(-4, 4), st.booleans()), min_size=1, max_size=30))

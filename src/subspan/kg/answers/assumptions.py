@@ -7,6 +7,7 @@ from subspan.kg.graph.facts import FactIndex, Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.triples import Triples, is_path
 from subspan.kg.predictor.calibration import Calibration
+from subspan.kg.predictor.predictor import Predictor
 from subspan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -50,8 +51,17 @@ def describe_negatives(calibration: Calibration, given: Triples | None) -> str:
     return _name_of(given)
 
 
-def announce(calibration: Calibration, negatives: Triples | None, base_rate: float | None) -> None:
+def announce(predictor: Predictor, negatives: Triples | None, base_rate: float | None) -> None:
     """Say what the probabilities assume."""
+    calibration = predictor.calibration
+    if not calibration.is_for_lists(base_rate):
+        graph = predictor.graph
+        log.info(
+            "Probabilities assume that the graph lacks about %s facts, at random. "
+            "Real graphs lack more, so they are cautious.",
+            f"{len(graph.test) or len(graph.valid) or len(graph.train) // 20:,}",
+        )
+        return
     log.info(
         "Probabilities assume that %.3g%% of such facts are true (--base-rate), "
         "and the rest like %s (--negatives).",

@@ -25,12 +25,13 @@ def doubtful_facts(
     odds[~is_checked] = np.median(odds[is_checked]) if is_checked.any() else 0
     worst = search.best(-odds)
     to_beat = np.where(is_checked, odds, np.inf)[worst]
+    base_rate = base_rate or predictor.calibration.base_rate  # the facts are a list to be checked
     better, better_odds, exists = _replacements(predictor, facts[worst], to_beat)
     probabilities = predictor.calibration.probabilities
     replacements = graph.named(better).drop("relation")
     replacements = replacements.with_columns(probability=probabilities(better_odds, base_rate))
     return graph.named(facts[worst]).with_columns(
-        score=scores[0, worst],
+        score=scores[worst],
         probability=probabilities(odds[worst], base_rate),
         known=np.ones(len(worst), np.bool_),
         checked=is_checked[worst],
@@ -59,6 +60,7 @@ def _replacements(
     is_likelier = (odds > np.tile(to_beat, 2)) & (new != old)
     values = graph.types.sizes[relation]
     has_fewer = values <= np.roll(values, count)
-    merit = is_likelier * (1 + 2 * predictor.calibration.verdicts(options, odds) + has_fewer)
+    passes = predictor.calibration.verdicts(options, odds, predictor.calibration.base_rate)
+    merit = is_likelier * (1 + 2 * passes + has_fewer)
     chosen = merit.reshape(2, -1).argmax(0) * count + np.arange(count)
     return options[chosen], odds[chosen], is_likelier[chosen]

@@ -13,8 +13,10 @@ from subspan.kg.answers.breakdown import Classified, Ranked, breakdown
 from subspan.kg.answers.hierarchy import kinds_of_error, warn_of_gaps
 from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.measure import Measurement
+from subspan.kg.answers.missing import trust
 from subspan.kg.answers.plot import draw, prepare
 from subspan.kg.answers.rows import facts_in
+from subspan.kg.answers.suggest import relation_ids
 from subspan.kg.graph.facts import FactIndex
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.ontology import read_ontology
@@ -26,7 +28,7 @@ from subspan.kg.predictor.metrics import baseline_ranks, summarize, warn_unless_
 from subspan.kg.predictor.negatives import corruptions
 from subspan.runs.settings import PathLike
 from subspan.runtime.errors import InputError, suggest
-from subspan.runtime.machine import is_follower
+from subspan.runtime.machine import is_follower, using_threads
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
@@ -121,8 +123,9 @@ def evaluate(
 
     kinds = kinds_of_error(hierarchy, ranked.tail, standings) if hierarchy else None
     truth = np.arange(len(cases)) < len(facts)
-    probability = calibration.probabilities(odds)
-    classified = Classified(cases, probability, calibration.verdicts(cases, odds), truth)
+    probability = calibration.probabilities(odds, calibration.base_rate)
+    verdicts = calibration.verdicts(cases, odds, calibration.base_rate)
+    classified = Classified(cases, probability, verdicts, truth)
     filtered = standings.ranks[:, FILTERED]
     baseline = summarize(baseline_ranks(graph, ranked))
     warn_unless_above(summarize(filtered), baseline)
@@ -139,6 +142,10 @@ def evaluate(
             "reliability": classification.reliability(probability, truth),
         },
     }
+    if trained.is_blend:
+        with using_threads(threads):
+            predictor = trained.calibrated().on(graph)
+            report["suggestions"] = trust(predictor, relation_ids(graph, relation), on_progress)
     if plot is not None and not is_follower():
         draw(report, Path(plot))
     return report

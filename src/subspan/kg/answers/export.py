@@ -24,6 +24,8 @@ _MOST_NPZ_CHARACTERS = 2**29
 def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, Any]:
     """Write a model's names and vectors, for a vector index or for other code.
 
+    A blend gives the vectors of its ComplEx, and its rules as one more table.
+
     Args:
         run: The run's folder, or what `load` returned.
         out: The file to write. `npz` and `json` hold everything. With `parquet` and `tsv` it holds
@@ -51,10 +53,12 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
         raise InputError(f"{path} is named for another format than {kind}. End it with .{kind}.")
     trained = load(run)
     tables, recipe = trained.predictor.export()
-    paths = dict.fromkeys((*tables, "recipe"), path)
+    rules = trained.predictor.rules(np.arange(len(trained.graph.relations)))
+    contents = [*tables] if rules is None else [*tables, "rules"]
+    paths = dict.fromkeys((*contents, "recipe"), path)
     if kind in ("parquet", "tsv"):
         stem = path.stem if path.suffix.lower() == f".{kind}" else path.name
-        _, *others = tables
+        _, *others = contents
         paths |= {name: path.with_name(f"{stem}.{name}.{kind}") for name in others}
         paths["recipe"] = path.with_name(f"{stem}.recipe.json")
     for target in set(paths.values()):
@@ -63,10 +67,14 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
 
     names = {"entities": list(trained.graph.entities), "relations": list(trained.graph.relations)}
     if kind == "npz":
-        _write_npz(path, recipe, names, tables)
+        lists = {} if rules is None else {f"rules_{c.name}": c.to_list() for c in rules}
+        _write_npz(path, recipe, names, tables | lists)
     elif kind == "json":
-        _write_json(path, {"recipe": recipe, **names}, tables)
+        records = {} if rules is None else {"rules": rules.to_dicts()}
+        _write_json(path, {"recipe": recipe, **names, **records}, tables)
     else:
+        if rules is not None:
+            save.save_table(rules, paths["rules"], kind)
         for name, rows in tables.items():
             labels = pl.Series("name", names["entities" if name.startswith("ent") else "relations"])
             columns = [f"v{i}" for i in range(rows.shape[1])]
@@ -79,7 +87,7 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
 
 
 def _write_npz(
-    path: Path, recipe: dict[str, Any], names: dict[str, Any], tables: dict[str, Floats]
+    path: Path, recipe: dict[str, Any], names: dict[str, Any], tables: dict[str, Any]
 ) -> None:
     if max(len(some) * max(map(len, some)) for some in names.values()) > _MOST_NPZ_CHARACTERS:
         raise InputError(
@@ -128,6 +136,6 @@ def nearest(run: Run, entity: str, *, top: int = 10) -> pl.DataFrame:
     names = predictor.graph.entities
     asked = names.id(entity)
     others = np.delete(predictor.everyone, asked)
-    similarity = predictor.similarities(asked)[others]
+    similarity = predictor.similarities(asked, others)
     best = search.best(similarity)
     return pl.DataFrame({"name": names.of(others[best]), "similarity": similarity[best]})

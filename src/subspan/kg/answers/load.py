@@ -6,22 +6,22 @@ from functools import cached_property
 from pathlib import Path
 
 from subspan.cluster.launch import is_cpu
+from subspan.kg.blend.settings import BlendSettings, BlendTaskSettings
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.triples import is_path
-from subspan.kg.predictor.calibration import Calibration
 from subspan.kg.predictor.predictor import Predictor
 from subspan.kg.vectors.predictor import VectorPredictor
-from subspan.kg.vectors.settings import GraphSettings
-from subspan.kg.vectors.store import EntityStore
+from subspan.kg.vectors.settings import BLENDS, GraphSettings
 from subspan.kg.vectors.vectors import Vectors
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike
-from subspan.runs.storage import digest
-from subspan.runtime.errors import DamagedFile, InputError
+from subspan.runs.storage import digest, take_apart
+from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
+EVIDENCE = ("all", "train")
 
 
 class TrainedModel:
@@ -37,22 +37,26 @@ class TrainedModel:
             raise InputError(
                 f"{run} is not a graph's run. Give a folder that `subspan kg train` wrote."
             )
-        self.settings = GraphSettings.parse(description["settings"].get("task", {}), "task")
+        settings = description["settings"]
+        task = settings.get("task", {})
+        self.is_blend = task.get("model") in BLENDS
+        self.settings = (BlendTaskSettings if self.is_blend else GraphSettings).parse(task, "task")
         self._weights = weights = self.folder.served_weights("numpy")
         self.graph = graph = Graph.from_state(self.folder.data())
-        shapes = self.settings.shapes(len(graph.entities), len(graph.relations))
-        found = {name: (table.shape, table.dtype.name) for name, table in weights.items()}
-        if found != {name: (shape, "float32") for name, shape in shapes.items()}:
-            raise DamagedFile(f"The weights in {run} do not fit its run.json. Restore that file.")
-        store = EntityStore(len(graph.entities), weights["entities"])
-        vectors = Vectors(self.settings, store, weights["relations"], weights.get("projections"))
-        if self.settings.kernels and is_cpu(device):
-            self.predictor = VectorPredictor(vectors, graph)
+        if self.is_blend:  # its walks are for the CPU, whatever the device
+            from subspan.kg.blend.predictor import BlendPredictor
+
+            blend = BlendSettings.parse(settings.get("blend", {}), "blend")
+            self.predictor = BlendPredictor.from_state(graph, weights, blend)
+        elif self.settings.kernels and is_cpu(device):
+            self.predictor = VectorPredictor(Vectors.of(self.settings, weights, graph), graph)
         else:
             from subspan.kg.vectors.device import TorchPredictor
 
+            vectors = Vectors.of(self.settings, weights, graph)
             self.predictor = TorchPredictor.of(vectors, graph, device)
         self._calibrated: dict[bytes | None, Predictor] = {}  # by their negatives
+        self._knowing_all: dict[Predictor, Predictor] = {}
 
     def __reduce__(self) -> tuple[type["TrainedModel"], tuple[Path, str | None]]:
         """Another worker opens the folder for itself."""
@@ -61,7 +65,7 @@ class TrainedModel:
     @cached_property
     def weights_sha256(self) -> str:
         """The digest of the weights."""
-        return digest(self._weights)
+        return digest(take_apart(self._weights, "numpy")[1])
 
     def calibrated(
         self, negatives: Facts | None = None, on_progress: OnProgress | None = None
@@ -73,15 +77,14 @@ class TrainedModel:
         key = None if negatives is None else negatives.to_array().tobytes()
         if key in self._calibrated:
             return self._calibrated[key]
-        if not self.graph.valid:
+        if not self.graph.valid and not self.is_blend:  # a blend holds facts out itself
             log.warning(
                 "This run has no validation facts. "
                 "Probabilities rest on training facts, and are rough."
             )
         stored = self.folder.calibration(self.weights_sha256) if negatives is None else None
         if stored:
-            predictor = self.predictor.on(self.graph)
-            predictor.calibration = Calibration(**stored)
+            predictor = self.predictor.restored(stored)
         else:
             facts = self.graph.valid or self.graph.train
             predictor = self.predictor.calibrated(facts, negatives, on_progress)
@@ -90,6 +93,22 @@ class TrainedModel:
                     self.folder.save_calibration(vars(predictor.calibration), self.weights_sha256)
         self._calibrated[key] = predictor
         return predictor
+
+    def answering(
+        self,
+        negatives: Facts | None = None,
+        evidence: str = "all",
+        on_progress: OnProgress | None = None,
+    ) -> Predictor:
+        """Return the `calibrated` predictor, drawing on `all` known facts or those of `train`."""
+        if evidence not in EVIDENCE:
+            raise InputError(f"Unknown evidence {evidence!r}. {suggest(str(evidence), EVIDENCE)}")
+        predictor = self.calibrated(negatives, on_progress)
+        if evidence == "train":
+            return predictor
+        if predictor not in self._knowing_all:
+            self._knowing_all[predictor] = predictor.knowing_all()
+        return self._knowing_all[predictor]
 
 
 Run = PathLike | TrainedModel

@@ -1,5 +1,7 @@
 """`subspan kg predict`."""
 
+import logging
+
 import numpy as np
 import polars as pl
 
@@ -10,6 +12,7 @@ from subspan.kg.answers.assumptions import (
     warn_of_untrained,
 )
 from subspan.kg.answers.load import Run, load
+from subspan.kg.answers.reasons import reasons
 from subspan.kg.answers.rows import ASKED, Rows, look_up
 from subspan.kg.answers.search import Search, best_facts, best_relations, best_tails
 from subspan.kg.graph.facts import Facts
@@ -19,6 +22,8 @@ from subspan.kg.predictor.predictor import Predictor
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
+
+log = logging.getLogger(__name__)
 
 
 def predict(
@@ -33,6 +38,8 @@ def predict(
     any_type: bool = False,
     negatives: Triples | None = None,
     base_rate: float | None = None,
+    explain: bool = False,
+    evidence: str = "all",
     threads: int | None = None,
     device: str | None = None,
     on_progress: OnProgress | None = None,
@@ -49,10 +56,14 @@ def predict(
             each with `?` in one place.
         top: How many answers to list for each query. 0 lists all.
         keep_known: Also list facts that the graph holds.
-        any_type: Also list entities that were never seen on that side of the relation.
+        any_type: Also list entities that were never seen on that side of the relation, and
+            self-links where the relation has none.
         negatives: Facts known to be false, to calibrate the probabilities against. By default they
             are calibrated against validation facts with one end replaced.
         base_rate: The share of such facts that you expect to be true. By default about half.
+            Without this and `negatives`, a blend gives the chance of being a missing fact instead.
+        explain: Add a `reason` to each answer.
+        evidence: A blend draws on `all` known facts, or as in `evaluate` only on those of `train`.
         threads: CPU threads. By default all cores.
         device: Where to score: `cpu` (the default), `cuda`, `cuda:N` or `mps`.
         on_progress: Called with a `Progress` as long work advances.
@@ -91,22 +102,26 @@ def predict(
     else:
         rows = look_up(graph, queries, as_queries=True)
     with machine.using_threads(threads):
-        predictor = trained.calibrated(read_negatives(graph, negatives), on_progress)
+        predictor = trained.answering(read_negatives(graph, negatives), evidence, on_progress)
         found = _complete(predictor, rows, search)
-        facts = Facts.join(found)
-        scores, odds = predictor.assess(facts, on_progress)
-    announce(predictor.calibration, negatives, base_rate)
+        query = np.repeat(np.arange(len(found)), list(map(len, found)))
+        asked = Facts.join(found)
+        facts = asked.forward()
+        scores, odds = predictor.assess_answers(asked, on_progress)
+        columns = {
+            "query": rows.numbers[query],
+            "rank": np.arange(len(query)) - np.searchsorted(query, query) + 1,
+            **graph.named(facts).to_dict(),
+            "score": scores,
+            "probability": predictor.calibration.probabilities(odds, base_rate),
+            "known": graph.known.holds(facts),
+        }
+        if explain:
+            columns["reason"] = reasons(predictor, facts, on_progress)
+    announce(predictor, negatives, base_rate)
+    if predictor.calibration.is_for_lists(base_rate) and base_rate is None:
+        log.info("Far fewer of a query's new answers are true. `kg complete` allows for that.")
     warn_of_untrained(graph, facts)
-    query = np.repeat(np.arange(len(found)), list(map(len, found)))
-    asks_head = (rows.head == ASKED) & (rows.tail != ASKED)
-    columns = {
-        "query": rows.numbers[query],
-        "rank": np.arange(len(query)) - np.searchsorted(query, query) + 1,
-        **graph.named(facts).to_dict(),
-        "score": np.where(asks_head[query], scores[1], scores[0]),
-        "probability": predictor.calibration.probabilities(odds, base_rate),
-        "known": graph.known.holds(facts),
-    }
     return rows.answered_by(pl.DataFrame(columns))
 
 
@@ -117,19 +132,18 @@ def _one_query(graph: Graph, *given: str | None) -> Rows:
 
 
 def _complete(predictor: Predictor, rows: Rows, search: Search) -> list[Facts]:
-    """Return the facts that answer each query, best first."""
+    """Return the facts that answer each query, best first, each the way round that it was asked."""
     graph = predictor.graph
     _, head, relation, tail, _ = rows
     if head[0] == tail[0] == ASKED:
-        return [best_facts(predictor, int(relation[0]), search)]
+        return [predictor.oriented(best_facts(predictor, int(relation[0]), search))]
     pairs = np.flatnonzero(relation == ASKED)
     links = best_relations(predictor, head[pairs], tail[pairs], search)
-    found = dict(zip(pairs, links, strict=True))
+    found = dict(zip(pairs, map(predictor.oriented, links), strict=True))
     ends = np.flatnonzero(relation != ASKED)
+    given = np.maximum(head, tail)[ends]
     directed = relation[ends] + (head[ends] == ASKED) * len(graph.relations)
-    answers = best_tails(predictor, np.maximum(head, tail)[ends], directed, search)
-    for row, entities in zip(ends, answers, strict=True):
-        heads = entities if head[row] == ASKED else head[row]
-        tails = entities if tail[row] == ASKED else tail[row]
-        found[row] = graph.facts_of(heads, relation[row], tails)
+    answers = best_tails(predictor, given, directed, search)
+    for row, *ids in zip(ends, given, directed, answers, strict=True):
+        found[row] = graph.facts_of(*ids)
     return [found[row] for row in sorted(found)]

@@ -25,6 +25,7 @@ def score(
     *,
     negatives: Triples | None = None,
     base_rate: float | None = None,
+    evidence: str = "all",
     threads: int | None = None,
     device: str | None = None,
     on_progress: OnProgress | None = None,
@@ -36,7 +37,7 @@ def score(
     Args:
         run: The run's folder, or what `load` returned.
         triples: A file, a DataFrame or rows of (head, relation, tail).
-        negatives, base_rate, threads, device, on_progress: As for `predict`.
+        negatives, base_rate, evidence, threads, device, on_progress: As for `predict`.
 
     Returns:
         A row for each triple, in their order: `head`, `relation`, `tail`, `score`, `probability`,
@@ -59,15 +60,15 @@ def score(
     rows = look_up(graph, triples)
     facts = graph.facts_of(rows.head, rows.relation, rows.tail)
     with machine.using_threads(threads):
-        predictor = trained.calibrated(read_negatives(graph, negatives), on_progress)
+        predictor = trained.answering(read_negatives(graph, negatives), evidence, on_progress)
         scores, odds = predictor.assess(facts, on_progress)
-    announce(predictor.calibration, negatives, base_rate)
+    announce(predictor, negatives, base_rate)
     warn_of_untrained(graph, facts)
-    if learned := int(graph.train.holds(facts).sum()):
-        message = "The model trained on %s of these, so it believes them. `kg audit` checks those."
+    if learned := int(predictor.evidence.holds(facts).sum()):
+        message = "The model was given %s of these, so it believes them. `kg audit` checks those."
         log.info(message, f"{learned:,}")
     answers = graph.named(facts).with_columns(
-        score=scores[0],
+        score=scores,
         probability=predictor.calibration.probabilities(odds, base_rate),
         verdict=predictor.calibration.verdicts(facts, odds, base_rate),
         known=graph.known.holds(facts),

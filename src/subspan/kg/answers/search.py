@@ -1,7 +1,7 @@
 """The likeliest completions of a query: of its tail, of its relation, or of both its entities."""
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from subspan.runtime.progress import OnProgress
 MAX_PAIRS = 10**10
 MAX_ANSWERS = 20_000_000
 _FACTS_PER_BLOCK = 2**18
+# The log-odds of 0.05. Above them, a predictor that weighs types overrules the filter.
+_CONVINCING = -3
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,25 @@ class Search:
         return predictor.everyone if self.any_type else predictor.graph.types.tails(relation)
 
     def admits(self, graph: Graph, facts: Facts) -> Flags:
-        """Say of each fact whether it may be listed."""
-        fits = graph.types.allow(facts) | self.any_type
-        return fits & (~graph.known.holds(facts) | self.keep_known)
+        """Say of each fact whether it may be listed, if its types are in order."""
+        head, relation, tail = facts.ids()
+        is_sane: Flags = (head != tail) | graph.has_loops[relation] | self.any_type
+        return is_sane & (~graph.known.holds(facts) | self.keep_known)
+
+    def strike(self, graph: Graph, table: Numbers, heads: Ids, relation: int, tails: Ids) -> None:
+        """Set to −inf what `admits` would refuse, in a table of heads and sorted tails."""
+        if not self.keep_known:
+            table[graph.known.cells(heads, relation, tails)] = -np.inf
+        if not (self.any_type or graph.has_loops[relation]):
+            column, is_tail = locate(heads, tails)
+            table[np.flatnonzero(is_tail), column[is_tail]] = -np.inf
+
+    def convincing(self, predictor: Predictor, heads: Ids, relation: int) -> Facts:
+        """Return the answers to a block of queries that are listed whatever their types."""
+        if self.any_type or not predictor.weighs_types:
+            return predictor.graph.train[:0]
+        facts, odds = predictor.propose(heads, relation)
+        return facts[odds > _CONVINCING]
 
 
 def best_tails(predictor: Predictor, heads: Ids, relations: Ids, search: Search) -> list[Ids]:
@@ -68,11 +86,18 @@ def best_tails(predictor: Predictor, heads: Ids, relations: Ids, search: Search)
 
     def work(block: slice) -> None:
         asked = order[block]
-        relation = relations[asked[0]]
-        candidates = search.candidates(predictor, relation)
-        table = predictor.scores(heads[asked], relations[asked], candidates)
-        if not search.keep_known:
-            _strike_known(graph, table, heads[asked], relation, candidates)
+        given = heads[asked]
+        relation = int(relations[asked[0]])
+        typed = search.candidates(predictor, relation)
+        convincing = search.convincing(predictor, given, relation).index()
+        candidates = np.union1d(typed, convincing.tail) if convincing else typed
+        table = predictor.scores(given, relations[asked], candidates)
+        untyped = np.flatnonzero(~locate(candidates, typed)[1])
+        row, column = np.nonzero(
+            ~convincing.holds(graph.facts_of(given[:, None], relation, candidates[untyped]))
+        )
+        table[row, untyped[column]] = -np.inf
+        search.strike(graph, table, given, relation, candidates)
         for query, scores in zip(asked, table, strict=True):
             best = search.best(scores)
             found[query] = candidates[best[scores[best] > -np.inf]]
@@ -92,9 +117,11 @@ def best_relations(predictor: Predictor, heads: Ids, tails: Ids, search: Search)
     for start in range(0, len(heads), step):
         pairs = slice(start, start + step)
         facts = graph.facts_of(heads[pairs, None], np.arange(count), tails[pairs, None])
-        is_wanted = search.admits(graph, facts)
+        is_typed = graph.types.allow(facts) | search.any_type
+        is_wanted = search.admits(graph, facts) & (is_typed | predictor.weighs_types)
         odds = np.zeros(is_wanted.shape)
         odds[is_wanted] = predictor.assess(facts[is_wanted], search.on_progress).odds
+        is_wanted &= is_typed | (odds > _CONVINCING)
         for pair, wanted in enumerate(is_wanted):
             found.append(facts[pair, wanted][search.best(odds[pair, wanted])])
     return found
@@ -103,7 +130,9 @@ def best_relations(predictor: Predictor, heads: Ids, tails: Ids, search: Search)
 def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
     """Return a relation's facts in order of probability, weighing a block of heads at a time."""
     graph = predictor.graph
-    heads = search.candidates(predictor, relation + len(graph.relations))
+    known = graph.known.of_relations(relation)
+    relation = int(predictor.asked_as(np.array(relation)))
+    heads = search.candidates(predictor, graph.inverse(relation))
     tails = search.candidates(predictor, relation)
     if len(heads) * len(tails) > MAX_PAIRS:
         raise InputError(
@@ -119,7 +148,7 @@ def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
     def work(block: slice) -> None:
         nonlocal floor
         odds = odds_of(block)
-        _strike_known(graph, odds, heads[block], relation, tails)
+        replace(search, keep_known=False).strike(graph, odds, heads[block], relation, tails)
         places = np.flatnonzero((odds >= floor) & (odds > -np.inf))
         row, column = np.divmod(places[search.best(odds.ravel()[places])], len(tails))
         kept.append((graph.facts_of(heads[block][row], relation, tails[column]), odds[row, column]))
@@ -131,12 +160,11 @@ def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
     facts = Facts.join(facts for facts, _ in kept)
     order = facts.order()  # so that ties do not depend on which thread came first
     facts = facts[order][search.best(np.concatenate([odds for _, odds in kept])[order])]
-    known = graph.known.of_relations(relation)  # these were struck, and are assessed one by one
-    facts = (facts + known[search.admits(graph, known)]).index()
+    # Known facts were struck, and are assessed one by one, as are those outside the types.
+    others = known[graph.types.allow(known) | search.any_type]
+    if predictor.weighs_types:
+        heads = np.flatnonzero(predictor.promise(relation))
+        for block in predictor.blocks(np.full(len(heads), relation)):
+            others += search.convincing(predictor, heads[block], relation).forward()
+    facts = (facts.forward() + others[search.admits(graph, others)]).index()
     return facts[search.best(predictor.assess(facts).odds)]
-
-
-def _strike_known(graph: Graph, table: Numbers, heads: Ids, relation: int, candidates: Ids) -> None:
-    row, answer = graph.known.answers(heads, relation)
-    column, is_candidate = locate(answer, candidates)
-    table[row[is_candidate], column[is_candidate]] = -np.inf

@@ -107,6 +107,14 @@ class Facts:
         head, relation, tail = self.ids()
         return self.like(tail, (relation + self.relations) % (2 * self.relations), head)
 
+    def turned(self, wanted: Flags) -> "Facts":
+        """Return the inverses of the facts that are marked, and the others as they are."""
+        return self.converted(lambda keys: np.where(wanted, self.inverses()._keys, keys))
+
+    def forward(self) -> "Facts":
+        """Return each fact, or the one whose inverse it is."""
+        return self.turned(self.relation >= self.relations)
+
     def with_inverses(self) -> Self:
         """Return these facts, and then their inverses in the order of an index."""
         both = np.concatenate([self._keys, self._keys])
@@ -156,11 +164,22 @@ class FactIndex(Facts):
     def answers(self, heads: Ids | int, relations: Ids | int) -> tuple[Ids, Ids]:
         """Return all the answers to some queries: for each, its query's number and its tail."""
         lowest = self.like(heads, relations, 0)._keys
-        first = self._keys.searchsorted(lowest)
-        counts = self._keys.searchsorted(lowest + self.entities) - first
-        query = np.repeat(np.arange(len(lowest)), counts)
-        places = np.arange(len(query)) + (first - counts.cumsum() + counts)[query]
+        query, places = spans(*self._bounds(lowest))
         return query, self._keys[places] - lowest[query]
+
+    def cells(self, heads: Ids, relation: int, candidates: Ids) -> tuple[Ids, Ids]:
+        """Return the rows and columns of the facts in a table of heads and sorted candidates."""
+        row, answer = self.answers(heads, relation)
+        column, is_candidate = locate(answer, candidates)
+        return row[is_candidate], column[is_candidate]
+
+    def count_answers(self, heads: Ids | int, relations: Ids | int) -> Ids:
+        """Return how many answers each of some queries has."""
+        first, end = self._bounds(self.like(heads, relations, 0)._keys)
+        return end - first
+
+    def _bounds(self, lowest: Ids) -> tuple[Ids, Ids]:
+        return self._keys.searchsorted(lowest), self._keys.searchsorted(lowest + self.entities)
 
     def neighbours(self, entity: int) -> tuple[Ids, Ids]:
         """Return the relation and the tail of each fact whose head is `entity`."""
@@ -204,6 +223,13 @@ def locate(wanted: Ids, ordered: Ids) -> tuple[Ids, Flags]:
     places = ordered.searchsorted(wanted)
     is_there = ordered.take(places, mode="clip") == wanted if len(ordered) else places < 0
     return places, is_there
+
+
+def spans(starts: Ids, ends: Ids) -> tuple[Ids, Ids]:
+    """Return all the numbers of some ranges: for each, its range's place and the number itself."""
+    counts = ends - starts
+    row = np.repeat(np.arange(len(starts)), counts)
+    return row, np.arange(len(row)) + (ends - counts.cumsum())[row]
 
 
 def evenly(numbers: Ids, size: int) -> Ids:

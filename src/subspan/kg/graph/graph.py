@@ -40,6 +40,10 @@ class Graph:
         """Return the facts with these ids, which may broadcast."""
         return self.train.like(head, relation, tail)
 
+    def inverse(self, relation: Any) -> Any:
+        """Return the id of a relation's inverse."""
+        return (relation + len(self.relations)) % (2 * len(self.relations))
+
     @cached_property
     def directed_train(self) -> FactIndex:
         """The training facts and their inverses."""
@@ -69,6 +73,17 @@ class Graph:
     def is_trained(self) -> Flags:
         """Whether each entity is in a training fact."""
         return np.bincount(self.training_types.members, minlength=len(self.entities)) > 0
+
+    @cached_property
+    def has_loops(self) -> Flags:
+        """Whether each relation, or inverse, links some entity to itself."""
+        loops = [block.relation[np.equal(*block.ids()[::2])] for block in self.known.blocks()]
+        return np.bincount(np.concatenate(loops), minlength=2 * len(self.relations)) > 0
+
+    def with_splits(self, train: FactIndex, valid: FactIndex | None = None) -> "Graph":
+        """Return a graph of the same names that knows these facts and nothing else."""
+        none = train.sample(0)
+        return Graph(self.entities, self.relations, train, valid or none, none)
 
     def is_seen(self, facts: Facts) -> Flags:
         """Say of each fact whether its entities and its relation all occur in training."""

@@ -1,10 +1,15 @@
 """Types: which entities may answer each relation."""
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, locate
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, locate, spans
+
+PLAUSIBLE = 0.02
+"""With less `affinity` than this, an entity is of another kind than a relation's answers."""
 
 
 class Types:
@@ -49,3 +54,37 @@ class Types:
     def allow(self, facts: Facts) -> Flags:
         """Say of each fact whether both of its ends are allowed."""
         return self.allow_tail(facts) & self.allow_tail(facts.inverses())
+
+    def are_alien(self, relation: int, entities: Ids) -> Flags:
+        """Say of each entity whether it is of another kind than those that answer a relation."""
+        is_alien = ~locate(entities, self.tails(relation))[1]
+        if is_alien.any():
+            is_alien[is_alien] = self.affinity(relation, entities[is_alien]) < PLAUSIBLE
+        return is_alien
+
+    def affinity(self, relation: int, entities: Ids | None = None) -> NDArray[np.float32]:
+        """Say how well the other roles of these entities, or of all, go with answering a relation.
+
+        A role is a relation that the entity answers. Of the entities with that role, some share
+        also answer `relation`, and the affinity is the largest such share. So it is high for a
+        person who has no birthplace yet, and zero for a film.
+        """
+        _, roles = self._roles_of(self.tails(relation))
+        shares = np.bincount(roles, minlength=len(self.sizes)) / (self.sizes + 1)
+        shares[relation] = 0
+        starts, roles = self._roles if entities is None else self._roles_of(entities)
+        values = np.append(shares.astype(np.float32)[roles], np.float32(0))
+        best: NDArray[np.float32] = np.maximum.reduceat(values, starts)[:-1] * (np.diff(starts) > 0)
+        return best
+
+    @cached_property
+    def _roles(self) -> tuple[Ids, Ids]:
+        """Where each entity's roles begin, and all the roles."""
+        relations = len(self.sizes)
+        entity, roles = np.divmod(np.sort(self.members * relations + self.relation), relations)
+        return entity.searchsorted(np.arange(self._entities + 1)), roles
+
+    def _roles_of(self, entities: Ids) -> tuple[Ids, Ids]:
+        starts, roles = self._roles
+        row, places = spans(starts[entities], starts[entities + 1])
+        return row.searchsorted(np.arange(len(entities) + 1)), roles[places]

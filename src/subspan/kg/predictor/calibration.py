@@ -32,6 +32,10 @@ class Calibration:
         """The share of true facts that the probabilities assume."""
         return (self.facts + 1) / (self.facts + self.negatives + 2)
 
+    def is_for_lists(self, base_rate: float | None) -> bool:
+        """Say whether the probabilities are for a list of true facts and negatives."""
+        return True
+
     def probabilities(self, odds: Numbers, base_rate: float | None = None) -> Numbers:
         """Return the probabilities of log-odds, among facts of which that share is true.
 

@@ -1,67 +1,51 @@
 """What the answering commands know of a model."""
 
-import copy
-import itertools
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import numpy as np
+import polars as pl
 
 from subspan.compiled.rows import Floats
-from subspan.kg.graph.facts import Facts, Ids
-from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.facts import FactIndex, Facts, Ids
 from subspan.kg.predictor.calibration import Calibration, Numbers
-from subspan.kg.predictor.kernels import Standings, count_ranks
-from subspan.runtime.errors import Divergence
+from subspan.kg.predictor.ranker import Ranker
 from subspan.runtime.progress import OnProgress
-
-_SCORES_PER_BLOCK = 2**26
-
-
-class NotFinite(Divergence):
-    """Some score is NaN or infinite, so nothing can be ranked."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            "The model gives scores that are not finite. Train again with a lower optimizer.lr."
-        )
 
 
 class Assessment(NamedTuple):
     """What a calibrated predictor makes of some facts."""
 
     scores: Floats
-    """[direction, fact]: as an answer to the tail query, and to the head query."""
+    """Of each fact's tail, as an answer to its head and relation."""
     odds: Numbers
     """The log-odds of being true."""
 
 
-class Predictor(ABC):
-    """Scores candidates for queries, and says how likely whole facts are.
+class Path(NamedTuple):
+    """Facts that lead from a head to a tail, and the rule that they follow."""
 
-    A query is a head and a relation, which may be an inverse. A score orders the candidates of one
-    query and means nothing outside it. Log-odds compare across the whole graph, and `calibration`
-    turns them into probabilities.
+    rule: str
+    confidence: float
+    support: int
+    facts: Facts
 
-    Queries are scored a block at a time, and no result depends on how they are cut into blocks.
-    The caller decides on threads and workers; several threads may score at once.
+
+class Predictor(Ranker):
+    """Ranks candidates, says how likely whole facts are, and why. Vectors, rules and blends do.
+
+    A score orders the candidates of one query. Log-odds compare across the whole graph, and
+    `calibration` turns them into probabilities.
     """
 
     calibration: Calibration
     """Set by `calibrated`, or from a run folder. Only log-odds need it."""
-    mixes_relations = True
-    """Whether one block may hold queries of several relations."""
-    gains_from_threads = True
-
-    def __init__(self, graph: Graph, block: int) -> None:
-        self.graph = graph
-        self.block = max(1, min(block, _SCORES_PER_BLOCK // len(graph.entities)))
-        self.everyone = np.arange(len(graph.entities))
-
-    @abstractmethod
-    def _score(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
-        """Do the work of `scores`, in a contiguous table that may have spare rows and columns."""
+    likeness = "by the vectors"
+    """What `similarities` goes by, as a reason puts it."""
+    weighs_types = False
+    """Whether a high probability can be trusted for a fact outside its relation's types."""
+    query_cost: int
+    """The work of `propose` for one query, counted in the multiply-adds that take as long."""
 
     @abstractmethod
     def calibrated(
@@ -69,9 +53,39 @@ class Predictor(ABC):
     ) -> Self:
         """Return a copy that is fitted to tell held-out `facts` from `negatives`."""
 
-    @abstractmethod
+    def restored(self, state: dict[str, Any]) -> Self:
+        """Return a copy with the calibration that a run folder stored."""
+        twin = self.on(self.graph)
+        twin.calibration = Calibration(**state)
+        return twin
+
+    def knowing_all(self) -> Self:
+        """Return a copy that draws on the facts of all splits, not only on those of training."""
+        return self
+
+    def asked_as(self, relations: Ids) -> Ids:
+        """Return the way in which each relation's facts are assessed: as it is, or its inverse."""
+        return relations
+
+    def oriented(self, facts: Facts) -> Facts:
+        """Return each fact or its inverse, as `asked_as` says."""
+        return facts.turned(self.asked_as(facts.relation) != facts.relation)
+
     def assess(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
-        """Return the scores and log-odds of facts, given in any order and without inverses."""
+        """Return the scores and log-odds of whole facts, in any order and without inverses."""
+        return self.assess_answers(self.oriented(facts), on_progress)
+
+    @abstractmethod
+    def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
+        """Assess each fact as an answer to its own query. Its relation may be an inverse."""
+
+    @abstractmethod
+    def promise(self, relation: int) -> Numbers:
+        """Say for each head, from 0 to 1, how likely its query is to show a missing fact."""
+
+    @abstractmethod
+    def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
+        """Return the likeliest answers to one block of queries, and their log-odds."""
 
     @abstractmethod
     def pair_odds(
@@ -80,54 +94,26 @@ class Predictor(ABC):
         """Return a function from a block of `heads` to a number for each of them and each tail.
 
         Among the facts that training lacks, those numbers are in the order of the log-odds.
+        `relation` is one that `asked_as` gave.
         """
 
+    @property
     @abstractmethod
-    def similarities(self, entity: int) -> Numbers:
-        """Return how like `entity` each entity is."""
+    def evidence(self) -> FactIndex:
+        """The facts from which answers are drawn, and their inverses. Reasons name only these."""
+
+    def paths(self, fact: Facts, most: int) -> list[Path]:
+        """Return the best paths that speak for one fact, and do not use it."""
+        return []
+
+    def rules(self, relations: Ids, top: int = 0) -> pl.DataFrame | None:
+        """Return the best rules of these relations, if the model has rules."""
+        return None
+
+    @abstractmethod
+    def similarities(self, entity: int, others: Ids) -> Numbers:
+        """Return how like `entity` each of the others is."""
 
     @abstractmethod
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         """Return plain tables, the entities' first, and the recipe that turns them into scores."""
-
-    def on(self, graph: Graph) -> Self:
-        """Return the same model for a graph that has the same names but knows other facts."""
-        twin = copy.copy(self)
-        twin.graph = graph
-        return twin
-
-    def blocks(self, relations: Ids, mixed: bool = False) -> list[slice]:
-        """Cut queries that are sorted by relation into portions that can be scored at once.
-
-        Each has one relation, unless they may be `mixed` and the model allows it.
-        """
-        is_one_run = mixed and self.mixes_relations
-        changes = [] if is_one_run else (np.flatnonzero(np.diff(relations)) + 1).tolist()
-        return [
-            slice(first, min(first + self.block, end))
-            for start, end in itertools.pairwise([0, *changes, len(relations)])
-            for first in range(start, end, self.block)
-        ]
-
-    def scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
-        """Return one block's scores [query, candidate], valid until this thread's next call."""
-        scores = self._score(heads, relations, candidates)[: len(heads), : len(candidates)]
-        if not np.isfinite(scores).all():
-            raise NotFinite
-        return scores
-
-    def rank(self, facts: Facts, standings: Standings) -> None:
-        """Fill in the standings of one block's facts, which are in the order of an index."""
-        first_fact = facts.query_starts()
-        heads, relations, _ = facts[first_fact[:-1]].ids()
-        query, known = self.graph.known.answers(heads, relations)
-        count_ranks(
-            self._score(heads, relations, self.everyone),
-            len(self.everyone),
-            relations,
-            (facts.tail, first_fact),
-            (known, query.searchsorted(np.arange(len(first_fact)))),
-            (self.graph.types.members, self.graph.types.starts),
-            np.empty(len(facts), np.float32),
-            standings,
-        )

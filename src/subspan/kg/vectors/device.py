@@ -23,8 +23,6 @@ class TorchPredictor(VectorPredictor):
     Scores follow `model` as it trains. On a GPU, `vectors` is a copy from when this was made.
     """
 
-    gains_from_threads = False
-
     def __init__(self, model: Model, graph: Graph, block: int = 512) -> None:
         super().__init__(model.vectors(), graph, block)
         self._model = model
@@ -38,10 +36,13 @@ class TorchPredictor(VectorPredictor):
         model.load_state_dict({name: torch.from_numpy(w) for name, w in vectors.weights().items()})
         return cls(model.to(find_device(device)), graph)
 
+    def threads_for(self, queries: int) -> int:
+        return 1  # torch has its own
+
     def _put(self, ids: Ids) -> Tensor:
         return torch.tensor(ids, device=self._device)
 
-    def _score(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+    def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
         return self._score_here(heads, relations, candidates).cpu().numpy()
 
     @torch.no_grad()

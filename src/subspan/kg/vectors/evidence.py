@@ -7,6 +7,7 @@ import numpy as np
 from subspan.compiled.rows import Floats, Scalar
 from subspan.kg.graph.facts import Facts, Flags, evenly, locate
 from subspan.kg.predictor.calibration import Numbers
+from subspan.kg.predictor.classification import groups
 from subspan.kg.predictor.predictor import Predictor
 from subspan.kg.predictor.ranks import for_each_block
 from subspan.runtime.progress import OnProgress
@@ -33,15 +34,25 @@ def evidence(
     directed = facts + facts.inverses()
     scores, context = survey(predictor, sharpness, directed, on_progress)
     head, _, tail = directed.ids()
-    is_typed = predictor.graph.types.allow_tail(directed)
-    columns = np.stack(features(scores * sharpness, context, head == tail, is_typed), 1)
+    types = predictor.graph.types
+    is_alien = np.zeros(len(directed), np.bool_)
+    for relation, rows in groups(directed.relation).items():
+        is_alien[rows] = types.are_alien(relation, tail[rows])
+    flags = head == tail, types.allow_tail(directed), is_alien
+    columns = np.stack(features(scores * sharpness, context, *flags), 1)
     return scores.reshape(2, -1), np.hstack(np.split(columns, 2))
 
 
-def features(logit: Numbers, context: Context, is_loop: Flags, is_typed: Flags) -> list[Any]:
-    """Return the calibration's inputs for one direction of facts. The arguments may broadcast."""
+def features(
+    logit: Numbers, context: Context, is_loop: Flags, is_typed: Flags, is_alien: Flags
+) -> list[Any]:
+    """Return the calibration's inputs for one direction of facts. The arguments may broadcast.
+
+    True facts fall outside their types now and then, and typed corruptions never do, so that counts
+    in a fact's favour. `is_alien` tells the absurd facts from those.
+    """
     shares = [np.minimum(logit - total, 0) for total in (context.total, context.open_total)]
-    return [logit, *shares, np.log1p(context.answers), is_loop, is_typed]
+    return [logit, *shares, np.log1p(context.answers), is_loop, is_typed, is_alien]
 
 
 def survey(

@@ -8,21 +8,23 @@ from typing import Any, Self
 import numpy as np
 
 from subspan.compiled.rows import Floats
-from subspan.kg.graph.facts import Facts, Ids, locate
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Calibration, Numbers
 from subspan.kg.predictor.classification import thresholds
+from subspan.kg.predictor.logistic import fit_logistic
 from subspan.kg.predictor.negatives import corruptions, nonsense
 from subspan.kg.predictor.predictor import Assessment, Predictor
+from subspan.kg.predictor.promise import promise_by_counts
 from subspan.kg.vectors.evidence import Context, evidence, features, survey
 from subspan.kg.vectors.kernels.points import new_scene
-from subspan.kg.vectors.kernels.scoring import TILE, score_entities
-from subspan.kg.vectors.logistic import fit_logistic
+from subspan.kg.vectors.kernels.scoring import TILE, score_entities, score_facts
 from subspan.kg.vectors.vectors import Vectors
 from subspan.runtime.progress import OnProgress
 
 _MOST_SCORES = 1e9  # some seconds' work; where calibrating would take more, a sample is used
 _FEWEST_FACTS = 500
+_PROPOSALS = 4  # for each query; assessing one costs another query
 
 
 class VectorPredictor(Predictor):
@@ -36,15 +38,27 @@ class VectorPredictor(Predictor):
         super().__init__(graph, block)
         self.vectors = vectors
         self.mixes_relations = not vectors.settings.spec.projects
-        self._sharpness = np.float32(vectors.settings.sharpness)
+        self.sharpness = np.float32(vectors.settings.sharpness)
         self._parts = vectors.parts()
         self._scratch = threading.local()
+        self.query_cost = 2 * _PROPOSALS * len(self.everyone) * vectors.relations.shape[1] // 4
 
-    def _score(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+    def _room(self) -> threading.local:
         scratch = self._scratch
         if not hasattr(scratch, "room"):
             scratch.scene = new_scene(self._parts, max(TILE, self.block), self.block)
             scratch.room = np.empty((self.block + 4) * (len(self.everyone) + 4), np.float32)
+        return scratch
+
+    def fact_scores(self, heads: Ids, relation: int, tails: Ids) -> Floats:
+        """Return the scores of one relation's facts. `heads` and `tails` may broadcast."""
+        pairs = self.vectors.store.rows(np.stack(np.broadcast_arrays(heads, tails), -1))
+        scores = np.empty(pairs.shape[:-1], np.float32)
+        score_facts(self._parts, pairs.ravel(), relation, self._room().scene, scores.ravel())
+        return scores
+
+    def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+        scratch = self._room()
         shape = len(heads) + 4, len(candidates) + 4  # the kernel writes whole tiles
         scores: Floats = scratch.room[: math.prod(shape)].reshape(shape)
         store = self.vectors.store
@@ -69,7 +83,7 @@ class VectorPredictor(Predictor):
         # Plausible negatives alone would leave the fit free to believe an absurd fact. These extra
         # ones are so unlike the others that they hardly move their probabilities.
         examples = real + nonsense(graph, facts, seed=2)
-        _, inputs = evidence(self, self._sharpness, examples, on_progress)
+        _, inputs = evidence(self, self.sharpness, examples, on_progress)
         truth = np.arange(len(examples)) < len(facts)
         weights = fit_logistic(inputs, truth, examples.relation, relations)
 
@@ -82,14 +96,34 @@ class VectorPredictor(Predictor):
         twin.calibration = Calibration(len(facts), false, len(given), weights, cuts, accuracy)
         return twin
 
-    def assess(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
-        found = Assessment(np.empty((2, len(facts)), np.float32), np.empty(len(facts)))
-        order = facts.order()
-        for block in facts[order].blocks() if facts else ():
+    def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
+        scores = np.empty((2, len(facts)), np.float32)
+        odds = np.empty(len(facts))
+        forward = facts.forward()
+        order = forward.order()
+        for block in forward[order].blocks() if facts else ():
             rows, order = np.split(order, [len(block)])
-            found.scores[:, rows], inputs = evidence(self, self._sharpness, block, on_progress)
-            found.odds[rows] = _odds(self.calibration.weights, block, inputs)
-        return found
+            scores[:, rows], inputs = evidence(self, self.sharpness, block, on_progress)
+            odds[rows] = _odds(self.calibration.weights, block, inputs)
+        return Assessment(np.where(facts.relation == forward.relation, scores[0], scores[1]), odds)
+
+    @property
+    def evidence(self) -> FactIndex:
+        return self.graph.directed_train
+
+    def promise(self, relation: int) -> Numbers:
+        promise = np.zeros(len(self.everyone), np.float32)
+        typed = self.graph.types.tails(self.graph.inverse(relation))
+        promise[typed] = promise_by_counts(self.graph, relation)[typed]
+        return promise
+
+    def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
+        tails = self.graph.types.tails(relation)
+        scores = self.scores(heads, np.full(len(heads), relation), tails)
+        scores[self.graph.known.cells(heads, relation, tails)] = -np.inf
+        best = np.argsort(-scores, kind="stable")[:, :_PROPOSALS]
+        facts = self.graph.facts_of(heads[:, None], relation, tails[best]).converted(np.ravel)
+        return facts, self.assess(facts).odds
 
     def pair_odds(
         self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None
@@ -112,15 +146,16 @@ class VectorPredictor(Predictor):
     ) -> Callable[[slice, Ids], Numbers]:
         """Return a function that gives one direction's part of the log-odds, for new facts."""
         any_facts = self.graph.facts_of(heads, relation, 0)
-        _, context = survey(self, self._sharpness, any_facts, on_progress)
+        _, context = survey(self, self.sharpness, any_facts, on_progress)
         context.answers[:] += self.graph.directed_train.holds(any_facts)
 
         def odds(block: slice, candidates: Ids) -> Numbers:
             given = heads[block]
-            logits = self.scores(given, np.full(len(given), relation), candidates) * self._sharpness
+            logits = self.scores(given, np.full(len(given), relation), candidates) * self.sharpness
             _, is_typed = locate(candidates, self.graph.types.tails(relation))
             by_row = Context(*(column[block, None] for column in context))
-            inputs = features(logits, by_row, given[:, None] == candidates, is_typed)
+            is_alien = self.graph.types.are_alien(relation, candidates)
+            inputs = features(logits, by_row, given[:, None] == candidates, is_typed, is_alien)
             total = np.zeros_like(logits)
             for slope, values in zip(slopes, inputs, strict=True):
                 total += slope * values
@@ -128,8 +163,8 @@ class VectorPredictor(Predictor):
 
         return odds
 
-    def similarities(self, entity: int) -> Numbers:
-        return self.vectors.similarities(entity)
+    def similarities(self, entity: int, others: Ids) -> Numbers:
+        return self.vectors.similarities(entity, others)
 
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         return self.vectors.export()

@@ -11,6 +11,8 @@ from subspan.runs.settings import Section
 from subspan.runtime.errors import InputError, suggest
 
 PRESETS = ("fast", "best", "openke")
+BLENDS = ("blend", "rules")
+"""The models that have settings of their own beside these."""
 
 
 class GraphSettings(Section):
@@ -18,7 +20,7 @@ class GraphSettings(Section):
 
     model: str = "transe"
     """`transe`, `transh`, `transr`, `transd`, `distmult`, `complex` or `rotate`; or `auto`, to
-    choose by trials."""
+    choose by trials; `blend` or `rules`."""
     preset: str = "fast"
     """`fast`, `best` or `openke`."""
     dim: int = Field(128, ge=1, le=2**14)
@@ -80,7 +82,8 @@ class GraphSettings(Section):
     def _check_name(cls, name: str, field: Any) -> str:
         valid = list(SPECS) if field.field_name == "model" else PRESETS
         if name.lower() not in valid:
-            raise InputError(f"Unknown {field.field_name} {name!r}. {suggest(name, valid)}")
+            offered = [*valid, *BLENDS] if field.field_name == "model" else valid
+            raise InputError(f"Unknown {field.field_name} {name!r}. {suggest(name, offered)}")
         return name.lower()
 
     @field_validator("negatives", mode="before")
@@ -97,7 +100,7 @@ class GraphSettings(Section):
     def _check_fit(self) -> Self:
         for key, field in type(self).model_fields.items():
             takers = [name for name, spec in SPECS.items() if key in spec.options]
-            if takers and self.model not in takers and getattr(self, key) != field.default:
+            if takers and self.spec.name not in takers and getattr(self, key) != field.default:
                 raise InputError(
                     f"task.{key} has no effect on {self.model}. It is for {', '.join(takers)}."
                 )

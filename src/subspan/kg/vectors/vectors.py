@@ -1,15 +1,18 @@
 """A model's weights as NumPy arrays: for the kernels, and for use elsewhere."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from subspan.compiled.rows import Floats
+from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.vectors.kernels.points import Parts
 from subspan.kg.vectors.settings import GraphSettings
 from subspan.kg.vectors.specs import ENTITIES, unit
 from subspan.kg.vectors.store import EntityStore
+from subspan.runtime.errors import DamagedFile
 
 _NUMBERS_PER_BLOCK = 2**22
 
@@ -21,6 +24,16 @@ class Vectors(NamedTuple):
     store: EntityStore
     relations: Floats
     projections: Floats | None = None
+
+    @classmethod
+    def of(cls, settings: GraphSettings, weights: Mapping[str, Floats], graph: Graph) -> Self:
+        """Return what `weights` described, after checking the shapes that kernels trust."""
+        shapes = settings.shapes(len(graph.entities), len(graph.relations))
+        found = {name: (table.shape, table.dtype.name) for name, table in weights.items()}
+        if found != {name: (shape, "float32") for name, shape in shapes.items()}:
+            raise DamagedFile("The run's weights do not fit its run.json. Restore that file.")
+        store = EntityStore(len(graph.entities), weights["entities"])
+        return cls(settings, store, weights["relations"], weights.get("projections"))
 
     def weights(self) -> dict[str, Floats]:
         """Return the tables under the names that a run folder stores."""
@@ -47,13 +60,13 @@ class Vectors(NamedTuple):
         rows: Floats = self.store.table[self.store.rows(np.asarray(ids))]
         return rows
 
-    def entity_blocks(self) -> list[Any]:
-        """Return all ids, in portions whose rows fit in memory many times over."""
+    def entity_blocks(self, ids: Any) -> list[Any]:
+        """Cut ids into portions whose rows fit in memory many times over."""
         size = max(1, _NUMBERS_PER_BLOCK // self.store.table.shape[1])
-        return np.split(np.arange(self.store.count), range(size, self.store.count, size))
+        return np.split(ids, range(size, len(ids), size))
 
-    def similarities(self, entity: int) -> Numbers:
-        """Return each entity's cosine with this one for a product, or else minus their distance."""
+    def similarities(self, entity: int, others: Any) -> Numbers:
+        """Return the others' cosines with an entity for a product, or else minus their distance."""
         spec = self.settings.spec
 
         def points(ids: Any) -> Any:
@@ -62,7 +75,7 @@ class Vectors(NamedTuple):
 
         (point,) = points([entity])
         between = self.settings.metric.between
-        return np.concatenate([between(point, points(ids)) for ids in self.entity_blocks()])
+        return np.concatenate([between(point, points(ids)) for ids in self.entity_blocks(others)])
 
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         """Return the tables under OpenKE's names, and NumPy expressions that score (h, r, t).

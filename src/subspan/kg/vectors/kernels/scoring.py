@@ -1,8 +1,8 @@
-"""The kernel that scores candidates for some queries."""
+"""The kernels that score candidates for some queries."""
 
 from subspan.compiled.jit import kernel
 from subspan.compiled.rows import Floats, Ids
-from subspan.kg.vectors.kernels.metrics import score_block
+from subspan.kg.vectors.kernels.metrics import score_block, score_pair
 from subspan.kg.vectors.kernels.points import (
     Parts,
     Scene,
@@ -32,3 +32,17 @@ def score_entities(
         score_block(
             model.metric, scene.queries, len(heads), scene.entities, len(tile), scores, start
         )
+
+
+@kernel("scores facts")
+def score_facts(model: Parts, pairs: Ids, relation: int, scene: Scene, scores: Floats) -> None:
+    """Score one relation's facts as `score_entities` would. `pairs` has head, tail, head..."""
+    place_relation(model, relation, scene.relations, 0)
+    for start in range(0, len(scores), TILE // 2):
+        count = min(TILE // 2, len(scores) - start)
+        place_entities(model, pairs[2 * start : 2 * (start + count)], relation, scene)
+        for i in range(count):
+            place_query(model, scene, 2 * i, 0, 0)
+            scores[start + i] = score_pair(
+                model.metric, scene.queries, 0, scene.entities, 2 * i + 1
+            )

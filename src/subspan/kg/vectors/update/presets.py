@@ -7,7 +7,7 @@ from subspan.kg.graph.change import Change
 from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors import presets
 from subspan.kg.vectors.update.task import UpdateRunSettings
-from subspan.runs.settings import Table, merge
+from subspan.runs.settings import Table, merge, over_defaults
 
 _STEPS = 12  # at least, since a new entity needs them however few facts it brings
 
@@ -49,3 +49,9 @@ def update_defaults(
     rounds = presets.rounds(len(change.graph.entities), round(steps * batch), update, workers)
     update["outer"] = origin["outer"] | rounds | {"scaling": 0}
     return origin | update, origin
+
+
+def update_settings(defaults: Table, given: Table, change: Change) -> UpdateRunSettings:
+    """Return the user's settings over an update's defaults. With nothing to learn, it is idle."""
+    idle = None if change.train or change.retracted else {"train.epochs": 0}
+    return UpdateRunSettings.parse(merge(over_defaults(defaults, given), idle))

@@ -75,7 +75,7 @@ def movement(old: Vectors, new: Vectors) -> Metrics:
     lengths, distances = np.hstack(
         [
             np.linalg.norm([old.entities(ids), new.entities(ids) - old.entities(ids)], axis=2)
-            for ids in old.entity_blocks()
+            for ids in old.entity_blocks(np.arange(old.store.count))
         ]
     ).astype(np.float64)
     shares = np.sort(distances) / max(lengths.mean(), 1e-30)

@@ -1,0 +1,130 @@
+"""The `subspan kg` commands that list missing facts, and say why."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import subspan
+from subspan.cli import options
+from subspan.cli.answers import Evidence, Save, show_answers
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from subspan.runtime.progress import OnProgress
+
+Top = Annotated[int, Option(help="Facts to list.")]
+Relations = Annotated[
+    list[str] | None, Option(metavar="NAME", help="List only this relation's facts. Repeatable.")
+]
+_NOTHING = "No missing fact was found."
+
+
+@options.taking(options.reading)
+def complete(
+    data: options.Data,
+    out: Save = None,
+    run: Annotated[
+        Path | None, Option("--run", metavar="RUN", help="Keep the model here, to ask it more.")
+    ] = None,
+    top: Top = 100,
+    relation: Relations = None,
+    preset: Annotated[str | None, Option(help="fast (default) or best.")] = None,
+    seed: options.Seed = None,
+    threads: options.Threads = None,
+    assignments: options.Set = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+    **reading: Any,
+) -> None:
+    """List a graph's likeliest missing facts, with probabilities and reasons. Start here."""
+    settings = reading.pop("settings")
+
+    def ask(on_progress: "OnProgress") -> "pl.DataFrame":
+        return subspan.kg.complete(
+            data,
+            run=run,
+            top=top,
+            relation=relation,
+            preset=preset,
+            settings=settings,
+            seed=seed,
+            threads=threads,
+            force=force,
+            on_progress=on_progress,
+            **reading,
+        )
+
+    inputs = list(Path(data).iterdir()) if Path(data).is_dir() else [Path(data)]
+    show_answers(ask, run, inputs, out, as_json, if_empty=_NOTHING)
+
+
+def suggest(
+    run: options.Run,
+    top: Top = 100,
+    head: Annotated[str | None, Option(metavar="NAME", help="List only this head's facts.")] = None,
+    relation: Relations = None,
+    min_probability: Annotated[
+        float, Option(metavar="P", help="List only facts at least this likely.")
+    ] = 0,
+    max_queries: Annotated[
+        int | None, Option(metavar="N", help="Queries to search; 0 is all. Default: about 45,000.")
+    ] = None,
+    evidence: Evidence = "all",
+    out: Save = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the likeliest missing facts of a run's whole graph."""
+
+    def ask(on_progress: "OnProgress") -> "pl.DataFrame":
+        return subspan.kg.suggest(
+            run,
+            top=top,
+            head=head,
+            relation=relation,
+            min_probability=min_probability,
+            max_queries=max_queries,
+            evidence=evidence,
+            threads=threads,
+            on_progress=on_progress,
+        )
+
+    show_answers(ask, run, [], out, as_json, if_empty=_NOTHING)
+
+
+def explain(
+    run: options.Run,
+    head: Annotated[str, Option(metavar="NAME", help="The fact's head.")],
+    relation: Annotated[str, Option(metavar="NAME", help="Its relation.")],
+    tail: Annotated[str, Option(metavar="NAME", help="Its tail.")],
+    evidence: Evidence = "all",
+    as_json: options.Json = False,
+) -> None:
+    """Say how likely one fact is, what speaks for it, and what against."""
+    from subspan.cli import output, reports
+
+    with output.working():
+        found = subspan.kg.explain(run, head=head, relation=relation, tail=tail, evidence=evidence)
+    if as_json:
+        output.show_json(found)
+    else:
+        reports.show_explanation(found)
+
+
+def rules(
+    run: options.Run,
+    relation: Annotated[
+        str | None, Option(metavar="NAME", help="List only this relation's rules.")
+    ] = None,
+    top: Annotated[int, Option(help="Rules to list. 0 lists all.")] = 20,
+    out: Save = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the rules that a blend has found, the most confident first."""
+
+    def ask(_: "OnProgress") -> "pl.DataFrame":
+        return subspan.kg.rules(run, relation=relation, top=top)
+
+    show_answers(ask, run, [], out, as_json, ["relation"], "No rule was found.")

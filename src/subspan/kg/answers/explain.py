@@ -1,0 +1,108 @@
+"""`subspan kg explain` and `subspan kg rules`."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.answers.assumptions import announce
+from subspan.kg.answers.load import Run, load
+from subspan.kg.answers.reasons import conflicts, named, similar
+from subspan.kg.answers.search import Search
+from subspan.runtime.errors import InputError
+
+_SHOWN = 5
+
+
+def explain(
+    run: Run, *, head: str, relation: str, tail: str, evidence: str = "all"
+) -> dict[str, Any]:
+    """Say how likely one fact is, what speaks for it, and what against.
+
+    Every fact that is named is in the graph. One that the graph holds is explained by the others.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        head, relation, tail: The fact's names.
+        evidence: Draw on `all` known facts, or only on those of `train`.
+
+    Returns:
+        The fact's `head`, `relation`, `tail`, `probability` and `known`, and three ranked lists.
+        Each of the `paths` has a `rule`, its `confidence` and `support`, and the `facts` that lead
+        from the head to the tail. A run of vectors alone has none. Each of `similar` is an `entity`
+        that is `like` one end, with their `similarity` and the `fact` that it has in that end's
+        place. Each of the `conflicts` is a `fact` that speaks against this one, and `why`.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2)]
+        >>> _ = kg.train({"train": facts}, "runs/rules", model="rules")
+        >>> kg.explain("runs/rules", head="n7", relation="plus2", tail="n9")["paths"][0]["facts"]
+        [['n7', 'plus1', 'n8'], ['n8', 'plus1', 'n9']]
+    """
+    trained = load(run)
+    graph = trained.graph
+    ids = graph.entities.id(head), graph.relations.id(relation), graph.entities.id(tail)
+    fact = graph.facts_of(*np.array(ids)[:, None])
+    predictor = trained.answering(evidence=evidence)
+    announce(predictor, None, None)
+    (probability,) = predictor.calibration.probabilities(predictor.assess(fact).odds)
+    return graph.named(fact).row(0, named=True) | {
+        "probability": float(probability),
+        "known": bool(graph.known.holds(fact)[0]),
+        "paths": [
+            path._asdict() | {"facts": named(graph, path.facts)}
+            for path in predictor.paths(fact, _SHOWN)
+        ],
+        "similar": [
+            {
+                "entity": graph.entities[entity],
+                "like": graph.entities[like],
+                "similarity": similarity,
+                "fact": named(graph, theirs)[0],
+            }
+            for entity, like, similarity, theirs in similar(predictor, fact, _SHOWN)
+        ],
+        "conflicts": [
+            {"fact": named(graph, other)[0], "why": why}
+            for other, why in conflicts(predictor, fact)
+        ],
+    }
+
+
+def rules(run: Run, *, relation: str | None = None, top: int = 20) -> pl.DataFrame:
+    """Return the best rules that a run of `blend` or `rules` has found.
+
+    Each of a sample of a relation's facts was taken out of the graph in turn, and the rule's body
+    was followed from one of its ends. The `support` is how often that led to the other end. The
+    `confidence` is the support over all the new facts to which it led.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        relation: List this relation's rules alone.
+        top: How many to list. 0 lists all.
+
+    Returns:
+        A table of `relation`, `rule`, `confidence` and `support`. The most confident come first,
+        but a rule with little support is put lower.
+
+    Raises:
+        InputError: The run has only vectors.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2)]
+        >>> _ = kg.train({"train": facts}, "runs/rules", model="rules")
+        >>> kg.rules("runs/rules", relation="plus2", top=1).select("rule", "confidence").row(0)
+        ('plus2(X, Y) <= plus1(X, A), plus1(A, Y)', 1.0)
+    """
+    search = Search(top)
+    trained = load(run)
+    names = trained.graph.relations
+    wanted = np.arange(len(names)) if relation is None else np.array([names.id(relation)])
+    table = trained.predictor.rules(wanted, search.top)
+    if table is None:
+        raise InputError(
+            f"{trained.folder.path} has vectors and no rules. Train with --model blend or rules."
+        )
+    return table

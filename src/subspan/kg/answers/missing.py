@@ -1,0 +1,95 @@
+"""Search a whole graph for its likeliest missing facts, and measure how often they are right."""
+
+import logging
+import threading
+
+import numpy as np
+
+from subspan.kg.answers.search import Search
+from subspan.kg.graph.facts import FactIndex, Facts, Ids
+from subspan.kg.predictor.calibration import Numbers
+from subspan.kg.predictor.predictor import Predictor
+from subspan.kg.predictor.promise import Chosen, choose_queries
+from subspan.kg.predictor.ranks import for_each_block
+from subspan.runtime.progress import OnProgress, Progress
+
+log = logging.getLogger(__name__)
+TOPS = (100, 1000)
+_WORK = 5 * 10**11  # in a search, unless more is asked for; about half a minute of one core
+
+
+def promising_queries(
+    predictor: Predictor, relations: Ids, most: int | None, on_progress: OnProgress | None
+) -> Chosen:
+    """Return the queries to search: `most` of them, all for 0, or by default a bounded amount."""
+    if most is None:
+        most = max(_WORK // predictor.query_cost, 1000)
+    asked = predictor.asked_as(relations).tolist()
+    done = iter(range(1, len(asked) + 1))
+
+    def promise(relation: int) -> Numbers:
+        if on_progress:
+            on_progress(Progress("Choosing queries", next(done), len(asked)))
+        return predictor.promise(relation)
+
+    return choose_queries(predictor.graph, asked, promise, most or 2**62)
+
+
+def likeliest(
+    predictor: Predictor, queries: Facts, excluded: FactIndex, search: Search
+) -> tuple[Facts, Numbers]:
+    """Return the `search.top` likeliest answers to sorted queries, and their log-odds.
+
+    `excluded` has inverses too. Only the best so far are kept, so memory does not grow.
+    """
+    graph = predictor.graph
+    heads, relations, _ = queries.ids()
+    best: Facts = graph.train[:0]
+    best_odds: Numbers = np.empty(0)
+    lock = threading.Lock()
+
+    def work(block: slice) -> None:
+        nonlocal best, best_odds
+        facts, odds = predictor.propose(heads[block], int(relations[block.start]))
+        with lock:
+            floor = best_odds[-1] if len(best_odds) == search.top else -np.inf
+            rows = np.flatnonzero(odds >= floor)
+            head, relation, tail = facts[rows].ids()
+            rows = rows[~excluded.holds(facts[rows]) & ((head != tail) | graph.has_loops[relation])]
+            facts = best + facts[rows].forward()
+            order = facts.order()  # so that ties do not depend on which thread came first
+            odds = np.concatenate([best_odds, odds[rows]])
+            kept = order[search.best(odds[order])]
+            best = facts[kept]
+            best_odds = odds[kept]
+
+    for_each_block(predictor, work, predictor.blocks(relations), "Searching", search.on_progress)
+    return best, best_odds
+
+
+def hidden_among_suggestions(
+    predictor: Predictor, relations: Ids, on_progress: OnProgress | None
+) -> tuple[Numbers, Numbers]:
+    """Suggest facts with the test facts hidden. Return their probabilities, and which are those."""
+    graph = predictor.graph
+    queries, *_ = promising_queries(predictor, relations, None, on_progress)
+    excluded = (graph.train + graph.valid).index().with_inverses()
+    search = Search(max(TOPS), on_progress=on_progress)
+    facts, odds = likeliest(predictor, queries, excluded, search)
+    return predictor.calibration.probabilities(odds), graph.test.holds(facts).astype(np.float64)
+
+
+def trust(
+    predictor: Predictor, relations: Ids, on_progress: OnProgress | None
+) -> list[dict[str, float]]:
+    """Return the mean probability of the top suggestions, and the share that are test facts."""
+    stated, observed = hidden_among_suggestions(predictor, relations, on_progress)
+    return [
+        {
+            "top": min(top, len(stated)),
+            "probability": float(stated[:top].mean()),
+            "precision": float(observed[:top].mean()),
+        }
+        for top in TOPS
+        if len(stated)
+    ]

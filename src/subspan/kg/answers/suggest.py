@@ -1,0 +1,118 @@
+"""`subspan kg suggest`."""
+
+import logging
+import numbers
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.answers.assumptions import announce
+from subspan.kg.answers.load import Run, load
+from subspan.kg.answers.missing import likeliest, promising_queries
+from subspan.kg.answers.reasons import MAX_REASONS, reasons
+from subspan.kg.answers.search import Search
+from subspan.kg.graph.facts import Ids, distinct
+from subspan.kg.graph.graph import Graph
+from subspan.runtime import machine
+from subspan.runtime.errors import InputError
+from subspan.runtime.progress import OnProgress
+
+log = logging.getLogger(__name__)
+
+
+def suggest(
+    run: Run,
+    *,
+    top: int = 100,
+    head: str | None = None,
+    relation: str | Sequence[str] | None = None,
+    min_probability: float = 0,
+    max_queries: int | None = None,
+    evidence: str = "all",
+    threads: int | None = None,
+    on_progress: OnProgress | None = None,
+) -> pl.DataFrame:
+    """Return the likeliest missing facts of the whole graph, each with a probability and a reason.
+
+    The search asks each entity about each relation that it plausibly has. Where there are too many
+    such queries it takes the most promising, and says what share that is.
+
+    Args:
+        run: The run's folder, or what `load` returned. A blend gives far better lists than vectors.
+        top: How many facts to list, up to 100,000. 0 lists that many.
+        head: List only facts with this head.
+        relation: List only facts of this relation, or of these.
+        min_probability: List only facts that are at least this likely.
+        max_queries: How many queries to search. 0 searches all. By default it is about 45,000, and
+            fewer on a graph with over 50,000 entities.
+        evidence: Draw on `all` known facts, or only on those of `train`.
+        threads, on_progress: As for `predict`.
+
+    Returns:
+        A table of `head`, `relation`, `tail`, `probability` and `reason`, the likeliest first.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(200) for k in (1, 2)]
+        >>> facts.remove(("n7", "plus2", "n9"))
+        >>> _ = kg.train(facts, "runs/gap", model="rules")
+        >>> kg.suggest("runs/gap", head="n7", top=1).row(0)[:3]
+        ('n7', 'plus2', 'n9')
+    """
+    search = check_wishes(top, min_probability, max_queries, on_progress)
+    trained = load(run)
+    graph = trained.graph
+    relations = relation_ids(graph, relation)
+    head_id = None if head is None else graph.entities.id(head)
+    with machine.using_threads(threads):
+        predictor = trained.answering(None, evidence, on_progress)
+        if head_id is None:
+            queries, _, eligible = promising_queries(predictor, relations, max_queries, on_progress)
+            facts, odds = likeliest(predictor, queries, graph.known, search)
+            if len(queries) < eligible:
+                log.info(
+                    "Searched the %s most promising of %s plausible queries (%.2g%%). "
+                    "`kg suggest --max-queries 0` searches all.",
+                    f"{len(queries):,}",
+                    f"{eligible:,}",
+                    100 * len(queries) / eligible,
+                )
+        else:
+            facts, _ = likeliest(
+                predictor, graph.facts_of(head_id, relations, 0), graph.known, search
+            )
+            odds = predictor.assess(facts, on_progress).odds  # some are asked from their tails
+        best = search.best(odds)
+        probabilities = predictor.calibration.probabilities(odds[best])
+        count = np.count_nonzero(probabilities >= min_probability)
+        facts = facts[best[:count]]
+        table = graph.named(facts).with_columns(probability=probabilities[:count])
+        table = table.with_columns(reasons(predictor, facts, on_progress))
+    announce(predictor, None, None)
+    if not trained.is_blend:
+        log.warning("Vectors overstate the top of such a list. `kg complete` gives honest figures.")
+    return table
+
+
+def check_wishes(
+    top: int, min_probability: float, max_queries: int | None, on_progress: OnProgress | None
+) -> Search:
+    """Refuse arguments of `suggest` that are out of range."""
+    if Search(top).top > MAX_REASONS:
+        raise InputError(f"top is {top:,}, and the limit is {MAX_REASONS:,}. Lower --top.")
+    if not 0 <= min_probability <= 1:
+        raise InputError(f"The least probability is {min_probability}. Give one from 0 to 1.")
+    if max_queries is not None and not (
+        isinstance(max_queries, numbers.Integral) and max_queries >= 0
+    ):
+        raise InputError(f"max_queries is {max_queries}. Give a number, or 0 for all.")
+    return Search(top or MAX_REASONS, on_progress=on_progress)
+
+
+def relation_ids(graph: Graph, names: str | Sequence[str] | None) -> Ids:
+    """Return the sorted ids of one relation or several, or of all if none is named."""
+    if isinstance(names, str):
+        names = [names]
+    ids = [graph.relations.id(name) for name in names] if names else range(len(graph.relations))
+    return distinct(np.array(ids))

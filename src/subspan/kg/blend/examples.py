@@ -1,0 +1,109 @@
+"""What the weigher learns from: evidence for queries, and which candidates were held out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subspan.cluster.group import Group
+from subspan.compiled.rows import Floats
+from subspan.kg.blend.predictor import BlendPredictor
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids
+from subspan.kg.predictor.calibration import Numbers
+from subspan.kg.predictor.promise import choose_queries
+from subspan.kg.predictor.ranks import for_each_block
+from subspan.runtime.progress import OnProgress
+
+PARTS = 5
+_LEAST_PROMISE = 0.002  # so that absurd queries are sampled too, and learn to have no answer
+_QUERIES_PER_EXCHANGE = 2048
+
+
+class Examples(NamedTuple):
+    """A row for each query."""
+
+    heads: Ids
+    relations: Ids
+    candidates: Ids
+    features: NDArray[np.float16]
+    is_answer: Flags
+    weights: Floats
+    """How many of the graph's queries this one stands for."""
+    held_out: Floats
+    """How many facts were held out beside this query's."""
+
+    def parts(self) -> Ids:
+        """Deal the queries into fifths by a hash, so that one which recurs stays in its part."""
+        mixed = (self.heads * 2654435761 + self.relations * 40503) % 2**32
+        parts: Ids = (mixed ^ mixed >> 15) * 1597334677 % 2**32 * PARTS >> 32
+        return parts
+
+    @classmethod
+    def join(cls, parts: Sequence["Examples"]) -> "Examples":
+        """Return the rows of all parts."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def gather_examples(
+    blend: BlendPredictor,
+    held_out: FactIndex,
+    random: np.random.Generator,
+    group: Group,
+    on_progress: OnProgress | None,
+) -> Examples:
+    """Describe the queries of facts that the members never saw, and a sample of all the others."""
+    queries, weights = _sample(blend, held_out.with_inverses(), random)
+    heads, relations, _ = queries.ids()
+    described = []
+    size = _QUERIES_PER_EXCHANGE * group.size if group.size > 1 else len(queries)
+    for start in range(0, len(queries), size):
+        some = queries[start : start + size]
+        mine = _describe(blend, some[group.part(len(some))], on_progress)
+        described.append([group.concatenate(part) for part in mine])  # sync
+    candidates, features = map(np.concatenate, zip(*described, strict=True))
+    facts = queries.like(heads[:, None], relations[:, None], candidates)
+    is_answer = held_out.with_inverses().holds(facts) & (candidates >= 0)
+    count = np.full(len(queries), len(held_out), np.float32)
+    return Examples(heads, relations, candidates, features, is_answer, weights, count)
+
+
+def _sample(
+    blend: BlendPredictor, held_out: FactIndex, random: np.random.Generator
+) -> tuple[Facts, Floats]:
+    """Return queries in the order of an index, and their weights."""
+    heads, relations, _ = held_out.ids()
+    answered = held_out.like(heads, relations, 0).index()
+    most = blend.members.settings.queries
+    taken = answered[random.permutation(len(answered))[:most]]
+
+    # Priority sampling (Duffield et al. 2007) draws the promising queries more often, without bias.
+    def priority(relation: int) -> Numbers:
+        promise = blend.promise(relation) + _LEAST_PROMISE
+        promise[answered.of_relations(relation).ids()[0]] = 0
+        return promise / (1 - random.random(len(promise)))
+
+    directed = range(2 * held_out.relations)
+    others, bar, _ = choose_queries(blend.graph, directed, priority, len(taken) // 2 + 200)
+    promise = [blend.promise(r)[others.of_relations(r).ids()[0]] for r in directed]
+    other_weights = np.maximum(1, bar / (np.concatenate(promise) + _LEAST_PROMISE))
+    weights = np.append(np.full(len(taken), len(answered) / len(taken)), other_weights)
+    order = (taken + others).order()
+    return (taken + others)[order], weights[order].astype(np.float32)
+
+
+def _describe(
+    blend: BlendPredictor, queries: Facts, on_progress: OnProgress | None
+) -> tuple[Ids, NDArray[np.float16]]:
+    heads, relations, _ = queries.ids()
+    shape = blend.members.shape
+    candidates = np.empty((len(queries), shape[0]), np.int64)
+    features = np.empty((len(queries), *shape), np.float16)
+
+    def work(block: slice) -> None:
+        evidence = blend.members.evidence(heads[block], int(relations[block.start]))
+        candidates[block] = evidence.candidates
+        features[block] = evidence.features.clip(-1e4, 1e4)
+
+    for_each_block(blend, work, blend.blocks(relations), "Gathering evidence", on_progress)
+    return candidates, features

@@ -1,0 +1,191 @@
+"""A blend's members propose candidates for a query, and give their evidence on each."""
+
+import functools
+import threading
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from subspan.compiled.rows import Floats
+from subspan.kg.blend import kernels
+from subspan.kg.blend.frequency import Frequency
+from subspan.kg.blend.settings import BlendSettings
+from subspan.kg.graph.adjacency import Adjacency, adjacency_of
+from subspan.kg.graph.facts import Ids, locate
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.types import PLAUSIBLE
+from subspan.kg.predictor.promise import promise_by_counts
+from subspan.kg.rules import walk
+from subspan.kg.rules.ranker import RuleRanker
+from subspan.kg.rules.rules import Rules
+from subspan.kg.vectors.predictor import VectorPredictor
+from subspan.kg.vectors.vectors import Vectors
+
+Scorer = VectorPredictor | Frequency
+_LATER_PROPOSALS = 16
+_CACHED_NUMBERS = 2**25
+# These are added before a log is taken. They are about the least values that mean anything.
+_LEAST_SUMMARY = np.full(walk.SUMMARIES, 1e-4, np.float32)
+_LEAST_SUMMARY[[walk.COUNT, walk.SQUARES, walk.BY_CHANCE]] = 1, 1e-7, 1e-7
+_LEAST_COLUMN = np.full(kernels.COLUMNS, 3e-3, np.float32)
+_LEAST_COLUMN[: kernels.RARE_NEIGHBOURS] = 0.5
+
+
+class Evidence(NamedTuple):
+    """What the members say of one block of queries."""
+
+    candidates: Ids
+    """[query, candidate]. None makes a fact of the evidence, and an empty place holds −1."""
+    features: Floats
+    """[query, candidate, feature]. The first is a fixed formula's rough guess at the log-odds."""
+    cut: Floats
+    """For each query, the proposer's score for the last of its proposals."""
+
+
+class _Proposal(NamedTuple):
+    """One scorer's candidates for some queries. The totals are logs of Σ exp(sharpness · score)."""
+
+    best: Ids
+    cut: Floats  # the score of the last
+    new_total: Floats  # over the plausible answers that are not known
+    total: Floats  # and those that are
+
+
+class _Side(NamedTuple):
+    """What counts alone say of a relation, for each entity."""
+
+    affinity: Floats
+    promise: Floats
+    plausible: Ids  # the entities among which answers are proposed
+
+
+class Members:
+    """Vectors and rules, whose evidence is the training facts of `graph`.
+
+    Each proposes in turn what those before it have not. Without vectors, the commonest answers
+    stand in for them.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        vectors: Mapping[str, Vectors],
+        rules: Rules,
+        settings: BlendSettings,
+        adjacency: Adjacency | None = None,
+    ) -> None:
+        self.graph = graph
+        self.settings = settings
+        self.vectors = vectors
+        self.adjacency = adjacency or adjacency_of(graph.directed_train)
+        self.rules = RuleRanker(rules, graph, self.adjacency)
+        self.scorers: list[Scorer] = [VectorPredictor(each, graph) for each in vectors.values()]
+        self.scorers = self.scorers or [Frequency(graph)]
+        self.proposer = self.scorers[0]
+        self._table = next((each.store.table for each in vectors.values()), None)
+        if self._table is not None:
+            self._scales = np.einsum("ij,ij->i", self._table, self._table).clip(1e-12) ** -0.5
+        self.side = functools.lru_cache(4 + _CACHED_NUMBERS // len(graph.entities))(self._side)
+        self._scratch = threading.local()
+
+    def on(self, graph: Graph) -> "Members":
+        """Return the same vectors and rules, with other facts as their evidence."""
+        return Members(graph, self.vectors, self.rules.rules, self.settings)
+
+    @functools.cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The candidates of a query, and the features of each."""
+        return self.evidence(np.zeros(1, np.int64), 0).features.shape[1:]
+
+    def _side(self, relation: int) -> _Side:
+        types = self.graph.training_types
+        affinity = types.affinity(relation)
+        plausible = np.union1d(np.flatnonzero(affinity >= PLAUSIBLE), types.tails(relation))
+        promise = promise_by_counts(self.graph, relation).astype(np.float32)
+        return _Side(affinity, promise, plausible if len(plausible) else self.proposer.everyone)
+
+    def evidence(self, heads: Ids, relation: int) -> Evidence:
+        """Propose candidates for one block of queries, and describe them."""
+        heads = heads.copy()  # contiguous and writable, so that one compiled kernel serves
+        candidates = heads[:, None][:, :0]
+        proposals = []
+        for scorer in self.scorers:
+            proposals.append(self._propose(scorer, heads, relation, candidates))
+            candidates = np.hstack([candidates, proposals[-1].best])
+        more = self.settings.rule_proposals
+        candidates, summaries = self.rules.propose(heads, relation, candidates, more)
+        is_real = candidates >= 0
+        tails = np.where(is_real, candidates, heads[:, None])
+        by_rules = np.log(summaries + _LEAST_SUMMARY)
+        by_facts = np.log(self._describe(heads, relation, candidates) + _LEAST_COLUMN)
+
+        inverse = self.graph.inverse(relation)
+        logits = []
+        shares = []
+        for scorer, proposal in zip(self.scorers, proposals, strict=True):
+            forward = scorer.fact_scores(heads[:, None], relation, tails) * scorer.sharpness
+            backward = scorer.fact_scores(tails, inverse, heads[:, None]) * scorer.sharpness
+            logits += [forward, backward]
+            totals = proposal.new_total, proposal.total
+            shares += [(forward - total[:, None]).clip(-20, 2) for total in totals]
+        leading = [*logits, *(by_rules[..., i] for i in (walk.BEST, walk.SUM, walk.SQUARES))]
+        behind = [row - row.max(1, keepdims=True, where=is_real, initial=-99) for row in leading]
+
+        side = self.side(relation)
+        promise = np.log(side.promise[heads, None] + 1e-3)
+        guess = np.log(summaries[..., walk.BEST] + 0.3 * np.exp(shares[0]) + 1e-4) + promise
+        columns: list[Any] = [
+            guess,
+            *shares,
+            *logits,
+            *behind,
+            tails == heads[:, None],
+            ~locate(tails, self.graph.training_types.tails(relation))[1],
+            np.log(side.affinity[tails] + 0.01),
+            np.log(self.side(inverse).promise[tails] + 1e-3),
+            promise,
+            np.log(self.side(inverse).affinity[heads, None] + 0.01),
+            np.log(self.graph.directed_train.count_answers(heads, relation) + 0.5)[:, None],
+            np.log(self.adjacency.degrees[heads, None] + 0.5),
+        ]
+        stacked = np.stack(np.broadcast_arrays(*columns), -1, dtype=np.float32)
+        parts = stacked, by_rules, by_facts, self._compare(heads, relation, candidates)
+        return Evidence(candidates, np.concatenate(parts, -1), proposals[0].cut)
+
+    def _propose(self, scorer: Scorer, heads: Ids, relation: int, given: Ids) -> _Proposal:
+        plausible = self.side(relation).plausible
+        scores = scorer.padded_scores(heads, np.full(len(heads), relation), plausible)
+
+        def strike(rows: Ids, columns: Ids) -> Floats:
+            total = np.full(len(heads), -np.inf, np.float32)
+            np.logaddexp.at(total, rows, scores[rows, columns] * scorer.sharpness)
+            scores[rows, columns] = -np.inf
+            return total
+
+        known_total = strike(*self.graph.directed_train.cells(heads, relation, plausible))
+        columns, is_there = locate(given, plausible)
+        given_total = strike(np.nonzero(is_there)[0], columns[is_there])
+        count = self.settings.proposals if scorer is self.proposer else _LATER_PROPOSALS
+        best = np.full((len(heads), count), -1)
+        values = np.full(best.shape, -np.inf, np.float32)
+        new_total = np.empty(len(heads), np.float32)
+        kernels.propose(scores, plausible, scorer.sharpness, best, values, new_total)
+        new_total = np.logaddexp(new_total, given_total)
+        cut = np.where(best[:, 0] >= 0, values.min(1, where=best >= 0, initial=np.inf), 0)
+        return _Proposal(best, cut, new_total, np.logaddexp(new_total, known_total))
+
+    def _describe(self, heads: Ids, relation: int, candidates: Ids) -> Floats:
+        if not hasattr(self._scratch, "marks"):
+            sizes = candidates.shape[1], self.settings.peers
+            self._scratch.marks = kernels.new_marks(self.adjacency, *sizes)
+        found = np.zeros((*candidates.shape, kernels.COLUMNS), np.float32)
+        kernels.describe(self.adjacency, relation, heads, candidates, self._scratch.marks, found)
+        return found
+
+    def _compare(self, heads: Ids, relation: int, candidates: Ids) -> Floats:
+        found = np.zeros((*candidates.shape, 0 if self._table is None else 5), np.float32)
+        if self._table is not None:
+            graph = self.adjacency
+            kernels.compare(graph, self._table, self._scales, relation, heads, candidates, found)
+        return found

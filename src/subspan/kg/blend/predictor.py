@@ -1,0 +1,227 @@
+"""A blend as a Predictor. Without vectors it is the model `rules`."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from subspan.compiled.rows import Floats
+from subspan.kg.blend.calibration import BlendCalibration
+from subspan.kg.blend.members import Evidence, Members
+from subspan.kg.blend.settings import BlendSettings
+from subspan.kg.blend.weigher import Weights, weigh
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, evenly, locate
+from subspan.kg.graph.graph import Graph
+from subspan.kg.predictor.calibration import Numbers
+from subspan.kg.predictor.classification import thresholds
+from subspan.kg.predictor.logistic import fit_logistic
+from subspan.kg.predictor.negatives import corruptions
+from subspan.kg.predictor.predictor import Assessment, Path, Predictor
+from subspan.kg.predictor.ranks import for_each_block
+from subspan.kg.rules.rules import Rules
+from subspan.kg.vectors.settings import GraphSettings
+from subspan.kg.vectors.vectors import Vectors
+from subspan.runs.settings import Table
+from subspan.runtime.progress import OnProgress
+
+_KNOWN = 100  # the score of a fact that is among the evidence
+_UNLIKELY = -7  # an answer that nobody proposed scores less than this
+_EVIDENCE_COST = 10**7  # apart from the vectors' proposing
+_CALIBRATED = 1000
+_COMPARED = 1000
+
+
+class BlendPredictor(Predictor):
+    """A score is the weigher's log-odds, so in one query scores and probabilities have one order.
+
+    The weigher sees only the proposed candidates. The others follow them all, in the order of the
+    proposer's scores.
+    """
+
+    mixes_relations = False
+    weighs_types = True
+    calibration: BlendCalibration
+
+    def __init__(
+        self, graph: Graph, members: Members, weights: Weights, scaling: list[float]
+    ) -> None:
+        """`scaling` is the offset and slope that correct the log-odds, as found out of fold."""
+        super().__init__(graph, members.proposer.block)
+        self.members = members
+        self.weights = weights
+        self.scaling = scaling
+        if not members.vectors:
+            self.likeness = "by its facts"
+        width = next((each.relations.shape[1] for each in members.vectors.values()), 16)
+        self.query_cost = _EVIDENCE_COST + width * len(graph.entities) // 4
+        # A fact is asked from the end whose queries have far fewer answers, if one has.
+        sizes = graph.training_types.sizes.reshape(2, -1)
+        self._is_turned = sizes[0] > 2 * sizes[1]
+        self._promise = functools.lru_cache(members.side.cache_info().maxsize)(self._find_promise)
+
+    def to_state(self) -> Table:
+        """Return the whole model, as a run folder stores it."""
+        members = self.members
+        vectors = {
+            name: {"settings": each.settings.model_dump(mode="json"), "weights": each.weights()}
+            for name, each in members.vectors.items()
+        }
+        rules = {name: getattr(members.rules.rules, name) for name in Rules.__annotations__}
+        return {
+            "vectors": vectors,
+            "rules": rules,
+            "weigher": self.weights,
+            "scaling": self.scaling,
+        }
+
+    @classmethod
+    def from_state(cls, graph: Graph, state: Mapping[str, Any], settings: BlendSettings) -> Self:
+        """Return the model that `to_state` described, with the training facts as its evidence."""
+        vectors = {
+            name: Vectors.of(GraphSettings.parse(each["settings"]), each["weights"], graph)
+            for name, each in state["vectors"].items()
+        }
+        members = Members(
+            graph.with_splits(graph.train), vectors, Rules(**state["rules"]), settings
+        )
+        return cls(graph, members, state["weigher"], state["scaling"])
+
+    def knowing_all(self) -> Self:
+        members = self.members.on(self.graph.with_splits(self.graph.facts))
+        twin = type(self)(self.graph, members, self.weights, self.scaling)
+        twin.calibration = self.calibration
+        return twin
+
+    def threads_for(self, queries: int) -> int:
+        return queries
+
+    @property
+    def evidence(self) -> FactIndex:
+        return self.members.graph.directed_train
+
+    def _weigh(self, heads: Ids, relation: int) -> tuple[Evidence, Floats, Floats]:
+        """Return the evidence, the candidates' scores, and for each query a score below them."""
+        evidence = self.members.evidence(heads, relation)
+        is_real = evidence.candidates >= 0
+        scores = weigh(self.weights, evidence.features, is_real, relation)
+        # The least score would be an erratic place for the other entities to follow from, so the
+        # worse half of the scores are pressed into the unit below their median.
+        middle = np.sort(scores)[np.arange(len(heads)), -1 - is_real.sum(1) // 2, None]
+        level = middle.clip(-_KNOWN, _UNLIKELY)
+        below = (level - scores).clip(0)
+        scores = np.where(below > 0, level - below / (1 + below), scores.clip(max=_KNOWN / 2))
+        return evidence, scores, level - 1
+
+    def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+        relation = int(relations[0])
+        evidence, scores, level = self._weigh(heads, relation)
+        proposer = self.members.proposer
+        padded = proposer.padded_scores(heads, relations, candidates)
+        table = padded[: len(heads), : len(candidates)]
+        table -= evidence.cut[:, None]
+        table *= proposer.sharpness
+        # The few that score above the cut are implausible, and are pressed into the unit above it.
+        is_above = table > 0
+        table[is_above] /= 1 + table[is_above]
+        table += level - 1
+        columns, is_there = locate(evidence.candidates, candidates)
+        table[np.nonzero(is_there)[0], columns[is_there]] = scores[is_there]
+        table[self.evidence.cells(heads, relation, candidates)] = _KNOWN
+        return padded
+
+    def _odds(self, scores: Floats) -> Numbers:
+        offset, slope = self.scaling
+        return offset + slope * scores.astype(np.float64)
+
+    def asked_as(self, relations: Ids) -> Ids:
+        return np.where(self._is_turned[relations], self.graph.inverse(relations), relations)
+
+    def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
+        order = facts.order()
+        ordered = facts[order]
+        first_fact = ordered.query_starts()
+        heads, relations, _ = ordered[first_fact[:-1]].ids()
+        scores = np.empty(len(facts), np.float32)
+
+        def work(block: slice) -> None:
+            span = slice(first_fact[block.start], first_fact[block.stop])
+            given, _, tails = ordered[span].ids()
+            candidates, column = np.unique(tails, return_inverse=True)
+            table = self.scores(heads[block], relations[block], candidates)
+            scores[order[span]] = table[heads[block].searchsorted(given), column]
+
+        for_each_block(self, work, self.blocks(relations), "Scoring", on_progress)
+        return Assessment(scores, self._odds(scores))
+
+    def calibrated(
+        self, facts: Facts, negatives: Facts | None = None, on_progress: OnProgress | None = None
+    ) -> Self:
+        share = min(1, _CALIBRATED * _EVIDENCE_COST / self.query_cost / len(facts))
+        facts = facts.sample(max(1, round(share * len(facts))))
+        given = negatives.sample(max(1, round(share * len(negatives)))) if negatives else facts[:0]
+        cases = facts + (given or corruptions(self.graph, facts, seed=1))
+        truth = np.arange(len(cases)) < len(facts)
+        odds = self.assess(cases, on_progress).odds
+        weights = fit_logistic(odds[:, None], truth, np.zeros(len(cases), np.int64), 1)[0]
+        weights[1] = max(weights[1], 0.01)  # on a tiny graph, the order must still be kept
+        odds = weights[0] + weights[1] * odds
+        cuts = thresholds(odds, truth, cases.relation, len(self.graph.relations))
+        accuracy = float(np.mean((odds > cuts[cases.relation]) == truth))
+        counts = len(facts), len(cases) - len(facts), len(given)
+        twin = self.on(self.graph)
+        twin.calibration = BlendCalibration(*counts, weights, cuts, accuracy)
+        return twin
+
+    def restored(self, state: dict[str, Any]) -> Self:
+        twin = self.on(self.graph)
+        twin.calibration = BlendCalibration(**state)
+        return twin
+
+    def promise(self, relation: int) -> Numbers:
+        return self._promise(relation)
+
+    def _find_promise(self, relation: int) -> Numbers:
+        promise = self.members.side(relation).promise.copy()
+        if self.asked_as(np.array(relation % len(self.graph.relations))) == relation:
+            heads = np.flatnonzero(promise)
+            promise[heads] = np.maximum(
+                promise[heads], self.members.rules.strongest(heads, relation)
+            )
+        return promise
+
+    def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
+        evidence, scores, _ = self._weigh(heads, relation)
+        facts = self.graph.facts_of(heads[:, None], relation, evidence.candidates)
+        is_real = evidence.candidates >= 0
+        return facts[is_real], self._odds(scores[is_real])
+
+    def pair_odds(
+        self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None
+    ) -> Callable[[slice], Numbers]:
+        return lambda block: self.scores(heads[block], np.full(len(heads[block]), relation), tails)
+
+    def paths(self, fact: Facts, most: int) -> list[Path]:
+        return self.members.rules.paths(self.oriented(fact), most)
+
+    def rules(self, relations: Ids, top: int = 0) -> pl.DataFrame:
+        return self.members.rules.rules.table(self.asked_as(relations), self.graph.relations, top)
+
+    def similarities(self, entity: int, others: Ids) -> Numbers:
+        """By the vectors, or else by the cosine of the two entities' sets of facts."""
+        for vectors in self.members.vectors.values():
+            return vectors.similarities(entity, others)
+        relations, neighbours = self.evidence.neighbours(entity)
+        some = evenly(np.arange(len(relations)), _COMPARED)
+        _, peers = self.evidence.answers(neighbours[some], self.graph.inverse(relations[some]))
+        shared = np.bincount(peers, minlength=len(self.everyone))[others]
+        degrees = self.members.adjacency.degrees.clip(1)
+        scale = len(relations) / max(len(some), 1)
+        cosines: Numbers = shared * scale / np.sqrt(degrees[entity] * degrees[others])
+        return cosines.clip(max=1)
+
+    def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
+        for vectors in self.members.vectors.values():
+            return vectors.export()
+        return {}, {"model": "rules"}

@@ -1,0 +1,63 @@
+"""The presets of `blend` and `rules`. Like those of vectors, they look at counts alone."""
+
+import math
+
+from subspan.kg.blend.settings import FIRST_MEMBER
+from subspan.kg.graph.graph import Graph
+from subspan.kg.vectors import presets
+from subspan.runs.settings import Table, merge
+
+FOLD_SHARE = 0.1
+_MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
+_SCORES = 4 * 10**9  # that the vectors may spend on the weigher's queries
+_FOLD_VISITS = 24 * 10**6  # of facts by ComplEx, in all the folds of `best`
+
+
+def defaults(
+    preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1
+) -> Table:
+    """Return the settings that a preset gives one of those models on this graph."""
+    is_best = preset == "best"
+    facts = len(graph.train)
+    is_sparse = facts < 6 * len(graph.entities)
+    # In a sparse graph the rules matter most, and the time is better spent on folds.
+    strength = "best" if is_best and not is_sparse else "fast"
+    table = member_defaults(strength, FIRST_MEMBER, graph, optimizer, workers)
+    visits = 2 * facts * table["train"]["epochs"] * (3 if strength == "best" else 1)
+    if model == "rules":
+        table = {"train": {"epochs": 5}, "schedule": {"name": "linear"}}
+
+    # In a sparse graph few paths are short, and long ones are cheap to follow.
+    effort = (3 if is_sparse else 1) * (3 if is_best else 1)
+    rules = {
+        "longest": (6 if is_best else 5) if is_sparse else 3,
+        "bodies": 100 * effort,
+        "mined": 40 * effort,
+        "paths": 200 + 100 * effort,
+        "counted": 200 * effort,
+        "floor": round(0.002 / effort, 6),
+    }
+    wanted = math.ceil(((40_000 if is_best else 8000) - len(graph.valid)) / (FOLD_SHARE * facts))
+    affordable = min(_FOLD_VISITS // visits, 5) if is_best else 3 if facts < 5000 else 1
+    blend = {
+        "members": ["transe", "rotate"] if is_best and model == "blend" else [],
+        "proposals": 64 if model == "blend" else 32,
+        "rule_proposals": 32 if model == "blend" and not is_best else 64,
+        "peers": 256 if is_best else 128,
+        "folds": min(max(wanted, 0), affordable),
+        "queries": max(2000, min(40_000, _SCORES // len(graph.entities))),
+        "networks": 4 if is_best else 2,
+        "width": 64 if is_best else 48,
+        "steps": 2000 if is_best else 700,
+    }
+    named = {"task": {"model": model, "preset": preset}}
+    return merge(table, {"rules": rules, "blend": blend}, named)
+
+
+def member_defaults(
+    preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1
+) -> Table:
+    """Return a preset of vectors that is validated only at its end, where its rate reaches zero."""
+    table = presets.defaults(preset, model, graph, optimizer, workers)
+    epochs = min(table["train"]["epochs"], _MOST_EPOCHS)
+    return merge(table, {"train.epochs": epochs, "stop": {"every": 10**9, "patience": 0}})

@@ -1,0 +1,90 @@
+"""A blend's update. Its vectors go on from where they were, and the rest is learned again."""
+
+import logging
+from pathlib import Path
+
+from subspan.cluster.group import Group
+from subspan.engine.epoch import OnEpoch
+from subspan.kg.blend.predictor import BlendPredictor
+from subspan.kg.blend.run import BlendRun, BlendRunSettings
+from subspan.kg.blend.settings import FIRST_MEMBER
+from subspan.kg.graph.change import Change
+from subspan.kg.graph.graph import Graph
+from subspan.kg.vectors.memory import device_with_room
+from subspan.kg.vectors.predictor import VectorPredictor
+from subspan.kg.vectors.settings import UpdateSettings
+from subspan.kg.vectors.task import GraphRunSettings, GraphTask, SideTask
+from subspan.kg.vectors.update.presets import update_defaults, update_settings
+from subspan.kg.vectors.update.report import compare, movement
+from subspan.kg.vectors.update.task import UpdateRunSettings, UpdateTask
+from subspan.runs.folder import RunFolder
+from subspan.runs.settings import Table, merge, over_defaults
+from subspan.runs.storage import digest, take_apart
+from subspan.runtime.progress import OnProgress
+
+log = logging.getLogger(__name__)
+
+
+class BlendUpdateSettings(BlendRunSettings):
+    """The whole configuration of a blend's update."""
+
+    update: UpdateSettings = UpdateSettings()
+
+
+class _MemberUpdate(SideTask, UpdateTask):
+    def summary(self) -> Table:
+        return {}
+
+
+class BlendUpdate(BlendRun):
+    """Continues the blend that is in `folder` on a changed graph."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        earlier: BlendPredictor,
+        change: Change,
+        settings: BlendUpdateSettings,
+        given: Table,
+        out: Path,
+        group: Group,
+        on_progress: OnProgress | None,
+        on_epoch: OnEpoch | None,
+    ) -> None:
+        """`given` is what the user set, which wins over the settings of ComplEx's update."""
+        super().__init__(change.graph, settings, out, group, on_progress, on_epoch)
+        self._stages = folder.stages
+        self._earlier = earlier
+        self._change = change
+        self._given = {key: given[key] for key in given.keys() & UpdateRunSettings.model_fields}
+        self._replay = {"update": settings.update.model_dump()}
+
+    def fingerprint(self) -> Table:
+        retracted = digest({"": self._change.retracted.to_array()})
+        weights = digest(take_apart(self._earlier.to_state(), "numpy")[1])
+        return super().fingerprint() | {"retracted": retracted[:16], "earlier_weights": weights}
+
+    def member_task(self, model: str, graph: Graph) -> tuple[GraphTask, GraphRunSettings]:
+        folder = RunFolder(self._stages / model)
+        vectors = self._earlier.members.vectors.get(model)
+        if vectors is None or not self.group.lead(folder.exists):  # sync
+            log.warning("%s holds no run, so that member is trained from the start.", folder.path)
+            return super().member_task(model, graph)
+        workers = self.group.size
+        origin = self.settings.of_member(model, graph, workers).model_dump(mode="json")
+        origin["task"] = vectors.settings.model_dump(mode="json")
+        given = merge(self._given if model == FIRST_MEMBER else None, self.settings.common())
+        given = merge(given, self._replay, {"task.model": model})
+        chosen = UpdateRunSettings.parse(over_defaults(origin, given))
+        change = self._change._replace(graph=graph)
+        defaults, _ = update_defaults(origin, chosen, self._earlier.graph, change, workers)
+        settings = update_settings(defaults, given, change)
+        device = device_with_room(graph, settings, self.group)  # sync
+        earlier = VectorPredictor(vectors, self._earlier.graph)
+        return _MemberUpdate(folder, earlier, change, settings, device, self.group), settings
+
+    def summary(self, blend: BlendPredictor) -> Table:
+        summary = super().summary(blend)  # sync
+        summary |= compare(self._earlier, blend, self._change, self.test_ranks, self.on_progress)
+        old, new = (each.members.vectors.get(FIRST_MEMBER) for each in (self._earlier, blend))
+        return summary | {"moved": movement(old, new) if old and new else {}}

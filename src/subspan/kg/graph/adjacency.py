@@ -1,0 +1,101 @@
+"""An index in which kernels find the answers of a query in a few instructions.
+
+The queries that have an answer are numbered in the order of a FactIndex. A bit for each relation
+and head says whether its query has one, so a query's number is the count of the bits before it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subspan.compiled import simd
+from subspan.compiled.jit import inline, view
+from subspan.kg.graph.facts import FactIndex, Ids
+
+Id = int | np.int64
+Entities = NDArray[np.uint32]  # unsigned, so that kernels index by them without a check
+
+
+class Adjacency(NamedTuple):
+    """The facts of a graph and their inverses, by query and by head."""
+
+    bits: Ids  # [relation, head // 64]
+    bits_before: Ids
+    first_answer: Ids  # of each query, among `tails`
+    tails: Entities
+    relations: Ids  # of each query
+    first_query: Ids  # of each head, among `queries`
+    queries: Ids
+    degrees: Ids
+
+
+def adjacency_of(directed: FactIndex) -> Adjacency:
+    """Index facts that come with their inverses."""
+    entities = directed.entities
+    first_answer = directed.query_starts()
+    heads, relations, _ = directed[first_answer[:-1]].ids()
+    bits = np.zeros((2 * directed.relations, -(-entities // 64)), np.uint64)
+    np.bitwise_or.at(bits, (relations, heads // 64), np.uint64(1) << (heads % 64).astype(np.uint64))
+    counts = np.bitwise_count(bits).astype(np.int64)
+    queries = np.argsort(heads, kind="stable")
+    return Adjacency(
+        bits.view(np.int64),
+        counts.cumsum().reshape(counts.shape) - counts,
+        first_answer,
+        directed.tail.astype(np.uint32),
+        relations,
+        heads[queries].searchsorted(np.arange(entities + 1)),
+        queries,
+        np.bincount(heads, np.diff(first_answer), entities).astype(np.int64),
+    )
+
+
+@inline
+def inverse(graph: Adjacency, relation: int) -> int:
+    """Return a relation's inverse."""
+    half = len(graph.bits) // 2
+    return relation + half if relation < half else relation - half
+
+
+@inline
+def find_query(graph: Adjacency, head: Id, relation: int) -> int:
+    """Return a query's number, or −1 if it has no answer."""
+    word = head >> 6
+    up_to_head = graph.bits[relation, word] << (63 - (head & 63))
+    if up_to_head >= 0:  # the head's bit is now the sign
+        return -1
+    number: int = graph.bits_before[relation, word] + simd.count_bits(up_to_head) - 1
+    return number
+
+
+@view
+def tails_of(graph: Adjacency, query: int) -> Entities:
+    """Return the answers of a query by its number, sorted."""
+    return graph.tails[graph.first_answer[query] : graph.first_answer[query + 1]]
+
+
+@inline
+def _span(graph: Adjacency, head: Id, relation: int) -> slice:
+    query = find_query(graph, head, relation)
+    if query < 0:
+        return slice(0, 0)
+    return slice(graph.first_answer[query], graph.first_answer[query + 1])
+
+
+@view
+def answers(graph: Adjacency, head: Id, relation: int) -> Entities:
+    """Return the answers of any query, sorted."""
+    return graph.tails[_span(graph, head, relation)]
+
+
+@view
+def queries_of(graph: Adjacency, head: Id) -> Ids:
+    """Return the numbers of a head's queries."""
+    return graph.queries[graph.first_query[head] : graph.first_query[head + 1]]
+
+
+@inline
+def stride(count: int, most: int) -> int:
+    """Return the step that takes at most `most` of `count` things."""
+    return 1 if count <= most else (count + most - 1) // most

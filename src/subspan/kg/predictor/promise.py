@@ -1,0 +1,64 @@
+"""Which queries are likely to lack an answer, going by counts alone."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from subspan.kg.graph.facts import FactIndex, Facts, Ids
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.types import PLAUSIBLE
+from subspan.kg.predictor.calibration import Numbers
+
+_MISSING = 0.1  # the share of facts that a graph is taken to lack; it hardly changes the order
+
+
+def promise_by_counts(graph: Graph, relation: int) -> Numbers:
+    """Return for each head the rough chance that training lacks one of its answers.
+
+    A query with n answers lacks one if it should have n + 1, so this asks how often the relation's
+    queries go on from n to n + 1 (Robbins' formula). For a query with none, the head's affinity
+    says that. It is 0 for a head of another kind.
+    """
+    heads = graph.directed_train.of_relations(relation).ids()[0]
+    counts = np.bincount(heads, minlength=len(graph.entities))
+    at_least = np.bincount(counts, minlength=counts.max() + 2)[::-1].cumsum()[::-1]
+    goes_on = (at_least[counts + 1] + 0.5) / (at_least[counts] + 1)
+    affinity = graph.training_types.affinity(graph.inverse(relation))
+    begins = np.where(affinity >= PLAUSIBLE, affinity / (1.02 - affinity), 0)
+    expected = _MISSING * np.where(counts > 0, (counts + 1) * goes_on, begins)
+    promise: Numbers = (expected / (1 + expected)).astype(np.float32)
+    return promise
+
+
+class Chosen(NamedTuple):
+    """The queries with the highest priorities."""
+
+    queries: FactIndex
+    """As facts whose tail is 0, in the order of an index."""
+    bar: float
+    """The highest priority among the others, or 0."""
+    eligible: int
+    """How many queries had a priority above 0."""
+
+
+def choose_queries(
+    graph: Graph, relations: Iterable[int], priority: Callable[[int], Numbers], most: int
+) -> Chosen:
+    """Keep the `most` queries of highest `priority`, which rates all of a relation's heads."""
+    queries: Facts = graph.train[:0]
+    values: Numbers = np.empty(0)
+    bar = 0.0
+    eligible = 0
+    for relation in relations:
+        priorities = priority(relation)
+        eligible += int(np.count_nonzero(priorities))
+        heads: Ids = np.flatnonzero(priorities > bar)
+        queries += graph.facts_of(heads, relation, 0)
+        values = np.concatenate([values, priorities[heads]])
+        if len(values) > most:
+            order = np.argsort(-values, kind="stable")
+            bar = float(values[order[most]])
+            queries = queries[order[:most]]
+            values = values[order[:most]]
+    return Chosen(queries.index(), bar, eligible)

@@ -1,0 +1,92 @@
+"""Scoring and ranking candidates, which is all that a member of a blend needs to do."""
+
+import copy
+import itertools
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+
+from subspan.compiled.rows import Floats
+from subspan.kg.graph.facts import Facts, Ids
+from subspan.kg.graph.graph import Graph
+from subspan.kg.predictor.kernels import Standings, count_ranks
+from subspan.runtime.errors import Divergence
+
+_SCORES_PER_BLOCK = 2**26
+_SCORES_PER_THREAD = 2**18  # for less, waking a thread costs more than it gains
+
+
+class NotFinite(Divergence):
+    """Some score is NaN or infinite, so nothing can be ranked."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The model gives scores that are not finite. Train again with a lower optimizer.lr."
+        )
+
+
+class Ranker(ABC):
+    """Scores candidates for queries. A query is a head and a relation, which may be an inverse.
+
+    Queries are scored a block at a time, and no result depends on how they are cut into blocks.
+    The caller decides on threads and workers; several threads may score at once.
+    """
+
+    mixes_relations = True
+    """Whether one block may hold queries of several relations."""
+
+    def __init__(self, graph: Graph, block: int) -> None:
+        self.graph = graph
+        self.block = max(1, min(block, _SCORES_PER_BLOCK // len(graph.entities)))
+        self.everyone = np.arange(len(graph.entities))
+
+    @abstractmethod
+    def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+        """Return `scores` unchecked, in a contiguous table that may have spare rows and columns."""
+
+    def on(self, graph: Graph) -> Self:
+        """Return the same model for a graph that has the same names but knows other facts."""
+        twin = copy.copy(self)
+        twin.graph = graph
+        return twin
+
+    def threads_for(self, queries: int) -> int:
+        """Return how many threads that many queries can keep busy."""
+        return 1 + queries * len(self.everyone) // _SCORES_PER_THREAD
+
+    def blocks(self, relations: Ids, mixed: bool = False) -> list[slice]:
+        """Cut queries that are sorted by relation into portions that can be scored at once.
+
+        Each has one relation, unless they may be `mixed` and the model allows it.
+        """
+        is_one_run = mixed and self.mixes_relations
+        changes = [] if is_one_run else (np.flatnonzero(np.diff(relations)) + 1).tolist()
+        return [
+            slice(first, min(first + self.block, end))
+            for start, end in itertools.pairwise([0, *changes, len(relations)])
+            for first in range(start, end, self.block)
+        ]
+
+    def scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+        """Return one block's scores [query, candidate], valid until this thread's next call."""
+        scores = self.padded_scores(heads, relations, candidates)[: len(heads), : len(candidates)]
+        if not np.isfinite(scores).all():
+            raise NotFinite
+        return scores
+
+    def rank(self, facts: Facts, standings: Standings) -> None:
+        """Fill in the standings of one block's facts, which are in the order of an index."""
+        first_fact = facts.query_starts()
+        heads, relations, _ = facts[first_fact[:-1]].ids()
+        query, known = self.graph.known.answers(heads, relations)
+        count_ranks(
+            self.padded_scores(heads, relations, self.everyone),
+            len(self.everyone),
+            relations,
+            (facts.tail, first_fact),
+            (known, query.searchsorted(np.arange(len(first_fact)))),
+            (self.graph.types.members, self.graph.types.starts),
+            np.empty(len(facts), np.float32),
+            standings,
+        )

@@ -87,7 +87,7 @@ def _sample(
     others, bar, _ = choose_queries(blend.graph, directed, priority, len(taken) // 2 + 200)
     promise = [blend.promise(r)[others.of_relations(r).ids()[0]] for r in directed]
     other_weights = np.maximum(1, bar / (np.concatenate(promise) + _LEAST_PROMISE))
-    weights = np.append(np.full(len(taken), len(answered) / len(taken)), other_weights)
+    weights = np.append(np.full(len(taken), len(answered) / max(len(taken), 1)), other_weights)
     order = (taken + others).order()
     return (taken + others)[order], weights[order].astype(np.float32)
 

@@ -20,12 +20,14 @@ WORLD = CHECKOUT / "examples" / "world.tsv"
 
 
 def train(data, out, *flags):
+    """Return the result and the figures of one whole command."""
     command = [sys.executable, "-m", "subspan", "kg", "train", data, "--out", out, "--force", "--json", *flags]
     output, figures = measure(list(map(str, command)), env=os.environ)
     return last_json(output), figures
 
 
 def compare_scores(graphs, runs, model, preset):
+    """Train on each graph into the folder `runs`, and print a row for it."""
     with tempfile.TemporaryDirectory() as scratch:
         release = unpack(RELEASE)
         released = Side(release / "src", release / "kernels", Path(scratch, "released"), None)

@@ -18,7 +18,8 @@ from subspan.kg.answers.assumptions import announce, check_base_rate, read_negat
 from subspan.kg.answers.doubts import doubtful_facts
 from subspan.kg.answers.load import Run, TrainedModel, load
 from subspan.kg.answers.search import Search
-from subspan.kg.blend.run import BlendRun, BlendRunSettings
+from subspan.kg.blend.run import BlendRun
+from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.graph.facts import FactIndex
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.triples import Triples

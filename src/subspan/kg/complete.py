@@ -78,6 +78,8 @@ def complete(
         table = suggest(
             trained, top=top, relation=relation, threads=threads, on_progress=on_progress
         )
+    if run is None:
+        verdict += " To keep the model for other questions, give --run a folder."
     log.info("%s", verdict, extra={"closing": True})
     return table
 
@@ -97,5 +99,5 @@ def _how_far_to_trust(trained: TrainedModel, relations: Ids, on_progress: OnProg
     return (
         f"How far to trust this: in the same search with {hidden:,} known facts hidden, "
         f"{', and '.join(findings) or 'nothing was found'}. "
-        "Your list's own probabilities say whether the graph has as many such gaps."
+        "If your graph has fewer gaps than that, the probabilities above fall sooner."
     )

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from subspan.cluster.launch import Placement
 from subspan.kg.blend import presets as blend_presets
-from subspan.kg.blend.run import BlendRunSettings
+from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors import presets as vector_presets
 from subspan.kg.vectors.settings import BLENDS

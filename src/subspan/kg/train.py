@@ -10,7 +10,8 @@ from subspan.cluster.launch import launch
 from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.kg.auto import DEFAULT_BUDGET, AutoResult, choose
-from subspan.kg.blend.run import BlendRun, BlendRunSettings
+from subspan.kg.blend.run import BlendRun
+from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.graph.read import read_graph
 from subspan.kg.graph.triples import ReadOptions, Triples
 from subspan.kg.plan import Sources, check, is_auto, plan_training, user_settings

@@ -85,6 +85,7 @@ def test_open_queries_list_what_scoring_every_triple_would(run, keep_known, any_
     train = pl.DataFrame(named(graph, "train"), ["head", "relation", "tail"], orient="row")
     for side in () if any_type else ("head", "tail"):
         every = every.join(train, on=[side, "relation"], how="semi")
+    every = every.filter((pl.col("head") != pl.col("tail")) | any_type)
     every = every.filter(~pl.col("known") | keep_known).sort("probability", descending=True).drop("verdict")
     for query in ({"relation": "plus3"}, {"head": "n2", "tail": "n5"}, {"head": "n58", "tail": "n3"}):
         for top in (0, 1, 15):
@@ -157,3 +158,20 @@ def test_names_stay_text_in_csv_and_exact_elsewhere(cli, tmp_path):
     assert kg.score(tmp_path / "run", tmp_path / "out.csv")[:, :3].rows() == facts
     for taken in (tmp_path / "facts.tsv", tmp_path / "run" / "run.json"):
         assert "is an input" in cli(*score, taken).err
+
+
+def test_a_gene_does_not_treat_a_disease_though_a_drug_without_such_a_fact_may(tmp_path):
+    random = np.random.default_rng(0)
+    facts = []
+    for i in range(300):
+        genes = random.choice(10, 3, replace=False) * 20 + i % 20
+        facts += [(f"drug{i}", "targets", f"gene{gene}") for gene in genes]
+        facts += [(f"drug{i}", "treats", f"disease{i % 20 + 20 * random.integers(2)}")]
+    facts += [(f"gene{i}", "causes", f"disease{i % 20 + 20 * k}") for i in range(200) for k in (0, 1)]
+    facts += [(f"drug{i}", "treats", f"disease{i % 20 + 20 * k}") for i in range(0, 300, 4) for k in (0, 1)]
+    kg.train(facts, tmp_path)
+    absurd = kg.score(tmp_path, [(f"gene{i}", "treats", f"disease{i % 20}") for i in range(200)])
+    assert absurd["probability"].max() < 0.3
+    assert not absurd["verdict"].any()
+    held_out = [fact for fact in named(kg.load(tmp_path).graph, "test") if fact[1] == "treats"]
+    assert kg.score(tmp_path, held_out)["probability"].median() > 0.7

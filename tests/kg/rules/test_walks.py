@@ -52,7 +52,7 @@ def rules_of(rules, relation):
     return range(*rules.span(relation).indices(len(rules.bodies)))
 
 
-@pytest.mark.parametrize("floor", [0, 0.07])
+@pytest.mark.parametrize("floor", [0, 0.0713])
 def test_confidences_are_counted_with_each_fact_taken_out(floor):
     graph = random_graph(entities=12, relations=2, facts=70)
     rules = mined(graph, floor=floor).rules
@@ -173,7 +173,7 @@ def test_rules_do_not_depend_on_threads():
 
 
 def test_bodies_are_shortened_to_fit_their_number():
-    relations = 20_000
+    relations = 3200
     assert longest_body(2 * relations) == 4
     last = relations - 1
     rings = [(6 * k + i, last, 6 * k + i + 1) for k, i in itertools.product(range(3), range(4))]

@@ -55,11 +55,10 @@ def announce(predictor: Predictor, negatives: Triples | None, base_rate: float |
     """Say what the probabilities assume."""
     calibration = predictor.calibration
     if not calibration.is_for_lists(base_rate):
-        graph = predictor.graph
         log.info(
             "Probabilities assume that the graph lacks about %s facts, at random. "
             "Real graphs lack more, so they are cautious.",
-            f"{len(graph.test) or len(graph.valid) or len(graph.train) // 20:,}",
+            f"{predictor.graph.lacking:,}",
         )
         return
     log.info(

@@ -46,13 +46,10 @@ class Examples(NamedTuple):
 
 
 def gather_examples(
-    blend: BlendPredictor,
-    held_out: FactIndex,
-    random: np.random.Generator,
-    group: Group,
-    on_progress: OnProgress | None,
+    blend: BlendPredictor, random: np.random.Generator, group: Group, on_progress: OnProgress | None
 ) -> Examples:
-    """Describe the queries of facts that the members never saw, and a sample of all the others."""
+    """Describe the queries of the blend's validation facts, and a sample of all the others."""
+    held_out = blend.graph.valid
     queries, weights = _sample(blend, held_out.with_inverses(), random)
     heads, relations, _ = queries.ids()
     described = []

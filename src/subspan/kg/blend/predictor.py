@@ -24,6 +24,7 @@ from subspan.kg.rules.rules import Rules
 from subspan.kg.vectors.settings import GraphSettings
 from subspan.kg.vectors.vectors import Vectors
 from subspan.runs.settings import Table
+from subspan.runtime.errors import DamagedFile
 from subspan.runtime.progress import OnProgress
 
 _KNOWN = 100  # the score of a fact that is among the evidence
@@ -83,9 +84,10 @@ class BlendPredictor(Predictor):
             name: Vectors.of(GraphSettings.parse(each["settings"]), each["weights"], graph)
             for name, each in state["vectors"].items()
         }
-        members = Members(
-            graph.with_splits(graph.train), vectors, Rules(**state["rules"]), settings
-        )
+        rules = Rules(**state["rules"])
+        if not rules.is_sound(len(graph.relations)):
+            raise DamagedFile("The run's rules do not fit its graph. Restore its files.")
+        members = Members(graph.with_splits(graph.train), vectors, rules, settings)
         return cls(graph, members, state["weigher"], state["scaling"])
 
     def knowing_all(self) -> Self:

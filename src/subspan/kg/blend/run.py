@@ -4,82 +4,44 @@ The stages that learn by gradient are runs of their own, in the folder's `stages
 exactly. The others follow from those and the seed, and are computed again after an interruption.
 """
 
-import logging
-import math
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from subspan.cluster.group import Group
-from subspan.cluster.launch import Placement
 from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result, claimed, run_task
-from subspan.engine.settings import MAY_CHANGE, RunSettings
+from subspan.engine.settings import RunSettings
 from subspan.engine.task import Metrics
-from subspan.kg.blend.definition import Weigher
 from subspan.kg.blend.examples import Examples, gather_examples
+from subspan.kg.blend.learn import fixed_blend, learn_weigher
 from subspan.kg.blend.members import Members
 from subspan.kg.blend.predictor import BlendPredictor
-from subspan.kg.blend.presets import FOLD_SHARE, member_defaults
-from subspan.kg.blend.settings import FIRST_MEMBER, BlendSettings, BlendTaskSettings
-from subspan.kg.blend.task import BATCH, WeigherTask
-from subspan.kg.blend.validation import Validation, fit_scaling
+from subspan.kg.blend.presets import FOLD_SHARE
+from subspan.kg.blend.run_settings import BlendRunSettings
+from subspan.kg.blend.validation import Validation
 from subspan.kg.graph.adjacency import adjacency_of
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.split import hold_out
+from subspan.kg.predictor.kernels import Ranks
 from subspan.kg.predictor.metrics import baseline_ranks, summarize
 from subspan.kg.predictor.ranker import Ranker
 from subspan.kg.predictor.ranks import filtered_ranks
 from subspan.kg.rules.mine import mine_rules
-from subspan.kg.rules.settings import RuleSettings
 from subspan.kg.vectors.memory import device_with_room
-from subspan.kg.vectors.task import GraphRunSettings, GraphTask, SideTask
-from subspan.kg.vectors.vectors import Vectors
+from subspan.kg.vectors.task import GraphTask, SideTask
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import Table, merge
-from subspan.runtime import clock, machine, seeds
+from subspan.runs.settings import Table
+from subspan.runtime import clock
+from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress, labelled
 
-log = logging.getLogger(__name__)
-_FEWEST_ANSWERS = 100  # among the candidates, for a weigher to be learned
-_MOST_PASSES = 6  # over the examples; more would only overfit
-
-
-class BlendRunSettings(GraphRunSettings):
-    """The whole configuration of `blend` or `rules`. The usual sections are those of ComplEx."""
-
-    # The weigher's steps are spread over the epochs, and the budget over the members.
-    may_change = MAY_CHANGE - {"train.epochs", "train.budget"}
-
-    task: BlendTaskSettings
-    rules: RuleSettings = RuleSettings()
-    blend: BlendSettings = BlendSettings()
-
-    @property
-    def members(self) -> tuple[str, ...]:
-        """The names of the models with vectors."""
-        return (FIRST_MEMBER, *self.blend.members) if self.task.model == "blend" else ()
-
-    def of_member(self, model: str, graph: Graph, workers: int) -> GraphRunSettings:
-        """Return the settings that train one of the `members`."""
-        table = self.model_dump(include=set(GraphRunSettings.model_fields))
-        if model != FIRST_MEMBER:
-            table = member_defaults("fast", model, graph, workers=workers)
-        budget = self.train.budget and self.train.budget / len(self.members) / (
-            1 + self.blend.folds
-        )
-        given = {"task.model": model, "train.budget": budget}
-        return GraphRunSettings.parse(merge(table, self.common(), given))
-
-    def common(self) -> Table:
-        """Return the settings that all stages have in common."""
-        keys = {"seed", "checkpoint_every", *Placement.model_fields}
-        return {"train": self.train.model_dump(include=keys)}
+MAX_QUERIES = 2 * 10**9
+"""Entities times relations. The index has two bits for each, and several steps visit them all."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +64,12 @@ class BlendRun:
         on_progress: OnProgress | None = None,
         on_epoch: OnEpoch | None = None,
     ) -> None:
+        if len(graph.entities) * len(graph.relations) > MAX_QUERIES:
+            raise InputError(
+                f"{len(graph.entities):,} entities and {len(graph.relations):,} relations are past "
+                f"the limit of a blend, which is that their product is at most {MAX_QUERIES:,}. "
+                "Use --model complex."
+            )
         self.graph = graph
         self.settings = settings
         self.folder = RunFolder(out)
@@ -133,126 +101,65 @@ class BlendRun:
 
     def _learn(self) -> tuple[BlendPredictor, Result]:
         graph = self.graph
-        seed = self.settings.train.seed
-        fixed = self._fixed_blend(graph, self.member_task, "")
-        own = self._examples(fixed, 0)
-        taught = [own]
-        for number in range(1, self.settings.blend.folds + 1):
-            shares = FOLD_SHARE, 0.0
-            rest, held, _ = hold_out(graph.train, seed + number, shares, trained_on=graph.valid)
+        settings = self.settings
+        fixed = fixed_blend(graph, self._members(graph, 0))  # sync
+        taught = [self._examples(fixed, 0)]  # sync
+        validation = Validation(fixed, taught[0], settings.task.valid_facts, self.group)  # sync
+        for fold in range(1, settings.blend.folds + 1):
+            seed = settings.train.seed + fold
+            rest, held, _ = hold_out(graph.train, seed, (FOLD_SHARE, 0), trained_on=graph.valid)
             if held:
-                fold = graph.with_splits((rest + graph.valid).index(), held)
-                blend = self._fixed_blend(fold, self._fresh_task, f"Fold {number}")
-                taught.append(self._examples(blend, number))
-        validation = Validation(fixed, own, self.settings.task.valid_facts, self.group)  # sync
-        return self._learn_weigher(fixed, Examples.join(taught), validation)
+                other = graph.with_splits((rest + graph.valid).index(), held)
+                members = self._members(other, fold)  # sync
+                taught.append(self._examples(fixed_blend(other, members), fold))  # sync
+        examples = Examples.join(taught)
+        taught.clear()
+        out = self.folder.stages / "weigher"
+        on_progress = labelled(self.on_progress, "Weigher")
+        blend, result = learn_weigher(
+            fixed, examples, validation, settings, out, self.group, on_progress, self._on_epoch
+        )
+        self._seconds += result.train_seconds
+        return blend, result
 
-    def _fresh_task(self, model: str, graph: Graph) -> tuple[GraphTask, GraphRunSettings]:
+    def member_task(self, model: str, graph: Graph, fold: int) -> tuple[GraphTask, RunSettings]:
+        """Return the task that trains one member, and its settings. Fold 0 is the run itself."""
         settings = self.settings.of_member(model, graph, self.group.size)
         device = device_with_room(graph, settings, self.group)  # sync
         return SideTask(graph, settings, device, self.group), settings
 
-    def member_task(self, model: str, graph: Graph) -> tuple[GraphTask, GraphRunSettings]:
-        """Return the task that gives the run one of its members, and that task's settings."""
-        return self._fresh_task(model, graph)
-
-    def _fixed_blend(
-        self,
-        graph: Graph,
-        task_for: Callable[[str, Graph], tuple[GraphTask, GraphRunSettings]],
-        fold: str,
-    ) -> BlendPredictor:
-        """Train a graph's members, and return them under a weigher that has learned nothing."""
+    def _members(self, graph: Graph, fold: int) -> Members:
         settings = self.settings
-        on_progress = labelled(self.on_progress, fold) if fold else self.on_progress
-        vectors: dict[str, Vectors] = {}
+        stages = self.folder.stages / f"fold-{fold}" if fold else self.folder.stages
+        vectors = {}
         for model in settings.members:
-            task, member = task_for(model, graph.with_splits(graph.train, graph.valid))
-            out = self.folder.stages / fold.lower().replace(" ", "-") / model
-            progress = labelled(self.on_progress, f"{fold}, {model}" if fold else f"Member {model}")
-            result = run_task(task, member, out, on_progress=progress)  # sync
+            task, member = self.member_task(
+                model, graph.with_splits(graph.train, graph.valid), fold
+            )
+            label = f"Fold {fold}, {model}" if fold else f"Member {model}"
+            progress = labelled(self.on_progress, label)
+            result = run_task(task, member, stages / model, on_progress=progress)  # sync
             self._seconds += result.train_seconds
             self._is_cut_short |= result.reason == "budget"
             vectors[model] = task.model.vectors()
-        with self._timed():
+        with self._timed(fold) as on_progress:
             evidence = graph.with_splits(graph.train)
-            adjacency = adjacency_of(evidence.directed_train)
-            seed = settings.train.seed
-            rules = mine_rules(
-                evidence.directed_train, adjacency, settings.rules, seed, on_progress
-            )
-            members = Members(evidence, vectors, rules, settings.blend, adjacency)
-        weigher = self._new_weigher(torch.zeros(1, members.shape[1]), networks=1)
-        return BlendPredictor(graph, members, weigher.weights(), [0.0, 1.0])
-
-    def _new_weigher(self, sample: torch.Tensor, networks: int) -> Weigher:
-        random = seeds.generator(self.settings.train.seed, "weigher")
-        relations = 2 * len(self.graph.relations)
-        return Weigher(sample, relations, networks, self.settings.blend.width, random)
+            facts = evidence.directed_train
+            adjacency = adjacency_of(facts)
+            rules = mine_rules(facts, adjacency, settings.rules, settings.train.seed, on_progress)
+            return Members(evidence, vectors, rules, settings.blend, adjacency)
 
     def _examples(self, blend: BlendPredictor, fold: int) -> Examples:
         random = np.random.default_rng([self.settings.train.seed, fold])
-        on_progress = labelled(self.on_progress, f"Fold {fold}") if fold else self.on_progress
-        with self._timed():
-            return gather_examples(blend, blend.graph.valid, random, self.group, on_progress)
-
-    def _learn_weigher(
-        self, fixed: BlendPredictor, examples: Examples, validation: Validation
-    ) -> tuple[BlendPredictor, Result]:
-        graph = self.graph
-        settings = self._weigher_settings(examples)
-        # No weight may depend on the test facts, so their number is used only in the scaling.
-        lacking = len(graph.valid) or len(graph.train) / 20
-        truly_lacking = len(graph.test) or lacking
-        threads = machine.thread_count()
-        with machine.using_threads(threads):  # which puts torch's count back afterwards
-            torch.set_num_threads(1)
-            sample = examples.features[::17][examples.candidates[::17] >= 0]
-            model = self._new_weigher(
-                torch.from_numpy(sample).float(), self.settings.blend.networks
-            )
-            task = WeigherTask(model, examples, validation, lacking, settings.train, self.group)
-            progress = labelled(self.on_progress, "Weigher")
-            out = self.folder.stages / "weigher"
-            result = run_task(task, settings, out, on_progress=progress, on_epoch=self._on_epoch)
-            rows = np.flatnonzero(examples.parts() < model.networks)
-            scaling = fit_scaling(
-                task.out_of_fold(rows),
-                examples.is_answer[rows],
-                examples.weights[rows, None],
-                examples.held_out[rows, None] / truly_lacking,
-                math.log(truly_lacking / lacking),
-            )
-            result = replace(result, status="finished", valid=task.evaluate("valid"))
-        self._seconds += result.train_seconds
-        return BlendPredictor(graph, fixed.members, model.weights(), scaling), result
-
-    def _weigher_settings(self, examples: Examples) -> RunSettings:
-        steps = min(self.settings.blend.steps, _MOST_PASSES * len(examples.heads) // BATCH)
-        if (answers := int(examples.is_answer.sum())) < _FEWEST_ANSWERS:
-            log.warning(
-                "Only %d held-out answers were proposed, too few to learn a weigher from. "
-                "A fixed one is used, and its probabilities are rough.",
-                answers,
-            )
-            steps = 0
-        epochs = self.settings.train.epochs if steps else 0
-        table = {
-            "train": {"epochs": epochs, "batches": max(1, round(steps / max(epochs, 1)))},
-            "optimizer": {"name": "adamw", "lr": 0.01, "weight_decay": 0.01},
-            "schedule": {"name": "linear", "warmup": steps // 20},
-            # Validation ranks are filtered by the test facts, so they may choose nothing.
-            "stop": {"metric": "epoch_loss", "every": max(1, epochs // 5)},
-            "outer": {"every": 4},
-        }
-        return RunSettings.parse(merge(self.settings.common(), table))
+        with self._timed(fold) as on_progress:
+            return gather_examples(blend, random, self.group, on_progress)  # sync
 
     def summary(self, blend: BlendPredictor) -> Table:
         """Return the fields of the result that take the finished blend."""
         graph = self.graph
         test = graph.test.with_inverses()
 
-        def ranks(ranker: Ranker, name: str) -> np.ndarray:
+        def ranks(ranker: Ranker, name: str) -> Ranks:
             progress = labelled(self.on_progress, name)
             return filtered_ranks(ranker.on(graph), test, progress, self.group)  # sync
 
@@ -280,7 +187,8 @@ class BlendRun:
         return ending
 
     @contextmanager
-    def _timed(self) -> Iterator[None]:
+    def _timed(self, fold: int) -> Iterator[OnProgress | None]:
+        """Count a block as training time, and give it the callback for its progress."""
         start = clock.now()
-        yield
+        yield labelled(self.on_progress, f"Fold {fold}") if fold else self.on_progress
         self._seconds += clock.now() - start

@@ -5,15 +5,17 @@ from pathlib import Path
 
 from subspan.cluster.group import Group
 from subspan.engine.epoch import OnEpoch
+from subspan.engine.settings import RunSettings
 from subspan.kg.blend.predictor import BlendPredictor
-from subspan.kg.blend.run import BlendRun, BlendRunSettings
+from subspan.kg.blend.run import BlendRun
+from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.blend.settings import FIRST_MEMBER
 from subspan.kg.graph.change import Change
 from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors.memory import device_with_room
 from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.settings import UpdateSettings
-from subspan.kg.vectors.task import GraphRunSettings, GraphTask, SideTask
+from subspan.kg.vectors.task import GraphTask, SideTask
 from subspan.kg.vectors.update.presets import update_defaults, update_settings
 from subspan.kg.vectors.update.report import compare, movement
 from subspan.kg.vectors.update.task import UpdateRunSettings, UpdateTask
@@ -64,12 +66,14 @@ class BlendUpdate(BlendRun):
         weights = digest(take_apart(self._earlier.to_state(), "numpy")[1])
         return super().fingerprint() | {"retracted": retracted[:16], "earlier_weights": weights}
 
-    def member_task(self, model: str, graph: Graph) -> tuple[GraphTask, GraphRunSettings]:
+    def member_task(self, model: str, graph: Graph, fold: int) -> tuple[GraphTask, RunSettings]:
+        if fold:
+            return super().member_task(model, graph, fold)
         folder = RunFolder(self._stages / model)
         vectors = self._earlier.members.vectors.get(model)
         if vectors is None or not self.group.lead(folder.exists):  # sync
             log.warning("%s holds no run, so that member is trained from the start.", folder.path)
-            return super().member_task(model, graph)
+            return super().member_task(model, graph, fold)
         workers = self.group.size
         origin = self.settings.of_member(model, graph, workers).model_dump(mode="json")
         origin["task"] = vectors.settings.model_dump(mode="json")

@@ -80,6 +80,11 @@ class Graph:
         loops = [block.relation[np.equal(*block.ids()[::2])] for block in self.known.blocks()]
         return np.bincount(np.concatenate(loops), minlength=2 * len(self.relations)) > 0
 
+    @property
+    def lacking(self) -> int:
+        """How many facts the graph is taken to lack: as many as are held out as a test."""
+        return len(self.test) or len(self.valid) or max(len(self.train) // 20, 1)
+
     def with_splits(self, train: FactIndex, valid: FactIndex | None = None) -> "Graph":
         """Return a graph of the same names that knows these facts and nothing else."""
         none = train.sample(0)

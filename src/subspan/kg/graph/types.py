@@ -55,11 +55,14 @@ class Types:
         """Say of each fact whether both of its ends are allowed."""
         return self.allow_tail(facts) & self.allow_tail(facts.inverses())
 
-    def are_alien(self, relation: int, entities: Ids) -> Flags:
-        """Say of each entity whether it is of another kind than those that answer a relation."""
-        is_alien = ~locate(entities, self.tails(relation))[1]
-        if is_alien.any():
-            is_alien[is_alien] = self.affinity(relation, entities[is_alien]) < PLAUSIBLE
+    def has_alien_tail(self, facts: Facts) -> Flags:
+        """Say of each fact whether its tail is of another kind than its relation's answers."""
+        is_alien = ~self.allow_tail(facts)
+        rows = np.flatnonzero(is_alien)
+        _, relations, tails = facts[rows].ids()
+        for relation in distinct(relations):
+            is_its = relations == relation
+            is_alien[rows[is_its]] = self.affinity(relation, tails[is_its]) < PLAUSIBLE
         return is_alien
 
     def affinity(self, relation: int, entities: Ids | None = None) -> NDArray[np.float32]:

@@ -51,13 +51,14 @@ def mine_rules(
             on_progress(Progress("Mining rules", some.stop, len(relations)))
     bodies, hits, tries = zip(*map(found.__getitem__, relations), strict=True)
     starts = np.cumsum([0, *map(len, bodies)])
-    joined = (np.concatenate(part) for part in (bodies, hits, tries))
-    return Rules(starts, next(joined), next(joined), next(joined), settings.floor)
+    return Rules(starts, np.hstack(bodies), np.vstack(hits), np.vstack(tries), settings.floor)
 
 
 def _best_bodies(
     graph: Adjacency, relation: int, facts: Facts, settings: RuleSettings, search: Search
 ) -> Ids:
+    if not facts:
+        return np.empty(0, np.int64)
     relations = len(graph.bits)
     longest = min(settings.longest, longest_body(relations))
     heads, _, tails = facts.ids()

@@ -17,6 +17,7 @@ from subspan.compiled.rows import Floats
 from subspan.kg.graph.facts import Ids, distinct
 from subspan.kg.graph.names import Names
 
+MAX_STEPS = 8
 BAND_EDGES = np.append(0.5 / 3 ** np.arange(7), 0).astype(np.float32)
 """A walk reaches a candidate with some probability, whose band is the number of edges above it."""
 Counts = NDArray[np.int32]
@@ -57,6 +58,15 @@ class Rules:
     def relations(self) -> int:
         """The number of relations, inverses included."""
         return len(self.starts) - 1
+
+    def is_sound(self, relations: int) -> bool:
+        """Say whether stored rules fit a graph with that many relations, as kernels will trust."""
+        lengths = trie_of(self.bodies, self.relations).lengths
+        return bool(
+            self.relations == 2 * relations
+            and self.hits.shape == self.tries.shape == (len(self.bodies), len(BAND_EDGES))
+            and ((lengths >= 1) & (lengths <= MAX_STEPS)).all()
+        )
 
     def span(self, relation: int) -> slice:
         """Return the places of a relation's rules."""
@@ -104,9 +114,9 @@ class Rules:
     def text(self, rule: int, relation: int, names: Names) -> str:
         """Write a rule of that relation as a clause, such as `r(X, Y) <= s(X, A), t(Y, A)`."""
         steps = self.steps(rule)
-        variables = ["X", *"ABCDEFG"[: len(steps) - 1], "Y"]
         if relation >= len(names):  # then the walk goes from the fact's tail to its head
-            variables[0], variables[-1] = "Y", "X"
+            steps = [(step + len(names)) % self.relations for step in reversed(steps)]
+        variables = ["X", *"ABCDEFG"[: len(steps) - 1], "Y"]
         atoms = []
         for step, start, end in zip(steps, variables, variables[1:], strict=False):
             pair = f"{start}, {end}" if step < len(names) else f"{end}, {start}"

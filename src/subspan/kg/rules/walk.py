@@ -23,7 +23,7 @@ from subspan.kg.graph.adjacency import (
     tails_of,
 )
 from subspan.kg.graph.facts import Flags
-from subspan.kg.rules.rules import BAND_EDGES, Counts, Trie, Weighted
+from subspan.kg.rules.rules import BAND_EDGES, MAX_STEPS, Counts, Trie, Weighted
 
 # What the rules that reach a candidate say of it. Unless noted, these are of their confidences.
 COUNT, SUM, SQUARES, BY_CHANCE, BEST, SECOND, THIRD = range(7)
@@ -32,7 +32,6 @@ BEST_OF_LENGTH = 8  # for bodies of 1, 2, 3 and more steps
 SUM_OF_LENGTH = 12
 SUMMARIES = 16
 WANDERED = 6  # steps
-_LONGEST = 8
 
 
 class Walk(NamedTuple):
@@ -51,13 +50,13 @@ class Walk(NamedTuple):
 
 def new_walk(entities: int, floor: float) -> Walk:
     """Return room for walks among that many entities."""
-    shape = _LONGEST + 1, entities + 1
+    shape = MAX_STEPS + 1, entities + 1
     return Walk(
         f32(floor),
         BAND_EDGES,
         np.zeros(shape, np.uint32),
         np.zeros(shape, f32),
-        np.zeros(_LONGEST + 1, np.int64),
+        np.zeros(MAX_STEPS + 1, np.int64),
         np.zeros(entities, f32),
         np.zeros(entities, np.bool_),
         rows.aligned_zeros(entities, SUMMARIES),

@@ -7,7 +7,6 @@ import numpy as np
 from subspan.compiled.rows import Floats, Scalar
 from subspan.kg.graph.facts import Facts, Flags, evenly, locate
 from subspan.kg.predictor.calibration import Numbers
-from subspan.kg.predictor.classification import groups
 from subspan.kg.predictor.predictor import Predictor
 from subspan.kg.predictor.ranks import for_each_block
 from subspan.runtime.progress import OnProgress
@@ -35,10 +34,7 @@ def evidence(
     scores, context = survey(predictor, sharpness, directed, on_progress)
     head, _, tail = directed.ids()
     types = predictor.graph.types
-    is_alien = np.zeros(len(directed), np.bool_)
-    for relation, rows in groups(directed.relation).items():
-        is_alien[rows] = types.are_alien(relation, tail[rows])
-    flags = head == tail, types.allow_tail(directed), is_alien
+    flags = head == tail, types.allow_tail(directed), types.has_alien_tail(directed)
     columns = np.stack(features(scores * sharpness, context, *flags), 1)
     return scores.reshape(2, -1), np.hstack(np.split(columns, 2))
 

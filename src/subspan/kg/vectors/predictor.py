@@ -154,7 +154,7 @@ class VectorPredictor(Predictor):
             logits = self.scores(given, np.full(len(given), relation), candidates) * self.sharpness
             _, is_typed = locate(candidates, self.graph.types.tails(relation))
             by_row = Context(*(column[block, None] for column in context))
-            is_alien = self.graph.types.are_alien(relation, candidates)
+            is_alien = self.graph.types.has_alien_tail(self.graph.facts_of(0, relation, candidates))
             inputs = features(logits, by_row, given[:, None] == candidates, is_typed, is_alien)
             total = np.zeros_like(logits)
             for slope, values in zip(slopes, inputs, strict=True):

@@ -19,8 +19,8 @@ class GraphSettings(Section):
     """The model, its loss and its negatives. The preset fills in whatever is not given."""
 
     model: str = "transe"
-    """`transe`, `transh`, `transr`, `transd`, `distmult`, `complex` or `rotate`; or `auto`, to
-    choose by trials; `blend` or `rules`."""
+    """`transe`, `transh`, `transr`, `transd`, `distmult`, `complex` or `rotate`; `auto`, to choose
+    among those by trials; or `blend` or `rules`."""
     preset: str = "fast"
     """`fast`, `best` or `openke`."""
     dim: int = Field(128, ge=1, le=2**14)

@@ -1,0 +1,99 @@
+"""Learn a weigher from examples."""
+
+import logging
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from subspan.cluster.group import Group
+from subspan.engine.epoch import OnEpoch
+from subspan.engine.run import Result, run_task
+from subspan.engine.settings import RunSettings
+from subspan.kg.blend.definition import Weigher
+from subspan.kg.blend.examples import Examples
+from subspan.kg.blend.members import Members
+from subspan.kg.blend.predictor import BlendPredictor
+from subspan.kg.blend.run_settings import BlendRunSettings
+from subspan.kg.blend.task import BATCH, WeigherTask
+from subspan.kg.blend.validation import Validation, fit_scaling
+from subspan.kg.graph.facts import evenly
+from subspan.kg.graph.graph import Graph
+from subspan.runs.settings import merge
+from subspan.runtime import machine, seeds
+from subspan.runtime.progress import OnProgress
+
+log = logging.getLogger(__name__)
+_FEWEST_ANSWERS = 100  # among the candidates, for a weigher to be learned
+_MOST_PASSES = 6  # over the examples; more would only overfit
+
+
+def fixed_blend(graph: Graph, members: Members) -> BlendPredictor:
+    """Return the members under a weigher that has learned nothing, and so is the fixed guess."""
+    sample = torch.zeros(1, members.shape[1])
+    weigher = Weigher(
+        sample, 2 * len(graph.relations), 1, members.settings.width, torch.Generator()
+    )
+    return BlendPredictor(graph, members, weigher.weights(), [0.0, 1.0])
+
+
+def learn_weigher(
+    fixed: BlendPredictor,
+    examples: Examples,
+    validation: Validation,
+    settings: BlendRunSettings,
+    out: Path,
+    group: Group,
+    on_progress: OnProgress | None,
+    on_epoch: OnEpoch | None,
+) -> tuple[BlendPredictor, Result]:
+    """Train in the folder `out`, and return the finished blend. This is a collective call."""
+    graph = fixed.graph
+    training = _training_settings(settings, examples)
+    # No weight may depend on the test facts, so their number is used only in the scaling.
+    assumed = graph.with_splits(graph.train, graph.valid).lacking
+    with machine.using_threads(None):  # which puts torch's count back afterwards
+        torch.set_num_threads(1)
+        model = _new_weigher(examples, len(graph.relations), settings)
+        task = WeigherTask(model, examples, validation, assumed, training.train, group)
+        result = run_task(task, training, out, on_progress=on_progress, on_epoch=on_epoch)  # sync
+        result = replace(result, status="finished", valid=task.evaluate("valid"))
+        rows = np.flatnonzero(examples.parts() < model.networks)
+        odds = task.out_of_fold(rows)
+    weights = examples.weights[rows, None]
+    ratios = examples.held_out[rows, None] / graph.lacking
+    offset = math.log(graph.lacking / assumed)
+    scaling = fit_scaling(odds, examples.is_answer[rows], weights, ratios, offset)
+    return BlendPredictor(graph, fixed.members, model.weights(), scaling), result
+
+
+def _new_weigher(examples: Examples, relations: int, settings: BlendRunSettings) -> Weigher:
+    rows = evenly(np.arange(len(examples.heads)), 2000)
+    sample = torch.from_numpy(examples.features[rows][examples.candidates[rows] >= 0]).float()
+    if not len(sample):  # every possible fact is in the graph
+        sample = torch.zeros(1, sample.shape[1])
+    random = seeds.generator(settings.train.seed, "weigher")
+    return Weigher(sample, 2 * relations, settings.blend.networks, settings.blend.width, random)
+
+
+def _training_settings(settings: BlendRunSettings, examples: Examples) -> RunSettings:
+    steps = min(settings.blend.steps, _MOST_PASSES * len(examples.heads) // BATCH)
+    if (answers := int(examples.is_answer.sum())) < _FEWEST_ANSWERS:
+        log.warning(
+            "Only %d held-out answers were proposed, too few to learn a weigher from. "
+            "A fixed one is used, and its probabilities are rough.",
+            answers,
+        )
+        steps = 0
+    epochs = settings.train.epochs if steps else 0
+    table = {
+        "train": {"epochs": epochs, "batches": max(1, round(steps / max(epochs, 1)))},
+        "optimizer": {"name": "adamw", "lr": 0.01, "weight_decay": 0.01},
+        "schedule": {"name": "linear", "warmup": steps // 20},
+        # Validation ranks are filtered by the test facts, so they may choose nothing.
+        "stop": {"metric": "epoch_loss", "every": max(1, epochs // 4)},
+        "outer": {"every": 4},
+    }
+    return RunSettings.parse(merge(settings.common(), table))

@@ -1,0 +1,42 @@
+"""The whole configuration of a blend, and that of each of its members."""
+
+from subspan.cluster.launch import Placement
+from subspan.engine.settings import MAY_CHANGE
+from subspan.kg.blend.presets import member_defaults
+from subspan.kg.blend.settings import FIRST_MEMBER, BlendSettings, BlendTaskSettings
+from subspan.kg.graph.graph import Graph
+from subspan.kg.rules.settings import RuleSettings
+from subspan.kg.vectors.task import GraphRunSettings
+from subspan.runs.settings import Table, merge
+
+
+class BlendRunSettings(GraphRunSettings):
+    """The whole configuration of `blend` or `rules`. The usual sections are those of ComplEx."""
+
+    # The weigher's steps are spread over the epochs, and the budget over the members.
+    may_change = MAY_CHANGE - {"train.epochs", "train.budget"}
+
+    task: BlendTaskSettings
+    rules: RuleSettings = RuleSettings()
+    blend: BlendSettings = BlendSettings()
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """The names of the models with vectors."""
+        return (FIRST_MEMBER, *self.blend.members) if self.task.model == "blend" else ()
+
+    def of_member(self, model: str, graph: Graph, workers: int) -> GraphRunSettings:
+        """Return the settings that train one of the `members`."""
+        table = self.model_dump(include=set(GraphRunSettings.model_fields))
+        if model != FIRST_MEMBER:
+            table = member_defaults("fast", model, graph, workers=workers)
+        budget = self.train.budget and self.train.budget / len(self.members) / (
+            1 + self.blend.folds
+        )
+        given = {"task.model": model, "train.budget": budget}
+        return GraphRunSettings.parse(merge(table, self.common(), given))
+
+    def common(self) -> Table:
+        """Return the settings that all stages have in common."""
+        keys = {"seed", "checkpoint_every", *Placement.model_fields}
+        return {"train": self.train.model_dump(include=keys)}

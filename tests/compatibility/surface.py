@@ -17,7 +17,9 @@ import typer
 import subspan
 from subspan.cli import app, main
 from subspan.engine.settings import RunSettings
+from subspan.kg.blend.settings import BlendSettings
 from subspan.kg.graph.triples import ReadOptions
+from subspan.kg.rules.settings import RuleSettings
 from subspan.kg.vectors.settings import GraphSettings, UpdateSettings
 from subspan.stream.settings import StreamSettings
 from subspan.tasks.images import ImageSettings
@@ -33,6 +35,11 @@ CALLS = [
     "kg score graph gone.tsv",
     "kg audit graph --folds 2",
     "kg export graph --out vectors.npz",
+    "kg train facts.tsv --out rules --model rules --set blend.folds=0",
+    "kg evaluate rules",
+    "kg suggest rules",
+    "kg explain rules --head n1 --relation plus2 --tail n3",
+    "kg rules rules",
     "kg inspect facts.tsv",
     "kg split facts.tsv --out split",
     "sweep grid.toml --out sweep --dry-run",
@@ -80,6 +87,7 @@ def flags(command=None, name="subspan"):
 
 def settings():
     sections = {name: type(field.default) for name, field in RunSettings.model_fields.items()}
+    sections |= {"rules": RuleSettings, "blend": BlendSettings}
     sections |= {"graph": GraphSettings, "images": ImageSettings, "regression": RegressionSettings}
     for name, section in (sections | {"stream": StreamSettings, "update": UpdateSettings}).items():
         for key, field in section.model_fields.items():

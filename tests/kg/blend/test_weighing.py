@@ -73,7 +73,14 @@ def test_candidates_are_described_as_defined():
     kernels.describe(adjacency, 1, heads, candidates, kernels.new_marks(adjacency, 26, 48), found)
     table = np.random.default_rng(0).normal(size=(25, 40)).astype(np.float32)
     scales = 1 / np.linalg.norm(table, axis=1)
-    kernels.compare(adjacency, table, scales, 1, heads, candidates, cosines)
+    kernels.compare(
+        adjacency,
+        kernels.Directions(table[::-1].copy(), 24 - heads, scales[::-1].copy()),
+        1,
+        heads,
+        candidates,
+        cosines,
+    )
     cosine = table @ table.T * scales * scales[:, None]
 
     def five(confidences, count, relation):

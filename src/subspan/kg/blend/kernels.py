@@ -15,6 +15,7 @@ from subspan.compiled.rows import Floats, Ids, Scalar
 from subspan.kg.graph.adjacency import (
     Adjacency,
     Entities,
+    Id,
     answers,
     find_query,
     inverse,
@@ -24,6 +25,7 @@ from subspan.kg.graph.adjacency import (
 )
 
 _PARTNERS = 12
+COSINES = 5
 
 # The columns that `describe` fills.
 RIVAL_HEADS, DEGREE, LINKED, NEIGHBOURS, RARE_NEIGHBOURS = range(5)
@@ -60,16 +62,31 @@ def propose(
         totals[q] = sharpness * top + math.log(max(rows.total(row), f32(1)))
 
 
+class Directions(NamedTuple):
+    """Entities' vectors, for cosines."""
+
+    table: Floats
+    rows: Ids  # of each entity
+    scales: Floats  # one over the length of each row
+
+
+@inline
+def _cosine(vectors: Directions, one: Id, other: Id) -> Scalar:
+    table, places, scales = vectors
+    i = places[one]
+    j = places[other]
+    cosine: Scalar = rows.dot(table[i], table[j], table.shape[1]) * (scales[i] * scales[j])
+    return cosine
+
+
 @inner
-def _likeness(table: Floats, scales: Floats, entity: int, partners: Entities, out: Floats) -> None:
+def _likeness(vectors: Directions, entity: int, partners: Entities, out: Floats) -> None:
     """Set `out` to the highest and the mean cosine of an entity with some others."""
     step = stride(len(partners), _PARTNERS)
     highest = f32(0)
     total = f32(0)
     for place in range(0, len(partners), step):
-        partner = partners[place]
-        cosine = rows.dot(table[entity], table[partner], table.shape[1])
-        cosine *= scales[entity] * scales[partner]
+        cosine = _cosine(vectors, entity, np.int64(partners[place]))
         highest = max(highest, cosine)
         total += cosine
     out[0] = highest
@@ -78,17 +95,9 @@ def _likeness(table: Floats, scales: Floats, entity: int, partners: Entities, ou
 
 @kernel("compares vectors")
 def compare(
-    graph: Adjacency,
-    table: Floats,
-    scales: Floats,
-    relation: int,
-    heads: Ids,
-    candidates: Ids,
-    out: Floats,
+    graph: Adjacency, vectors: Directions, relation: int, heads: Ids, candidates: Ids, out: Floats
 ) -> None:
-    """Give each candidate five cosines: two with the head's answers, two of the head with the
-    candidate's, and that of the two themselves. `scales` are the inverse lengths of the rows.
-    """
+    """Give each candidate COSINES: with the head's answers, the head's with its own, and theirs."""
     for q in range(len(heads)):
         head = heads[q]
         known = answers(graph, head, relation)
@@ -96,11 +105,10 @@ def compare(
             tail = candidates[q, j]
             if tail >= 0:
                 row = out[q, j]
-                _likeness(table, scales, tail, known, row)
+                _likeness(vectors, tail, known, row)
                 rivals = answers(graph, tail, inverse(graph, relation))
-                _likeness(table, scales, head, rivals, row[2:])
-                cosine = rows.dot(table[head], table[tail], table.shape[1])
-                row[4] = cosine * scales[head] * scales[tail]
+                _likeness(vectors, head, rivals, row[2:])
+                row[4] = _cosine(vectors, head, tail)
 
 
 class Marks(NamedTuple):

@@ -83,9 +83,9 @@ class Members:
         self.scorers: list[Scorer] = [VectorPredictor(each, graph) for each in vectors.values()]
         self.scorers = self.scorers or [Frequency(graph)]
         self.proposer = self.scorers[0]
-        self._table = next((each.store.table for each in vectors.values()), None)
-        if self._table is not None:
-            self._scales = np.einsum("ij,ij->i", self._table, self._table).clip(1e-12) ** -0.5
+        self.first = next(iter(vectors.values()), None)
+        """The first member's vectors, by which entities are compared."""
+        self._directions = self.first and _directions_of(self.first)
         self.side = functools.lru_cache(4 + _CACHED_NUMBERS // len(graph.entities))(self._side)
         self._scratch = threading.local()
 
@@ -184,8 +184,15 @@ class Members:
         return found
 
     def _compare(self, heads: Ids, relation: int, candidates: Ids) -> Floats:
-        found = np.zeros((*candidates.shape, 0 if self._table is None else 5), np.float32)
-        if self._table is not None:
-            graph = self.adjacency
-            kernels.compare(graph, self._table, self._scales, relation, heads, candidates, found)
+        found = np.zeros(
+            (*candidates.shape, kernels.COSINES if self._directions else 0), np.float32
+        )
+        if self._directions:
+            kernels.compare(self.adjacency, self._directions, relation, heads, candidates, found)
         return found
+
+
+def _directions_of(vectors: Vectors) -> kernels.Directions:
+    store = vectors.store
+    squares = np.einsum("ij,ij->i", store.table, store.table).clip(1e-12)
+    return kernels.Directions(store.table, store.rows(np.arange(store.count)), squares**-0.5)

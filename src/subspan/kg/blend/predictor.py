@@ -55,7 +55,7 @@ class BlendPredictor(Predictor):
         self.scaling = scaling
         if not members.vectors:
             self.likeness = "by its facts"
-        width = next((each.relations.shape[1] for each in members.vectors.values()), 16)
+        width = members.first.relations.shape[1] if members.first else 16
         self.query_cost = _EVIDENCE_COST + width * len(graph.entities) // 4
         # A fact is asked from the end whose queries have far fewer answers, if one has.
         sizes = graph.training_types.sizes.reshape(2, -1)
@@ -212,7 +212,7 @@ class BlendPredictor(Predictor):
 
     def similarities(self, entity: int, others: Ids) -> Numbers:
         """By the vectors, or else by the cosine of the two entities' sets of facts."""
-        for vectors in self.members.vectors.values():
+        if vectors := self.members.first:
             return vectors.similarities(entity, others)
         relations, neighbours = self.evidence.neighbours(entity)
         some = evenly(np.arange(len(relations)), _COMPARED)
@@ -224,6 +224,4 @@ class BlendPredictor(Predictor):
         return cosines.clip(max=1)
 
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
-        for vectors in self.members.vectors.values():
-            return vectors.export()
-        return {}, {"model": "rules"}
+        return self.members.first.export() if self.members.first else ({}, {"model": "rules"})

@@ -90,5 +90,6 @@ class BlendUpdate(BlendRun):
     def summary(self, blend: BlendPredictor) -> Table:
         summary = super().summary(blend)  # sync
         summary |= compare(self._earlier, blend, self._change, self.test_ranks, self.on_progress)
-        old, new = (each.members.vectors.get(FIRST_MEMBER) for each in (self._earlier, blend))
+        old = self._earlier.members.first
+        new = blend.members.first
         return summary | {"moved": movement(old, new) if old and new else {}}

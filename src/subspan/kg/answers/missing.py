@@ -11,7 +11,7 @@ from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.predictor.predictor import Predictor
 from subspan.kg.predictor.promise import Chosen, choose_queries
 from subspan.kg.predictor.ranks import for_each_block
-from subspan.runtime.progress import OnProgress, Progress
+from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
 TOPS = (100, 1000)
@@ -25,14 +25,7 @@ def promising_queries(
     if most is None:
         most = max(_WORK // predictor.query_cost, 1000)
     asked = predictor.asked_as(relations).tolist()
-    done = iter(range(1, len(asked) + 1))
-
-    def promise(relation: int) -> Numbers:
-        if on_progress:
-            on_progress(Progress("Choosing queries", next(done), len(asked)))
-        return predictor.promise(relation)
-
-    return choose_queries(predictor.graph, asked, promise, most or 2**62)
+    return choose_queries(predictor.graph, asked, predictor.promise, most or 2**62, on_progress)
 
 
 def likeliest(

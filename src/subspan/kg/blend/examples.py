@@ -73,12 +73,14 @@ def _sample(
     answered = held_out.like(heads, relations, 0).index()
     most = blend.members.settings.queries
     taken = answered[random.permutation(len(answered))[:most]]
+    seed = int(random.integers(2**62))
 
     # Priority sampling (Duffield et al. 2007) draws the promising queries more often, without bias.
     def priority(relation: int) -> Numbers:
+        draws = np.random.default_rng([seed, relation])
         promise = blend.promise(relation) + _LEAST_PROMISE
         promise[answered.of_relations(relation).ids()[0]] = 0
-        return promise / (1 - random.random(len(promise)))
+        return promise / (1 - draws.random(len(promise)))
 
     directed = range(2 * held_out.relations)
     others, bar, _ = choose_queries(blend.graph, directed, priority, len(taken) // 2 + 200)

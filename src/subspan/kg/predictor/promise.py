@@ -1,15 +1,18 @@
 """Which queries are likely to lack an answer, going by counts alone."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from subspan.compiled.threads import for_each
 from subspan.kg.graph.facts import FactIndex, Facts, Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.types import PLAUSIBLE
 from subspan.kg.predictor.calibration import Numbers
+from subspan.runtime.progress import OnProgress, Progress
 
+_AT_ONCE = 16  # relations
 _MISSING = 0.1  # the share of facts that a graph is taken to lack; it hardly changes the order
 
 
@@ -43,15 +46,18 @@ class Chosen(NamedTuple):
 
 
 def choose_queries(
-    graph: Graph, relations: Iterable[int], priority: Callable[[int], Numbers], most: int
+    graph: Graph,
+    relations: Sequence[int],
+    priority: Callable[[int], Numbers],
+    most: int,
+    on_progress: OnProgress | None = None,
 ) -> Chosen:
     """Keep the `most` queries of highest `priority`, which rates all of a relation's heads."""
     queries: Facts = graph.train[:0]
     values: Numbers = np.empty(0)
     bar = 0.0
     eligible = 0
-    for relation in relations:
-        priorities = priority(relation)
+    for relation, priorities in _rated(relations, priority, on_progress):
         eligible += int(np.count_nonzero(priorities))
         heads: Ids = np.flatnonzero(priorities > bar)
         queries += graph.facts_of(heads, relation, 0)
@@ -62,3 +68,20 @@ def choose_queries(
             queries = queries[order[:most]]
             values = values[order[:most]]
     return Chosen(queries.index(), bar, eligible)
+
+
+def _rated(
+    relations: Sequence[int], priority: Callable[[int], Numbers], on_progress: OnProgress | None
+) -> Iterator[tuple[int, Numbers]]:
+    """Yield each relation with its priorities, which threads compute a few at a time."""
+    found: dict[int, Numbers] = {}
+
+    def work(relation: int) -> None:
+        found[relation] = priority(relation)
+
+    for first in range(0, len(relations), _AT_ONCE):
+        some = relations[first : first + _AT_ONCE]
+        for_each(work, some, len(some))
+        if on_progress:
+            on_progress(Progress("Choosing queries", first + len(some), len(relations)))
+        yield from ((relation, found.pop(relation)) for relation in some)

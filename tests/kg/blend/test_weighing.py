@@ -113,10 +113,10 @@ def test_candidates_are_described_as_defined():
 def test_the_scaling_recovers_the_truth_from_held_out_facts_alone():
     random = np.random.default_rng(0)
     odds = random.normal(-1, 2, (20_000, 10))
-    missing = expit(0.4 + 1.3 * odds)
+    missing = expit(0.4 + 1.3 * odds - 0.5 * (odds + 1).clip(0))
     ratios = random.choice([0.5, 3.0], (20_000, 1))
     is_held_out = random.random(odds.shape) < ratios * missing / (1 + ratios * missing)
-    assert fit_scaling(odds, is_held_out, np.ones((1, 1)), ratios, 0) == pytest.approx([0.4, 1.3], abs=0.06)
+    assert fit_scaling(odds, is_held_out, np.ones((1, 1)), ratios, 0) == pytest.approx([0.4, 1.3, -0.5], abs=0.1)
 
 
 def test_the_queries_of_highest_priority_are_chosen():

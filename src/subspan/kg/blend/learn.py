@@ -12,6 +12,7 @@ from subspan.cluster.group import Group
 from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings
+from subspan.kg.blend.calibration import UNSCALED
 from subspan.kg.blend.definition import Weigher
 from subspan.kg.blend.examples import Examples
 from subspan.kg.blend.members import Members
@@ -36,7 +37,7 @@ def fixed_blend(graph: Graph, members: Members) -> BlendPredictor:
     weigher = Weigher(
         sample, 2 * len(graph.relations), 1, members.settings.width, torch.Generator()
     )
-    return BlendPredictor(graph, members, weigher.weights(), [0.0, 1.0])
+    return BlendPredictor(graph, members, weigher.weights(), UNSCALED)
 
 
 def learn_weigher(

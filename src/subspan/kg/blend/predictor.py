@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from subspan.compiled.rows import Floats
-from subspan.kg.blend.calibration import BlendCalibration
+from subspan.kg.blend.calibration import BlendCalibration, scaling_terms
 from subspan.kg.blend.members import Evidence, Members
 from subspan.kg.blend.settings import BlendSettings
 from subspan.kg.blend.weigher import Weights, weigh
@@ -19,6 +19,7 @@ from subspan.kg.predictor.classification import thresholds
 from subspan.kg.predictor.logistic import fit_logistic
 from subspan.kg.predictor.negatives import corruptions
 from subspan.kg.predictor.predictor import Assessment, Path, Predictor
+from subspan.kg.predictor.promise import MISSING, within
 from subspan.kg.predictor.ranks import for_each_block
 from subspan.kg.rules.rules import Rules
 from subspan.kg.vectors.settings import GraphSettings
@@ -30,7 +31,7 @@ from subspan.runtime.progress import OnProgress
 _KNOWN = 100  # the score of a fact that is among the evidence
 _UNLIKELY = -7  # an answer that nobody proposed scores less than this
 _EVIDENCE_COST = 10**7  # apart from the vectors' proposing
-_CALIBRATED = 1000
+_CALIBRATED = 700
 _COMPARED = 1000
 
 
@@ -48,7 +49,7 @@ class BlendPredictor(Predictor):
     def __init__(
         self, graph: Graph, members: Members, weights: Weights, scaling: list[float]
     ) -> None:
-        """`scaling` is the offset and slope that correct the log-odds, as found out of fold."""
+        """`scaling` corrects the weigher's log-odds, as found out of fold."""
         super().__init__(graph, members.proposer.block)
         self.members = members
         self.weights = weights
@@ -134,8 +135,8 @@ class BlendPredictor(Predictor):
         return padded
 
     def _odds(self, scores: Floats) -> Numbers:
-        offset, slope = self.scaling
-        return offset + slope * scores.astype(np.float64)
+        odds: Numbers = (scaling_terms(scores) * self.scaling).sum(-1)
+        return odds
 
     def asked_as(self, relations: Ids) -> Ids:
         return np.where(self._is_turned[relations], self.graph.inverse(relations), relations)
@@ -187,10 +188,11 @@ class BlendPredictor(Predictor):
     def _find_promise(self, relation: int) -> Numbers:
         promise = self.members.side(relation).promise.copy()
         if self.asked_as(np.array(relation % len(self.graph.relations))) == relation:
+            # A confidence is for queries that lack an answer, and only so many can.
             heads = np.flatnonzero(promise)
-            promise[heads] = np.maximum(
-                promise[heads], self.members.rules.strongest(heads, relation)
-            )
+            missing = MISSING * len(self.evidence.of_relations(relation))
+            by_rules = within(self.members.rules.strongest(heads, relation), missing)
+            promise[heads] = np.maximum(promise[heads], by_rules)
         return promise
 
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:

@@ -19,6 +19,7 @@ def defaults(
     """Return the settings that a preset gives one of those models on this graph."""
     is_best = preset == "best"
     facts = len(graph.train)
+    is_small = facts < 50_000  # then the weigher and the evidence take little of the time
     is_sparse = facts < 6 * len(graph.entities)
     # In a sparse graph the rules matter most, and the time is better spent on folds.
     strength = "best" if is_best and not is_sparse else "fast"
@@ -43,12 +44,12 @@ def defaults(
         "members": ["transe", "rotate"] if is_best and model == "blend" else [],
         "proposals": 64 if model == "blend" else 32,
         "rule_proposals": 32 if model == "blend" and not is_best else 64,
-        "peers": 256 if is_best else 128,
+        "peers": 256 if is_best else 128 if is_small else 64,
         "folds": min(max(wanted, 0), affordable),
-        "queries": max(2000, min(40_000, _SCORES // len(graph.entities))),
-        "networks": 4 if is_best else 2,
+        "queries": max(2000, min(40_000 if is_best else 12_000, _SCORES // len(graph.entities))),
+        "networks": 4 if is_best or is_small else 2,
         "width": 64 if is_best else 48,
-        "steps": 2000 if is_best else 700,
+        "steps": 2000 if is_best else 400,
     }
     named = {"task": {"model": model, "preset": preset}}
     return merge(table, {"rules": rules, "blend": blend}, named)

@@ -4,6 +4,7 @@ import numpy as np
 
 from subspan.cluster.group import Group
 from subspan.compiled.rows import Floats
+from subspan.kg.blend.calibration import scaling_terms
 from subspan.kg.blend.examples import Examples
 from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.graph.facts import Facts, Flags, evenly, locate
@@ -13,7 +14,8 @@ from subspan.kg.predictor.metrics import summarize
 from subspan.kg.predictor.ranks import filtered_ranks
 
 _LIKELY = -4  # only log-odds above this are scaled to fit, since the top of a list matters most
-_PRIOR = np.diag([4.0, 25.0])  # the precisions of the offset and the slope
+_LEAST_SLOPE = 0.1  # so that the order is kept
+_PRIOR = np.diag([4.0, 25.0, 10.0])  # the precisions of the scaling's three numbers
 
 
 class Validation:
@@ -52,7 +54,7 @@ class Validation:
 def fit_scaling(
     odds: Floats, is_answer: Flags, weights: Numbers, ratios: Numbers, offset: float
 ) -> list[float]:
-    """Return the offset and slope of the log-odds that make the held-out facts likeliest.
+    """Return the scaling of the log-odds that makes the held-out facts likeliest.
 
     The arguments are [query, candidate], or broadcast to that. The odds of being held out are a
     candidate's probability times its ratio. `offset` is where the prior puts it. This is Fisher's
@@ -60,8 +62,8 @@ def fit_scaling(
     """
     is_used = odds > _LIKELY
     weights, ratios = (np.broadcast_to(each, odds.shape)[is_used] for each in (weights, ratios))
-    x = np.stack([np.ones(is_used.sum()), odds[is_used]], 1)
-    start = np.array([offset, 1.0])
+    x = scaling_terms(odds[is_used])
+    start = np.array([offset, 1.0, 0.0])
     scaling = start.copy()
     for _ in range(50):
         missing = (1 + np.tanh(x @ scaling / 2)) / 2
@@ -70,4 +72,6 @@ def fit_scaling(
         gradient = (weights * (is_answer[is_used] - held)) @ slopes - _PRIOR @ (scaling - start)
         information = slopes.T * (weights * held * (1 - held)) @ slopes + _PRIOR
         scaling += np.linalg.solve(information, gradient).clip(-0.2, 0.2)
-    return [float(scaling[0]), max(float(scaling[1]), 0.1)]
+    offset, slope, bend = scaling.tolist()
+    slope = max(slope, _LEAST_SLOPE)
+    return [offset, slope, max(bend, _LEAST_SLOPE - slope)]

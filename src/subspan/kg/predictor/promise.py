@@ -13,7 +13,8 @@ from subspan.kg.predictor.calibration import Numbers
 from subspan.runtime.progress import OnProgress, Progress
 
 _AT_ONCE = 16  # relations
-_MISSING = 0.1  # the share of facts that a graph is taken to lack; it hardly changes the order
+MISSING = 0.1
+"""The share of facts that a graph is taken to lack. It hardly changes the order of queries."""
 
 
 def promise_by_counts(graph: Graph, relation: int) -> Numbers:
@@ -21,7 +22,8 @@ def promise_by_counts(graph: Graph, relation: int) -> Numbers:
 
     A query with n answers lacks one if it should have n + 1, so this asks how often the relation's
     queries go on from n to n + 1 (Robbins' formula). For a query with none, the head's affinity
-    says that. It is 0 for a head of another kind.
+    says that, though no more such queries can have lost their only answer than still have one. The
+    chance is 0 for a head of another kind.
     """
     heads = graph.directed_train.of_relations(relation).ids()[0]
     counts = np.bincount(heads, minlength=len(graph.entities))
@@ -29,9 +31,15 @@ def promise_by_counts(graph: Graph, relation: int) -> Numbers:
     goes_on = (at_least[counts + 1] + 0.5) / (at_least[counts] + 1)
     affinity = graph.training_types.affinity(graph.inverse(relation))
     begins = np.where(affinity >= PLAUSIBLE, affinity / (1.02 - affinity), 0)
-    expected = _MISSING * np.where(counts > 0, (counts + 1) * goes_on, begins)
+    begins = within(begins * (counts == 0), np.count_nonzero(counts == 1))
+    expected = MISSING * np.where(counts > 0, (counts + 1) * goes_on, begins)
     promise: Numbers = (expected / (1 + expected)).astype(np.float32)
     return promise
+
+
+def within(values: Numbers, total: float) -> Numbers:
+    """Scale values down to a sum of `total` + 1, if they have more."""
+    return values * min(1, (total + 1) / max(float(values.sum()), 1))
 
 
 class Chosen(NamedTuple):

@@ -99,5 +99,5 @@ def _how_far_to_trust(trained: TrainedModel, relations: Ids, on_progress: OnProg
     return (
         f"How far to trust this: in the same search with {hidden:,} known facts hidden, "
         f"{', and '.join(findings) or 'nothing was found'}. "
-        "If your graph has fewer gaps than that, the probabilities above fall sooner."
+        "The others are not known to be false."
     )

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 from graphs import VARIANTS, make_task, random_graph, triples
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logit, logsumexp
 
 from subspan.compiled.matrices import product
 from subspan.kg.blend import kernels
 from subspan.kg.blend.definition import Weigher
-from subspan.kg.blend.validation import fit_scaling
+from subspan.kg.blend.scaling import Scaling
 from subspan.kg.blend.weigher import ABSENT, weigh
 from subspan.kg.graph.adjacency import adjacency_of
 from subspan.kg.predictor.promise import choose_queries
@@ -116,7 +116,15 @@ def test_the_scaling_recovers_the_truth_from_held_out_facts_alone():
     missing = expit(0.4 + 1.3 * odds - 0.5 * (odds + 1).clip(0))
     ratios = random.choice([0.5, 3.0], (20_000, 1))
     is_held_out = random.random(odds.shape) < ratios * missing / (1 + ratios * missing)
-    assert fit_scaling(odds, is_held_out, np.ones((1, 1)), ratios, 0) == pytest.approx([0.4, 1.3, -0.5], abs=0.1)
+    scaling = Scaling.fit(odds, is_held_out, np.ones((1, 1)), ratios, 0)
+    assert scaling == pytest.approx([0.4, 1.3, -0.5, 0], abs=0.1)
+
+
+def test_facts_that_the_whole_graph_lacks_do_not_count_as_false():
+    true = np.array([0.001, 0.1, 0.5, 0.9])  # missing in equal numbers from the test and from the whole graph
+    is_test = true / (1 + true)
+    assert expit(Scaling(others=1).of_missing(logit(is_test))) == pytest.approx(true)
+    assert (np.diff(Scaling(0, 1, -0.5, 0.6).of_missing(np.linspace(-20, 20, 999))) > 0).all()
 
 
 def test_the_queries_of_highest_priority_are_chosen():

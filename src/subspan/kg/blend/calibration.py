@@ -7,14 +7,6 @@ import numpy as np
 from subspan.kg.graph.facts import Facts, Flags
 from subspan.kg.predictor.calibration import Calibration, Numbers
 
-UNSCALED = [0.0, 1.0, 0.0]
-
-
-def scaling_terms(odds: Numbers) -> Numbers:
-    """Return what a scaling multiplies: an offset, a slope, and more slope for likely facts."""
-    odds = odds.astype(np.float64)
-    return np.stack([np.ones_like(odds), odds, (odds + 1).clip(0)], -1)
-
 
 @dataclass(frozen=True)
 class BlendCalibration(Calibration):

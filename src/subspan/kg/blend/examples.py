@@ -17,6 +17,7 @@ from subspan.runtime.progress import OnProgress
 
 PARTS = 5
 _LEAST_PROMISE = 0.002  # so that absurd queries are sampled too, and learn to have no answer
+_FEWEST_OTHERS = 3000
 _QUERIES_PER_EXCHANGE = 2048
 
 
@@ -83,7 +84,9 @@ def _sample(
         return promise / (1 - draws.random(len(promise)))
 
     directed = range(2 * held_out.relations)
-    others, bar, _ = choose_queries(blend.graph, directed, priority, len(taken) // 2 + 200)
+    others, bar, _ = choose_queries(
+        blend.graph, directed, priority, max(len(taken) // 2, _FEWEST_OTHERS)
+    )
     promise = [blend.promise(r)[others.of_relations(r).ids()[0]] for r in directed]
     other_weights = np.maximum(1, bar / (np.concatenate(promise) + _LEAST_PROMISE))
     weights = np.append(np.full(len(taken), len(answered) / max(len(taken), 1)), other_weights)

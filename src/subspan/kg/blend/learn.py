@@ -12,14 +12,14 @@ from subspan.cluster.group import Group
 from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings
-from subspan.kg.blend.calibration import UNSCALED
 from subspan.kg.blend.definition import Weigher
 from subspan.kg.blend.examples import Examples
 from subspan.kg.blend.members import Members
 from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.blend.run_settings import BlendRunSettings
+from subspan.kg.blend.scaling import Scaling
 from subspan.kg.blend.task import BATCH, WeigherTask
-from subspan.kg.blend.validation import Validation, fit_scaling
+from subspan.kg.blend.validation import Validation
 from subspan.kg.graph.facts import evenly
 from subspan.kg.graph.graph import Graph
 from subspan.runs.settings import merge
@@ -37,7 +37,7 @@ def fixed_blend(graph: Graph, members: Members) -> BlendPredictor:
     weigher = Weigher(
         sample, 2 * len(graph.relations), 1, members.settings.width, torch.Generator()
     )
-    return BlendPredictor(graph, members, weigher.weights(), UNSCALED)
+    return BlendPredictor(graph, members, weigher.weights(), Scaling())
 
 
 def learn_weigher(
@@ -63,10 +63,15 @@ def learn_weigher(
         result = replace(result, status="finished", valid=task.evaluate("valid"))
         rows = np.flatnonzero(examples.parts() < model.networks)
         odds = task.out_of_fold(rows)
+        # The networks' mean is less extreme than any one of them, and ranks at least as well. So it
+        # lends its values to the order that was found out of fold.
+        odds.flat[np.argsort(odds, None, "stable")] = np.sort(task.together(rows), None)
     weights = examples.weights[rows, None]
     ratios = examples.held_out[rows, None] / graph.lacking
     offset = math.log(graph.lacking / assumed)
-    scaling = fit_scaling(odds, examples.is_answer[rows], weights, ratios, offset)
+    scaling = Scaling.fit(odds, examples.is_answer[rows], weights, ratios, offset)
+    if not (graph.test and result.epochs):  # then nothing shows how many facts the graph lacks
+        scaling = scaling._replace(others=0.0)
     return BlendPredictor(graph, fixed.members, model.weights(), scaling), result
 
 

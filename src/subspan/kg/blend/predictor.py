@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from subspan.compiled.rows import Floats
-from subspan.kg.blend.calibration import BlendCalibration, scaling_terms
+from subspan.kg.blend.calibration import BlendCalibration
 from subspan.kg.blend.members import Evidence, Members
+from subspan.kg.blend.scaling import Scaling
 from subspan.kg.blend.settings import BlendSettings
 from subspan.kg.blend.weigher import Weights, weigh
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, evenly, locate
@@ -46,14 +47,12 @@ class BlendPredictor(Predictor):
     weighs_types = True
     calibration: BlendCalibration
 
-    def __init__(
-        self, graph: Graph, members: Members, weights: Weights, scaling: list[float]
-    ) -> None:
-        """`scaling` corrects the weigher's log-odds, as found out of fold."""
+    def __init__(self, graph: Graph, members: Members, weights: Weights, scaling: Scaling) -> None:
         super().__init__(graph, members.proposer.block)
         self.members = members
         self.weights = weights
         self.scaling = scaling
+        self._odds = scaling.of_test
         if not members.vectors:
             self.likeness = "by its facts"
         width = members.first.relations.shape[1] if members.first else 16
@@ -89,12 +88,13 @@ class BlendPredictor(Predictor):
         if not rules.is_sound(len(graph.relations)):
             raise DamagedFile("The run's rules do not fit its graph. Restore its files.")
         members = Members(graph.with_splits(graph.train), vectors, rules, settings)
-        return cls(graph, members, state["weigher"], state["scaling"])
+        return cls(graph, members, state["weigher"], Scaling(*state["scaling"]))
 
     def knowing_all(self) -> Self:
         members = self.members.on(self.graph.with_splits(self.graph.facts))
         twin = type(self)(self.graph, members, self.weights, self.scaling)
         twin.calibration = self.calibration
+        twin._odds = self.scaling.of_missing
         return twin
 
     def threads_for(self, queries: int) -> int:
@@ -133,10 +133,6 @@ class BlendPredictor(Predictor):
         table[np.nonzero(is_there)[0], columns[is_there]] = scores[is_there]
         table[self.evidence.cells(heads, relation, candidates)] = _KNOWN
         return padded
-
-    def _odds(self, scores: Floats) -> Numbers:
-        odds: Numbers = (scaling_terms(scores) * self.scaling).sum(-1)
-        return odds
 
     def asked_as(self, relations: Ids) -> Ids:
         return np.where(self._is_turned[relations], self.graph.inverse(relations), relations)

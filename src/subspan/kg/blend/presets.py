@@ -9,6 +9,7 @@ from subspan.runs.settings import Table, merge
 
 FOLD_SHARE = 0.1
 _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
+_MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
 _SCORES = 4 * 10**9  # that the vectors may spend on the weigher's queries
 _FOLD_VISITS = 24 * 10**6  # of facts by ComplEx, in all the folds of `best`
 
@@ -61,4 +62,6 @@ def member_defaults(
     """Return a preset of vectors that is validated only at its end, where its rate reaches zero."""
     table = presets.defaults(preset, model, graph, optimizer, workers)
     epochs = min(table["train"]["epochs"], _MOST_EPOCHS)
+    if preset == "fast":
+        epochs = min(epochs, max(_MOST_VISITS // (2 * len(graph.train)), 2))
     return merge(table, {"train.epochs": epochs, "stop": {"every": 10**9, "patience": 0}})

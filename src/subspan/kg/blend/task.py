@@ -17,7 +17,7 @@ from subspan.kg.blend.definition import Weigher
 from subspan.kg.blend.examples import Examples
 from subspan.kg.blend.validation import Validation
 from subspan.kg.blend.weigher import ABSENT, Weights
-from subspan.kg.graph.facts import Ids
+from subspan.kg.graph.facts import Flags, Ids
 from subspan.kg.predictor.calibration import Numbers
 from subspan.optim.gradients import Gradients
 from subspan.runs.settings import Table
@@ -140,22 +140,31 @@ class WeigherTask(Task):
         penalty = _RELATION_PENALTY / 2 * sum(p.square().sum() for p in by_relation)
         return (ranking + likelihood) / len(rows) + penalty / len(examples.heads)
 
-    def out_of_fold(self, rows: Ids) -> Floats:
-        """Return the log-odds of some examples, each by the network that did without it."""
+    def _odds(self, rows: Ids, asks: Flags) -> Floats:
+        """Return each row's mean log-odds by the networks that `asks` [network, row] marks."""
         examples = self._examples
         counts = np.where(examples.candidates[rows] >= 0, 0, ABSENT).astype(np.float32)
-        odds = counts.copy()
+        odds = np.zeros((len(asks), *counts.shape), np.float32)
 
         @torch.no_grad()
         def work(number: int) -> None:
             network = self.model.network(number)
-            places = np.flatnonzero(self._parts[rows] == number)
+            places = np.flatnonzero(asks[number])
             for some in np.split(places, range(_SCORED, len(places), _SCORED)):
                 features = examples.features[rows[some]]
-                odds[some] += self._forward(network, rows[some], features, counts[some])[1].numpy()
+                odds[number, some] = self._forward(network, rows[some], features, counts[some])[1]
 
-        for_each(work, range(self.model.networks), self.model.networks)
-        return odds
+        for_each(work, range(len(asks)), len(asks))
+        mean: Floats = counts + odds.sum(0) / asks.sum(0, np.float32)[:, None]
+        return mean
+
+    def out_of_fold(self, rows: Ids) -> Floats:
+        """Return the log-odds of some examples, each by the network that did without it."""
+        return self._odds(rows, self._parts[rows] == np.arange(self.model.networks)[:, None])
+
+    def together(self, rows: Ids) -> Floats:
+        """Return the log-odds of some examples by all the networks, as the weigher answers."""
+        return self._odds(rows, np.ones((self.model.networks, len(rows)), np.bool_))
 
     def evaluate(self, split: Split) -> Metrics:
         if split != "valid":

@@ -1,21 +1,15 @@
-"""What is measured out of fold: the validation metrics, and the scaling of the log-odds."""
+"""A blend's validation metrics. They are out of fold, since the weigher learns from those facts."""
 
 import numpy as np
 
 from subspan.cluster.group import Group
 from subspan.compiled.rows import Floats
-from subspan.kg.blend.calibration import scaling_terms
 from subspan.kg.blend.examples import Examples
 from subspan.kg.blend.predictor import BlendPredictor
-from subspan.kg.graph.facts import Facts, Flags, evenly, locate
-from subspan.kg.predictor.calibration import Numbers
+from subspan.kg.graph.facts import Facts, evenly, locate
 from subspan.kg.predictor.classification import Metrics
 from subspan.kg.predictor.metrics import summarize
 from subspan.kg.predictor.ranks import filtered_ranks
-
-_LIKELY = -4  # only log-odds above this are scaled to fit, since the top of a list matters most
-_LEAST_SLOPE = 0.1  # so that the order is kept
-_PRIOR = np.diag([4.0, 25.0, 10.0])  # the precisions of the scaling's three numbers
 
 
 class Validation:
@@ -49,29 +43,3 @@ class Validation:
         ranks = 1 + halves.sum(1) / 2
         ranks[self._is_missed] = self._missed_ranks
         return summarize(ranks)
-
-
-def fit_scaling(
-    odds: Floats, is_answer: Flags, weights: Numbers, ratios: Numbers, offset: float
-) -> list[float]:
-    """Return the scaling of the log-odds that makes the held-out facts likeliest.
-
-    The arguments are [query, candidate], or broadcast to that. The odds of being held out are a
-    candidate's probability times its ratio. `offset` is where the prior puts it. This is Fisher's
-    scoring.
-    """
-    is_used = odds > _LIKELY
-    weights, ratios = (np.broadcast_to(each, odds.shape)[is_used] for each in (weights, ratios))
-    x = scaling_terms(odds[is_used])
-    start = np.array([offset, 1.0, 0.0])
-    scaling = start.copy()
-    for _ in range(50):
-        missing = (1 + np.tanh(x @ scaling / 2)) / 2
-        held = ratios * missing / (1 + ratios * missing)
-        slopes = x * (1 - missing)[:, None]  # of the log-odds of being held out
-        gradient = (weights * (is_answer[is_used] - held)) @ slopes - _PRIOR @ (scaling - start)
-        information = slopes.T * (weights * held * (1 - held)) @ slopes + _PRIOR
-        scaling += np.linalg.solve(information, gradient).clip(-0.2, 0.2)
-    offset, slope, bend = scaling.tolist()
-    slope = max(slope, _LEAST_SLOPE)
-    return [offset, slope, max(bend, _LEAST_SLOPE - slope)]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Top = Annotated[int, Option(help="Facts to list.")]
 Relations = Annotated[
-    list[str] | None, Option(metavar="NAME", help="List only this relation's facts. Repeatable.")
+    list[str] | None, Option(metavar="NAME", help="List only this relation's. Repeatable.")
 ]
 _NOTHING = "No missing fact was found."
 
@@ -91,7 +91,8 @@ def suggest(
             on_progress=on_progress,
         )
 
-    show_answers(ask, run, [], out, as_json, if_empty=_NOTHING)
+    too_high = f"No missing fact has a probability of {min_probability:g}. Lower --min-probability."
+    show_answers(ask, run, [], out, as_json, if_empty=too_high if min_probability else _NOTHING)
 
 
 def explain(
@@ -115,9 +116,7 @@ def explain(
 
 def rules(
     run: options.Run,
-    relation: Annotated[
-        str | None, Option(metavar="NAME", help="List only this relation's rules.")
-    ] = None,
+    relation: Relations = None,
     top: Annotated[int, Option(help="Rules to list. 0 lists all.")] = 20,
     out: Save = None,
     as_json: options.Json = False,

@@ -188,10 +188,12 @@ def show_result(result: "Result", out: Path, as_json: bool) -> None:
         print(f"Chose {choice['model']}. {choice['reason']}")
     opening = "Already trained" if result.status == "already_finished" else "Trained"
     epochs = "1 epoch" if result.epochs == 1 else f"{result.epochs} epochs"
-    print(
-        f"{opening} for {epochs} in {result.train_seconds:.1f} s "
-        f"({_REASONS[result.reason]}). {out} holds the weights of epoch {result.best_epoch}."
-    )
+    time_and_reason = f"in {result.train_seconds:.1f} s ({_REASONS[result.reason]})"
+    if hasattr(result, "parts"):  # a blend's epochs are those of only some of its stages
+        print(f"{opening} {time_and_reason}. {out} holds the model.")
+    else:
+        served = f"{out} holds the weights of epoch {result.best_epoch}"
+        print(f"{opening} for {epochs} {time_and_reason}. {served}.")
     parts = {f"test, {name} alone": row for name, row in getattr(result, "parts", {}).items()}
     tests = {"test": result.test, **parts, "test, baseline": result.baseline}
     show_metrics({"valid": result.valid, **tests})

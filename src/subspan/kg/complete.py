@@ -1,6 +1,7 @@
 """`subspan kg complete`."""
 
 import logging
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -18,6 +19,7 @@ from subspan.kg.plan import check, user_settings
 from subspan.kg.train import train
 from subspan.runs.settings import PathLike
 from subspan.runtime import machine
+from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress, labelled
 
 log = logging.getLogger(__name__)
@@ -71,7 +73,10 @@ def complete(
     graph = read_graph(data, reading)
     relations = relation_ids(graph, relation)
     with tempfile.TemporaryDirectory() if run is None else nullcontext(run) as folder:
-        train(graph, folder, settings=given, force=force, on_progress=on_progress)
+        try:
+            train(graph, folder, settings=given, force=force, on_progress=on_progress)
+        except InputError as error:  # here --out is the list, and the folder has another flag
+            raise InputError(re.sub(r"--out\b", "--run", str(error))) from None
         trained = load(folder)
         with machine.using_threads(threads):
             verdict = _how_far_to_trust(trained, relations, labelled(on_progress, "Checking"))
@@ -92,12 +97,11 @@ def _how_far_to_trust(trained: TrainedModel, relations: Ids, on_progress: OnProg
             "which is too few to say. Check each line by its reason."
         )
     findings = [
-        f"{round(row['precision'] * row['top']):,} of the top {row['top']:,} were hidden facts "
-        f"(the probabilities promised {round(row['probability'] * row['top']):,})"
+        f"{round(row['precision'] * row['top']):,} of them in its top {row['top']:,} "
+        f"(where the probabilities promised {round(row['probability'] * row['top']):,})"
         for row in trust(trained.calibrated(), relations, on_progress)
     ]
     return (
-        f"How far to trust this: in the same search with {hidden:,} known facts hidden, "
-        f"{', and '.join(findings) or 'nothing was found'}. "
-        "The others are not known to be false."
+        f"How far to trust this: with {hidden:,} of your facts hidden, the same search found "
+        f"{', and '.join(findings) or 'none of them'}. Its other suggestions may be true or false."
     )

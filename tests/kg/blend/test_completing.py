@@ -178,3 +178,14 @@ def test_an_odd_graph_gets_an_answer_or_a_plain_word(name, model, tmp_path, capl
 def test_a_bad_setting_is_refused_before_any_work(settings, message, tmp_path):
     with pytest.raises(InputError, match=message):
         kg.complete(tmp_path / "missing.tsv", settings=settings)
+
+
+def test_complete_names_its_own_flag_for_the_folder(cli, tmp_path):
+    data = write_facts(tmp_path / "facts.tsv", family_facts())
+    assert "folder for --run" in cli("kg", "complete", data, "--run", tmp_path).err
+
+
+def test_no_entity_is_called_similar_that_has_nothing_in_common(tmp_path):
+    train({"train": family_facts()}, tmp_path, "rules")
+    assert kg.explain(tmp_path, head="country1", relation="married_to", tail="a1")["similar"] == []
+    assert kg.explain(tmp_path, head="a1", relation="lives_in", tail="town0")["similar"]

@@ -37,7 +37,7 @@ def naive_walk(answers, head, steps, floor):
         reached = Counter()
         for entity, chance in chances.items():
             tails = answers[entity, step]
-            if tails and chance / len(tails) >= floor:
+            if tails and chance / len(tails) > floor:
                 reached.update(dict.fromkeys(tails, chance / len(tails)))
         chances = {entity: chance for entity, chance in reached.items() if entity != head or length == 1}
     return chances
@@ -137,6 +137,14 @@ def test_nearness_sums_a_walk_over_all_facts():
         chances[head] = 0
     _, summaries = mined(graph, floor=0, bodies=1).propose(np.array([head]), 0, np.arange(30)[None], 1)
     np.testing.assert_allclose(summaries[0, :30, walk.NEARNESS], expected, rtol=1e-4)
+
+
+def test_no_entity_is_reached_twice_at_a_floor_of_zero():
+    ranker = mined(random_graph(), floor=0, bodies=1)
+    ranker.propose(np.array([3]), 0, np.array([[-1]]), 1)
+    scratch = ranker._walk()
+    for reached, size in zip(scratch.reached, scratch.sizes, strict=True):
+        assert len(set(reached[:size])) == size
 
 
 def test_a_path_is_made_of_other_facts_and_follows_its_rule():

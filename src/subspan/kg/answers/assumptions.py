@@ -56,7 +56,7 @@ def announce(predictor: Predictor, negatives: Triples | None, base_rate: float |
     calibration = predictor.calibration
     if not calibration.is_for_lists(base_rate):
         log.info(
-            "Probabilities assume that the graph lacks about %s facts, at random. "
+            "Probabilities assume that the graph lacks about %s fact(s), at random. "
             "Real graphs lack more, so they are cautious.",
             f"{predictor.graph.lacking:,}",
         )

@@ -1,5 +1,6 @@
 """`subspan kg explain` and `subspan kg rules`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from subspan.kg.answers.assumptions import announce
 from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.reasons import conflicts, named, similar
 from subspan.kg.answers.search import Search
+from subspan.kg.answers.suggest import relation_ids
 from subspan.runtime.errors import InputError
 
 _SHOWN = 5
@@ -70,7 +72,7 @@ def explain(
     }
 
 
-def rules(run: Run, *, relation: str | None = None, top: int = 20) -> pl.DataFrame:
+def rules(run: Run, *, relation: str | Sequence[str] | None = None, top: int = 20) -> pl.DataFrame:
     """Return the best rules that a run of `blend` or `rules` has found.
 
     Each of a sample of a relation's facts was taken out of the graph in turn, and the rule's body
@@ -79,12 +81,12 @@ def rules(run: Run, *, relation: str | None = None, top: int = 20) -> pl.DataFra
 
     Args:
         run: The run's folder, or what `load` returned.
-        relation: List this relation's rules alone.
+        relation: List only the rules of this relation, or of these.
         top: How many to list. 0 lists all.
 
     Returns:
         A table of `relation`, `rule`, `confidence` and `support`. The most confident come first,
-        but a rule with little support is put lower.
+        but a long rule, or one with little support, is put lower.
 
     Raises:
         InputError: The run has only vectors.
@@ -98,9 +100,7 @@ def rules(run: Run, *, relation: str | None = None, top: int = 20) -> pl.DataFra
     """
     search = Search(top)
     trained = load(run)
-    names = trained.graph.relations
-    wanted = np.arange(len(names)) if relation is None else np.array([names.id(relation)])
-    table = trained.predictor.rules(wanted, search.top)
+    table = trained.predictor.rules(relation_ids(trained.graph, relation), search.top)
     if table is None:
         raise InputError(
             f"{trained.folder.path} has vectors and no rules. Train with --model blend or rules."

@@ -13,6 +13,7 @@ from subspan.runtime.progress import OnProgress, Progress
 
 MAX_REASONS = 100_000
 _COMPARED = 500
+_ALIKE = 0.9  # a similar entity is nearer than this share of all
 _TELLING = 0.1  # with less confidence than this, a path is a poorer reason than similar entities
 _NEARLY_ALWAYS = 0.95
 _ENOUGH = 10  # facts, to say what a relation nearly always does
@@ -41,8 +42,11 @@ def similar(predictor: Predictor, fact: Facts, most: int) -> list[Similar]:
         given, relation, answer = directed.ids()
         _, others = predictor.evidence.answers(given, relation)
         others = evenly(others[others != answer], _COMPARED)
-        similarity = predictor.similarities(int(answer[0]), others)
-        for place in np.argsort(-similarity, kind="stable")[:most]:
+        anyone = evenly(predictor.everyone, _COMPARED // 5)
+        both = predictor.similarities(int(answer[0]), np.concatenate([others, anyone]))
+        similarity, usual = np.split(both, [len(others)])
+        best = np.argsort(-similarity, kind="stable")[:most]
+        for place in best[similarity[best] > np.quantile(usual, _ALIKE)]:
             theirs = fact.like(given, relation, others[place]).forward()
             found.append(Similar(others[place], answer[0], float(similarity[place]), theirs))
     return sorted(found, key=lambda each: -each.similarity)[:most]

@@ -1,6 +1,7 @@
 """What the weigher learns from: evidence for queries, and which candidates were held out."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,17 +9,17 @@ from numpy.typing import NDArray
 
 from subspan.cluster.group import Group
 from subspan.compiled.rows import Floats
+from subspan.compiled.threads import for_each
 from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids
 from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.predictor.promise import choose_queries
-from subspan.kg.predictor.ranks import for_each_block
-from subspan.runtime.progress import OnProgress
+from subspan.runtime.progress import OnProgress, Progress
 
 PARTS = 5
 _LEAST_PROMISE = 0.002  # so that absurd queries are sampled too, and learn to have no answer
 _FEWEST_OTHERS = 3000
-_QUERIES_PER_EXCHANGE = 2048
+_BLOCKS_PER_EXCHANGE = 32
 
 
 class Examples(NamedTuple):
@@ -53,13 +54,7 @@ def gather_examples(
     held_out = blend.graph.valid
     queries, weights = _sample(blend, held_out.with_inverses(), random)
     heads, relations, _ = queries.ids()
-    described = []
-    size = _QUERIES_PER_EXCHANGE * group.size if group.size > 1 else len(queries)
-    for start in range(0, len(queries), size):
-        some = queries[start : start + size]
-        mine = _describe(blend, some[group.part(len(some))], on_progress)
-        described.append([group.concatenate(part) for part in mine])  # sync
-    candidates, features = map(np.concatenate, zip(*described, strict=True))
+    candidates, features = _describe_together(blend, queries, group, on_progress)  # sync
     facts = queries.like(heads[:, None], relations[:, None], candidates)
     is_answer = held_out.with_inverses().holds(facts) & (candidates >= 0)
     count = np.full(len(queries), len(held_out), np.float32)
@@ -94,9 +89,10 @@ def _sample(
     return (taken + others)[order], weights[order].astype(np.float32)
 
 
-def _describe(
-    blend: BlendPredictor, queries: Facts, on_progress: OnProgress | None
+def _describe_together(
+    blend: BlendPredictor, queries: Facts, group: Group, on_progress: OnProgress | None
 ) -> tuple[Ids, NDArray[np.float16]]:
+    """Return the queries' candidates and their features. The workers divide each portion."""
     heads, relations, _ = queries.ids()
     shape = blend.members.shape
     candidates = np.empty((len(queries), shape[0]), np.int64)
@@ -107,5 +103,15 @@ def _describe(
         candidates[block] = evidence.candidates
         features[block] = evidence.features.clip(-1e4, 1e4)
 
-    for_each_block(blend, work, blend.blocks(relations), "Gathering evidence", on_progress)
+    blocks = blend.blocks(relations)
+    for first in range(0, len(blocks), _BLOCKS_PER_EXCHANGE):
+        portion = blocks[first : first + _BLOCKS_PER_EXCHANGE]
+        mine = portion[group.part(len(portion))]
+        group.agree(partial(for_each, work, mine, len(mine)))  # sync
+        done = slice(mine[0].start, mine[-1].stop) if mine else slice(0)
+        whole = slice(portion[0].start, portion[-1].stop)
+        candidates[whole] = group.concatenate(candidates[done])  # sync
+        features[whole] = group.concatenate(features[done])  # sync
+        if on_progress:
+            on_progress(Progress("Gathering evidence", whole.stop, len(queries)))
     return candidates, features

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -135,20 +135,20 @@ class Members:
         side = self.side(relation)
         promise = np.log(side.promise[heads, None] + 1e-3)
         guess = np.log(summaries[..., walk.BEST] + 0.3 * np.exp(shares[0]) + 1e-4) + promise
-        columns: list[Any] = [
-            guess,
-            *shares,
-            *logits,
-            *behind,
-            tails == heads[:, None],
-            ~locate(tails, self.graph.training_types.tails(relation))[1],
+        of_candidate = [
+            tails == heads[:, None],  # a self-link
+            ~locate(tails, self.graph.training_types.tails(relation))[1],  # outside the type
             np.log(side.affinity[tails] + 0.01),
-            np.log(self.side(inverse).promise[tails] + 1e-3),
+            np.log(self.side(inverse).promise[tails] + 1e-3),  # whether it lacks such a fact too
+        ]
+        of_query = [
             promise,
             np.log(self.side(inverse).affinity[heads, None] + 0.01),
             np.log(self.graph.directed_train.count_answers(heads, relation) + 0.5)[:, None],
             np.log(self.adjacency.degrees[heads, None] + 0.5),
         ]
+        # A stored weigher knows its features by their places, so this order must not change.
+        columns = guess, *shares, *logits, *behind, *of_candidate, *of_query
         stacked = np.stack(np.broadcast_arrays(*columns), -1, dtype=np.float32)
         parts = stacked, by_rules, by_facts, self._compare(heads, relation, candidates)
         return Evidence(candidates, np.concatenate(parts, -1), proposals[0].cut)

@@ -8,6 +8,7 @@ from subspan.kg.vectors import presets
 from subspan.runs.settings import Table, merge
 
 FOLD_SHARE = 0.1
+_AT_THE_END = {"metric": "epoch_loss", "every": 10**9, "patience": 0}
 _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
 _SCORES = 4 * 10**9  # that the vectors may spend on the weigher's queries
@@ -59,9 +60,9 @@ def defaults(
 def member_defaults(
     preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1
 ) -> Table:
-    """Return a preset of vectors that is validated only at its end, where its rate reaches zero."""
+    """Return a preset of vectors that serves its last weights, whose rate has reached zero."""
     table = presets.defaults(preset, model, graph, optimizer, workers)
     epochs = min(table["train"]["epochs"], _MOST_EPOCHS)
     if preset == "fast":
         epochs = min(epochs, max(_MOST_VISITS // (2 * len(graph.train)), 2))
-    return merge(table, {"train.epochs": epochs, "stop": {"every": 10**9, "patience": 0}})
+    return merge(table, {"train.epochs": epochs, "stop": _AT_THE_END})

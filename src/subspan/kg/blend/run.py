@@ -116,7 +116,7 @@ class BlendRun:
         taught.clear()
         out = self.folder.stages / "weigher"
         on_progress = labelled(self.on_progress, "Weigher")
-        blend, result = learn_weigher(
+        blend, result = learn_weigher(  # sync
             fixed, examples, validation, settings, out, self.group, on_progress, self._on_epoch
         )
         self._seconds += result.train_seconds

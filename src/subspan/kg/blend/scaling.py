@@ -30,7 +30,7 @@ class Scaling(NamedTuple):
         return scaled
 
     def of_missing(self, odds: Numbers) -> Numbers:
-        """Return the log-odds of being missing, if the graph lacks as many facts as the test has.
+        """Return the log-odds of being missing, if the graph lacks as many as the test has.
 
         `of_test` counts the facts that the whole graph lacks as false, so even a sure fact is a
         test fact only some of the time. This takes them out of the false ones.

@@ -34,7 +34,7 @@ class Tally(NamedTuple):
     used: Ids
 
 
-class Search(NamedTuple):
+class Meeting(NamedTuple):
     """One thread's scratch memory."""
 
     outward: Paths
@@ -43,11 +43,11 @@ class Search(NamedTuple):
     next_arrival: Ids  # for each inward path, another with the same end, or 0
 
 
-def new_search(entities: int, longest: int, paths: int) -> Search:
+def new_meeting(entities: int, longest: int, paths: int) -> Meeting:
     """Return room for that many paths of each length."""
     size = 1 + paths * longest
     outward, inward = (Paths(*np.zeros((4, size), np.int64), np.zeros(size, f32)) for _ in range(2))  # type: ignore[call-arg]
-    return Search(outward, inward, np.zeros(entities, np.int64), np.zeros(size, np.int64))
+    return Meeting(outward, inward, np.zeros(entities, np.int64), np.zeros(size, np.int64))
 
 
 def new_tally() -> Tally:
@@ -135,11 +135,11 @@ def find_bodies(
     tails: Ids,
     longest: int,
     most: int,
-    search: Search,
+    meeting: Meeting,
     tally: Tally,
 ) -> None:
     """Tally the bodies of other paths from each fact's head to its tail."""
-    outward, inward, first_arrival, next_arrival = search
+    outward, inward, first_arrival, next_arrival = meeting
     radix = len(graph.bits) + 1
     for fact in range(len(heads)):
         head = heads[fact]

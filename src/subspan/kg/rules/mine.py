@@ -7,7 +7,7 @@ import numpy as np
 from subspan.compiled.threads import for_each
 from subspan.kg.graph.adjacency import Adjacency
 from subspan.kg.graph.facts import FactIndex, Facts, Ids
-from subspan.kg.rules.bodies import Search, find_bodies, new_search, new_tally
+from subspan.kg.rules.bodies import Meeting, find_bodies, new_meeting, new_tally
 from subspan.kg.rules.rules import BAND_EDGES, Counts, Rules, longest_body, trie_of, with_beginnings
 from subspan.kg.rules.settings import RuleSettings
 from subspan.kg.rules.walk import Walk, count_rules, new_walk
@@ -31,14 +31,14 @@ def mine_rules(
 
     def work(relation: int) -> None:
         if not hasattr(scratch, "walk"):
-            scratch.search = new_search(directed.entities, settings.longest, settings.paths)
+            scratch.meeting = new_meeting(directed.entities, settings.longest, settings.paths)
             scratch.walk = new_walk(directed.entities, settings.floor)
         facts = directed.of_relations(relation)
         order = np.random.default_rng([seed, relation]).permutation(len(facts))
         scale = max(1, len(facts) / _USUAL_FACTS) ** 0.5
         mined = facts[order[: int(scale * settings.mined)]]
         counted = facts[order[::-1][: int(scale * settings.counted)]].index()
-        bodies = _best_bodies(graph, relation, mined, settings, scratch.search)
+        bodies = _best_bodies(graph, relation, mined, settings, scratch.meeting)
         hits, tries = count(graph, bodies, relation, counted, scratch.walk)
         is_kept = np.isin(bodies, with_beginnings(bodies[hits.any(1)], len(relations)))
         found[relation] = bodies[is_kept], hits[is_kept], tries[is_kept]
@@ -55,7 +55,7 @@ def mine_rules(
 
 
 def _best_bodies(
-    graph: Adjacency, relation: int, facts: Facts, settings: RuleSettings, search: Search
+    graph: Adjacency, relation: int, facts: Facts, settings: RuleSettings, meeting: Meeting
 ) -> Ids:
     if not facts:
         return np.empty(0, np.int64)
@@ -63,7 +63,7 @@ def _best_bodies(
     longest = min(settings.longest, longest_body(relations))
     heads, _, tails = facts.ids()
     tally = new_tally()
-    find_bodies(graph, relation, heads, tails, longest, settings.paths, search, tally)
+    find_bodies(graph, relation, heads, tails, longest, settings.paths, meeting, tally)
     places = np.flatnonzero(tally.bodies)
     best = places[np.argsort(-tally.support[places], kind="stable")[: settings.bodies]]
     return with_beginnings(tally.bodies[best], relations)

@@ -86,8 +86,9 @@ class Rules:
 
     @cached_property
     def merit(self) -> NDArray[np.float64]:
-        """The confidence, less for a rule that has been tried only a few times."""
-        merit: NDArray[np.float64] = self.support / (self.tries.sum(1) + 5)
+        """The confidence, less for a rule that was seldom tried, or is roundabout."""
+        lengths = trie_of(self.bodies, self.relations).lengths
+        merit: NDArray[np.float64] = self.support / (self.tries.sum(1) + 5) * 0.92**lengths
         return merit
 
     def weighted(self, relation: int, least: float = 0) -> Weighted:

@@ -19,4 +19,4 @@ class RuleSettings(Section):
     counted: int = Field(200, ge=1)
     """Facts of a relation on which confidences are counted, if it has 500."""
     floor: float = Field(0.002, ge=0, le=1)
-    """A walk takes no step that it would take with a lower probability than this."""
+    """A walk takes only those steps that it would take with a higher probability than this."""

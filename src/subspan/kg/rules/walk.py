@@ -1,7 +1,7 @@
 """Kernels that walk a relation's bodies from a head, to count the rules or to apply them.
 
 The walk is a random one: each step goes to any answer of its relation with equal probability. It
-never returns to the head, and takes no step whose probability so far is under `floor`.
+never returns to the head, and takes a step only if its probability so far is over `floor`.
 """
 
 from typing import NamedTuple
@@ -95,7 +95,7 @@ def _step(graph: Adjacency, walk: Walk, length: int, step: int, relation: int, h
         end = graph.first_answer[query + 1]
         ways = f32(end - first - (skipped >= 0))
         chance = walk.chances[length - 1, i] / ways
-        if chance < walk.floor:
+        if chance <= walk.floor:  # never 0, which marks an entity as not reached
             continue
         for place in range(first, end):
             tail = graph.tails[np.uint64(place)]
@@ -190,7 +190,7 @@ def _wander(graph: Adjacency, head: int, walk: Walk) -> int:
         for i in range(walk.sizes[length - 1]):
             entity = np.int64(walk.reached[length - 1, i])
             chance = walk.chances[length - 1, i] / f32(graph.degrees[entity])
-            if chance < walk.floor / f32(2):
+            if chance <= walk.floor / f32(2):
                 continue
             for query in queries_of(graph, entity):
                 for tail in tails_of(graph, query):

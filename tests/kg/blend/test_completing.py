@@ -188,4 +188,5 @@ def test_complete_names_its_own_flag_for_the_folder(cli, tmp_path):
 def test_no_entity_is_called_similar_that_has_nothing_in_common(tmp_path):
     train({"train": family_facts()}, tmp_path, "rules")
     assert kg.explain(tmp_path, head="country1", relation="married_to", tail="a1")["similar"] == []
-    assert kg.explain(tmp_path, head="a1", relation="lives_in", tail="town0")["similar"]
+    (town,) = (tail for *query, tail in family_facts() if query == ["a1", "lives_in"])
+    assert kg.explain(tmp_path, head="a1", relation="lives_in", tail=town)["similar"][0]["entity"] == "b1"

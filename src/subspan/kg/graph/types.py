@@ -56,8 +56,9 @@ class Types:
         return self.allow_tail(facts) & self.allow_tail(facts.inverses())
 
     def has_alien_tail(self, facts: Facts) -> Flags:
-        """Say of each fact whether its tail is of another kind than its relation's answers."""
-        is_alien = ~self.allow_tail(facts)
+        """Say of each fact whether its tail is known, and of another kind than its relation's."""
+        starts, _ = self._roles
+        is_alien: Flags = ~self.allow_tail(facts) & (starts[facts.tail + 1] > starts[facts.tail])
         rows = np.flatnonzero(is_alien)
         _, relations, tails = facts[rows].ids()
         for relation in distinct(relations):

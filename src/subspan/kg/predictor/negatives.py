@@ -7,7 +7,6 @@ from subspan.kg.graph.graph import Graph
 
 _TRIES = 32
 _PAIRS_PER_RELATION = 8
-_ALIENS = 500
 
 
 def corruptions(graph: Graph, facts: Facts, seed: int) -> Facts:
@@ -36,9 +35,6 @@ def nonsense(graph: Graph, facts: Facts, seed: int) -> Facts:
     head, relation, tail = facts[::8].ids()
     end = np.where(np.arange(len(head)) % 2, head, tail)
     made = wild[~graph.types.allow(wild)] + graph.facts_of(end, relation, end)
-    # However few the facts are, there must be enough of these to outweigh a high score.
-    wild = _replace_one_end(graph, graph.train.sample(_ALIENS), random, typed=False)
-    made += wild[graph.types.has_alien_tail(wild) | graph.types.has_alien_tail(wild.inverses())]
     return made[~graph.known.holds(made)]
 
 

@@ -45,7 +45,7 @@ def features(
     """Return the calibration's inputs for one direction of facts. The arguments may broadcast.
 
     True facts fall outside their types now and then, and typed corruptions never do, so that counts
-    in a fact's favour. `is_alien` tells the absurd facts from those.
+    in a fact's favour. `is_alien`, which comes last, tells the absurd facts from those.
     """
     shares = [np.minimum(logit - total, 0) for total in (context.total, context.open_total)]
     return [logit, *shares, np.log1p(context.answers), is_loop, is_typed, is_alien]

@@ -24,6 +24,7 @@ from subspan.runtime.progress import OnProgress
 
 _MOST_SCORES = 1e9  # some seconds' work; where calibrating would take more, a sample is used
 _FEWEST_FACTS = 500
+_ALIEN_PENALTY = 4  # on the log-odds, for each end that is of another kind
 _PROPOSALS = 4  # for each query; assessing one costs another query
 
 
@@ -86,6 +87,8 @@ class VectorPredictor(Predictor):
         _, inputs = evidence(self, self.sharpness, examples, on_progress)
         truth = np.arange(len(examples)) < len(facts)
         weights = fit_logistic(inputs, truth, examples.relation, relations)
+        # Those that are drawn score low, so the fit cannot learn that a high score is no excuse.
+        weights[:, [inputs.shape[1] // 2, -1]] -= _ALIEN_PENALTY
 
         odds = _odds(weights, real, inputs[: len(real)])
         truth = truth[: len(real)]

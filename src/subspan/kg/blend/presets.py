@@ -12,7 +12,7 @@ _AT_THE_END = {"metric": "epoch_loss", "every": 10**9, "patience": 0}
 _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
 _SCORES = 4 * 10**9  # that the vectors may spend on the weigher's queries
-_FOLD_VISITS = 24 * 10**6  # of facts by ComplEx, in all the folds of `best`
+_FOLD_VISITS = 17 * 10**6  # of facts by ComplEx, in all the folds of `best`
 
 
 def defaults(

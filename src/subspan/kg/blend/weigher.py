@@ -21,12 +21,13 @@ def weigh(weights: Weights, features: Floats, is_real: Flags, relation: int) -> 
     """Return the log-odds [query, candidate] that a candidate is a missing answer."""
     inputs = ((features - weights["mean"]) / weights["scale"]).clip(-CLIP, CLIP)
     guess = np.where(is_real, features[..., 0], ABSENT)
-    total = np.zeros_like(guess)
+    total: Floats = np.zeros_like(guess)
     networks = len(weights["first"])
     for number in range(networks):
         network = {name: weights[name][number] for name in weights.keys() - {"mean", "scale"}}
         total += _one_network(network, inputs, guess, relation)
-    return total / np.float32(networks)
+    total /= networks
+    return total
 
 
 def _one_network(network: Weights, inputs: Floats, guess: Floats, relation: int) -> Floats:

@@ -31,7 +31,7 @@ def promise_by_counts(graph: Graph, relation: int) -> Numbers:
     goes_on = (at_least[counts + 1] + 0.5) / (at_least[counts] + 1)
     affinity = graph.training_types.affinity(graph.inverse(relation))
     begins = np.where(affinity >= PLAUSIBLE, affinity / (1.02 - affinity), 0)
-    begins = within(begins * (counts == 0), np.count_nonzero(counts == 1))
+    begins = within(begins * (counts == 0), int((counts == 1).sum()))
     expected = MISSING * np.where(counts > 0, (counts + 1) * goes_on, begins)
     promise: Numbers = (expected / (1 + expected)).astype(np.float32)
     return promise

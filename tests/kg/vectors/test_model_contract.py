@@ -10,7 +10,7 @@ from graphs import VARIANTS, all_ranks, learnable_facts, make_task, naive_ranks,
 from runs import records
 
 from subspan import kg
-from subspan.kg.predictor.predictor import NotFinite
+from subspan.kg.predictor.ranker import NotFinite
 from subspan.kg.vectors.autograd import AutogradGradients
 from subspan.kg.vectors.device import TorchPredictor
 from subspan.kg.vectors.gradients import CompiledGradients
@@ -142,7 +142,7 @@ def test_nothing_takes_a_row_for_an_entity_or_the_tables_length_for_their_number
     for ranker in (by_kernels, TorchPredictor):
         here, there = ranker(task.model, graph), ranker(moved, graph)
         np.testing.assert_array_equal(all_ranks(there, facts), all_ranks(here, facts))
-    np.testing.assert_equal((there.export(), there.similarities(3)), (here.export(), here.similarities(3)))
+    np.testing.assert_equal(*((each.export(), each.similarities(3, each.everyone)) for each in (there, here)))
 
 
 def train(out, model, **arguments):

@@ -184,9 +184,8 @@ class Members:
         return found
 
     def _compare(self, heads: Ids, relation: int, candidates: Ids) -> Floats:
-        found = np.zeros(
-            (*candidates.shape, kernels.COSINES if self._directions else 0), np.float32
-        )
+        columns = kernels.COSINES if self._directions else 0
+        found = np.zeros((*candidates.shape, columns), np.float32)
         if self._directions:
             kernels.compare(self.adjacency, self._directions, relation, heads, candidates, found)
         return found

@@ -76,6 +76,8 @@ class BlendRun:
         self.group = group
         self.on_progress = on_progress
         self._on_epoch = on_epoch
+        self.test_ranks: Ranks = np.empty(0)
+        """Set by `summary`."""
         self._seconds = 0.0
         self._is_cut_short = False
 
@@ -131,13 +133,12 @@ class BlendRun:
     def _members(self, graph: Graph, fold: int) -> Members:
         settings = self.settings
         stages = self.folder.stages / f"fold-{fold}" if fold else self.folder.stages
+        untested = graph.with_splits(graph.train, graph.valid)
         vectors = {}
         for model in settings.members:
-            task, member = self.member_task(
-                model, graph.with_splits(graph.train, graph.valid), fold
-            )
+            task, member = self.member_task(model, untested, fold)  # sync
             label = f"Fold {fold}, {model}" if fold else f"Member {model}"
-            progress = labelled(self.on_progress, label)
+            progress = _without_detail(labelled(self.on_progress, label))
             result = run_task(task, member, stages / model, on_progress=progress)  # sync
             self._seconds += result.train_seconds
             self._is_cut_short |= result.reason == "budget"
@@ -192,3 +193,8 @@ class BlendRun:
         start = clock.now()
         yield labelled(self.on_progress, f"Fold {fold}") if fold else self.on_progress
         self._seconds += clock.now() - start
+
+
+def _without_detail(on_progress: OnProgress | None) -> OnProgress | None:
+    """A member is validated only before and after, so its bar would show the untrained MRR."""
+    return (lambda done: on_progress(done._replace(detail=""))) if on_progress else None

@@ -38,7 +38,8 @@ for model in arguments.models:
             updated = {}
             for replay in arguments.replays:
                 for earlier, folder, run in zip(runs, folders[1:], runs[1:], strict=False):
-                    result = kg.update(earlier, folder, out=run, settings={"update.replay": replay}, force=True)
+                    settings = {"update.replay": replay, "update.test_facts": 0}
+                    result = kg.update(earlier, folder, out=run, settings=settings, force=True)
                 updated[replay] = figures(result, run)
             retrained = figures(
                 kg.train(everything, Path(scratch, "all"), model=model, seed=seed), Path(scratch, "all")
@@ -49,6 +50,6 @@ for model in arguments.models:
                 print_row(model, seed, f"updates, replay {replay:g}", *own, shares)
 
             gone = everything["train"].sample(500, seed=0)
-            result = kg.update(Path(scratch, "all"), retract=gone, out=Path(scratch, "less"))
+            result = kg.update(Path(scratch, "all"), retract=gone, out=Path(scratch, "less"), settings=settings)
             ranks = " to ".join(f"{own['retracted']['mr']:.0f}" for own in (result.before, result.after))
             print_row(model, seed, "500 retracted", result.test["mrr"], "", result.train_seconds, f"mean rank {ranks}")

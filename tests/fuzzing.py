@@ -121,6 +121,17 @@ TABLES += [
     b'{"s":"a","p":"r","o":1}\n{"s":"b","p":"r","o":2.5}\n',
     b'[["a","r","b"]]',
 ]
+TABLES += [
+    table(
+        "\t",
+        ("!a",),
+        ("subject", "predicate", "object", "negated", "n"),
+        *((*f, i % 2, i) for i, f in enumerate(FACTS)),
+    ),
+    b'{"@context": {"@vocab": "a:"}, "@id": "a:a", "r": [{"@id": "a:b"}, {"q": 1}]}',
+    b'[{"s":"a","p":"r","o":{"id":1}},\n{"s":"b","p":"r","o":"c","label":0}]',
+    packed({"train.tsv": TABLES[0], "r.csv": b"a,b\n"}, "zip")["in.zip"],
+]
 TABLES += [TABLES[1].decode().encode("utf-16"), gzip.compress(TABLES[0], mtime=0)]
 ASSIGNMENTS = "optimizer.lr=0.1", "optimizer.name=adam", "train.budget=5m", "stop.also=[{metric='a'}]", "task.dim=8"
 ASSIGNMENTS += "train.trainable.0=['a']", "outer.anchors=[1,2]", "schedule.name=linear", "optimizer.lr_scale.a=2"

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import subspan.runtime.forks  # noqa: F401  (to hear of every fork)
 from subspan.runtime.errors import InputError, RunError
 from subspan.runtime.imports import export_lazily
 from subspan.runtime.progress import Progress

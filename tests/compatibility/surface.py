@@ -18,7 +18,7 @@ import subspan
 from subspan.cli import app, main
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.settings import BlendSettings
-from subspan.kg.graph.triples import ReadOptions
+from subspan.kg.graph.options import ReadOptions
 from subspan.kg.rules.settings import RuleSettings
 from subspan.kg.vectors.settings import GraphSettings, UpdateSettings
 from subspan.stream.settings import StreamSettings

@@ -59,3 +59,12 @@ def test_every_file_with_compiled_code_is_in_the_digest():
     compiled = [path for path, text in sources.items() if any(mark in text for mark in marks)]
     assert len(compiled) > 10
     assert [path for path in compiled if not cache._IS_KERNEL_SOURCE.search(sources[path])] == []
+
+
+def test_another_numba_compiles_anew_and_a_failed_write_is_only_a_warning(caplog, monkeypatch, tmp_path):
+    compiles(caplog)
+    monkeypatch.setattr(cache.numba, "__version__", "99")
+    monkeypatch.setattr(Path, "write_bytes", lambda *_: (tmp_path / "no" / "room").open())
+    assert compiles(caplog)
+    assert "Cannot write" in caplog.text
+    assert compiles(caplog)

@@ -17,10 +17,12 @@ def test_inspect_counts_everything(cli, tmp_path):
     write_facts(tmp_path / "test.tsv", [("a", "r", "b"), ("a", "r", "d"), ("c", "r", "b")])
     report = cli("kg", "inspect", tmp_path, "--skip-bad-rows", "--json").json
     assert report.pop("memory_bytes") > 10**8
+    assert [column["role"] for column in report.pop("columns")] == ["head", "relation", "tail"] * 3
     assert report == {
         "entities": 4,
         "relations": 2,
         "triples": 5,
+        "known_false": 0,
         "duplicates": 3,
         "skipped": 1,
         "left_out": {"literals": 0, "bad_rows": 1, "titles": 1},

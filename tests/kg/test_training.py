@@ -121,3 +121,10 @@ def test_the_defaults_reach_their_published_accuracy(real_data, tmp_path):
     assert result.test["mrr"] >= 0.315
     assert result.test["hits@10"] >= 0.495
     assert result.test["queries"] == 2 * 20_466
+
+
+def test_openkes_zero_leaves_batches_and_the_relations_width_to_be_chosen(tmp_path):
+    options = {"model": "transr", "preset": "openke", "epochs": 0}
+    zeros = {"train.batches": 0, "task.relation_dim": 0}
+    kg.train(learnable_facts(), tmp_path, **options)
+    assert kg.train(learnable_facts(), tmp_path, settings=zeros, **options).status == "already_finished"

@@ -179,3 +179,16 @@ def test_a_failed_update_leaves_the_earlier_run_whole(run, tmp_path, arguments, 
     with pytest.raises(InputError, match="stays as it is"):
         kg.update(tmp_path / "a", NEW, out=tmp_path / "a/../a", force=True)
     assert contents(tmp_path / "a") == untouched
+
+
+def test_the_report_ranks_a_sample_in_which_new_facts_are_not_lost(tmp_path):
+    facts = learnable_facts(200)
+    kg.train({"train": facts[::2], "test": facts[1::2]}, tmp_path / "a", epochs=1)
+    new = {"train": [("x", "plus1", "n1")], "test": [("x", "plus2", "n2")]}
+    some, every = (
+        kg.update(tmp_path / "a", new, out=tmp_path / str(count), settings={"update.test_facts": count})
+        for count in (40, 0)
+    )
+    assert (some.test["queries"], some.baseline["queries"], some.before["old"]["queries"]) == (80, 80, 80)
+    assert (some.before["new"], some.after["new"]) == (every.before["new"], every.after["new"])
+    assert every.test == kg.evaluate(tmp_path / "40")["ranking"]["filtered"]["both"]

@@ -3,6 +3,9 @@
 import csv
 import gzip
 import io
+import json
+import os
+import threading
 
 import numpy as np
 import polars as pl
@@ -172,3 +175,53 @@ def test_nested_columns_are_left_out_and_missing_labels_say_nothing(tmp_path):
     for source in (table, tmp_path / "in.parquet"):
         result = subspan.stream(source, tmp_path / "out.csv", label="bad")
         assert (list(result.columns), result.positives) == (TABLE.columns, 18)
+
+
+def most_surprising(content, tmp_path, count):
+    scored = sorted(rows(content, tmp_path), key=lambda row: -float(row["score"]))
+    return {int(row["line"]) for row in scored[:count]}
+
+
+def test_one_json_list_on_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(live, "MAX_LINE", 100)
+    assert len(rows(TABLE.write_json(), tmp_path)) == 90
+
+
+@pytest.mark.parametrize("zero", ["0.000000000000000000e+00", "0.00", "-0", "0,0"])
+def test_a_label_is_normal_however_zero_is_written(zero, tmp_path):
+    (tmp_path / "in").write_text("x;red\n" + f"1;{zero}\n" * 40 + "1;1.0e+00\n1;0.5\n")
+    assert subspan.stream(tmp_path / "in", tmp_path / "out.csv", label="red").positives == 2
+
+
+def test_nested_and_late_keys_are_modelled(tmp_path):
+    events = [{"n": i % 7, "user": {"name": "root" if i == 900 else "ann"}} for i in range(1000)]
+    events[950]["error"] = "denied"
+    assert most_surprising("\n".join(map(json.dumps, events)), tmp_path, 2) == {901, 951}
+
+
+@pytest.mark.parametrize("form", ["${:.2f}", '"${:,.2f}"', "{:.0f} €", "EUR {:.2f}", "({:.2f})"])
+def test_money_is_a_number(form, tmp_path):
+    amounts = [90_000 if i == 250 else x for i, x in enumerate(np.random.default_rng(0).normal(1200, 50, 300))]
+    assert most_surprising("\n".join(["amount", *map(form.format, amounts)]), tmp_path, 1) == {252}
+
+
+def test_one_huge_value_does_not_hide_the_next_spike(tmp_path):
+    values = np.random.default_rng(0).normal(500, 50, 9002)
+    values[[3000, 9000]] = 9e7, 2000
+    assert most_surprising("\n".join(["x", *map(str, values)]), tmp_path, 2) == {3002, 9002}
+
+
+def test_a_pipe_that_continues_a_state_adds_to_its_scores(tmp_path):
+    def pipe(**options):
+        threading.Thread(target=(tmp_path / "pipe").write_text, args=[CSV], daemon=True).start()
+        subspan.stream(tmp_path / "pipe", tmp_path / "s.csv", state=tmp_path / "state", **options)
+        return (tmp_path / "s.csv").read_bytes()
+
+    os.mkfifo(tmp_path / "pipe")
+    first = pipe()
+    (tmp_path / "s.csv").write_bytes(first + b"half a ro")
+    assert pipe().startswith(first)
+    assert pl.read_csv(tmp_path / "s.csv")["line"].to_list() == [*range(2, 92)] * 2
+    with pytest.raises(InputError, match="other columns"):
+        pipe(keep=["n"])
+    assert pipe(force=True) == first

@@ -10,7 +10,7 @@ import typer
 import subspan
 from subspan.cli import experiments, kg, options, stream
 from subspan.cli.stdout import reserved_stdout
-from subspan.runtime.errors import InputError, RunError, is_out_of_memory
+from subspan.runtime.errors import InputError, RunError, is_out_of_memory, printable
 
 app = typer.Typer(
     help="Knowledge-graph completion in seconds, on a training engine for any PyTorch model.",
@@ -82,7 +82,7 @@ def main() -> None:
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         sys.exit(1)
     except (InputError, RunError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from typer import Argument, Option
 
@@ -22,7 +22,7 @@ BaseRate = Annotated[
 Evidence = Annotated[str, Option(metavar="all|train", help="The facts that a blend draws on.")]
 Save = Annotated[
     Path | None,
-    Option("--out", metavar="FILE", help="Save as .csv, .tsv, .parquet, .json or .jsonl."),
+    Option("--out", metavar="FILE", help="Save as .csv, .tsv, .parquet, .json(l), .nt or .ttl."),
 ]
 
 
@@ -46,6 +46,7 @@ def evaluate(
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the ROC, as .png, .svg or .pdf.")
     ] = None,
+    force: options.Replace = False,
     threads: options.Threads = None,
     device: options.Device = None,
     workers: options.Workers = None,
@@ -65,6 +66,7 @@ def evaluate(
             equivalent=equivalent,
             negatives=negatives,
             plot=plot,
+            force=force,
             workers=workers,
             spark=spark,
             threads=threads,
@@ -99,6 +101,7 @@ def predict(
     explain: Annotated[bool, Option("--explain", help="Give a reason for each answer.")] = False,
     evidence: Evidence = "all",
     out: Save = None,
+    force: options.Replace = False,
     threads: options.Threads = None,
     device: options.Device = None,
     as_json: options.Json = False,
@@ -125,7 +128,7 @@ def predict(
         )
 
     hidden = ["query"] * (queries is None) + ["known"] * (not keep_known)
-    show_answers(ask, run, [queries, negatives], out, as_json, hidden)
+    show_answers(ask, run, [queries, negatives], Output(out, force, as_json), hidden)
 
 
 def score(
@@ -135,6 +138,7 @@ def score(
     base_rate: BaseRate = None,
     evidence: Evidence = "all",
     out: Save = None,
+    force: options.Replace = False,
     threads: options.Threads = None,
     device: options.Device = None,
     as_json: options.Json = False,
@@ -153,7 +157,7 @@ def score(
             on_progress=on_progress,
         )
 
-    show_answers(ask, run, [file, negatives], out, as_json)
+    show_answers(ask, run, [file, negatives], Output(out, force, as_json))
 
 
 def audit(
@@ -165,6 +169,7 @@ def audit(
     negatives: Negatives = None,
     base_rate: BaseRate = None,
     out: Save = None,
+    force: options.Replace = False,
     assignments: options.Set = None,
     threads: options.Threads = None,
     device: options.Device = None,
@@ -186,7 +191,7 @@ def audit(
             on_progress=on_progress,
         )
 
-    show_answers(ask, run, [negatives], out, as_json, hidden=["known"])
+    show_answers(ask, run, [negatives], Output(out, force, as_json), hidden=["known"])
 
 
 def export(
@@ -198,13 +203,14 @@ def export(
         str | None,
         Option("--format", metavar="parquet|tsv|npz|json", help="By default the suffix of --out."),
     ] = None,
+    force: options.Replace = False,
     as_json: options.Json = False,
 ) -> None:
     """Write names and vectors, with the recipe that a vector index needs."""
     from subspan.cli import output
 
     with output.working():
-        recipe = subspan.kg.export(run, out, format=kind)
+        recipe = subspan.kg.export(run, out, format=kind, force=force)
     if as_json:
         output.show_json(recipe)
     else:
@@ -212,40 +218,47 @@ def export(
         output.show_table(["Recipe", ""], [(key, str(value)) for key, value in recipe.items()])
 
 
+class Output(NamedTuple):
+    """Where a table of answers goes."""
+
+    path: Path | None
+    force: bool
+    as_json: bool
+    are_facts: bool = True
+
+
 def show_answers(
     ask: Callable[["OnProgress"], "pl.DataFrame"],
     run: Path | None,
     inputs: Sequence[Path | None],
-    out: Path | None,
-    as_json: bool,
+    out: Output,
     hidden: Sequence[str] = (),
     if_empty: str = "No candidate both fits the types and is new. Try --any-type or --keep-known.",
 ) -> None:
     """Print or save a table of answers, and then report any bad rows."""
     from subspan.cli import output
+    from subspan.kg.answers import save
     from subspan.runs.folder import RunFolder
-    from subspan.tables import save
 
-    if out:
-        save.format_of(out)
-        save.make_way(out, [*inputs, *(RunFolder(run).files() if run and run.is_dir() else ())])
     failure = None
     with output.working() as on_progress:
+        if out.path:
+            own = RunFolder(run).files() if run and RunFolder(run).exists() else ()
+            save.prepare(out.path, [*inputs, *own], out.force, out.are_facts)
         try:
             table = ask(on_progress)
         except subspan.kg.BadRows as error:
             table = error.answers
             failure = error
-    if out:
-        save.save_table(table, out)
-    if as_json:
+        written = save.save_answers(table, out.path) if out.path else 0
+    if out.as_json:
         output.show_records(table)
-    elif out:
-        print(f"Wrote {table.height:,} row(s) to {out}.")
+    elif out.path:
+        print(f"Wrote {written:,} row(s) to {out.path}.")
     elif table.height:
         output.show_table(table.drop(hidden).columns, table.drop(hidden).rows())
     else:
         print(if_empty)
-    output.show_closing_notes(as_json)
+    output.show_closing_notes(out.as_json)
     if failure:
         raise failure

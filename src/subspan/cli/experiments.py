@@ -40,7 +40,7 @@ def sweep(
 
     flags = {"train": {"epochs": epochs, "threads": threads, "device": device}}
     settings = merge(parse_assignments(assignments or ()), flags)
-    with output.working(), sweeps.live_table() as on_change:
+    with output.working(with_meter=False), sweeps.live_table() as on_change:
         result = subspan.sweep(
             grid,
             out,
@@ -77,6 +77,7 @@ def report(
     ontology: options.Ontology = None,
     equivalent: options.Equivalent = None,
     negatives: options.BothNegatives = None,
+    force: options.Replace = False,
     as_json: options.Json = False,
 ) -> None:
     """Write one self-contained HTML page on a run or a sweep."""
@@ -92,6 +93,7 @@ def report(
             ontology=ontology,
             equivalent=equivalent,
             negatives=negatives,
+            force=force,
             on_progress=on_progress,
         )
     written = {"report": page, "csv": csv, "curves": curves, "tensorboard": tensorboard}

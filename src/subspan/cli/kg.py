@@ -44,7 +44,8 @@ def update(
     run: options.Run,
     out: options.Out,
     new: Annotated[
-        str | None, Argument(metavar="NEW", help="New facts: any DATA, or a batch's folder.")
+        list[str] | None,
+        Argument(metavar="NEW...", help="New facts: any DATA, or a batch's folder."),
     ] = None,
     retract: Annotated[
         Path | None, Option(metavar="FILE", help="Facts that no longer hold.")
@@ -58,7 +59,13 @@ def update(
 
     with output.working() as on_progress:
         result = subspan.kg.update(
-            run, new, out=out, retract=retract, config=config, on_progress=on_progress, **flags
+            run,
+            new or None,
+            out=out,
+            retract=retract,
+            config=config,
+            on_progress=on_progress,
+            **flags,
         )
     output.show_result(result, out, as_json)
     if not as_json:

@@ -7,7 +7,7 @@ from typer import Option
 
 import subspan
 from subspan.cli import options
-from subspan.cli.answers import Evidence, Save, show_answers
+from subspan.cli.answers import Evidence, Output, Save, show_answers
 
 if TYPE_CHECKING:
     import polars as pl
@@ -34,11 +34,15 @@ def complete(
     seed: options.Seed = None,
     threads: options.Threads = None,
     assignments: options.Set = None,
-    force: options.Force = False,
+    force: Annotated[
+        bool, Option("--force", help="Start over, replacing the run, and whatever --out holds.")
+    ] = False,
     as_json: options.Json = False,
     **reading: Any,
 ) -> None:
     """List a graph's likeliest missing facts, with probabilities and reasons. Start here."""
+    from subspan.kg.graph.sources import files_of
+
     settings = reading.pop("settings")
 
     def ask(on_progress: "OnProgress") -> "pl.DataFrame":
@@ -56,8 +60,8 @@ def complete(
             **reading,
         )
 
-    inputs = list(Path(data).iterdir()) if Path(data).is_dir() else [Path(data)]
-    show_answers(ask, run, inputs, out, as_json, if_empty=_NOTHING)
+    inputs = files_of([*data, *(reading["false"] or ())])
+    show_answers(ask, run, inputs, Output(out, force, as_json), if_empty=_NOTHING)
 
 
 def suggest(
@@ -73,6 +77,7 @@ def suggest(
     ] = None,
     evidence: Evidence = "all",
     out: Save = None,
+    force: options.Replace = False,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
@@ -92,7 +97,8 @@ def suggest(
         )
 
     too_high = f"No missing fact has a probability of {min_probability:g}. Lower --min-probability."
-    show_answers(ask, run, [], out, as_json, if_empty=too_high if min_probability else _NOTHING)
+    if_empty = too_high if min_probability else _NOTHING
+    show_answers(ask, run, [], Output(out, force, as_json), if_empty=if_empty)
 
 
 def explain(
@@ -119,6 +125,7 @@ def rules(
     relation: Relations = None,
     top: Annotated[int, Option(help="Rules to list. 0 lists all.")] = 20,
     out: Save = None,
+    force: options.Replace = False,
     as_json: options.Json = False,
 ) -> None:
     """List the rules that a blend has found, the most confident first."""
@@ -126,4 +133,11 @@ def rules(
     def ask(_: "OnProgress") -> "pl.DataFrame":
         return subspan.kg.rules(run, relation=relation, top=top)
 
-    show_answers(ask, run, [], out, as_json, ["relation"], "No rule was found.")
+    show_answers(
+        ask,
+        run,
+        [],
+        Output(out, force, as_json, are_facts=False),
+        ["relation"],
+        "No rule was found.",
+    )

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from subspan.runtime.errors import InputError
+
 Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write, or to resume.")]
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that training wrote.")]
 Epochs = Annotated[int | None, Option(help="Passes over the data, at most.")]
@@ -30,11 +32,14 @@ Set = Annotated[
 Force = Annotated[bool, Option("--force", help="Start over, replacing the run in the folder.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML. Flags win over it.")]
+Replace = Annotated[
+    bool, Option("--force", help="Replace a file that is not an earlier output of this kind.")
+]
 Data = Annotated[
-    str,
+    list[str],
     Argument(
-        metavar="DATA",
-        help="A file of facts, - for standard input, a folder of splits or a benchmark's name.",
+        metavar="DATA...",
+        help="Files of facts, a folder, a glob, - for standard input or a benchmark's name.",
     ),
 ]
 Ontology = Annotated[
@@ -58,10 +63,33 @@ def reading(
     columns: Annotated[
         str | None, Option(metavar="H,R,T", help="The columns to read, by name or from 1.")
     ] = None,
+    as_relation: Annotated[
+        str | None, Option(metavar="NAME", help="The rows are pairs, all of this relation.")
+    ] = None,
+    subject: Annotated[
+        str | None, Option(metavar="COLUMN", help="Each other column is a relation of this one.")
+    ] = None,
+    roles: Annotated[
+        list[str] | None,
+        Option(
+            "--role",
+            metavar="COLUMN=ROLE",
+            help="truth, denial, qualifier, list or ignore. Repeatable.",
+        ),
+    ] = None,
+    separate_ids: Annotated[
+        bool, Option("--separate-ids", help="Each type or column has ids of its own.")
+    ] = False,
+    false: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Facts known to be false. Repeatable.")
+    ] = None,
     header: Header = None,
     separator: Separator = None,
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="A workbook's sheet. By default all are read.")
+    ] = None,
     skip_bad_rows: Annotated[
-        bool, Option("--skip-bad-rows", help="Count incomplete rows, and go on.")
+        bool, Option("--skip-bad-rows", help="Count bad rows and go on, and accept odd IRIs.")
     ] = False,
     keep_literals: Annotated[
         bool, Option("--keep-literals", help="Make entities of RDF's literals.")
@@ -85,6 +113,20 @@ def training(
     """Declare the flags of every command that trains."""
 
 
+def by_column(assignments: list[str] | None, flag: str, example: str) -> dict[str, str]:
+    """Read the values of a flag that says something of a column."""
+    found = {}
+    for assignment in assignments or ():
+        column, equals, value = assignment.rpartition("=")
+        if assignment and not equals:
+            raise InputError(
+                f"Cannot read --{flag} {assignment!r}. "
+                f"Write it as COLUMN={flag.upper()}, such as {example}."
+            )
+        found[column] = value.strip().lower()
+    return found
+
+
 def taking(
     *declarations: Callable[..., None],
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -97,6 +139,9 @@ def taking(
                 from subspan.runs.settings import parse_assignments
 
                 flags["settings"] = parse_assignments(flags.pop("assignments") or ())
+            if "roles" in flags:
+                flags["roles"] = by_column(flags["roles"], "role", "status=qualifier")
+                flags["false"] = flags["false"] or None
             command(**flags)
 
         *parameters, _ = inspect.signature(command).parameters.values()

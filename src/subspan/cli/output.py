@@ -1,31 +1,28 @@
 """All that is printed. Results go to standard output; progress and notes to standard error."""
 
-import io
 import json
 import logging
 import sys
 import textwrap
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich import progress as bars
 from rich.cells import cell_len
-from rich.console import Console
 
+from subspan.cli.meter import Meter
+from subspan.runtime.errors import printable
 from subspan.runtime.files import strict_json
 from subspan.runtime.machine import is_follower
-from subspan.runtime.progress import OnProgress, Progress
+from subspan.runtime.progress import OnProgress, stages
 
 if TYPE_CHECKING:
     import polars as pl
 
     from subspan.engine.run import Result
 
-SECONDS_BETWEEN_LINES = 10
 _REASONS = {
     "epochs": "all epochs done",
     "budget": "time budget spent",
@@ -39,12 +36,18 @@ _closing_notes: list[str] = []
 
 
 class _Notes(logging.Handler):
+    def __init__(self, on_progress: OnProgress) -> None:
+        super().__init__()
+        self._on_progress = on_progress
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        if getattr(record, "closing", False):
-            _closing_notes.append(record.getMessage())
+        if progress := getattr(record, "progress", None):
+            self._on_progress(progress)
+        elif getattr(record, "closing", False):
+            _closing_notes.append(printable(record.getMessage()))
         else:
-            print(prefix + record.getMessage(), file=sys.stderr)
+            print(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
 def show_closing_notes(as_json: bool) -> None:
@@ -55,66 +58,22 @@ def show_closing_notes(as_json: bool) -> None:
         )
 
 
-class _Meter:
-    """A bar on a terminal, and otherwise a plain line now and then."""
-
-    def __init__(self) -> None:
-        console = Console(stderr=True)
-        text = bars.TextColumn("{task.description}", markup=False)
-        columns = bars.BarColumn(20), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
-        self.bar = bars.Progress(
-            text, *columns, console=console, transient=True, refresh_per_second=4
-        )
-        self._is_live = console.is_terminal
-        self._task = self.bar.add_task("", visible=False)
-        self._first = Progress("", 0, None)
-        self._began = 0.0
-        self._next = 0.0
-
-    def __call__(self, progress: Progress) -> None:
-        now = time.perf_counter()
-        if progress.label != self._first.label:
-            self._first = progress
-            self._began = now
-            self._next = now + (0 if self._is_live else SECONDS_BETWEEN_LINES)
-            self.bar.reset(self._task, completed=progress.done, visible=True)
-        if now < self._next:
-            return
-        self._next = now + (0.1 if self._is_live else SECONDS_BETWEEN_LINES)
-        rate = (progress.done - self._first.done) / max(now - self._began, 1e-9)
-        speed = f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s"
-        text = f"{progress.label}: " + ", ".join(filter(None, [progress.detail, speed]))
-        if self._is_live:
-            self.bar.update(
-                self._task, description=text, completed=progress.done, total=progress.total
-            )
-            self.bar.start()
-            return
-        if progress.total and rate:
-            left = max(progress.total - progress.done, 0) / rate
-            text += f", {progress.done / progress.total:.0%} done, at most {left:.0f} s left"
-        print(text, file=sys.stderr)
-
-
 @contextmanager
-def working() -> Iterator[OnProgress]:
+def working(with_meter: bool = True) -> Iterator[OnProgress]:
     """Show the library's notes and progress during a block, and what the user's code prints."""
     log = logging.getLogger("subspan")
-    notes = _Notes()
-    meter = _Meter()
     log.setLevel(logging.ERROR if is_follower() else logging.INFO)
+    stages.setLevel(logging.DEBUG)
+    meter = Meter()
+    is_shown = with_meter and not is_follower()
+    notes = _Notes(meter)
     log.addHandler(notes)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with redirect_stdout(sys.stderr):
-            try:
-                yield meter
-            finally:
-                if meter.bar.live.is_started:
-                    meter.bar.stop()
+        with redirect_stdout(sys.stderr), meter if is_shown else nullcontext():
+            yield meter
     finally:
         log.removeHandler(notes)
+        stages.setLevel(logging.NOTSET)
 
 
 def show_json(value: Any) -> None:
@@ -163,11 +122,6 @@ def _as_cell(value: Any) -> str:
             return f"{value:.1f}"
         return f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
     return printable("" if value is None else str(value))
-
-
-def printable(text: str) -> str:
-    """Escape whatever a terminal would obey."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def show_metrics(rows: Mapping[str, Mapping[str, float]]) -> None:

@@ -1,9 +1,11 @@
 """Reports on graphs, as text."""
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
-from subspan.cli.output import printable, show_metrics
+from subspan.cli.output import show_metrics
 from subspan.experiments.results import as_named_rows
+from subspan.runtime.errors import printable
 
 if TYPE_CHECKING:
     from subspan.kg import UpdateResult
@@ -40,6 +42,8 @@ def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> Non
         print("The precision is the share of them that are test facts.\n")
     assumed = report["probabilities"]
     show_metrics({"classification": report["classification"] | assumed["tested"]})
+    if assumed["known_false"]:
+        print(f"{assumed['known_false']:,} of the false facts are those that the data marks so.")
     print(
         f"Probabilities assume that {assumed['base_rate']:.0%} of facts are true, "
         f"the rest like {assumed['negatives']}."
@@ -75,6 +79,12 @@ def show_inspection(report: dict[str, Any]) -> None:
         f"{report['triples']:,} facts of {report['entities']:,} entities and "
         f"{report['relations']:,} relations."
     )
+    if report["known_false"]:
+        print(f"{report['known_false']:,} more are known to be false.")
+    by_source = itertools.groupby(report["columns"], lambda column: column["source"])
+    roles = (", ".join(f"{c['column']} = {c['role']}" for c in group) for _, group in by_source)
+    for line in dict.fromkeys(roles):
+        print(printable(f"Columns: {line}."))
     print(f"Splits: {_counts(report['splits'])}.")
     print(f"Left out: {_counts({'duplicates': report['duplicates'], **report['left_out']})}.")
     if report["memory_bytes"]:

@@ -16,7 +16,10 @@ def reserved_stdout() -> Iterator[None]:
     if not (original and sys.stdout is original and sys.__stderr__):
         yield  # a stream is closed, or a caller is capturing
         return
-    original.flush()
+    for stream in (original, sys.__stderr__):
+        # A terminal needs its own encoding, but a file or a program should get every name whole.
+        encoding = stream.encoding if stream.isatty() else "utf-8"
+        stream.reconfigure(encoding=encoding, errors="backslashreplace")
     buffering = 1 if original.write_through else -1
     sys.stdout = results = os.fdopen(os.dup(1), "w", buffering, original.encoding, original.errors)
     os.dup2(2, 1)

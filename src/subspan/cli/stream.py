@@ -71,15 +71,7 @@ def stream(
         raise subspan.InputError(
             f"Give one FILE, and not also {more[0]}. For several in turn, use --state."
         )
-    kinds = {}
-    for assignment in kind or ():
-        column, equals, name = assignment.rpartition("=")
-        if assignment and not equals:
-            raise subspan.InputError(
-                f"Cannot read --kind {assignment!r}. "
-                "Write it as COLUMN=KIND, such as port=category."
-            )
-        kinds[column] = name.strip().lower()
+    kinds = options.by_column(kind, "kind", "port=category")
     with output.working() as on_progress:
         kept = [*(keep or ()), *(more or ())]
         result = subspan.stream(

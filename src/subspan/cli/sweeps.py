@@ -11,8 +11,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from subspan.cli.output import SECONDS_BETWEEN_LINES, printable, show_table
+from subspan.cli.meter import SECONDS_BETWEEN_LINES
+from subspan.cli.output import show_table
 from subspan.experiments.results import Sweep, SweepRun, as_text, label
+from subspan.runtime.errors import printable
 
 _PLANS = {"new": "train", "partial": "resume"}
 

@@ -102,7 +102,9 @@ def run_task(
                 "The training data gave no batches. If it is an iterator, make a new one."
             )
         group.copy_from_leader(task.model.state_dict().values())  # sync
-        if at.step and not at.best_epoch:
+        if not at.best_epoch and reason == "budget":
+            log.warning("The budget ended before training improved on the starting weights.")
+        elif at.step and not at.best_epoch:
             log.warning(
                 "Training never improved on the starting weights. Check optimizer.lr and stop.goal."
             )

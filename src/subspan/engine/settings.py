@@ -1,12 +1,14 @@
 """The `train` section, and the sections that every run has."""
 
+from typing import Annotated
+
 from pydantic import Field, NonNegativeInt
 
 from subspan.cluster.launch import Placement
 from subspan.engine.stopping import StopSettings
 from subspan.optim.updater import UpdaterSettings
 from subspan.outer.settings import OuterSettings
-from subspan.runs.settings import Duration, Recorded
+from subspan.runs.settings import ZERO_IS_NONE, Duration, Recorded
 
 # These may differ when a run is resumed. Every other setting is part of its identity.
 MAY_CHANGE = {
@@ -22,9 +24,9 @@ class TrainSettings(Placement):
     """Passes over the training data, at most."""
     batch_size: int = Field(128, ge=1)
     """Examples in each step."""
-    batches: int | None = Field(None, ge=1)
+    batches: Annotated[int | None, Field(ge=1), ZERO_IS_NONE] = None
     """Cut each epoch into this many steps, in place of `batch_size`. For an iterator, the length of
-    an epoch."""
+    an epoch. 0 is like leaving it out."""
     evaluation_batch_size: int | None = Field(None, ge=1)
     """Examples to evaluate at a time, where subspan makes the batches. By default as many as in a
     step."""

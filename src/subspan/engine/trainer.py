@@ -105,6 +105,8 @@ class Trainer:
                 if first_metrics:
                     self._sync_end_epoch(first_metrics, math.nan)
                     self._sync_checkpoint()
+                    # On a large graph, measuring the untrained model could use up a short budget.
+                    self._began = clock.now() - at.train_seconds
                 reason = self._sync_train()
                 if at.judged_step < at.step:  # the end came unforeseen, between two checks
                     self._sync_validated(self._sync_measure()[1], math.nan)

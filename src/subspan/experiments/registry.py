@@ -149,7 +149,7 @@ def _is_graph(given: Table) -> bool:
 
 def _parts(given: Table) -> tuple[Any, Any, Table]:
     """Return a graph's data, the options for reading it, and the settings that `kg.train` takes."""
-    from subspan.kg.graph.triples import ReadOptions
+    from subspan.kg.graph.options import ReadOptions
 
     task = dict(given["task"]) if isinstance(given["task"], dict) else {}
     if "data" not in task:

@@ -13,8 +13,8 @@ from subspan.kg.answers.load import TrainedModel, load
 from subspan.kg.answers.missing import trust
 from subspan.kg.answers.suggest import check_wishes, relation_ids, suggest
 from subspan.kg.graph.facts import Ids
+from subspan.kg.graph.options import ReadOptions, Triples
 from subspan.kg.graph.read import read_graph
-from subspan.kg.graph.triples import ReadOptions, Triples
 from subspan.kg.plan import check, user_settings
 from subspan.kg.train import train
 from subspan.runs.settings import PathLike

@@ -8,19 +8,22 @@ import polars as pl
 
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
+from subspan.kg.graph.options import ReadOptions, Triples
 from subspan.kg.graph.read import read_facts
-from subspan.kg.graph.triples import ReadOptions, Triples
+from subspan.runtime import progress
 
 
 def read(data: Triples, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
-    """Return a graph's distinct facts, of all splits, exactly as training would read them.
+    """Return a graph's distinct true facts, of all splits, exactly as training would read them.
 
     Args:
         data: The facts, in any form that `train` takes.
         **reading: What settles a table that cannot be read unaided. `columns` names head, relation
             and tail, by name or by position from 1. `header` says whether the first row is one, and
-            `separator` what divides cells. `skip_bad_rows` counts incomplete rows and goes on, and
-            `keep_literals` makes entities of RDF's literals.
+            `separator` what divides cells. `as_relation` names the relation of a list of pairs, and
+            `subject` the first column of a wide table. `roles` marks columns that deny facts, and
+            `false` is a table of false ones. `skip_bad_rows` counts incomplete rows and goes on.
+            docs/reading.md has these and the others.
 
     Returns:
         A sorted table of `head`, `relation` and `tail`, all text.
@@ -51,12 +54,13 @@ def inspect(data: Triples, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
         >>> report["entities"], report["by_relation"]
         (3, {'borders': {'triples': 2, 'category': '1-N'}})
     """
-    # These load the kernels and torch, which `read` does without.
+    graph, tally = read_facts(data, reading)
+    # These load the kernels and torch, which `read` does without, and so does a refusal.
     from subspan.kg.plan import plan_training
     from subspan.kg.predictor.metrics import categories
     from subspan.kg.vectors.memory import estimate
 
-    graph, tally = read_facts(data, reading)
+    progress.announce("Counting")
     category = categories(graph)
     counts = np.bincount(graph.facts.relation, minlength=len(graph.relations))
     memory = estimate(graph, plan_training(graph, {}, 1).settings) if graph.train else {}
@@ -64,6 +68,8 @@ def inspect(data: Triples, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
         "entities": len(graph.entities),
         "relations": len(graph.relations),
         "triples": len(graph.facts),
+        "known_false": len(graph.false or ()),
+        "columns": tally.columns,
         "duplicates": tally.rows - len(graph.facts),
         "skipped": tally.literals + tally.bad_rows,
         "left_out": {

@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -12,11 +11,13 @@ import numpy as np
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.ontology import read_ontology
+from subspan.kg.graph.options import ReadOptions, Triples
 from subspan.kg.graph.read import read_facts
 from subspan.kg.graph.split import cut, hold_out
-from subspan.kg.graph.triples import ReadOptions, Triples, describe
+from subspan.kg.graph.triples import describe
 from subspan.kg.graph.write import write_openke, write_tsv
 from subspan.runs.settings import PathLike
+from subspan.runtime import files
 from subspan.runtime.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
@@ -76,12 +77,15 @@ def split(
         parts.append(hold_out(facts, seed, shares, targets, trained))
         trained += parts[-1][0]
     _require_held(graph, Facts.join(held for part in parts for held in part[1:]), targets, shares)
+    if graph.false and format == "openke":
+        log.warning("OpenKE's files cannot hold the false facts, so those are left out.")
     hierarchy = read_ontology(graph, ontology, equivalent)
 
     places = [""] if batches is None else [str(number) for number in range(batches)]
     try:
-        path.resolve().parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.resolve().parent))
+        scratch = path.resolve().with_name(f".{path.resolve().name}{files.PARTIAL}")
+        shutil.rmtree(scratch, ignore_errors=True)  # as a kill leaves it
+        scratch.mkdir(parents=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
     try:  # the folder appears whole or not at all
@@ -90,7 +94,7 @@ def split(
         for folder in folders:
             folder.mkdir(parents=True)
         if format == "tsv":
-            write_tsv(graph, folders)
+            write_tsv(graph, folders, seed)
         else:
             write_openke(graph, folders, hierarchy)
         if path.exists():

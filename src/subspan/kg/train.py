@@ -12,8 +12,8 @@ from subspan.engine.run import Result, run_task
 from subspan.kg.auto import DEFAULT_BUDGET, AutoResult, choose
 from subspan.kg.blend.run import BlendRun
 from subspan.kg.blend.run_settings import BlendRunSettings
+from subspan.kg.graph.options import ReadOptions, Triples
 from subspan.kg.graph.read import read_graph
-from subspan.kg.graph.triples import ReadOptions, Triples
 from subspan.kg.plan import Sources, check, is_auto, plan_training, user_settings
 from subspan.kg.predictor.metrics import warn_unless_above
 from subspan.kg.vectors.memory import device_with_room
@@ -50,9 +50,9 @@ def train(
     Named arguments win over `settings`, which win over `config`, which wins over the preset.
 
     Args:
-        data: The facts. A file, a DataFrame (Spark's too) or rows of (head, relation, tail) are
-            split for you. A folder or a mapping of train, valid and test, an OpenKE folder, or a
-            benchmark's name keeps its splits.
+        data: The facts. A file, several, a glob, a DataFrame (Spark's too) or rows of (head,
+            relation, tail) are split for you. A folder or a mapping of train, valid and test, an
+            OpenKE folder, or a benchmark's name keeps its splits.
         out: The run folder to write or to resume.
         model: `transe` (the default), `transh`, `transr`, `transd`, `distmult`, `complex` or
             `rotate`. `auto` tries three of them, and fits all its work into `budget`.

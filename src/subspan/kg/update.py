@@ -18,9 +18,10 @@ from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.blend.run import BlendResult
 from subspan.kg.blend.update import BlendUpdate, BlendUpdateSettings
 from subspan.kg.graph.change import Change, grow
+from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.options import ReadOptions, Triples
 from subspan.kg.graph.read import read_facts
-from subspan.kg.graph.triples import ReadOptions, Triples
 from subspan.kg.plan import Plan, Sources, origin_of, user_settings
 from subspan.kg.vectors.memory import device_with_room
 from subspan.kg.vectors.predictor import VectorPredictor
@@ -89,6 +90,7 @@ def update(
         new: New facts, in any form that `train` takes, or a folder of OpenKEonSpark's batch files.
             They may bring new entities and relations.
         out: The folder for the updated run.
+            A fact that they mark as false is retracted, and kept as a negative.
         retract: Facts that no longer hold. If a fact is also in `new`, it is retracted.
         config, settings, epochs, seed, threads, device, workers, spark, budget, force, on_progress,
             on_epoch, **reading: As for `train`, over the earlier run's settings.
@@ -107,8 +109,10 @@ def update(
         >>> kg.update("runs/monday", [("n52", "plus1", "n53")], out="runs/tuesday").added
         {'entities': 1, 'relations': 0, 'train': 1, 'valid': 0, 'test': 0}
     """
-    if new is None and retract is None:
-        raise InputError("Give new facts, facts to retract with --retract, or both.")
+    if new is None and retract is None and reading.get("false") is None:
+        raise InputError(
+            "Give new facts, facts to retract with --retract, or false ones (--false)."
+        )
     given = user_settings(
         config,
         settings,
@@ -192,13 +196,13 @@ def _read_change(
     unwanted = graph.train.sample(0)
     with suppress(NoRows):  # a day without retractions
         if retract is not None:
-            unwanted = facts_in(graph, retract, reading)
-    offered, _ = read_facts([], {}) if new is None else read_facts(new, reading, graph)
+            unwanted = Facts.join(facts_in(graph, retract, reading)).index()
+    offered, _ = read_facts([] if new is None else new, reading, graph)
     change = grow(graph, offered, unwanted)
     if not change.graph.train:
         raise InputError("No training fact would be left. Retract fewer.")
     if change.known_already:
         log.info("%s of the new facts are known already.", f"{change.known_already:,}")
-    if absent := len(unwanted) - len(change.retracted):
+    if absent := len(unwanted.without(graph.known)):
         log.warning("%s fact(s) to retract are not in the graph.", f"{absent:,}")
     return change

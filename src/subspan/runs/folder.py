@@ -24,6 +24,9 @@ _DESCRIBED = {"kind": str, "settings": dict, "defaults": dict, "data": dict}
 # A change in one of these changes other settings too, so it alone is reported.
 _CAUSES = ("kind", r"task\.(name|model|preset)", r"data\..*", r"optimizer\.name")
 _LOCK = ".lock"
+_OWN = re.compile(r"(run|result|sweep)\.json|metrics\.jsonl|.+\.safetensors|\.lock")
+# What a kill during a save leaves. safetensors writes through a file of the first kind.
+_LEFT_OVER = re.compile(rf"\.tmp[A-Za-z0-9]{{6}}|({_OWN.pattern})\{files.PARTIAL}")
 _NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
 
 
@@ -73,7 +76,8 @@ class RunFolder:
 
     def exists(self) -> bool:
         """Say whether a run has been started here."""
-        return self._description.is_file()
+        with files.permitted(self._description):
+            return self._description.is_file()
 
     @contextmanager
     def claim(
@@ -107,6 +111,9 @@ class RunFolder:
         try:
             if self._description.exists() and not force:
                 self._require_same(settings)
+            for path in self.path.iterdir():
+                if _LEFT_OVER.fullmatch(path.name):
+                    path.unlink(missing_ok=True)
             yield
         finally:
             lock.release()
@@ -283,6 +290,13 @@ class RunFolder:
             if _NUMBERED.fullmatch(name) and path.name not in needed:
                 with suppress(OSError):  # on Windows a reader may hold it; the next pruning gets it
                     path.unlink()
+
+
+def is_part_of_run(path: Path) -> bool:
+    """Say whether a run or a sweep keeps a file under that name, or will."""
+    folder = path.resolve().parent
+    is_in_run = (folder / "run.json").exists() or (folder / "sweep.json").exists()
+    return is_in_run and _OWN.fullmatch(path.resolve().name) is not None
 
 
 def differences(one: Table, other: Table, ignored: Collection[str], wording: str) -> str:

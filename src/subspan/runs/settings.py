@@ -30,6 +30,8 @@ def _seconds(value: Any) -> Any:
 
 
 Duration = Annotated[float, BeforeValidator(_seconds)]
+ZERO_IS_NONE = BeforeValidator(lambda number: None if number == 0 else number)
+"""As in OpenKE, 0 leaves the number to be chosen."""
 
 
 class Section(BaseModel):

@@ -10,14 +10,14 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import safetensors
 
-from subspan.runtime import files
+from subspan.runtime import files, progress
 from subspan.runtime.errors import DamagedFile, InputError
 
 Framework = Literal["numpy", "torch"]
@@ -39,14 +39,19 @@ def save_state(path: Path, state: Mapping[str, Any], framework: Framework) -> st
 
     Tensors are named by their path in `state`, so a `state_dict` gives an ordinary weights file.
     """
+    progress.announce("Saving")
     outline, tensors = take_apart(state, framework)
     sha = digest(tensors)
     notes = {"outline": outline, "checksum": _checksum(outline, sha)}
     with files.replacing(path) as temporary:
+        temporary.touch()
+        mode = temporary.stat().st_mode  # by the umask, which safetensors ignores
         try:
             safetensors.serialize_file(specs_of(tensors), temporary, notes)
         except safetensors.SafetensorError as error:  # it reports a full disk in its own way
             raise OSError(f"Cannot write {path}: {error}") from None
+        with suppress(OSError):  # some mounts have no modes
+            temporary.chmod(mode)
     return sha
 
 
@@ -57,6 +62,7 @@ def load_state(
 
     Large torch tensors are read into their namesakes in `into`, which spares a second copy.
     """
+    progress.announce("Loading")
     targets = {name: tensor for name, tensor in (into or {}).items() if _is_worth_reusing(tensor)}
     tensors = {}
     with _opened(path, framework) as file:
@@ -119,6 +125,8 @@ def specs_of(tensors: Mapping[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def _opened(path: Path, framework: Framework) -> Iterator[Any]:
+    with suppress(OSError), files.permitted(path):  # safetensors calls any such file missing
+        path.open("rb").close()
     try:
         # Read, not mapped: the caller may change the tensors, and the file may be deleted.
         with safetensors.safe_open(path, framework, backend="pread") as file:

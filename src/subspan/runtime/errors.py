@@ -56,6 +56,11 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or is_torchs
 
 
+def printable(text: str) -> str:
+    """Escape whatever a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid names nearest to `name`, or all if they are few."""
     names = list(valid)
@@ -76,5 +81,5 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if close := [other for other in nearest if likeness(other) >= 0.6]:
         return f"Did you mean {' or '.join(map(repr, close))}?"
     if len(names) <= 30:
-        return f"Choose from: {', '.join(sorted(names))}."
+        return printable(f"Choose from: {', '.join(sorted(names))}.")
     return f"Nothing is close; the nearest are {', '.join(map(repr, nearest))}."

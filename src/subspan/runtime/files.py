@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from subspan.runtime.errors import DamagedFile
+from subspan.runtime.errors import DamagedFile, InputError
 
 PARTIAL = ".partial"
 
@@ -51,6 +51,18 @@ def holds_other_than(folder: Path, names: set[str]) -> bool:
     return any(entry.name not in {*names, ".DS_Store"} for entry in folder.iterdir())
 
 
+@contextmanager
+def permitted(path: Path) -> Iterator[None]:
+    """Explain a lack of permission, which must not pass for damage."""
+    try:
+        yield
+    except PermissionError:
+        raise InputError(
+            f"Cannot read {path}: permission denied. "
+            f"Ask its owner for access, as with chmod -R a+rX {path.parent}."
+        ) from None
+
+
 def damaged(path: Path, cause: str = "") -> DamagedFile:
     """Return the error for a JSON file of a run that cannot be used."""
     return DamagedFile(f"{path} is damaged{cause}. Restore it, or train into a new folder.")
@@ -67,7 +79,10 @@ def write_json(path: Path, value: Any, checked: bool = False) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """Return a table that `write_json` wrote."""
     try:
-        table = json.loads(path.read_bytes())
+        with permitted(path):
+            table = json.loads(path.read_bytes())
+    except InputError:
+        raise
     except (OSError, ValueError, RecursionError) as error:
         raise damaged(path, f" ({error})") from None
     if not isinstance(table, dict):

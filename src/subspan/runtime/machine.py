@@ -1,5 +1,6 @@
 """What this process has been given: cores, memory, and its place under torchrun."""
 
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from subspan.runtime.errors import InputError
 
 MAX_THREADS = 1024
+_ROOT = Path("/")
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
@@ -18,9 +20,18 @@ def usable_cores() -> int:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    with suppress(OSError, ValueError):  # no such file, or it says "max"
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, -(-quota // period))
+    return min(cores, _cpu_quota())
+
+
+@functools.cache
+def _cpu_quota() -> int:
+    cores = MAX_THREADS
+    for group in _control_groups("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # no such file, or it says "max"
+                quota, period = " ".join((group / name).read_text() for name in names).split()
+                if int(quota) > 0:
+                    cores = min(cores, -(-int(quota) // int(period)))
     return cores
 
 
@@ -52,10 +63,24 @@ def memory_bytes() -> int:
     import psutil
 
     available: int = psutil.virtual_memory().available + psutil.Process().memory_info().rss
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):  # no such file, or it says "max"
-            available = min(available, int(Path(limit).read_text()))
+    for group in _control_groups("memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # no such file, or it says "max"
+                available = min(available, int((group / name).read_text()))
     return available
+
+
+def _control_groups(controller: str) -> list[Path]:
+    """Return the folders of this process's cgroup and of those above it, whose limits all hold."""
+    mount = _ROOT / "sys/fs/cgroup"
+    groups = [mount, mount / controller]
+    with suppress(OSError, ValueError):
+        for line in (_ROOT / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):  # version 2, or 1
+                own = Path(name.lstrip("/"))
+                groups += [mount / controllers / each for each in (own, *own.parents)]
+    return groups
 
 
 def is_under_torchrun() -> bool:

@@ -1,7 +1,10 @@
 """How long work tells its caller how far it is. The library itself never prints."""
 
+import logging
 from collections.abc import Callable
 from typing import NamedTuple
+
+stages = logging.getLogger("subspan.stages")
 
 
 class Progress(NamedTuple):
@@ -28,3 +31,12 @@ def labelled(on_progress: OnProgress | None, part: str) -> OnProgress | None:
     if not on_progress:
         return None
     return lambda done: on_progress(done._replace(label=f"{part}, {done.label.lower()}"))
+
+
+def announce(label: str, done: int = 0, total: int | None = None, unit: str = "") -> None:
+    """Say what is being done between the steps that `on_progress` hears of, such as reading.
+
+    This is logged at the level DEBUG, so that no callback has to reach every reader and index.
+    """
+    detail = f"{done / 1e6:,.0f} MB" if unit == "bytes" else f"{done:,} {unit}" * bool(unit)
+    stages.debug("%s %s", label, detail, extra={"progress": Progress(label, done, total, detail)})

@@ -179,9 +179,9 @@ class Autoencoder(EventModel):
         for new in np.flatnonzero((count == 0) & ~np.isnan(values).all(0)):
             centre[new] = np.nanmedian(values[:, new])
             scale[new] = np.nanquantile(np.abs(values[:, new] - centre[new]), 0.9, method="lower")
-        reach = np.where(
-            scale > 0, _COUNTED_UP_TO * scale, _COUNTED_UP_TO**2 * np.abs(centre).clip(1)
-        )
+        # Within √count deviations, one value can at most double the variance.
+        deviations = np.where(count > 0, np.sqrt(count).clip(10, _COUNTED_UP_TO), _COUNTED_UP_TO)
+        reach = np.where(scale > 0, deviations * scale, _COUNTED_UP_TO**2 * np.abs(centre).clip(1))
         added = (~np.isnan(values)).sum(0)
         values = values.clip(centre - reach, centre + reach)
         # Chan's update, about the centre so that a constant column's deviation is exactly zero.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
-_NORMAL = ["0", "0.0", "0,0", "-", "false", "no", "none", "normal", "benign"]
+_NORMAL = ["-", "false", "no", "none", "normal", "benign"]
 _MONTHS = [f"-{name}-" for name in "jan feb mar apr may jun jul aug sep oct nov dec".split()]  # noqa: SIM905
 _HUGE = 1e100  # whose square is still finite
 _CLOCK = r"(?:[T _:,-]+(\d\d?)[:.](\d\d)(?:[:.](\d\d))?.*)?$"
@@ -71,7 +71,8 @@ def times(cells: pl.Expr, form: str | None) -> pl.Expr:
 
 def is_positive(labels: pl.Expr) -> pl.Expr:
     """Say which labels mark an anomaly. A missing one says neither."""
-    is_normal = labels.str.strip_chars().str.to_lowercase().is_in(_NORMAL)
+    word = labels.str.strip_chars().str.to_lowercase()
+    is_normal = word.is_in(_NORMAL) | word.str.contains(r"^[-+]?(0+[.,]?0*|\.0+)(e[-+]?\d+)?$")
     return pl.when(is_normal | ~is_missing(labels)).then(~is_normal)
 
 

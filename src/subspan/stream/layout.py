@@ -70,9 +70,11 @@ class Layout:
         if self._fields:
             found = columns.specified(self._fields, self.events, self._settings)
         else:
-            found = columns.inferred(
-                self.events, sample, {*self._hidden, *self._kinds}, self._settings
-            )
+            skipped = {*self._hidden, *self._kinds, *self.events.nested}
+            found = columns.inferred(self.events, sample, skipped, self._settings)
+            parents = {name.rpartition(".")[0] for name in self.events.names}
+            if lists := [name for name in self.events.nested if name not in parents]:
+                log.info("The model does not use these nested columns: %s.", ", ".join(lists))
         found = columns.overridden(found, self._kinds, self._settings)
         chosen = [column for column in found if column.name not in self._hidden]
         chosen = columns.with_decimal_mark(chosen, self.events, sample)

@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from subspan.tables.text import byte_chunks
+from subspan.tables.packed import byte_chunks
+from subspan.tables.workbook import is_workbook
 
 
 def prefixes(path: Path, sizes: Iterable[int]) -> dict[tuple[int, str], bool]:
@@ -17,7 +18,7 @@ def prefixes(path: Path, sizes: Iterable[int]) -> dict[tuple[int, str], bool]:
     found = {}
     size = 0
     last = b"\n"
-    for chunk in byte_chunks(path):
+    for chunk in [path.read_bytes()] if is_workbook(path) else byte_chunks(path):
         while chunk:
             if cuts and cuts[0] == size:
                 ends_line = last.rstrip(b"\0").endswith((b"\n", b"\r")) or chunk[0] in b"\r\n"

@@ -11,8 +11,8 @@ from subspan.runtime.errors import InputError
 from subspan.tables.formats import is_path, open_table
 from subspan.tables.live import PAST_LIMIT, TOO_LONG, arriving_blocks
 from subspan.tables.numbers import is_figure
+from subspan.tables.packed import describe_path
 from subspan.tables.table import Table, find_column, repeats_a_name
-from subspan.tables.text import describe_path
 
 log = logging.getLogger(__name__)
 MAX_COLUMNS = 10_000
@@ -29,6 +29,8 @@ class Events(NamedTuple):
     names: list[str]
     blocks: Iterator[pl.DataFrame]
     separator: str = ","
+    nested: Sequence[str] = ()
+    """The columns of lists or objects, whose cells are null."""
 
     def find(self, name: str) -> str:
         """Return the column that the user means."""
@@ -55,8 +57,7 @@ def read_events(
     elif is_text:
         return Events(describe_path(Path(source)), ["text"], _lines(Path(source)))
     table = open_table(source, is_header, separator=separator, has_header=header, is_stream=True)
-    named = {place: name for place, name in enumerate(table.names) if place not in table.nested}
-    names = list(named.values())
+    names = table.names
     if is_text and len(names) != 1:
         raise InputError("For text, give a list of lines or a table of one column.")
     if len(names) > MAX_COLUMNS:
@@ -69,12 +70,16 @@ def read_events(
             f"{table.name} has two columns of one name. "
             "Rename one, or say --no-header if that row is an event."
         )
-    blocks = _rows(table, list(named))
-    return Events(table.name, ["text"] if is_text else names, blocks, table.separator)
+    nested = [names[place] for place in sorted(table.nested)]
+    return Events(table.name, ["text"] if is_text else names, _rows(table), table.separator, nested)
 
 
-def _rows(table: Table, places: Sequence[int]) -> Iterator[pl.DataFrame]:
-    yield from table.blocks(places, max(1, _CELLS_PER_BLOCK // max(table.width, 1)))
+def _rows(table: Table) -> Iterator[pl.DataFrame]:
+    places = [place for place in range(table.width) if place not in table.nested]
+    nulls = {str(place): pl.lit(None, pl.String) for place in table.nested}
+    for block in table.blocks(places, max(1, _CELLS_PER_BLOCK // max(table.width, 1))):
+        block.columns = ["line", "problem", *map(str, places)]
+        yield block.with_columns(**nulls)
     if table.titles:
         cure = " If the first row is an event, say --no-header." if table.header else ""
         log.info(

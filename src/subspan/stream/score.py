@@ -11,10 +11,11 @@ from typing import Any
 
 import polars as pl
 
-from subspan.runs.folder import RunFolder
+from subspan.runs import outputs
 from subspan.runs.settings import PathLike, Table, merge
 from subspan.runtime import clock, machine, seeds
 from subspan.runtime.errors import InputError
+from subspan.runtime.forks import require_unforked
 from subspan.runtime.progress import OnProgress
 from subspan.stream.autoencoder import Autoencoder
 from subspan.stream.columns import Column
@@ -22,14 +23,14 @@ from subspan.stream.language import LanguageModel
 from subspan.stream.layout import Choices, Layout
 from subspan.stream.model import EventModel
 from subspan.stream.read import Events, read_events
-from subspan.stream.scores_file import FORMATS, Scores
+from subspan.stream.scores_file import FORMATS, Scores, holds_scores
 from subspan.stream.settings import WARM_UP
 from subspan.stream.state import State
 from subspan.stream.summary import Summary
 from subspan.stream.task import StreamTask
 from subspan.tables import save
 from subspan.tables.formats import is_path
-from subspan.tables.text import is_pipe
+from subspan.tables.packed import is_pipe
 
 log = logging.getLogger(__name__)
 _MOST_LISTED = 10_000
@@ -101,7 +102,8 @@ def stream(
 
     Args:
         source: A path, `-` for standard input, a Polars or pandas DataFrame, or a list of lines.
-        out: The scores file, `.csv` or `.jsonl`. It gets a row for each event.
+        out: The scores file, `.csv` or `.jsonl`. It gets a row for each event. It may replace
+            earlier scores and nothing else. A pipe that continues a `state` adds to them.
         label: The column that marks anomalies, by name or by position from 1. It is only used to
             measure the scores. For text, 1 takes each line's first word.
         keep: Columns to copy into the scores file and hide from the model, such as ids.
@@ -136,6 +138,7 @@ def stream(
         >>> result.top[0]["id"], result.top[0]["contributors"]
         ('80', 'bytes')
     """
+    require_unforked()
     began = clock.now()
     out = Path(out)
     keep = [keep] if isinstance(keep, str) else list(map(str, keep))
@@ -146,7 +149,7 @@ def stream(
     file = Path(source) if is_path(source) and not is_pipe(Path(source)) else None
     specification, folder = (Path(path) if path else None for path in (features, state))
     save.format_of(out, FORMATS)
-    save.make_way(out, [file, specification, folder and RunFolder(folder).metrics])
+    outputs.make_way(out, holds_scores, [file, specification])
     given = merge(
         settings, {"task.text": text or None, "train": {"seed": seed, "threads": threads}}
     )
@@ -169,6 +172,9 @@ def stream(
         seeds.forked(),
         seeds.seeded(kept.settings.train.seed),
     ):
+        # What came through a pipe cannot be scored again, so its scores are never replaced.
+        if is_path(source) and not file and kept.columns is not None and not frozen:
+            scores.append()
         model, columns, blocks = _prepare(layout, kept, None if file else scores)
         scores.passed = layout.passed(columns)
         if model:

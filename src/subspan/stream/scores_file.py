@@ -1,6 +1,7 @@
 """The scores file. It grows by whole rows, and a resume cuts it back to the last checkpoint."""
 
 import logging
+import mmap
 import os
 import zlib
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
+from subspan.runs import outputs
 from subspan.runtime.errors import InputError
 from subspan.stream.summary import Summary
 from subspan.tables import save
@@ -18,6 +20,12 @@ log = logging.getLogger(__name__)
 FORMATS = ("csv", "jsonl")
 RESERVED_COLUMNS = ("line", "score", "contributors", "problem", "_day", "_is_positive")
 _PROBLEMS_SHOWN = 20
+
+
+def holds_scores(path: Path) -> bool:
+    """Say whether a file is a scores file."""
+    columns = outputs.columns_of(path)
+    return columns[:1] == ["line"] and columns[-3:] == ["score", "contributors", "problem"]
 
 
 class Scores:
@@ -36,6 +44,20 @@ class Scores:
         self._file: BinaryIO | None = None
         self._writer = ThreadPoolExecutor(1)  # the model goes on meanwhile
         self._writing: Future[None] | None = None
+
+    def append(self) -> None:
+        """Write after the whole rows that the file has already."""
+        columns = outputs.columns_of(self.path) if self.path.exists() else []
+        if not columns:
+            return
+        kept = [name for name in self.passed if name not in RESERVED_COLUMNS]
+        if [name.lstrip("'") for name in columns[1:-3]] != [name.lstrip("'") for name in kept]:
+            raise InputError(
+                f"{self.path} holds earlier scores with other columns, so these cannot be added. "
+                "Give the same --keep and --label, or another --out."
+            )
+        with self.path.open("rb+") as file, mmap.mmap(file.fileno(), 0) as content:
+            self._bytes = content.rfind(b"\n") + 1
 
     def write(
         self, events: pl.DataFrame, scores: pl.Series, contributors: Callable[[], pl.Series]

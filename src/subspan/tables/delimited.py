@@ -1,6 +1,8 @@
 """CSV, TSV and the like: the header among titles and comments, and the rows below it."""
 
+import itertools
 import re
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
@@ -13,6 +15,7 @@ from subspan.tables.table import Table
 
 _SAMPLE = 200  # lines that decide the separator and the header
 _MOST_TITLES = 20
+_PREAMBLE = re.compile(r"(?:[ \t]*(?:(?:[#!%]|//).*)?\n){0,10000}")
 _CELLS = pl.col("cells").list
 _COUNT = pl.col("count")
 _IS_COMMENT = _CELLS.first().str.starts_with("# ") | ((_CELLS.first() == "#") & (_CELLS.len() == 1))
@@ -39,17 +42,30 @@ class DelimitedTable(Table):
     ) -> None:
         self.name = name
         self._is_stream = is_stream
-        self._blocks = blocks
-        lines = opening.split("\n", _SAMPLE)[:_SAMPLE]
+        skipped, lines = _after_preamble(opening, min_width, separator)
+        self._blocks = _without_lines(blocks, skipped)
         self._dialect = Dialect.of(lines, min_width, separator)
         self.separator = self._dialect.separator
-        self.first_line = 2 if re.fullmatch("sep=.", lines[0]) else 1  # Excel's hint
+        self.first_line = skipped + 1 + bool(re.fullmatch("sep=.", lines[0]))  # Excel's hint
         """Where the rows begin."""
-        rows = self._from_first_line(self._dialect.split(1, "\n".join(lines) + "\n", strict=False))
-        sample = rows.filter(~_IS_COMMENT).with_columns(count=_COUNT if is_stream else _CELLS.len())
+        split = self._dialect.split(skipped + 1, "\n".join(lines) + "\n", strict=False)
+        rows = self._from_first_line(split).with_columns(
+            count=_COUNT if is_stream else _CELLS.len()
+        )
+        sample = rows.filter(~_IS_COMMENT)
         self._usual_width: int = max(sample["count"].mode().to_list(), default=0)
-        self._find_start(sample.head(_MOST_TITLES), is_header, min_width, has_header)
-        self.titles = rows.filter(pl.col("line") < self.first_line).height - bool(self.header)
+        is_commented_header = pl.lit(False)
+        if not is_stream and sample.height:  # in a stream any words would pass for a header
+            is_last = pl.col("line") == sample["line"][0] - 1
+            is_commented_header = is_last & (self._usual_width == _COUNT)
+        for line, cells, _ in rows.filter(is_commented_header).iter_rows():
+            if has_header is not False and is_header(cells):
+                self.header = [cells[0].lstrip("# "), *cells[1:]]
+                self.first_line = line + 1
+        if not self.header:
+            self._find_start(sample.head(_MOST_TITLES), is_header, min_width, has_header)
+        above = rows.filter(pl.col("line") < self.first_line).height
+        self.titles = skipped + above - bool(self.header)
         self.width = self._usual_width
         if self.header:
             # R's write.table gives the column of row numbers no cell in the header.
@@ -71,7 +87,7 @@ class DelimitedTable(Table):
             if self._is_stream and not cells[0]:  # pandas leaves the first name out
                 filled += 1
             is_full = filled >= width or (self._is_stream and filled > 1 and count == width)
-            may_be_header = has_header is not False and filled >= max(min_width, min(width, 2))
+            may_be_header = has_header is not False and filled >= min(width, max(min_width, 2))
             if may_be_header and (is_header(cells) or (has_header and is_full)):
                 self.header = cells
                 start = line + 1
@@ -118,6 +134,36 @@ class DelimitedTable(Table):
 
     def _from_first_line(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.filter(pl.col("line") >= self.first_line)
+
+
+def _after_preamble(opening: str, min_width: int, separator: str | None) -> tuple[int, list[str]]:
+    """Return how many comment lines open a file, and the lines that follow them.
+
+    A name may begin like a comment, so the last of them stay if they have as many cells as a row.
+    """
+    preamble = _PREAMBLE.match(opening)
+    end = preamble.end() if preamble else 0
+    marked = opening[:end].split("\n")[:-1]
+    rest = opening[end:].split("\n", _SAMPLE)[:_SAMPLE]
+    skipped = 0
+    if any(marked) and any(rest):
+        between = Dialect.of(rest, min_width, separator).separator
+        usual = statistics.mode(line.count(between) for line in rest if line)
+        odd = [
+            number
+            for number, line in enumerate(marked, 1)
+            if line and (line.count(between) != usual or between not in line.rstrip(between))
+        ]
+        # A few odd lines among many whole rows are bad rows, and end no preamble.
+        if len(marked) <= _MOST_TITLES or 2 * len(odd) >= sum(map(bool, marked)):
+            skipped = max(odd, default=0)
+    return skipped, [*marked[skipped:], *rest][:_SAMPLE]
+
+
+def _without_lines(blocks: Iterator[tuple[int, str]], count: int) -> Iterator[tuple[int, str]]:
+    """Drop the first lines of the first block unread, since they may hold a lone quote."""
+    line, text = next(blocks)
+    return itertools.chain([(line + count, text.split("\n", count)[-1])], blocks)
 
 
 def _are_numbered(rows: pl.DataFrame) -> bool:

@@ -135,7 +135,12 @@ def _find_separator(lines: list[str], min_width: int) -> str:
     best = max((";", ",", "|"), key=agreement)
     if 2 * agreement(best) >= len(filled):
         return best
-    return max(_SEPARATORS, key=agreement)
+    best = max(_SEPARATORS, key=agreement)
+    if min_width > 2 and agreement(best) < len(filled):  # pairs, whose names may hold spaces
+        narrower = _find_separator(lines, 2)
+        if all(narrower in line for line in filled):
+            return narrower
+    return best
 
 
 def _quotes_between_tabs(lines: list[str]) -> bool:

@@ -3,20 +3,27 @@
 import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from subspan.runtime.errors import InputError
+from subspan.runtime.forks import require_unforked
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.frames import open_frame
+from subspan.tables.json_lists import listed_blocks, opens_as_list
 from subspan.tables.json_rows import JsonTable, opens_as_json
-from subspan.tables.live import arriving_blocks
+from subspan.tables.live import arriving_blocks, arriving_chunks
 from subspan.tables.numbers import is_figure
+from subspan.tables.packed import describe_path, is_pipe
 from subspan.tables.parquet import ParquetTable, is_parquet
 from subspan.tables.table import Table
-from subspan.tables.text import describe_path, is_pipe, text_blocks, text_chunks
+from subspan.tables.text import text_blocks, text_chunks
+from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
+Blocks = Iterator[tuple[int, str]]
 _OPENING_LINES = 22
+_MARKUP = re.compile(r"(?i)\s*(<\?xml|<!doctype|<!--|<html|<rdf:rdf|@prefix\s)")
 
 
 def open_table(
@@ -28,34 +35,71 @@ def open_table(
     has_header: bool | None = None,
     is_stream: bool = False,
 ) -> Table:
-    """Open Parquet, JSON or delimited text, told by its content, or a DataFrame.
+    """Open Parquet, a workbook, JSON or delimited text, told by its content, or a DataFrame.
 
     Args:
-        source: A path, or a Polars, pandas or Spark DataFrame.
+        source: A path, a `Sheet`, or a Polars, pandas or Spark DataFrame.
         is_header: Recognises the row of column names in delimited text.
         min_width: A separator is believed only if it gives a typical row this many cells.
         separator: The user's `--separator`, if any.
         has_header: The user's `--header` or `--no-header`, if either.
         is_stream: Read lines as they arrive, also from a pipe, and let no bad row end the reading.
     """
+    require_unforked()
+    if is_path(source) and is_workbook(Path(source)):
+        source = _only_sheet(Path(source))
+    if isinstance(source, Sheet):
+        blocks = iter([(1, source.text)])
+        return DelimitedTable(
+            source.name, source.text, blocks, is_header, min_width, ",", has_header, is_stream
+        )
     if not is_path(source):
         return open_frame(source)
     path = Path(source)
     if is_parquet(path):
         return ParquetTable(path)
     name = describe_path(path)
-    blocks = arriving_blocks(path) if is_stream else text_blocks(path)
+    is_live = is_pipe(path)
+    blocks, is_list = _blocks_of(path, is_stream)
     opening = ""
     for _, text in blocks:
         opening += text
-        if _shows_format(opening, is_stream, is_pipe(path)):
+        if _shows_format(opening, is_stream, is_live):
             break
     blocks = itertools.chain([(1, opening)], blocks)
-    if opens_as_json(opening, is_stream):
-        return JsonTable(name, opening, blocks, is_stream)
+    if is_list or opens_as_json(opening, is_stream):
+        surveyed = [(1, opening)] if is_live else _blocks_of(path, is_stream)[0]
+        return JsonTable(name, opening, surveyed, blocks, is_stream, is_live)
     return DelimitedTable(
         name, opening, blocks, is_header, min_width, separator, has_header, is_stream
     )
+
+
+def _only_sheet(path: Path) -> Sheet:
+    first, *others = sheets = read_sheets(path)
+    if others:
+        titles = ", ".join(repr(sheet.title) for sheet in sheets)
+        raise InputError(f"{path} has the sheets {titles}. Save the one that you mean as a file.")
+    return first
+
+
+def _blocks_of(path: Path, is_stream: bool) -> tuple[Blocks, bool]:
+    """Return a text file's blocks of lines, and whether they are the rows of one JSON list."""
+    chunks = arriving_chunks(path) if is_stream else text_chunks(path)
+    start = ""
+    for chunk in chunks:
+        start += chunk
+        if start.strip("[{ \t\n") or len(start) > 2**20:
+            break
+    chunks = itertools.chain([start], chunks)
+    if _MARKUP.match(start):
+        raise InputError(
+            f"{describe_path(path)} is XML, HTML or RDF, and a table is limited to CSV, TSV, JSON, "
+            "Parquet and workbooks. Save it as one of those."
+        )
+    if opens_as_list(start):
+        return listed_blocks(describe_path(path), chunks), True
+    return (arriving_blocks if is_stream else text_blocks)(path, chunks), False
 
 
 def is_path(source: Any) -> bool:
@@ -63,9 +107,10 @@ def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def has_format_mark(path: Path) -> bool:
-    """Say whether a file opens as only a table does. Delimited text has no such mark."""
-    return is_parquet(path) or opens_as_json(next(text_chunks(path), ""))
+def paths_among(arguments: list[Any]) -> list[Path]:
+    """Return the paths among a call's arguments, each of which may also be a list of them."""
+    lists = (each if isinstance(each, list | tuple) else [each] for each in arguments)
+    return [Path(source) for sources in lists for source in sources if is_path(source)]
 
 
 def _shows_format(opening: str, is_stream: bool, is_live: bool) -> bool:

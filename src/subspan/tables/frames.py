@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from subspan.tables.table import Table, is_nested
+from subspan.tables.table import Table, flattened, is_nested
 
 
 class MemoryTable(Table):
@@ -34,6 +34,8 @@ class MemoryTable(Table):
 class _SparkTable(MemoryTable):
     """Only the columns that are asked for are collected on the driver."""
 
+    is_remote = True
+
     def __init__(self, frame: Any) -> None:
         super().__init__(frame.columns, [frame[place] for place in range(len(frame.columns))])
         self._frame = frame
@@ -47,8 +49,8 @@ def open_frame(frame: Any) -> Table:
     """Open a Polars, pandas or Spark DataFrame."""
     if hasattr(frame, "sparkSession"):
         return _SparkTable(frame)
-    if isinstance(frame, pl.LazyFrame):
-        frame = frame.collect()
+    if isinstance(frame, pl.LazyFrame | pl.DataFrame):
+        frame = flattened(frame.lazy()).collect()
     if hasattr(frame, "iloc"):  # pandas, whose names may repeat
         return MemoryTable(frame.columns, [column for _, column in frame.items()])
     return MemoryTable(frame.columns, [frame[name] for name in frame.columns])

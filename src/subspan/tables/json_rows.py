@@ -1,6 +1,7 @@
-"""JSON Lines, or one JSON list of rows."""
+"""JSON Lines."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -11,6 +12,11 @@ from subspan.runtime.errors import InputError
 from subspan.tables.dialect import numbered_lines
 from subspan.tables.table import Table
 
+log = logging.getLogger(__name__)
+Key = tuple[str | int, ...]
+"""The way from a row to one of its values."""
+MAX_LATE_KEYS = 200  # more would be data, as in an object that is keyed by ids
+_DEEPEST = 8
 _OPENING = re.compile(
     r'\s*(\[\s*)?(\{\s*"[^\n]*?"\s*:|\[\s*("[^\n]*?"|-?[\d.]+)\s*,)|\s*\[\s*\]\s*\Z'
 )
@@ -28,70 +34,116 @@ def opens_as_json(text: str, is_stream: bool = False) -> bool:
 
 
 class JsonTable(Table):
-    """Rows are lists, or objects with the first one's keys. Missing or nested cells are null."""
+    """Rows are lists or objects. A key of a nested object is a column too, such as `user.name`.
+
+    `surveyed` are blocks in which to look for keys: all of a file's, since one may first appear
+    late, and the opening of a pipe. A missing or nested cell is null.
+    """
 
     def __init__(
-        self, name: str, opening: str, blocks: Iterator[tuple[int, str]], is_stream: bool
+        self,
+        name: str,
+        opening: str,
+        surveyed: Iterable[tuple[int, str]],
+        blocks: Iterator[tuple[int, str]],
+        is_stream: bool,
+        is_live: bool,
     ) -> None:
         self.name = name
         self._is_stream = is_stream
+        self._is_live = is_live
         self._blocks = blocks
-        self._listed = None
-        if re.match(r"\s*\[\s*[\[{\]]", opening):
-            self._listed = self._parse("".join(text for _, text in self._blocks), 1)
-            first = self._listed[0] if self._listed else [""] * 3
-        else:
-            skipped = len(opening) - len(opening.lstrip())
-            if not opens_as_json(opening):  # a stream's first line may be malformed like any other
-                skipped = opening.index("\n") + 1
-            line = 1 + opening.count("\n", 0, skipped)
-            first = self._parse(opening[skipped:].partition("\n")[0], line)
-        self.header = list(first) if isinstance(first, dict) else None
-        self.width = len(first)
+        first = self._first_row(opening)
+        self._is_nested: dict[Key, bool] = dict(_keys_of(first))
+        self._most = len(self._is_nested) + MAX_LATE_KEYS
+        if isinstance(first, dict):
+            for block in surveyed:
+                self._add_keys(numbered_lines(*block))
+            self.header = [_name_of(key) for key in self._is_nested]
+        self._keys = list(self._is_nested)
+        self.width = len(self._keys)
+        self.nested = {place for place, key in enumerate(self._keys) if self._is_nested[key]}
 
-    def _read(self, places: Sequence[int], size: int) -> Iterator[pl.DataFrame]:
-        keys = [self.header[place] if self.header else place for place in places]
-        problem = pl.when(self._is_stream, pl.all_horizontal(_CELLS.is_null())).then(
-            pl.lit("not valid JSON, or without any key of the first row")
-        )
-        if self._listed is not None:
-            yield _from_rows(enumerate(self._listed, 1), keys).with_columns(problem=problem)
-        for block in self._blocks:  # one list has left none
-            yield _from_lines(numbered_lines(*block), keys).with_columns(problem=problem)
-
-    def _parse(self, text: str, line: int) -> Any:
+    def _first_row(self, opening: str) -> Any:
+        if not opening.strip():
+            return [""] * 3
+        skipped = len(opening) - len(opening.lstrip())
+        if self._is_stream and not opens_as_json(opening):  # it may be malformed like any other
+            skipped = opening.index("\n") + 1
         try:
-            return _load(text)
+            return _load(opening[skipped:].partition("\n")[0])
         except (ValueError, RecursionError) as error:
-            line += getattr(error, "lineno", 1) - 1
+            cause = getattr(error, "msg", "it is nested past the limit of depth")
+            line = 1 + opening.count("\n", 0, skipped)
             raise InputError(
-                f"{self.name}, line {line}: not valid JSON ({getattr(error, 'msg', error)}). "
+                f"{self.name}, line {line}: not valid JSON ({cause}). "
                 "Write one object on each line, or one list of them."
             ) from None
 
+    def _add_keys(self, lines: pl.DataFrame) -> list[tuple[int, Key]]:
+        """Take in the keys of some lines, and return the new ones, each with its first line."""
+        # One line stands for all that have the same keys.
+        shape = pl.col("text").str.extract_all(r'"[^"]*"\s*:(\s*[\[{n])?').list.join("")
+        added = []
+        for line, text in lines.filter(shape.is_first_distinct()).iter_rows():
+            if len(self._is_nested) > self._most:
+                break
+            row = _try_load(text)
+            for key, is_nested in _keys_of(row) if isinstance(row, dict) else ():
+                if key not in self._is_nested and len(self._is_nested) <= self._most:
+                    added.append((line, key))
+                    self._is_nested[key] = is_nested
+            if len(self._is_nested) > self._most:
+                message = "%s, line %d: past the limit of %d keys that the first row lacks. %s"
+                log.warning(message, self.name, line, MAX_LATE_KEYS, "Later ones are not read.")
+        return added
 
-def _from_lines(lines: pl.DataFrame, keys: Sequence[str | int]) -> pl.DataFrame:
+    def _read(self, places: Sequence[int], size: int) -> Iterator[pl.DataFrame]:
+        keys = [self._keys[place] for place in places]
+        problem = pl.when(self._is_stream, pl.all_horizontal(_CELLS.is_null())).then(
+            pl.lit("not valid JSON, or without any known key")
+        )
+        for block in self._blocks:
+            lines = numbered_lines(*block)
+            for line, key in self._add_keys(lines) if self._is_live and self.header else ():
+                message = "%s, line %d: the key %r is not read, since the first rows lack it."
+                log.warning(message, self.name, line, _name_of(key))
+            yield _from_lines(lines, keys).with_columns(problem=problem)
+
+
+def _keys_of(row: Any, above: Key = ()) -> Iterator[tuple[Key, bool]]:
+    """Yield each key of a row, and whether its value is nested."""
+    for name, value in row.items() if isinstance(row, dict) else enumerate(row):
+        yield (*above, name), isinstance(value, dict | list)
+        if isinstance(row, dict) and isinstance(value, dict) and len(above) < _DEEPEST:
+            yield from _keys_of(value, (*above, name))
+
+
+def _name_of(key: Key) -> str:
+    return ".".join(map(str, key)).encode(errors="replace").decode()
+
+
+def _from_lines(lines: pl.DataFrame, keys: Sequence[Key]) -> pl.DataFrame:
     """Let Polars pick the cells, and parse again whatever it may have read inexactly."""
     text = pl.col("text")
-    cells = {
-        str(i): text.str.json_path_match(f"$[{key!r}]")
-        if re.fullmatch(r"[\w -]+", str(key))
-        else pl.lit(None, pl.String)
-        for i, key in enumerate(keys)
-    }
-    block = lines.filter(text.str.strip_chars(" \t\x1a") != "").with_columns(**cells)
+    lines = lines.filter(text.str.strip_chars(" \t\x1a") != "")
+    if not all(re.fullmatch(r"[\w .:@-]+", str(step)) for key in keys for step in key):
+        return _from_rows(lines, keys)  # JSONPath would need these escaped
+    paths = ("$" + "".join(f"[{step!r}]" for step in key) for key in keys)
+    cells = {str(i): text.str.json_path_match(path) for i, path in enumerate(paths)}
+    block = lines.with_columns(**cells)
     # Polars rounds numbers that are no 64-bit integers.
-    is_doubtful = pl.any_horizontal(
-        _CELLS.str.contains(r"^[\[{]|^-?\d+[.e][-+e\d]*$").fill_null(True)
-    )
-    doubtful = block.filter(is_doubtful)
-    exact = _from_rows(zip(doubtful["line"], map(_try_load, doubtful["text"]), strict=True), keys)
+    is_inexact = _CELLS.str.contains(r"^[\[{]|^-?\d+[.e][-+e\d]*$").fill_null(False)
+    is_doubtful = pl.any_horizontal(is_inexact) | pl.all_horizontal(_CELLS.is_null())
+    exact = _from_rows(block.filter(is_doubtful), keys)
     return pl.concat([block.filter(~is_doubtful).drop("text"), exact]).sort("line")
 
 
-def _from_rows(rows: Iterable[tuple[int, Any]], keys: Sequence[str | int]) -> pl.DataFrame:
+def _from_rows(lines: pl.DataFrame, keys: Sequence[Key]) -> pl.DataFrame:
     schema = {"line": pl.Int64, **{str(i): pl.String for i in range(len(keys))}}
-    return pl.DataFrame([(line, *_cells(row, keys)) for line, row in rows], schema, orient="row")
+    rows = zip(lines["line"], map(_try_load, lines["text"]), strict=True)
+    cells = [(line, *(_cell(row, key) for key in keys)) for line, row in rows]
+    return pl.DataFrame(cells, schema, orient="row")
 
 
 def _load(text: str) -> Any:
@@ -105,11 +157,11 @@ def _try_load(text: str) -> Any:
         return None
 
 
-def _cells(row: Any, keys: Sequence[str | int]) -> Iterator[str | None]:
-    if not isinstance(row, dict):
-        row = dict(enumerate(row)) if isinstance(row, list) else {}
-    for value in map(row.get, keys):
-        if isinstance(value, str):
-            yield value.encode(errors="replace").decode()  # JSON allows half a surrogate pair
-        else:
-            yield json.dumps(value) if isinstance(value, bool) else None
+def _cell(value: Any, key: Key) -> str | None:
+    for step in key:
+        if isinstance(value, list):
+            value = dict(enumerate(value))
+        value = value.get(step) if isinstance(value, dict) else None
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON allows half a surrogate pair
+    return json.dumps(value) if isinstance(value, bool) else None

@@ -1,4 +1,4 @@
-"""Read lines as they arrive from a file or a pipe. No line, however bad, ends the reading."""
+"""Read lines as they arrive from a file or a pipe. A bad line does not end the reading."""
 
 import codecs
 import io
@@ -7,56 +7,67 @@ import re
 import sys
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from queue import Empty, Queue
 
 from subspan.runtime.errors import InputError
-from subspan.tables.text import (
-    describe_path,
-    detect_encoding,
-    is_pipe,
-    is_wide,
-    peek,
-    reading,
-    unpacked,
-)
+from subspan.tables.packed import SMALL, byte_chunks, describe_path, is_pipe, reading
+from subspan.tables.text import detect_encoding, is_wide, peek
 
 MAX_LINE = 2**20  # characters; a longer line is replaced by TOO_LONG
 TOO_LONG = "\0"
 PAST_LIMIT = "a line past the limit of length"
+_ENDLESS = SMALL
 _CHUNK = 2**20
 _PATIENCE = 0.2  # seconds
 
 
-def arriving_blocks(path: Path) -> Iterator[tuple[int, str]]:
-    """Like `text_blocks`, but without delay, and with empty blocks while a pipe is silent.
+def arriving_chunks(path: Path) -> Iterator[str]:
+    """Like `text_chunks`, but without delay, and with empty chunks while a pipe is silent.
 
     Each line may be in UTF-8 or else in Windows-1252, whatever the lines before it were.
     """
     if str(path) == "-" and sys.stdin.isatty():
         raise InputError("Standard input is a terminal. Pipe the events in, or give a file.")
+    texts = map(_mended, _decoded(path))
+    with reading(path):
+        yield from _without_waiting(texts) if is_pipe(path) else texts
+
+
+def arriving_blocks(path: Path, chunks: Iterable[str] | None = None) -> Iterator[tuple[int, str]]:
+    """Like `text_blocks`, for `arriving_chunks`. A long line is replaced, unless it is endless."""
     line = 1
     rest = ""
-    with reading(path):
-        for text in _without_waiting(_decoded(path)) if is_pipe(path) else _decoded(path):
-            block, end, rest = (rest + text).rpartition("\n")
-            block += end
-            rest = rest[: MAX_LINE + 1]
-            yield line, _mended(block)
-            line += block.count("\n")
+    length = 0  # of the line that is still open
+    for text in arriving_chunks(path) if chunks is None else chunks:
+        block, end, rest = (rest + text).rpartition("\n")
+        block += end
+        length = len(rest) if end else length + len(text)
+        if length > _ENDLESS:
+            raise InputError(
+                f"{describe_path(path)}, line {line}: no end within the limit of {_ENDLESS:,} "
+                "characters. Give one event on each line."
+            )
+        rest = rest[: MAX_LINE + 1]
+        yield line, _shortened(block)
+        line += block.count("\n")
     if rest:
-        yield line, _mended(rest + "\n")
+        yield line, _shortened(rest + "\n")
 
 
-def _mended(block: str) -> str:
-    if len(block) > MAX_LINE:
-        block = "\n".join(TOO_LONG if len(line) > MAX_LINE else line for line in block.split("\n"))
+def _shortened(block: str) -> str:
+    if len(block) <= MAX_LINE:
+        return block
+    return "\n".join(TOO_LONG if len(line) > MAX_LINE else line for line in block.split("\n"))
+
+
+def _mended(text: str) -> str:
     try:
-        block.encode()
+        text.encode()
     except UnicodeEncodeError:  # the decoder has escaped bytes that are not UTF-8
-        return re.sub("(?m)^.*[\udc80-\udcff].*", _as_windows, block)
-    return block
+        return re.sub("(?m)^.*[\udc80-\udcff].*", _as_windows, text)
+    return text
 
 
 def _as_windows(line: re.Match[str]) -> str:
@@ -65,24 +76,19 @@ def _as_windows(line: re.Match[str]) -> str:
 
 
 def _decoded(path: Path) -> Iterator[str]:
-    opening, chunks = peek(_pipe_chunks(path) if is_pipe(path) else _file_chunks(path))
+    opening, chunks = peek(_pipe_chunks(path) if is_pipe(path) else byte_chunks(path, _CHUNK))
     encoding = detect_encoding(opening) if is_wide(opening) else "utf_8_sig"
     errors = "replace" if is_wide(opening) else "surrogateescape"
     start = opening[:512].decode(encoding, errors)
     if opening.startswith((b"PAR1", b"PK\3\4")) or start.count("\0") > 8:
         raise InputError(
-            f"{describe_path(path)} is not text. Give CSV, TSV, JSON Lines or a Parquet file."
+            f"{describe_path(path)} is not text. Give CSV, TSV or JSON. "
+            "Parquet and workbooks must be files, and not packed."
         )
     texts = codecs.iterdecode(chunks, encoding, errors)
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     yield from map(newlines.decode, texts)
     yield newlines.decode("", final=True)
-
-
-def _file_chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as packed, unpacked(packed) as file:
-        yield file.read(_CHUNK // 4)  # so that work can begin while the rest is parsed
-        yield from iter(lambda: file.read(_CHUNK), b"")
 
 
 def _pipe_chunks(path: Path) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,234.5 or 1.234,5 or 1 234,5 or −2 or 5%.
+"""Numbers as people write them: 1,234.5 or 1.234,5 or 1 234,5 or −2 or 5% or $5.
 
 One such as 1,234 is in doubt, and is settled by how the other numbers of its table are written.
 """
@@ -9,17 +9,18 @@ from typing import Literal
 import polars as pl
 
 Mark = Literal[",", "."]
+CURRENCY = r"\s*(?:(?:US|[ACR])?\p{Sc}|\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD)\b)\s*"
 _SAMPLE = 10_000
 _GROUPED = {
     ",": r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$",
     ".": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$",
 }
-_FIGURES = re.compile(r"[-+−]?[.,]?\d[-+\d\s.,:/'\u2019eETZ]*%?")
+FIGURES = r"^[-+−]?[$€£¥]?[.,]?\d[-+\d\s.,:/'\u2019eETZ]*[%$€£¥]?$"
 
 
 def is_figure(cell: str) -> bool:
     """Say whether a cell looks like a number or a date, and so not like a column's name."""
-    return _FIGURES.fullmatch(cell) is not None
+    return re.fullmatch(FIGURES, cell) is not None
 
 
 def could_group(cells: pl.Expr, mark: str) -> pl.Expr:
@@ -66,6 +67,10 @@ def as_numbers(
 
 
 def _bare(cells: pl.Expr) -> pl.Expr:
-    """Take out blanks, a per cent sign, and spaces or apostrophes between thousands."""
-    joined = cells.str.replace_all(r"\b[\s'\u2019](\d{3})", "$1")
+    """Take out blanks, a currency, a per cent sign, and spaces or apostrophes between thousands."""
+    joined = (
+        cells.str.replace(CURRENCY, "")
+        .str.replace(r"^\s*\(\s*([\d.,\s']+?)\s*\)\s*$", "-$1")  # as accountants write a loss
+        .str.replace_all(r"\b[\s'\u2019](\d{3})", "$1")
+    )
     return joined.str.replace_all(r"^\s+|\s*%?\s*$", "").str.replace("−", "-", literal=True)

@@ -1,11 +1,11 @@
 """Write results to files. Names stay exact, but CSV guards any that looks like a formula."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 import polars as pl
 
-from subspan.runtime import files
+from subspan.runtime import files, progress
 from subspan.runtime.errors import InputError
 
 FORMATS = ("csv", "tsv", "parquet", "json", "jsonl")
@@ -21,19 +21,6 @@ def format_of(path: Path, formats: Collection[str] = FORMATS) -> str:
             f"End it with one of: .{', .'.join(formats)}."
         )
     return suffix
-
-
-def make_way(path: Path, inputs: Iterable[Path | None] = ()) -> None:
-    """Make the folder of an output. Refuse an output that would replace an input."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is a folder or a device. Give the name of a file.")
-    for source in filter(None, inputs):
-        if path.exists() and source.exists() and source.samefile(path):
-            raise InputError(
-                f"{path} is an input of this command. Choose another name for the output."
-            )
-    if not files.can_write(path.parent):
-        raise InputError(f"Cannot write in {path.parent}. Choose another place.")
 
 
 def require_fit_for_tsv(table: pl.DataFrame) -> None:
@@ -74,6 +61,7 @@ def save_table(
     kind = kind or format_of(path)
     if kind == "tsv":
         require_fit_for_tsv(table)
+    progress.announce(f"Writing {path.name}")
     with files.replacing(path) as temporary, temporary.open("wb") as file:
         if kind == "csv":
             for start in range(0, table.height or 1, _ROWS_PER_BLOCK):

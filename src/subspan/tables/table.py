@@ -19,6 +19,8 @@ class Table(ABC):
     """What stands between cells, which hints at how numbers are written."""
     nested: Collection[int] = ()
     """The places of columns whose values cannot be written as text."""
+    is_remote = False
+    """Whether a column costs so much to fetch that it should not be read just to be checked."""
     titles = 0
     """How many titles, comments and repeated headers have been passed over so far."""
 
@@ -63,6 +65,13 @@ def repeats_a_name(names: Sequence[str]) -> bool:
     """Say whether two columns have one name. Any number may have none."""
     named = [name for name in names if name]
     return len(set(named)) < len(named)
+
+
+def flattened(table: pl.LazyFrame) -> pl.LazyFrame:
+    """Make a column of each field of a struct, named like `user.name`."""
+    while structs := [name for name, kind in table.collect_schema().items() if kind == pl.Struct]:
+        table = table.unnest(structs, separator=".")
+    return table
 
 
 def is_nested(dtype: pl.DataType) -> bool:

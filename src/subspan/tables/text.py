@@ -1,23 +1,17 @@
-"""Read a text file as people save it: compressed or not, in any usual encoding and line ends."""
+"""Read a text file as people save it: in any usual encoding and line ends."""
 
 import codecs
 import io
 import itertools
 import math
 import re
-import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
 
 from subspan.runtime.errors import InputError
+from subspan.tables.packed import byte_chunks
 
 MAX_LINE = 2**24  # characters
-MAX_BYTES = 2**38  # of a file once it is unpacked
-MAX_EXPANSION = 200  # by unpacking, once a file is past _SMALL; facts shrink 3 to 40 times
-_SMALL = 2**26
 _CHUNK = 2**23
 _WIDE = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 _NARROW = ["utf_8", "cp1252"]
@@ -29,11 +23,14 @@ def read_text(path: Path) -> str:
     return "".join(block for _, block in text_blocks(path))
 
 
-def text_blocks(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield blocks of lines that end in a line feed, each with the number of its first line."""
+def text_blocks(path: Path, chunks: Iterable[str] | None = None) -> Iterator[tuple[int, str]]:
+    """Yield blocks of lines that end in a line feed, each with the number of its first line.
+
+    `chunks` are the file's `text_chunks`, if those have been opened already.
+    """
     line = 1
     rest = ""
-    for chunk in text_chunks(path):
+    for chunk in text_chunks(path) if chunks is None else chunks:
         if "\0" in chunk:
             raise _not_text(path)
         block, end, rest = (rest + chunk).rpartition("\n")
@@ -58,7 +55,7 @@ def text_chunks(path: Path) -> Iterator[str]:
 
 def _decoded(path: Path) -> Iterator[str]:
     """Decode in one pass. The encoding is left open for as long as the text is plain ASCII."""
-    chunks = byte_chunks(path)
+    chunks = byte_chunks(path, _CHUNK)
     line = 1
     for chunk in chunks:
         if not chunk.isascii() or b"\0" in chunk:
@@ -112,7 +109,10 @@ def is_wide(opening: bytes) -> bool:
 
 
 def _not_text(path: Path) -> InputError:
-    return InputError(f"{path} is not a text file. Save it as TSV or CSV, in UTF-8.")
+    return InputError(
+        f"{path} is not a text file. Save it as TSV or CSV, in UTF-8. "
+        "If it is a tar, unpack it. If it is a zip or a workbook, it is cut short: copy it again."
+    )
 
 
 def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -123,99 +123,3 @@ def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
         if len(opening) >= 4:
             break
     return opening, itertools.chain([opening], chunks)
-
-
-def byte_chunks(path: Path) -> Iterator[bytes]:
-    """Yield a file's bytes, unpacked, within the limits on size and expansion."""
-    if is_pipe(path):
-        raise InputError(
-            f"{path} is a pipe or device, which cannot be read twice. Save it to a file first."
-        )
-    with reading(path), path.open("rb") as packed, unpacked(packed) as file:
-        _require_size(path, path.stat().st_size)
-        while chunk := file.read(_CHUNK):
-            _require_size(path, file.tell())
-            if file.tell() > max(_SMALL, MAX_EXPANSION * packed.tell()):
-                raise InputError(
-                    f"{path} unpacks to over {MAX_EXPANSION} times its size, which is the limit. "
-                    "If it is sound, unpack it yourself."
-                )
-            yield chunk
-
-
-class _Nameless(io.BufferedReader):
-    name = ""  # or xopen would believe a suffix rather than the content
-
-
-def unpacked(packed: Any) -> BinaryIO:
-    """Return a binary file's content, unpacked if it is gzip, bzip2, xz or Zstandard."""
-    from xopen import xopen
-
-    file = _Nameless(packed)
-    if re.match(rb"BZh(?!\d1AY)", file.peek()):  # a name such as BZhang, and not bzip2's mark
-        return file
-    return xopen(file, "rb", threads=0)
-
-
-def _require_size(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{describe_path(path)} is past the limit of {MAX_BYTES // 2**30} GiB. "
-            "Give a part of it."
-        )
-
-
-def describe_path(path: Path) -> str:
-    """Name a file in a message."""
-    return "Standard input" if str(path) == "-" else str(path)
-
-
-def is_pipe(path: Path) -> bool:
-    """Say whether `path` is standard input or something else that cannot be read again."""
-    return str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir())
-
-
-@contextmanager
-def as_file(path: Path) -> Iterator[Path]:
-    """Yield a file that can be read again: `path`, or a temporary copy of a pipe or of `-`."""
-    is_stdin = str(path) == "-"
-    if not is_stdin and not path.is_fifo():
-        yield path
-        return
-    if is_stdin and sys.stdin.isatty():
-        raise InputError("Standard input is a terminal. Pipe the facts in, or give a file.")
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, f"piped{''.join(path.suffixes)}")
-        with (
-            nullcontext(sys.stdin.buffer) if is_stdin else path.open("rb") as source,
-            copy.open("wb") as file,
-        ):
-            since_line = 0  # a line without end stops the copy, and the reader then refuses it
-            while since_line <= 4 * MAX_LINE and (chunk := source.read(_CHUNK)):
-                since_line = 0 if b"\n" in chunk or b"\r" in chunk else since_line + len(chunk)
-                file.write(chunk)
-                _require_size(path, file.tell())
-        try:
-            yield copy
-        except InputError as error:
-            raise InputError(str(error).replace(str(copy), describe_path(path))) from None
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn a failure to read or unpack a file into an InputError."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # each decompressor has error classes that are peculiar to it
-        raise unreadable(path, error) from None
-
-
-def unreadable(path: Path, error: Exception) -> InputError:
-    """Return the error to raise for a file that could not be read."""
-    if isinstance(error, FileNotFoundError):
-        return InputError(f"{path} does not exist. Check the path.")
-    if isinstance(error, OSError) and error.strerror:
-        return InputError(f"Cannot read {path}: {error.strerror.lower()}.")
-    return InputError(f"{path} is cut short or damaged ({error}). Copy or download it again.")

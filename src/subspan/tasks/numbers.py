@@ -12,7 +12,7 @@ from torch import Tensor
 from subspan.runtime.errors import InputError
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.formats import open_table
-from subspan.tables.numbers import Mark, as_numbers, could_group, decimal_mark, is_figure
+from subspan.tables.numbers import CURRENCY, Mark, as_numbers, could_group, decimal_mark, is_figure
 from subspan.tables.table import find_column, repeats_a_name
 
 
@@ -86,6 +86,9 @@ def _from_text(
     unlike = "is not written like the others. Correct it, or list other columns in task.features."
     if not has["%"].all():
         refuse(has["%"], unlike)
+    currency = column.str.extract(CURRENCY, 0).str.strip_chars()
+    if currency.drop_nulls().n_unique() > 1:
+        refuse(currency != currency.drop_nulls()[0], unlike)
     decimal = decimal_mark(table) or usual
     if not decimal:
         decimal = "," if separator == ";" else "."

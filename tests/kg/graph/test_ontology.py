@@ -8,6 +8,7 @@ import pytest
 
 from subspan import InputError, kg
 from subspan.kg.graph.ontology import read_ontology
+from subspan.kg.graph.read import read_facts
 
 NAMES = ["thing", "animal", "dog", "plant"]
 ABOVE = {("thing", "animal"), ("thing", "dog"), ("animal", "dog"), ("thing", "plant")}
@@ -101,3 +102,11 @@ def test_names_that_do_not_match_get_a_warning(run, caplog):
     assert "No class of the ontology is an entity" in caplog.text
     kg.evaluate(run, test=[("dog", "r", "animal")], ontology=PAIRS[:3])
     assert "lacks 1 class(es), whose errors are misclassifications: plant" in caplog.text
+
+
+def test_a_bare_class_name_stands_for_its_iri_in_the_namespace_of_the_others(tmp_path):
+    iris = ["<http://w3.org/owl#Thing>", "<http://e.org/onto/Animal>", "<http://e.org/onto/Dog>", "http://a.org/Dog"]
+    graph, _ = read_facts([(a, "r", b) for a, b in itertools.pairwise(iris)], {})
+    (tmp_path / "class_hierarchy.txt").write_text("owl#Thing\n\tAnimal\n\t\tDog\n")
+    thing, animal, dog, _ = graph.entities.ids(iris)
+    assert read_ontology(graph, tmp_path / "class_hierarchy.txt", None).ancestors(dog) == {thing, animal}

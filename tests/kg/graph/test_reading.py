@@ -17,7 +17,7 @@ from runs import EXAMPLES
 from subspan import InputError, kg
 from subspan.kg.graph.graph import SPLITS
 from subspan.kg.graph.read import read_graph
-from subspan.tables import text
+from subspan.tables import packed, text
 
 FACTS = [
     ("NA", "is", "nan"),
@@ -181,7 +181,7 @@ def test_the_limits_refuse_quickly(tmp_path, monkeypatch):
     (tmp_path / "line").write_text("a\tr\t" + "b" * (text.MAX_LINE + 1) + "\n")
     with pytest.raises(InputError, match="line 1: longer than the limit"):
         kg.inspect(tmp_path / "line")
-    monkeypatch.setattr(text, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(packed, "MAX_BYTES", 2**20)
     with pytest.raises(InputError, match="past the limit"):
         kg.inspect(tmp_path / "line")
 

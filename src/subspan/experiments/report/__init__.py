@@ -5,6 +5,7 @@ from typing import Any
 
 from subspan.experiments import tabulate
 from subspan.experiments.results import DONE, Sweep
+from subspan.runs import outputs
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, Table
 from subspan.runtime import files
@@ -12,6 +13,7 @@ from subspan.runtime.errors import InputError
 from subspan.runtime.imports import require_extra
 from subspan.runtime.progress import OnProgress
 from subspan.tables import save
+from subspan.tables.formats import paths_among
 
 
 def report(
@@ -24,6 +26,7 @@ def report(
     ontology: Any = None,
     equivalent: Any = None,
     negatives: tuple[Any, Any] | None = None,
+    force: bool = False,
     on_progress: OnProgress | None = None,
 ) -> Path:
     """Write one self-contained HTML page on a run or a sweep, finished or not.
@@ -40,6 +43,7 @@ def report(
         ontology: A class hierarchy for a graph's evaluation, as for `kg.evaluate`.
         equivalent: Pairs of equivalent classes, as for `kg.evaluate`.
         negatives: False facts for validation and for the test, as for `kg.evaluate`.
+        force: Replace files that are not from an earlier report.
         on_progress: Called with a `Progress` while a graph is evaluated.
 
     Returns:
@@ -47,7 +51,7 @@ def report(
 
     Raises:
         InputError: If the folder holds no run or sweep, an output cannot be written or would
-            replace one of the run's files, or the extra is not installed.
+            replace another file, or the extra is not installed.
 
     Example:
         >>> import tempfile, subspan
@@ -66,6 +70,7 @@ def report(
     page = Path(out or Path(folder, "report.html"))
     save.format_of(page, ["html", "htm"])
     protected = [Path(folder, "sweep.json"), *RunFolder(Path(folder)).files()]
+    protected += paths_among([ontology, equivalent, negatives])
     points = tabulate.curves(folder)
     tables = []
     if csv:
@@ -77,8 +82,9 @@ def report(
         save.format_of(path)
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--csv and --curves name one file. Give each its own.")
-    for path in (page, *paths):
-        save.make_way(path, protected)
+    outputs.make_way(page, _is_page, protected, force)
+    for path in paths:
+        outputs.make_way(path, _is_table, protected, force)
     evaluation = _evaluate(
         sweep,
         ontology=ontology,
@@ -94,6 +100,16 @@ def report(
     if tensorboard:
         write_events(sweep, points, Path(tensorboard))
     return page
+
+
+def _is_page(path: Path) -> bool:
+    return " · subspan</title>".encode() in outputs.opening_of(path)
+
+
+def _is_table(path: Path) -> bool:
+    columns = outputs.columns_of(path)
+    is_curves = columns == ["run", "step", "epoch", "seconds", "metric", "value"]
+    return is_curves or (columns[:1] == ["run"] and {"status", "folder"} <= set(columns))
 
 
 def _evaluate(sweep: Sweep, **options: Any) -> Table | None:

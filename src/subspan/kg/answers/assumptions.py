@@ -26,7 +26,8 @@ def read_negatives(graph: Graph, source: Triples | None) -> FactIndex | None:
     """Return the user's false facts, if there are any, less those that the graph holds."""
     if source is None:
         return None
-    given = facts_in(graph, source)
+    stated, marked = facts_in(graph, source)
+    given = marked or stated  # where it marks some rows as false, it means those
     negatives = given.without(graph.known)
     name = _name_of(source)
     if not negatives:
@@ -42,6 +43,10 @@ def _name_of(negatives: Triples) -> str:
 
 def describe_negatives(calibration: Calibration, given: Triples | None) -> str:
     """Name the negatives of a calibration, of which the user's came from `given`."""
+    if given is None and calibration.known:
+        made = calibration.negatives - calibration.known
+        known = f"{calibration.known:,} fact(s) known to be false"
+        return f"{known} and {made:,} typed corruptions" if made else known
     if given is None:
         return "typed corruptions"
     if made := calibration.negatives - calibration.given:

@@ -17,7 +17,7 @@ from subspan.kg.answers.missing import trust
 from subspan.kg.answers.plot import draw, prepare
 from subspan.kg.answers.rows import facts_in
 from subspan.kg.answers.suggest import relation_ids
-from subspan.kg.graph.facts import FactIndex
+from subspan.kg.graph.facts import FactIndex, Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.ontology import read_ontology
 from subspan.kg.graph.read import warn_of_leak
@@ -30,6 +30,7 @@ from subspan.runs.settings import PathLike
 from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.machine import is_follower, using_threads
 from subspan.runtime.progress import OnProgress
+from subspan.tables.formats import paths_among
 
 log = logging.getLogger(__name__)
 SIDES = ("head", "tail", "both")
@@ -45,6 +46,7 @@ def evaluate(
     equivalent: Triples | None = None,
     negatives: tuple[Triples, Triples] | None = None,
     plot: PathLike | None = None,
+    force: bool = False,
     threads: int | None = None,
     device: str | None = None,
     workers: int | None = None,
@@ -65,9 +67,10 @@ def evaluate(
         ontology: A class hierarchy, by which wrong answers are sorted into kinds of error: a file,
             a list of files, or a table of (child, parent).
         equivalent: Pairs of equivalent classes, in the same forms.
-        negatives: Two tables of false facts, for validation and for the test. By default each true
-            fact has one end replaced by another entity of its type.
+        negatives: Two tables of false facts, for validation and for the test. By default they are
+            those that the data marked, or else true facts with one end replaced.
         plot: A `.png`, `.svg` or `.pdf` file, in which to draw the ROC and the calibration.
+        force: Let the plot replace a file that is not an earlier one.
         threads, device, workers, spark, on_progress: As for `train`.
 
     Returns:
@@ -88,17 +91,19 @@ def evaluate(
             "one for the validation facts, and one for the test facts."
         )
     if plot is not None:
-        prepare(Path(plot))
+        prepare(Path(plot), paths_among([test, ontology, equivalent, negatives]), force)
     placement = Placement.parse(
         {"threads": threads, "device": device, "workers": workers, "spark": spark}
     )
     placement.check_device()
     trained = load(run)
-    facts, graph = _test_facts(trained.graph, test)
+    facts, known_false, graph = _test_facts(trained.graph, test)
     hierarchy = read_ontology(trained.graph, ontology, equivalent)
     sources = negatives or (None, None)
     valid_false, test_false = (read_negatives(trained.graph, source) for source in sources)
-    false = corruptions(graph, facts, seed=3) if test_false is None else test_false.without(facts)
+    false = (
+        _negatives(graph, facts, known_false) if test_false is None else test_false.without(facts)
+    )
     if valid_false and (repeated := int(valid_false.holds(false).sum())):
         message = "%s test negative(s) are validation negatives too, which flatters the scores."
         log.warning(message, f"{repeated:,}")
@@ -138,6 +143,7 @@ def evaluate(
             "negatives": describe_negatives(calibration, sources[0]),
             "base_rate": calibration.base_rate,
             "tested": {"true": len(facts), "false": len(false)},
+            "known_false": int(known_false.holds(false).sum()),
             "roc": classification.roc(probability, truth),
             "reliability": classification.reliability(probability, truth),
         },
@@ -151,15 +157,24 @@ def evaluate(
     return report
 
 
-def _test_facts(graph: Graph, source: Triples | None) -> tuple[FactIndex, Graph]:
-    """Return the facts to test, and a graph that counts them among the known ones."""
+def _test_facts(graph: Graph, source: Triples | None) -> tuple[FactIndex, FactIndex, Graph]:
+    """Return the true and the false facts to test, and a graph that knows the true ones."""
     if source is None:
         if not graph.test:
             raise InputError(
                 "This run has no test facts. Give some with --test, or train on more facts."
             )
-        return graph.test, graph
-    facts = facts_in(graph, source)
+        return graph.test, graph.false_test or graph.test.sample(0), graph
+    facts, false = facts_in(graph, source)
+    if not facts:
+        raise InputError("All the facts to test are marked as false. Give some that are true.")
     warn_of_leak(facts, "test", graph.train, "training")
     warn_of_leak(facts, "test", graph.valid, "validation")
-    return facts, replace(graph, test=(graph.test + facts).index())
+    return facts, false, replace(graph, test=(graph.test + facts).index())
+
+
+def _negatives(graph: Graph, facts: FactIndex, known_false: FactIndex) -> Facts:
+    """Return the facts known to be false. If they are few, corruptions make up the number."""
+    if 2 * len(known_false) >= len(facts):
+        return known_false
+    return known_false + corruptions(graph, facts.sample(len(facts) - len(known_false)), seed=3)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,21 @@ import polars as pl
 from subspan.compiled.rows import Floats
 from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.search import Search
+from subspan.runs import outputs
 from subspan.runs.settings import PathLike
 from subspan.runtime import files
 from subspan.runtime.errors import InputError, suggest
 from subspan.tables import save
 
 FORMATS = ("parquet", "tsv", "npz", "json")
+_RECIPE = re.compile(rb'\{("recipe": \{|\s+)"model": "\w+",\s+"(width": \d+,\s+"metric|files)"')
 _NUMBERS_PER_BLOCK = 2**22
 _MOST_NPZ_CHARACTERS = 2**29
 
 
-def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, Any]:
+def export(
+    run: Run, out: PathLike, *, format: str | None = None, force: bool = False
+) -> dict[str, Any]:
     """Write a model's names and vectors, for a vector index or for other code.
 
     A blend gives the vectors of its ComplEx, and its rules as one more table.
@@ -31,6 +36,7 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
         out: The file to write. `npz` and `json` hold everything. With `parquet` and `tsv` it holds
             the entities, and the other tables and the recipe are written beside it.
         format: One of those four. By default the suffix of `out`.
+        force: Replace files that are not an earlier export.
 
     Returns:
         The recipe: the `metric`, NumPy expressions for an entity's `point`, a `query` and their
@@ -62,7 +68,7 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
         paths |= {name: path.with_name(f"{stem}.{name}.{kind}") for name in others}
         paths["recipe"] = path.with_name(f"{stem}.recipe.json")
     for target in set(paths.values()):
-        save.make_way(target, trained.folder.files())
+        outputs.make_way(target, _is_export, trained.folder.files(), force)
     recipe["files"] = {name: target.name for name, target in paths.items()}
 
     names = {"entities": list(trained.graph.entities), "relations": list(trained.graph.relations)}
@@ -84,6 +90,17 @@ def export(run: Run, out: PathLike, *, format: str | None = None) -> dict[str, A
             save.save_table(pl.DataFrame({"name": labels, **numbers}), paths[name], kind)
         files.write_json(paths["recipe"], recipe)
     return recipe
+
+
+def _is_export(path: Path) -> bool:
+    opening = outputs.opening_of(path)
+    if opening.startswith(b"PK"):
+        return opening[30:].startswith(b"recipe.npy")
+    if opening.startswith(b"{"):  # everything, or the recipe alone
+        return _RECIPE.match(opening) is not None
+    columns = outputs.columns_of(path)
+    spread = ["name", *(f"v{i}" for i in range(max(len(columns) - 1, 1)))]
+    return columns in (["name", "vector"], spread, ["relation", "rule", "confidence", "support"])
 
 
 def _write_npz(

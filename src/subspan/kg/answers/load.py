@@ -18,6 +18,7 @@ from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike
 from subspan.runs.storage import digest, take_apart
 from subspan.runtime.errors import InputError, suggest
+from subspan.runtime.forks import require_unforked
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,10 @@ class TrainedModel:
         self.settings = (BlendTaskSettings if self.is_blend else GraphSettings).parse(task, "task")
         self._weights = weights = self.folder.served_weights("numpy")
         self.graph = graph = Graph.from_state(self.folder.data())
+        result = self.folder.result() or {}
+        if result.get("best_epoch") == 0 and not self.is_blend and "added" not in result:
+            message = "%s holds its starting weights, so its answers are random. Train it longer."
+            log.warning(message, run)
         if self.is_blend:  # its walks are for the CPU, whatever the device
             from subspan.kg.blend.predictor import BlendPredictor
 
@@ -135,6 +140,7 @@ def load(run: Run, device: str | None = None) -> TrainedModel:
         >>> [kg.predict(run, head=name, relation="plus1", top=3).height for name in ("n1", "n2")]
         [3, 3]
     """
+    require_unforked()
     if isinstance(run, TrainedModel):
         is_there = device is None or device.lower() == (run.device or "cpu").lower()
         return run if is_there else TrainedModel(run.folder.path, device)

@@ -66,7 +66,7 @@ def hidden_among_suggestions(
     """Suggest facts with the test facts hidden. Return their probabilities, and which are those."""
     graph = predictor.graph
     queries, *_ = promising_queries(predictor, relations, None, on_progress)
-    excluded = (graph.train + graph.valid).index().with_inverses()
+    excluded = Facts.join([graph.train, graph.valid, graph.false_valid]).index().with_inverses()
     search = Search(max(TOPS), on_progress=on_progress)
     facts, odds = likeliest(predictor, queries, excluded, search)
     return predictor.calibration.probabilities(odds), graph.test.holds(facts).astype(np.float64)

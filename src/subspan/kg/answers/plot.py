@@ -1,8 +1,11 @@
 """The picture of an evaluation: its ROC curve, and how its probabilities compare with the truth."""
 
+import struct
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from subspan.runs import outputs
 from subspan.runtime import files
 from subspan.runtime.imports import require_extra
 from subspan.tables import save
@@ -10,11 +13,18 @@ from subspan.tables import save
 _FORMATS = ("png", "svg", "pdf")
 
 
-def prepare(path: Path) -> None:
+def prepare(path: Path, inputs: Iterable[Path | None], force: bool) -> None:
     """Refuse a picture that could not be drawn, before the work that it is to show."""
     require_extra("matplotlib", "report", "A plot")
     save.format_of(path, _FORMATS)
-    save.make_way(path)
+    outputs.make_way(path, _is_plot, inputs, force)
+
+
+def _is_plot(path: Path) -> bool:
+    """Say whether Matplotlib drew a file, at this plot's size in pixels or in points."""
+    content = outputs.opening_of(path, 2**22)
+    sizes = b"IHDR" + struct.pack(">II", 1350, 675), b'viewBox="0 0 648 324"', b"[ 0 0 648 324 ]"
+    return b"Matplotlib" in content and any(size in content for size in sizes)
 
 
 def draw(report: dict[str, Any], path: Path) -> None:

@@ -128,13 +128,13 @@ def predict(
 def _one_query(graph: Graph, *given: str | None) -> Rows:
     pairs = zip((graph.entities, graph.relations, graph.entities), given, strict=True)
     head, relation, tail = np.array([[ASKED if n is None else names.id(n)] for names, n in pairs])
-    return Rows(np.zeros(1, np.int64), head, relation, tail, [])
+    return Rows(np.zeros(1, np.int64), head, relation, tail, np.zeros(1, np.bool_), [])
 
 
 def _complete(predictor: Predictor, rows: Rows, search: Search) -> list[Facts]:
     """Return the facts that answer each query, best first, each the way round that it was asked."""
     graph = predictor.graph
-    _, head, relation, tail, _ = rows
+    _, head, relation, tail, *_ = rows
     if head[0] == tail[0] == ASKED:
         return [predictor.oriented(best_facts(predictor, int(relation[0]), search))]
     pairs = np.flatnonzero(relation == ASKED)

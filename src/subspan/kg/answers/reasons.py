@@ -55,7 +55,8 @@ def similar(predictor: Predictor, fact: Facts, most: int) -> list[Similar]:
 def conflicts(predictor: Predictor, fact: Facts) -> list[Conflict]:
     """Return facts that seldom hold beside this one: another answer, or the same one reversed."""
     evidence = predictor.evidence
-    found = []
+    is_denied = predictor.graph.denied.holds(fact)
+    found = [Conflict(fact, "it is known to be false")] if is_denied else []
     for directed, end in ((fact, "tail"), (fact.inverses(), "head")):
         given, relation, answer = directed.ids()
         counts = np.diff(evidence.of_relations(relation[0]).query_starts())

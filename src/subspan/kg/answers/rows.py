@@ -8,18 +8,11 @@ import numpy as np
 import polars as pl
 
 from subspan.kg.graph import openke
-from subspan.kg.graph.columns import ROLES
-from subspan.kg.graph.facts import FactIndex, Ids
+from subspan.kg.graph.facts import FactIndex, Flags, Ids
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.triples import (
-    ReadOptions,
-    Tally,
-    Triples,
-    describe,
-    is_path,
-    place,
-    read_rows,
-)
+from subspan.kg.graph.options import ReadOptions, Tally
+from subspan.kg.graph.roles import PARTS
+from subspan.kg.graph.triples import Reader, Triples, describe, is_path, place
 from subspan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -63,6 +56,8 @@ class Rows(NamedTuple):
     head: Ids
     relation: Ids
     tail: Ids
+    is_false: Flags
+    """Whether the table marks it so."""
     problems: list[str]
 
     def answered_by(self, answers: pl.DataFrame) -> pl.DataFrame:
@@ -79,12 +74,12 @@ def look_up(
     if is_path(source) and openke.holds_ids(Path(source)):
         blocks = [openke.read_named_facts(Path(source), graph)]
     else:
-        blocks = list(read_rows(source, reading or {}, Tally(), first_three=True))
+        blocks = list(Reader(source, reading or {}, Tally(), first_three=True).rows())
     if not any(block.height for block in blocks):
         raise NoRows(f"{describe(source)} is empty. Write rows of head, relation, tail.")
     rows = pl.concat(blocks)
     known = graph.entities, graph.relations, graph.entities
-    cells = [rows[role].fill_null("") for role in ROLES]
+    cells = [rows[role].fill_null("") for role in PARTS]
     ids = np.stack([names.ids(column) for names, column in zip(known, cells, strict=True)])
     if as_queries:
         ids[np.stack([(column == "?").to_numpy() for column in cells])] = ASKED
@@ -104,17 +99,25 @@ def look_up(
     if is_bad.all():
         raise InputError(_listed(problems))
     head, relation, tail = ids[:, ~is_bad]
-    return Rows(np.flatnonzero(~is_bad), head, relation, tail, problems)
+    is_false = rows["is_false"].fill_null(False).to_numpy()[~is_bad]
+    return Rows(np.flatnonzero(~is_bad), head, relation, tail, is_false, problems)
 
 
-def facts_in(graph: Graph, source: Triples, reading: ReadOptions | None = None) -> FactIndex:
-    """Return a table's distinct facts. A bad row is an error, unless `reading` skips those."""
-    _, head, relation, tail, problems = look_up(graph, source, reading=reading)
+def facts_in(
+    graph: Graph, source: Triples, reading: ReadOptions | None = None
+) -> tuple[FactIndex, FactIndex]:
+    """Return the distinct facts that a table states, and those that it marks as false.
+
+    A bad row is an error, unless `reading` skips those.
+    """
+    _, head, relation, tail, is_false, problems = look_up(graph, source, reading=reading)
     if problems and not (reading or {}).get("skip_bad_rows"):
         raise InputError(_listed(problems))
     if problems:
         log.warning("%s bad row(s) are left out. The first: %s", f"{len(problems):,}", problems[0])
-    return graph.facts_of(head, relation, tail).index()
+    facts = graph.facts_of(head, relation, tail)
+    false = facts[is_false].index()
+    return facts.index().without(false), false
 
 
 def _listed(problems: list[str]) -> str:

@@ -41,7 +41,8 @@ def score(
 
     Returns:
         A row for each triple, in their order: `head`, `relation`, `tail`, `score`, `probability`,
-        `known`, and `verdict`, which says whether it passes its relation's threshold.
+        `known`, and `verdict`, which says whether it passes its relation's threshold. If the run
+        has false facts, `known_false` marks those, and the other columns are still the model's.
 
     Raises:
         BadRows: Only some rows are bad. It holds the answers to the others.
@@ -73,4 +74,6 @@ def score(
         verdict=predictor.calibration.verdicts(facts, odds, base_rate),
         known=graph.known.holds(facts),
     )
+    if graph.false:
+        answers = answers.with_columns(known_false=graph.denied.holds(facts))
     return rows.answered_by(answers)

@@ -58,10 +58,11 @@ class Search:
         """Say of each fact whether it may be listed, if its types are in order."""
         head, relation, tail = facts.ids()
         is_sane: Flags = (head != tail) | graph.has_loops[relation] | self.any_type
-        return is_sane & (~graph.known.holds(facts) | self.keep_known)
+        return is_sane & ~graph.denied.holds(facts) & (~graph.known.holds(facts) | self.keep_known)
 
     def strike(self, graph: Graph, table: Numbers, heads: Ids, relation: int, tails: Ids) -> None:
         """Set to −inf what `admits` would refuse, in a table of heads and sorted tails."""
+        table[graph.denied.cells(heads, relation, tails)] = -np.inf
         if not self.keep_known:
             table[graph.known.cells(heads, relation, tails)] = -np.inf
         if not (self.any_type or graph.has_loops[relation]):

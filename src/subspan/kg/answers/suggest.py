@@ -65,11 +65,12 @@ def suggest(
     graph = trained.graph
     relations = relation_ids(graph, relation)
     head_id = None if head is None else graph.entities.id(head)
+    settled = (graph.known + graph.denied).index() if graph.false else graph.known
     with machine.using_threads(threads):
         predictor = trained.answering(None, evidence, on_progress)
         if head_id is None:
             queries, _, eligible = promising_queries(predictor, relations, max_queries, on_progress)
-            facts, odds = likeliest(predictor, queries, graph.known, search)
+            facts, odds = likeliest(predictor, queries, settled, search)
             if len(queries) < eligible:
                 log.info(
                     "Searched the %s most promising of %s plausible queries (%.2g%%). "
@@ -79,9 +80,7 @@ def suggest(
                     100 * len(queries) / eligible,
                 )
         else:
-            facts, _ = likeliest(
-                predictor, graph.facts_of(head_id, relations, 0), graph.known, search
-            )
+            facts, _ = likeliest(predictor, graph.facts_of(head_id, relations, 0), settled, search)
             odds = predictor.assess(facts, on_progress).odds  # some are asked from their tails
         best = search.best(odds)
         probabilities = predictor.calibration.probabilities(odds[best])

@@ -18,7 +18,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.predictor.classification import thresholds
 from subspan.kg.predictor.logistic import fit_logistic
-from subspan.kg.predictor.negatives import corruptions
+from subspan.kg.predictor.negatives import opposing
 from subspan.kg.predictor.predictor import Assessment, Path, Predictor
 from subspan.kg.predictor.promise import MISSING, within
 from subspan.kg.predictor.ranks import for_each_block
@@ -160,7 +160,8 @@ class BlendPredictor(Predictor):
         share = min(1, _CALIBRATED * _EVIDENCE_COST / self.query_cost / len(facts))
         facts = facts.sample(max(1, round(share * len(facts))))
         given = negatives.sample(max(1, round(share * len(negatives)))) if negatives else facts[:0]
-        cases = facts + (given or corruptions(self.graph, facts, seed=1))
+        false, known = (given, 0) if given else opposing(self.graph, facts)
+        cases = facts + false
         truth = np.arange(len(cases)) < len(facts)
         odds = self.assess(cases, on_progress).odds
         weights = fit_logistic(odds[:, None], truth, np.zeros(len(cases), np.int64), 1)[0]
@@ -170,7 +171,7 @@ class BlendPredictor(Predictor):
         accuracy = float(np.mean((odds > cuts[cases.relation]) == truth))
         counts = len(facts), len(cases) - len(facts), len(given)
         twin = self.on(self.graph)
-        twin.calibration = BlendCalibration(*counts, weights, cuts, accuracy)
+        twin.calibration = BlendCalibration(*counts, weights, cuts, accuracy, known)
         return twin
 
     def restored(self, state: dict[str, Any]) -> Self:

@@ -76,6 +76,7 @@ class BlendRun:
         self.group = group
         self.on_progress = on_progress
         self._on_epoch = on_epoch
+        self.tested = graph.test
         self.test_ranks: Ranks = np.empty(0)
         """Set by `summary`."""
         self._seconds = 0.0
@@ -158,7 +159,7 @@ class BlendRun:
     def summary(self, blend: BlendPredictor) -> Table:
         """Return the fields of the result that take the finished blend."""
         graph = self.graph
-        test = graph.test.with_inverses()
+        test = self.tested.with_inverses()
 
         def ranks(ranker: Ranker, name: str) -> Ranks:
             progress = labelled(self.on_progress, name)

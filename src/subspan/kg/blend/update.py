@@ -55,6 +55,7 @@ class BlendUpdate(BlendRun):
     ) -> None:
         """`given` is what the user set, which wins over the settings of ComplEx's update."""
         super().__init__(change.graph, settings, out, group, on_progress, on_epoch)
+        self.tested = settings.update.tested(change.graph)
         self._stages = folder.stages
         self._earlier = earlier
         self._change = change
@@ -89,7 +90,8 @@ class BlendUpdate(BlendRun):
 
     def summary(self, blend: BlendPredictor) -> Table:
         summary = super().summary(blend)  # sync
-        summary |= compare(self._earlier, blend, self._change, self.test_ranks, self.on_progress)
+        tested = self.tested, self.test_ranks
+        summary |= compare(self._earlier, blend, self._change, *tested, self.on_progress)
         old = self._earlier.members.first
         new = blend.members.first
         return summary | {"moved": movement(old, new) if old and new else {}}

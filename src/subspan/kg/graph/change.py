@@ -1,5 +1,6 @@
 """Add facts to a graph and retract others. Names keep their ids, and new ones follow."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +8,13 @@ import numpy as np
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
-from subspan.kg.graph.split import hold_out
+from subspan.kg.graph.split import hold_out, hold_out_false
 from subspan.kg.graph.types import Types
+from subspan.runtime.errors import InputError
 
 # Fewer would measure nothing, and whoever adds a handful of facts wants them learned.
 _FEWEST_TO_SPLIT = 200
+_NO_IDS = np.empty(0, np.int64)
 
 
 class Change(NamedTuple):
@@ -33,8 +36,8 @@ class _Renumbering(NamedTuple):
     relations: Ids
     counts: tuple[int, int]
 
-    def facts(self, facts: Facts) -> FactIndex:
-        blocks = (block.ids() for block in facts.blocks())
+    def facts(self, facts: Facts | None) -> FactIndex:
+        blocks = (block.ids() for block in (facts or Facts.of(_NO_IDS, 0, 0, 1, 1)).blocks())
         return Facts.join(
             Facts.of(
                 self.entities[head], self.relations[relation], self.entities[tail], *self.counts
@@ -55,6 +58,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex) -> Change:
     """Return `old` with the facts of `new`, less its facts in `retracted`, which wins over `new`.
 
     A fact that is known already stays in its split. New training facts that come alone are split.
+    The later word counts: a new denial retracts an old fact, and a new fact lifts an old denial.
     """
     entities, entity_ids = _join(old.entities, new.entities)
     relations, relation_ids = _join(old.relations, new.relations)
@@ -63,14 +67,21 @@ def grow(old: Graph, new: Graph, retracted: FactIndex) -> Change:
     from_new = _Renumbering(entity_ids, relation_ids, counts)
     from_old = _Renumbering(np.arange(len(old.entities)), np.arange(len(old.relations)), counts)
 
-    unwanted = from_old.facts(retracted)
+    denied = from_new.facts(new.false)
+    unwanted = (from_old.facts(retracted) + denied).index()
     before = from_old.facts(old.facts)
     offered = [from_new.facts(getattr(new, split)) for split in SPLITS]
     added = [facts.without(before).without(unwanted) for facts in offered]
-    kept = [from_old.facts(getattr(old, split).without(retracted)) for split in SPLITS]
+    kept = [from_old.facts(getattr(old, split)).without(unwanted) for split in SPLITS]
     if not new.valid and not new.test and len(added[0]) >= _FEWEST_TO_SPLIT:
         added = list(hold_out(added[0], trained_on=kept[0]))
     train, valid, test = (Facts.join(parts).index() for parts in zip(kept, added, strict=True))
+
+    was_false = from_old.facts(old.false)
+    false = (was_false + denied).index().without(Facts.join(added).index())
+    fresh = denied.without(was_false)
+    for_test = from_new.facts(new.false_test) or hold_out_false(fresh, len(added[2]))
+    false_test = (from_old.facts(old.false_test) + for_test).index()
 
     types = None
     if old.given_types:  # they must admit the new facts, whether or not those came with types
@@ -94,10 +105,25 @@ def grow(old: Graph, new: Graph, retracted: FactIndex) -> Change:
         Facts.join(links).index() if links else None,
         _join_ids(old.entity_ids, new.entity_ids, entity_ids, len(entities)),
         _join_ids(old.relation_ids, new.relation_ids, relation_ids, len(relations)),
+        false,
+        false_test.select(false.holds(false_test)),
     )
     known_already = int(before.holds(Facts.join(offered).index()).sum())
     removed = unwanted.select(before.holds(unwanted))
     return Change(graph, added[0], added[1], added[2], removed, known_already)
+
+
+def with_false(graph: Graph, other: Graph) -> Graph:
+    """Return a graph with the false facts of another, whose names it must have."""
+    ids = graph.entities.ids(other.entities), graph.relations.ids(other.relations)
+    for names, theirs, found in zip(
+        (graph.entities, graph.relations), (other.entities, other.relations), ids, strict=True
+    ):
+        if (found < 0).any():
+            raise InputError(f"In the false facts: {names.unknown(theirs[found.argmin()])}")
+    renumbering = _Renumbering(*ids, (len(graph.entities), len(graph.relations)))
+    false_test = renumbering.facts(other.false_test)
+    return replace(graph, false=renumbering.facts(other.false), false_test=false_test)
 
 
 def _join(old: Names, new: Names) -> tuple[Names, Ids]:

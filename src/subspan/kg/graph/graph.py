@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids
 from subspan.kg.graph.names import Names
 from subspan.kg.graph.types import Types
+from subspan.runtime import progress
 from subspan.runtime.errors import InputError
 
 SPLITS = ("train", "valid", "test")
+_FALSE = ("false", "false_test")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,10 @@ class Graph:
     entity_ids: Ids | None = None
     """The id that OpenKE's files give each entity, or −1. Later files of ids are read by these."""
     relation_ids: Ids | None = None
+    false: FactIndex | None = None
+    """The facts that are known to be false. None is in a split."""
+    false_test: FactIndex | None = None
+    """Those of them that are kept for the test. The others calibrate."""
 
     def facts_of(self, head: Any, relation: Any, tail: Any) -> Facts:
         """Return the facts with these ids, which may broadcast."""
@@ -47,12 +53,25 @@ class Graph:
     @cached_property
     def directed_train(self) -> FactIndex:
         """The training facts and their inverses."""
+        progress.announce("Indexing")
         return self.train.with_inverses()
 
     @cached_property
     def known(self) -> FactIndex:
         """The facts of all splits, and their inverses."""
+        progress.announce("Indexing")
         return Facts.join([self.train, self.valid, self.test]).index().with_inverses()
+
+    @cached_property
+    def denied(self) -> FactIndex:
+        """The false facts and their inverses."""
+        return (self.false or self.train.sample(0)).with_inverses()
+
+    @property
+    def false_valid(self) -> FactIndex:
+        """The false facts that may calibrate."""
+        none = self.train.sample(0)
+        return (self.false or none).without(self.false_test or none)
 
     @property
     def facts(self) -> FactIndex:
@@ -135,6 +154,7 @@ class Graph:
             else self.given_ontology.to_array(),
             "entity_ids": self.entity_ids,
             "relation_ids": self.relation_ids,
+            **{part: facts.to_array() for part in _FALSE if (facts := getattr(self, part))},
         }
         return {name: array for name, array in state.items() if array is not None}
 
@@ -144,7 +164,8 @@ class Graph:
         entities = Names("entity", json.loads(state["entities"].tobytes()))
         relations = Names("relation", json.loads(state["relations"].tobytes()))
         counts = len(entities), len(relations)
-        parts: dict[str, Any] = {split: FactIndex(state[split], *counts) for split in SPLITS}
+        stored = [*SPLITS, *(part for part in _FALSE if part in state)]
+        parts: dict[str, Any] = {part: FactIndex(state[part], *counts) for part in stored}
         if "given_ontology" in state:
             parts["given_ontology"] = FactIndex(state["given_ontology"], len(entities), 1)
         damaged = [name for name, index in parts.items() if not index.is_sound()]

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -10,12 +10,16 @@ import numpy as np
 import polars as pl
 
 from subspan.kg.graph import openke
+from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.options import Tally
 from subspan.kg.graph.rdf import rdf_format, read_rdf
-from subspan.kg.graph.triples import Tally, Triples, is_path, read_triples
+from subspan.kg.graph.triples import Reader, Triples, is_path
 from subspan.runtime.errors import InputError
 from subspan.tables.formats import open_table
+from subspan.tables.parquet import is_parquet
 from subspan.tables.text import read_text
+from subspan.tables.workbook import is_workbook
 
 log = logging.getLogger(__name__)
 Link = tuple[str, str]
@@ -77,7 +81,7 @@ def read_ontology(
     if not links:
         return None
     names = list(dict.fromkeys(name for link in links for name in link))
-    ids = graph.entities.ids(names)
+    ids = _class_ids(graph, names)
     if (ids < 0).all():
         log.warning(
             "No class of the ontology is an entity of the graph. "
@@ -90,6 +94,25 @@ def read_ontology(
         zip(names, np.where(ids < 0, -2 - np.arange(len(ids)), ids).tolist(), strict=True)
     )
     return Ontology((number[child], number[parent]) for child, parent in links)
+
+
+def _class_ids(graph: Graph, names: list[str]) -> Ids:
+    """Return each class's id, or −1. A bare name such as `Person` stands for an IRI that ends so.
+
+    Of several such IRIs, the one is meant whose namespace has the most classes.
+    """
+    ids = graph.entities.ids(names)
+    bare = {name: row for row, name in enumerate(names) if ids[row] < 0}
+    matches = [
+        (iri[:cut], bare[iri[cut:]], entity)
+        for entity, iri in enumerate(name.strip("<>") for name in graph.entities if bare)
+        for cut in {iri.rfind("/") + 1, iri.rfind("#") + 1} - {0}
+        if iri[cut:] in bare
+    ]
+    classes = Counter(namespace for namespace, _, _ in matches)
+    for _, row, entity in sorted(matches, key=lambda match: (classes[match[0]], match[0])):
+        ids[row] = entity
+    return ids
 
 
 def _each(given: Triples | None) -> Sequence[Triples]:
@@ -105,11 +128,12 @@ def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
         links = list(_from_memory(source))
     else:
         path = Path(source)
-        if path.name.startswith("ontology_constrain") or openke.has_class_lists(path):
-            return openke.read_class_lists(path, graph)
+        is_text = not (is_parquet(path) or is_workbook(path))
         if syntax := rdf_format(path):
             links = list(_from_facts(read_rdf(path, syntax)))
-        elif _is_tree(lines := read_text(path).split("\n")):
+        elif is_text and (path.name.startswith("ontology_con") or openke.has_class_lists(path)):
+            return openke.read_class_lists(path, graph)
+        elif is_text and _is_tree(lines := read_text(path).split("\n")):
             links = list(_from_tree(lines))
         else:
             links, are_pairs = _from_table(path)
@@ -192,7 +216,7 @@ def _from_table(path: Path) -> tuple[list[Link], bool]:
     cells = pl.exclude("line", "problem")
     is_link = pl.any_horizontal(cells.str.contains(_SUBCLASS) | cells.str.contains(_EQUIVALENT))
     if table.width > 2 and rows.filter(is_link).height:
-        return list(_from_facts(read_triples(path, {}, Tally()))), False
+        return list(_from_facts(Reader(path, {}, Tally()).facts())), False
     child, parent = _find_columns(table.header or []) or [0, 1]
     links = []
     for line, problem, *row in rows.iter_rows():

@@ -145,7 +145,7 @@ def _read_folder(
 
 
 def read_named_facts(path: Path, earlier: Graph) -> pl.DataFrame:
-    """Return one file's facts as `read_rows` would, named by the id files there or by `earlier`."""
+    """Return one file's facts as a `Reader` would, named by the id files there or by `earlier`."""
     entities = _IdFile(path.parent, "entity", earlier, with_batch=True)
     relations = _IdFile(path.parent, "relation", earlier)
     facts, lines = _read_facts(path, entities, relations)
@@ -155,7 +155,7 @@ def read_named_facts(path: Path, earlier: Graph) -> pl.DataFrame:
         head=entities.names.of(head),
         relation=relations.names.of(relation),
         tail=entities.names.of(tail),
-    ).with_columns(problem=None)
+    ).with_columns(is_false=False, problem=None)
 
 
 def has_class_lists(path: Path) -> bool:

@@ -1,31 +1,29 @@
 """From whatever the user has to a Graph."""
 
 import logging
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from subspan.kg.graph.downloads import BENCHMARKS, fetch
+from subspan.kg.graph import checks
+from subspan.kg.graph.change import with_false
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
-from subspan.kg.graph.openke import holds_ids, is_batch, is_openke, read_batch, read_openke
-from subspan.kg.graph.split import hold_out
-from subspan.kg.graph.triples import ReadOptions, Tally, Triples, describe, is_path, read_triples
-from subspan.runtime import machine
-from subspan.runtime.errors import InputError, suggest
+from subspan.kg.graph.openke import is_batch, is_openke, read_batch, read_openke
+from subspan.kg.graph.options import ReadOptions, Tally, require_known
+from subspan.kg.graph.sources import Source, false_sources, find_sources, locate
+from subspan.kg.graph.split import hold_out, hold_out_false
+from subspan.kg.graph.triples import Reader, Triples, describe
+from subspan.runtime import machine, progress
+from subspan.runtime.errors import InputError
+from subspan.runtime.forks import require_unforked
 
 log = logging.getLogger(__name__)
-_FILE_NAMES = {
-    "train": "train|training",
-    "valid": "valid|validation|val|dev",
-    "test": "test|testing",
-}
-_SUFFIXES = "txt|tsv|csv|tab|parquet|jsonl|ndjson|json|nt|nq|ttl|trig|rdf|owl|xml"
 _BYTES_PER_ROW = 50
 
 
@@ -44,9 +42,12 @@ def read_graph(data: Triples, options: ReadOptions | None = None) -> Graph:
             log.warning(
                 "Too few facts share their names to hold any out, so the model cannot be tested."
             )
-        return replace(graph, train=train, valid=valid, test=test)
-    for split in ("valid", "test"):
-        warn_of_leak(getattr(graph, split), split, graph.train, "training")
+        graph = replace(graph, train=train, valid=valid, test=test)
+    else:
+        for split in ("valid", "test"):
+            warn_of_leak(getattr(graph, split), split, graph.train, "training")
+    if graph.false and not graph.false_test:
+        graph = replace(graph, false_test=hold_out_false(graph.false, len(graph.test)))
     return graph
 
 
@@ -60,118 +61,124 @@ def warn_of_leak(held_out: Facts, split: str, used: FactIndex, use: str) -> None
 def read_facts(
     data: Triples, options: ReadOptions, earlier: Graph | None = None
 ) -> tuple[Graph, Tally]:
-    """Read one table, a folder or mapping of splits, an OpenKE folder or a benchmark.
+    """Read tables, a folder or mapping of splits, an OpenKE folder or a benchmark.
 
     `earlier` is the graph that these facts are to join. Only then are OpenKEonSpark's batch files
     read. Whatever is left out is counted, and said in the log.
     """
-    for unknown in options.keys() - ReadOptions.__annotations__.keys():
-        raise InputError(
-            f"Unknown argument {unknown!r}. {suggest(unknown, ReadOptions.__annotations__)}"
-        )
+    require_unforked()
+    require_known(options)
     tally = Tally()
-    path = _locate(data) if is_path(data) else None
-    if path and is_batch(path) and (earlier or not is_openke(path)):
-        graph, tally.rows = read_batch(path, earlier)
-    elif path and is_openke(path):
-        graph, tally.rows = read_openke(path)
-    elif path and holds_ids(path):
-        raise InputError(f"{data} is one file of an OpenKE folder, and holds ids. Give the folder.")
-    else:
-        sources = data if isinstance(data, Mapping) else {"train": data}
-        if path and path.is_dir():
-            sources = _find_files(path)
-        if ("train" not in sources and not earlier) or sources.keys() - set(SPLITS):
-            raise InputError(
-                f"The splits are {list(sources)}. Name them train and, optionally, valid and test."
-            )
-        graph = _read_named(sources, options, tally, earlier)
-    repeats = tally.rows - sum(len(getattr(graph, split)) for split in SPLITS)
-    literals = "statement(s) with a literal are left out. --keep-literals makes entities of them"
-    notes = {
-        "repeated row(s) count once": repeats,
-        literals: tally.literals,
-        "title, comment or repeated header row(s) are left out": tally.titles,
-    }
-    for note, count in notes.items():
-        if count:
-            log.info("%s %s.", f"{count:,}", note)
-    if tally.bad_rows:
-        log.warning(
-            "%s bad row(s) are left out. The first: %s", f"{tally.bad_rows:,}", tally.first_bad_row
-        )
-    return graph, tally
+    with ExitStack() as stack:
+        found = locate(data, stack)
+        false = false_sources(options.get("false"), options.get("sheet"), stack)
+        if isinstance(found, Path) and (is_batch(found) or is_openke(found)):
+            is_new = is_batch(found) and (earlier or not is_openke(found))
+            graph, tally.rows = read_batch(found, earlier) if is_new else read_openke(found)
+            if false:
+                graph = with_false(graph, _read_named(false, options, tally, earlier))
+        else:
+            sources = find_sources(found, options.get("sheet"), stack, false)
+            if not (earlier or any(source.split == "train" for source in sources)):
+                raise InputError(
+                    f"The splits are {sorted({source.split for source in sources})}. "
+                    "Name them train and, optionally, valid and test."
+                )
+            graph = _read_named([*sources, *false], options, tally, earlier)
+    tally.report(repeats=tally.rows - sum(len(getattr(graph, split)) for split in SPLITS))
+    return _without_denied(graph, tally), tally
 
 
-def _locate(data: Triples) -> Path:
-    """Return the path that `data` names: its own, or failing that a benchmark's."""
-    path = Path(data)
-    name = str(data).lower()
-    if path.exists() or name == "-" or path.suffix or len(path.parts) != 1:
-        return path
-    if name not in BENCHMARKS:
-        raise InputError(
-            f"{data} does not exist, and is no benchmark's name. {suggest(name, BENCHMARKS)}"
-        )
-    return fetch(name)
-
-
-def _find_files(folder: Path) -> dict[str, Path]:
-    found = {}
-    for split, words in _FILE_NAMES.items():
-        pattern = re.compile(rf"([^.].*[-_.])?({words})(\.({_SUFFIXES}))?(\.gz)?", re.IGNORECASE)
-        paths = sorted(
-            path for path in folder.iterdir() if pattern.fullmatch(path.name) and path.is_file()
-        )
-        plain = [path for path in paths if path.name.partition(".")[0].lower() in words.split("|")]
-        paths = plain or paths
-        if len(paths) > 1:
-            raise InputError(
-                f"{folder} has several {split} files: {', '.join(p.name for p in paths)}. Keep one."
-            )
-        if paths:
-            found[split] = paths[0]
-    if "train" not in found:
-        raise InputError(
-            f"{folder} has no file named train, such as train.tsv or train2id.txt. "
-            "Give a folder that does, or one file of facts."
-        )
-    return found
+def _without_denied(graph: Graph, tally: Tally) -> Graph:
+    """Where one row states a fact and another denies it, believe the denial."""
+    if not graph.false:
+        return graph
+    log.info(
+        "%s fact(s) are known to be false. They are kept as negatives, and never suggested.",
+        f"{len(graph.false):,}",
+    )
+    disputed = graph.false.select(graph.facts.holds(graph.false))
+    if disputed:
+        message = "%s fact(s) are both stated and denied, and are taken to be false. The first: %s"
+        log.warning(message, f"{len(disputed):,}", " ".join(graph.named(disputed[:1]).row(0)))
+        tally.rows -= len(disputed)
+    return replace(graph, **{split: getattr(graph, split).without(disputed) for split in SPLITS})
 
 
 def _read_named(
-    sources: Mapping[str, Triples], options: ReadOptions, tally: Tally, earlier: Graph | None
+    sources: Sequence[Source], options: ReadOptions, tally: Tally, earlier: Graph | None
 ) -> Graph:
-    # Each name is stored once, as it is read; its id is its place among the sorted names.
-    entity, relation = (pl.Categorical(pl.Categories.random()) for _ in range(2))
-    schema = pl.Schema({"head": entity, "relation": relation, "tail": entity})
-    blocks = {split: [schema.to_frame()] for split in SPLITS}
-    most = machine.memory_bytes() // _BYTES_PER_ROW
-    for split, source in sources.items():
-        for block in read_triples(source, options, tally):
-            blocks[split].append(block.cast(schema))
-            if tally.rows > most:
-                raise InputError(
-                    f"{describe(source)} has more rows than the {most:,} that fit in memory. "
-                    "Give a part."
-                )
-    tables = {split: pl.concat(blocks.pop(split)) for split in SPLITS}
-    _require_no_header(tally, tables.values(), earlier.relations if earlier else ())
-    ends = [table[role] for table in tables.values() for role in ("head", "tail")]
+    tables = _read_tables(sources, options, tally, earlier)
+    progress.announce("Numbering the names")
+    ends = [table[part] for table in tables for part in ("head", "tail")]
     entities, entity_ids = _number("entity", ends)
-    relations, relation_ids = _number("relation", [table["relation"] for table in tables.values()])
+    relations, relation_ids = _number("relation", [table["relation"] for table in tables])
     counts = len(entities), len(relations)
     require_fit(*counts)
+    progress.announce("Indexing")
 
     def facts_in(block: pl.DataFrame) -> Facts:
-        head, relation, tail = (column.to_physical().to_numpy() for column in block)
+        head, relation, tail, _ = (column.to_physical().to_numpy() for column in block)
         return Facts.of(entity_ids[head], relation_ids[relation], entity_ids[tail], *counts)
 
-    train, valid, test = (
-        Facts.join(map(facts_in, [table.clear(), *table.iter_slices(2**20)])).index()
-        for table in tables.values()
+    def index(splits: Sequence[str], is_false: bool) -> FactIndex:
+        blocks = (
+            block.filter(is_false=is_false)
+            for source, table in zip(sources, tables, strict=True)
+            if source.split in splits
+            for block in table.iter_slices(2**20)
+        )
+        return Facts.join([facts_in(tables[0].clear()), *map(facts_in, blocks)]).index()
+
+    tally.rows += sum(table.height - int(table["is_false"].sum()) for table in tables)
+    train, valid, test = (index([split], False) for split in SPLITS)
+    graph = Graph(entities, relations, train, valid, test)
+    return replace(graph, false=index(SPLITS, True), false_test=index(["test"], True))
+
+
+def _read_tables(
+    sources: Sequence[Source], options: ReadOptions, tally: Tally, earlier: Graph | None
+) -> list[pl.DataFrame]:
+    """Return the rows of each source. Each name is stored once, as a category."""
+    entity, relation = (pl.Categorical(pl.Categories.random()) for _ in range(2))
+    schema = pl.Schema(
+        {"head": entity, "relation": relation, "tail": entity, "is_false": pl.Boolean}
     )
-    return Graph(entities, relations, train, valid, test)
+    readers = [Reader(each.data, options, tally, file_relation=each.relation) for each in sources]
+    most = machine.memory_bytes() // _BYTES_PER_ROW
+    count = 0
+    tables = []
+    for source, reader in zip(sources, readers, strict=True):
+        blocks = [schema.to_frame()]
+        for block in reader.facts():
+            blocks.append(block.cast(schema))
+            count += block.height
+            if count > most:
+                raise InputError(
+                    f"{describe(source.data)} has more rows than the {most:,} that fit in memory. "
+                    "Give a part."
+                )
+        table = pl.concat(blocks)
+        if source.is_false:  # where it marks some rows as false, it means those
+            table = table.filter("is_false") if table["is_false"].any() else table
+            table = table.with_columns(is_false=True)
+        tables.append(table)
+    progress.announce("Checking the columns")
+    everything = pl.concat(tables)
+    for number, reader in enumerate(readers):
+        rows = tables[number]
+        is_pairs = reader.roles and reader.roles.relation
+        if is_pairs or not (earlier and rows.height and rows["relation"][0] in earlier.relations):
+            rows = tables[number] = checks.without_header(reader, rows, everything, tally)
+        checks.warn_of_odd_columns(reader, rows, tally)
+        if not rows.height and reader.roles and len(readers) > 1:
+            note = "it holds only a header, which does not apply to the other files."
+            tally.say(describe(reader.source), f"{note} If it should, join them into one.")
+    pairs = [each.roles.relation for each in readers if each.roles and each.roles.relation]
+    if pairs and options.get("as_relation") is None:
+        named = ", ".join(pairs[:20]) + " and so on" * (len(pairs) > 20)
+        log.info("Lists of pairs take their own names as their relations: %s.", named)
+    return tables
 
 
 def _number(kind: str, columns: list[pl.Series]) -> tuple[Names, Ids]:
@@ -182,27 +189,3 @@ def _number(kind: str, columns: list[pl.Series]) -> tuple[Names, Ids]:
     ids = np.zeros(int(codes.max(initial=0)) + 1, np.int64)
     ids[codes] = np.arange(len(codes))
     return Names(kind, table["name"].to_list()), ids
-
-
-def _require_no_header(
-    tally: Tally, tables: Iterable[pl.DataFrame], known_relations: Collection[str]
-) -> None:
-    """Refuse a first row that looks like a header of unusual words: no other row has its names."""
-    rows = pl.concat(tables)
-    for where, cells in tally.first_rows:
-        head, relation, tail = cells
-        are_words = all(re.fullmatch(r"[^\W\d].{0,50}", cell or "") for cell in cells)
-        if relation in known_relations or not are_words:
-            continue
-        others = rows.filter(
-            (pl.col("head") != head) | (pl.col("relation") != relation) | (pl.col("tail") != tail)
-        )
-        has_its_name = pl.any_horizontal(
-            pl.col("head", "tail").is_in([head, tail]), pl.col("relation") == relation
-        )
-        is_odd = others.height >= 4 and 5 * others["relation"].is_unique().sum() <= others.height
-        if is_odd and not others.select(has_its_name.any()).item():
-            raise InputError(
-                f"{where}: {', '.join(cells)} shares no name with any other row, so it may be a "
-                "header or a title. Say --header to skip it, or --no-header if it is a fact."
-            )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subspan.kg.graph.facts import FactIndex, Facts, Ids
+from subspan.runtime import progress
 
 Splits = tuple[FactIndex, FactIndex, FactIndex]
 """Train, valid and test."""
@@ -28,6 +29,7 @@ def hold_out(
     By default each held-out part is 5% of the facts, up to 10% of a small graph. Given `targets`,
     only those relations' facts count, and only they are held out.
     """
+    progress.announce("Splitting")
     order = _scramble(facts, seed)
     count = len(facts)
     if targets:  # their facts come first
@@ -57,6 +59,11 @@ def hold_out(
     is_kept = np.ones(len(facts), np.bool_)
     is_kept[held] = False
     return facts.select(is_kept), facts[held[is_valid]].index(), facts[held[~is_valid]].index()
+
+
+def hold_out_false(false: FactIndex, most: int, seed: int = 0) -> FactIndex:
+    """Return half of some false facts, or that many at most, to keep for the test."""
+    return false[np.argsort(_scramble(false, seed))[: min(most, len(false) // 2)]].index()
 
 
 def cut(facts: Facts, parts: int, seed: int) -> list[FactIndex]:

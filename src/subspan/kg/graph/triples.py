@@ -1,162 +1,154 @@
-"""Triples of names, from a file of any form or from a table in memory."""
+"""Rows of names, from a file of any form or from a table in memory."""
 
-import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import polars as pl
 
-from subspan.kg.graph.columns import ROLES, Choice, Columns
+from subspan.kg.graph.options import ReadOptions, Tally
+from subspan.kg.graph.options import Triples as Triples
 from subspan.kg.graph.rdf import rdf_format, read_rdf
+from subspan.kg.graph.roles import PARTS, Choice, Roles
+from subspan.kg.graph.table_rows import TableRows
 from subspan.runtime.errors import InputError
 from subspan.tables.delimited import DelimitedTable
-from subspan.tables.formats import has_format_mark, open_table
 from subspan.tables.formats import is_path as is_path
+from subspan.tables.formats import open_table
 from subspan.tables.frames import MemoryTable
+from subspan.tables.packed import as_file, describe_path
 from subspan.tables.table import Table
-from subspan.tables.text import as_file, describe_path
-
-log = logging.getLogger(__name__)
-Triples = Any
-"""A path or `-`; a Polars, pandas or Spark DataFrame; or rows of (head, relation, tail)."""
-
-
-class ReadOptions(TypedDict, total=False):
-    """What settles a table that cannot be read unaided. docs/reading.md explains each."""
-
-    columns: Columns | None
-    header: bool | None
-    separator: str | None
-    skip_bad_rows: bool
-    keep_literals: bool
-
-
-@dataclass
-class Tally:
-    """What reading met, besides the facts."""
-
-    rows: int = 0
-    """Rows of facts, with repeats."""
-    literals: int = 0
-    bad_rows: int = 0
-    titles: int = 0
-    """Also comments and repeated headers."""
-    first_bad_row: str = ""
-    first_rows: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)
-    """The place and cells of each first row that was taken for a fact without being told."""
+from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
 
 def describe(source: Triples) -> str:
     """Name a file or a table, in a message."""
+    if isinstance(source, Sheet):
+        return source.name
+    if is_paths(source):
+        return ", ".join(map(describe, source[:3])) + " and so on" * (len(source) > 3)
     return describe_path(Path(source)) if is_path(source) else "The table"
 
 
 def place(source: Triples, line: int) -> str:
     """Name a line of a file, or a row of a table."""
-    return f"{describe(source)}, line {line}" if is_path(source) else f"Row {line} of the table"
+    is_file = is_path(source) or isinstance(source, Sheet)
+    return f"{describe(source)}, line {line}" if is_file else f"Row {line} of the table"
 
 
-def read_triples(source: Triples, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
-    """Yield blocks of `head`, `relation` and `tail`. Names are text, and never empty."""
-    for block in read_rows(source, options, tally):
-        bad = block.drop_nulls("problem")
-        if bad.height:
-            problem = f"{place(source, bad['line'][0])}: {bad['problem'][0]}"
-            if not options.get("skip_bad_rows"):
-                raise InputError(f"{problem} Or leave such rows out with --skip-bad-rows.")
-            tally.bad_rows += bad.height
-            tally.first_bad_row = tally.first_bad_row or problem
-        tally.rows += block.height - bad.height
-        yield block.filter(pl.col("problem").is_null()).select(ROLES)
+def is_paths(source: Triples) -> bool:
+    """Say whether `source` is a list of files."""
+    return type(source) in (list, tuple) and len(source) > 0 and all(map(is_path, source))
 
 
-def read_rows(
-    source: Triples, options: ReadOptions, tally: Tally, first_three: bool = False
-) -> Iterator[pl.DataFrame]:
-    """Like `read_triples`, but with each row's `line`, and its `problem` if it is no triple.
+class Reader:
+    """Reads one file, sheet or table. The last two arguments are as for `Choice`."""
 
-    `first_three` takes those columns when nothing says which are meant. It is for callers who
-    check every name.
-    """
-    choice = Choice(options.get("columns"), first_three)
-    if not is_path(source):
-        is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
-        table = open_table(source, choice.is_header) if is_frame else _open_rows(source)
-        for block in table.blocks(choice.places(table)):
-            yield _as_facts(block.with_columns(pl.col("line") - 1))  # as Python counts rows
-        return
-    with as_file(Path(source)) as path:
-        if not has_format_mark(path) and (syntax := rdf_format(path)):
-            for block in read_rdf(path, syntax):
-                is_kept = ~pl.col("is_literal") | options.get("keep_literals", False)
-                kept = block.with_row_index("line", 1).filter(is_kept)
-                tally.literals += block.height - kept.height
-                yield kept.select(pl.col("line").cast(pl.Int64), *ROLES, problem=_missing_names())
+    def __init__(
+        self,
+        source: Triples,
+        options: ReadOptions,
+        tally: Tally,
+        first_three: bool = False,
+        file_relation: str | None = None,
+    ) -> None:
+        self.source = source
+        self._options = options
+        self._tally = tally
+        self._choice = Choice(options, first_three, file_relation)
+        self.roles: Roles | None = None
+        """Those of a table's columns, once it is read."""
+        self.unsure_line: int | None = None
+        """The first row, if it was taken for a fact though nobody said that there is no header."""
+
+    def facts(self) -> Iterator[pl.DataFrame]:
+        """Yield blocks of `head`, `relation`, `tail` and `is_false`. No name is empty."""
+        tally = self._tally
+        for block in self.rows():
+            bad = block.drop_nulls("problem")
+            if bad.height:
+                problem = f"{place(self.source, bad['line'][0])}: {bad['problem'][0]}"
+                if not self._options.get("skip_bad_rows"):
+                    raise InputError(f"{problem} Or leave such rows out with --skip-bad-rows.")
+                tally.bad_rows += bad.height
+                tally.first_bad_row = tally.first_bad_row or problem
+                if bad["line"][0] == self.unsure_line:
+                    self.unsure_line = None
+            yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false")
+
+    def rows(self) -> Iterator[pl.DataFrame]:
+        """Like `facts`, but with each row's `line`, and its `problem` if it is no fact."""
+        with ExitStack() as stack:
+            source = self.source
+            if is_path(source):
+                source = stack.enter_context(as_file(Path(source)))
+            syntax = rdf_format(source) if is_path(source) else None
+            blocks = self._from_rdf(source, syntax) if syntax else self._from_table(source)
+            for block in blocks:
+                problem = pl.coalesce("problem", _missing_names())
+                yield block.select(pl.col("line").cast(pl.Int64), *PARTS, "is_false", problem)
+
+    def _from_rdf(self, path: Path, syntax: Any) -> Iterator[pl.DataFrame]:
+        is_kept = ~pl.col("is_literal") | self._options.get("keep_literals", False)
+        for block in read_rdf(path, syntax, self._options.get("skip_bad_rows", False)):
+            kept = block.filter(is_kept)
+            self._tally.literals += block.height - kept.height
+            yield kept
+
+    def _from_table(self, source: Triples) -> Iterator[pl.DataFrame]:
+        options = self._options
+        table = self._open(source)
+        is_text = isinstance(table, DelimitedTable)
+        if not table.width:  # an empty file holds no facts, but lacks no column
             return
-        table = open_table(
-            path,
-            choice.is_header,
-            min_width=3,
+        if isinstance(table, DelimitedTable) and table.width == 1:
+            raise InputError(
+                f"{place(source, table.first_line)}: rows have 1 cell when cut at "
+                f"{table.separator!r}, and need a head, a relation and a tail. If something else "
+                "separates them, give it with --separator."
+            )
+        rows = TableRows(table, self._choice, options.get("separate_ids", False), self._tally)
+        self.roles = rows.roles
+        is_unsure = is_text and table.header is None and options.get("header") is None
+        offset = isinstance(table, MemoryTable)  # as Python counts rows
+        for block in rows.blocks():
+            if is_unsure and block.height:
+                is_unsure = False
+                self.unsure_line = block["line"][0]
+            yield block.with_columns(pl.col("line") - int(offset))
+
+    def _open(self, source: Triples) -> Table:
+        options = self._options
+        if is_path(source) and options.get("sheet") and is_workbook(source):
+            (source,) = read_sheets(source, options["sheet"])
+        is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
+        if not (is_frame or is_path(source) or isinstance(source, Sheet)):
+            return _open_rows(source)
+        return open_table(
+            source,
+            self._choice.is_header,
+            min_width=self._choice.least_width,
             separator=options.get("separator"),
             has_header=options.get("header"),
         )
-        if isinstance(table, DelimitedTable):
-            is_unsure = table.header is None and options.get("header") is None
-            yield from _delimited_facts(source, table, choice, tally, is_unsure)
-        else:
-            yield from map(_as_facts, table.blocks(choice.places(table)))
-
-
-def _delimited_facts(
-    source: Triples, table: DelimitedTable, choice: Choice, tally: Tally, is_unsure: bool
-) -> Iterator[pl.DataFrame]:
-    """Read delimited text, in which a header or a comment may pass for a fact."""
-    if 0 < table.width < 3:
-        raise InputError(
-            f"{place(source, table.first_line)}: rows have {table.width} cell(s) when cut at "
-            f"{table.separator!r}, and need a head, a relation and a tail. If something else "
-            "separates them, give it with --separator."
-        )
-    table.width = table.width or 3  # an empty file holds no facts, but lacks no column
-    is_warned = False
-    for block in table.blocks([*choice.places(table), 0]):  # and the first cell, for comments
-        comments = block["line"].filter(block["3"].str.starts_with("# "))
-        if len(comments) and not is_warned:
-            is_warned = True
-            log.warning(
-                "%s begins like a comment, but is read as a fact. "
-                "Remove any such line that is none.",
-                place(source, comments[0]),
-            )
-        if is_unsure and block.height:
-            is_unsure = False
-            tally.first_rows.append((place(source, block["line"][0]), block["0", "1", "2"].row(0)))
-        cure = ". Put quotes round a name that holds the separator."
-        yield _as_facts(block.with_columns(pl.col("problem") + cure))
-    tally.titles += table.titles
-
-
-def _as_facts(block: pl.DataFrame) -> pl.DataFrame:
-    named = block.rename(dict(zip("012", ROLES, strict=True)))
-    return named.select("line", *ROLES, pl.coalesce("problem", _missing_names()))
 
 
 def _missing_names() -> pl.Expr:
-    gaps = [pl.when(pl.col(role).fill_null("") == "").then(pl.lit(role)) for role in ROLES]
-    roles = pl.concat_str(gaps, separator=" or ", ignore_nulls=True).replace("", None)
-    return pl.format("there is no {}. Complete the row or remove it.", roles)
+    gaps = [pl.when(pl.col(part).fill_null("") == "").then(pl.lit(part)) for part in PARTS]
+    parts = pl.concat_str(gaps, separator=" or ", ignore_nulls=True).replace("", None)
+    return pl.format("there is no {}. Complete the row or remove it.", parts)
 
 
 def _open_rows(source: Any) -> Table:
     """Open an array, or rows that are sequences or mappings."""
     try:
         rows = source.tolist() if hasattr(source, "tolist") else list(source)
-        header = list(rows[0]) if rows and isinstance(rows[0], Mapping) else None
-        if header:
+        header = None
+        if rows and isinstance(rows[0], Mapping):
+            header = list(dict.fromkeys(key for row in rows for key in row))
             rows = [[row.get(key) for key in header] for row in rows]
-        width = max(len(rows[0]), 3) if rows else 3
+        width = max(len(rows[0]), 2) if rows else 0
         for number, row in enumerate(rows):
             if isinstance(row, str) or len(row) != width:
                 raise InputError(

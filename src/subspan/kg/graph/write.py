@@ -10,16 +10,26 @@ from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.ontology import Ontology
 from subspan.kg.graph.openke import BATCH_FILES, SPLIT_FILES
-from subspan.kg.graph.split import Splits
+from subspan.kg.graph.split import Splits, cut, hold_out_false
 from subspan.kg.graph.types import Types
 from subspan.tables import save
 
 
-def write_tsv(graph: Graph, batches: Mapping[Path, Splits]) -> None:
-    """Write train.tsv, valid.tsv and test.tsv into each folder, with no header, as is usual."""
-    for folder, batch in batches.items():
-        for split, facts in zip(SPLITS, batch, strict=True):
-            save.save_table(graph.named(facts), folder / f"{split}.tsv", header=False)
+def write_tsv(graph: Graph, batches: Mapping[Path, Splits], seed: int) -> None:
+    """Write train.tsv, valid.tsv and test.tsv into each folder, with no header, as is usual.
+
+    If some facts are known to be false, the files have a header and a `label` of 1 or −1.
+    """
+    denied = cut(graph.false or graph.train[:0], len(batches), seed)
+    for (folder, batch), false in zip(batches.items(), denied, strict=True):
+        for_test = hold_out_false(false, len(batch[2]), seed)
+        negatives = false.without(for_test), false[:0], for_test
+        for split, facts, others in zip(SPLITS, batch, negatives, strict=True):
+            table = graph.named(facts + others)
+            if graph.false:
+                labels = np.repeat([1, -1], [len(facts), len(others)])
+                table = table.with_columns(label=labels)
+            save.save_table(table, folder / f"{split}.tsv", header=bool(graph.false))
 
 
 def write_openke(graph: Graph, batches: Mapping[Path, Splits], ontology: Ontology | None) -> None:

@@ -26,6 +26,8 @@ class Calibration:
     """For each relation, the log-odds above which a fact passes."""
     accuracy: float
     """Of the verdicts, on the facts and negatives that were fitted."""
+    known: int = 0
+    """How many of the negatives were the graph's own false facts."""
 
     @property
     def base_rate(self) -> float:

@@ -8,6 +8,7 @@ from subspan.kg.graph.facts import Facts, Ids, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.classification import Metrics, groups
 from subspan.kg.predictor.kernels import Ranks
+from subspan.runtime import progress
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,11 @@ def summarize(ranks: Ranks) -> Metrics:
 def baseline_ranks(graph: Graph, facts: Facts) -> Ranks:
     """Return filtered ranks when entities score by how often they answer the relation."""
     ranks = np.empty(len(facts))
+    done = 0
     for relation, rows in groups(facts.relation).items():
+        progress.announce("Ranking by frequency", done, len(facts))
         ranks[rows] = _ranks_by_count(graph, relation, facts[rows])
+        done += len(rows)
     return ranks
 
 

@@ -1,12 +1,30 @@
-"""False facts, made from true ones. They depend on the graph alone, so all models meet the same."""
+"""Negatives. They depend on the graph alone, so all models meet the same."""
 
 import numpy as np
 
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
+from subspan.kg.predictor.classification import groups
 
 _TRIES = 32
 _PAIRS_PER_RELATION = 8
+
+
+def opposing(graph: Graph, facts: Facts) -> tuple[Facts, int]:
+    """Return about as many negatives as facts of each relation, and how many are known to be false.
+
+    Those come first. So however many a graph has, the share of true facts stays a half.
+    """
+    false = graph.false_valid
+    if not false:
+        return corruptions(graph, facts, seed=1), 0
+    known = []
+    unopposed = []
+    for relation, rows in groups(facts.relation).items():
+        known.append(false.of_relations(relation).sample(len(rows)))
+        unopposed.append(facts[rows].sample(len(rows) - len(known[-1])))
+    made = corruptions(graph, Facts.join(unopposed), seed=1)
+    return Facts.join([*known, made]), sum(map(len, known))
 
 
 def corruptions(graph: Graph, facts: Facts, seed: int) -> Facts:

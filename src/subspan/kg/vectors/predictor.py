@@ -13,7 +13,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Calibration, Numbers
 from subspan.kg.predictor.classification import thresholds
 from subspan.kg.predictor.logistic import fit_logistic
-from subspan.kg.predictor.negatives import corruptions, nonsense
+from subspan.kg.predictor.negatives import corruptions, nonsense, opposing
 from subspan.kg.predictor.predictor import Assessment, Predictor
 from subspan.kg.predictor.promise import promise_by_counts
 from subspan.kg.vectors.evidence import Context, evidence, features, survey
@@ -78,8 +78,11 @@ class VectorPredictor(Predictor):
         facts = facts.sample(math.ceil(share * len(facts)))
         given = negatives.sample(math.ceil(share * len(negatives))) if negatives else facts[:0]
         # A relation without negatives would seem to be always true.
-        is_unopposed = ~np.isin(facts.relation, given.relation)
-        real = facts + given + corruptions(graph, facts[is_unopposed], seed=1)
+        unopposed = facts[~np.isin(facts.relation, given.relation)]
+        others, known = (
+            (corruptions(graph, unopposed, seed=1), 0) if given else opposing(graph, facts)
+        )
+        real = facts + given + others
 
         # Plausible negatives alone would leave the fit free to believe an absurd fact. These extra
         # ones are so unlike the others that they hardly move their probabilities.
@@ -95,8 +98,8 @@ class VectorPredictor(Predictor):
         cuts = thresholds(odds, truth, real.relation, relations)
         accuracy = float(np.mean((odds > cuts[real.relation]) == truth))
         twin = self.on(graph)
-        false = len(real) - len(facts)
-        twin.calibration = Calibration(len(facts), false, len(given), weights, cuts, accuracy)
+        counts = len(facts), len(real) - len(facts), len(given)
+        twin.calibration = Calibration(*counts, weights, cuts, accuracy, known)
         return twin
 
     def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
@@ -123,7 +126,8 @@ class VectorPredictor(Predictor):
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
         tails = self.graph.types.tails(relation)
         scores = self.scores(heads, np.full(len(heads), relation), tails)
-        scores[self.graph.known.cells(heads, relation, tails)] = -np.inf
+        for settled in (self.graph.known, self.graph.denied):
+            scores[settled.cells(heads, relation, tails)] = -np.inf
         best = np.argsort(-scores, kind="stable")[:, :_PROPOSALS]
         facts = self.graph.facts_of(heads[:, None], relation, tails[best]).converted(np.ravel)
         return facts, self.assess(facts).odds
@@ -131,7 +135,7 @@ class VectorPredictor(Predictor):
     def pair_odds(
         self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None
     ) -> Callable[[slice], Numbers]:
-        inverse = relation + len(self.graph.relations)
+        inverse = self.graph.inverse(relation)
         slopes = self.calibration.weights[relation, 1:].reshape(2, -1).astype(np.float32)
         forward = self._one_way(heads, relation, slopes[0], on_progress)
         backward = self._one_way(tails, inverse, slopes[1], on_progress)

@@ -1,13 +1,15 @@
 """The `task` section of a graph run."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from subspan.compiled.rows import Floats
+from subspan.kg.graph.facts import FactIndex
+from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors.specs import SPECS, MetricSpec, ModelSpec
-from subspan.runs.settings import Section
+from subspan.runs.settings import ZERO_IS_NONE, Section
 from subspan.runtime.errors import InputError, suggest
 
 PRESETS = ("fast", "best", "openke")
@@ -25,8 +27,9 @@ class GraphSettings(Section):
     """`fast`, `best` or `openke`."""
     dim: int = Field(128, ge=1, le=2**14)
     """The width of an entity's embedding. For ComplEx and RotatE it counts complex numbers."""
-    relation_dim: int | None = Field(None, ge=1, le=2**14)
-    """TransR and TransD: the width of relations and of projected entities. By default `dim`."""
+    relation_dim: Annotated[int | None, Field(ge=1, le=2**14), ZERO_IS_NONE] = None
+    """TransR and TransD: the width of relations and of projected entities. By default, or if it is
+    0, `dim`."""
     norm: Literal[1, 2] = 1
     """Translational models: the L1 or the L2 distance."""
     normalize: bool = False
@@ -160,6 +163,13 @@ class UpdateSettings(Section):
     replay: float = Field(1, ge=0, le=1e6)
     """Old facts that are trained on again, for each new or retracted one. 0 trains on new facts
     alone."""
+    test_facts: int = Field(1000, ge=0)
+    """The report ranks an even sample of this many test facts, and some more of the new ones. 0
+    ranks all."""
+
+    def tested(self, graph: Graph) -> FactIndex:
+        """Return that sample."""
+        return graph.test.sample(self.test_facts or len(graph.test))
 
     def replayed(self, new: int, retracted: int, batch_size: int) -> int:
         """Return the old facts in an epoch. A small update gets more, to fill its steps."""

@@ -24,9 +24,9 @@ from subspan.kg.vectors.settings import GraphSettings
 from subspan.optim.gradients import Gradients
 from subspan.outer.objective import Sample
 from subspan.runs.settings import Table
-from subspan.runtime import seeds
+from subspan.runtime import progress, seeds
 from subspan.runtime.errors import Divergence
-from subspan.runtime.progress import OnProgress
+from subspan.runtime.progress import OnProgress, Progress
 
 
 class GraphRunSettings(RunSettings):
@@ -56,6 +56,7 @@ class GraphTask(Task):
         self.graph = graph
         self.group = group or Group()
         self._on_progress = on_progress
+        progress.announce("Preparing the model")
         self.model = new_model(settings.task, graph)
         self.model.initialize(seeds.generator(settings.train.seed, "weights"))
         self.model.to(device)
@@ -106,7 +107,7 @@ class GraphTask(Task):
 
     def _ranks(self, split: Split) -> Ranks:
         facts = self._ranked[split].with_inverses()
-        on_progress = self._on_progress if split == "test" else None
+        on_progress = self._on_progress if split == "test" else _validating
         return filtered_ranks(self.predictor, facts, on_progress, self.group)  # sync
 
     def calibration(self) -> Table:
@@ -117,13 +118,17 @@ class GraphTask(Task):
         return self.extras
 
     def baseline(self) -> Metrics:
-        return summarize(baseline_ranks(self.graph, self.graph.test.with_inverses()))
+        return summarize(baseline_ranks(self.graph, self._ranked["test"].with_inverses()))
 
     def fingerprint(self) -> Table:
         return self.graph.fingerprint()
 
     def data(self) -> Table:
         return self.graph.to_state()
+
+
+def _validating(done: Progress) -> None:
+    progress.announce("Validating", done.done, done.total)
 
 
 class SideTask(GraphTask):

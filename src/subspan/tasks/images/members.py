@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from subspan.runtime.errors import InputError
-from subspan.tables.text import reading, unpacked
+from subspan.tables.packed import reading, unpacked
 
 _Opener = Callable[[], IO[bytes] | None]
 
@@ -48,7 +48,7 @@ def _openers(path: Path) -> Iterator[tuple[str, _Opener]]:
 
 def _read(opener: _Opener, where: Path, limit: int) -> bytes:
     content = io.BytesIO()
-    with reading(where), opener() or io.BytesIO() as packed, unpacked(packed) as file:
+    with reading(where), opener() or io.BytesIO() as packed, unpacked(packed, where) as file:
         while chunk := file.read(2**20):
             content.write(chunk)
             if content.tell() > limit:

@@ -1,12 +1,13 @@
 """What an update did: its effect on old, new and retracted facts, and on old vectors."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
 
 from subspan.engine.task import Metrics
 from subspan.kg.graph.change import Change
-from subspan.kg.graph.facts import Facts, Flags
+from subspan.kg.graph.facts import FactIndex, Facts, Flags
 from subspan.kg.graph.graph import SPLITS
 from subspan.kg.predictor.kernels import Ranks
 from subspan.kg.predictor.metrics import summarize
@@ -16,6 +17,7 @@ from subspan.kg.vectors.vectors import Vectors
 from subspan.runs.settings import Table
 from subspan.runtime.progress import OnProgress, labelled
 
+log = logging.getLogger(__name__)
 _RETRACTED_RANKED = 2000
 
 
@@ -23,13 +25,23 @@ def compare(
     earlier: Predictor,
     updated: Predictor,
     change: Change,
-    test_ranks: Ranks,
+    tested: FactIndex,
+    tested_ranks: Ranks,
     on_progress: OnProgress | None,
 ) -> Table:
-    """Return what was added, and how facts ranked before and after. The test's are given."""
+    """Return what was added, and how facts ranked before and after.
+
+    The updated model has ranked the `tested` facts, a sample in which the new ones may be too few.
+    """
     graph = change.graph
     old = earlier.graph
-    test = graph.test.with_inverses()
+    more = change.test.without(tested).sample(len(tested) // 4).with_inverses()
+    test = tested.with_inverses() + more
+    test_ranks = np.append(tested_ranks, filtered_ranks(updated, more))[test.order()]
+    test = test.index()
+    if len(tested) < len(graph.test):
+        message = "The report ranks %s of the %s test facts. `kg evaluate` ranks them all."
+        log.info(message, f"{len(test) // 2:,}", f"{len(graph.test):,}")
     retracted = change.retracted.sample(_RETRACTED_RANKED).with_inverses()
     is_new = change.test.with_inverses().holds(test)
 

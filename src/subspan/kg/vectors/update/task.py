@@ -53,6 +53,7 @@ class UpdateTask(GraphTask):
         count = settings.update.replayed(len(change.train), len(change.retracted), train.batch_size)
         selection = replay(change, count, train.seed)
         super().__init__(change.graph, settings, device, group, on_progress, selection)
+        self._ranked["test"] = settings.update.tested(change.graph)
         self._warm_start = WarmStart(earlier, change, self.model)
         self._warm_start.copy_weights()
         self._retraction = Retraction(self.model, change.retracted, train)
@@ -85,7 +86,8 @@ class UpdateTask(GraphTask):
 
     def summary(self) -> Table:
         earlier = self._earlier
-        report = compare(earlier, self.predictor, self._change, self._test_ranks, self._on_progress)
+        tested = self._ranked["test"], self._test_ranks
+        report = compare(earlier, self.predictor, self._change, *tested, self._on_progress)
         moved = movement(earlier.vectors, self.model.vectors())
         return report | {"moved": moved, "valid": self.evaluate("valid")}  # sync
 

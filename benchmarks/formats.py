@@ -1,0 +1,91 @@
+"""How the time and memory of reading each format grow with ten times the facts."""
+
+import argparse
+import bz2
+import json
+import lzma
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from measuring import print_row, run
+
+E = "http://example.org/"
+TIMED = (
+    "import sys, time; from subspan.kg.graph.read import read_facts; t = time.perf_counter(); "
+    "graph, _ = read_facts(sys.argv[1], {}); "
+    """print('{"seconds": %f, "facts": %d}' % (time.perf_counter() - t, len(graph.facts)))"""
+)
+
+
+def lines(table, form):
+    return "".join(form.format(*row) for row in table.iter_rows())
+
+
+def tsv(table):
+    return table.write_csv(separator="\t").encode()
+
+
+def write_zip(table, path):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("facts.tsv", tsv(table))
+
+
+def write_xml(table, path):
+    body = lines(table, f'<r:Description r:about="{E}{{0}}"><{{1}} r:resource="{E}{{2}}"/></r:Description>\n')
+    opening = f'<?xml version="1.0"?><r:RDF xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#" xmlns="{E}">'
+    path.write_text(f"{opening}{body}</r:RDF>")
+
+
+def write_json_ld(table, path):
+    nodes = [{"@id": E + head, relation: {"@id": E + tail}} for head, relation, tail in table.iter_rows()]
+    path.write_text(json.dumps({"@context": {"@vocab": E}, "@graph": nodes}))
+
+
+WRITERS = {
+    "tsv": lambda table, path: path.write_bytes(tsv(table)),
+    "csv": lambda table, path: table.write_csv(path, quote_style="always"),
+    "tsv.bz2": lambda table, path: path.write_bytes(bz2.compress(tsv(table))),
+    "tsv.xz": lambda table, path: path.write_bytes(lzma.compress(tsv(table), preset=1)),
+    "zip": write_zip,
+    "parquet": pl.DataFrame.write_parquet,
+    "jsonl": pl.DataFrame.write_ndjson,
+    "json": pl.DataFrame.write_json,
+    "xlsx": pl.DataFrame.write_excel,
+    "nt": lambda table, path: path.write_text(lines(table, f"<{E}{{}}> <{E}{{}}> <{E}{{}}> .\n")),
+    "ttl": lambda table, path: path.write_text(f"@prefix : <{E}> .\n" + lines(table, ":{} :{} :{} .\n")),
+    "rdf": write_xml,
+    "jsonld": write_json_ld,
+}
+
+
+def write(count, path):
+    head, relation, tail = np.random.default_rng(0).integers([count // 10, 50, count // 10], size=(count, 3)).T
+    table = pl.DataFrame({"head": head, "relation": relation, "tail": tail}).cast(pl.String)
+    table = table.select(head="e" + pl.col("head"), relation="r" + pl.col("relation"), tail="e" + pl.col("tail"))
+    WRITERS[path.name.partition(".")[2]](table, path)
+    print("{}")
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--facts", type=int, default=100_000)
+parser.add_argument("--write", type=Path, help="Only write this file. A child does it, to keep this process small.")
+arguments = parser.parse_args()
+if arguments.write:
+    sys.exit(write(arguments.facts, arguments.write))
+
+print_row("Format", "Seconds", "At ten times", "Peak GB", "At ten times", header=True)
+for suffix in WRITERS:
+    results = []
+    for count in (arguments.facts, 10 * arguments.facts):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"facts.{suffix}")
+            run(sys.executable, __file__, "--facts", count, "--write", path)
+            results.append(run(sys.executable, "-c", TIMED, path))
+            assert results[-1]["facts"] > 0.99 * count
+    small, large = results
+    ratios = (f"×{large[key] / small[key]:.1f}" for key in ("seconds", "peak_gb"))
+    print_row(suffix, small["seconds"], next(ratios), small["peak_gb"], next(ratios))

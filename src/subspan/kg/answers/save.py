@@ -1,0 +1,101 @@
+"""Save a table of answers, as a table or as RDF."""
+
+import logging
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote
+
+import polars as pl
+
+from subspan.runs import outputs
+from subspan.runtime import files
+from subspan.tables import save
+
+log = logging.getLogger(__name__)
+RDF_FORMATS = ("nt", "ttl")
+NAMESPACE = "urn:subspan:"
+"""For names that are no IRIs."""
+_MARK = "# Facts that subspan listed\n"
+# An earlier output has the columns of one kind, and none that a user has added.
+_KINDS = [
+    {"head", "relation", "tail", "probability", "reason"},
+    {"head", "relation", "tail", "probability", "score", "known"},
+    {"relation", "rule", "confidence", "support"},
+]
+_OPTIONAL = r"query|rank|reason|verdict|checked|known_false|replacement_\w+|\w+_label"
+
+
+def prepare(path: Path, inputs: Iterable[Path | None], force: bool, are_facts: bool = True) -> None:
+    """Refuse an output that could not be written, before the work that it is to hold."""
+    save.format_of(path, (*save.FORMATS, *RDF_FORMATS * are_facts))
+    outputs.make_way(path, _holds_answers, inputs, force)
+
+
+def _holds_answers(path: Path) -> bool:
+    if outputs.opening_of(path).startswith(_MARK.encode()):
+        return True
+    columns = set(outputs.columns_of(path))
+    return any(
+        kind <= columns and all(re.fullmatch(_OPTIONAL, name) for name in columns - kind)
+        for kind in _KINDS
+    )
+
+
+def save_answers(table: pl.DataFrame, path: Path) -> int:
+    """Write answers in the format that the suffix names, and return how many that is."""
+    if save.format_of(path, (*save.FORMATS, *RDF_FORMATS)) not in RDF_FORMATS:
+        save.save_table(table, path)
+        return table.height
+    if "verdict" in table.columns:
+        log.info("RDF states whatever it holds, so it gets only the facts whose verdict is yes.")
+        table = table.filter("verdict")
+    lines = statements(table)
+    with files.replacing(path) as temporary:
+        temporary.write_text("".join([_MARK, *lines]), encoding="utf-8")
+    return len(lines)
+
+
+def statements(table: pl.DataFrame) -> list[str]:
+    """Return facts as lines of N-Triples, which are Turtle too. A probability is a comment."""
+    names = pl.concat(table["head", "relation", "tail"].get_columns()).unique().sort()
+    terms = {name: _term(name) for name in names}
+    if changed := [name for name, term in terms.items() if term not in (name, f"<{name}>")]:
+        message = "%s name(s) are no valid IRIs, and are changed: %s becomes %s."
+        log.warning(message, f"{len(changed):,}", changed[0], terms[changed[0]])
+    lines = []
+    for row in table.iter_rows(named=True):
+        head, relation, tail = (terms[row[part]] for part in ("head", "relation", "tail"))
+        note = f" # probability {row['probability']:.3g}" if "probability" in row else ""
+        if _is_resource(head) and _is_resource(relation) and relation[0] == "<":
+            lines.append(f"{head} {relation} {tail} .{note}\n")
+    if left_out := table.height - len(lines):
+        log.warning("%s fact(s) are about a literal, which RDF cannot say.", f"{left_out:,}")
+    return lines
+
+
+def _is_resource(term: str) -> bool:
+    return not term.startswith(('"', "<<"))
+
+
+def _term(name: str) -> str:
+    """Return a name as RDF writes it. Only what parses as one term is passed on as it is."""
+    if name.startswith("<<( "):  # a statement about a statement
+        parts = name[4:-4].split(" ")
+        spellings = [f"<<( {' '.join(map(_term, parts))} )>>"] * (len(parts) == 3)
+    else:
+        escaped = quote(name, safe=":/?@!$&'()*+,;=~").replace("%23", "#", 1)
+        escaped = re.sub("%25(?=[0-9A-Fa-f]{2})", "%", escaped)
+        spellings = [name, f"<{name}>", f"<{escaped}>"]
+    return next(filter(_is_one_term, spellings), f"<{NAMESPACE}{quote(name, safe='')}>")
+
+
+def _is_one_term(text: str) -> bool:
+    from pyoxigraph import RdfFormat, parse
+
+    try:
+        quads = list(parse(f"<a:> <a:> {text} .", RdfFormat.N_TRIPLES))
+    except SyntaxError:
+        return False
+    # Whatever follows the term, such as a comment, is missing from the parsed one.
+    return len(quads) == 1 and (text.startswith("<<( ") or str(quads[0].object) == text)

@@ -1,0 +1,95 @@
+"""How files say that a fact is false."""
+
+import polars as pl
+
+MARKERS = ("truth", "denial", "qualifier")
+"""The roles of columns that can deny a row. No denies in the first, and yes in the second."""
+_YES = ["1", "+1", "1.0", "1,0", "true", "t", "yes", "y", "x", "wahr", "vrai"]
+_NO = ["0", "0.0", "0,0", "-1", "−1", "-1.0", "-1,0", "false", "f", "no", "n", "falsch", "faux"]
+_DENYING = ["not", "negated", "negative", "neg", "denied", "refuted", "rejected", "incorrect"]
+_AFFIRMING = ["positive", "pos", "affirmed", "asserted", "confirmed", "accepted", "correct"]
+_BLANK = ["", "na", "n/a", "nan", "null", "none", "-"]
+_NOT = r"(?i)^not\b|\|not\b"
+_OWL = "http://www.w3.org/2002/07/owl#"
+_RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
+_OWL_PARTS = [_OWL + word for word in ("sourceIndividual", "assertionProperty", "targetIndividual")]
+_RDF_PARTS = [_RDF + word for word in ("subject", "predicate", "object")]
+_NEGATED = pl.col("relation").str.contains("(?i)[/#:](is_?)?negated$")
+
+
+def denies(cells: pl.Expr, role: str) -> pl.Expr:
+    """Say which cells of a marker deny their rows. One that cannot be understood gives null."""
+    word = _words(cells)
+    if role == "qualifier":  # it may hold anything else too
+        return word.is_in([*_DENYING, "false"]) | word.str.contains(_NOT)
+    against, in_favour = (_NO, _YES) if role == "truth" else (_YES, _NO)
+    return (
+        pl.when(word.is_in(against + _DENYING))
+        .then(True)
+        .when(word.is_in(in_favour + _AFFIRMING + _BLANK))
+        .then(False)
+    )
+
+
+def fits(cells: pl.Series, role: str, is_named: bool) -> bool:
+    """Say whether a column's first cells bear out the role that was guessed for it."""
+    word = _words(pl.col("cell"))
+    filled = cells.to_frame("cell").filter(~word.is_in(_BLANK))
+    misfits = filled.select(denies(pl.col("cell"), role).is_null().sum()).item()
+    if is_named:  # a few odd cells are bad rows
+        return bool(5 * misfits <= filled.height)
+    # With no name to go by, zeros alone may be times or weights.
+    return not misfits and bool(filled.select((~word.str.starts_with("0")).any()).item())
+
+
+def may_deny(cells: pl.Expr) -> pl.Expr:
+    """Say which cells of a column that is not used look as if they should be."""
+    word = _words(cells)
+    return word.is_in([*_DENYING, "false", "no", "-1", "absent"]) | word.str.contains(r"^not\|")
+
+
+def _words(cells: pl.Expr) -> pl.Expr:
+    return cells.fill_null("").str.strip_chars().str.to_lowercase()
+
+
+def without_not(rows: pl.DataFrame) -> pl.DataFrame:
+    """Read a relation such as `NOT|enables`, from the Gene Ontology, as a denial."""
+    relation = pl.col("relation").str
+    is_false = pl.col("is_false") | relation.starts_with("NOT|")
+    return rows.with_columns(relation=relation.strip_prefix("NOT|"), is_false=is_false)
+
+
+class Statements:
+    """Gathers the RDF statements that deny others, whose parts may lie anywhere in a file.
+
+    Those are OWL's negative property assertions, and reified statements that are `negated`.
+    """
+
+    def __init__(self) -> None:
+        self._kept: list[pl.DataFrame] = []
+
+    def sift(self, block: pl.DataFrame) -> pl.DataFrame:
+        """Note what a block says of other statements, and return it without OWL's denials."""
+        relation = pl.col("relation")
+        is_denial = pl.col("tail") == _OWL + "NegativePropertyAssertion"
+        is_owls = relation.is_in(_OWL_PARTS) | (is_denial & (relation == _RDF + "type"))
+        is_about_another = relation.is_in([*_RDF_PARTS, _RDF + "reifies"]) | _NEGATED
+        self._kept.append(block.filter(is_owls | is_about_another))
+        return block.filter(~is_owls.fill_null(False))
+
+    def denied(self) -> pl.DataFrame:
+        """Return the `head`, `relation` and `tail` of the statements that were denied."""
+        kept = pl.concat(self._kept)
+        is_yes = pl.col("tail").str.contains('(?i)^"(true|1)"')
+        negated = kept.join(kept.filter(_NEGATED & is_yes), on="head", how="semi")
+        terms = negated.filter(relation=_RDF + "reifies")["tail"]
+        quoted = terms.str.extract_groups(r"^<<\( (?<head>\S+) (?<relation>\S+) (?<tail>\S+) \)>>$")
+        found = [_assembled(kept, _OWL_PARTS), _assembled(negated, _RDF_PARTS)]
+        return pl.concat([*found, quoted.struct.unnest()]).drop_nulls()
+
+
+def _assembled(statements: pl.DataFrame, parts: list[str]) -> pl.DataFrame:
+    """Return a fact for each node, from the three statements that give its parts."""
+    head, relation, tail = (pl.col("tail").filter(pl.col("relation") == p).first() for p in parts)
+    by_node = statements.group_by(node="head")
+    return by_node.agg(head=head, relation=relation, tail=tail).drop("node")

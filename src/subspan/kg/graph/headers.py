@@ -1,0 +1,108 @@
+"""What the names of a table's columns suggest."""
+
+import re
+from collections.abc import Sequence
+
+# Words that go together, the surest first. So beside `subject` and `object`, `predicate` is the
+# relation, and `source` is only where a fact came from.
+_FAMILIES = [
+    ("subject|subj", "predicate|pred", "object|obj"),
+    ("head", "relation|rel", "tail"),
+    ("start", "type", "end"),
+    ("source|src", "relation|relationship|metaedge|edge|interaction", "target|dst|destination"),
+    ("from", "relation|relationship", "to"),
+    ("node1", "label", "node2"),
+    ("entity1|e1|lhs", "relation|rel", "entity2|e2|rhs"),
+    ("x", "relation", "y"),
+    ("s", "p", "o"),
+    ("h", "r", "t"),
+]
+_ANY_HEAD, _, _ANY_TAIL = map("|".join, zip(*_FAMILIES, strict=True))
+_RELATION = "relation|rel|r|predicate|pred|p|property|relationship|edge|metaedge|interaction"
+# Of `head`, `head_id`, `head_name` and `head_type`, the earliest here is meant.
+_ENDINGS = ("", "id", "nodeid", "entityid", "uri", "iri", "entity", "node", "name", "label", "type")
+_MARKERS = {
+    "truth": "labels?|(is)?(true|positive|correct|valid)|truth(value)?|groundtruth|holds|verdict",
+    "denial": "(is)?(negated|negation|negative|neg|false|denied|refuted)|not",
+    "qualifier": "qualifiers?",
+}
+_MEASURE = (
+    ".*(weight|score|confidence|probability|rating|count|date|time|timestamp|year|distance)|value|w"
+)
+# Unlike `true` or `NOT`, these are hardly ever a cell beside a fact.
+_SURE = "labels?|negated|qualifiers?|weight|score|rating|date|timestamp|is(true|false|valid)"
+_PROSE = ".*(id|name|description|comment|sources?|publications?|providedby|category|reason)"
+
+
+def word_of(name: str) -> str:
+    """Return a name in lower case, without punctuation, an id group or Neo4j's `:boolean`."""
+    bare = re.sub(r"\(.*\)|(?<=.):(boolean|string|int|long|float|double)(\[\])?$", "", name.lower())
+    return re.sub(r"[\W_]", "", bare)
+
+
+def id_group(name: str) -> str | None:
+    """Return the group in a name such as `:START_ID(Person)`, within which ids are unique."""
+    match = re.search(r"(?i):(?:start_|end_)?id\((.+)\)", name)
+    return match[1] if match else None
+
+
+def find_ends(names: Sequence[str]) -> tuple[int, int] | None:
+    """Return the places of head and tail, if both have usual names."""
+    for heads, _, tails in [*_FAMILIES, (_ANY_HEAD, "", _ANY_TAIL)]:
+        head = _best(names, heads)
+        tail = _best(names, tails)
+        if head is not None and tail is not None:
+            return head, tail
+    return None
+
+
+def find_relation(names: Sequence[str], head: int) -> int | None:
+    """Return the place of the relation, if it has a usual name."""
+    own = [words for heads, words, _ in _FAMILIES if _best([names[head]], heads) is not None]
+    found = (_best(names, words) for words in (*own, _RELATION, "type", "label"))
+    return next((place for place in found if place is not None), None)
+
+
+def find_group(names: Sequence[str], end: int) -> int | None:
+    """Return the place of the column that gives an end's type, as `head_type` does."""
+    stem = re.sub(f"({'|'.join(_ENDINGS[1:])})$", "", word_of(names[end]))
+    pattern = re.escape(stem) + "(type|category|class|kind)"
+    found = (i for i, name in enumerate(names) if re.fullmatch(pattern, word_of(name)))
+    return next((place for place in found if place != end), None)
+
+
+def marker_role(name: str) -> str | None:
+    """Return the role of a column that may mark facts as false, going by its name."""
+    word = word_of(name)
+    return next((role for role, words in _MARKERS.items() if re.fullmatch(words, word)), None)
+
+
+def is_measure(name: str) -> bool:
+    """Say whether a name is that of a weight, a date or the like."""
+    return re.fullmatch(_MEASURE, word_of(name)) is not None
+
+
+def is_prose(name: str) -> bool:
+    """Say whether a name is that of ids or of free text."""
+    return re.fullmatch(_PROSE, word_of(name)) is not None
+
+
+def is_header(cells: Sequence[str], parts: int) -> bool:
+    """Say whether a row has usual names. A fact has that many `parts`: three, or two for pairs."""
+    if ends := find_ends(cells):
+        # Two letters are not enough, since `x knows y` is a fact.
+        is_spelt_out = all(len(cells[end]) > 1 for end in ends)
+        if is_spelt_out or find_relation(cells, ends[0]) is not None:
+            return True
+    are_words = all(re.match(r"[\W_]*[^\W\d]", cell) for cell in filter(None, cells))
+    extra = [cell for cell in cells if re.fullmatch(_SURE, word_of(cell))]
+    return are_words and 0 < len(extra) <= len(cells) - parts
+
+
+def _best(names: Sequence[str], words: str) -> int | None:
+    bare = list(map(word_of, names))
+    for ending in _ENDINGS:
+        for place, word in enumerate(bare):
+            if re.fullmatch(f"({words}){ending}", word):
+                return place
+    return None

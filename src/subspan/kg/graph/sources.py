@@ -1,0 +1,209 @@
+"""Which files `DATA` stands for, and the split of each."""
+
+import glob
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from subspan.kg.graph.downloads import BENCHMARKS, fetch
+from subspan.kg.graph.graph import SPLITS
+from subspan.kg.graph.openke import holds_ids
+from subspan.kg.graph.triples import Triples, describe, is_path, is_paths
+from subspan.runtime.errors import InputError, suggest
+from subspan.tables.packed import COMPRESSED, as_file, extracted, is_zip, reading
+from subspan.tables.workbook import Sheet, is_workbook, read_sheets
+
+log = logging.getLogger(__name__)
+_SPLIT_WORDS = {
+    "train": "train|training",
+    "valid": "valid|validation|val|dev",
+    "test": "test|testing",
+}
+_SUFFIX = (
+    r"\.(txt|tsv|csv|tab|sif|parquet|jsonl|ndjson|json|jsonld|nt|nq|ttl|trig|rdf|owl|xml|"
+    r"xlsx|xlsm|xlsb|xls|ods|zip)"
+)
+_SHARD = r"[-_.]?\d+(-of-\d+)?"
+_NOT_DATA = r"(?i)[._~]|(readme|licen[cs]e|copying|notice|changelog|citation)\b"
+_NEGATIVES = r"(?i)(^|[-_. ])(neg|negs|negatives?|negated|false|denied|rejected)($|[-_. ])"
+
+
+class Source(NamedTuple):
+    """One file, sheet or table of a graph."""
+
+    data: Triples
+    split: str = "train"
+    relation: str | None = None
+    """That of its rows, if they turn out to be pairs."""
+    is_false: bool = False
+
+
+def locate(data: Triples, stack: ExitStack) -> Triples:
+    """Return what `data` names: files, a folder, or failing that a benchmark's folder.
+
+    A pipe is copied and an archive is unpacked, for as long as the `stack` is open.
+    """
+    if is_paths(data):
+        found = [locate(path, stack) for path in data]
+        paths = [path for some in found for path in (some if is_paths(some) else [some])]
+        return paths[0] if len(paths) == 1 else paths
+    if not is_path(data):
+        return data
+    path = Path(data)
+    name = str(data).lower()
+    with reading(path):
+        is_there = name == "-" or path.exists()
+    if is_there:
+        path = stack.enter_context(as_file(path))
+        is_archive = is_zip(path) and not is_workbook(path)
+        return stack.enter_context(extracted(path)) if is_archive else path
+    if re.search(r"[*?[]", name):
+        if matches := matching(data):
+            return locate(matches, stack)
+        raise InputError(f"No file matches {data}. Check the pattern.")
+    if path.suffix or len(path.parts) != 1:
+        return path
+    if name not in BENCHMARKS:
+        raise InputError(
+            f"{data} does not exist, and is no benchmark's name. {suggest(name, BENCHMARKS)}"
+        )
+    return fetch(name)
+
+
+def matching(pattern: Triples) -> list[Path]:
+    """Return the files that a glob matches."""
+    paths = map(Path, glob.glob(str(Path(pattern).expanduser()), recursive=True))  # noqa: PTH207
+    return sorted(path for path in paths if path.is_file())
+
+
+def files_of(data: Sequence[Triples]) -> list[Path]:
+    """Return every file that these paths, folders and globs may stand for."""
+    paths = [Path(each) for each in data]
+    inside = (path.iterdir() if path.is_dir() else [path, *matching(path)] for path in paths)
+    return [file for files in inside for file in files]
+
+
+def false_sources(data: Triples | None, sheet: str | None, stack: ExitStack) -> list[Source]:
+    """Return the sources of `--false`. Those that are named for the test are kept for it."""
+    if data is None:
+        return []
+    found = locate(data, stack)
+    if not (is_path(found) or is_paths(found)):
+        return [Source(found, is_false=True)]
+    return [
+        Source(table, split_of(name) or "train", is_false=True)
+        for file in ([found] if is_path(found) else found)
+        for table, name in _tables_of(file, sheet)
+    ]
+
+
+def find_sources(
+    data: Triples, sheet: str | None, stack: ExitStack, false: Sequence[Source] = ()
+) -> list[Source]:
+    """Return the sources in what `locate` returned. Those that are `false` are read elsewhere."""
+    if isinstance(data, Mapping):
+        if data.keys() - set(SPLITS):
+            raise InputError(
+                f"The splits are {list(data)}. Name them train and, optionally, valid and test."
+            )
+        return [
+            source._replace(split=split)
+            for split, each in data.items()
+            for source in find_sources(locate(each, stack), sheet, stack, false)
+        ]
+    if not (is_path(data) or is_paths(data)):
+        return [Source(data)]
+    taken = {source.data.resolve() for source in false if is_path(source.data)}
+    paths = [data] if is_path(data) else data
+    if len(paths) > 1:  # as a shell's * gives them
+        paths = _without_negatives([path for path in paths if path.resolve() not in taken])
+    files = [file for path in paths for file in _within(path, taken, stack)]
+    tables = [table for file in files for table in _tables_of(file, sheet)]
+    if len(tables) == 1 and not paths[0].is_dir():
+        return [Source(tables[0][0])]
+    return [Source(table, split_of(name) or "train", _relation_of(name)) for table, name in tables]
+
+
+def _within(path: Path, taken: set[Path], stack: ExitStack) -> list[Path]:
+    """Return a file, or the files of facts in a folder. Name those that are passed over."""
+    if holds_ids(path):
+        raise InputError(f"{path} is one file of an OpenKE folder, and holds ids. Give the folder.")
+    if not path.is_dir():
+        return [path]
+    if (path / "run.json").exists():
+        raise InputError(f"{path} is a run's folder. Give the facts, as a file or a folder.")
+    with reading(path):
+        entries = sorted(each for each in path.iterdir() if not re.match(_NOT_DATA, each.name))
+    entries = _without_negatives([entry for entry in entries if entry.resolve() not in taken])
+    files = _chosen(path, entries)
+    if others := sorted(set(entries) - set(files)):
+        log.info("%s: not read: %s.", describe(path), _listed(others))
+    found = [locate(file, stack) for file in files]
+    return [file for each in found for file in _within(each, taken, stack)]
+
+
+def _without_negatives(paths: list[Path]) -> list[Path]:
+    if negatives := [path for path in paths if re.search(_NEGATIVES, _stem(path))]:
+        message = "Not read, being named like false facts: %s. --false FILE keeps those as such."
+        log.info(message, _listed(negatives))
+    return [path for path in paths if path not in negatives]
+
+
+def _chosen(folder: Path, entries: list[Path]) -> list[Path]:
+    """Return the files of the splits if one is named train, and otherwise all files of data."""
+    pattern = re.compile(rf"(?i).*{_SUFFIX}({COMPRESSED})?|[^.]+({COMPRESSED})?")
+    files = [entry for entry in entries if entry.is_file() and pattern.fullmatch(entry.name)]
+    by_split = {s: [file for file in files if split_of(_stem(file)) == s] for s in SPLITS}
+    if not by_split["train"]:
+        if all(split_of(_stem(file)) for file in files):
+            raise InputError(
+                f"{folder} has no file named train, such as train.tsv or train2id.txt, and no "
+                "other file of facts. Give a folder that does, or the files themselves."
+            )
+        return files
+    chosen = []
+    for split, words in _SPLIT_WORDS.items():
+        paths = by_split[split]
+        paths = [path for path in paths if re.fullmatch(f"(?i){words}", _stem(path))] or paths
+        if len(paths) > 1 and not all(re.search(rf"{_SHARD}$", _stem(path)) for path in paths):
+            raise InputError(f"{folder} has several {split} files: {_listed(paths)}. Keep one.")
+        chosen += paths
+    return chosen
+
+
+def _tables_of(file: Path, sheet: str | None) -> Iterator[tuple[Path | Sheet, str]]:
+    """Yield a file or each of its sheets, with the name that may say its split or relation."""
+    if not is_workbook(file):
+        yield file, _stem(file)
+        return
+    sheets = read_sheets(file, sheet)
+    if len(sheets) > 1:
+        titles = ", ".join(repr(each.title) for each in sheets)
+        log.info("%s: reading the sheets %s. --sheet chooses one.", describe(file), titles)
+    for each in sheets:
+        yield each, each.title if len(sheets) > 1 else _stem(file)
+
+
+def split_of(name: str) -> str | None:
+    """Return the split that a name such as `train`, `wn_dev` or `test-00001-of-00002` says."""
+    for split, words in _SPLIT_WORDS.items():
+        if re.fullmatch(rf"(?i)(.*[-_.])?({words})({_SHARD})?([-_.]neg\w*)?", name):
+            return split
+    return None
+
+
+def _relation_of(name: str) -> str | None:
+    is_meaningless = re.fullmatch(rf"(?i)(part|chunk|shard|sheet)?{_SHARD}([-_.].*)?", name)
+    return None if is_meaningless or split_of(name) else name
+
+
+def _stem(path: Path) -> str:
+    return re.sub(rf"(?i)({_SUFFIX})?({COMPRESSED})?$", "", path.name)
+
+
+def _listed(paths: Sequence[Path]) -> str:
+    more = f" and {len(paths) - 10:,} more" if len(paths) > 10 else ""
+    return ", ".join(path.name for path in paths[:10]) + more

@@ -21,48 +21,49 @@ TIMED = (
 )
 
 
-def lines(table, form):
+def _lines(table, form):
     return "".join(form.format(*row) for row in table.iter_rows())
 
 
-def tsv(table):
+def _tsv(table):
     return table.write_csv(separator="\t").encode()
 
 
-def write_zip(table, path):
+def _write_zip(table, path):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("facts.tsv", tsv(table))
+        archive.writestr("facts.tsv", _tsv(table))
 
 
-def write_xml(table, path):
-    body = lines(table, f'<r:Description r:about="{E}{{0}}"><{{1}} r:resource="{E}{{2}}"/></r:Description>\n')
+def _write_xml(table, path):
+    body = _lines(table, f'<r:Description r:about="{E}{{0}}"><{{1}} r:resource="{E}{{2}}"/></r:Description>\n')
     opening = f'<?xml version="1.0"?><r:RDF xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#" xmlns="{E}">'
     path.write_text(f"{opening}{body}</r:RDF>")
 
 
-def write_json_ld(table, path):
+def _write_json_ld(table, path):
     nodes = [{"@id": E + head, relation: {"@id": E + tail}} for head, relation, tail in table.iter_rows()]
     path.write_text(json.dumps({"@context": {"@vocab": E}, "@graph": nodes}))
 
 
 WRITERS = {
-    "tsv": lambda table, path: path.write_bytes(tsv(table)),
+    "tsv": lambda table, path: path.write_bytes(_tsv(table)),
     "csv": lambda table, path: table.write_csv(path, quote_style="always"),
-    "tsv.bz2": lambda table, path: path.write_bytes(bz2.compress(tsv(table))),
-    "tsv.xz": lambda table, path: path.write_bytes(lzma.compress(tsv(table), preset=1)),
-    "zip": write_zip,
+    "tsv.bz2": lambda table, path: path.write_bytes(bz2.compress(_tsv(table))),
+    "tsv.xz": lambda table, path: path.write_bytes(lzma.compress(_tsv(table), preset=1)),
+    "zip": _write_zip,
     "parquet": pl.DataFrame.write_parquet,
     "jsonl": pl.DataFrame.write_ndjson,
     "json": pl.DataFrame.write_json,
     "xlsx": pl.DataFrame.write_excel,
-    "nt": lambda table, path: path.write_text(lines(table, f"<{E}{{}}> <{E}{{}}> <{E}{{}}> .\n")),
-    "ttl": lambda table, path: path.write_text(f"@prefix : <{E}> .\n" + lines(table, ":{} :{} :{} .\n")),
-    "rdf": write_xml,
-    "jsonld": write_json_ld,
+    "nt": lambda table, path: path.write_text(_lines(table, f"<{E}{{}}> <{E}{{}}> <{E}{{}}> .\n")),
+    "ttl": lambda table, path: path.write_text(f"@prefix : <{E}> .\n" + _lines(table, ":{} :{} :{} .\n")),
+    "rdf": _write_xml,
+    "jsonld": _write_json_ld,
 }
 
 
 def write(count, path):
+    """Write that many random facts, in the format that the suffix names."""
     head, relation, tail = np.random.default_rng(0).integers([count // 10, 50, count // 10], size=(count, 3)).T
     table = pl.DataFrame({"head": head, "relation": relation, "tail": tail}).cast(pl.String)
     table = table.select(head="e" + pl.col("head"), relation="r" + pl.col("relation"), tail="e" + pl.col("tail"))

@@ -225,3 +225,12 @@ def test_a_pipe_that_continues_a_state_adds_to_its_scores(tmp_path):
     with pytest.raises(InputError, match="other columns"):
         pipe(keep=["n"])
     assert pipe(force=True) == first
+
+
+@pytest.mark.parametrize("form", ["{0:02}/03/2026 10:00", "3/{0}/2026 10:00"])
+def test_a_day_above_12_shows_the_order_of_a_date(form, tmp_path):
+    def scores(form):
+        lines = (f"{form.format(9 + i // 5)},{i % 7}" for i in range(90))
+        return [row["score"] for row in rows("\n".join(["time,x", *lines]), tmp_path)]
+
+    assert scores(form) == scores("2026-03-{0:02} 10:00")

@@ -96,7 +96,7 @@ class Autoencoder(EventModel):
             key = keys[column.name]
             cell = pl.col(key)
             if column.kind == "time":
-                reading = cells.times(cell, self._settings.time_format)
+                reading = cells.times(cell, self._settings.time_format, column.order)
             elif column.decimal == "," or values[key].has_nulls():
                 reading = cells.numbers(cell, self._separator, column.decimal)
             else:

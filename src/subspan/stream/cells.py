@@ -1,6 +1,7 @@
 """From cells of text to numbers. Each is read alone, so where a block ends changes nothing."""
 
 import zlib
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 
 from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
 
+Order = Literal["day first", "month first"]
+YEAR_LAST = r"^(\d\d?)[-/](\d\d?)[-/](\d{4})"
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
 _NORMAL = ["-", "false", "no", "none", "normal", "benign"]
 _MONTHS = [f"-{name}-" for name in "jan feb mar apr may jun jul aug sep oct nov dec".split()]  # noqa: SIM905
@@ -37,12 +40,14 @@ def numbers(cells: pl.Expr, separator: str, decimal: Mark | None = None) -> pl.E
     return plain_numbers(as_numbers(cells, commas_group(cells, ","), points_group(cells, ".")))
 
 
-def times(cells: pl.Expr, form: str | None) -> pl.Expr:
+def times(cells: pl.Expr, form: str | None, order: Order | None = None) -> pl.Expr:
     """Read times as seconds since 1970 by the clock that wrote them, whose zone is left aside."""
     if form:
         return (
             cells.str.to_datetime(form, time_unit="ms", strict=False).dt.epoch("s").cast(pl.Float64)
         )
+    if order:
+        cells = cells.str.replace(YEAR_LAST, "$3-$2-$1" if order == "day first" else "$3-$1-$2")
     year_first = (
         cells.str.replace(r"^(\d\d?)\.(\d\d?)\.(\d{4})", "$3-$2-$1")
         .str.replace(r"^(\d\d?)[-/ ]([A-Za-z]{3})[A-Za-z]*[-/ ](\d{4})", "$3-$2-$1")
@@ -67,6 +72,12 @@ def times(cells: pl.Expr, form: str | None) -> pl.Expr:
     written = day.dt.epoch("s") + 3600 * pl.coalesce(hour % 12 + shift, hour) + 60 * minute + second
     count = plain_numbers(cells).clip(0, 4e12)
     return pl.coalesce(written, pl.when(count > 1e11).then(count / 1000).otherwise(count))
+
+
+def order_of(dates: pl.Series) -> Order | None:
+    """Say which comes first in dates such as 13/03/2026, if a number above 12 shows it."""
+    first, second = (dates.str.extract(YEAR_LAST, part).cast(int).gt(12).any() for part in (1, 2))
+    return None if first == second else "day first" if first else "month first"
 
 
 def is_positive(labels: pl.Expr) -> pl.Expr:

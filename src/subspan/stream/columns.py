@@ -34,6 +34,8 @@ class Column(Section):
     slots: int = 0
     decimal: Mark | None = None
     """For numbers, the mark that the first events showed."""
+    order: cells.Order | None = None
+    """For dates whose year comes last, the order that they showed."""
 
 
 class Field(Section):
@@ -130,6 +132,16 @@ def with_decimal_mark(columns: list[Column], events: Events, sample: pl.DataFram
     return [column.model_copy(update={"decimal": marks.get(column.name)}) for column in columns]
 
 
+def with_date_order(columns: list[Column], events: Events, sample: pl.DataFrame) -> list[Column]:
+    """Note in each column of times whether its day or its month comes first."""
+    return [
+        column.model_copy(update={"order": cells.order_of(sample[events.key(column.name)])})
+        if column.kind == "time"
+        else column
+        for column in columns
+    ]
+
+
 def _column(name: str, kind: str, settings: StreamSettings) -> Column:
     slots = settings.vocabulary if kind == "category" else 0
     return Column.parse({"name": name, "kind": kind, "is_target": kind != "time", "slots": slots})
@@ -151,7 +163,7 @@ def _kind_of(name: str, sample: pl.DataFrame, events: Events, settings: StreamSe
     if fits(values.is_not_null()):
         is_epoch = values.is_between(5e8, 4e9) | values.is_between(5e11, 4e12)
         return "time" if may_be_time and fits(is_epoch) else "number"
-    if fits(cells.times(cell, settings.time_format).is_not_null()):
+    if fits(cells.times(cell, settings.time_format, cells.order_of(sample["cell"])).is_not_null()):
         return "time"
     if fits(cell.str.contains(r"^\d\d?[-/]\d\d?[-/]\d\d(\d\d)?\b")):
         raise InputError(

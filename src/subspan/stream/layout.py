@@ -78,6 +78,7 @@ class Layout:
         found = columns.overridden(found, self._kinds, self._settings)
         chosen = [column for column in found if column.name not in self._hidden]
         chosen = columns.with_decimal_mark(chosen, self.events, sample)
+        chosen = columns.with_date_order(chosen, self.events, sample)
         return sorted(chosen, key=lambda column: self.events.names.index(column.name))
 
     def require(self, learned: list[Column]) -> list[Column]:
@@ -123,7 +124,8 @@ class Layout:
         if not name:
             return pl.lit("")
         cell = self._cell(name)
-        seconds = cells.times(cell, self._settings.time_format)
+        order = next((column.order for column in modelled if column.name == name), None)
+        seconds = cells.times(cell, self._settings.time_format, order)
         moment = pl.from_epoch(pl.when(seconds > 5e8).then(seconds).cast(pl.Int64, strict=False))
         date = moment.dt.date().cast(pl.String)
         return (date.fill_null(cell) if self._day else date).fill_null("")

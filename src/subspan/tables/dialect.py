@@ -67,7 +67,10 @@ class Dialect(NamedTuple):
 
     def _split_quoted(self, first_line: int, text: str, strict: bool) -> pl.DataFrame:
         if self.separator != " ":
-            text = re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text)
+            if '" ' in text:
+                text = re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text)
+            if (simple := self._split_simply(first_line, text)) is not None:
+                return simple
         reader = csv.reader(
             io.StringIO(text), delimiter=self.separator, skipinitialspace=True, strict=strict
         )
@@ -85,6 +88,16 @@ class Dialect(NamedTuple):
         return pl.DataFrame(
             {"line": lines, "cells": rows}, {"line": pl.Int64, "cells": ROWS["cells"]}
         )
+
+    def _split_simply(self, first_line: int, text: str) -> pl.DataFrame | None:
+        """Cut lines far faster than `csv` does, if no cell holds a quote or a line end."""
+        mark = f"\\x{{{ord(self.separator):x}}}"
+        cell = f'(?:"[^"]*"|[^"{mark}]*){mark}'
+        lines = numbered_lines(first_line, text).with_columns(pl.col("text") + self.separator)
+        if not lines["text"].str.contains(f"^(?:{cell})*$").all():
+            return None
+        bare = pl.element().str.strip_suffix(self.separator).str.strip_chars('"')
+        return lines.select("line", cells=pl.col("text").str.extract_all(cell).list.eval(bare))
 
 
 def numbered_lines(first_line: int, text: str) -> pl.DataFrame:

@@ -23,6 +23,7 @@ from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
 Blocks = Iterator[tuple[int, str]]
 _OPENING_LINES = 22
+_COMMENTS = re.compile(r"((#|//|/\*|```).*\n)+")
 _MARKUP = re.compile(r"(?i)\s*(<\?xml|<!doctype|<!--|<html|<rdf:rdf|@prefix\s)")
 
 
@@ -96,6 +97,11 @@ def _blocks_of(path: Path, is_stream: bool) -> tuple[Blocks, bool]:
         raise InputError(
             f"{describe_path(path)} is XML, HTML or RDF, and a table is limited to CSV, TSV, JSON, "
             "Parquet and workbooks. Save it as one of those."
+        )
+    comments = _COMMENTS.match(start)
+    if comments and opens_as_json(start[comments.end() :]) and not is_stream:
+        raise InputError(
+            f"{path}, line 1: JSON may have no comment or fence above it. Remove that."
         )
     if opens_as_list(start):
         return listed_blocks(describe_path(path), chunks), True

@@ -100,7 +100,7 @@ class JsonTable(Table):
 
     def _read(self, places: Sequence[int], size: int) -> Iterator[pl.DataFrame]:
         keys = [self._keys[place] for place in places]
-        problem = pl.when(self._is_stream, pl.all_horizontal(_CELLS.is_null())).then(
+        problem = pl.when(pl.all_horizontal(_CELLS.is_null())).then(
             pl.lit("not valid JSON, or without any known key")
         )
         for block in self._blocks:

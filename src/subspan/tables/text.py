@@ -31,6 +31,9 @@ def text_blocks(path: Path, chunks: Iterable[str] | None = None) -> Iterator[tup
     line = 1
     rest = ""
     for chunk in text_chunks(path) if chunks is None else chunks:
+        if "\0" in chunk and chunk.count("\0") < chunk.count("\n") / 2:
+            line += chunk.count("\n", 0, chunk.index("\0"))
+            raise InputError(f"{path}, line {line}: a NUL character, which no text has. Remove it.")
         if "\0" in chunk:
             raise _not_text(path)
         block, end, rest = (rest + chunk).rpartition("\n")

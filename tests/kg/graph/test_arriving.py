@@ -304,6 +304,11 @@ def test_a_json_list_may_be_longer_than_any_line(monkeypatch):
             kg.read(save({"f.json": damaged}))
 
 
+def test_two_spellings_that_look_alike_are_one_name():
+    rows = [("Zoe\u0308", "r", "a "), ("Zo\xeb", "r", "a"), ("Rene\u0301", "r", " b")]
+    assert read(rows)[0] == [("Rene\u0301", "r", " b"), ("Zo\xeb", "r", "a")]
+
+
 def test_a_workbooks_numbers_are_names_as_shown():
     assert read(save({"f.xlsx": workbook(a=[(7, "r", "007"), (1.5, "r", "NA")])}))[0] == [
         ("1.5", "r", "NA"),

@@ -57,13 +57,14 @@ def without_header(
 
 
 def _stands_out(pair: list[str], others: pl.DataFrame) -> bool:
-    """Say whether hardly any other pair is as isolated as this one, or as free of digits."""
+    """Say whether hardly any other pair is as isolated as this one, or none is written like it."""
     names = pl.concat([others["head"], others["tail"]])
     is_lone = names.is_unique()
     isolated = (is_lone[: others.height] & is_lone[others.height :]).sum()
     texts = others.head(_SAMPLE).select(pl.concat_str("head", "tail")).to_series()
-    is_wordier = not re.search(r"\d", "".join(pair)) and texts.str.contains(r"\d").all()
-    return bool(is_wordier or 50 * isolated < others.height)
+    marks = r"\d", "[A-Z]", "[a-z]", "[:/]"
+    is_unlike = any(texts.str.contains(m).all() and not re.search(m, "".join(pair)) for m in marks)
+    return bool(is_unlike or 50 * isolated < others.height)
 
 
 def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, tally: Tally) -> None:

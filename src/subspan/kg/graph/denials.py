@@ -4,8 +4,8 @@ import polars as pl
 
 MARKERS = ("truth", "denial", "qualifier")
 """The roles of columns that can deny a row. No denies in the first, and yes in the second."""
-_YES = ["1", "+1", "1.0", "1,0", "true", "t", "yes", "y", "x", "wahr", "vrai"]
-_NO = ["0", "0.0", "0,0", "-1", "−1", "-1.0", "-1,0", "false", "f", "no", "n", "falsch", "faux"]
+_YES = ["1", "+1", "true", "t", "yes", "y", "x", "wahr", "vrai"]
+_NO = ["0", "-1", "−1", "(1)", "1-", "false", "f", "no", "n", "falsch", "faux"]
 _DENYING = ["not", "negated", "negative", "neg", "denied", "refuted", "rejected", "incorrect"]
 _AFFIRMING = ["positive", "pos", "affirmed", "asserted", "confirmed", "accepted", "correct"]
 _BLANK = ["", "na", "n/a", "nan", "null", "none", "-"]
@@ -36,8 +36,8 @@ def fits(cells: pl.Series, role: str, is_named: bool) -> bool:
     word = _words(pl.col("cell"))
     filled = cells.to_frame("cell").filter(~word.is_in(_BLANK))
     misfits = filled.select(denies(pl.col("cell"), role).is_null().sum()).item()
-    if is_named:  # a few odd cells are bad rows
-        return bool(5 * misfits <= filled.height)
+    if is_named:  # a label may be any text, but where some say yes or no the others are bad rows
+        return role != "truth" or bool(2 * misfits <= filled.height)
     # With no name to go by, zeros alone may be times or weights.
     return not misfits and bool(filled.select((~word.str.starts_with("0")).any()).item())
 
@@ -49,7 +49,9 @@ def may_deny(cells: pl.Expr) -> pl.Expr:
 
 
 def _words(cells: pl.Expr) -> pl.Expr:
-    return cells.fill_null("").str.strip_chars().str.to_lowercase()
+    return (
+        cells.fill_null("").str.strip_chars().str.to_lowercase().str.replace(r"[.,]0*(e\+0+)?$", "")
+    )
 
 
 def without_not(rows: pl.DataFrame) -> pl.DataFrame:

@@ -20,7 +20,7 @@ from subspan.kg.graph.sources import Source, false_sources, find_sources, locate
 from subspan.kg.graph.split import hold_out, hold_out_false
 from subspan.kg.graph.triples import Reader, Triples, describe
 from subspan.runtime import machine, progress
-from subspan.runtime.errors import InputError
+from subspan.runtime.errors import InputError, listed
 from subspan.runtime.forks import require_unforked
 
 log = logging.getLogger(__name__)
@@ -176,16 +176,27 @@ def _read_tables(
             tally.say(describe(reader.source), f"{note} If it should, join them into one.")
     pairs = [each.roles.relation for each in readers if each.roles and each.roles.relation]
     if pairs and options.get("as_relation") is None:
-        named = ", ".join(pairs[:20]) + " and so on" * (len(pairs) > 20)
-        log.info("Lists of pairs take their own names as their relations: %s.", named)
+        log.info("Lists of pairs take their own names as their relations: %s.", listed(pairs))
     return tables
 
 
 def _number(kind: str, columns: list[pl.Series]) -> tuple[Names, Ids]:
-    """Return the sorted names in categorical columns, and each category's place among them."""
+    """Return the sorted names in categorical columns, and each category's place among them.
+
+    Names that look alike, but for blanks round them or how accents are composed, are one name.
+    """
     used = pl.concat([column.unique() for column in columns]).unique()
     table = pl.DataFrame({"name": used.cast(pl.String), "code": used.to_physical()}).sort("name")
     codes = table["code"].to_numpy()
     ids = np.zeros(int(codes.max(initial=0)) + 1, np.int64)
-    ids[codes] = np.arange(len(codes))
-    return Names(kind, table["name"].to_list()), ids
+    names = table["name"]
+    plain = names.str.strip_chars().str.normalize("NFC")
+    if (names == plain).all() or plain.is_unique().all():
+        ids[codes] = np.arange(len(codes))
+    else:
+        spelt = plain.zip_with(plain.is_duplicated(), names)
+        names = spelt.unique().sort()
+        ids[codes] = names.search_sorted(spelt).to_numpy()
+        message = "%s name(s) are merged with one that differs only in blanks or accents' codes."
+        log.info(message, f"{len(spelt) - len(names):,}")
+    return Names(kind, names.to_list()), ids

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from subspan.kg.graph import headers
 from subspan.kg.graph.denials import MARKERS
 from subspan.kg.graph.options import ReadOptions
-from subspan.runtime.errors import InputError, suggest
+from subspan.runtime.errors import InputError, listed, suggest
 from subspan.tables.table import Table
 
 PARTS = ("head", "relation", "tail")
@@ -101,6 +101,8 @@ class Choice:
         if self.relation is None and relation is not None:
             return [head, relation, tail]
         if self.relation is None and self._file_relation is None:
+            if table.width == 2:
+                raise unclear(table)
             raise InputError(
                 f"{table.name} has a head and a tail, in {names[head]!r} and {names[tail]!r}, "
                 "but no column that is surely a relation. Name one for all its rows with "
@@ -174,7 +176,7 @@ def _plain(table: Table, roles: Roles) -> list[int]:
 
 def unclear(table: Table, is_pairs: bool = False) -> InputError:
     """Return the error for a table whose columns cannot be told."""
-    found = f"the columns {', '.join(table.names[:30])}"
+    found = f"the columns {listed(table.names)}"
     if not table.header or table.width < 3:
         count = {1: "one column", 2: "two columns"}.get(table.width, f"{table.width} columns")
         found = count + " and no known header" * (table.width > 2)

@@ -12,7 +12,7 @@ from subspan.kg.graph.downloads import BENCHMARKS, fetch
 from subspan.kg.graph.graph import SPLITS
 from subspan.kg.graph.openke import holds_ids
 from subspan.kg.graph.triples import Triples, describe, is_path, is_paths
-from subspan.runtime.errors import InputError, suggest
+from subspan.runtime.errors import InputError, listed, suggest
 from subspan.tables.packed import COMPRESSED, as_file, extracted, is_zip, reading
 from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
@@ -205,5 +205,4 @@ def _stem(path: Path) -> str:
 
 
 def _listed(paths: Sequence[Path]) -> str:
-    more = f" and {len(paths) - 10:,} more" if len(paths) > 10 else ""
-    return ", ".join(path.name for path in paths[:10]) + more
+    return listed([path.name for path in paths], 10)

@@ -8,7 +8,7 @@ import polars as pl
 from subspan.kg.graph import denials, headers
 from subspan.kg.graph.options import Tally
 from subspan.kg.graph.roles import PARTS, Choice, unclear
-from subspan.runtime.errors import InputError
+from subspan.runtime.errors import InputError, listed
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.numbers import FIGURES
 from subspan.tables.table import Table
@@ -63,8 +63,8 @@ class TableRows:
                 is_first = False
             if is_text:
                 self._warn_of_comment(block)
-                cure = ". Put quotes round a name that holds the separator."
-                block = block.with_columns(pl.col("problem") + cure)
+            cure = ". Put quotes round a name that holds the separator." if is_text else "."
+            block = block.with_columns(pl.col("problem") + cure)
             self._watch(block)
             yield self._wide(block) if roles.places("tails", "list") else self._narrow(block)
         self._tally.titles += self._table.titles
@@ -109,7 +109,7 @@ class TableRows:
             for place, role in sorted(shown.items())
         ]
         unused = [self._called(p) for p in roles.free() if shown[p] == "ignore"]
-        is_plain = set(shown.values()) <= {*PARTS, "tails", "list", "ignore"}
+        is_plain = set(shown.values()) <= {*PARTS, "ignore"}
         if is_plain and not unused and not roles.is_doubtful:
             return
         used = [
@@ -117,8 +117,9 @@ class TableRows:
             for place, role in sorted(shown.items())
             if role not in ("ignore", "tails", "list")
         ]
-        more = f" and {len(unused) - 20:,} more" if len(unused) > 20 else ""
-        ignored = f" Not used: {', '.join(unused[:20])}{more}." if unused else ""
+        if relations := [self._called(place) for place in roles.places("tails", "list")]:
+            used.append(f"relations {listed(relations)}")
+        ignored = f" Not used: {listed(unused)}." if unused else ""
         note = f"read with the {', '.join(used)}.{ignored} --columns and --role choose otherwise."
         self._say(note, logging.INFO)
 

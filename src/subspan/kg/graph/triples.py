@@ -12,7 +12,7 @@ from subspan.kg.graph.options import Triples as Triples
 from subspan.kg.graph.rdf import rdf_format, read_rdf
 from subspan.kg.graph.roles import PARTS, Choice, Roles
 from subspan.kg.graph.table_rows import TableRows
-from subspan.runtime.errors import InputError
+from subspan.runtime.errors import InputError, listed
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.formats import is_path as is_path
 from subspan.tables.formats import open_table
@@ -27,7 +27,7 @@ def describe(source: Triples) -> str:
     if isinstance(source, Sheet):
         return source.name
     if is_paths(source):
-        return ", ".join(map(describe, source[:3])) + " and so on" * (len(source) > 3)
+        return listed([describe(path) for path in source], 3)
     return describe_path(Path(source)) if is_path(source) else "The table"
 
 

@@ -92,10 +92,25 @@ def test_a_folder_is_not_written_over_a_file_or_among_the_users(command, here, c
     assert cli(*command.split(), "--out", ".").code == 2
 
 
-def test_answers_that_a_user_has_annotated_are_theirs(here, cli):
+@pytest.mark.parametrize("column", ["ok", "checked", "verdict", "my_label"])
+def test_answers_that_a_user_has_annotated_are_theirs(column, here, cli):
     cli("kg", "suggest", "run", "--out", "a.csv")
-    pl.read_csv("a.csv").with_columns(ok=True).write_csv("a.csv")
+    pl.read_csv("a.csv").with_columns(**{column: True}).write_csv("a.csv")
     assert is_refused(cli, "kg suggest run --out {}", "a.csv")
+
+
+def test_so_are_statements_that_they_have_added(here, cli):
+    cli("kg", "suggest", "run", "--out", "a.nt")
+    Path("a.nt").write_text(Path("a.nt").read_text() + "<a:a> <a:b> <a:c> .\n")
+    assert is_refused(cli, "kg suggest run --out {}", "a.nt")
+
+
+def test_names_that_are_no_iris_are_read_back_and_false_facts_are_not_written(tmp_path):
+    table = pl.DataFrame(
+        {"head": "São Paulo", "relation": "is in", "tail": ["a/b", "no"], "known_false": [False, True]}
+    )
+    save_answers(table, tmp_path / "a.nt")
+    assert kg.read(tmp_path / "a.nt").select("head", "relation", "tail").rows() == [("São Paulo", "is in", "a/b")]
 
 
 def test_an_export_spares_the_files_beside_it(here, cli):

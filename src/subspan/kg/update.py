@@ -89,8 +89,8 @@ def update(
         run: The run to start from: its folder, or what `load` returned.
         new: New facts, in any form that `train` takes, or a folder of OpenKEonSpark's batch files.
             They may bring new entities and relations.
-        out: The folder for the updated run.
             A fact that they mark as false is retracted, and kept as a negative.
+        out: The folder for the updated run.
         retract: Facts that no longer hold. If a fact is also in `new`, it is retracted.
         config, settings, epochs, seed, threads, device, workers, spark, budget, force, on_progress,
             on_epoch, **reading: As for `train`, over the earlier run's settings.

@@ -17,6 +17,7 @@ Key = tuple[str | int, ...]
 """The way from a row to one of its values."""
 MAX_LATE_KEYS = 200  # more would be data, as in an object that is keyed by ids
 _DEEPEST = 8
+_JOINED = ("*|*",)  # the last step of a key whose list is wanted as text
 _OPENING = re.compile(
     r'\s*(\[\s*)?(\{\s*"[^\n]*?"\s*:|\[\s*("[^\n]*?"|-?[\d.]+)\s*,)|\s*\[\s*\]\s*\Z'
 )
@@ -99,7 +100,7 @@ class JsonTable(Table):
         return added
 
     def _read(self, places: Sequence[int], size: int) -> Iterator[pl.DataFrame]:
-        keys = [self._keys[place] for place in places]
+        keys = [self._keys[place] + _JOINED * (place in self.joined) for place in places]
         problem = pl.when(pl.all_horizontal(_CELLS.is_null())).then(
             pl.lit("not valid JSON, or without any known key")
         )
@@ -158,10 +159,19 @@ def _try_load(text: str) -> Any:
 
 
 def _cell(value: Any, key: Key) -> str | None:
+    if key[-1:] == _JOINED:
+        count = len(items) if isinstance(items := _value(value, key[:-1]), list) else 0
+        cells = (_cell(items, (place,)) for place in range(count))
+        return "|".join(filter(None, cells)) or _cell(items, ())
+    value = _value(value, key)
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON allows half a surrogate pair
+    return json.dumps(value) if isinstance(value, bool) else None
+
+
+def _value(value: Any, key: Key) -> Any:
     for step in key:
         if isinstance(value, list):
             value = dict(enumerate(value))
         value = value.get(step) if isinstance(value, dict) else None
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode()  # JSON allows half a surrogate pair
-    return json.dumps(value) if isinstance(value, bool) else None
+    return value

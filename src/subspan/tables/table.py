@@ -19,6 +19,8 @@ class Table(ABC):
     """What stands between cells, which hints at how numbers are written."""
     nested: Collection[int] = ()
     """The places of columns whose values cannot be written as text."""
+    joined: Collection[int] = ()
+    """The places of columns whose lists the reader wants as text, with `|` between the items."""
     is_remote = False
     """Whether a column costs so much to fetch that it should not be read just to be checked."""
     titles = 0
@@ -43,6 +45,9 @@ class Table(ABC):
         """
         for block in self._read(places, size):
             cells = [block[str(i)] for i in range(len(places))]
+            cells = [
+                _join(c) if p in self.joined else c for p, c in zip(places, cells, strict=True)
+            ]
             problem = pl.coalesce("^problem$", pl.lit(None, pl.String))
             rows = block.select(pl.col("line").cast(pl.Int64), problem=problem)
             yield rows.with_columns(cells if keep_types else map(_as_text, cells))
@@ -77,6 +82,12 @@ def flattened(table: pl.LazyFrame) -> pl.LazyFrame:
 def is_nested(dtype: pl.DataType) -> bool:
     """Say whether values of a type cannot be written as text."""
     return dtype.is_nested() or dtype in (pl.Object, pl.Duration)
+
+
+def _join(column: pl.Series) -> pl.Series:
+    if column.dtype != pl.List or is_nested(column.explode().dtype):
+        return column
+    return column.cast(pl.List(pl.String)).list.join("|")
 
 
 def _as_text(column: pl.Series) -> pl.Series:

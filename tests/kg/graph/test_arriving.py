@@ -236,6 +236,7 @@ def about(facts, *parts, extra):
 OWL = "http://www.w3.org/2002/07/owl#"
 OWL_PARTS = [OWL + word for word in ("sourceIndividual", "assertionProperty", "targetIndividual")]
 LATE = records(marked("negated", None, True))
+QUALIFIED = records(marked("qualifiers", ["mild"], ["late", "NOT"]))
 DENIALS = {
     "label": ({"f.tsv": table(marked("label", 1, -1))}, {}),
     "label first": ({"f.csv": table((row[::-1] for row in marked("Label", "1.0", "0.0")), ",")}, {}),
@@ -252,6 +253,11 @@ DENIALS = {
     "parquet": ({"f.parquet": parquet(pl.DataFrame(LATE, infer_schema_length=None))}, {}),
     "workbook": ({"f.xlsx": workbook(a=marked("is_true", True, False))}, {}),
     "a file of its own": ({"f.tsv": table(FACTS), "no.tsv": table(FALSE)}, {"false": "no.tsv"}),
+    "a list of qualifiers": ({"f.json": json.dumps(QUALIFIED)}, {}),
+    "a typed list": ({"f.parquet": parquet(pl.DataFrame(QUALIFIED))}, {}),
+    "fact checking": ({"f.tsv": table(marked("label", "SUPPORTS", "REFUTES"))}, {}),
+    "a sheet of its own": ({"f.xlsx": workbook(facts=FACTS, Negatives=FALSE)}, {}),
+    "a folder of zeros": ({"f.tsv": table(FACTS), "no/a.tsv": table((*f, 0) for f in FALSE)}, {"false": "no"}),
     "OWL": ({"f.ttl": triples(FACTS) + about(FALSE, *OWL_PARTS, extra=f"a <{OWL}NegativePropertyAssertion>")}, {}),
 }
 
@@ -352,7 +358,71 @@ def test_each_line_of_the_docs_table_of_exports(is_trained, cli):
     assert commands.keys() == EXPORTS.keys()
     for tool, command in commands.items():
         save(EXPORTS[tool])
-        outcome = cli(*shlex.split(command.replace("complete", "inspect")), "--json")
+        outcome = cli(*shlex.split(command.replace("complete", "inspect").partition(" --out")[0]), "--json")
         assert (outcome.json["triples"], "Warning" in outcome.err) == (600, False)
         if is_trained:
             assert len(cli(*shlex.split(command), *QUICK, "--top", 1, "--json").json) == 1
+
+
+def beside(header, *cells):
+    return table([header, *((*fact, *cells) for fact in FACTS)], ",")
+
+
+APOC = [{"type": "relationship", "label": r, "start": {"id": h}, "end": {"id": t}} for h, r, t in FACTS]
+GEPHI = [("Source", "Target", "Type", "Id", "Label"), *((h, t, "Directed", 0, r) for h, r, t in FACTS)]
+CURIES = [("subject_type", "subject_curie", "predicate", "object_curie", "object_type")]
+CURIES += [("x", *fact, "y") for fact in FACTS]
+LOOKALIKES = {
+    "Gephi": {"f.csv": table(GEPHI, ",")},
+    "APOC": {"f.json": "\n".join(map(json.dumps, APOC))},
+    "types beside ids": {"f.tsv": table(CURIES)},
+    "a sheet to read first": {"f.xlsx": workbook(README=[["hello"]], facts=FACTS)},
+    "files named like paperwork": {"d/citation.tsv": table(FACTS[:9]), "d/licenses.tsv": table(FACTS[9:])},
+    "earlier answers": {
+        "d/facts.tsv": table(FACTS),
+        "d/missing.csv": "head,relation,tail,probability,reason\na,b,c,0.5,because\n",
+    },
+    "negatives in camel case": {"d/facts.tsv": table(FACTS), "d/testNeg.tsv": table(FALSE), "d/README": "Hi"},
+}
+
+
+@pytest.mark.parametrize("files", LOOKALIKES.values(), ids=LOOKALIKES)
+def test_names_that_mislead(files):
+    assert read(save(files).split("/")[0]) == [FACTS, []]
+
+
+def test_a_relation_may_be_named_like_negatives_or_a_split_have_a_longer_name(caplog):
+    save({"d/negative_regulation.tsv": table(PAIRS), "d/other.tsv": table(FACTS)})
+    assert kg.inspect(["d/negative_regulation.tsv", "d/other.tsv"])["triples"] == 1200
+    assert "--false" in warnings(caplog)
+    save({"e/train_pos.tsv": table(FACTS[9:]), "e/testTriples.tsv": table(FACTS[:9])})
+    assert kg.inspect("e")["splits"] == {"train": 591, "valid": 0, "test": 9}
+
+
+@pytest.mark.parametrize(
+    ("first", "options"),
+    [(("start", "lives_in", "end"), {}), (("Adele", "label", "town1", "wiki"), {"columns": "1,2,3"})],
+)
+def test_a_first_fact_with_a_headers_words_is_kept(first, options):
+    rows = [first, *((*fact, *first[3:]) for fact in FACTS)]
+    assert read(save({"f.tsv": table(rows)}), **options)[0] == sorted([first[:3], *FACTS])
+
+
+@pytest.mark.parametrize(
+    ("content", "cure"),
+    [
+        (beside(("person", "relation", "company", "start", "end"), 2020, 2021), "--columns"),
+        (beside(("entity", "relation", "object", "source"), "wiki"), "--columns"),
+        (table([("userId", "movieId", "rating"), *((i % 9, i, i % 5) for i in range(99))], ","), "--header"),
+    ],
+    ids=range(3),
+)
+def test_columns_that_could_be_read_two_ways_are_refused(content, cure):
+    with pytest.raises(InputError, match=cure):
+        kg.read(save({"f.csv": content}))
+
+
+@pytest.mark.parametrize("name", ["y", "gold_label", "exists"])
+def test_an_unused_column_of_0_and_1_is_pointed_out(name, caplog):
+    kg.read(save({"f.tsv": table(marked(name, 1, 0))}))
+    assert f"--role '{name}=ROLE'" in warnings(caplog)

@@ -8,38 +8,19 @@ from urllib.parse import quote
 
 import polars as pl
 
+from subspan.kg.graph.listings import MARK, NAMESPACE, holds_answers
 from subspan.runs import outputs
 from subspan.runtime import files
 from subspan.tables import save
 
 log = logging.getLogger(__name__)
 RDF_FORMATS = ("nt", "ttl")
-NAMESPACE = "urn:subspan:"
-"""For names that are no IRIs."""
-_MARK = "# Facts that subspan listed\n"
-# An earlier output has the columns of one kind, and none that a user has added.
-_KINDS = [
-    {"head", "relation", "tail", "probability", "reason"},
-    {"head", "relation", "tail", "probability", "score", "known"},
-    {"relation", "rule", "confidence", "support"},
-]
-_OPTIONAL = r"query|rank|reason|verdict|checked|known_false|replacement_\w+|\w+_label"
 
 
 def prepare(path: Path, inputs: Iterable[Path | None], force: bool, are_facts: bool = True) -> None:
     """Refuse an output that could not be written, before the work that it is to hold."""
     save.format_of(path, (*save.FORMATS, *RDF_FORMATS * are_facts))
-    outputs.make_way(path, _holds_answers, inputs, force)
-
-
-def _holds_answers(path: Path) -> bool:
-    if outputs.opening_of(path).startswith(_MARK.encode()):
-        return True
-    columns = set(outputs.columns_of(path))
-    return any(
-        kind <= columns and all(re.fullmatch(_OPTIONAL, name) for name in columns - kind)
-        for kind in _KINDS
-    )
+    outputs.make_way(path, holds_answers, inputs, force)
 
 
 def save_answers(table: pl.DataFrame, path: Path) -> int:
@@ -50,9 +31,11 @@ def save_answers(table: pl.DataFrame, path: Path) -> int:
     if "verdict" in table.columns:
         log.info("RDF states whatever it holds, so it gets only the facts whose verdict is yes.")
         table = table.filter("verdict")
+    if "known_false" in table.columns:
+        table = table.filter(~pl.col("known_false"))
     lines = statements(table)
     with files.replacing(path) as temporary:
-        temporary.write_text("".join([_MARK, *lines]), encoding="utf-8")
+        temporary.write_text("".join([MARK, *lines]), encoding="utf-8")
     return len(lines)
 
 

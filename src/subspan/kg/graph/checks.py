@@ -48,12 +48,16 @@ def without_header(
         return others
     if is_pairs:
         tally.say(where, f"{shown} is read as a fact. If it is a header, say --header.")
-    elif 5 * others["relation"].is_unique().sum() <= others.height:
+    elif 5 * others["relation"].is_unique().sum() <= others.height or _are_numbers(others):
         raise InputError(
             f"{where}: {shown} shares no name with any other row, so it may be a header or a "
             f"title. Say --header to skip it, or --no-header if it is a fact. {OTHER_SHAPES}"
         )
     return rows
+
+
+def _are_numbers(rows: pl.DataFrame) -> bool:
+    return bool(rows["relation"].head(_SAMPLE).cast(pl.String).str.contains(FIGURES).all())
 
 
 def _stands_out(pair: list[str], others: pl.DataFrame) -> bool:
@@ -100,8 +104,9 @@ def _measure(roles: Roles, names: dict[str, pl.Series]) -> str | None:
     are_figures = {part: names[part].str.contains(FIGURES).all() for part in PARTS}
     for part in reversed(PARTS):
         is_alone = sum(are_figures.values()) == 1 and (part == "tail" or roles.is_doubtful)
-        if are_figures[part] and (is_alone or _are_fractions(names[part])):
-            (column,) = roles.places(part)
+        (column,) = roles.places(part)
+        is_named = headers.is_measure(roles.names[column])
+        if are_figures[part] and (is_alone or is_named or _are_fractions(names[part])):
             others = ",".join(str(p + 1) for p in roles.places(*PARTS) if p != column)
             return (
                 f"column {column + 1} looks like a weight or a date, but each of its values is "

@@ -4,10 +4,12 @@ import polars as pl
 
 MARKERS = ("truth", "denial", "qualifier")
 """The roles of columns that can deny a row. No denies in the first, and yes in the second."""
-_YES = ["1", "+1", "true", "t", "yes", "y", "x", "wahr", "vrai"]
-_NO = ["0", "-1", "−1", "(1)", "1-", "false", "f", "no", "n", "falsch", "faux"]
+_YES = ["1", "+1", "true", "t", "yes", "y", "x", "wahr", "vrai", "ja", "oui", "si", "sí"]
+_NO = ["0", "-1", "−1", "(1)", "1-", "false", "f", "no", "n", "falsch", "faux", "nein", "non"]
 _DENYING = ["not", "negated", "negative", "neg", "denied", "refuted", "rejected", "incorrect"]
+_DENYING += ["refutes", "wrong", "invalid", "disproved", "corrupted"]
 _AFFIRMING = ["positive", "pos", "affirmed", "asserted", "confirmed", "accepted", "correct"]
+_AFFIRMING += ["supports", "supported", "right", "valid"]
 _BLANK = ["", "na", "n/a", "nan", "null", "none", "-"]
 _NOT = r"(?i)^not\b|\|not\b"
 _OWL = "http://www.w3.org/2002/07/owl#"
@@ -45,7 +47,15 @@ def fits(cells: pl.Series, role: str, is_named: bool) -> bool:
 def may_deny(cells: pl.Expr) -> pl.Expr:
     """Say which cells of a column that is not used look as if they should be."""
     word = _words(cells)
-    return word.is_in([*_DENYING, "false", "no", "-1", "absent"]) | word.str.contains(r"^not\|")
+    is_denying = word.is_in([*_DENYING, "false", "falsch", "faux", "no", "nein", "-1", "absent"])
+    return is_denying | word.str.contains(r"^not\||\|not$")
+
+
+def bits(cells: pl.Series) -> set[str]:
+    """Return which of `0` and `1` a column holds, and `other` if it holds anything else."""
+    word = _words(pl.col("cell"))
+    filled = cells.unique().to_frame("cell").select(word).filter(~pl.col("cell").is_in(_BLANK))
+    return set(filled["cell"].replace_strict({"0": "0", "1": "1"}, default="other"))
 
 
 def _words(cells: pl.Expr) -> pl.Expr:

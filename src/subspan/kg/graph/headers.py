@@ -19,11 +19,12 @@ _FAMILIES = [
 ]
 _ANY_HEAD, _, _ANY_TAIL = map("|".join, zip(*_FAMILIES, strict=True))
 _RELATION = "relation|rel|r|predicate|pred|p|property|relationship|edge|metaedge|interaction"
-# Of `head`, `head_id`, `head_name` and `head_type`, the earliest here is meant.
-_ENDINGS = ("", "id", "nodeid", "entityid", "uri", "iri", "entity", "node", "name", "label", "type")
+# Of `head`, `head_id` and `head_name`, the earliest here is meant.
+_IDS = ("", "index", "idx", "id", "nodeid", "entityid", "curie", "uri", "iri", "key", "code")
+_ENDINGS = (*_IDS, "entity", "node", "name", "text", "label")
 _MARKERS = {
     "truth": "labels?|(is)?(true|positive|correct|valid)|truth(value)?|groundtruth|holds|verdict",
-    "denial": "(is)?(negated|negation|negative|neg|false|denied|refuted)|not",
+    "denial": "(is|known)?(negated|negation|negative|neg|false|denied|refuted)|not",
     "qualifier": "qualifiers?",
 }
 _MEASURE = (
@@ -59,8 +60,19 @@ def find_ends(names: Sequence[str]) -> tuple[int, int] | None:
 def find_relation(names: Sequence[str], head: int) -> int | None:
     """Return the place of the relation, if it has a usual name."""
     own = [words for heads, words, _ in _FAMILIES if _best([names[head]], heads) is not None]
-    found = (_best(names, words) for words in (*own, _RELATION, "type", "label"))
+    found = (_best(names, words, "type") for words in (*own, _RELATION, "type", "label"))
     return next((place for place in found if place is not None), None)
+
+
+def are_in_doubt(names: Sequence[str], head: int, relation: int, tail: int) -> bool:
+    """Say whether other columns may be the ends, as in `person, relation, firm, start, end`."""
+    if not 0 < relation < len(names) - 1:
+        return False
+    words = [word_of(name) for name in names]
+    is_flanked = {relation - 1, relation + 1}.isdisjoint([head, tail])
+    are_dates = (words[head], words[tail]) in [("start", "end"), ("from", "to")]
+    is_provenance = words[head] == "source" and head > tail == relation + 1
+    return (is_flanked and are_dates and head > relation) or is_provenance
 
 
 def find_group(names: Sequence[str], end: int) -> int | None:
@@ -95,13 +107,12 @@ def is_header(cells: Sequence[str], parts: int) -> bool:
         if is_spelt_out or find_relation(cells, ends[0]) is not None:
             return True
     are_words = all(re.match(r"[\W_]*[^\W\d]", cell) for cell in filter(None, cells))
-    extra = [cell for cell in cells if re.fullmatch(_SURE, word_of(cell))]
-    return are_words and 0 < len(extra) <= len(cells) - parts
+    return are_words and any(re.fullmatch(_SURE, word_of(cell)) for cell in cells[parts:])
 
 
-def _best(names: Sequence[str], words: str) -> int | None:
+def _best(names: Sequence[str], words: str, *endings: str) -> int | None:
     bare = list(map(word_of, names))
-    for ending in _ENDINGS:
+    for ending in (*_ENDINGS, *endings):
         for place, word in enumerate(bare):
             if re.fullmatch(f"({words}){ending}", word):
                 return place

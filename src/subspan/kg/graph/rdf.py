@@ -7,11 +7,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import polars as pl
 from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
 
 from subspan.kg.graph.denials import Statements
+from subspan.kg.graph.listings import NAMESPACE
 from subspan.kg.graph.rdf_limits import within_limits
 from subspan.runtime.errors import InputError
 from subspan.tables.json_rows import opens_as_json
@@ -180,6 +182,8 @@ class _Namer:
 
     def __call__(self, term: Any) -> str:
         if type(term) is NamedNode:
+            if term.value.startswith(NAMESPACE):  # from a list of answers
+                return unquote(term.value.removeprefix(NAMESPACE))
             return term.value.removeprefix(_BASE) or "<>"
         if type(term) is BlankNode and self._file and re.fullmatch("[0-9a-f]{22,32}", term.value):
             return f"_:{self._file}.{self._numbers.setdefault(term.value, len(self._numbers))}"

@@ -142,9 +142,9 @@ def _read_tables(
     """Return the rows of each source. Each name is stored once, as a category."""
     entity, relation = (pl.Categorical(pl.Categories.random()) for _ in range(2))
     schema = pl.Schema(
-        {"head": entity, "relation": relation, "tail": entity, "is_false": pl.Boolean}
+        {"head": entity, "relation": relation, "tail": entity, "is_false": pl.Boolean()}
     )
-    readers = [Reader(each.data, options, tally, file_relation=each.relation) for each in sources]
+    readers = [Reader(each.data, options, tally, each.is_false, each.relation) for each in sources]
     most = machine.memory_bytes() // _BYTES_PER_ROW
     count = 0
     tables = []

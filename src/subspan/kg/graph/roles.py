@@ -88,7 +88,8 @@ class Choice:
         return roles
 
     def _by_name(self, table: Table, roles: "Roles") -> list[int] | None:
-        names = ["" if place in roles.of else name for place, name in enumerate(table.header or ())]
+        taken = {*roles.of, *table.nested}
+        names = ["" if place in taken else name for place, name in enumerate(table.header or ())]
         if not (ends := headers.find_ends(names)):
             return None
         head, tail = ends
@@ -99,6 +100,8 @@ class Choice:
             relation = others[0]
             roles.is_doubtful = True
         if self.relation is None and relation is not None:
+            if headers.are_in_doubt(names, head, relation, tail):
+                raise unclear(table)
             return [head, relation, tail]
         if self.relation is None and self._file_relation is None:
             if table.width == 2:

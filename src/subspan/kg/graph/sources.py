@@ -3,13 +3,14 @@
 import glob
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from subspan.kg.graph.downloads import BENCHMARKS, fetch
 from subspan.kg.graph.graph import SPLITS
+from subspan.kg.graph.listings import holds_answers
 from subspan.kg.graph.openke import holds_ids
 from subspan.kg.graph.triples import Triples, describe, is_path, is_paths
 from subspan.runtime.errors import InputError, listed, suggest
@@ -27,8 +28,10 @@ _SUFFIX = (
     r"xlsx|xlsm|xlsb|xls|ods|zip)"
 )
 _SHARD = r"[-_.]?\d+(-of-\d+)?"
-_NOT_DATA = r"(?i)[._~]|(readme|licen[cs]e|copying|notice|changelog|citation)\b"
-_NEGATIVES = r"(?i)(^|[-_. ])(neg|negs|negatives?|negated|false|denied|rejected)($|[-_. ])"
+_HIDDEN = r"[._~]"
+_PAPERWORK = r"(?i)readme.*|(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff|bib))?"
+_FALSE = "neg|negs|negatives?|negated|false|denied|rejected"
+_FILLER = "pos|positives?|true|facts|triples|triplets|edges|links|pairs|samples|examples|set|data"
 
 
 class Source(NamedTuple):
@@ -95,7 +98,8 @@ def false_sources(data: Triples | None, sheet: str | None, stack: ExitStack) -> 
         return [Source(found, is_false=True)]
     return [
         Source(table, split_of(name) or "train", is_false=True)
-        for file in ([found] if is_path(found) else found)
+        for path in ([found] if is_path(found) else found)
+        for file in (_data_files(_entries(path)) if path.is_dir() else [path])
         for table, name in _tables_of(file, sheet)
     ]
 
@@ -119,12 +123,22 @@ def find_sources(
     taken = {source.data.resolve() for source in false if is_path(source.data)}
     paths = [data] if is_path(data) else data
     if len(paths) > 1:  # as a shell's * gives them
-        paths = _without_negatives([path for path in paths if path.resolve() not in taken])
+        paths = _facts_among([path for path in paths if path.resolve() not in taken]) or paths
     files = [file for path in paths for file in _within(path, taken, stack)]
     tables = [table for file in files for table in _tables_of(file, sheet)]
     if len(tables) == 1 and not paths[0].is_dir():
         return [Source(tables[0][0])]
-    return [Source(table, split_of(name) or "train", _relation_of(name)) for table, name in tables]
+    return [_source(table, name) for table, name in tables]
+
+
+def _source(table: Path | Sheet, name: str) -> Source:
+    split = split_of(name) or "train"
+    if isinstance(table, Sheet) and _is_negative(name):
+        log.info("%s is named like false facts, and is read as such.", table.name)
+        return Source(table, split, is_false=True)
+    if re.search(rf"\b({_FALSE})\b", _spaced(name)):
+        log.warning("%s is read as true facts. Give false ones with --false.", describe(table))
+    return Source(table, split, _relation_of(name))
 
 
 def _within(path: Path, taken: set[Path], stack: ExitStack) -> list[Path]:
@@ -135,9 +149,7 @@ def _within(path: Path, taken: set[Path], stack: ExitStack) -> list[Path]:
         return [path]
     if (path / "run.json").exists():
         raise InputError(f"{path} is a run's folder. Give the facts, as a file or a folder.")
-    with reading(path):
-        entries = sorted(each for each in path.iterdir() if not re.match(_NOT_DATA, each.name))
-    entries = _without_negatives([entry for entry in entries if entry.resolve() not in taken])
+    entries = _facts_among([entry for entry in _entries(path) if entry.resolve() not in taken])
     files = _chosen(path, entries)
     if others := sorted(set(entries) - set(files)):
         log.info("%s: not read: %s.", describe(path), _listed(others))
@@ -145,17 +157,48 @@ def _within(path: Path, taken: set[Path], stack: ExitStack) -> list[Path]:
     return [file for each in found for file in _within(each, taken, stack)]
 
 
-def _without_negatives(paths: list[Path]) -> list[Path]:
-    if negatives := [path for path in paths if re.search(_NEGATIVES, _stem(path))]:
-        message = "Not read, being named like false facts: %s. --false FILE keeps those as such."
-        log.info(message, _listed(negatives))
-    return [path for path in paths if path not in negatives]
+def _entries(folder: Path) -> list[Path]:
+    with reading(folder):
+        return sorted(each for each in folder.iterdir() if not re.match(_HIDDEN, each.name))
+
+
+def _facts_among(paths: list[Path]) -> list[Path]:
+    """Pass over paperwork, false facts and earlier answers, and say so."""
+    kinds: dict[str, Callable[[Path], object]] = {
+        "Not read: %s.": lambda path: re.fullmatch(_PAPERWORK, path.name),
+        "Not read, being named like false facts: %s. --false FILE keeps those as such.": (
+            lambda path: _is_negative(_stem(path))
+        ),
+        "Not read, being subspan's own answers: %s.": (
+            lambda path: _data_files([path]) and not split_of(_stem(path)) and holds_answers(path)
+        ),
+    }
+    for message, is_of_kind in kinds.items():
+        if others := list(filter(is_of_kind, paths)):
+            log.info(message, _listed(others))
+            paths = [path for path in paths if path not in others]
+    return paths
+
+
+def _is_negative(name: str) -> bool:
+    """`treats_neg` and `negative samples` are false facts, but `negative_regulation` is not."""
+    after = "|".join([_FILLER, *_SPLIT_WORDS.values(), r"\d+"])
+    return re.search(rf"\b({_FALSE})( ({after}))*$", _spaced(name)) is not None
+
+
+def _spaced(name: str) -> str:
+    """Return `testNeg` or `test_neg` as `test neg`."""
+    return re.sub(r"[-_. ]+|(?<=[a-z])(?=[A-Z\d])", " ", name).lower().strip()
+
+
+def _data_files(entries: list[Path]) -> list[Path]:
+    pattern = re.compile(rf"(?i).*{_SUFFIX}({COMPRESSED})?|[^.]+({COMPRESSED})?")
+    return [entry for entry in entries if entry.is_file() and pattern.fullmatch(entry.name)]
 
 
 def _chosen(folder: Path, entries: list[Path]) -> list[Path]:
     """Return the files of the splits if one is named train, and otherwise all files of data."""
-    pattern = re.compile(rf"(?i).*{_SUFFIX}({COMPRESSED})?|[^.]+({COMPRESSED})?")
-    files = [entry for entry in entries if entry.is_file() and pattern.fullmatch(entry.name)]
+    files = _data_files(entries)
     by_split = {s: [file for file in files if split_of(_stem(file)) == s] for s in SPLITS}
     if not by_split["train"]:
         if all(split_of(_stem(file)) for file in files):
@@ -180,6 +223,7 @@ def _tables_of(file: Path, sheet: str | None) -> Iterator[tuple[Path | Sheet, st
         yield file, _stem(file)
         return
     sheets = read_sheets(file, sheet)
+    sheets = [each for each in sheets if not re.fullmatch(_PAPERWORK, each.title)] or sheets
     if len(sheets) > 1:
         titles = ", ".join(repr(each.title) for each in sheets)
         log.info("%s: reading the sheets %s. --sheet chooses one.", describe(file), titles)
@@ -190,7 +234,8 @@ def _tables_of(file: Path, sheet: str | None) -> Iterator[tuple[Path | Sheet, st
 def split_of(name: str) -> str | None:
     """Return the split that a name such as `train`, `wn_dev` or `test-00001-of-00002` says."""
     for split, words in _SPLIT_WORDS.items():
-        if re.fullmatch(rf"(?i)(.*[-_.])?({words})({_SHARD})?([-_.]neg\w*)?", name):
+        ending = rf"( \d+( of \d+)?| ({_FILLER}|{_FALSE}))*"
+        if re.fullmatch(rf"(.* )?({words}){ending}", _spaced(name)):
             return split
     return None
 

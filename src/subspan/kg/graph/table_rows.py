@@ -1,6 +1,7 @@
 """From the cells of a table to rows of facts, by the roles of its columns."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 
 import polars as pl
@@ -16,6 +17,12 @@ from subspan.tables.table import Table
 _SAMPLE = 10_000  # rows
 _MOST_WATCHED = 30
 _LIST_MARK = r"\s*[;|]\s*"
+# What Gephi and Neo4j's JSON say under `type`. Their relation is the `label`.
+_KINDS_OF_EDGE = ["directed", "undirected", "mixed", "relationship", "node"]
+
+
+class HeaderIsFact(Exception):
+    """The first row is a fact such as `start antonym end`, since others have its relation."""
 
 
 class TableRows:
@@ -41,9 +48,11 @@ class TableRows:
             if not (table.is_remote or place in table.nested)
             and not (headers.is_measure(names[place]) or headers.is_prose(names[place]))
         ][:_MOST_WATCHED]
-        for place in roles.guessed & set(table.nested):
+        self._bits: defaultdict[int, set[str]] = defaultdict(set)
+        for place in roles.guessed & set(table.nested) - set(roles.places("qualifier")):
             del roles.of[place]
             roles.guessed.remove(place)
+        table.joined = roles.places("qualifier", "list")
         self._group_of_id = pl.DataFrame(schema={"id": pl.String, "group": pl.String})
 
     def blocks(self) -> Iterator[pl.DataFrame]:
@@ -69,11 +78,16 @@ class TableRows:
             yield self._wide(block) if roles.places("tails", "list") else self._narrow(block)
         self._tally.titles += self._table.titles
         self._warn_of_shared_ids()
+        for place in self._watched:
+            if self._bits[place] == {"0", "1"}:
+                self._warn_of_denials(place, "only 0 and 1")
 
     def _settle(self, sample: pl.DataFrame) -> None:
         """Check what was guessed against the first rows, and show the roles."""
         roles = self.roles
         table = self._table
+        for place in roles.places("relation"):
+            self._check_relation(place, sample[str(place)])
         for place in roles.guessed:
             if not denials.fits(sample[str(place)], roles.of[place], bool(table.header)):
                 del roles.of[place]
@@ -88,6 +102,16 @@ class TableRows:
         for place in roles.places("tails"):
             self._check_wide(place, sample[str(place)].drop_nulls())
         self._show()
+
+    def _check_relation(self, place: int, cells: pl.Series) -> None:
+        roles = self.roles
+        if roles.is_doubtful and self._table.width == 3 and self._names[place] in cells:
+            raise HeaderIsFact
+        labels = [p for p in roles.guessed if headers.word_of(self._names[p]) == "label"]
+        if labels and cells.str.to_lowercase().is_in(_KINDS_OF_EDGE).all():
+            del roles.of[place]
+            roles.of[labels[0]] = "relation"
+            roles.guessed.remove(labels[0])
 
     def _check_wide(self, place: int, cells: pl.Series) -> None:
         name = self._names[place]
@@ -129,17 +153,21 @@ class TableRows:
             denying = block.filter(denials.may_deny(pl.col(str(place))))
             if denying.height:
                 self._watched.remove(place)
-                name = self._names[place]
-                self._say(
-                    f"{self._called(place)} has cells such as {denying[str(place)][0]!r}, but its "
-                    "rows are all read as true. If it marks false facts, say "
-                    f"--role '{name}=ROLE', where ROLE is truth (no denies), denial (yes denies) "
-                    "or qualifier (a word such as NOT denies). Otherwise ROLE is ignore."
-                )
+                self._warn_of_denials(place, f"cells such as {denying[str(place)][0]!r}")
+            elif "other" not in self._bits[place]:
+                self._bits[place] |= denials.bits(block[str(place)])
         for end, group in () if self._separate_ids else self._groups.items():
             pairs = block.select(id=str(end), group=str(group))
             numbered = pairs.filter(pl.col("id").str.contains(r"^\d+$"))
             self._group_of_id = pl.concat([self._group_of_id, numbered]).unique()
+
+    def _warn_of_denials(self, place: int, cells: str) -> None:
+        self._say(
+            f"{self._called(place)} has {cells}, but its rows are all read as true. If it marks "
+            f"false facts, say --role '{self._names[place]}=ROLE', where ROLE is truth (no or 0 "
+            "denies), denial (yes or 1 denies) or qualifier (a word such as NOT denies). "
+            "Otherwise ROLE is ignore."
+        )
 
     def _warn_of_shared_ids(self) -> None:
         shared = self._group_of_id.drop_nulls().filter(pl.col("id").is_duplicated()).sort(pl.all())

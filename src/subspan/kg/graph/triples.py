@@ -10,8 +10,8 @@ import polars as pl
 from subspan.kg.graph.options import ReadOptions, Tally
 from subspan.kg.graph.options import Triples as Triples
 from subspan.kg.graph.rdf import rdf_format, read_rdf
-from subspan.kg.graph.roles import PARTS, Choice, Roles
-from subspan.kg.graph.table_rows import TableRows
+from subspan.kg.graph.roles import PARTS, Choice, Roles, unclear
+from subspan.kg.graph.table_rows import HeaderIsFact, TableRows
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.formats import is_path as is_path
@@ -97,6 +97,15 @@ class Reader:
             yield kept
 
     def _from_table(self, source: Triples) -> Iterator[pl.DataFrame]:
+        try:
+            yield from self._table_rows(source)
+        except HeaderIsFact:  # before any row has been yielded
+            if self._options.get("header") or not is_path(source):
+                raise unclear(self._open(source)) from None
+            self._options = {**self._options, "header": False}
+            yield from self._table_rows(source)
+
+    def _table_rows(self, source: Triples) -> Iterator[pl.DataFrame]:
         options = self._options
         table = self._open(source)
         is_text = isinstance(table, DelimitedTable)

@@ -9,7 +9,7 @@ import subspan
 from subspan.cli import options
 
 
-@options.taking(options.reading)
+@options.taking(options.reading, options.describing)
 def inspect(
     data: options.Data,
     triples: Annotated[bool, Option("--triples", help="Print the facts as they are read.")] = False,
@@ -31,7 +31,7 @@ def inspect(
         show_report(report)
 
 
-@options.taking(options.reading)
+@options.taking(options.reading, options.describing)
 def split(
     data: options.Data,
     out: Annotated[Path, Option(metavar="FOLDER", help="A new folder to write.")],

@@ -11,7 +11,7 @@ from subspan.cli import answers, graphs, missing, options
 app = Typer(help="Complete a knowledge graph.", no_args_is_help=True)
 
 
-@options.taking(options.training, options.reading)
+@options.taking(options.training, options.reading, options.describing)
 def train(
     data: options.Data,
     out: options.Out,
@@ -23,6 +23,7 @@ def train(
         ),
     ] = None,
     preset: Annotated[str | None, Option(help="fast (default), best or openke.")] = None,
+    text_model: options.TextModel = None,
     config: options.Config = None,
     as_json: options.Json = False,
     **flags: Any,
@@ -32,14 +33,21 @@ def train(
 
     with output.working() as on_progress:
         result = subspan.kg.train(
-            data, out, model=model, preset=preset, config=config, on_progress=on_progress, **flags
+            data,
+            out,
+            model=model,
+            preset=preset,
+            text_model=text_model,
+            config=config,
+            on_progress=on_progress,
+            **flags,
         )
     output.show_result(result, out, as_json)
     if not (as_json or model or config):
         print("For better answers, with reasons, try `subspan kg complete` or --model blend.")
 
 
-@options.taking(options.training, options.reading)
+@options.taking(options.training, options.reading, options.describing)
 def update(
     run: options.Run,
     out: options.Out,

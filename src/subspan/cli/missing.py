@@ -21,7 +21,7 @@ Relations = Annotated[
 _NOTHING = "No missing fact was found."
 
 
-@options.taking(options.reading)
+@options.taking(options.reading, options.describing)
 def complete(
     data: options.Data,
     out: Save = None,
@@ -31,6 +31,7 @@ def complete(
     top: Top = 100,
     relation: Relations = None,
     preset: Annotated[str | None, Option(help="fast (default) or best.")] = None,
+    text_model: options.TextModel = None,
     seed: options.Seed = None,
     threads: options.Threads = None,
     assignments: options.Set = None,
@@ -52,6 +53,7 @@ def complete(
             top=top,
             relation=relation,
             preset=preset,
+            text_model=text_model,
             settings=settings,
             seed=seed,
             threads=threads,
@@ -60,7 +62,7 @@ def complete(
             **reading,
         )
 
-    inputs = files_of([*data, *(reading["false"] or ())])
+    inputs = files_of([*data, *(reading["false"] or ()), *options.side_files(reading)])
     show_answers(ask, run, inputs, Output(out, force, as_json), if_empty=_NOTHING)
 
 

@@ -55,7 +55,40 @@ Header = Annotated[
 Separator = Annotated[
     str | None, Option(metavar="CHAR", help="What separates cells. By default guessed.")
 ]
+TextModel = Annotated[
+    str | None,
+    Option(metavar="NAME", help="A sentence encoder for the text: a model hub's name or a folder."),
+]
+_SIDE: dict[str, Any] = {"rich_help_panel": "What is known of entities (each is repeatable)"}
 Equivalent = Annotated[Path | None, Option(metavar="FILE", help="Pairs of equivalent classes.")]
+
+
+def describing(
+    *,
+    labels: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Ids and their labels.", **_SIDE)
+    ] = None,
+    types: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Ids and their types.", **_SIDE)
+    ] = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Ids and their descriptions.", **_SIDE)
+    ] = None,
+    numbers: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="Ids, attributes, and numbers or dates.", **_SIDE),
+    ] = None,
+    nodes: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="A table of entities, with a header.", **_SIDE),
+    ] = None,
+) -> None:
+    """Declare the flags of the files that describe entities."""
+
+
+def side_files(flags: dict[str, Any]) -> list[str]:
+    """Return the files that the flags of `describing` name."""
+    return [file for name in inspect.signature(describing).parameters for file in flags[name] or ()]
 
 
 def reading(
@@ -141,8 +174,7 @@ def taking(
                 flags["settings"] = parse_assignments(flags.pop("assignments") or ())
             if "roles" in flags:
                 flags["roles"] = by_column(flags["roles"], "role", "status=qualifier")
-                flags["false"] = flags["false"] or None
-            command(**flags)
+            command(**{name: None if value == [] else value for name, value in flags.items()})
 
         *parameters, _ = inspect.signature(command).parameters.values()
         for declaration in declarations:

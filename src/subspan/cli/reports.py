@@ -81,6 +81,8 @@ def show_inspection(report: dict[str, Any]) -> None:
     )
     if report["known_false"]:
         print(f"{report['known_false']:,} more are known to be false.")
+    for kind, counts in report["attributes"].items():
+        print(f"{kind.capitalize()}: {_counts(counts)}.")
     by_source = itertools.groupby(report["columns"], lambda column: column["source"])
     roles = (", ".join(f"{c['column']} = {c['role']}" for c in group) for _, group in by_source)
     for line in dict.fromkeys(roles):

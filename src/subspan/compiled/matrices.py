@@ -72,3 +72,21 @@ def _multiply(left: Floats, right: Floats, result: Floats, panel: Floats) -> Non
     for start in range(0, len(left), 512):  # these rows stay in cache while each panel meets them
         some = slice(start, start + 512)
         multiply(left[some], right, result[some], right.shape[1], panel)
+
+
+def solve(positive: Floats, right: Floats) -> Floats:
+    """Return x for which positive @ x = right. The matrix is symmetric and positive definite."""
+    system = np.hstack([positive, right])
+    _eliminate(system)
+    return system[:, len(positive) :]
+
+
+@kernel("solves equations")
+def _eliminate(system: Floats) -> None:
+    """Gauss and Jordan's method, which on such a matrix needs no pivoting."""
+    for k in range(len(system)):
+        pivot = system[k, k:]
+        rows.scale(np.float32(1) / pivot[0], pivot, pivot, len(pivot))
+        for i in range(len(system)):
+            if i != k:
+                rows.add_scaled(-system[i, k], pivot, system[i, k:], len(pivot))

@@ -33,6 +33,7 @@ def complete(
     top: int = 100,
     relation: str | Sequence[str] | None = None,
     preset: str | None = None,
+    text_model: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int | None = None,
     threads: int | None = None,
@@ -52,7 +53,7 @@ def complete(
         top: How many facts to list.
         relation: List only facts of this relation, or of these.
         preset: `fast` (the default) or `best`.
-        settings, seed, threads, force, on_progress, **reading: As for `train`.
+        text_model, settings, seed, threads, force, on_progress, **reading: As for `train`.
 
     Returns:
         A table of `head`, `relation`, `tail`, `probability` and `reason`, the likeliest first.
@@ -74,7 +75,14 @@ def complete(
     relations = relation_ids(graph, relation)
     with tempfile.TemporaryDirectory() if run is None else nullcontext(run) as folder:
         try:
-            train(graph, folder, settings=given, force=force, on_progress=on_progress)
+            train(
+                graph,
+                folder,
+                text_model=text_model,
+                settings=given,
+                force=force,
+                on_progress=on_progress,
+            )
         except InputError as error:  # here --out is the list, and the folder has another flag
             raise InputError(re.sub(r"--out\b", "--run", str(error))) from None
         trained = load(folder)

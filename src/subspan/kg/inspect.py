@@ -23,7 +23,8 @@ def read(data: Triples, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
             `separator` what divides cells. `as_relation` names the relation of a list of pairs, and
             `subject` the first column of a wide table. `roles` marks columns that deny facts, and
             `false` is a table of false ones. `skip_bad_rows` counts incomplete rows and goes on.
-            docs/reading.md has these and the others.
+            docs/reading.md has these and the others. `labels`, `types`, `text`, `numbers` and
+            `nodes` are tables that describe the entities, as docs/entities.md explains.
 
     Returns:
         A sorted table of `head`, `relation` and `tail`, all text.
@@ -69,6 +70,7 @@ def inspect(data: Triples, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
         "relations": len(graph.relations),
         "triples": len(graph.facts),
         "known_false": len(graph.false or ()),
+        "attributes": tally.attributes,
         "columns": tally.columns,
         "duplicates": tally.rows - len(graph.facts),
         "skipped": tally.literals + tally.bad_rows,

@@ -78,9 +78,14 @@ def is_auto(given: Table) -> bool:
     return _model_in(given) == "auto"
 
 
+def is_blend(given: Table) -> bool:
+    """Say whether the user names a model that has a weigher."""
+    return _model_in(given) in BLENDS
+
+
 def parse(table: Table) -> GraphRunSettings:
     """Return settings of the kind that the table's model has."""
-    kind = BlendRunSettings if _model_in(table) in BLENDS else GraphRunSettings
+    kind = BlendRunSettings if is_blend(table) else GraphRunSettings
     return kind.parse(table)
 
 
@@ -96,8 +101,7 @@ def preset_defaults(graph: Graph, given: Table, workers: int) -> Table:
     chosen = parse(given)
     is_named = "name" in chosen.optimizer.model_fields_set
     optimizer = str(chosen.optimizer.name).lower() if is_named else None
-    is_blend = isinstance(chosen, BlendRunSettings)
-    defaults = blend_presets.defaults if is_blend else vector_presets.defaults
+    defaults = blend_presets.defaults if is_blend(given) else vector_presets.defaults
     return defaults(chosen.task.preset, chosen.task.model, graph, optimizer, workers)
 
 

@@ -79,6 +79,8 @@ def split(
     _require_held(graph, Facts.join(held for part in parts for held in part[1:]), targets, shares)
     if graph.false and format == "openke":
         log.warning("OpenKE's files cannot hold the false facts, so those are left out.")
+    if graph.attributes:
+        log.warning("Only facts are written. Give training the files that describe the entities.")
     hierarchy = read_ontology(graph, ontology, equivalent)
 
     places = [""] if batches is None else [str(number) for number in range(batches)]

@@ -1,5 +1,6 @@
 """`subspan kg train`."""
 
+import logging
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,15 +14,17 @@ from subspan.kg.auto import DEFAULT_BUDGET, AutoResult, choose
 from subspan.kg.blend.run import BlendRun
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.graph.options import ReadOptions, Triples
-from subspan.kg.graph.read import read_graph
-from subspan.kg.plan import Sources, check, is_auto, plan_training, user_settings
+from subspan.kg.graph.read import as_begun, read_graph
+from subspan.kg.plan import Sources, check, is_auto, is_blend, plan_training, user_settings
 from subspan.kg.predictor.metrics import warn_unless_above
 from subspan.kg.vectors.memory import device_with_room
 from subspan.kg.vectors.task import GraphTask
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import PathLike, Table
+from subspan.runs.settings import PathLike, Table, merge
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -30,6 +33,7 @@ def train(
     *,
     model: str | None = None,
     preset: str | None = None,
+    text_model: PathLike | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     epochs: int | None = None,
@@ -57,6 +61,8 @@ def train(
         model: `transe` (the default), `transh`, `transr`, `transd`, `distmult`, `complex` or
             `rotate`. `auto` tries three of them, and fits all its work into `budget`.
         preset: `fast` (the default), `best` or `openke`. It sizes every setting to the graph.
+        text_model: A sentence encoder, by its name on the model hub or its folder, through which a
+            blend reads the entities' text. It needs the `text` extra.
         config: A TOML file of settings.
         settings: Settings by key, such as `{"task.dim": 64}`. See docs/settings.md.
         epochs: Passes over the training facts, at most.
@@ -69,7 +75,7 @@ def train(
         force: Start over, replacing the run in `out`.
         on_progress: Called with a `Progress` as the work advances.
         on_epoch: Called with an `Epoch` before the first epoch and after each.
-        **reading: How to read a table, as for `read`.
+        **reading: How to read a table, and the files that describe entities, as for `read`.
 
     Returns:
         How the run ended, with filtered ranking metrics. For `auto` it is an `AutoResult`.
@@ -88,7 +94,7 @@ def train(
     began = time.perf_counter()
     given = user_settings(
         config,
-        settings,
+        merge(settings, text_model and {"blend.text_model": str(text_model)}),
         {"model": model, "preset": preset},
         epochs=epochs,
         seed=seed,
@@ -98,11 +104,14 @@ def train(
         spark=spark,
         budget=budget,
     )
+    if text_model and not is_blend(given):
+        raise InputError("--text-model is for a model that weighs text. Add --model blend.")
     placement = check(given).train  # a mistake shows before a large graph is read
     placement.check_device()
     graph = read_graph(data, reading)
     reading_seconds = time.perf_counter() - began
     folder = RunFolder(Path(out))
+    graph = graph if force else as_begun(graph, folder)
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
         earlier = None if force else group.lead(lambda: _earlier_sources(folder, given))  # sync
@@ -115,6 +124,8 @@ def train(
         if isinstance(settings, BlendRunSettings):
             blend = BlendRun(graph, settings, folder.path, group, on_progress, on_epoch)
             return blend.run(sources.record(), force)
+        if graph.attributes.text.height or graph.attributes.numbers.height:
+            log.info("Vectors alone do not learn from text or numbers. --model blend does.")
         task = GraphTask(
             graph, settings, device_with_room(graph, settings, group), group, on_progress
         )

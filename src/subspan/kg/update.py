@@ -20,8 +20,9 @@ from subspan.kg.blend.update import BlendUpdate, BlendUpdateSettings
 from subspan.kg.graph.change import Change, grow
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.options import ReadOptions, Triples
-from subspan.kg.graph.read import read_facts
+from subspan.kg.graph.options import ReadOptions, SideFiles, Triples
+from subspan.kg.graph.read import as_begun, read_facts
+from subspan.kg.graph.side_files import report_matches
 from subspan.kg.plan import Plan, Sources, origin_of, user_settings
 from subspan.kg.vectors.memory import device_with_room
 from subspan.kg.vectors.predictor import VectorPredictor
@@ -89,6 +90,7 @@ def update(
         run: The run to start from: its folder, or what `load` returned.
         new: New facts, in any form that `train` takes, or a folder of OpenKEonSpark's batch files.
             They may bring new entities and relations.
+            Labels, types, text and numbers are kept, and new ones replace those of the same id.
             A fact that they mark as false is retracted, and kept as a negative.
         out: The folder for the updated run.
         retract: Facts that no longer hold. If a fact is also in `new`, it is retracted.
@@ -109,9 +111,11 @@ def update(
         >>> kg.update("runs/monday", [("n52", "plus1", "n53")], out="runs/tuesday").added
         {'entities': 1, 'relations': 0, 'train': 1, 'valid': 0, 'test': 0}
     """
-    if new is None and retract is None and reading.get("false") is None:
+    others = [reading.get(kind) for kind in (*SideFiles.__annotations__, "false")]
+    if all(each is None for each in (new, retract, *others)):
         raise InputError(
-            "Give new facts, facts to retract with --retract, or false ones (--false)."
+            "Give new facts, facts to retract with --retract, false ones (--false), "
+            "or a file that describes entities, such as --labels."
         )
     given = user_settings(
         config,
@@ -140,6 +144,7 @@ def update(
             raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
     chosen.train.check_device()
     change = _read_change(earlier.graph, new, retract, reading)
+    change = change if force else change._replace(graph=as_begun(change.graph, folder))
 
     def plan(group: Group, chosen: UpdateRunSettings) -> Plan[UpdateRunSettings]:
         stored = group.lead(lambda: folder.exists() and not force and Sources.of(folder))  # sync
@@ -199,6 +204,7 @@ def _read_change(
             unwanted = Facts.join(facts_in(graph, retract, reading)).index()
     offered, _ = read_facts([] if new is None else new, reading, graph)
     change = grow(graph, offered, unwanted)
+    report_matches(offered.attributes, change.graph)
     if not change.graph.train:
         raise InputError("No training fact would be left. Retract fewer.")
     if change.known_already:

@@ -40,6 +40,8 @@ class RunFolder:
         self._description = path / "run.json"
         self._result = path / "result.json"
         self._data = path / "data.safetensors"
+        self.encodings = path / "encodings.safetensors"
+        """The vectors of a graph's text, until its blend is finished."""
         self._calibration = path / "calibration.safetensors"
         self._side_runs = path / "audit"
         self.stages = path / "stages"
@@ -148,7 +150,13 @@ class RunFolder:
         self._calibration.unlink(missing_ok=True)
         if afresh:
             evaluations = self.path.glob("evaluation-*.safetensors")
-            for path in (*self._snapshots(), self._data, self.metrics, *evaluations):
+            for path in (
+                *self._snapshots(),
+                self._data,
+                self.encodings,
+                self.metrics,
+                *evaluations,
+            ):
                 path.unlink(missing_ok=True)
             for path in [*self._side_runs.glob("*/run.json"), *self.stages.rglob("run.json")]:
                 shutil.rmtree(path.parent, ignore_errors=True)

@@ -11,8 +11,9 @@ from subspan.compiled.rows import Floats
 from subspan.kg.blend import kernels
 from subspan.kg.blend.frequency import Frequency
 from subspan.kg.blend.settings import BlendSettings
+from subspan.kg.content.content import Content
 from subspan.kg.graph.adjacency import Adjacency, adjacency_of
-from subspan.kg.graph.facts import Ids, locate
+from subspan.kg.graph.facts import Flags, Ids, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.types import PLAUSIBLE
 from subspan.kg.predictor.promise import promise_by_counts
@@ -61,7 +62,7 @@ class _Side(NamedTuple):
 
 
 class Members:
-    """Vectors and rules, whose evidence is the training facts of `graph`.
+    """Vectors, the witnesses of attributes, and rules. Their evidence is `graph`'s training facts.
 
     Each proposes in turn what those before it have not. Without vectors, the commonest answers
     stand in for them.
@@ -72,6 +73,7 @@ class Members:
         graph: Graph,
         vectors: Mapping[str, Vectors],
         rules: Rules,
+        content: Content,
         settings: BlendSettings,
         adjacency: Adjacency | None = None,
     ) -> None:
@@ -80,6 +82,8 @@ class Members:
         self.vectors = vectors
         self.adjacency = adjacency or adjacency_of(graph.directed_train)
         self.rules = RuleRanker(rules, graph, self.adjacency)
+        self.content = content
+        self.witnesses = list(content.witnesses(graph, self.adjacency).values())
         self.scorers: list[Scorer] = [VectorPredictor(each, graph) for each in vectors.values()]
         self.scorers = self.scorers or [Frequency(graph)]
         self.proposer = self.scorers[0]
@@ -90,8 +94,8 @@ class Members:
         self._scratch = threading.local()
 
     def on(self, graph: Graph) -> "Members":
-        """Return the same vectors and rules, with other facts as their evidence."""
-        return Members(graph, self.vectors, self.rules.rules, self.settings)
+        """Return the same members, with other facts as their evidence."""
+        return Members(graph, self.vectors, self.rules.rules, self.content, self.settings)
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
@@ -100,7 +104,7 @@ class Members:
 
     def _side(self, relation: int) -> _Side:
         types = self.graph.training_types
-        affinity = types.affinity(relation)
+        affinity = self.graph.affinity(relation)
         plausible = np.union1d(np.flatnonzero(affinity >= PLAUSIBLE), types.tails(relation))
         promise = promise_by_counts(self.graph, relation).astype(np.float32)
         return _Side(affinity, promise, plausible if len(plausible) else self.proposer.everyone)
@@ -113,6 +117,12 @@ class Members:
         for scorer in self.scorers:
             proposals.append(self._propose(scorer, heads, relation, candidates))
             candidates = np.hstack([candidates, proposals[-1].best])
+        testimonies = []
+        for witness in self.witnesses:
+            testimonies.append(
+                witness.testify(heads, relation, candidates, self._open_to(relation))
+            )
+            candidates = testimonies[-1].candidates
         more = self.settings.rule_proposals
         candidates, summaries = self.rules.propose(heads, relation, candidates, more)
         is_real = candidates >= 0
@@ -134,7 +144,9 @@ class Members:
 
         side = self.side(relation)
         promise = np.log(side.promise[heads, None] + 1e-3)
-        guess = np.log(summaries[..., walk.BEST] + 0.3 * np.exp(shares[0]) + 1e-4) + promise
+        by_content = [testimony.describe(candidates) for testimony in testimonies]
+        chance = summaries[..., walk.BEST] + 0.3 * np.exp(shares[0]) + 1e-4
+        guess = np.log(sum((features[..., 0] for features in by_content), chance)) + promise
         of_candidate = [
             tails == heads[:, None],  # a self-link
             ~locate(tails, self.graph.training_types.tails(relation))[1],  # outside the type
@@ -151,7 +163,13 @@ class Members:
         columns = guess, *shares, *logits, *behind, *of_candidate, *of_query
         stacked = np.stack(np.broadcast_arrays(*columns), -1, dtype=np.float32)
         parts = stacked, by_rules, by_facts, self._compare(heads, relation, candidates)
-        return Evidence(candidates, np.concatenate(parts, -1), proposals[0].cut)
+        return Evidence(candidates, np.concatenate([*parts, *by_content], -1), proposals[0].cut)
+
+    def _open_to(self, relation: int) -> Flags:
+        """Say which entities a witness may propose: the plausible ones, and those without facts."""
+        is_open = ~self.graph.is_trained & ~self.graph.declared.is_typed
+        is_open[self.side(relation).plausible] = True
+        return is_open
 
     def _propose(self, scorer: Scorer, heads: Ids, relation: int, given: Ids) -> _Proposal:
         plausible = self.side(relation).plausible

@@ -13,6 +13,8 @@ from subspan.kg.blend.members import Evidence, Members
 from subspan.kg.blend.scaling import Scaling
 from subspan.kg.blend.settings import BlendSettings
 from subspan.kg.blend.weigher import Weights, weigh
+from subspan.kg.content.content import Content
+from subspan.kg.content.encoder import Encodings
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, evenly, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Numbers
@@ -70,7 +72,11 @@ class BlendPredictor(Predictor):
             for name, each in members.vectors.items()
         }
         rules = {name: getattr(members.rules.rules, name) for name in Rules.__annotations__}
+        content = members.content
+        encodings = content.encodings and content.encodings._asdict()
+        weighed = {"content": {"kinds": list(content.kinds), "encodings": encodings}}
         return {
+            **(weighed if content.kinds else {}),
             "vectors": vectors,
             "rules": rules,
             "weigher": self.weights,
@@ -87,7 +93,10 @@ class BlendPredictor(Predictor):
         rules = Rules(**state["rules"])
         if not rules.is_sound(len(graph.relations)):
             raise DamagedFile("The run's rules do not fit its graph. Restore its files.")
-        members = Members(graph.with_splits(graph.train), vectors, rules, settings)
+        weighed = state.get("content", {})
+        encodings = weighed.get("encodings") and Encodings(**weighed["encodings"])
+        content = Content(graph, weighed.get("kinds", ()), encodings)
+        members = Members(graph.with_splits(graph.train), vectors, rules, content, settings)
         return cls(graph, members, state["weigher"], Scaling(*state["scaling"]))
 
     def knowing_all(self) -> Self:

@@ -1,4 +1,4 @@
-"""A blend's run, stage by stage: vectors, rules, evidence, the weigher, and the test.
+"""A blend's run, stage by stage: text, vectors, rules, evidence, the weigher, and the test.
 
 The stages that learn by gradient are runs of their own, in the folder's `stages`, so each resumes
 exactly. The others follow from those and the seed, and are computed again after an interruption.
@@ -24,7 +24,10 @@ from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.blend.presets import FOLD_SHARE
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.blend.validation import Validation
+from subspan.kg.content.content import Content
+from subspan.kg.content.encoder import Encodings, encode
 from subspan.kg.graph.adjacency import adjacency_of
+from subspan.kg.graph.attributes import Attributes
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.split import hold_out
 from subspan.kg.predictor.kernels import Ranks
@@ -36,7 +39,8 @@ from subspan.kg.vectors.memory import device_with_room
 from subspan.kg.vectors.task import GraphTask, SideTask
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table
-from subspan.runtime import clock
+from subspan.runs.storage import load_state, save_state
+from subspan.runtime import clock, machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress, labelled
 
@@ -105,7 +109,9 @@ class BlendRun:
     def _learn(self) -> tuple[BlendPredictor, Result]:
         graph = self.graph
         settings = self.settings
-        fixed = fixed_blend(graph, self._members(graph, 0))  # sync
+        with self._timed(0):
+            content = Content.relevant(graph, self.group.lead(self._encodings))  # sync
+        fixed = fixed_blend(graph, self._members(graph, content, 0))  # sync
         taught = [self._examples(fixed, 0)]  # sync
         validation = Validation(fixed, taught[0], settings.task.valid_facts, self.group)  # sync
         for fold in range(1, settings.blend.folds + 1):
@@ -113,7 +119,7 @@ class BlendRun:
             rest, held, _ = hold_out(graph.train, seed, (FOLD_SHARE, 0), trained_on=graph.valid)
             if held:
                 other = graph.with_splits((rest + graph.valid).index(), held)
-                members = self._members(other, fold)  # sync
+                members = self._members(other, content, fold)  # sync
                 taught.append(self._examples(fixed_blend(other, members), fold))  # sync
         examples = Examples.join(taught)
         taught.clear()
@@ -131,10 +137,23 @@ class BlendRun:
         device = device_with_room(graph, settings, self.group)  # sync
         return SideTask(graph, settings, device, self.group), settings
 
-    def _members(self, graph: Graph, fold: int) -> Members:
+    def encode(self, model: str) -> Encodings:
+        """Return the vectors of the entities' text."""
+        return encode(self.graph, model, self.on_progress)
+
+    def _encodings(self) -> Encodings | None:
+        """Encode the text once. It is slow, and its last bits may depend on the threads."""
+        model = self.settings.blend.text_model
+        path = self.folder.encodings
+        if model and not path.exists():
+            with machine.using_threads(self.settings.train.threads):
+                save_state(path, self.encode(model)._asdict(), "numpy")
+        return Encodings(**load_state(path, "numpy")) if model else None
+
+    def _members(self, graph: Graph, content: Content, fold: int) -> Members:
         settings = self.settings
         stages = self.folder.stages / f"fold-{fold}" if fold else self.folder.stages
-        untested = graph.with_splits(graph.train, graph.valid)
+        untested = graph.with_splits(graph.train, graph.valid).described_by(Attributes())
         vectors = {}
         for model in settings.members:
             task, member = self.member_task(model, untested, fold)  # sync
@@ -149,7 +168,7 @@ class BlendRun:
             facts = evidence.directed_train
             adjacency = adjacency_of(facts)
             rules = mine_rules(facts, adjacency, settings.rules, settings.train.seed, on_progress)
-            return Members(evidence, vectors, rules, settings.blend, adjacency)
+            return Members(evidence, vectors, rules, content, settings.blend, adjacency)
 
     def _examples(self, blend: BlendPredictor, fold: int) -> Examples:
         random = np.random.default_rng([self.settings.train.seed, fold])
@@ -184,6 +203,7 @@ class BlendRun:
         shutil.copyfile(RunFolder(folder.stages / "weigher").metrics, folder.metrics)
         ending = ending | {"weights_sha256": sha}
         folder.save_result(ending | {"weights": name, "elapsed": self._seconds})
+        folder.encodings.unlink(missing_ok=True)  # they are among the weights now
         for stage in [*folder.stages.glob("fold-*"), folder.stages / "weigher"]:
             shutil.rmtree(stage, ignore_errors=True)  # the members stay, for updates
         return ending

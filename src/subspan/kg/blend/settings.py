@@ -35,6 +35,8 @@ class BlendSettings(Section):
     members: tuple[str, ...] = ()
     """Models that are trained beside ComplEx, by their preset `fast`. Each adds 16 candidates, and
     its evidence on all."""
+    text_model: str | None = None
+    """A sentence encoder for the entities' text, as `--text-model` names it."""
     proposals: int = Field(64, ge=1, le=1024)
     """Candidates that ComplEx proposes for a query. Without vectors, the commonest answers."""
     rule_proposals: int = Field(32, ge=1, le=1024)

@@ -10,6 +10,7 @@ from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.blend.run import BlendRun
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.blend.settings import FIRST_MEMBER
+from subspan.kg.content.encoder import Encodings, encode_again
 from subspan.kg.graph.change import Change
 from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors.memory import device_with_room
@@ -66,6 +67,12 @@ class BlendUpdate(BlendRun):
         retracted = digest({"": self._change.retracted.to_array()})
         weights = digest(take_apart(self._earlier.to_state(), "numpy")[1])
         return super().fingerprint() | {"retracted": retracted[:16], "earlier_weights": weights}
+
+    def encode(self, model: str) -> Encodings:
+        stored = self._earlier.members.content.encodings
+        if not stored or stored.model != model:
+            return super().encode(model)
+        return encode_again(self.graph, self._earlier.graph, stored, self.on_progress)
 
     def member_task(self, model: str, graph: Graph, fold: int) -> tuple[GraphTask, RunSettings]:
         if fold:

@@ -167,6 +167,15 @@ class FactIndex(Facts):
         query, places = spans(*self._bounds(lowest))
         return query, self._keys[places] - lowest[query]
 
+    def some_answers(self, heads: Ids, relation: int, most: int) -> tuple[Ids, Ids]:
+        """Like `answers`, but evenly spaced ones stand for a query that has more than `most`."""
+        lowest = self.like(heads, relation, 0)._keys
+        first, end = self._bounds(lowest)
+        counts = np.minimum(end - first, most)
+        query, number = spans(np.zeros_like(counts), counts)
+        places = first[query] + number * (end - first)[query] // counts[query]
+        return query, self._keys[places] - lowest[query]
+
     def cells(self, heads: Ids, relation: int, candidates: Ids) -> tuple[Ids, Ids]:
         """Return the rows and columns of the facts in a table of heads and sorted candidates."""
         row, answer = self.answers(heads, relation)

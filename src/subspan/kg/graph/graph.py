@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,6 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from subspan.kg.graph.attributes import Attributes
+from subspan.kg.graph.declared import Declared
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids
 from subspan.kg.graph.names import Names
 from subspan.kg.graph.types import Types
@@ -41,6 +43,16 @@ class Graph:
     """The facts that are known to be false. None is in a split."""
     false_test: FactIndex | None = None
     """Those of them that are kept for the test. The others calibrate."""
+    attributes: Attributes = field(default_factory=Attributes)
+    """Set these with `described_by`."""
+
+    def described_by(self, attributes: Attributes) -> "Graph":
+        """Return the graph with these attributes in place of its own, and with their labels."""
+        if not (attributes or self.attributes):
+            return self
+        entities = Names("entity", self.entities, attributes.labels)
+        relations = Names("relation", self.relations, attributes.labels)
+        return replace(self, entities=entities, relations=relations, attributes=attributes)
 
     def facts_of(self, head: Any, relation: Any, tail: Any) -> Facts:
         """Return the facts with these ids, which may broadcast."""
@@ -89,6 +101,28 @@ class Graph:
         return self.given_types or self.training_types
 
     @cached_property
+    def declared(self) -> Declared:
+        """The types that the data declares of its entities."""
+        relation = int(self.relations.ids(["rdf:type"])[0])
+        typing = (getattr(self, split).of_relations(relation) for split in SPLITS)
+        return Declared(self.entities, self.attributes, Facts.join(typing))
+
+    def may_answer(self, relation: int) -> Ids:
+        """Return a relation's `types`, with every entity whose declared type fits it. Sorted."""
+        seen = self.types.tails(relation)
+        if not self.declared:
+            return seen
+        return np.union1d(seen, np.flatnonzero(self.declared.affinity(seen)))
+
+    def affinity(self, relation: int) -> NDArray[np.float32]:
+        """Say how well each entity would answer a relation, by its roles and declared types."""
+        types = self.training_types
+        affinity = types.affinity(relation)
+        if self.declared:
+            np.maximum(affinity, self.declared.affinity(types.tails(relation)), out=affinity)
+        return affinity
+
+    @cached_property
     def is_trained(self) -> Flags:
         """Whether each entity is in a training fact."""
         return np.bincount(self.training_types.members, minlength=len(self.entities)) > 0
@@ -105,9 +139,10 @@ class Graph:
         return len(self.test) or len(self.valid) or max(len(self.train) // 20, 1)
 
     def with_splits(self, train: FactIndex, valid: FactIndex | None = None) -> "Graph":
-        """Return a graph of the same names that knows these facts and nothing else."""
+        """Return a graph of the same names and attributes, that knows only these facts."""
         none = train.sample(0)
-        return Graph(self.entities, self.relations, train, valid or none, none)
+        splits = train, valid or none, none
+        return Graph(self.entities, self.relations, *splits, attributes=self.attributes)
 
     def is_seen(self, facts: Facts) -> Flags:
         """Say of each fact whether its entities and its relation all occur in training."""
@@ -132,11 +167,24 @@ class Graph:
             }
         )
 
+    def labelled(self, facts: Facts) -> pl.DataFrame:
+        """Return `named` facts. If the graph has labels, `head_label` and the others follow."""
+        table = self.named(facts)
+        if not (self.entities.labels or self.relations.labels):
+            return table
+        head, relation, tail = facts.ids()
+        return table.with_columns(
+            head_label=self.entities.labels_of(head),
+            relation_label=self.relations.labels_of(relation),
+            tail_label=self.entities.labels_of(tail),
+        )
+
     def fingerprint(self) -> dict[str, str]:
         """Describe each part by its size and the start of its SHA-256."""
         state = self.to_state()
         sizes = {name: len(array) for name, array in state.items()}
         sizes |= {"entities": len(self.entities), "relations": len(self.relations)}
+        sizes |= {kind: table.height for kind, table in self.attributes.tables().items()}
         return {
             name: f"{sizes[name]:,} (sha256 {hashlib.sha256(array.data).hexdigest()[:16]})"
             for name, array in state.items()
@@ -155,14 +203,16 @@ class Graph:
             "entity_ids": self.entity_ids,
             "relation_ids": self.relation_ids,
             **{part: facts.to_array() for part in _FALSE if (facts := getattr(self, part))},
+            **self.attributes.to_state(),
         }
         return {name: array for name, array in state.items() if array is not None}
 
     @classmethod
     def from_state(cls, state: Mapping[str, NDArray[Any]]) -> Self:
         """Return the graph that `to_state` described, after checking the ids that kernels trust."""
-        entities = Names("entity", json.loads(state["entities"].tobytes()))
-        relations = Names("relation", json.loads(state["relations"].tobytes()))
+        attributes = Attributes.from_state(state)
+        entities = Names("entity", json.loads(state["entities"].tobytes()), attributes.labels)
+        relations = Names("relation", json.loads(state["relations"].tobytes()), attributes.labels)
         counts = len(entities), len(relations)
         stored = [*SPLITS, *(part for part in _FALSE if part in state)]
         parts: dict[str, Any] = {part: FactIndex(state[part], *counts) for part in stored}
@@ -178,4 +228,4 @@ class Graph:
                 f"its {damaged[0]} part is out of range or order."
             )
         parts |= {name: state.get(name) for name in ("entity_ids", "relation_ids")}
-        return cls(entities, relations, **parts)
+        return cls(entities, relations, **parts, attributes=attributes)

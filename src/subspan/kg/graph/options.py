@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
+import polars as pl
+
 from subspan.runtime.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
@@ -13,10 +15,23 @@ Triples = Any
 """A path, a glob, a list of those, or `-`; a Polars, pandas or Spark DataFrame; or rows."""
 Columns = str | Sequence[str | int]
 """Names, or positions from 1. As one string, they are separated by commas."""
-_LITERALS = "statement(s) with a literal are left out. --keep-literals makes entities of them"
+_LITERALS = (
+    "statement(s) with a literal are left out of the facts, and describe their subjects. "
+    "--keep-literals makes entities of them"
+)
 
 
-class ReadOptions(TypedDict, total=False):
+class SideFiles(TypedDict, total=False):
+    """The tables that describe entities. docs/entities.md explains each."""
+
+    labels: Triples | None
+    types: Triples | None
+    text: Triples | None
+    numbers: Triples | None
+    nodes: Triples | None
+
+
+class ReadOptions(SideFiles, total=False):
     """What settles a table that cannot be read unaided. docs/reading.md explains each."""
 
     columns: Columns | None
@@ -32,9 +47,9 @@ class ReadOptions(TypedDict, total=False):
     false: Triples | None
 
 
-def require_known(options: Mapping[str, Any]) -> None:
+def require_known(options: Mapping[str, Any], kind: type = ReadOptions) -> None:
     """Refuse an argument that is no reading option."""
-    known = ReadOptions.__annotations__
+    known = kind.__annotations__
     for unknown in options.keys() - known.keys():
         raise InputError(f"Unknown argument {unknown!r}. {suggest(unknown, known)}")
 
@@ -52,7 +67,18 @@ class Tally:
     first_bad_row: str = ""
     columns: list[dict[str, str]] = field(default_factory=list)
     """The `source`, `column` and `role` of each column of each table."""
+    described: list[pl.DataFrame] = field(default_factory=list)
+    """The statements of RDF whose tail is a literal."""
+    attributes: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each kind, the `entities` that have it, and its `unmatched` rows."""
     _said: set[str] = field(default_factory=set)
+
+    def note_bad_rows(self, count: int, first: str, are_skipped: bool) -> None:
+        """Count bad rows if they are to be skipped, and otherwise refuse the first."""
+        if not are_skipped:
+            raise InputError(f"{first} Or leave such rows out with --skip-bad-rows.")
+        self.bad_rows += count
+        self.first_bad_row = self.first_bad_row or first
 
     def say(self, where: str, note: str, level: int = logging.WARNING) -> None:
         """Log a note once, however many files it holds for. Their counts may differ."""

@@ -10,18 +10,22 @@ import numpy as np
 import polars as pl
 
 from subspan.kg.graph import checks
+from subspan.kg.graph.attributes import KINDS, Attributes
 from subspan.kg.graph.change import with_false
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
 from subspan.kg.graph.openke import is_batch, is_openke, read_batch, read_openke
-from subspan.kg.graph.options import ReadOptions, Tally, require_known
-from subspan.kg.graph.sources import Source, false_sources, find_sources, locate
+from subspan.kg.graph.options import ReadOptions, SideFiles, Tally, require_known
+from subspan.kg.graph.side_files import is_node_table, read_side_files, report_matches
+from subspan.kg.graph.sources import Source, false_sources, files_of, find_sources, locate
 from subspan.kg.graph.split import hold_out, hold_out_false
 from subspan.kg.graph.triples import Reader, Triples, describe
+from subspan.runs.folder import RunFolder
 from subspan.runtime import machine, progress
 from subspan.runtime.errors import InputError, listed
 from subspan.runtime.forks import require_unforked
+from subspan.tables.formats import paths_among
 
 log = logging.getLogger(__name__)
 _BYTES_PER_ROW = 50
@@ -51,6 +55,18 @@ def read_graph(data: Triples, options: ReadOptions | None = None) -> Graph:
     return graph
 
 
+def as_begun(graph: Graph, folder: RunFolder) -> Graph:
+    """Return a graph without its attributes, if the run in a folder was begun without any."""
+    if not (graph.attributes and folder.exists()) or folder.description()["data"].keys() & KINDS:
+        return graph
+    log.warning(
+        "%s was begun without labels, types, text or numbers, so they are not used. "
+        "--force starts over with them.",
+        folder.path,
+    )
+    return graph.described_by(Attributes())
+
+
 def warn_of_leak(held_out: Facts, split: str, used: FactIndex, use: str) -> None:
     """Say so if facts that should be held out have been put to another use."""
     if leaked := int(used.holds(held_out).sum()):
@@ -72,20 +88,28 @@ def read_facts(
     with ExitStack() as stack:
         found = locate(data, stack)
         false = false_sources(options.get("false"), options.get("sheet"), stack)
+        nodes: list[Source] = []
         if isinstance(found, Path) and (is_batch(found) or is_openke(found)):
             is_new = is_batch(found) and (earlier or not is_openke(found))
             graph, tally.rows = read_batch(found, earlier) if is_new else read_openke(found)
             if false:
                 graph = with_false(graph, _read_named(false, options, tally, earlier))
         else:
-            sources = find_sources(found, options.get("sheet"), stack, false)
+            given = [options.get(kind) for kind in (*SideFiles.__annotations__, "false")]
+            sources = find_sources(found, options.get("sheet"), stack, files_of(paths_among(given)))
+            nodes = list(filter(is_node_table, sources)) if len(sources) > 1 else []
+            sources = [each for each in sources if not any(each is table for table in nodes)]
             if not (earlier or any(source.split == "train" for source in sources)):
                 raise InputError(
                     f"The splits are {sorted({source.split for source in sources})}. "
                     "Name them train and, optionally, valid and test."
                 )
             graph = _read_named([*sources, *false], options, tally, earlier)
+        attributes = read_side_files(options, tally, nodes)
     tally.report(repeats=tally.rows - sum(len(getattr(graph, split)) for split in SPLITS))
+    graph = graph.described_by(attributes)
+    if not earlier:
+        tally.attributes = report_matches(attributes, graph)
     return _without_denied(graph, tally), tally
 
 

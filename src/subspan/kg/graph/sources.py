@@ -104,10 +104,17 @@ def false_sources(data: Triples | None, sheet: str | None, stack: ExitStack) -> 
     ]
 
 
+def tables_in(found: Path | list[Path]) -> Iterator[Path | Sheet]:
+    """Yield each file or sheet in what `locate` returned."""
+    for path in [found] if isinstance(found, Path) else found:
+        for file in _data_files(_entries(path)) if path.is_dir() else [path]:
+            yield from (table for table, _ in _tables_of(file, None))
+
+
 def find_sources(
-    data: Triples, sheet: str | None, stack: ExitStack, false: Sequence[Source] = ()
+    data: Triples, sheet: str | None, stack: ExitStack, others: Sequence[Path] = ()
 ) -> list[Source]:
-    """Return the sources in what `locate` returned. Those that are `false` are read elsewhere."""
+    """Return the sources in what `locate` returned, but for `others` that are read elsewhere."""
     if isinstance(data, Mapping):
         if data.keys() - set(SPLITS):
             raise InputError(
@@ -116,11 +123,11 @@ def find_sources(
         return [
             source._replace(split=split)
             for split, each in data.items()
-            for source in find_sources(locate(each, stack), sheet, stack, false)
+            for source in find_sources(locate(each, stack), sheet, stack, others)
         ]
     if not (is_path(data) or is_paths(data)):
         return [Source(data)]
-    taken = {source.data.resolve() for source in false if is_path(source.data)}
+    taken = {path.resolve() for path in others}
     paths = [data] if is_path(data) else data
     if len(paths) > 1:  # as a shell's * gives them
         paths = _facts_among([path for path in paths if path.resolve() not in taken]) or paths

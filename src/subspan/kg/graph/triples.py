@@ -64,15 +64,12 @@ class Reader:
 
     def facts(self) -> Iterator[pl.DataFrame]:
         """Yield blocks of `head`, `relation`, `tail` and `is_false`. No name is empty."""
-        tally = self._tally
+        are_skipped = self._options.get("skip_bad_rows", False)
         for block in self.rows():
             bad = block.drop_nulls("problem")
             if bad.height:
                 problem = f"{place(self.source, bad['line'][0])}: {bad['problem'][0]}"
-                if not self._options.get("skip_bad_rows"):
-                    raise InputError(f"{problem} Or leave such rows out with --skip-bad-rows.")
-                tally.bad_rows += bad.height
-                tally.first_bad_row = tally.first_bad_row or problem
+                self._tally.note_bad_rows(bad.height, problem, are_skipped)
                 if bad["line"][0] == self.unsure_line:
                     self.unsure_line = None
             yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false")
@@ -94,6 +91,7 @@ class Reader:
         for block in read_rdf(path, syntax, self._options.get("skip_bad_rows", False)):
             kept = block.filter(is_kept)
             self._tally.literals += block.height - kept.height
+            self._tally.described.append(block.filter(~is_kept).select(PARTS))
             yield kept
 
     def _from_table(self, source: Triples) -> Iterator[pl.DataFrame]:
@@ -133,7 +131,7 @@ class Reader:
             (source,) = read_sheets(source, options["sheet"])
         is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
         if not (is_frame or is_path(source) or isinstance(source, Sheet)):
-            return _open_rows(source)
+            return open_rows(source)
         return open_table(
             source,
             self._choice.is_header,
@@ -149,7 +147,7 @@ def _missing_names() -> pl.Expr:
     return pl.format("there is no {}. Complete the row or remove it.", parts)
 
 
-def _open_rows(source: Any) -> Table:
+def open_rows(source: Any) -> Table:
     """Open an array, or rows that are sequences or mappings."""
     try:
         rows = source.tolist() if hasattr(source, "tolist") else list(source)

@@ -29,7 +29,7 @@ def promise_by_counts(graph: Graph, relation: int) -> Numbers:
     counts = np.bincount(heads, minlength=len(graph.entities))
     at_least = np.bincount(counts, minlength=counts.max() + 2)[::-1].cumsum()[::-1]
     goes_on = (at_least[counts + 1] + 0.5) / (at_least[counts] + 1)
-    affinity = graph.training_types.affinity(graph.inverse(relation))
+    affinity = graph.affinity(graph.inverse(relation))
     begins = np.where(affinity >= PLAUSIBLE, affinity / (1.02 - affinity), 0)
     begins = within(begins * (counts == 0), int((counts == 1).sum()))
     expected = MISSING * np.where(counts > 0, (counts + 1) * goes_on, begins)

@@ -10,9 +10,11 @@ from subspan.compiled.threads import for_each
 from subspan.kg.graph.facts import Facts
 from subspan.kg.predictor.kernels import FILTERED, Ranks, Standings
 from subspan.kg.predictor.ranker import NotFinite, Ranker
+from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress, Progress
 
 _BLOCKS_PER_REPORT = 64
+_SCORES_PER_REPORT = 2**28
 
 
 def for_each_block(
@@ -23,8 +25,11 @@ def for_each_block(
     on_progress: OnProgress | None,
 ) -> None:
     """Call `work` on each block of queries, side by side if that is quicker."""
-    for first in range(0, len(blocks), _BLOCKS_PER_REPORT):
-        some = blocks[first : first + _BLOCKS_PER_REPORT]
+    # On a large graph a block takes long, and fewer of them go between two reports.
+    affordable = _SCORES_PER_REPORT // (ranker.block * len(ranker.everyone))
+    count = max(min(affordable, _BLOCKS_PER_REPORT), 2 * machine.thread_count())
+    for first in range(0, len(blocks), count):
+        some = blocks[first : first + count]
         for_each(work, some, ranker.threads_for(some[-1].stop - some[0].start))
         if on_progress:
             on_progress(Progress(label, some[-1].stop, blocks[-1].stop))

@@ -1,0 +1,1 @@
+"""Evidence from what entities are, besides their facts: their text, types and numbers."""

@@ -1,0 +1,103 @@
+"""What is known of entities besides their facts: labels, types, text and numbers."""
+
+import io
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from subspan.kg.graph.names import plain
+
+MAX_TEXT = 2000
+"""The characters of an entity's text that are kept."""
+_WORDS = pl.Schema({"id": pl.String, "value": pl.String})
+_NUMBERS = pl.Schema({"id": pl.String, "attribute": pl.String, "value": pl.Float64})
+_SCHEMAS = {"labels": _WORDS, "types": _WORDS, "text": _WORDS, "numbers": _NUMBERS}
+KINDS = tuple(_SCHEMAS)
+
+
+@dataclass(frozen=True, eq=False)
+class Attributes:
+    """A table of `id` and `value` for each kind. That of numbers has an `attribute` between them.
+
+    Rows are kept by name, whether or not the graph has that name. So a relation or a type can have
+    a label, and an entity can be described before its first fact arrives.
+    """
+
+    labels: pl.DataFrame = field(default_factory=_WORDS.to_frame)
+    types: pl.DataFrame = field(default_factory=_WORDS.to_frame)
+    text: pl.DataFrame = field(default_factory=_WORDS.to_frame)
+    numbers: pl.DataFrame = field(default_factory=_NUMBERS.to_frame)
+    """A date is its year, with a fraction."""
+
+    def __bool__(self) -> bool:
+        return any(table.height for table in self.tables().values())
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """Return the table of each of the KINDS."""
+        return {kind: getattr(self, kind) for kind in KINDS}
+
+    @classmethod
+    def gather(cls, parts: Iterable["Attributes"]) -> Self:
+        """Return rows as they were read, in a standard form and order.
+
+        An id keeps its first label, all its types and texts, and the median of a repeated number.
+        """
+        parts = [cls(), *parts]
+        labels, types, text, numbers = (
+            pl.concat(getattr(part, kind) for part in parts).with_columns(plain(pl.col("id")))
+            for kind in KINDS
+        )
+        value = pl.col("value")
+        labels, types, text = (
+            table.with_columns(value.str.strip_chars().str.normalize("NFC")).filter(value != "")
+            for table in (labels, types, text)
+        )
+        texts = text.unique(maintain_order=True).group_by("id")
+        return cls(
+            labels.unique("id", keep="first").sort("id"),
+            types.with_columns(plain(value)).unique().sort("id", "value"),
+            texts.agg(value.str.join("; ").str.head(MAX_TEXT)).sort("id"),
+            numbers.filter(value.is_finite())
+            .group_by("id", "attribute")
+            .agg(value.median())
+            .sort("id", "attribute"),
+        )
+
+    def updated(self, later: "Attributes") -> "Attributes":
+        """Return these with later rows, which replace what was said of the same id and kind."""
+        if not later:
+            return self
+        tables = {}
+        for kind, new in later.tables().items():
+            keys = new.drop("value").columns
+            kept = getattr(self, kind).join(new, on=keys, how="anti")
+            tables[kind] = pl.concat([kept, new]).sort(pl.all())
+        return Attributes(**tables)
+
+    @cached_property
+    def ids(self) -> pl.Series:
+        """The ids of which anything is said, sorted."""
+        return pl.concat(table["id"] for table in self.tables().values()).unique().sort()
+
+    def to_state(self) -> dict[str, NDArray[np.uint8]]:
+        """Return each table that has rows, as the bytes of JSON lines."""
+        return {
+            kind: np.frombuffer(table.write_ndjson().encode(), np.uint8)
+            for kind, table in self.tables().items()
+            if table.height
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, NDArray[Any]]) -> Self:
+        """Return what `to_state` described. Other keys are passed over."""
+        tables = {
+            kind: pl.read_ndjson(io.BytesIO(state[kind].tobytes()), schema=schema)
+            for kind, schema in _SCHEMAS.items()
+            if kind in state
+        }
+        return cls(**tables)

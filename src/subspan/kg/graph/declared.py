@@ -1,0 +1,61 @@
+"""The types that the data declares of its entities, such as Drug or Person."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from subspan.kg.graph.attributes import Attributes
+from subspan.kg.graph.facts import Facts, Flags, Ids, distinct, spans
+from subspan.kg.graph.names import Names, plain
+from subspan.kg.graph.types import PLAUSIBLE
+
+_ENRICHED = 1.5  # times as common among a relation's answers as among all entities
+
+
+class Declared:
+    """Each entity's types: those among the attributes, and the tails of its `typing` facts."""
+
+    def __init__(self, entities: Names, attributes: Attributes, typing: Facts) -> None:
+        pairs = pl.DataFrame(schema={"place": pl.Int64, "value": pl.String})
+        if attributes.types.height:
+            pairs = entities.matched(attributes.types).drop("id")
+        if typing:
+            heads, _, tails = typing.ids()
+            stated = pl.DataFrame({"place": heads, "value": entities.of(tails)})
+            pairs = pl.concat([pairs, stated.with_columns(plain(pl.col("value")))]).unique()
+        pairs = pairs.sort("place", pl.len().over("value"), "value")
+        names = pairs["value"].unique().sort()
+        self.names = Names("type", names.to_list(), attributes.labels)
+        self.entities: Ids = pairs["place"].to_numpy()
+        """Sorted. An entity is here once for each of its types, the rarest first."""
+        self.types: Ids = names.search_sorted(pairs["value"]).to_numpy().astype(np.int64)
+        self.starts = self.entities.searchsorted(np.arange(len(entities) + 1))
+        self.sizes = np.bincount(self.types, minlength=len(names))
+        self.is_typed: Flags = np.diff(self.starts) > 0
+
+    def __bool__(self) -> bool:
+        return len(self.types) > 0
+
+    def members(self, types: Ids) -> Ids:
+        """Return the entities that have any of these types, sorted."""
+        return distinct(self.entities[np.isin(self.types, types)])
+
+    def shares(self, answers: Ids) -> NDArray[np.float32]:
+        """Return the share of each type's members that are among a relation's answers, if it fits.
+
+        A type fits if it is the narrowest that some answer has, or is enriched among the answers.
+        So a type that nearly everything has, such as Thing, lets nothing in. Others get 0.
+        """
+        answers = answers[self.is_typed[answers]]
+        _, places = spans(self.starts[answers], self.starts[answers + 1])
+        counts = np.bincount(self.types[places], minlength=len(self.sizes))
+        fits = counts * self.is_typed.sum() > _ENRICHED * self.sizes * len(answers)
+        fits[self.types[self.starts[answers]]] = True
+        shares = (counts / (self.sizes + 1)).clip(PLAUSIBLE) * fits
+        return shares.astype(np.float32)
+
+    def affinity(self, answers: Ids) -> NDArray[np.float32]:
+        """Return for each entity the largest of its types' `shares`."""
+        best = np.zeros(len(self.is_typed), np.float32)
+        np.maximum.at(best, self.entities, self.shares(answers)[self.types])
+        return best

@@ -1,0 +1,78 @@
+"""Values as files write them: RDF's literals, numbers and dates."""
+
+import polars as pl
+
+from subspan.kg.graph.attributes import MAX_TEXT, Attributes
+from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
+
+_LITERAL = r'(?s)^"(.*)"(?:@([A-Za-z][-\w]*)|\^\^<?([^<>\s]+)>?)$'
+_DATE = r"^([-+]?\d{4,5})[-/](\d\d?)(?:[-/](\d\d?)(?:[T ](\d\d):(\d\d)(?::(\d\d)[.\d]*)?)?)?"
+_ZONE = r" ?(?:Z|UTC|[-+]\d\d:?\d\d)?$"
+_MEASURED = "(?i)(decimal|double|float|integer|int|long|short|byte|date(time(stamp)?)?|gyear.*)$"
+# Of these, the earliest that an entity has gives its label.
+_LABELLING = ("prefLabel", "label", "name", "title")
+
+
+def lexical(cells: pl.Expr) -> pl.Expr:
+    """Return the text of literals such as `"Peru"@en`, and other cells as they are."""
+    return pl.coalesce(_unescaped(cells.str.extract(_LITERAL, 1)), cells)
+
+
+def _unescaped(text: pl.Expr) -> pl.Expr:
+    return text.str.replace_many({r"\"": '"', r"\n": " ", r"\r": " ", r"\t": " ", "\\\\": "\\"})
+
+
+def is_foreign(cells: pl.Expr) -> pl.Expr:
+    """Say which cells are literals in another language than English."""
+    return ~cells.str.extract(_LITERAL, 2).str.contains(r"(?i)^en\b").fill_null(True)
+
+
+def quantities(cells: pl.Expr, decimal: Mark | None = ".") -> pl.Expr:
+    """Read numbers, and dates as years with a fraction. Anything else is null.
+
+    So is a number such as 1,234, if the `decimal` mark is not known.
+    """
+    cells = lexical(cells).str.strip_chars()
+    commas_group = must_group(cells, ",") | (could_group(cells, ",") & (decimal == "."))
+    points_group = must_group(cells, ".") | (could_group(cells, ".") & (decimal == ","))
+    is_clear = ~could_group(cells, ",") | commas_group | (decimal is not None)
+    numbers = pl.when(is_clear).then(as_numbers(cells, commas_group, points_group))
+    return pl.coalesce(numbers, _years(cells))
+
+
+def _years(cells: pl.Expr) -> pl.Expr:
+    parts = cells.str.extract_groups(_DATE + _ZONE)
+    year, month, day, hour, minute, second = (parts.struct[i].cast(pl.Int32) for i in range(6))
+    # Wikidata writes 00 for a month or a day that is not known.
+    days = pl.date(year, month.clip(1, 12), 1).cast(pl.Int32) + day.fill_null(1).clip(1) - 1
+    seconds = 3600 * hour.fill_null(0) + 60 * minute.fill_null(0) + second.fill_null(0)
+    return pl.when(month <= 12).then(1970 + (days + seconds / 86400) / 365.2425)
+
+
+def describe_subjects(statements: pl.DataFrame) -> Attributes:
+    """Sort RDF's statements of `head`, `relation` and a literal `tail` into attributes.
+
+    Of one property's values in several languages, the English or untagged ones are kept.
+    """
+    tail = pl.col("tail")
+    local_name = pl.col("relation").str.extract(r"([^#/:]*)$")
+    rows = statements.select(
+        id="head",
+        attribute="relation",
+        value=_unescaped(tail.str.extract(r'(?s)^"(.*)"')).str.head(MAX_TEXT),
+        datatype=tail.str.extract(_LITERAL, 3),
+        is_foreign=is_foreign(tail),
+        rank=local_name.replace_strict(_LABELLING, range(len(_LABELLING)), default=None),
+    )
+    numbers = rows.filter(pl.col("datatype").str.contains(_MEASURED))
+    words = rows.filter(pl.col("datatype").is_null())
+    words = words.filter(~pl.col("is_foreign") | pl.col("is_foreign").all().over("id", "attribute"))
+    words = words.sort("id", "is_foreign", "rank", "attribute", "value", nulls_last=True)
+    is_label = pl.col("rank").is_not_null() & pl.col("rank").is_not_null().cum_sum().over("id").eq(
+        1
+    )
+    return Attributes(
+        labels=words.filter(is_label).select("id", "value"),
+        text=words.filter(~is_label).select("id", "value"),
+        numbers=numbers.select("id", "attribute", value=quantities(pl.col("value"))).drop_nulls(),
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -26,11 +26,29 @@ Save = Annotated[
 ]
 
 
+Type = Annotated[
+    list[str] | None, Option("--type", metavar="T", help="Only answers of this declared type.")
+]
+Candidates = Annotated[
+    Path | None, Option(metavar="FILE", help="Only these answers, one to a line.")
+]
+Assume = Annotated[
+    Path | None, Option(metavar="FILE", help="Answer as if these facts held. Names may be new.")
+]
+
+
+@options.taking(options.reading, options.describing)
 def evaluate(
     run: options.Run,
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Test these facts in place of the run's own.")
     ] = None,
+    graph: Annotated[
+        list[str] | None,
+        Option(metavar="DATA", help="Test a run of rules on another graph, with no fitting."),
+    ] = None,
+    kind: Type = None,
+    candidates: Candidates = None,
     relation: Annotated[
         str | None, Option(metavar="NAME", help="Test only this relation's facts.")
     ] = None,
@@ -52,6 +70,7 @@ def evaluate(
     workers: options.Workers = None,
     spark: options.Spark = None,
     as_json: options.Json = False,
+    **reading: Any,
 ) -> None:
     """Rank and classify the test facts. The same command resumes it."""
     from subspan.cli import output, reports
@@ -60,6 +79,9 @@ def evaluate(
         report = subspan.kg.evaluate(
             run,
             test=test,
+            graph=graph,
+            type=kind,
+            candidates=candidates,
             relation=relation,
             side=side,
             ontology=ontology,
@@ -72,6 +94,7 @@ def evaluate(
             threads=threads,
             device=device,
             on_progress=on_progress,
+            **reading,
         )
     if as_json:
         output.show_json(report)
@@ -79,6 +102,7 @@ def evaluate(
         reports.show_evaluation(report, side, by_relation)
 
 
+@options.taking(options.describing)
 def predict(
     run: options.Run,
     head: Annotated[str | None, Option(metavar="NAME", help="The facts' head.")] = None,
@@ -96,6 +120,9 @@ def predict(
     any_type: Annotated[
         bool, Option("--any-type", help="Also list entities never seen in that place.")
     ] = False,
+    kind: Type = None,
+    candidates: Candidates = None,
+    assume: Assume = None,
     negatives: Negatives = None,
     base_rate: BaseRate = None,
     explain: Annotated[bool, Option("--explain", help="Give a reason for each answer.")] = False,
@@ -105,6 +132,7 @@ def predict(
     threads: options.Threads = None,
     device: options.Device = None,
     as_json: options.Json = False,
+    **side_files: Any,
 ) -> None:
     """List the likeliest missing facts, given two of their parts or their relation."""
 
@@ -118,6 +146,9 @@ def predict(
             top=top,
             keep_known=keep_known,
             any_type=any_type,
+            type=kind,
+            candidates=candidates,
+            assume=assume,
             explain=explain,
             evidence=evidence,
             negatives=negatives,
@@ -125,15 +156,19 @@ def predict(
             threads=threads,
             device=device,
             on_progress=on_progress,
+            **side_files,
         )
 
+    inputs = [queries, negatives, candidates, assume, *options.side_files(side_files)]
     hidden = ["query"] * (queries is None) + ["known"] * (not keep_known)
-    show_answers(ask, run, [queries, negatives], Output(out, force, as_json), hidden)
+    show_answers(ask, run, inputs, Output(out, force, as_json), hidden)
 
 
+@options.taking(options.describing)
 def score(
     run: options.Run,
     file: Annotated[Path, Argument(metavar="FILE", help="The triples to judge.")],
+    assume: Assume = None,
     negatives: Negatives = None,
     base_rate: BaseRate = None,
     evidence: Evidence = "all",
@@ -142,6 +177,7 @@ def score(
     threads: options.Threads = None,
     device: options.Device = None,
     as_json: options.Json = False,
+    **side_files: Any,
 ) -> None:
     """Give a probability and a verdict for each triple in a file."""
 
@@ -149,15 +185,18 @@ def score(
         return subspan.kg.score(
             run,
             file,
+            assume=assume,
             evidence=evidence,
             negatives=negatives,
             base_rate=base_rate,
             threads=threads,
             device=device,
             on_progress=on_progress,
+            **side_files,
         )
 
-    show_answers(ask, run, [file, negatives], Output(out, force, as_json))
+    inputs = [file, negatives, assume, *options.side_files(side_files)]
+    show_answers(ask, run, inputs, Output(out, force, as_json))
 
 
 def audit(
@@ -256,9 +295,25 @@ def show_answers(
     elif out.path:
         print(f"Wrote {written:,} row(s) to {out.path}.")
     elif table.height:
-        output.show_table(table.drop(hidden).columns, table.drop(hidden).rows())
+        shown = _with_labels_merged(table.drop(hidden))
+        output.show_table(shown.columns, shown.rows())
     else:
         print(if_empty)
     output.show_closing_notes(out.as_json)
     if failure:
         raise failure
+
+
+def _with_labels_merged(table: "pl.DataFrame") -> "pl.DataFrame":
+    """Show `Q183` and its label as `Germany (Q183)`, in one column."""
+    import polars as pl
+
+    labelled = [name for name in table.columns if f"{name}_label" in table.columns]
+    merged = (
+        pl.when(pl.col(name) != pl.col(f"{name}_label"))
+        .then(pl.format("{} ({})", f"{name}_label", name))
+        .otherwise(name)
+        .alias(name)
+        for name in labelled
+    )
+    return table.with_columns(merged).drop(f"{name}_label" for name in labelled)

@@ -7,7 +7,7 @@ from typer import Option
 
 import subspan
 from subspan.cli import options
-from subspan.cli.answers import Evidence, Output, Save, show_answers
+from subspan.cli.answers import Assume, Evidence, Output, Save, show_answers
 
 if TYPE_CHECKING:
     import polars as pl
@@ -66,10 +66,17 @@ def complete(
     show_answers(ask, run, inputs, Output(out, force, as_json), if_empty=_NOTHING)
 
 
+@options.taking(options.describing)
 def suggest(
     run: options.Run,
     top: Top = 100,
-    head: Annotated[str | None, Option(metavar="NAME", help="List only this head's facts.")] = None,
+    head: Annotated[
+        str | None, Option(metavar="NAME", help="List what is missing about this entity.")
+    ] = None,
+    tail: Annotated[
+        str | None, Option(metavar="NAME", help="List the missing facts that point to it.")
+    ] = None,
+    assume: Assume = None,
     relation: Relations = None,
     min_probability: Annotated[
         float, Option(metavar="P", help="List only facts at least this likely.")
@@ -82,6 +89,7 @@ def suggest(
     force: options.Replace = False,
     threads: options.Threads = None,
     as_json: options.Json = False,
+    **side_files: Any,
 ) -> None:
     """List the likeliest missing facts of a run's whole graph."""
 
@@ -90,32 +98,47 @@ def suggest(
             run,
             top=top,
             head=head,
+            tail=tail,
+            assume=assume,
             relation=relation,
             min_probability=min_probability,
             max_queries=max_queries,
             evidence=evidence,
             threads=threads,
             on_progress=on_progress,
+            **side_files,
         )
 
     too_high = f"No missing fact has a probability of {min_probability:g}. Lower --min-probability."
     if_empty = too_high if min_probability else _NOTHING
-    show_answers(ask, run, [], Output(out, force, as_json), if_empty=if_empty)
+    inputs = [assume, *options.side_files(side_files)]
+    show_answers(ask, run, inputs, Output(out, force, as_json), if_empty=if_empty)
 
 
+@options.taking(options.describing)
 def explain(
     run: options.Run,
     head: Annotated[str, Option(metavar="NAME", help="The fact's head.")],
     relation: Annotated[str, Option(metavar="NAME", help="Its relation.")],
     tail: Annotated[str, Option(metavar="NAME", help="Its tail.")],
     evidence: Evidence = "all",
+    assume: Assume = None,
     as_json: options.Json = False,
+    **side_files: Any,
 ) -> None:
     """Say how likely one fact is, what speaks for it, and what against."""
     from subspan.cli import output, reports
 
     with output.working():
-        found = subspan.kg.explain(run, head=head, relation=relation, tail=tail, evidence=evidence)
+        found = subspan.kg.explain(
+            run,
+            head=head,
+            relation=relation,
+            tail=tail,
+            evidence=evidence,
+            assume=assume,
+            **side_files,
+        )
     if as_json:
         output.show_json(found)
     else:

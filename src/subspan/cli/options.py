@@ -86,9 +86,12 @@ def describing(
     """Declare the flags of the files that describe entities."""
 
 
-def side_files(flags: dict[str, Any]) -> list[str]:
-    """Return the files that the flags of `describing` name."""
-    return [file for name in inspect.signature(describing).parameters for file in flags[name] or ()]
+def side_files(flags: dict[str, Any]) -> list[Path]:
+    """Return the files that the flags of `describing` stand for."""
+    from subspan.kg.graph.sources import files_of
+
+    kinds = inspect.signature(describing).parameters
+    return files_of([file for kind in kinds for file in flags[kind] or ()])
 
 
 def reading(

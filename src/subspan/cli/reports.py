@@ -30,7 +30,10 @@ def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> Non
         print()
     if by_relation:
         rows = {
-            name: {"category": relation["category"], **relation["ranking"]["filtered"][side]}
+            f"{relation['label']} ({name})" if "label" in relation else name: {
+                "category": relation["category"],
+                **relation["ranking"]["filtered"][side],
+            }
             | {key: relation["classification"][key] for key in ("accuracy", "auc")}
             for name, relation in report["relations"].items()
         }
@@ -53,8 +56,11 @@ def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> Non
 def show_explanation(found: dict[str, Any]) -> None:
     """Print what `kg.explain` returned."""
 
+    def label(name: str) -> str:
+        return str(found.get("labels", {}).get(name, name))
+
     def said(*facts: list[str]) -> str:
-        return "; ".join(" ".join(fact) for fact in facts)
+        return "; ".join(" ".join(map(label, fact)) for fact in facts)
 
     fact = said([found["head"], found["relation"], found["tail"]])
     note = ", and in the graph" if found["known"] else ""
@@ -64,9 +70,13 @@ def show_explanation(found: dict[str, Any]) -> None:
         lines.append(f"  {said(*path['facts'])}")
         figures = f"confidence {path['confidence']:.2g}, support {path['support']:,}"
         lines.append(f"      {path['rule']}  ({figures})")
+    lines += ["", "Attributes"] if found.get("attributes") else []
+    lines += [f"  {remark}" for remark in found.get("attributes", ())]
     lines += ["", "Similar entities"] if found["similar"] else []
     for each in found["similar"]:
-        likeness = f"{each['entity']} is like {each['like']} ({each['similarity']:.2f})"
+        likeness = (
+            f"{label(each['entity'])} is like {label(each['like'])} ({each['similarity']:.2f})"
+        )
         lines.append(f"  {likeness}, and {said(each['fact'])}")
     lines += ["", "Against it"] if found["conflicts"] else []
     lines += [f"  {said(each['fact'])} ({each['why']})" for each in found["conflicts"]]

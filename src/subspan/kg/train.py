@@ -94,7 +94,7 @@ def train(
     began = time.perf_counter()
     given = user_settings(
         config,
-        merge(settings, text_model and {"blend.text_model": str(text_model)}),
+        merge(settings, {"blend.text_model": str(text_model)} if text_model else None),
         {"model": model, "preset": preset},
         epochs=epochs,
         seed=seed,

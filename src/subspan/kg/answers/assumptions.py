@@ -77,5 +77,6 @@ def announce(predictor: Predictor, negatives: Triples | None, base_rate: float |
 def warn_of_untrained(graph: Graph, facts: Facts) -> None:
     """Say so if some answers rest on vectors that never learned anything."""
     if count := int((~graph.is_seen(facts)).sum()):
-        message = "%s answer(s) have a name that is in no training fact, so they mean little."
-        log.warning(message, f"{count:,}")
+        verdict = "rest on its attributes at best" if graph.attributes else "mean little"
+        message = "%s answer(s) have a name that is in no training fact, so they %s."
+        log.warning(message, f"{count:,}", verdict)

@@ -31,7 +31,7 @@ class Classified(NamedTuple):
     truth: Flags
 
 
-def breakdown(graph: Graph, ranked: Ranked, classified: Classified) -> dict[str, Any]:
+def breakdown(graph: Graph, ranked: Ranked, classified: Classified, side: str) -> dict[str, Any]:
     """Return `ranking` and `classification`: overall, and within `categories` and `relations`."""
     asks_head = ranked.facts.relation >= len(graph.relations)
     _, probability, verdict, truth = classified
@@ -45,12 +45,12 @@ def breakdown(graph: Graph, ranked: Ranked, classified: Classified) -> dict[str,
 
     def metrics(rows: Ids, cases: Ids) -> dict[str, Any]:
         sides = {"head": rows[asks_head[rows]], "tail": rows[~asks_head[rows]]}
-        sides = {side: some for side, some in sides.items() if len(some)}
-        if len(sides) == 2:
+        sides = {end: some for end, some in sides.items() if len(some)}
+        if side == "both":
             sides["both"] = rows
         return {
             "ranking": {
-                setting: {side: ranking(some, column) for side, some in sides.items()}
+                setting: {end: ranking(some, column) for end, some in sides.items()}
                 for column, setting in enumerate(SETTINGS)
             },
             "classification": classification.summarize(
@@ -69,6 +69,7 @@ def breakdown(graph: Graph, ranked: Ranked, classified: Classified) -> dict[str,
         "categories": {str(names[i]): found for i, found in by_label(numbers).items()},
         "relations": {
             graph.relations[i]: {"category": category[i], **found}
+            | ({"label": graph.relations.label(i)} if graph.relations.labels else {})
             for i, found in by_label(np.arange(len(category))).items()
         },
     }

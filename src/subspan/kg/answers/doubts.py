@@ -28,9 +28,9 @@ def doubtful_facts(
     base_rate = base_rate or predictor.calibration.base_rate  # the facts are a list to be checked
     better, better_odds, exists = _replacements(predictor, facts[worst], to_beat)
     probabilities = predictor.calibration.probabilities
-    replacements = graph.named(better).drop("relation")
+    replacements = graph.labelled(better).drop("^relation.*$")
     replacements = replacements.with_columns(probability=probabilities(better_odds, base_rate))
-    return graph.named(facts[worst]).with_columns(
+    return graph.labelled(facts[worst]).with_columns(
         score=scores[worst],
         probability=probabilities(odds[worst], base_rate),
         known=np.ones(len(worst), np.bool_),

@@ -1,27 +1,31 @@
 """`subspan kg evaluate`."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from subspan.cluster.launch import Placement, launch
 from subspan.kg.answers.assumptions import describe_negatives, read_negatives
 from subspan.kg.answers.breakdown import Classified, Ranked, breakdown
+from subspan.kg.answers.candidates import chosen_entities, read_candidates
 from subspan.kg.answers.hierarchy import kinds_of_error, warn_of_gaps
-from subspan.kg.answers.load import Run, load
+from subspan.kg.answers.load import Run, TrainedModel, load
 from subspan.kg.answers.measure import Measurement
 from subspan.kg.answers.missing import trust
 from subspan.kg.answers.plot import draw, prepare
 from subspan.kg.answers.rows import facts_in
 from subspan.kg.answers.suggest import relation_ids
-from subspan.kg.graph.facts import FactIndex, Facts
+from subspan.kg.graph.change import with_relations
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.ontology import read_ontology
-from subspan.kg.graph.read import warn_of_leak
-from subspan.kg.graph.triples import Triples
+from subspan.kg.graph.options import ReadOptions, require_known
+from subspan.kg.graph.read import read_facts, read_graph, warn_of_leak
+from subspan.kg.graph.triples import Triples, describe
 from subspan.kg.predictor import classification
 from subspan.kg.predictor.kernels import FILTERED
 from subspan.kg.predictor.metrics import baseline_ranks, summarize, warn_unless_above
@@ -40,6 +44,9 @@ def evaluate(
     run: Run,
     *,
     test: Triples | None = None,
+    graph: Triples | None = None,
+    type: str | Sequence[str] | None = None,
+    candidates: Triples | None = None,
     relation: str | None = None,
     side: str = "both",
     ontology: Triples | None = None,
@@ -52,6 +59,7 @@ def evaluate(
     workers: int | None = None,
     spark: Any = None,
     on_progress: OnProgress | None = None,
+    **reading: Unpack[ReadOptions],
 ) -> dict[str, Any]:
     """Measure a model on test facts, by ranking and by classification.
 
@@ -62,6 +70,10 @@ def evaluate(
     Args:
         run: The run's folder, or what `load` returned.
         test: Facts to test, in place of the run's own: a file, a DataFrame or rows.
+        graph: Another graph with the same relations, in any form that `train` takes. A run of
+            `rules` answers its test facts from its training facts, and nothing is fitted to it.
+        type, candidates: Rank within these entities alone, as for `predict`. A query whose answer
+            is not one of them is left out.
         relation: Test this relation's facts alone.
         side: The end to rank: `head`, `tail` or `both`.
         ontology: A class hierarchy, by which wrong answers are sorted into kinds of error: a file,
@@ -72,6 +84,7 @@ def evaluate(
         plot: A `.png`, `.svg` or `.pdf` file, in which to draw the ROC and the calibration.
         force: Let the plot replace a file that is not an earlier one.
         threads, device, workers, spark, on_progress: As for `train`.
+        **reading: How to read `graph`, and the files that describe its entities, as for `read`.
 
     Returns:
         What `subspan kg evaluate --json` prints. docs/evaluating.md explains the keys.
@@ -91,14 +104,22 @@ def evaluate(
             "one for the validation facts, and one for the test facts."
         )
     if plot is not None:
-        prepare(Path(plot), paths_among([test, ontology, equivalent, negatives]), force)
+        prepare(
+            Path(plot),
+            paths_among([test, graph, candidates, ontology, equivalent, negatives]),
+            force,
+        )
     placement = Placement.parse(
         {"threads": threads, "device": device, "workers": workers, "spark": spark}
     )
     placement.check_device()
     trained = load(run)
-    facts, known_false, graph = _test_facts(trained.graph, test)
-    hierarchy = read_ontology(trained.graph, ontology, equivalent)
+    other = _other_graph(trained, graph, reading, is_whole=test is not None)
+    if other and negatives:
+        raise InputError("Nothing is fitted to --graph, so give its false facts with --false.")
+    facts, known_false, graph = _test_facts(other or trained.graph, test)
+    among = chosen_entities(graph, read_candidates(graph, candidates), type)
+    hierarchy = read_ontology(other or trained.graph, ontology, equivalent)
     sources = negatives or (None, None)
     valid_false, test_false = (read_negatives(trained.graph, source) for source in sources)
     false = (
@@ -118,12 +139,20 @@ def evaluate(
     if 2 * len(false) < len(facts):
         message = "There are %d negative(s) to %d facts, so accuracy and precision say little."
         log.warning(message, len(false), len(facts))
-    ranked = {"tail": facts, "head": facts.inverses().index(), "both": facts.with_inverses()}[side]
+    ranked: Facts = {
+        "tail": facts,
+        "head": facts.inverses().index(),
+        "both": facts.with_inverses(),
+    }[side]
+    if among is not None:
+        ranked = _answered_among(ranked, among)
     cases = facts + false
     if hierarchy:
         warn_of_gaps(hierarchy, graph, ranked)
 
-    job = Measurement(trained, device, graph.test, ranked, bool(hierarchy), cases, valid_false)
+    job = Measurement(
+        trained, device, graph.test, ranked, bool(hierarchy), cases, valid_false, among, other
+    )
     standings, seconds, odds, calibration = launch(job.run, placement, on_progress)
 
     kinds = kinds_of_error(hierarchy, ranked.tail, standings) if hierarchy else None
@@ -132,9 +161,9 @@ def evaluate(
     verdicts = calibration.verdicts(cases, odds, calibration.base_rate)
     classified = Classified(cases, probability, verdicts, truth)
     filtered = standings.ranks[:, FILTERED]
-    baseline = summarize(baseline_ranks(graph, ranked))
+    baseline = summarize(baseline_ranks(graph, ranked, among))
     warn_unless_above(summarize(filtered), baseline)
-    report = breakdown(graph, Ranked(ranked, standings.ranks, kinds), classified) | {
+    report = breakdown(graph, Ranked(ranked, standings.ranks, kinds), classified, side) | {
         "seen_entities": summarize(filtered[graph.is_seen(ranked)]),
         "baseline": baseline,
         "types_from": "type_constrain.txt" if graph.given_types else "training facts",
@@ -148,13 +177,50 @@ def evaluate(
             "reliability": classification.reliability(probability, truth),
         },
     }
+    if among is not None:
+        report["candidates"] = len(among)
     if trained.is_blend:
         with using_threads(threads):
-            predictor = trained.calibrated().on(graph)
+            predictor = job._replace(valid_negatives=None).predictor(trained, None).on(graph)
             report["suggestions"] = trust(predictor, relation_ids(graph, relation), on_progress)
     if plot is not None and not is_follower():
         draw(report, Path(plot))
     return report
+
+
+def _other_graph(
+    trained: TrainedModel, data: Triples | None, reading: ReadOptions, is_whole: bool
+) -> Graph | None:
+    """Read `--graph`. Unless it `is_whole`, facts that come with no test are split."""
+    if data is None:
+        require_known(reading)
+        for key in (key for key, value in reading.items() if value):
+            raise InputError(f"--{key.replace('_', '-')} is for reading --graph. Leave it out.")
+        return None
+    if trained.settings.model != "rules":
+        raise InputError(
+            f"{trained.folder.path} has vectors, which say nothing of another graph's entities. "
+            "Train with --model rules, or take that graph in with `kg update`."
+        )
+    other = read_facts(data, reading)[0] if is_whole else read_graph(data, reading)
+    if not (other.train and (other.test or is_whole)):
+        raise InputError(f"{describe(data)} needs training facts and test facts. Give it both.")
+    for kind, rows in trained.graph.attributes.tables().items():
+        if rows.height and not getattr(other.attributes, kind).height:
+            log.warning(
+                "The run was trained with %s, and that graph has none. See --%s.", kind, kind
+            )
+    return with_relations(other, trained.graph.relations)
+
+
+def _answered_among(ranked: Facts, among: Ids) -> Facts:
+    kept = ranked[locate(ranked.tail, among)[1]]
+    if not kept:
+        raise InputError("No test fact has an answer among those entities. Choose others.")
+    if len(kept) < len(ranked):
+        message = "%s of %s queries have an answer that is not among them, and are left out."
+        log.info(message, f"{len(ranked) - len(kept):,}", f"{len(ranked):,}")
+    return kept
 
 
 def _test_facts(graph: Graph, source: Triples | None) -> tuple[FactIndex, FactIndex, Graph]:

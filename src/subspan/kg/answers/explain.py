@@ -1,7 +1,7 @@
 """`subspan kg explain` and `subspan kg rules`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -11,13 +11,23 @@ from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.reasons import conflicts, named, similar
 from subspan.kg.answers.search import Search
 from subspan.kg.answers.suggest import relation_ids
+from subspan.kg.answers.what_if import what_if
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.options import SideFiles, Triples
 from subspan.runtime.errors import InputError
 
 _SHOWN = 5
 
 
 def explain(
-    run: Run, *, head: str, relation: str, tail: str, evidence: str = "all"
+    run: Run,
+    *,
+    head: str,
+    relation: str,
+    tail: str,
+    evidence: str = "all",
+    assume: Triples | None = None,
+    **side_files: Unpack[SideFiles],
 ) -> dict[str, Any]:
     """Say how likely one fact is, what speaks for it, and what against.
 
@@ -25,8 +35,9 @@ def explain(
 
     Args:
         run: The run's folder, or what `load` returned.
-        head, relation, tail: The fact's names.
+        head, relation, tail: The fact's names or labels.
         evidence: Draw on `all` known facts, or only on those of `train`.
+        assume, **side_files: As for `predict`.
 
     Returns:
         The fact's `head`, `relation`, `tail`, `probability` and `known`, and three ranked lists.
@@ -34,6 +45,8 @@ def explain(
         from the head to the tail. A run of vectors alone has none. Each of `similar` is an `entity`
         that is `like` one end, with their `similarity` and the `fact` that it has in that end's
         place. Each of the `conflicts` is a `fact` that speaks against this one, and `why`.
+        If the graph has attributes, `attributes` lists what those say for the fact. With labels,
+        `head_label` and the others are there too, and `labels` has that of every name mentioned.
 
     Example:
         >>> from subspan import kg
@@ -43,13 +56,14 @@ def explain(
         [['n7', 'plus1', 'n8'], ['n8', 'plus1', 'n9']]
     """
     trained = load(run)
-    graph = trained.graph
+    supposed = what_if(trained.graph, assume, side_files, [head, tail])
+    graph = supposed.graph
     ids = graph.entities.id(head), graph.relations.id(relation), graph.entities.id(tail)
     fact = graph.facts_of(*np.array(ids)[:, None])
-    predictor = trained.answering(evidence=evidence)
+    predictor = supposed.applied_to(trained.answering(evidence=evidence))
     announce(predictor, None, None)
     (probability,) = predictor.calibration.probabilities(predictor.assess(fact).odds)
-    return graph.named(fact).row(0, named=True) | {
+    found = graph.labelled(fact).row(0, named=True) | {
         "probability": float(probability),
         "known": bool(graph.known.holds(fact)[0]),
         "paths": [
@@ -70,6 +84,18 @@ def explain(
             for other, why in conflicts(predictor, fact)
         ],
     }
+    if graph.attributes:
+        found["attributes"] = predictor.remarks(fact)
+    return found | {"labels": _labels(graph, found)} if "head_label" in found else found
+
+
+def _labels(graph: Graph, found: dict[str, Any]) -> dict[str, str]:
+    facts = [[found["head"], found["relation"], found["tail"]]]
+    facts += [fact for path in found["paths"] for fact in path["facts"]]
+    facts += [each["fact"] for each in (*found["similar"], *found["conflicts"])]
+    kinds = graph.entities, graph.relations, graph.entities
+    parts = (pair for fact in facts for pair in zip(kinds, fact, strict=True))
+    return {name: names.label(names.id(name)) for names, name in parts}
 
 
 def rules(run: Run, *, relation: str | Sequence[str] | None = None, top: int = 20) -> pl.DataFrame:

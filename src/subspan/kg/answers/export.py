@@ -139,7 +139,7 @@ def nearest(run: Run, entity: str, *, top: int = 10) -> pl.DataFrame:
 
     Returns:
         A table of `name` and `similarity`, the most similar first. That is the cosine for DistMult
-        and ComplEx, and otherwise minus the model's distance.
+        and ComplEx, and otherwise minus the model's distance. With labels, `label` follows.
 
     Example:
         >>> from subspan import kg
@@ -155,4 +155,5 @@ def nearest(run: Run, entity: str, *, top: int = 10) -> pl.DataFrame:
     others = np.delete(predictor.everyone, asked)
     similarity = predictor.similarities(asked, others)
     best = search.best(similarity)
-    return pl.DataFrame({"name": names.of(others[best]), "similarity": similarity[best]})
+    table = pl.DataFrame({"name": names.of(others[best]), "similarity": similarity[best]})
+    return table.with_columns(label=names.labels_of(others[best])) if names.labels else table

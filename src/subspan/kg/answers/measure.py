@@ -7,10 +7,12 @@ import numpy as np
 
 from subspan.cluster.group import Group
 from subspan.kg.answers.load import TrainedModel, load
-from subspan.kg.graph.facts import FactIndex, Facts
+from subspan.kg.graph.facts import FactIndex, Facts, Ids
+from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Calibration, Numbers
 from subspan.kg.predictor.kernels import Standings
 from subspan.kg.predictor.predictor import Predictor
+from subspan.kg.predictor.ranker import Limited, Ranker
 from subspan.kg.predictor.ranks import rank_remaining
 from subspan.runs.resumable import Resumable
 from subspan.runs.storage import digest
@@ -39,14 +41,28 @@ class Measurement(NamedTuple):
     with_rivals: bool
     classified: Facts
     valid_negatives: Facts | None
+    among: Ids | None
+    """The only entities that compete."""
+    other: Graph | None
+    """The graph of these facts, if it is not the run's."""
+
+    def predictor(self, trained: TrainedModel, on_progress: OnProgress | None) -> Predictor:
+        """Return the model that is measured."""
+        predictor = trained.calibrated(self.valid_negatives, on_progress)
+        return predictor.moved_to(self.other, self.other.train) if self.other else predictor
 
     def run(self, group: Group, on_progress: OnProgress | None) -> Measured:
         """Do this worker's part, and return the whole."""
         trained = load(self.trained, self.device)
-        predictor = ranker = trained.calibrated(self.valid_negatives, on_progress)
-        if len(self.test) > len(trained.graph.test):
-            ranker = predictor.on(replace(trained.graph, test=self.test))
-        asked = digest({"ranked": self.ranked.to_array(), "classified": self.classified.to_array()})
+        predictor = self.predictor(trained, on_progress)
+        ranker: Ranker = predictor
+        if len(self.test) > len(predictor.graph.test):
+            ranker = predictor.on(replace(predictor.graph, test=self.test))
+        question = {"ranked": self.ranked.to_array(), "classified": self.classified.to_array()}
+        if self.among is not None:
+            ranker = Limited(ranker, self.among)
+            question["among"] = self.among
+        asked = digest(question | (self.other.to_state() if self.other else {}))
         if len(set(group.gather(trained.weights_sha256 + asked))) > 1:  # sync
             raise InputError(
                 "The workers disagree on the run or on the test facts. "

@@ -49,6 +49,7 @@ def likeliest(
             rows = np.flatnonzero(odds >= floor)
             head, relation, tail = facts[rows].ids()
             rows = rows[~excluded.holds(facts[rows]) & ((head != tail) | graph.has_loops[relation])]
+            rows = rows[~graph.is_mistyped(facts[rows])]
             facts = best + facts[rows].forward()
             order = facts.order()  # so that ties do not depend on which thread came first
             odds = np.concatenate([best_odds, odds[rows]])

@@ -1,6 +1,9 @@
 """`subspan kg predict`."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -11,12 +14,20 @@ from subspan.kg.answers.assumptions import (
     read_negatives,
     warn_of_untrained,
 )
+from subspan.kg.answers.candidates import (
+    announce_filters,
+    announce_types,
+    chosen_entities,
+    read_candidates,
+)
 from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.reasons import reasons
-from subspan.kg.answers.rows import ASKED, Rows, look_up
+from subspan.kg.answers.rows import ASKED, Rows, look_up, read_rows
 from subspan.kg.answers.search import Search, best_facts, best_relations, best_tails
+from subspan.kg.answers.what_if import what_if
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.options import SideFiles
 from subspan.kg.graph.triples import Triples
 from subspan.kg.predictor.predictor import Predictor
 from subspan.runtime import machine
@@ -36,6 +47,9 @@ def predict(
     top: int = 10,
     keep_known: bool = False,
     any_type: bool = False,
+    type: str | Sequence[str] | None = None,
+    candidates: Triples | None = None,
+    assume: Triples | None = None,
     negatives: Triples | None = None,
     base_rate: float | None = None,
     explain: bool = False,
@@ -43,6 +57,7 @@ def predict(
     threads: int | None = None,
     device: str | None = None,
     on_progress: OnProgress | None = None,
+    **side_files: Unpack[SideFiles],
 ) -> pl.DataFrame:
     """Return the likeliest missing facts that have two given parts, or a given relation.
 
@@ -51,13 +66,19 @@ def predict(
 
     Args:
         run: The run's folder, or what `load` returned.
-        head, relation, tail: Two of these, or the relation alone.
+        head, relation, tail: Two of these, or the relation alone. Each is a name or a label.
+            An entity that has attributes and no facts will do.
         queries: Many questions at once, in place of those: a file, a DataFrame or rows of triples,
             each with `?` in one place.
         top: How many answers to list for each query. 0 lists all.
         keep_known: Also list facts that the graph holds.
         any_type: Also list entities that were never seen on that side of the relation, and
             self-links where the relation has none.
+        type: List only entities with this declared type, or with any of these.
+        candidates: List only these entities: a file, or a list of names. This and `type` take the
+            place of the filter that `any_type` lifts. With a relation alone, they limit the tails.
+        assume: Facts to take as true for this call, in any form that `train` takes. They may bring
+            new entities. Nothing is trained, and the run is not changed.
         negatives: Facts known to be false, to calibrate the probabilities against. By default they
             are calibrated against validation facts with one end replaced.
         base_rate: The share of such facts that you expect to be true. By default about half.
@@ -67,10 +88,12 @@ def predict(
         threads: CPU threads. By default all cores.
         device: Where to score: `cpu` (the default), `cuda`, `cuda:N` or `mps`.
         on_progress: Called with a `Progress` as long work advances.
+        **side_files: `labels`, `types`, `text`, `numbers` or `nodes`, to hold for this call too.
 
     Returns:
         A table of `query` (its row, from 0), `rank`, `head`, `relation`, `tail`, `score`,
         `probability` and `known`. Scores compare within a query, and probabilities everywhere.
+        With labels, `head_label`, `relation_label` and `tail_label` follow the names.
 
     Raises:
         InputError: A name is unknown. The message gives the nearest ones.
@@ -96,13 +119,21 @@ def predict(
         )
     search = Search(top, keep_known, any_type, on_progress)
     trained = load(run, device)
-    graph = trained.graph
-    if queries is None:
+    table = None if queries is None else read_rows(trained.graph, queries)
+    names = read_candidates(trained.graph, candidates)
+    ends = [head, tail] if table is None else [*table["head"], *table["tail"]]
+    supposed = what_if(trained.graph, assume, side_files, [*ends, *(names or ())])
+    graph = supposed.graph
+    if table is None:
         rows = _one_query(graph, head, relation, tail)
     else:
-        rows = look_up(graph, queries, as_queries=True)
+        rows = look_up(graph, table, queries, as_queries=True)
+    if (type or names) and (rows.relation == ASKED).all():
+        raise InputError("--type and --candidates limit entities, and this asks for a relation.")
+    search = replace(search, among=chosen_entities(graph, names, type))
+    false = read_negatives(trained.graph, negatives)
     with machine.using_threads(threads):
-        predictor = trained.answering(read_negatives(graph, negatives), evidence, on_progress)
+        predictor = supposed.applied_to(trained.answering(false, evidence, on_progress))
         found = _complete(predictor, rows, search)
         query = np.repeat(np.arange(len(found)), list(map(len, found)))
         asked = Facts.join(found)
@@ -111,7 +142,7 @@ def predict(
         columns = {
             "query": rows.numbers[query],
             "rank": np.arange(len(query)) - np.searchsorted(query, query) + 1,
-            **graph.named(facts).to_dict(),
+            **graph.labelled(facts).to_dict(),
             "score": scores,
             "probability": predictor.calibration.probabilities(odds, base_rate),
             "known": graph.known.holds(facts),
@@ -136,6 +167,9 @@ def _complete(predictor: Predictor, rows: Rows, search: Search) -> list[Facts]:
     graph = predictor.graph
     _, head, relation, tail, *_ = rows
     if head[0] == tail[0] == ASKED:
+        if not search.any_type:
+            sides = np.append(graph.inverse(relation), relation[: search.among is None])
+            announce_types(predictor, sides, "--any-type ranks all.")
         return [predictor.oriented(best_facts(predictor, int(relation[0]), search))]
     pairs = np.flatnonzero(relation == ASKED)
     links = best_relations(predictor, head[pairs], tail[pairs], search)
@@ -143,6 +177,7 @@ def _complete(predictor: Predictor, rows: Rows, search: Search) -> list[Facts]:
     ends = np.flatnonzero(relation != ASKED)
     given = np.maximum(head, tail)[ends]
     directed = relation[ends] + (head[ends] == ASKED) * len(graph.relations)
+    announce_filters(predictor, given, directed, search)
     answers = best_tails(predictor, given, directed, search)
     for row, *ids in zip(ends, given, directed, answers, strict=True):
         found[row] = graph.facts_of(*ids)

@@ -78,7 +78,7 @@ def conflicts(predictor: Predictor, fact: Facts) -> list[Conflict]:
 
 
 def reasons(predictor: Predictor, facts: Facts, on_progress: OnProgress | None) -> pl.Series:
-    """Return one line for each fact, in the graph's own names."""
+    """Return one line for each fact, in the graph's own labels or names."""
     if len(facts) > MAX_REASONS:
         raise InputError(
             f"That is {len(facts):,} facts to explain, and the limit is {MAX_REASONS:,}. "
@@ -98,15 +98,15 @@ def _reason(predictor: Predictor, fact: Facts) -> str:
         return "It is in the graph."
     paths = predictor.paths(fact, 1)
     is_telling = paths and paths[0].confidence >= _TELLING
+    opening = "No strong rule" if paths else "No rule"
+    if remarks := [] if is_telling else predictor.remarks(fact):
+        return f"{opening}; {remarks[0]}"
     alike = [] if is_telling else similar(predictor, fact, 2)
     if alike:
         same_end = [each for each in alike if each.like == alike[0].like]
-        names = " and ".join(graph.entities[each.entity] for each in same_end)
-        opening = "No strong rule" if paths else "No rule"
-        return (
-            f"{opening}; {predictor.likeness} {graph.entities[alike[0].like]} is like {names}: "
-            f"{said(graph, alike[0].fact)}"
-        )
+        names = " and ".join(graph.entities.label(each.entity) for each in same_end)
+        likeness = f"{predictor.likeness} {graph.entities.label(alike[0].like)} is like {names}"
+        return f"{opening}; {likeness}: {said(graph, alike[0].fact)}"
     if paths:
         _, confidence, support, facts = paths[0]
         return f"{said(graph, facts)} (confidence {confidence:.2g}, support {support:,})"
@@ -114,8 +114,10 @@ def _reason(predictor: Predictor, fact: Facts) -> str:
 
 
 def said(graph: Graph, facts: Facts) -> str:
-    """Return facts in a line of text."""
-    return "; ".join(" ".join(fact) for fact in named(graph, facts))
+    """Return facts in a line of text, by their labels."""
+    entity = graph.entities.label
+    ids = zip(*facts.ids(), strict=True)
+    return "; ".join(f"{entity(h)} {graph.relations.label(r)} {entity(t)}" for h, r, t in ids)
 
 
 def named(graph: Graph, facts: Facts) -> list[list[str]]:

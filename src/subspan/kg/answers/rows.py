@@ -67,20 +67,22 @@ class Rows(NamedTuple):
         return answers
 
 
-def look_up(
-    graph: Graph, source: Triples, as_queries: bool = False, reading: ReadOptions | None = None
-) -> Rows:
-    """Read a table of facts, or of queries, which have `?` in one place."""
+def read_rows(graph: Graph, source: Triples, reading: ReadOptions | None = None) -> pl.DataFrame:
+    """Read a table of facts or of queries, as `Reader.rows` gives them."""
     if is_path(source) and openke.holds_ids(Path(source)):
         blocks = [openke.read_named_facts(Path(source), graph)]
     else:
         blocks = list(Reader(source, reading or {}, Tally(), first_three=True).rows())
     if not any(block.height for block in blocks):
         raise NoRows(f"{describe(source)} is empty. Write rows of head, relation, tail.")
-    rows = pl.concat(blocks)
+    return pl.concat(blocks)
+
+
+def look_up(graph: Graph, rows: pl.DataFrame, source: Triples, as_queries: bool = False) -> Rows:
+    """Find the names or labels in the rows of `source`. Queries have `?` in one place."""
     known = graph.entities, graph.relations, graph.entities
     cells = [rows[role].fill_null("") for role in PARTS]
-    ids = np.stack([names.ids(column) for names, column in zip(known, cells, strict=True)])
+    ids = np.stack([names.look_up(column) for names, column in zip(known, cells, strict=True)])
     if as_queries:
         ids[np.stack([(column == "?").to_numpy() for column in cells])] = ASKED
     is_misasked = (ids == ASKED).sum(0) != as_queries
@@ -110,7 +112,8 @@ def facts_in(
 
     A bad row is an error, unless `reading` skips those.
     """
-    _, head, relation, tail, is_false, problems = look_up(graph, source, reading=reading)
+    rows = read_rows(graph, source, reading)
+    _, head, relation, tail, is_false, problems = look_up(graph, rows, source)
     if problems and not (reading or {}).get("skip_bad_rows"):
         raise InputError(_listed(problems))
     if problems:

@@ -1,6 +1,7 @@
 """`subspan kg score`."""
 
 import logging
+from typing import Unpack
 
 import polars as pl
 
@@ -11,7 +12,9 @@ from subspan.kg.answers.assumptions import (
     warn_of_untrained,
 )
 from subspan.kg.answers.load import Run, load
-from subspan.kg.answers.rows import look_up
+from subspan.kg.answers.rows import look_up, read_rows
+from subspan.kg.answers.what_if import what_if
+from subspan.kg.graph.options import SideFiles
 from subspan.kg.graph.triples import Triples
 from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
@@ -23,12 +26,14 @@ def score(
     run: Run,
     triples: Triples,
     *,
+    assume: Triples | None = None,
     negatives: Triples | None = None,
     base_rate: float | None = None,
     evidence: str = "all",
     threads: int | None = None,
     device: str | None = None,
     on_progress: OnProgress | None = None,
+    **side_files: Unpack[SideFiles],
 ) -> pl.DataFrame:
     """Give each of some triples a probability and a verdict.
 
@@ -37,7 +42,8 @@ def score(
     Args:
         run: The run's folder, or what `load` returned.
         triples: A file, a DataFrame or rows of (head, relation, tail).
-        negatives, base_rate, evidence, threads, device, on_progress: As for `predict`.
+        assume, negatives, base_rate, evidence, threads, device, on_progress, **side_files: As for
+            `predict`.
 
     Returns:
         A row for each triple, in their order: `head`, `relation`, `tail`, `score`, `probability`,
@@ -57,18 +63,21 @@ def score(
     """
     check_base_rate(base_rate)
     trained = load(run, device)
-    graph = trained.graph
-    rows = look_up(graph, triples)
+    table = read_rows(trained.graph, triples)
+    supposed = what_if(trained.graph, assume, side_files, [*table["head"], *table["tail"]])
+    graph = supposed.graph
+    rows = look_up(graph, table, triples)
     facts = graph.facts_of(rows.head, rows.relation, rows.tail)
+    false = read_negatives(trained.graph, negatives)
     with machine.using_threads(threads):
-        predictor = trained.answering(read_negatives(graph, negatives), evidence, on_progress)
+        predictor = supposed.applied_to(trained.answering(false, evidence, on_progress))
         scores, odds = predictor.assess(facts, on_progress)
     announce(predictor, negatives, base_rate)
     warn_of_untrained(graph, facts)
     if learned := int(predictor.evidence.holds(facts).sum()):
         message = "The model was given %s of these, so it believes them. `kg audit` checks those."
         log.info(message, f"{learned:,}")
-    answers = graph.named(facts).with_columns(
+    answers = graph.labelled(facts).with_columns(
         score=scores,
         probability=predictor.calibration.probabilities(odds, base_rate),
         verdict=predictor.calibration.verdicts(facts, odds, base_rate),

@@ -1,5 +1,6 @@
 """The likeliest completions of a query: of its tail, of its relation, or of both its entities."""
 
+import logging
 import numbers
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from subspan.kg.predictor.ranks import for_each_block
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
+log = logging.getLogger(__name__)
 MAX_PAIRS = 10**10
 MAX_ANSWERS = 20_000_000
 _FACTS_PER_BLOCK = 2**18
@@ -28,6 +30,8 @@ class Search:
     keep_known: bool = False
     any_type: bool = False
     on_progress: OnProgress | None = None
+    among: Ids | None = None
+    """The only entities that may answer, sorted. They take the place of the type filter."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.top, numbers.Integral) and self.top >= 0):
@@ -52,7 +56,9 @@ class Search:
 
     def candidates(self, predictor: Predictor, relation: int) -> Ids:
         """Return the entities that may answer a relation, which may be an inverse."""
-        return predictor.everyone if self.any_type else predictor.graph.types.tails(relation)
+        if self.among is not None:
+            return self.among
+        return predictor.everyone if self.any_type else predictor.graph.may_answer(relation)
 
     def admits(self, graph: Graph, facts: Facts) -> Flags:
         """Say of each fact whether it may be listed, if its types are in order."""
@@ -70,18 +76,19 @@ class Search:
             table[np.flatnonzero(is_tail), column[is_tail]] = -np.inf
 
     def convincing(self, predictor: Predictor, heads: Ids, relation: int) -> Facts:
-        """Return the answers to a block of queries that are listed whatever their types."""
-        if self.any_type or not predictor.weighs_types:
+        """Return the answers to some queries that are listed though never seen in that place."""
+        if self.any_type or self.among is not None or not predictor.weighs_types:
             return predictor.graph.train[:0]
         facts, odds = predictor.propose(heads, relation)
-        return facts[odds > _CONVINCING]
+        facts = facts[odds > _CONVINCING]
+        return facts[~predictor.graph.has_mistyped_tail(facts)]
 
 
 def best_tails(predictor: Predictor, heads: Ids, relations: Ids, search: Search) -> list[Ids]:
     """Return the tails of each query in order of score. A relation may be an inverse."""
     graph = predictor.graph
-    sizes = graph.types.sizes[relations]
-    search.require_few(np.full_like(sizes, len(graph.entities)) if search.any_type else sizes)
+    asked, counts = np.unique(relations, return_counts=True)
+    search.require_few(np.repeat([len(search.candidates(predictor, r)) for r in asked], counts))
     order = np.argsort(relations, kind="stable")
     found = [heads[:0]] * len(heads)
 
@@ -115,26 +122,35 @@ def best_relations(predictor: Predictor, heads: Ids, tails: Ids, search: Search)
     search.require_few(np.full(len(heads), count))
     step = max(1, _FACTS_PER_BLOCK // count)
     found = []
+    unfit = 0
     for start in range(0, len(heads), step):
         pairs = slice(start, start + step)
         facts = graph.facts_of(heads[pairs, None], np.arange(count), tails[pairs, None])
-        is_typed = graph.types.allow(facts) | search.any_type
+        is_typed = graph.allows(facts) | search.any_type
         is_wanted = search.admits(graph, facts) & (is_typed | predictor.weighs_types)
         odds = np.zeros(is_wanted.shape)
         odds[is_wanted] = predictor.assess(facts[is_wanted], search.on_progress).odds
-        is_wanted &= is_typed | (odds > _CONVINCING)
+        is_wanted &= is_typed | ((odds > _CONVINCING) & ~graph.is_mistyped(facts))
+        unfit += int((~is_typed & ~is_wanted).sum())
         for pair, wanted in enumerate(is_wanted):
             found.append(facts[pair, wanted][search.best(odds[pair, wanted])])
+    if unfit:
+        message = "%s answer(s) do not fit the types, and are left out. --any-type ranks all."
+        log.info(message, f"{unfit:,}")
     return found
 
 
 def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
     """Return a relation's facts in order of probability, weighing a block of heads at a time."""
     graph = predictor.graph
-    known = graph.known.of_relations(relation)
-    relation = int(predictor.asked_as(np.array(relation)))
-    heads = search.candidates(predictor, graph.inverse(relation))
+    known: Facts = graph.known.of_relations(relation)
+    unlimited = replace(search, among=None)
+    heads = unlimited.candidates(predictor, graph.inverse(relation))
     tails = search.candidates(predictor, relation)
+    known = known[locate(known.ids()[0], heads)[1] & locate(known.tail, tails)[1]]
+    if predictor.asked_as(np.array(relation)) != relation:
+        relation = graph.inverse(relation)
+        heads, tails = tails, heads
     if len(heads) * len(tails) > MAX_PAIRS:
         raise InputError(
             f"This relation has {len(heads):,} possible heads and {len(tails):,} tails, past the "
@@ -162,10 +178,12 @@ def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
     order = facts.order()  # so that ties do not depend on which thread came first
     facts = facts[order][search.best(np.concatenate([odds for _, odds in kept])[order])]
     # Known facts were struck, and are assessed one by one, as are those outside the types.
-    others = known[graph.types.allow(known) | search.any_type]
+    others = known
     if predictor.weighs_types:
         heads = np.flatnonzero(predictor.promise(relation))
         for block in predictor.blocks(np.full(len(heads), relation)):
-            others += search.convincing(predictor, heads[block], relation).forward()
+            others += unlimited.convincing(predictor, heads[block], relation).forward()
+    if search.among is not None:
+        others = others[locate(others.tail, search.among)[1]]
     facts = (facts.forward() + others[search.admits(graph, others)]).index()
     return facts[search.best(predictor.assess(facts).odds)]

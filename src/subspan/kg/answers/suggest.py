@@ -3,17 +3,21 @@
 import logging
 import numbers
 from collections.abc import Sequence
+from typing import Unpack
 
 import numpy as np
 import polars as pl
 
 from subspan.kg.answers.assumptions import announce
+from subspan.kg.answers.candidates import announce_types
 from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.missing import likeliest, promising_queries
 from subspan.kg.answers.reasons import MAX_REASONS, reasons
 from subspan.kg.answers.search import Search
-from subspan.kg.graph.facts import Ids, distinct
+from subspan.kg.answers.what_if import what_if
+from subspan.kg.graph.facts import Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.options import SideFiles, Triples
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
@@ -26,12 +30,15 @@ def suggest(
     *,
     top: int = 100,
     head: str | None = None,
+    tail: str | None = None,
     relation: str | Sequence[str] | None = None,
     min_probability: float = 0,
     max_queries: int | None = None,
     evidence: str = "all",
+    assume: Triples | None = None,
     threads: int | None = None,
     on_progress: OnProgress | None = None,
+    **side_files: Unpack[SideFiles],
 ) -> pl.DataFrame:
     """Return the likeliest missing facts of the whole graph, each with a probability and a reason.
 
@@ -41,13 +48,15 @@ def suggest(
     Args:
         run: The run's folder, or what `load` returned. A blend gives far better lists than vectors.
         top: How many facts to list, up to 100,000. 0 lists that many.
-        head: List only facts with this head.
+        head: List only facts with this head, of any relation: what is missing about one entity.
+        tail: List only facts with this tail. Given both, a fact needs only one of the two, so the
+            same name for both lists all that the entity lacks, in either direction.
         relation: List only facts of this relation, or of these.
         min_probability: List only facts that are at least this likely.
         max_queries: How many queries to search. 0 searches all. By default it is about 45,000, and
             fewer on a graph with over 50,000 entities.
         evidence: Draw on `all` known facts, or only on those of `train`.
-        threads, on_progress: As for `predict`.
+        assume, threads, on_progress, **side_files: As for `predict`.
 
     Returns:
         A table of `head`, `relation`, `tail`, `probability` and `reason`, the likeliest first.
@@ -62,13 +71,17 @@ def suggest(
     """
     search = check_wishes(top, min_probability, max_queries, on_progress)
     trained = load(run)
-    graph = trained.graph
+    supposed = what_if(trained.graph, assume, side_files, [head, tail])
+    graph = supposed.graph
     relations = relation_ids(graph, relation)
-    head_id = None if head is None else graph.entities.id(head)
+    ends = (head, relations), (tail, graph.inverse(relations))
+    about = [
+        graph.facts_of(graph.entities.id(end), some, 0) for end, some in ends if end is not None
+    ]
     settled = (graph.known + graph.denied).index() if graph.false else graph.known
     with machine.using_threads(threads):
-        predictor = trained.answering(None, evidence, on_progress)
-        if head_id is None:
+        predictor = supposed.applied_to(trained.answering(None, evidence, on_progress))
+        if not about:
             queries, _, eligible = promising_queries(predictor, relations, max_queries, on_progress)
             facts, odds = likeliest(predictor, queries, settled, search)
             if len(queries) < eligible:
@@ -80,14 +93,19 @@ def suggest(
                     100 * len(queries) / eligible,
                 )
         else:
-            facts, _ = likeliest(predictor, graph.facts_of(head_id, relations, 0), settled, search)
+            queries = Facts.join(about).index()
+            facts = likeliest(predictor, queries, settled, search)[0].index()
             odds = predictor.assess(facts, on_progress).odds  # some are asked from their tails
         best = search.best(odds)
         probabilities = predictor.calibration.probabilities(odds[best])
         count = np.count_nonzero(probabilities >= min_probability)
         facts = facts[best[:count]]
-        table = graph.named(facts).with_columns(probability=probabilities[:count])
+        table = graph.labelled(facts).with_columns(probability=probabilities[:count])
         table = table.with_columns(reasons(predictor, facts, on_progress))
+    if graph.declared or not predictor.weighs_types:
+        announce_types(predictor, queries.relation, "`kg predict --any-type` ranks all.")
+    if head is not None and tail is None:
+        log.info("These have that head. Add --tail with the same name for facts that point to it.")
     announce(predictor, None, None)
     if not trained.is_blend:
         log.warning("Vectors overstate the top of such a list. `kg complete` gives honest figures.")

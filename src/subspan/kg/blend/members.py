@@ -20,6 +20,7 @@ from subspan.kg.predictor.promise import promise_by_counts
 from subspan.kg.rules import walk
 from subspan.kg.rules.ranker import RuleRanker
 from subspan.kg.rules.rules import Rules
+from subspan.kg.vectors.fold_in import fold_in
 from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.vectors import Vectors
 
@@ -96,6 +97,15 @@ class Members:
     def on(self, graph: Graph) -> "Members":
         """Return the same members, with other facts as their evidence."""
         return Members(graph, self.vectors, self.rules.rules, self.content, self.settings)
+
+    def moved_to(self, graph: Graph) -> "Members":
+        """Like `on`, for a graph with other entities. Vectors are made for those that follow."""
+        vectors = {
+            name: fold_in(each, scorer, graph, graph.directed_train)
+            for (name, each), scorer in zip(self.vectors.items(), self.scorers, strict=False)
+        }
+        content = self.content.moved_to(graph)
+        return Members(graph, vectors, self.rules.rules, content, self.settings)
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:

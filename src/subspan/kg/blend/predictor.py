@@ -106,6 +106,14 @@ class BlendPredictor(Predictor):
         twin._odds = self.scaling.of_missing
         return twin
 
+    def moved_to(self, graph: Graph, evidence: FactIndex) -> Self:
+        members = self.members.moved_to(graph.with_splits(evidence))
+        twin = type(self)(graph, members, self.weights, self.scaling)
+        twin.calibration = self.calibration
+        twin._odds = self._odds
+        twin._is_turned = self._is_turned
+        return twin
+
     def threads_for(self, queries: int) -> int:
         return queries
 
@@ -214,6 +222,11 @@ class BlendPredictor(Predictor):
 
     def paths(self, fact: Facts, most: int) -> list[Path]:
         return self.members.rules.paths(self.oriented(fact), most)
+
+    def remarks(self, fact: Facts) -> list[str]:
+        head, relation, tail = (int(ids[0]) for ids in fact.ids())
+        found = (witness.reason(head, relation, tail) for witness in self.members.witnesses)
+        return list(dict.fromkeys(filter(None, found)))
 
     def rules(self, relations: Ids, top: int = 0) -> pl.DataFrame:
         return self.members.rules.rules.table(self.asked_as(relations), self.graph.relations, top)

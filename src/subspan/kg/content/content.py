@@ -1,20 +1,20 @@
 """A graph's attributes, made ready for the witnesses, and the test of which are worth hearing."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from subspan.kg.content.encoded import EncodedWitness
-from subspan.kg.content.encoder import Encodings
+from subspan.kg.content.encoder import Encodings, encode_again
 from subspan.kg.content.likeness import Likeness
 from subspan.kg.content.numbers import Measures, NumberWitness, measures_of
 from subspan.kg.content.spaces import BagSpace, VectorSpace
 from subspan.kg.content.witness import Witness
 from subspan.kg.content.words import Words, WordWitness, words_of
 from subspan.kg.graph.adjacency import Adjacency, adjacency_of
-from subspan.kg.graph.facts import Facts
+from subspan.kg.graph.facts import Facts, Flags, Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.classification import groups
 from subspan.runtime import progress
@@ -22,6 +22,7 @@ from subspan.runtime import progress
 log = logging.getLogger(__name__)
 _TRIED = 2000  # facts
 _CONVINCING = 4  # standard errors
+_STAND_INS = 5
 _CALLED = {
     "words": "The words of the labels and text",
     "encoded": "The encoder's vectors",
@@ -71,9 +72,23 @@ class Content:
                 content.kinds = tuple(other for other in content.kinds if other != kind)
         return content
 
+    def moved_to(self, graph: Graph) -> "Content":
+        """Return the same kinds, of a graph with other entities or attributes."""
+        encodings = self.encodings if "encoded" in self.kinds else None
+        return Content(graph, self.kinds, encodings and encode_again(graph, self._graph, encodings))
+
+    def stand_ins(self, entities: Ids, is_wanted: Flags) -> dict[int, Ids]:
+        """Return for each entity the wanted ones that are most like it, by text or by types."""
+        found: dict[int, Ids] = {}
+        for space in (self._types, self._words.whole):  # the later wins
+            rows = space.nearest(entities, is_wanted, _STAND_INS).entities
+            pairs = zip(entities.tolist(), rows, strict=True)
+            found |= {entity: others[others >= 0] for entity, others in pairs if others[0] >= 0}
+        return found
+
     def witnesses(self, graph: Graph, adjacency: Adjacency) -> dict[str, Witness]:
         """Return the witness of each kind, for a graph with the same entities."""
-        makers = {
+        makers: dict[str, Callable[[], Witness]] = {
             "words": lambda: WordWitness(graph, adjacency, self._words),
             "encoded": lambda: EncodedWitness(graph, adjacency, self._encoded),
             "types": lambda: Likeness(graph, adjacency, self._types, "its types"),

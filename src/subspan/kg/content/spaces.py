@@ -55,12 +55,13 @@ class Space(ABC):
         found = np.zeros(candidates.shape, np.float32)
         tables = self.table, (theirs or self).table
         kernels.products(self.layout, *tables, heads.copy(), candidates.copy(), self._room(), found)
-        return found * (candidates != heads[:, None])
+        found[candidates == heads[:, None]] = 0
+        return found
 
     def contrast(self, entities: Ids, these: Ids, those: Ids) -> Floats:
         """Return how much more the entities are like the mean of `these` than that of `those`."""
         shares = [1 / max(len(these), 1), -1 / max(len(those), 1)]
-        weights = np.repeat(np.float32(shares), [len(these), len(those)])
+        weights = np.repeat(shares, [len(these), len(those)]).astype(np.float32)
         found = np.zeros(entities.size, np.float32)
         arguments = np.append(these, those), weights, entities.flatten(), self._room()
         kernels.products_with_sum(self.layout, self.table, *arguments, found)
@@ -84,14 +85,10 @@ class BagSpace(Space):
         """The entities are sorted, and have each term once. `shape` counts both."""
         lengths = np.sqrt(np.bincount(entities, weights * weights, shape[0]), dtype=np.float32)
         starts = entities.searchsorted(np.arange(shape[0] + 1))
-        bags = Bags(starts, terms.astype(np.uint32), weights / lengths[entities])
+        bags = Bags(
+            starts, terms.astype(np.uint32), (weights / lengths[entities]).astype(np.float32)
+        )
         super().__init__(bags, shape[1])
-
-    def terms_of(self, entity: int) -> dict[int, float]:
-        """Return one entity's terms, with their weights."""
-        starts, terms, weights = self.table
-        span = slice(starts[entity], starts[entity + 1])
-        return dict(zip(terms[span].tolist(), weights[span].tolist(), strict=True))
 
     @cached_property
     def postings(self) -> Bags:

@@ -1,5 +1,6 @@
 """Text as bags of words, weighted by TF-IDF. It needs no model, and knows no language."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ _WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+"
 _TITLE = r"^((?:[^\s,;:(]+\s+){0,5}[^\s,;:(]+)(?:\s*[,;:(]|\.?$)"
 _STEMS = (4, 7)  # a word's first letters stand for it, so that `plans` meets `planning`
 _MOST_WORDS = 64
-_MENTIONED = 0.5  # of a title, for a reason
+_ALIKE = 0.2  # a cosine, for a reason
 
 
 class Words(NamedTuple):
@@ -115,10 +116,29 @@ class WordWitness(Likeness):
     def __init__(self, graph: Graph, adjacency: Adjacency, words: Words) -> None:
         super().__init__(graph, adjacency, words.whole, "its text")
         self._titles = words.titles
+        self._texts = words.texts
 
     def matches(self, heads: Ids, relation: int, candidates: Ids) -> list[Floats]:
         spaces = self.space, self._titles
         return [ours.cosines(heads, candidates, theirs) for ours in spaces for theirs in spaces]
 
     def reason(self, head: int, relation: int, tail: int) -> str | None:
-        return super().reason(head, relation, tail)
+        label = self.graph.entities.label
+        rows = self._texts.filter(pl.col("place").is_in([head, tail]))
+        texts = {place: (title, text.casefold()) for place, title, text in rows.iter_rows()}
+        if len(texts) < 2:
+            return super().reason(head, relation, tail)
+        for one, other in ((head, tail), (tail, head)):
+            title = texts[other][0]
+            if title and re.search(rf"(?<!\w){re.escape(title.casefold())}(?!\w)", texts[one][1]):
+                return f'the text of {label(one)} mentions "{title}"'
+        if self.space.cosines(np.array([head]), np.array([[tail]]))[0, 0] < _ALIKE:
+            return super().reason(head, relation, tail)
+        ours, theirs = (_by_stem(texts[end][1]) for end in (head, tail))
+        stems = sorted(ours.keys() & theirs.keys(), key=lambda stem: (-len(ours[stem]), stem))
+        words = ("/".join(dict.fromkeys([ours[stem], theirs[stem]])) for stem in stems[:3])
+        return f"the texts of {label(head)} and {label(tail)} share {', '.join(words) or 'words'}"
+
+
+def _by_stem(text: str) -> dict[str, str]:
+    return {word[: _STEMS[0]]: word for word in reversed(re.findall(r"\w+", text))}

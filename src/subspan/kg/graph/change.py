@@ -1,7 +1,7 @@
 """Add facts to a graph and retract others. Names keep their ids, and new ones follow."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,11 +54,12 @@ class _Renumbering(NamedTuple):
         return Facts.of(self.entities[lower], 0, self.entities[upper], self.counts[0], 1)
 
 
-def grow(old: Graph, new: Graph, retracted: FactIndex) -> Change:
+def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -> Change:
     """Return `old` with the facts of `new`, less its facts in `retracted`, which wins over `new`.
 
-    A fact that is known already stays in its split. New training facts that come alone are split.
-    The later word counts: a new denial retracts an old fact, and a new fact lifts an old denial.
+    A fact that is known already stays in its split. When `splitting`, new training facts that come
+    alone are split. The later word counts: a new denial retracts an old fact, and a new fact lifts
+    an old denial.
     """
     entities, entity_ids = _join(old.entities, new.entities)
     relations, relation_ids = _join(old.relations, new.relations)
@@ -73,7 +74,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex) -> Change:
     offered = [from_new.facts(getattr(new, split)) for split in SPLITS]
     added = [facts.without(before).without(unwanted) for facts in offered]
     kept = [from_old.facts(getattr(old, split)).without(unwanted) for split in SPLITS]
-    if not new.valid and not new.test and len(added[0]) >= _FEWEST_TO_SPLIT:
+    if splitting and not new.valid and not new.test and len(added[0]) >= _FEWEST_TO_SPLIT:
         added = list(hold_out(added[0], trained_on=kept[0]))
     train, valid, test = (Facts.join(parts).index() for parts in zip(kept, added, strict=True))
 
@@ -124,6 +125,18 @@ def with_false(graph: Graph, other: Graph) -> Graph:
     renumbering = _Renumbering(*ids, (len(graph.entities), len(graph.relations)))
     false_test = renumbering.facts(other.false_test)
     return replace(graph, false=renumbering.facts(other.false), false_test=false_test)
+
+
+def with_relations(graph: Graph, relations: Names) -> Graph:
+    """Return a graph whose relations are numbered as these, which must include them all."""
+    ids = np.array([relations.id(name) for name in graph.relations], np.int64)
+    counts = len(graph.entities), len(relations)
+    require_fit(*counts)
+    renumbering = _Renumbering(np.arange(len(graph.entities)), ids, counts)
+    parts = (*SPLITS, "false", "false_test")
+    facts: dict[str, Any] = {part: renumbering.facts(getattr(graph, part)) for part in parts}
+    types = graph.given_types and Types(renumbering.types(graph.given_types), *counts)
+    return replace(graph, relations=relations, given_types=types, relation_ids=None, **facts)
 
 
 def _join(old: Names, new: Names) -> tuple[Names, Ids]:

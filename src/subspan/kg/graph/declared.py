@@ -52,7 +52,7 @@ class Declared:
         fits = counts * self.is_typed.sum() > _ENRICHED * self.sizes * len(answers)
         fits[self.types[self.starts[answers]]] = True
         shares = (counts / (self.sizes + 1)).clip(PLAUSIBLE) * fits
-        return shares.astype(np.float32)
+        return np.asarray(shares, np.float32)
 
     def affinity(self, answers: Ids) -> NDArray[np.float32]:
         """Return for each entity the largest of its types' `shares`."""

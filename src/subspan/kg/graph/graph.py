@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from subspan.kg.graph.attributes import Attributes
 from subspan.kg.graph.declared import Declared
-from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, locate
 from subspan.kg.graph.names import Names
 from subspan.kg.graph.types import Types
 from subspan.runtime import progress
@@ -45,6 +45,8 @@ class Graph:
     """Those of them that are kept for the test. The others calibrate."""
     attributes: Attributes = field(default_factory=Attributes)
     """Set these with `described_by`."""
+    stand_ins: Mapping[int, Ids] = field(default_factory=dict)
+    """For an entity that is asked about and has no facts, others that are described like it."""
 
     def described_by(self, attributes: Attributes) -> "Graph":
         """Return the graph with these attributes in place of its own, and with their labels."""
@@ -114,12 +116,36 @@ class Graph:
             return seen
         return np.union1d(seen, np.flatnonzero(self.declared.affinity(seen)))
 
+    def allows_tail(self, facts: Facts) -> Flags:
+        """Say of each fact whether its tail `may_answer` its relation."""
+        is_allowed = self.types.allow_tail(facts)
+        for relation in distinct(facts.relation[~is_allowed]) if self.declared else ():
+            is_its = facts.relation == relation
+            is_allowed[is_its] = locate(facts[is_its].tail, self.may_answer(relation))[1]
+        return is_allowed
+
+    def allows(self, facts: Facts) -> Flags:
+        """Say of each fact whether both of its ends may answer."""
+        return self.allows_tail(facts) & self.allows_tail(facts.inverses())
+
+    def has_mistyped_tail(self, facts: Facts) -> Flags:
+        """Say of each fact whether its tail has declared types, and may not answer."""
+        is_mistyped: Flags = self.declared.is_typed[facts.tail]
+        is_mistyped[is_mistyped] = ~self.allows_tail(facts[is_mistyped])
+        return is_mistyped
+
+    def is_mistyped(self, facts: Facts) -> Flags:
+        """Say of each fact whether that is so of either end."""
+        return self.has_mistyped_tail(facts) | self.has_mistyped_tail(facts.inverses())
+
     def affinity(self, relation: int) -> NDArray[np.float32]:
         """Say how well each entity would answer a relation, by its roles and declared types."""
         types = self.training_types
         affinity = types.affinity(relation)
         if self.declared:
             np.maximum(affinity, self.declared.affinity(types.tails(relation)), out=affinity)
+        for entity, others in self.stand_ins.items():
+            affinity[entity] = locate(others, types.tails(relation))[1].mean()
         return affinity
 
     @cached_property
@@ -141,8 +167,8 @@ class Graph:
     def with_splits(self, train: FactIndex, valid: FactIndex | None = None) -> "Graph":
         """Return a graph of the same names and attributes, that knows only these facts."""
         none = train.sample(0)
-        splits = train, valid or none, none
-        return Graph(self.entities, self.relations, *splits, attributes=self.attributes)
+        graph = Graph(self.entities, self.relations, train, valid or none, none)
+        return replace(graph, attributes=self.attributes, stand_ins=self.stand_ins)
 
     def is_seen(self, facts: Facts) -> Flags:
         """Say of each fact whether its entities and its relation all occur in training."""

@@ -11,7 +11,7 @@ from subspan.kg.graph.attributes import Attributes
 from subspan.kg.graph.literals import lexical, quantities
 from subspan.kg.graph.options import Tally
 from subspan.runtime.errors import InputError, listed
-from subspan.tables.numbers import decimal_mark
+from subspan.tables.numbers import Mark, decimal_mark
 
 # The surest first.
 _ID = (r"(node|entity)?(index|idx)", r"(node|entity)?(id|identifier|curie|uri|iri|key)")
@@ -28,6 +28,11 @@ def has_id_column(names: Sequence[str]) -> bool:
     """Say whether a row is the header of a node table, and not of a table of facts."""
     has_id = _neo4j(names, "ID") is not None or _find(names, (*_ID, _NAMED_BY[0])) is not None
     return has_id and headers.find_ends(names) is None
+
+
+def is_heading(cell: str) -> bool:
+    """Say whether a cell is a usual name for a column of ids or labels."""
+    return _find([cell], (*_ID, *_NAMED_BY, *_LABEL, "candidates?")) is not None
 
 
 def is_neo4j(names: Sequence[str]) -> bool:
@@ -54,8 +59,11 @@ def split_types(cells: pl.Expr) -> pl.Expr:
     """Return the lists in cells such as `Person;Actor`, `a|b`, `:Person:Actor` or `["a", "b"]`."""
     from_apoc = cells.str.strip_prefix(":").str.replace_all(":", "|")
     from_json = cells.str.replace_all(r"""[\[\]"']""", "").str.replace_all(",", "|")
-    listing = pl.when(cells.str.starts_with(":")).then(from_apoc)
-    listing = listing.when(cells.str.starts_with("[")).then(from_json).otherwise(cells)
+    listing = pl.coalesce(
+        pl.when(cells.str.starts_with(":")).then(from_apoc),
+        pl.when(cells.str.starts_with("[")).then(from_json),
+        cells,
+    )
     return listing.str.replace_all(";", "|").str.split("|")
 
 
@@ -99,7 +107,7 @@ def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: T
     return Attributes.gather(parts)
 
 
-def _role_by_cells(column: pl.Series, decimal: str | None) -> str:
+def _role_by_cells(column: pl.Series, decimal: Mark | None) -> str:
     cells = column.filter(column != "").to_frame("cell")
     if not cells.height or re.fullmatch(_CODE, column.name):
         return "ignore"

@@ -78,9 +78,9 @@ def report_matches(attributes: Attributes, graph: Graph) -> dict[str, dict[str, 
     return counts
 
 
-def _sources(data: Triples | None, stack: ExitStack) -> Iterator[Triples]:
+def _sources(data: Triples, stack: ExitStack) -> Iterator[Triples]:
     if is_path(data) or is_paths(data):
-        paths = [data] if is_path(data) else list(data or ())
+        paths = [data] if is_path(data) else list(data)
         for path in paths:
             # A bare word would be taken for a benchmark's name.
             yield from tables_in(locate(path if str(path) == "-" else Path(path).absolute(), stack))

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from subspan.kg.graph.facts import Facts, Ids, locate
+from subspan.kg.graph.facts import Facts, Flags, Ids, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.classification import Metrics, groups
 from subspan.kg.predictor.kernels import Ranks
@@ -21,19 +21,22 @@ def summarize(ranks: Ranks) -> Metrics:
     return {name: float(values.mean()) for name, values in means.items()} | {"queries": len(ranks)}
 
 
-def baseline_ranks(graph: Graph, facts: Facts) -> Ranks:
-    """Return filtered ranks when entities score by how often they answer the relation."""
+def baseline_ranks(graph: Graph, facts: Facts, among: Ids | None = None) -> Ranks:
+    """Return filtered ranks when entities, or those `among`, score by how often they answer."""
+    everyone = np.arange(len(graph.entities))
+    is_rival = np.isin(everyone, everyone if among is None else among)
     ranks = np.empty(len(facts))
     done = 0
     for relation, rows in groups(facts.relation).items():
         progress.announce("Ranking by frequency", done, len(facts))
-        ranks[rows] = _ranks_by_count(graph, relation, facts[rows])
+        ranks[rows] = _ranks_by_count(graph, relation, facts[rows], is_rival)
         done += len(rows)
     return ranks
 
 
-def _ranks_by_count(graph: Graph, relation: int, facts: Facts) -> Ranks:
+def _ranks_by_count(graph: Graph, relation: int, facts: Facts, is_rival: Flags) -> Ranks:
     tails = graph.directed_train.of_relations(relation).tail
+    tails = tails[is_rival[tails]]
     seen, counts = np.unique(tails, return_counts=True)
     span = len(tails) + 1
 
@@ -48,11 +51,11 @@ def _ranks_by_count(graph: Graph, relation: int, facts: Facts) -> Ranks:
 
     score = count_of(facts.tail)
     halves = halves_above(np.sort(counts), score, span)
-    halves += (score == 0) * (len(graph.entities) - len(seen))
+    halves += (score == 0) * (np.count_nonzero(is_rival) - len(seen))
     # Known answers are filtered out, which removes the fact's own too.
     heads, query = np.unique(facts.ids()[0], return_inverse=True)
     row, known = graph.known.answers(heads, relation)
-    by_query = np.sort(row * span + count_of(known))
+    by_query = np.sort((row * span + count_of(known))[is_rival[known]])
     halves -= halves_above(by_query, query * span + score, (query + 1) * span)
     return 1 + halves / 2
 

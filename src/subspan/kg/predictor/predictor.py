@@ -8,6 +8,7 @@ import polars as pl
 
 from subspan.compiled.rows import Floats
 from subspan.kg.graph.facts import FactIndex, Facts, Ids
+from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Calibration, Numbers
 from subspan.kg.predictor.ranker import Ranker
 from subspan.runtime.progress import OnProgress
@@ -63,6 +64,13 @@ class Predictor(Ranker):
         """Return a copy that draws on the facts of all splits, not only on those of training."""
         return self
 
+    @abstractmethod
+    def moved_to(self, graph: Graph, evidence: FactIndex) -> "Predictor":
+        """Return the same model for a graph with the same relations, drawing on `evidence`.
+
+        Nothing is fitted. If the model has vectors, its entities must come first in that graph.
+        """
+
     def asked_as(self, relations: Ids) -> Ids:
         """Return the way in which each relation's facts are assessed: as it is, or its inverse."""
         return relations
@@ -104,6 +112,10 @@ class Predictor(Ranker):
 
     def paths(self, fact: Facts, most: int) -> list[Path]:
         """Return the best paths that speak for one fact, and do not use it."""
+        return []
+
+    def remarks(self, fact: Facts) -> list[str]:
+        """Return what the entities' attributes say for one fact, a line for each kind."""
         return []
 
     def rules(self, relations: Ids, top: int = 0) -> pl.DataFrame | None:

@@ -15,6 +15,7 @@ from subspan.runtime.errors import Divergence
 
 _SCORES_PER_BLOCK = 2**26
 _SCORES_PER_THREAD = 2**18  # for less, waking a thread costs more than it gains
+_LAST = -1e28  # a row of these still has a finite sum
 
 
 class NotFinite(Divergence):
@@ -90,3 +91,21 @@ class Ranker(ABC):
             np.empty(len(facts), np.float32),
             standings,
         )
+
+
+class Limited(Ranker):
+    """Another ranker, under which all entities but some fall behind every answer."""
+
+    def __init__(self, ranker: Ranker, among: Ids) -> None:
+        super().__init__(ranker.graph, ranker.block)
+        self.mixes_relations = ranker.mixes_relations
+        self._ranker = ranker
+        self._is_out = ~np.isin(self.everyone, among)
+
+    def threads_for(self, queries: int) -> int:
+        return self._ranker.threads_for(queries)
+
+    def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+        scores = self._ranker.padded_scores(heads, relations, candidates)
+        np.copyto(scores[:, : len(candidates)], _LAST, where=self._is_out[candidates])
+        return scores

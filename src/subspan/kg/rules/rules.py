@@ -121,8 +121,8 @@ class Rules:
         atoms = []
         for step, start, end in zip(steps, variables, variables[1:], strict=False):
             pair = f"{start}, {end}" if step < len(names) else f"{end}, {start}"
-            atoms.append(f"{names[step % len(names)]}({pair})")
-        return f"{names[relation % len(names)]}(X, Y) <= {', '.join(atoms)}"
+            atoms.append(f"{names.label(step % len(names))}({pair})")
+        return f"{names.label(relation % len(names))}(X, Y) <= {', '.join(atoms)}"
 
     def table(self, relations: Ids, names: Names, top: int = 0) -> pl.DataFrame:
         """Return the `top` rules of these relations by merit, or all that were ever right."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from subspan.compiled.rows import Floats, Scalar
 from subspan.kg.graph.facts import Facts, Flags, evenly, locate
+from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.predictor.predictor import Predictor
 from subspan.kg.predictor.ranks import for_each_block
@@ -33,10 +34,16 @@ def evidence(
     directed = facts + facts.inverses()
     scores, context = survey(predictor, sharpness, directed, on_progress)
     head, _, tail = directed.ids()
-    types = predictor.graph.types
-    flags = head == tail, types.allow_tail(directed), types.has_alien_tail(directed)
+    graph = predictor.graph
+    flags = head == tail, graph.types.allow_tail(directed), has_alien_tail(graph, directed)
     columns = np.stack(features(scores * sharpness, context, *flags), 1)
     return scores.reshape(2, -1), np.hstack(np.split(columns, 2))
+
+
+def has_alien_tail(graph: Graph, facts: Facts) -> Flags:
+    """Say of each fact whether its tail is of another kind. Declared types have the last word."""
+    is_typed: Flags = graph.declared.is_typed[facts.tail]
+    return graph.has_mistyped_tail(facts) | (graph.types.has_alien_tail(facts) & ~is_typed)
 
 
 def features(

@@ -16,7 +16,8 @@ from subspan.kg.predictor.logistic import fit_logistic
 from subspan.kg.predictor.negatives import corruptions, nonsense, opposing
 from subspan.kg.predictor.predictor import Assessment, Predictor
 from subspan.kg.predictor.promise import promise_by_counts
-from subspan.kg.vectors.evidence import Context, evidence, features, survey
+from subspan.kg.vectors.evidence import Context, evidence, features, has_alien_tail, survey
+from subspan.kg.vectors.fold_in import fold_in
 from subspan.kg.vectors.kernels.points import new_scene
 from subspan.kg.vectors.kernels.scoring import TILE, score_entities, score_facts
 from subspan.kg.vectors.vectors import Vectors
@@ -102,6 +103,11 @@ class VectorPredictor(Predictor):
         twin.calibration = Calibration(*counts, weights, cuts, accuracy, known)
         return twin
 
+    def moved_to(self, graph: Graph, evidence: FactIndex) -> "VectorPredictor":
+        twin = VectorPredictor(fold_in(self.vectors, self, graph, evidence.with_inverses()), graph)
+        twin.calibration = self.calibration
+        return twin
+
     def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
         scores = np.empty((2, len(facts)), np.float32)
         odds = np.empty(len(facts))
@@ -119,12 +125,12 @@ class VectorPredictor(Predictor):
 
     def promise(self, relation: int) -> Numbers:
         promise = np.zeros(len(self.everyone), np.float32)
-        typed = self.graph.types.tails(self.graph.inverse(relation))
+        typed = self.graph.may_answer(self.graph.inverse(relation))
         promise[typed] = promise_by_counts(self.graph, relation)[typed]
         return promise
 
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
-        tails = self.graph.types.tails(relation)
+        tails = self.graph.may_answer(relation)
         scores = self.scores(heads, np.full(len(heads), relation), tails)
         for settled in (self.graph.known, self.graph.denied):
             scores[settled.cells(heads, relation, tails)] = -np.inf
@@ -161,7 +167,7 @@ class VectorPredictor(Predictor):
             logits = self.scores(given, np.full(len(given), relation), candidates) * self.sharpness
             _, is_typed = locate(candidates, self.graph.types.tails(relation))
             by_row = Context(*(column[block, None] for column in context))
-            is_alien = self.graph.types.has_alien_tail(self.graph.facts_of(0, relation, candidates))
+            is_alien = has_alien_tail(self.graph, self.graph.facts_of(0, relation, candidates))
             inputs = features(logits, by_row, given[:, None] == candidates, is_typed, is_alien)
             total = np.zeros_like(logits)
             for slope, values in zip(slopes, inputs, strict=True):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def what_if(
     is_given = assume is not None or any(each is not None for each in files.values())
     if not (is_given or (unknown and graph.attributes)):
         return WhatIf(graph, None)
-    new, _ = read_facts([] if assume is None else assume, ReadOptions(**files), graph)
+    new, _ = read_facts([] if assume is None else assume, cast(ReadOptions, files), graph)
     if assume is not None and not (new.facts or new.false):
         log.warning("There is no fact to assume.")
     described = graph.described_by(graph.attributes.updated(new.attributes))

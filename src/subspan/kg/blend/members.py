@@ -84,7 +84,9 @@ class Members:
         self.adjacency = adjacency or adjacency_of(graph.directed_train)
         self.rules = RuleRanker(rules, graph, self.adjacency)
         self.content = content
-        self.witnesses = list(content.witnesses(graph, self.adjacency).values())
+        self.witnesses = list(
+            content.witnesses(graph, self.adjacency, settings.text_proposals).values()
+        )
         self.scorers: list[Scorer] = [VectorPredictor(each, graph) for each in vectors.values()]
         self.scorers = self.scorers or [Frequency(graph)]
         self.proposer = self.scorers[0]

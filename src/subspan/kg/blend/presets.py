@@ -46,6 +46,7 @@ def defaults(
         "members": ["transe", "rotate"] if is_best and model == "blend" else [],
         "proposals": 64 if model == "blend" else 32,
         "rule_proposals": 32 if model == "blend" and not is_best else 64,
+        "text_proposals": 48 if is_best else 32,
         "peers": 256 if is_best else 128 if is_small else 64,
         "folds": min(max(wanted, 0), affordable),
         "queries": max(2000, min(40_000 if is_best else 12_000, _SCORES // len(graph.entities))),

@@ -25,7 +25,7 @@ from subspan.kg.blend.presets import FOLD_SHARE
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.blend.validation import Validation
 from subspan.kg.content.content import Content
-from subspan.kg.content.encoder import Encodings, encode
+from subspan.kg.content.encoder import Encodings, encode, require_encoder
 from subspan.kg.graph.adjacency import adjacency_of
 from subspan.kg.graph.attributes import Attributes
 from subspan.kg.graph.graph import Graph
@@ -98,6 +98,7 @@ class BlendRun:
             if earlier := None if force else group.lead(folder.result):  # sync
                 stored = {field.name: earlier[field.name] for field in fields(kind)}
                 return replace(kind(**stored), status="already_finished")
+            group.lead(self.check_encoder)  # sync
             group.lead(lambda: folder.begin(self.graph.to_state(), afresh=force))  # sync
             blend, trained = self._learn()  # sync
             ending = asdict(trained) | self.summary(blend)  # sync
@@ -136,6 +137,11 @@ class BlendRun:
         settings = self.settings.of_member(model, graph, self.group.size)
         device = device_with_room(graph, settings, self.group)  # sync
         return SideTask(graph, settings, device, self.group), settings
+
+    def check_encoder(self) -> None:
+        """Refuse a mistaken `--text-model`, before the folder records it or loses a run."""
+        if model := self.settings.blend.text_model:
+            require_encoder(self.graph, model)
 
     def encode(self, model: str) -> Encodings:
         """Return the vectors of the entities' text."""

@@ -41,6 +41,8 @@ class BlendSettings(Section):
     """Candidates that ComplEx proposes for a query. Without vectors, the commonest answers."""
     rule_proposals: int = Field(32, ge=1, le=1024)
     """Candidates that the rules add."""
+    text_proposals: int = Field(32, ge=1, le=1024)
+    """Candidates that the words of the entities' text add, and as many again for an encoder."""
     peers: int = Field(128, ge=8, le=4096)
     """Rules with a constant are weighed on at most this many entities that share it."""
     folds: int = Field(0, ge=0, le=100)

@@ -68,9 +68,16 @@ class BlendUpdate(BlendRun):
         weights = digest(take_apart(self._earlier.to_state(), "numpy")[1])
         return super().fingerprint() | {"retracted": retracted[:16], "earlier_weights": weights}
 
-    def encode(self, model: str) -> Encodings:
+    def _stored_encodings(self) -> Encodings | None:
         stored = self._earlier.members.content.encodings
-        if not stored or stored.model != model:
+        return stored if stored and stored.model == self.settings.blend.text_model else None
+
+    def check_encoder(self) -> None:
+        if not self._stored_encodings():  # which may well be all that is needed
+            super().check_encoder()
+
+    def encode(self, model: str) -> Encodings:
+        if not (stored := self._stored_encodings()):
             return super().encode(model)
         return encode_again(self.graph, self._earlier.graph, stored, self.on_progress)
 

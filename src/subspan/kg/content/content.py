@@ -86,12 +86,17 @@ class Content:
             found |= {entity: others[others >= 0] for entity, others in pairs if others[0] >= 0}
         return found
 
-    def witnesses(self, graph: Graph, adjacency: Adjacency) -> dict[str, Witness]:
-        """Return the witness of each kind, for a graph with the same entities."""
+    def witnesses(
+        self, graph: Graph, adjacency: Adjacency, proposals: int = 0
+    ) -> dict[str, Witness]:
+        """Return the witness of each kind, for a graph with the same entities.
+
+        Those of text each propose that many entities for being like the head.
+        """
         makers: dict[str, Callable[[], Witness]] = {
-            "words": lambda: WordWitness(graph, adjacency, self._words),
-            "encoded": lambda: EncodedWitness(graph, adjacency, self._encoded),
-            "types": lambda: Likeness(graph, adjacency, self._types, "its types"),
+            "words": lambda: WordWitness(graph, adjacency, self._words, proposals),
+            "encoded": lambda: EncodedWitness(graph, adjacency, self._encoded, proposals),
+            "types": lambda: Likeness(graph, adjacency, self._types, "its types", 0),
             "numbers": lambda: NumberWitness(graph, adjacency, self._measures),
         }
         return {kind: makers[kind]() for kind in self.kinds}

@@ -22,11 +22,12 @@ class EncodedWitness(Likeness):
     So it finds `tree` as the hypernym of `oak`, where likeness alone would find `elm`.
     """
 
-    proposals = 24, 8
     space: VectorSpace
 
-    def __init__(self, graph: Graph, adjacency: Adjacency, space: VectorSpace) -> None:
-        super().__init__(graph, adjacency, space, "its text")
+    def __init__(
+        self, graph: Graph, adjacency: Adjacency, space: VectorSpace, proposals: int
+    ) -> None:
+        super().__init__(graph, adjacency, space, "its text", proposals)
         self._regression = functools.lru_cache(32)(self._regress)
 
     def _regress(self, relation: int) -> tuple[Floats, Floats]:

@@ -32,13 +32,18 @@ class Encodings(NamedTuple):
     whitening: Floats
 
 
-def encode(graph: Graph, model: str, on_progress: OnProgress | None = None) -> Encodings:
-    """Return a vector for each entity."""
-    texts = texts_of(graph)
-    if not texts.height:
+def require_encoder(graph: Graph, model: str) -> None:
+    """Refuse a model that cannot be loaded, or has nothing to read."""
+    if not texts_of(graph).height:
         raise InputError(
             "--text-model has no text to read. Give the entities' --text, --labels or --nodes."
         )
+    load_encoder(model)
+
+
+def encode(graph: Graph, model: str, on_progress: OnProgress | None = None) -> Encodings:
+    """Return a vector for each entity."""
+    texts = texts_of(graph)
     raw = _raw_vectors(texts["text"], model, on_progress)
     sample = raw[evenly(np.arange(len(raw)), _SAMPLE)].astype(np.float64)
     mean = sample.sum(0) / (len(sample) + 1)

@@ -12,22 +12,24 @@ from subspan.kg.graph.graph import Graph
 
 _VOTERS = 32
 _VOTES = 8  # of each voter
+_ELECTED = 8
 _TYPICAL = 256  # entities, that show what a relation's answers are like
-_CLEARLY = 0.3  # alike, for a reason
+_LIKEST = 3  # voters, of which a reason may name one
 
 
 class Likeness(Witness):
     """Proposes the entities most like the head, and the answers that those vote for."""
 
     paired = 3 + kernels.COLUMNS
-    proposals = 0, 8
-    """How many it adds of each of those."""
 
-    def __init__(self, graph: Graph, adjacency: Adjacency, space: Space, what: str) -> None:
-        """`what` is compared, as a reason puts it."""
+    def __init__(
+        self, graph: Graph, adjacency: Adjacency, space: Space, what: str, proposals: int
+    ) -> None:
+        """`what` is compared, as a reason puts it. `proposals` counts the alike entities."""
         super().__init__(graph, adjacency)
         self.space = space
         self._what = what
+        self._proposals = proposals
 
     def nearest(self, heads: Ids, relation: int, is_wanted: Flags, count: int) -> Nearest:
         """Return the entities that look most like an answer to each query."""
@@ -39,11 +41,10 @@ class Likeness(Witness):
 
     def testify(self, heads: Ids, relation: int, given: Ids, may_propose: Flags) -> Testimony:
         votes = _Votes(self.graph, self._voters(heads, relation), relation)
-        alike, voted = self.proposals
-        if alike:
-            found = self.nearest(heads, relation, may_propose, 3 * alike).entities
+        if alike := self._proposals:
+            found = self.nearest(heads, relation, may_propose, 2 * alike).entities
             given = self._with_new(heads, relation, given, found, alike)
-        given = self._with_new(heads, relation, given, votes.leaders(4 * voted), voted)
+        given = self._with_new(heads, relation, given, votes.leaders(4 * _ELECTED), _ELECTED)
         return Testimony(
             given, lambda candidates: self._describe(heads, relation, candidates, votes)
         )
@@ -67,7 +68,7 @@ class Likeness(Witness):
         partners = self.space.compare(self.adjacency, heads, relation, candidates)
         of_head = self._typicality(heads[:, None], self.graph.inverse(relation))
         columns = [
-            0.05 * share + 0.05 * match.clip(0) ** 2 * bool(self.proposals[0]),
+            0.05 * share + 0.05 * match.clip(0) ** 2 * bool(self._proposals),
             match,
             np.log(share + 0.003),
             strongest,
@@ -88,19 +89,14 @@ class Likeness(Witness):
     def reason(self, head: int, relation: int, tail: int) -> str | None:
         graph = self.graph
         label = graph.entities.label
-        found = []
         for end, step, other in ((head, relation, tail), (tail, graph.inverse(relation), head)):
-            _, peers = graph.directed_train.some_answers(
-                np.array([other]), graph.inverse(step), 2000
-            )
-            cosines = self.space.cosines(np.array([end]), peers[None])[0]
-            found += [(cosines.max(), end, int(peers[cosines.argmax()]))] if len(peers) else []
-        cosine, end, peer = max(found, default=(0, 0, 0))
-        if cosine < _CLEARLY:
-            return None
-        ends = (peer, tail) if end == head else (head, peer)
-        theirs = f"{label(ends[0])} {graph.relations.label(relation)} {label(ends[1])}"
-        return f"by {self._what} {label(end)} is like {label(peer)}: {theirs}"
+            peers = self._voters(np.array([end]), step).entities[0, :_LIKEST]
+            peers = peers[peers >= 0]
+            for peer in peers[graph.directed_train.holds(graph.facts_of(peers, step, other))]:
+                ends = (peer, tail) if step == relation else (head, peer)
+                theirs = f"{label(ends[0])} {graph.relations.label(relation)} {label(ends[1])}"
+                return f"by {self._what} {label(end)} is like {label(peer)}: {theirs}"
+        return None
 
 
 class _Votes:

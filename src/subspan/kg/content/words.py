@@ -111,10 +111,8 @@ def _stems_by_code(words: pl.Series) -> tuple[Ids, int]:
 class WordWitness(Likeness):
     """Also notes when one end's text mentions the other's title."""
 
-    proposals = 24, 8
-
-    def __init__(self, graph: Graph, adjacency: Adjacency, words: Words) -> None:
-        super().__init__(graph, adjacency, words.whole, "its text")
+    def __init__(self, graph: Graph, adjacency: Adjacency, words: Words, proposals: int) -> None:
+        super().__init__(graph, adjacency, words.whole, "its text", proposals)
         self._titles = words.titles
         self._texts = words.texts
 

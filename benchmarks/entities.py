@@ -69,7 +69,8 @@ def inductive(options):
                 subspan("kg", "evaluate", run, "--graph", data)["ranking"]["filtered"]["both"]
                 for data in (joined, other)
             )
-        print_row(graph.name, both["mrr"], both["hits@10"], alone["mrr"], result["wall_seconds"])
+        scores = (f"{score:.4f}" for score in (both["mrr"], both["hits@10"], alone["mrr"]))
+        print_row(graph.name, *scores, result["wall_seconds"])
 
 
 def scale(options):

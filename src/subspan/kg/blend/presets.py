@@ -13,6 +13,7 @@ _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
 _SCORES = 4 * 10**9  # that the vectors may spend on the weigher's queries
 _FOLD_VISITS = 17 * 10**6  # of facts by ComplEx, in all the folds of `best`
+_FOLD_FACTS = 50_000  # in all the folds of `rules`
 
 
 def defaults(
@@ -42,6 +43,8 @@ def defaults(
     }
     wanted = math.ceil(((40_000 if is_best else 8000) - len(graph.valid)) / (FOLD_SHARE * facts))
     affordable = min(_FOLD_VISITS // visits, 5) if is_best else 3 if facts < 5000 else 1
+    if model == "rules":  # with no vectors to train, a fold of a small graph takes a second
+        affordable = max(affordable, min(_FOLD_FACTS // facts, 8))
     blend = {
         "members": ["transe", "rotate"] if is_best and model == "blend" else [],
         "proposals": 64 if model == "blend" else 32,

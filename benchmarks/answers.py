@@ -1,7 +1,6 @@
-"""How good the answers are: classification and the audit on CoDEx-S, and the lists and their speed on FB15k-237."""
+"""How good the answers are: classification on CoDEx-S, and the lists and their speed on FB15k-237."""
 
 import argparse
-import random
 import tempfile
 import time
 from dataclasses import replace
@@ -10,16 +9,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from measuring import print_machine, print_row
-from sklearn.metrics import roc_auc_score
 
 from subspan import kg
 
 RECIPES = {"TransE": {}, "ComplEx": {"model": "complex"}, "ComplEx best": {"model": "complex", "preset": "best"}}
-
-
-def rows_of(path):
-    """Read a file of tab-separated triples."""
-    return [tuple(line.split("\t")) for line in path.read_text().splitlines()]
 
 
 def classify(codex, scratch):
@@ -29,22 +22,6 @@ def classify(codex, scratch):
         kg.train(codex, scratch / name, **recipe)
         report = kg.evaluate(scratch / name, negatives=(codex / "valid_negatives.txt", codex / "test_negatives.txt"))
         print_row(name, *(report["classification"][key] for key in ("accuracy", "f1", "auc", "ece")))
-
-
-def audit(codex, scratch):
-    """Plant 500 test negatives among the training facts, and look for them."""
-    planted = set(random.Random(0).sample(rows_of(codex / "test_negatives.txt"), 500))
-    splits = {split: rows_of(codex / f"{split}.txt") for split in ("train", "valid", "test")}
-    splits["train"] += sorted(planted)
-    print_row("Model", "Negatives", "AUC", "Planted among the top 100", "Seconds", header=True)
-    for name, recipe in RECIPES.items():
-        kg.train(splits, run := scratch / f"planted {name}", **recipe)
-        for label, negatives in (("none", None), ("validation", codex / "valid_negatives.txt")):
-            start = time.perf_counter()
-            found = kg.audit(run, top=0, negatives=negatives)
-            is_planted = [row in planted for row in found.select("head", "relation", "tail").iter_rows()]
-            auc = roc_auc_score(is_planted, -found["probability"])
-            print_row(name, label, float(auc), sum(is_planted[:100]), time.perf_counter() - start)
 
 
 def ask(graph, scratch):
@@ -84,7 +61,7 @@ parser.add_argument("--fb15k", type=Path)
 arguments = parser.parse_args()
 print_machine()
 with tempfile.TemporaryDirectory() as folder:
-    for measure, data in ((ask, arguments.fb15k), (classify, arguments.codex), (audit, arguments.codex)):
+    for measure, data in ((ask, arguments.fb15k), (classify, arguments.codex)):
         if data:
             measure(data, Path(folder))
             print()

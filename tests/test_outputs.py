@@ -19,6 +19,7 @@ WRITERS = {
     "predict": ("kg predict run --queries queries.tsv --out {}", "tsv csv json jsonl parquet nt", "queries.tsv"),
     "score": ("kg score run facts.tsv --out {}", "tsv ttl", "facts.tsv"),
     "suggest": ("kg suggest run --top 3 --out {}", "json", "run/run.json"),
+    "decide": ("kg decide run --accept facts.tsv --out {}", "tsv json nt", "facts.tsv"),
     "rules": ("kg rules rules --out {}", "json", "rules/run.json"),
     "audit": ("kg audit run --folds 2 --top 3 --out {}", "json", "run/result.json"),
     "complete": (f"kg complete facts.tsv --run blend --top 3 {SMALL} --out {{}}", "tsv", "facts.tsv"),

@@ -36,7 +36,9 @@ def test_the_page_draws_and_sorts_offline_and_names_stay_text(sweep):
         page.goto(path.as_uri())
         assert page.title() == "<script> · subspan"
         assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
-        assert page.get_by_role("cell", name=HOSTILE, exact=True).count() == 1
+        assert page.locator(".sheet", has_text="By relation").get_by_role("cell", name=HOSTILE, exact=True).count() == 1
+        missing = page.locator(".sheet", has_text="Some likely missing facts")
+        assert (missing.locator("th").all_inner_texts()[-1], missing.locator("tbody tr").count()) == ("reason", 20)
         for heading in ("Coefficients", "Gain", "ROC", "Calibration", "against steps", "against wall time"):
             figure = page.locator("figure", has_text=heading).first
             assert figure.locator('g[id*="-0"] path').first.bounding_box()["width"] > 50

@@ -196,7 +196,7 @@ def score(
         )
 
     inputs = [file, negatives, assume, *options.side_files(side_files)]
-    show_answers(ask, run, inputs, Output(out, force, as_json))
+    show_answers(ask, run, inputs, Output(out, force, as_json, scored=file))
 
 
 def audit(
@@ -264,6 +264,8 @@ class Output(NamedTuple):
     force: bool
     as_json: bool
     are_facts: bool = True
+    scored: Path | None = None
+    """The input whose other columns it carries."""
 
 
 def show_answers(
@@ -277,13 +279,14 @@ def show_answers(
     """Print or save a table of answers, and then report any bad rows."""
     from subspan.cli import output
     from subspan.kg.answers import save
+    from subspan.kg.answers.tables import with_labels_merged
     from subspan.runs.folder import RunFolder
 
     failure = None
     with output.working() as on_progress:
         if out.path:
             own = RunFolder(run).files() if run and RunFolder(run).exists() else ()
-            save.prepare(out.path, [*inputs, *own], out.force, out.are_facts)
+            save.prepare(out.path, [*inputs, *own], out.force, out.are_facts, out.scored)
         try:
             table = ask(on_progress)
         except subspan.kg.BadRows as error:
@@ -295,25 +298,10 @@ def show_answers(
     elif out.path:
         print(f"Wrote {written:,} row(s) to {out.path}.")
     elif table.height:
-        shown = _with_labels_merged(table.drop(hidden))
+        shown = with_labels_merged(table.drop(hidden))
         output.show_table(shown.columns, shown.rows())
     else:
         print(if_empty)
     output.show_closing_notes(out.as_json)
     if failure:
         raise failure
-
-
-def _with_labels_merged(table: "pl.DataFrame") -> "pl.DataFrame":
-    """Show `Q183` and its label as `Germany (Q183)`, in one column."""
-    import polars as pl
-
-    labelled = [name for name in table.columns if f"{name}_label" in table.columns]
-    merged = (
-        pl.when(pl.col(name) != pl.col(f"{name}_label"))
-        .then(pl.format("{} ({})", f"{name}_label", name))
-        .otherwise(name)
-        .alias(name)
-        for name in labelled
-    )
-    return table.with_columns(merged).drop(f"{name}_label" for name in labelled)

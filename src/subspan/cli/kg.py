@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import subspan
-from subspan.cli import answers, graphs, missing, options
+from subspan.cli import answers, graphs, missing, options, review
 
 app = Typer(help="Complete a knowledge graph.", no_args_is_help=True)
 
@@ -85,6 +85,8 @@ for command in (
     train,
     update,
     missing.suggest,
+    review.serve,
+    review.decide,
     missing.explain,
     missing.rules,
     answers.evaluate,

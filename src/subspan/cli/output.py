@@ -85,7 +85,7 @@ def show_records(table: "pl.DataFrame") -> None:
     """Print a table as a JSON list, a row to a line, without building it all in memory."""
     print("[")
     for i, row in enumerate(table.iter_rows(named=True), 1):
-        print(json.dumps(row), end=",\n" if i < table.height else "\n")
+        print(json.dumps(strict_json(row), default=str), end=",\n" if i < table.height else "\n")
     print("]")
 
 

@@ -15,6 +15,7 @@ from subspan.engine.settings import MAY_CHANGE, RunSettings
 from subspan.engine.task import Metrics, Task
 from subspan.engine.trainer import Trainer
 from subspan.runs.folder import RunFolder, differences
+from subspan.runs.notebook import metrics_as_html
 from subspan.runs.settings import PathLike, Table
 from subspan.runtime import seeds
 from subspan.runtime.errors import DamagedFile, InputError
@@ -53,6 +54,13 @@ class Result:
     valid: Metrics
     test: Metrics
     baseline: Metrics
+
+    def _rows(self) -> dict[str, Metrics]:
+        return {"valid": self.valid, "test": self.test, "test, baseline": self.baseline}
+
+    def _repr_html_(self) -> str:
+        status = self.status.replace("_", " ").capitalize()
+        return metrics_as_html(f"{status}, in {self.train_seconds:.1f} s.", self._rows())
 
 
 def run_task(

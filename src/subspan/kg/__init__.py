@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from subspan.runtime.imports import export_lazily
 
 if TYPE_CHECKING:
+    from subspan.kg.answers.decide import decide
     from subspan.kg.answers.evaluate import evaluate
     from subspan.kg.answers.explain import explain, rules
     from subspan.kg.answers.export import export, nearest
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from subspan.kg.blend.run import BlendResult
     from subspan.kg.complete import complete
     from subspan.kg.inspect import inspect, read
+    from subspan.kg.server.serve import serve
     from subspan.kg.split import split
     from subspan.kg.train import train
     from subspan.kg.update import UpdateResult, update
@@ -34,6 +36,7 @@ __all__ = [
     "UpdateResult",
     "audit",
     "complete",
+    "decide",
     "evaluate",
     "explain",
     "export",
@@ -44,6 +47,7 @@ __all__ = [
     "read",
     "rules",
     "score",
+    "serve",
     "split",
     "suggest",
     "train",
@@ -60,6 +64,7 @@ export_lazily(
         "UpdateResult": "update",
         "audit": "audit",
         "complete": "complete",
+        "decide": "answers.decide",
         "evaluate": "answers.evaluate",
         "explain": "answers.explain",
         "export": "answers.export",
@@ -70,6 +75,7 @@ export_lazily(
         "read": "inspect",
         "rules": "answers.explain",
         "score": "answers.score",
+        "serve": "server.serve",
         "split": "split",
         "suggest": "answers.suggest",
         "train": "train",

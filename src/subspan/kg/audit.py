@@ -14,10 +14,13 @@ import polars as pl
 from subspan.cluster.group import Group
 from subspan.cluster.launch import Placement
 from subspan.engine.run import run_task
-from subspan.kg.answers.assumptions import announce, check_base_rate, read_negatives
-from subspan.kg.answers.doubts import doubtful_facts
+from subspan.kg.answers.assumptions import check_base_rate, read_negatives
+from subspan.kg.answers.doubts import BASE_RATE, DOUBTS, STORED, doubtful_facts
 from subspan.kg.answers.load import Run, TrainedModel, load
+from subspan.kg.answers.reasons import MAX_REASONS
 from subspan.kg.answers.search import Search
+from subspan.kg.answers.stored import store
+from subspan.kg.answers.tables import Answers
 from subspan.kg.blend.run import BlendRun
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.graph.facts import FactIndex
@@ -52,20 +55,24 @@ def audit(
     """Return the facts of the graph that are likeliest to be wrong, the most doubtful first.
 
     The facts are dealt into folds, and each fold is scored by a model that was trained without it.
-    Those models stay in the run's folder, so a second audit trains nothing.
+    Those models stay in the run's folder, so a second audit trains nothing. The list is kept
+    there too, for the page of `serve`. Decided facts are left out.
 
     Args:
         run: The run's folder, or what `load` returned.
         top: How many facts to list. 0 lists all.
         folds: How many models to train, from 2 to 20.
-        negatives, base_rate: What the probabilities assume, as for `predict`.
+        negatives: False facts that show what the graph's mistakes are like. By default a mistake is
+            taken to be a true fact with one end replaced.
+        base_rate: The share of the graph's facts that you expect to be true, by default 0.98.
         settings: Changes to the run's settings, for the folds' models.
         threads, device, on_progress: As for `train`.
 
     Returns:
         A table of `head`, `relation`, `tail`, `score`, `probability`, `known` and `checked`, which
         is false for a fact with a name that is in no other. `replacement_head`, `replacement_tail`
-        and `replacement_probability` give a likelier fact, if there is one.
+        and `replacement_probability` give the fact that was probably meant, if there is one. The
+        `reason` says what speaks against the fact.
 
     Example:
         >>> from subspan import kg
@@ -77,7 +84,8 @@ def audit(
     check_base_rate(base_rate)
     if not 2 <= folds <= MAX_FOLDS:
         raise InputError(f"folds is {folds}. Give a number from 2 to {MAX_FOLDS}.")
-    search = Search(top)
+    Search(top)
+    base_rate = base_rate or BASE_RATE
     trained = load(run)
     graph = trained.graph
     false = read_negatives(graph, negatives)
@@ -88,21 +96,32 @@ def audit(
         raise InputError(
             f"{len(graph.train):,} training facts are too few for {folds} folds. Give more facts."
         )
+    decided = trained.decisions.standing()[:, :3]
     tables = []
     unchecked = 0
     with machine.using_threads(threads):
         for number, facts in enumerate(parts, 1):
             progress = labelled(on_progress, f"Fold {number} of {folds}")
             predictor = _trained_without(trained, facts, chosen, progress)
-            predictor = predictor.calibrated(graph.valid or facts, false, progress)
-            tables.append(doubtful_facts(predictor, facts, search, base_rate, progress))
+            predictor = predictor.calibrated(graph.valid or facts, None, progress)
+            search = Search(top and max(top, STORED) + len(decided), on_progress=progress)
+            tables.append(doubtful_facts(predictor, facts, false, search, base_rate))
             unchecked += int((~predictor.graph.is_seen(facts)).sum())
-    announce(predictor, negatives, base_rate or predictor.calibration.base_rate)
+    log.info(
+        "Probabilities assume that %.3g%% of the graph's facts are true (--base-rate), "
+        "and the rest like %s (--negatives).",
+        100 * base_rate,
+        "typed corruptions" if negatives is None else "the given negatives",
+    )
     if unchecked:
         message = "%s fact(s) have a name too rare to check, and get the median probability."
         log.info(message, f"{unchecked:,}")
     ranked = pl.concat(tables).sort("probability", maintain_order=True)
-    return ranked.slice(0, min(top, 2**31) or None)
+    store(
+        trained, DOUBTS, ranked.head(max(min(top, MAX_REASONS), STORED) + len(decided)).to_dicts()
+    )
+    ranked = ranked.join(decided, on=decided.columns, how="anti", maintain_order="left")
+    return Answers(ranked.slice(0, min(top, 2**31) or None))
 
 
 def _deal(graph: Graph, folds: int) -> list[FactIndex]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+import polars as pl
+
 from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
 from subspan.engine.epoch import OnEpoch
@@ -17,7 +19,8 @@ from subspan.kg.answers.rows import NoRows, facts_in
 from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.blend.run import BlendResult
 from subspan.kg.blend.update import BlendUpdate, BlendUpdateSettings
-from subspan.kg.graph.change import Change, grow
+from subspan.kg.graph.change import Change, grow, then
+from subspan.kg.graph.decisions import ACCEPT, REJECT, Decisions, graph_of
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.options import ReadOptions, SideFiles, Triples
@@ -31,6 +34,7 @@ from subspan.kg.vectors.update.task import UpdateRunSettings, UpdateTask
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, over_defaults
 from subspan.runtime.errors import InputError
+from subspan.runtime.machine import is_follower
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
@@ -52,6 +56,15 @@ class UpdateResult(Result):
     """The same for the updated model."""
     moved: Metrics
     """The `mean`, `median` and `max` distance that old entities moved, over their mean length."""
+
+    def _rows(self) -> dict[str, Metrics]:
+        times = {"before": self.before, "after": self.after}
+        rows = {
+            f"{facts} facts, {time}": found[facts]
+            for facts in self.after
+            for time, found in times.items()
+        }
+        return super()._rows() | rows
 
 
 @dataclass(frozen=True)
@@ -86,6 +99,9 @@ def update(
     same call resumes an interrupted update. A blend's vectors are updated so, and then its rules
     and its weigher are learned again.
 
+    The run's accepted facts are added too, and its rejected ones become false facts. All decisions
+    pass to the new run.
+
     Args:
         run: The run to start from: its folder, or what `load` returned.
         new: New facts, in any form that `train` takes, or a folder of OpenKEonSpark's batch files.
@@ -112,11 +128,7 @@ def update(
         {'entities': 1, 'relations': 0, 'train': 1, 'valid': 0, 'test': 0}
     """
     others = [reading.get(kind) for kind in (*SideFiles.__annotations__, "false")]
-    if all(each is None for each in (new, retract, *others)):
-        raise InputError(
-            "Give new facts, facts to retract with --retract, false ones (--false), "
-            "or a file that describes entities, such as --labels."
-        )
+    is_given = any(each is not None for each in (new, retract, *others))
     given = user_settings(
         config,
         settings,
@@ -130,6 +142,12 @@ def update(
         budget=budget,
     )
     earlier = load(run)
+    decisions = earlier.decisions.standing()
+    if not is_given and decisions["applied"].all():
+        raise InputError(
+            "Give new facts, facts to retract with --retract, false ones (--false), or a file that "
+            "describes entities, such as --labels. Or first make decisions, with `kg decide`."
+        )
     folder = RunFolder(Path(out))
     if folder.path.exists() and folder.path.samefile(earlier.folder.path):
         raise InputError(
@@ -143,7 +161,9 @@ def update(
         if getattr(chosen.task, key) != getattr(earlier.settings, key):
             raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
     chosen.train.check_device()
-    change = _read_change(earlier.graph, new, retract, reading)
+    change = _with_decisions(_read_change(earlier.graph, new, retract, reading), decisions)
+    if not change.graph.train:
+        raise InputError("No training fact would be left. Retract fewer.")
     change = change if force else change._replace(graph=as_begun(change.graph, folder))
 
     def plan(group: Group, chosen: UpdateRunSettings) -> Plan[UpdateRunSettings]:
@@ -187,6 +207,8 @@ def update(
 
     result = launch(work, chosen.train, on_progress)
     assert isinstance(result, UpdateResult)
+    if not is_follower():
+        Decisions(folder.decisions).inherit(earlier.decisions, decisions)
     if result.reason == "budget":
         log.warning(
             "The budget ended before the new facts were learned. "
@@ -205,10 +227,23 @@ def _read_change(
     offered, _ = read_facts([] if new is None else new, reading, graph)
     change = grow(graph, offered, unwanted)
     report_matches(offered.attributes, change.graph)
-    if not change.graph.train:
-        raise InputError("No training fact would be left. Retract fewer.")
     if change.known_already:
         log.info("%s of the new facts are known already.", f"{change.known_already:,}")
     if absent := len(unwanted.without(graph.known)):
         log.warning("%s fact(s) to retract are not in the graph.", f"{absent:,}")
     return change
+
+
+def _with_decisions(change: Change, decisions: pl.DataFrame) -> Change:
+    """Add newly accepted facts to training, and deny rejected ones, even if they came again."""
+    accepted = decisions.filter(decision=ACCEPT, applied=False)[:, :3]
+    rejected = decisions.filter(decision=REJECT)[:, :3]
+    if not (accepted.height or rejected.height):
+        return change
+    log.info(
+        "Decisions: %s accepted and %s rejected fact(s).",
+        f"{accepted.height:,}",
+        f"{rejected.height:,}",
+    )
+    decided = graph_of(accepted, rejected)
+    return then(change, grow(change.graph, decided, change.graph.train.sample(0), splitting=False))

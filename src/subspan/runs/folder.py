@@ -24,7 +24,9 @@ _DESCRIBED = {"kind": str, "settings": dict, "defaults": dict, "data": dict}
 # A change in one of these changes other settings too, so it alone is reported.
 _CAUSES = ("kind", r"task\.(name|model|preset)", r"data\..*", r"optimizer\.name")
 _LOCK = ".lock"
-_OWN = re.compile(r"(run|result|sweep)\.json|metrics\.jsonl|.+\.safetensors|\.lock")
+_OWN = re.compile(
+    r"(run|result|sweep)\.json|metrics\.jsonl|.+\.safetensors|decisions\.sqlite|\.lock"
+)
 # What a kill during a save leaves. safetensors writes through a file of the first kind.
 _LEFT_OVER = re.compile(rf"\.tmp[A-Za-z0-9]{{6}}|({_OWN.pattern})\{files.PARTIAL}")
 _NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
@@ -42,6 +44,9 @@ class RunFolder:
         self._data = path / "data.safetensors"
         self.encodings = path / "encodings.safetensors"
         """The vectors of a graph's text, until its blend is finished."""
+        self.decisions = path / "decisions.sqlite"
+        """A curator's work, which nothing here removes."""
+        self._lists = path / "lists"
         self._calibration = path / "calibration.safetensors"
         self._side_runs = path / "audit"
         self.stages = path / "stages"
@@ -160,6 +165,8 @@ class RunFolder:
                 path.unlink(missing_ok=True)
             for path in [*self._side_runs.glob("*/run.json"), *self.stages.rglob("run.json")]:
                 shutil.rmtree(path.parent, ignore_errors=True)
+            for path in self._lists.glob("list-*.json"):
+                path.unlink()
         files.write_json(self._description, self._wanted)
         if data and not self._data.exists():
             save_state(self._data, data, "numpy")
@@ -178,10 +185,14 @@ class RunFolder:
         """Return the file for the progress of an evaluation, named after `identity`."""
         return self.path / f"evaluation-{_name_of(identity)}.safetensors"
 
+    def stored_list(self, identity: object) -> Path:
+        """Return the file for answers that are slow to find, named after `identity`."""
+        return self._lists / f"list-{_name_of([identity, __version__])}.json"
+
     def files(self) -> list[Path]:
         """Return the run's own files, which no output may replace."""
         named = self._description, self._result, self._data, self._calibration, self.metrics
-        return [*named, *self._snapshots()]
+        return [*named, self.decisions, *self._snapshots()]
 
     def data(self) -> Table:
         """Return the task's data."""

@@ -32,7 +32,8 @@ def report(
     """Write one self-contained HTML page on a run or a sweep, finished or not.
 
     The page compares the runs and draws their curves. For a graph's run, or the best of a sweep's,
-    it also shows an evaluation on the test facts. This needs the `report` extra.
+    it also shows an evaluation on the test facts, and some missing facts with their reasons.
+    This needs the `report` extra.
 
     Args:
         folder: A run's folder, or a sweep's.
@@ -117,5 +118,8 @@ def _evaluate(sweep: Sweep, **options: Any) -> Table | None:
     if not (best and best.test and RunFolder(Path(best.folder)).description()["kind"] == "kg"):
         return None
     from subspan import kg
+    from subspan.kg.answers.tables import with_labels_merged
 
-    return kg.evaluate(best.folder, **options)
+    run = kg.load(best.folder)
+    missing = kg.suggest(run, top=20, max_queries=5000, on_progress=options["on_progress"])
+    return kg.evaluate(run, **options) | {"missing": with_labels_merged(missing)}

@@ -165,6 +165,7 @@ def _graph(found: Table) -> list[Any]:
     compared = {"this model": ranked["filtered, both"], "baseline: by frequency": found["baseline"]}
     classified = found["classification"]
     curves = found["probabilities"]
+    missing = found["missing"]
     diagonal = Line([0, 1], [0, 1], is_reference=True)
     roc = Line([x for x, _ in curves["roc"]], [y for _, y in curves["roc"]], label="model")
     bins = curves["reliability"]
@@ -207,4 +208,7 @@ def _graph(found: Table) -> list[Any]:
         if errors
         else None,
         Sheet("By relation", ["relation", "category", *_RANKING, "auc"], relations),
+        Sheet("Some likely missing facts", missing.columns, list(map(list, missing.rows())))
+        if missing.height
+        else None,
     ]

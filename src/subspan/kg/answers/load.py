@@ -7,6 +7,7 @@ from pathlib import Path
 
 from subspan.cluster.launch import is_cpu
 from subspan.kg.blend.settings import BlendSettings, BlendTaskSettings
+from subspan.kg.graph.decisions import Decided, Decisions
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.triples import is_path
@@ -15,6 +16,7 @@ from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.settings import BLENDS, GraphSettings
 from subspan.kg.vectors.vectors import Vectors
 from subspan.runs.folder import RunFolder
+from subspan.runs.notebook import metrics_as_html
 from subspan.runs.settings import PathLike
 from subspan.runs.storage import digest, take_apart
 from subspan.runtime.errors import InputError, suggest
@@ -60,6 +62,9 @@ class TrainedModel:
 
             vectors = Vectors.of(self.settings, weights, graph)
             self.predictor = TorchPredictor.of(vectors, graph, device)
+        self.decisions = Decisions(self.folder.decisions)
+        self._decided: tuple[int, Decided] | None = None
+        self._data_fingerprint = description["data"]
         self._calibrated: dict[bytes | None, Predictor] = {}  # by their negatives
         self._knowing_all: dict[Predictor, Predictor] = {}
 
@@ -71,6 +76,33 @@ class TrainedModel:
     def weights_sha256(self) -> str:
         """The digest of the weights."""
         return digest(take_apart(self._weights, "numpy")[1])
+
+    @property
+    def identity(self) -> list[object]:
+        """What all its answers depend on."""
+        return [self.weights_sha256, self._data_fingerprint]
+
+    def decided(self, graph: Graph | None = None) -> Decided:
+        """Return the decisions that stand now, as facts of its own graph or of a larger one."""
+        if graph and graph is not self.graph:
+            return Decided.of(self.decisions.standing(), graph)
+        version = self.decisions.version
+        found = self._decided
+        if not found or found[0] != version:
+            found = self._decided = version, Decided.of(self.decisions.standing(), self.graph)
+        return found[1]
+
+    def undecided(self) -> "TrainedModel":
+        """Return the same model, as if nothing had been decided."""
+        twin = object.__new__(TrainedModel)
+        vars(twin).update(vars(self), decisions=Decisions(None), _decided=None)
+        return twin
+
+    def _repr_html_(self) -> str:
+        counts = ", ".join(f"{count:,} {name}" for name, count in self.graph.sizes().items())
+        result = self.folder.result() or {}
+        metrics = {split: result.get(split, {}) for split in ("valid", "test", "baseline")}
+        return metrics_as_html(f"{self.settings.model} in {self.folder.path}: {counts}", metrics)
 
     def calibrated(
         self, negatives: Facts | None = None, on_progress: OnProgress | None = None

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,11 +31,11 @@ def promising_queries(
 
 
 def likeliest(
-    predictor: Predictor, queries: Facts, excluded: FactIndex, search: Search
+    predictor: Predictor, queries: Facts, excluded: Sequence[FactIndex], search: Search
 ) -> tuple[Facts, Numbers]:
     """Return the `search.top` likeliest answers to sorted queries, and their log-odds.
 
-    `excluded` has inverses too. Only the best so far are kept, so memory does not grow.
+    `excluded` facts have their inverses. Only the best so far are kept, so memory does not grow.
     """
     graph = predictor.graph
     heads, relations, _ = queries.ids()
@@ -48,7 +50,9 @@ def likeliest(
             floor = best_odds[-1] if len(best_odds) == search.top else -np.inf
             rows = np.flatnonzero(odds >= floor)
             head, relation, tail = facts[rows].ids()
-            rows = rows[~excluded.holds(facts[rows]) & ((head != tail) | graph.has_loops[relation])]
+            rows = rows[(head != tail) | graph.has_loops[relation]]
+            for index in excluded:
+                rows = rows[~index.holds(facts[rows])]
             rows = rows[~graph.is_mistyped(facts[rows])]
             facts = best + facts[rows].forward()
             order = facts.order()  # so that ties do not depend on which thread came first
@@ -66,8 +70,9 @@ def hidden_among_suggestions(
 ) -> tuple[Numbers, Numbers]:
     """Suggest facts with the test facts hidden. Return their probabilities, and which are those."""
     graph = predictor.graph
+    predictor = predictor.on(replace(graph, test=graph.test.sample(0)))
     queries, *_ = promising_queries(predictor, relations, None, on_progress)
-    excluded = Facts.join([graph.train, graph.valid, graph.false_valid]).index().with_inverses()
+    excluded = predictor.graph.known, graph.false_valid.with_inverses()
     search = Search(max(TOPS), on_progress=on_progress)
     facts, odds = likeliest(predictor, queries, excluded, search)
     return predictor.calibration.probabilities(odds), graph.test.holds(facts).astype(np.float64)

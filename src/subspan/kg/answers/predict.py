@@ -24,6 +24,7 @@ from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.reasons import reasons
 from subspan.kg.answers.rows import ASKED, Rows, look_up, read_rows
 from subspan.kg.answers.search import Search, best_facts, best_relations, best_tails
+from subspan.kg.answers.tables import Answers
 from subspan.kg.answers.what_if import what_if
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
@@ -130,7 +131,8 @@ def predict(
         rows = look_up(graph, table, queries, as_queries=True)
     if (type or names) and (rows.relation == ASKED).all():
         raise InputError("--type and --candidates limit entities, and this asks for a relation.")
-    search = replace(search, among=chosen_entities(graph, names, type))
+    among = chosen_entities(graph, names, type)
+    search = replace(search, among=among, decided=trained.decided(graph))
     false = read_negatives(trained.graph, negatives)
     with machine.using_threads(threads):
         predictor = supposed.applied_to(trained.answering(false, evidence, on_progress))
@@ -153,7 +155,7 @@ def predict(
     if predictor.calibration.is_for_lists(base_rate) and base_rate is None:
         log.info("Far fewer of a query's new answers are true. `kg complete` allows for that.")
     warn_of_untrained(graph, facts)
-    return rows.answered_by(pl.DataFrame(columns))
+    return rows.answered_by(Answers(columns))
 
 
 def _one_query(graph: Graph, *given: str | None) -> Rows:

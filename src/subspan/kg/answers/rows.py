@@ -67,15 +67,27 @@ class Rows(NamedTuple):
         return answers
 
 
-def read_rows(graph: Graph, source: Triples, reading: ReadOptions | None = None) -> pl.DataFrame:
-    """Read a table of facts or of queries, as `Reader.rows` gives them."""
+def read_rows(
+    graph: Graph, source: Triples, reading: ReadOptions | None = None, keep_others: bool = False
+) -> pl.DataFrame:
+    """Read a table of facts or of queries, as `Reader.rows` gives them.
+
+    With `keep_others`, any other columns that it has are the fields of a column `others`.
+    """
+    reader = Reader(source, reading or {}, Tally(), first_three=True)
     if is_path(source) and openke.holds_ids(Path(source)):
         blocks = [openke.read_named_facts(Path(source), graph)]
     else:
-        blocks = list(Reader(source, reading or {}, Tally(), first_three=True).rows())
+        blocks = list(reader.rows(keep_others))
     if not any(block.height for block in blocks):
         raise NoRows(f"{describe(source)} is empty. Write rows of head, relation, tail.")
-    return pl.concat(blocks)
+    rows = pl.concat(blocks)
+    if reader.others is None:
+        return rows
+    others = pl.DataFrame({"line": reader.others[""], "others": reader.others.drop("").to_struct()})
+    return rows.join(
+        others.unique("line", keep="first"), on="line", how="left", maintain_order="left"
+    )
 
 
 def look_up(graph: Graph, rows: pl.DataFrame, source: Triples, as_queries: bool = False) -> Rows:

@@ -3,11 +3,14 @@
 import logging
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 import polars as pl
 
+from subspan.kg.graph.decisions import REJECT
+from subspan.kg.graph.denials import negative_assertion
 from subspan.kg.graph.listings import MARK, NAMESPACE, holds_answers
 from subspan.runs import outputs
 from subspan.runtime import files
@@ -17,10 +20,16 @@ log = logging.getLogger(__name__)
 RDF_FORMATS = ("nt", "ttl")
 
 
-def prepare(path: Path, inputs: Iterable[Path | None], force: bool, are_facts: bool = True) -> None:
+def prepare(
+    path: Path,
+    inputs: Iterable[Path | None],
+    force: bool,
+    are_facts: bool = True,
+    scored: Path | None = None,
+) -> None:
     """Refuse an output that could not be written, before the work that it is to hold."""
     save.format_of(path, (*save.FORMATS, *RDF_FORMATS * are_facts))
-    outputs.make_way(path, holds_answers, inputs, force)
+    outputs.make_way(path, partial(holds_answers, scored=scored), inputs, force)
 
 
 def save_answers(table: pl.DataFrame, path: Path) -> int:
@@ -40,18 +49,26 @@ def save_answers(table: pl.DataFrame, path: Path) -> int:
 
 
 def statements(table: pl.DataFrame) -> list[str]:
-    """Return facts as lines of N-Triples, which are Turtle too. A probability is a comment."""
+    """Return each fact in N-Triples, which are Turtle too. A probability is a comment.
+
+    A fact whose `decision` is to reject it becomes OWL's assertion that it is false.
+    """
     names = pl.concat(table["head", "relation", "tail"].get_columns()).unique().sort()
     terms = {name: _term(name) for name in names}
     if changed := [name for name, term in terms.items() if term not in (name, f"<{name}>")]:
         message = "%s name(s) are no valid IRIs, and are changed: %s becomes %s."
         log.warning(message, f"{len(changed):,}", changed[0], terms[changed[0]])
-    lines = []
+    is_decisions = table.columns[-2:] == ["decision", "time"] and "probability" not in table
+    lines: list[str] = []
     for row in table.iter_rows(named=True):
         head, relation, tail = (terms[row[part]] for part in ("head", "relation", "tail"))
         note = f" # probability {row['probability']:.3g}" if "probability" in row else ""
+        note = f" # {row['decision']}ed" if is_decisions else note
+        triples = [f"{head} {relation} {tail}"]
+        if is_decisions and row["decision"] == REJECT:
+            triples = negative_assertion(f"_:rejected{len(lines)}", head, relation, tail)
         if _is_resource(head) and _is_resource(relation) and relation[0] == "<":
-            lines.append(f"{head} {relation} {tail} .{note}\n")
+            lines.append("".join(f"{triple} .{note}\n" for triple in triples))
     if left_out := table.height - len(lines):
         log.warning("%s fact(s) are about a literal, which RDF cannot say.", f"{left_out:,}")
     return lines

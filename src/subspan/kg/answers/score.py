@@ -13,6 +13,7 @@ from subspan.kg.answers.assumptions import (
 )
 from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.rows import look_up, read_rows
+from subspan.kg.answers.tables import Answers
 from subspan.kg.answers.what_if import what_if
 from subspan.kg.graph.options import SideFiles
 from subspan.kg.graph.triples import Triples
@@ -49,6 +50,7 @@ def score(
         A row for each triple, in their order: `head`, `relation`, `tail`, `score`, `probability`,
         `known`, and `verdict`, which says whether it passes its relation's threshold. If the run
         has false facts, `known_false` marks those, and the other columns are still the model's.
+        Any other columns of `triples` follow. One whose name is taken gets `input_` before it.
 
     Raises:
         BadRows: Only some rows are bad. It holds the answers to the others.
@@ -63,7 +65,7 @@ def score(
     """
     check_base_rate(base_rate)
     trained = load(run, device)
-    table = read_rows(trained.graph, triples)
+    table = read_rows(trained.graph, triples, keep_others=True)
     supposed = what_if(trained.graph, assume, side_files, [*table["head"], *table["tail"]])
     graph = supposed.graph
     rows = look_up(graph, table, triples)
@@ -85,4 +87,17 @@ def score(
     )
     if graph.false:
         answers = answers.with_columns(known_false=graph.denied.holds(facts))
-    return rows.answered_by(answers)
+    if "others" in table:
+        answers = _beside(answers, table["others"].gather(rows.numbers).struct.unnest())
+    return rows.answered_by(Answers(answers))
+
+
+def _beside(answers: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    for column in others:
+        name = column.name
+        if name.endswith("_label") and name in answers:
+            continue
+        while name in answers or (name != column.name and name in others) or name == "known_false":
+            name = f"input_{name}"
+        answers = answers.with_columns(column.alias(name))
+    return answers

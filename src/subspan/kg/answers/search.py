@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from subspan.kg.graph.facts import Facts, Flags, Ids, locate
+from subspan.kg.graph.decisions import Decided
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.predictor.predictor import Predictor
@@ -32,6 +33,8 @@ class Search:
     on_progress: OnProgress | None = None
     among: Ids | None = None
     """The only entities that may answer, sorted. They take the place of the type filter."""
+    decided: Decided | None = None
+    """Accepted facts count as known, and rejected ones as false."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.top, numbers.Integral) and self.top >= 0):
@@ -64,13 +67,18 @@ class Search:
         """Say of each fact whether it may be listed, if its types are in order."""
         head, relation, tail = facts.ids()
         is_sane: Flags = (head != tail) | graph.has_loops[relation] | self.any_type
-        return is_sane & ~graph.denied.holds(facts) & (~graph.known.holds(facts) | self.keep_known)
+        for unwanted in self._unwanted(graph):
+            is_sane &= ~unwanted.holds(facts)
+        return is_sane
+
+    def _unwanted(self, graph: Graph) -> list[FactIndex]:
+        pairs = [(graph.known, graph.denied), *([self.decided] if self.decided else [])]
+        return [false for _, false in pairs] + [true for true, _ in pairs if not self.keep_known]
 
     def strike(self, graph: Graph, table: Numbers, heads: Ids, relation: int, tails: Ids) -> None:
         """Set to −inf what `admits` would refuse, in a table of heads and sorted tails."""
-        table[graph.denied.cells(heads, relation, tails)] = -np.inf
-        if not self.keep_known:
-            table[graph.known.cells(heads, relation, tails)] = -np.inf
+        for unwanted in self._unwanted(graph):
+            table[unwanted.cells(heads, relation, tails)] = -np.inf
         if not (self.any_type or graph.has_loops[relation]):
             column, is_tail = locate(heads, tails)
             table[np.flatnonzero(is_tail), column[is_tail]] = -np.inf

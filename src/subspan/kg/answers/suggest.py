@@ -3,6 +3,7 @@
 import logging
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -14,6 +15,7 @@ from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.missing import likeliest, promising_queries
 from subspan.kg.answers.reasons import MAX_REASONS, reasons
 from subspan.kg.answers.search import Search
+from subspan.kg.answers.tables import Answers
 from subspan.kg.answers.what_if import what_if
 from subspan.kg.graph.facts import Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
@@ -23,6 +25,7 @@ from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
+_REASSESSED = 100
 
 
 def suggest(
@@ -78,12 +81,14 @@ def suggest(
     about = [
         graph.facts_of(graph.entities.id(end), some, 0) for end, some in ends if end is not None
     ]
-    settled = (graph.known + graph.denied).index() if graph.false else graph.known
+    decided = trained.decided(graph).both
     with machine.using_threads(threads):
         predictor = supposed.applied_to(trained.answering(None, evidence, on_progress))
         if not about:
             queries, _, eligible = promising_queries(predictor, relations, max_queries, on_progress)
-            facts, odds = likeliest(predictor, queries, settled, search)
+            facts, odds = likeliest(
+                predictor, queries, [graph.known, graph.denied, decided], search
+            )
             if len(queries) < eligible:
                 log.info(
                     "Searched the %s most promising of %s plausible queries (%.2g%%). "
@@ -94,8 +99,11 @@ def suggest(
                 )
         else:
             queries = Facts.join(about).index()
-            facts = likeliest(predictor, queries, settled, search)[0].index()
-            odds = predictor.assess(facts, on_progress).odds  # some are asked from their tails
+            # Some facts are assessed from their other ends, which may change their order.
+            wide = replace(search, top=max(search.top, _REASSESSED))
+            facts, _ = likeliest(predictor, queries, [graph.known, graph.denied, decided], wide)
+            facts = facts.index()
+            odds = predictor.assess(facts, on_progress).odds
         best = search.best(odds)
         probabilities = predictor.calibration.probabilities(odds[best])
         count = np.count_nonzero(probabilities >= min_probability)
@@ -109,7 +117,11 @@ def suggest(
     announce(predictor, None, None)
     if not trained.is_blend:
         log.warning("Vectors overstate the top of such a list. `kg complete` gives honest figures.")
-    return table
+    if decided:
+        log.info(
+            "%s decided fact(s) are left out. `kg decide` lists them.", f"{len(decided) // 2:,}"
+        )
+    return Answers(table)
 
 
 def check_wishes(

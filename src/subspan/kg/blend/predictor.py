@@ -1,7 +1,7 @@
 """A blend as a Predictor. Without vectors it is the model `rules`."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -55,6 +55,7 @@ class BlendPredictor(Predictor):
         self.weights = weights
         self.scaling = scaling
         self._odds = scaling.of_test
+        self.opinions = 1 + len(members.scorers)
         if not members.vectors:
             self.likeness = "by its facts"
         width = members.first.relations.shape[1] if members.first else 16
@@ -195,6 +196,12 @@ class BlendPredictor(Predictor):
         twin = self.on(self.graph)
         twin.calibration = BlendCalibration(**state)
         return twin
+
+    def logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
+        relations = np.full(len(heads), relation)
+        yield self.scores(heads, relations, candidates)
+        for scorer in self.members.scorers:
+            yield scorer.scores(heads, relations, candidates) * scorer.sharpness
 
     def promise(self, relation: int) -> Numbers:
         return self._promise(relation)

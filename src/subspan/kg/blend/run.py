@@ -55,6 +55,9 @@ class BlendResult(Result):
     parts: dict[str, Metrics]
     """The test metrics of each member alone. Those of `rules` are without any weigher."""
 
+    def _rows(self) -> dict[str, Metrics]:
+        return super()._rows() | {f"test, {name} alone": row for name, row in self.parts.items()}
+
 
 class BlendRun:
     """Takes a blend from wherever its folder stands to its result. Every worker calls `run`."""

@@ -13,6 +13,7 @@ from subspan.kg.content.words import texts_of
 from subspan.kg.graph.facts import Ids, evenly
 from subspan.kg.graph.graph import Graph
 from subspan.runtime.errors import InputError
+from subspan.runtime.imports import require_extra
 from subspan.runtime.progress import OnProgress, Progress
 
 _TEXTS_PER_REPORT = 256
@@ -103,13 +104,10 @@ def _store(encodings: Encodings, places: Ids, raw: NDArray[np.float16]) -> None:
 @cache
 def load_encoder(model: str) -> Any:
     """Return a sentence-transformers model. It runs no code that comes with the model."""
-    try:
-        from sentence_transformers import SentenceTransformer
-        from transformers.utils import logging as their_logging
-    except ImportError:
-        raise InputError(
-            f"Reading text with {model} needs sentence-transformers: pip install 'subspan[text]'."
-        ) from None
+    require_extra("sentence_transformers", "text", f"Reading text with {model}")
+    from sentence_transformers import SentenceTransformer
+    from transformers.utils import logging as their_logging
+
     their_logging.disable_progress_bar()
     try:
         return SentenceTransformer(model, device="cpu", trust_remote_code=False)

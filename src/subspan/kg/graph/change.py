@@ -114,6 +114,22 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
     return Change(graph, added[0], added[1], added[2], removed, known_already)
 
 
+def then(first: Change, second: Change) -> Change:
+    """Return two changes as one. The second began from the first one's graph."""
+    graph = second.graph
+
+    def both(part: str) -> FactIndex:
+        earlier = graph.facts_of(*getattr(first, part).ids())
+        return Facts.join([earlier, getattr(second, part)]).index()
+
+    # What one brought and the other took away was never in either graph.
+    added = [both(split) for split in SPLITS]
+    retracted = both("retracted")
+    train, valid, test = (facts.without(retracted) for facts in added)
+    retracted = retracted.without(Facts.join(added).index())
+    return Change(graph, train, valid, test, retracted, first.known_already)
+
+
 def with_false(graph: Graph, other: Graph) -> Graph:
     """Return a graph with the false facts of another, whose names it must have."""
     ids = graph.entities.ids(other.entities), graph.relations.ids(other.relations)

@@ -7,9 +7,9 @@ MARKERS = ("truth", "denial", "qualifier")
 _YES = ["1", "+1", "true", "t", "yes", "y", "x", "wahr", "vrai", "ja", "oui", "si", "sí"]
 _NO = ["0", "-1", "−1", "(1)", "1-", "false", "f", "no", "n", "falsch", "faux", "nein", "non"]
 _DENYING = ["not", "negated", "negative", "neg", "denied", "refuted", "rejected", "incorrect"]
-_DENYING += ["refutes", "wrong", "invalid", "disproved", "corrupted"]
+_DENYING += ["refutes", "wrong", "invalid", "disproved", "corrupted", "reject"]
 _AFFIRMING = ["positive", "pos", "affirmed", "asserted", "confirmed", "accepted", "correct"]
-_AFFIRMING += ["supports", "supported", "right", "valid"]
+_AFFIRMING += ["supports", "supported", "right", "valid", "accept"]
 _BLANK = ["", "na", "n/a", "nan", "null", "none", "-"]
 _NOT = r"(?i)^not\b|\|not\b"
 _OWL = "http://www.w3.org/2002/07/owl#"
@@ -69,6 +69,12 @@ def without_not(rows: pl.DataFrame) -> pl.DataFrame:
     relation = pl.col("relation").str
     is_false = pl.col("is_false") | relation.starts_with("NOT|")
     return rows.with_columns(relation=relation.strip_prefix("NOT|"), is_false=is_false)
+
+
+def negative_assertion(node: str, *terms: str) -> list[str]:
+    """Return OWL's statements about a blank node, which deny the fact with those three terms."""
+    parts = (f"{node} <{part}> {term}" for part, term in zip(_OWL_PARTS, terms, strict=True))
+    return [f"{node} <{_RDF}type> <{_OWL}NegativePropertyAssertion>", *parts]
 
 
 class Statements:

@@ -159,6 +159,11 @@ class Graph:
         loops = [block.relation[np.equal(*block.ids()[::2])] for block in self.known.blocks()]
         return np.bincount(np.concatenate(loops), minlength=2 * len(self.relations)) > 0
 
+    def sizes(self) -> dict[str, int]:
+        """Count its `entities`, `relations` and `facts`."""
+        facts = len(self.facts)
+        return {"entities": len(self.entities), "relations": len(self.relations), "facts": facts}
+
     @property
     def lacking(self) -> int:
         """How many facts the graph is taken to lack: as many as are held out as a test."""

@@ -23,7 +23,8 @@ _RELATION = "relation|rel|r|predicate|pred|p|property|relationship|edge|metaedge
 _IDS = ("", "index", "idx", "id", "nodeid", "entityid", "curie", "uri", "iri", "key", "code")
 _ENDINGS = (*_IDS, "entity", "node", "name", "text", "label")
 _MARKERS = {
-    "truth": "labels?|(is)?(true|positive|correct|valid)|truth(value)?|groundtruth|holds|verdict",
+    "truth": "labels?|(is)?(true|positive|correct|valid)|truth(value)?|groundtruth|holds|"
+    "verdict|decision",
     "denial": "(is|known)?(negated|negation|negative|neg|false|denied|refuted)|not",
     "qualifier": "qualifiers?",
 }

@@ -11,20 +11,31 @@ NAMESPACE = "urn:subspan:"
 """In RDF, it goes before names that are no IRIs."""
 _LABELS = "(,head_label,relation_label,tail_label)?"
 _FACTS = f"head,relation,tail{_LABELS}"
+_SCORED = f"{_FACTS},score,probability,verdict,known(,known_false)?"
 _HEADERS = (
     f"{_FACTS},probability,reason",
     f"query,rank,{_FACTS},score,probability,known(,reason)?",
-    f"{_FACTS},score,probability,verdict,known(,known_false)?",
-    f"{_FACTS},score,probability,known,checked(,replacement_(head|tail|probability)(_label)?)+",
+    _SCORED,
+    f"{_FACTS},score,probability,known,checked(,replacement_(head|tail|probability)(_label)?)+"
+    "(,reason)?",
+    f"{_FACTS},decision,time",
     "relation,rule,confidence,support",
 )
 
 
-def holds_answers(path: Path) -> bool:
-    """Say whether a file is as a command wrote it, with no column or statement of the user's."""
+def holds_answers(path: Path, scored: Path | None = None) -> bool:
+    """Say whether a file is as a command wrote it, with no column or statement of the user's.
+
+    It may have the columns of the file that was `scored`, since those are carried over.
+    """
     if outputs.opening_of(path).startswith(MARK.encode()):
         with path.open("rb") as lines:
             next(lines)
-            return all(b" . # probability " in line for line in lines)
+            return all(
+                re.search(rb" \. # (probability |accepted$|rejected$)", line) for line in lines
+            )
     header = ",".join(outputs.columns_of(path))
-    return any(re.fullmatch(pattern, header) for pattern in _HEADERS)
+    carried = outputs.columns_of(scored) if scored and scored.is_file() else []
+    extra = "|".join([r"column_\d+", *map(re.escape, carried)])
+    patterns = *_HEADERS, f"{_SCORED}(,(input_)*({extra}))*"
+    return any(re.fullmatch(pattern, header) for pattern in patterns)

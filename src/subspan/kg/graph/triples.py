@@ -59,6 +59,9 @@ class Reader:
         self._choice = Choice(options, first_three, file_relation)
         self.roles: Roles | None = None
         """Those of a table's columns, once it is read."""
+        self.others: pl.DataFrame | None = None
+        """After `rows(keep_others=True)`, a table's other columns. A nameless one has the lines."""
+        self._table: Table | None = None
         self.unsure_line: int | None = None
         """The first row, if it was taken for a fact though nobody said that there is no header."""
 
@@ -74,7 +77,7 @@ class Reader:
                     self.unsure_line = None
             yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false")
 
-    def rows(self) -> Iterator[pl.DataFrame]:
+    def rows(self, keep_others: bool = False) -> Iterator[pl.DataFrame]:
         """Like `facts`, but with each row's `line`, and its `problem` if it is no fact."""
         with ExitStack() as stack:
             source = self.source
@@ -85,6 +88,25 @@ class Reader:
             for block in blocks:
                 problem = pl.coalesce("problem", _missing_names())
                 yield block.select(pl.col("line").cast(pl.Int64), *PARTS, "is_false", problem)
+            if keep_others and self._table and self.roles:
+                self.others = self._other_columns(source, self._table, self.roles)
+
+    def _other_columns(self, source: Triples, table: Table, roles: Roles) -> pl.DataFrame | None:
+        left = [
+            place for place, name in enumerate(table.names) if name and place not in table.nested
+        ]
+        places = list({table.names[p]: p for p in left if p not in roles.places(*PARTS)}.values())
+        if not places:
+            return None
+        is_in_memory = isinstance(table, MemoryTable)
+        blocks = (table if is_in_memory else self._open(source)).blocks(places, keep_types=True)
+        rows = pl.concat(blocks, how="vertical_relaxed").drop("problem")
+        rows = rows.with_columns(pl.col("line") - int(is_in_memory))
+        rows.columns = [
+            "",
+            *(table.names[p] if table.header else f"column_{p + 1}" for p in places),
+        ]
+        return rows
 
     def _from_rdf(self, path: Path, syntax: Any) -> Iterator[pl.DataFrame]:
         is_kept = ~pl.col("is_literal") | self._options.get("keep_literals", False)
@@ -105,7 +127,7 @@ class Reader:
 
     def _table_rows(self, source: Triples) -> Iterator[pl.DataFrame]:
         options = self._options
-        table = self._open(source)
+        table = self._table = self._open(source)
         is_text = isinstance(table, DelimitedTable)
         if not table.width:  # an empty file holds no facts, but lacks no column
             return

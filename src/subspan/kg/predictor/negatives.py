@@ -32,14 +32,21 @@ def corruptions(graph: Graph, facts: Facts, seed: int) -> Facts:
 
     Where the type offers none, any entity serves, and a fact for which none does is left out.
     """
+    return spoiled(graph, facts, seed)[0]
+
+
+def spoiled(graph: Graph, facts: Facts, seed: int) -> tuple[Facts, Facts]:
+    """Return `corruptions`, and the fact from which each was made."""
     random = np.random.default_rng(seed)
     made = []
+    originals = []
     for attempt in range(2 * _TRIES):
         drawn = _replace_one_end(graph, facts, random, typed=attempt < _TRIES)
         is_known = graph.known.holds(drawn)
         made.append(drawn[~is_known])
+        originals.append(facts[~is_known])
         facts = facts[is_known]
-    return Facts.join(made)
+    return Facts.join(made), Facts.join(originals)
 
 
 def nonsense(graph: Graph, facts: Facts, seed: int) -> Facts:

@@ -1,7 +1,7 @@
 """What the answering commands know of a model."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import polars as pl
@@ -45,6 +45,8 @@ class Predictor(Ranker):
     """What `similarities` goes by, as a reason puts it."""
     weighs_types = False
     """Whether a high probability can be trusted for a fact outside its relation's types."""
+    opinions = 1
+    """How many tables `logits` gives."""
     query_cost: int
     """The work of `propose` for one query, counted in the multiply-adds that take as long."""
 
@@ -86,6 +88,10 @@ class Predictor(Ranker):
     @abstractmethod
     def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
         """Assess each fact as an answer to its own query. Its relation may be an inverse."""
+
+    @abstractmethod
+    def logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
+        """Yield a block's scores on the scale of a softmax, and then those of any members."""
 
     @abstractmethod
     def promise(self, relation: int) -> Numbers:

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -122,6 +122,9 @@ class VectorPredictor(Predictor):
     @property
     def evidence(self) -> FactIndex:
         return self.graph.directed_train
+
+    def logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
+        yield self.scores(heads, np.full(len(heads), relation), candidates) * self.sharpness
 
     def promise(self, relation: int) -> Numbers:
         promise = np.zeros(len(self.everyone), np.float32)

@@ -1,0 +1,222 @@
+"""The routes. Each parses a question, calls the library, and returns the command's JSON."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import polars as pl
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+
+from subspan.kg.answers.decide import decisions_of
+from subspan.kg.answers.explain import explain
+from subspan.kg.answers.predict import predict
+from subspan.kg.answers.rows import BadRows
+from subspan.kg.answers.save import statements
+from subspan.kg.answers.score import score
+from subspan.kg.graph.listings import MARK
+from subspan.kg.server import lists, questions
+from subspan.kg.server.desk import Desk
+from subspan.kg.server.entities import Entities
+from subspan.kg.server.quality import quality
+from subspan.runtime.errors import DamagedFile, InputError, RunError
+from subspan.runtime.files import strict_json
+from subspan.runtime.version import __version__
+from subspan.tables.save import as_csv
+
+_PAGE = Path(__file__).parent / "page"
+_MEDIA = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".csv": "text/csv",
+    ".nt": "application/n-triples",
+    ".ttl": "text/turtle",
+}
+
+
+class Json(JSONResponse):
+    """As the commands print it: in ASCII, and with null for a number that JSON lacks."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(strict_json(content)).encode()
+
+
+def new_app(desk: Desk, read_only: bool) -> FastAPI:
+    """Return the application for one run."""
+    # FastAPI's own pages of documentation would load their scripts from the network.
+    app = FastAPI(
+        title="subspan",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        default_response_class=Json,
+    )
+    app.add_exception_handler(InputError, _refuse)
+    app.add_exception_handler(RunError, _refuse)
+    app.add_exception_handler(RequestValidationError, _refuse)
+    _add_answers(app, desk)
+    _add_review(app, desk, read_only)
+    _add_decisions(app, desk, read_only)
+    for path in _PAGE.iterdir():
+        address = "/" if path.name == "index.html" else f"/page/{path.name}"
+        app.add_route(address, partial(_page_file, path), include_in_schema=False, name=path.name)
+    return app
+
+
+async def _page_file(path: Path, _: Request) -> Response:
+    return FileResponse(path, media_type=_MEDIA[path.suffix])
+
+
+def _add_answers(app: FastAPI, desk: Desk) -> None:
+    trained = desk.trained
+
+    async def records(ask: Callable[[], pl.DataFrame]) -> Response:
+        return await desk.ask(lambda: Json(ask().to_dicts()))
+
+    def ranking(asked: questions.Ranking, queries: int) -> dict[str, Any]:
+        most = len(asked.candidates) or max(
+            len(trained.graph.entities), len(trained.graph.relations)
+        )
+        if (count := queries * (asked.top or most)) > questions.MAX_ANSWERS:
+            raise InputError(
+                f"That may be {count:,} answers, and the limit is {questions.MAX_ANSWERS:,}. "
+                "Lower top, or send fewer queries."
+            )
+        return asked.model_dump() | {"candidates": asked.candidates or None}
+
+    @app.get("/predict")
+    async def predict_one(asked: Annotated[questions.Predict, Query()]) -> Response:
+        """List the likeliest missing facts that have two given parts, or a given relation."""
+        options = ranking(asked, 1)
+        if asked.head is None and asked.tail is None and not asked.top:
+            raise InputError("A relation alone has too many facts to list them all. Give top.")
+        return await records(lambda: predict(trained, **options))
+
+    @app.post("/predict")
+    async def predict_many(asked: questions.PredictMany) -> Response:
+        """Answer many queries."""
+        queries = [["?" if part is None else part for part in query] for query in asked.queries]
+        options: dict[str, Any] = ranking(asked, len(queries)) | {"queries": queries}
+        return await records(lambda: predict(trained, **options))
+
+    @app.post("/score")
+    async def score_many(asked: questions.ScoreMany) -> Response:
+        """Give each fact a probability and a verdict."""
+        options = asked.model_dump(exclude={"queries"})
+        return await records(lambda: score(trained, asked.queries, **options))
+
+    @app.get("/suggest")
+    async def suggest(asked: Annotated[questions.Suggest, Query()]) -> Response:
+        """List the likeliest missing facts that are not decided yet."""
+        return Json(await lists.missing_facts(desk, asked))
+
+    @app.get("/explain")
+    async def explain_one(asked: Annotated[questions.Explain, Query()]) -> Response:
+        """Say how likely one fact is, what speaks for it, and what against."""
+        return Json(await desk.ask(lambda: explain(trained, **asked.model_dump())))
+
+
+def _add_review(app: FastAPI, desk: Desk, read_only: bool) -> None:
+    trained = desk.trained
+    graph = trained.graph
+    entities = Entities(trained)
+
+    @app.get("/health")
+    async def health() -> Response:
+        """Say what is being served, and how far any search is."""
+        progress = desk.progress
+        found = {
+            "status": "ok",
+            "run": trained.folder.path.resolve().name,
+            "model": trained.settings.model,
+            "read_only": read_only,
+            "searching": progress and progress._asdict(),
+        }
+        return Json(found | graph.sizes())
+
+    @app.get("/relations")
+    async def relations() -> Response:
+        """List the relations."""
+        names = graph.relations
+        return Json([{"name": name, "label": names.label(i)} for i, name in enumerate(names)])
+
+    @app.get("/entities")
+    async def search(asked: Annotated[questions.Lookup, Query()]) -> Response:
+        """Find entities by a part of a name or a label."""
+        return Json(await desk.ask(lambda: entities.search(asked.q, asked.top)))
+
+    @app.get("/entity")
+    async def entity(name: Annotated[questions.Name, Query()]) -> Response:
+        """Give an entity's attributes, its facts, and similar entities."""
+        return Json(await desk.ask(lambda: entities.describe(name)))
+
+    @app.get("/doubts")
+    async def doubts(asked: Annotated[questions.Doubts, Query()]) -> Response:
+        """List the doubtful facts of the latest audit that are not decided yet."""
+        return Json(await desk.ask(lambda: lists.doubtful_facts(trained, asked)))
+
+    @app.get("/quality")
+    async def how_good() -> Response:
+        """Give the test's metrics, and stated against observed probabilities."""
+        return Json(await desk.kept("quality", partial(quality, trained)))
+
+
+def _add_decisions(app: FastAPI, desk: Desk, read_only: bool) -> None:
+    trained = desk.trained
+    graph = trained.graph
+
+    # These are plain functions, so they wait for the disk on FastAPI's threads, behind no question.
+    @app.post("/decisions")
+    def decide(asked: questions.Decision) -> Response:
+        """Record a decision. It is on disk before the reply."""
+        if read_only:
+            raise HTTPException(403, "This server is read-only. Start it without --read-only.")
+        kinds = {"head": graph.entities, "relation": graph.relations, "tail": graph.entities}
+        fact = {part: names[names.id(getattr(asked, part))] for part, names in kinds.items()}
+        trained.decisions.record([(fact["head"], fact["relation"], fact["tail"], asked.decision)])
+        return Json(fact | {"decision": asked.decision})
+
+    def chosen(asked: questions.Download) -> pl.DataFrame:
+        table = decisions_of(trained)
+        return table.filter(decision=asked.decision) if asked.decision else table
+
+    @app.get("/decisions")
+    def decisions(asked: Annotated[questions.Download, Query()]) -> Response:
+        """List the decisions that stand, the earliest first."""
+        return Json(chosen(asked).to_dicts())
+
+    @app.get("/decisions.{kind}")
+    def download(
+        kind: Literal["csv", "nt", "ttl"], asked: Annotated[questions.Download, Query()]
+    ) -> Response:
+        """Give them as a file. In RDF, a rejected fact is OWL's negative property assertion."""
+        table = chosen(asked)
+        content = as_csv(table) if kind == "csv" else "".join([MARK, *statements(table)])
+        name = f"{asked.decision}ed" if asked.decision else "decisions"
+        headers = {"content-disposition": f'attachment; filename="{name}.{kind}"'}
+        return Response(content, media_type=_MEDIA[f".{kind}"], headers=headers)
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        return Json({"detail": " ".join(map(_problem, error.errors()[:10]))}, 422)
+    if isinstance(error, BadRows):
+        found = {"problems": error.problems, "answers": error.answers.to_dicts()}
+        return Json({"detail": str(error)} | found, 400)
+    kinds = ((lists.NoAudit, 404), (DamagedFile, 500), (InputError, 400), (RunError, 500))
+    return Json(
+        {"detail": str(error)}, next(status for kind, status in kinds if isinstance(error, kind))
+    )
+
+
+def _problem(found: dict[str, Any]) -> str:
+    place = ".".join(map(str, found["loc"][1:] or found["loc"]))
+    if found["type"] == "extra_forbidden":
+        return f"Unknown parameter {place[:100]!r}. /openapi.json lists them."
+    if found["type"] == "json_invalid" or (place == "body" and found["type"] != "missing"):
+        return "The body must be a JSON object, sent with Content-Type: application/json."
+    return f"{place}: {found['msg']}."

@@ -76,14 +76,23 @@ def inductive(options):
 def scale(options):
     """Time a blend on a made-up graph, with a line of text for each entity and without."""
     print_row(
-        "Entities", "Facts", "Seconds", "With text", "Times", "Peak GB", "With text", "MRR", "With text", header=True
+        "Entities",
+        "Facts",
+        "CPU seconds",
+        "With text",
+        "Times",
+        "Peak GB",
+        "With text",
+        "MRR",
+        "With text",
+        header=True,
     )
     for count in options.entities:
         with tempfile.TemporaryDirectory() as scratch:
             facts, lines = make_up(count, Path(scratch))
             plain = train(facts, "--model", "blend")
             described = train(facts, "--model", "blend", "--text", lines)
-        seconds = plain["wall_seconds"], described["wall_seconds"]
+        seconds = plain["cpu_seconds"], described["cpu_seconds"]
         peaks = plain["peak_gb"], described["peak_gb"]
         scores = plain["test"]["mrr"], described["test"]["mrr"]
         print_row(count, 3 * count, *seconds, seconds[1] / seconds[0], *peaks, *scores)

@@ -12,7 +12,10 @@ from pathlib import Path
 
 
 def measure(command, **options):
-    """Run a command. Return what it printed, and its `wall_seconds` and `peak_gb`. Options are Popen's."""
+    """Run a command. Return what it printed, its `wall_seconds`, `cpu_seconds` and `peak_gb`.
+
+    Options are Popen's.
+    """
     start = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **options)
     with process.stdout:
@@ -23,7 +26,7 @@ def measure(command, **options):
     if process.returncode:
         sys.exit(f"{' '.join(process.args)} failed.")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return output, {"wall_seconds": seconds, "peak_gb": peak / 1e9}
+    return output, {"wall_seconds": seconds, "cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_gb": peak / 1e9}
 
 
 def last_json(output):

@@ -28,12 +28,21 @@ def run(tmp_path_factory):
 
 @pytest.mark.slow
 def test_planted_errors_come_first_with_their_corrections(run, cli):
-    found = cli("kg", "audit", run, "--top", 10, "--json").json
+    found = cli("kg", "audit", run, "--top", 3, "--base-rate", 0.96, "--json").json
     found = [row for row in found if (row["relation"], row["tail"]) == ("born_in", WRONG.get(row["head"]))]
     assert len(found) == len(WRONG)
     for row in found:
         assert (row["replacement_head"], row["replacement_tail"]) == (row["head"], f"town{int(row['head'][1:]) % 6}")
         assert row["replacement_probability"] > 0.5 > row["probability"]
+        assert f"most like {row['head']}" in row["reason"]
+        assert row["reason"].endswith(f"born_in {row['replacement_tail']}")
+
+
+def test_no_replacement_is_offered_for_a_fact_that_is_probably_true(run):
+    found = kg.audit(run, top=0)
+    assert found["replacement_head"].count() <= len(WRONG)
+    assert found["probability"].median() > 0.98
+    assert found["reason"].str.len_chars().min() > 20
 
 
 def test_each_fact_is_listed_once_and_scored_by_a_model_that_did_without_it(run):

@@ -63,7 +63,7 @@ def test_every_kind_of_run_gives_the_commands_json_without_torch(model, run, ser
     assert {"/predict", "/decisions"} <= client.get("/openapi.json").json()["paths"].keys()
     client.process.send_signal(signal.SIGINT)
     imported = {line.rpartition("|")[2].strip() for line in (client.opening + imports.result(30)).splitlines()}
-    assert imported & {"fastapi", "torch"} == {"fastapi"}
+    assert {name.partition(".")[0] for name in imported} & {"fastapi", "torch"} == {"fastapi"}
 
 
 def test_bad_requests_name_their_cause(run, serve, tmp_path):

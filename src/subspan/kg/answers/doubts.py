@@ -16,7 +16,7 @@ DOUBTS = "doubts"
 STORED = 1000
 BASE_RATE = 0.98
 _EXPLAINED = 2000  # of each fold
-_PROBABLY = 0.5
+_PROBABLY = 0.55
 _RARE = 3
 
 
@@ -31,7 +31,7 @@ def doubtful_facts(
     odds[~is_checked] = np.median(odds[is_checked]) if is_checked.any() else 0
     worst = search.best(-odds)
     facts = facts[worst]
-    probability = np.exp(-np.logaddexp(0, -odds[worst] - np.log(base_rate / (1 - base_rate))))
+    probability = np.exp(-np.logaddexp(0, -odds[worst]))
     chance = (1 - probability) * share[worst] * is_checked[worst]
     replacements = (
         graph.labelled(better[worst]).drop("^relation.*$").with_columns(probability=chance)

@@ -35,7 +35,7 @@ def test_planted_errors_come_first_with_their_corrections(run, cli):
         assert (row["replacement_head"], row["replacement_tail"]) == (row["head"], f"town{int(row['head'][1:]) % 6}")
         assert row["replacement_probability"] > 0.5 > row["probability"]
         assert f"most like {row['head']}" in row["reason"]
-        assert row["reason"].endswith(f"born_in {row['replacement_tail']}")
+        assert row["reason"].endswith(f"have {row['replacement_tail']}")
 
 
 def test_no_replacement_is_offered_for_a_fact_that_is_probably_true(run):

@@ -15,8 +15,9 @@ from subspan.cluster.group import Group
 from subspan.cluster.launch import Placement
 from subspan.engine.run import run_task
 from subspan.kg.answers.assumptions import check_base_rate, read_negatives
-from subspan.kg.answers.doubts import BASE_RATE, DOUBTS, STORED, doubtful_facts
+from subspan.kg.answers.doubts import DOUBTS, STORED, doubtful_facts, ranked
 from subspan.kg.answers.load import Run, TrainedModel, load
+from subspan.kg.answers.mistakes import share_true
 from subspan.kg.answers.reasons import MAX_REASONS
 from subspan.kg.answers.search import Search
 from subspan.kg.answers.stored import store
@@ -64,7 +65,8 @@ def audit(
         folds: How many models to train, from 2 to 20.
         negatives: False facts that show what the graph's mistakes are like. By default a mistake is
             taken to be a true fact with one end replaced.
-        base_rate: The share of the graph's facts that you expect to be true, by default 0.98.
+        base_rate: The share of the graph's facts that you expect to be true. By default it is
+            estimated.
         settings: Changes to the run's settings, for the folds' models.
         threads, device, on_progress: As for `train`.
 
@@ -85,7 +87,6 @@ def audit(
     if not 2 <= folds <= MAX_FOLDS:
         raise InputError(f"folds is {folds}. Give a number from 2 to {MAX_FOLDS}.")
     Search(top)
-    base_rate = base_rate or BASE_RATE
     trained = load(run)
     graph = trained.graph
     false = read_negatives(graph, negatives)
@@ -97,7 +98,7 @@ def audit(
             f"{len(graph.train):,} training facts are too few for {folds} folds. Give more facts."
         )
     decided = trained.decisions.standing()[:, :3]
-    tables = []
+    doubts = []
     unchecked = 0
     with machine.using_threads(threads):
         for number, facts in enumerate(parts, 1):
@@ -105,10 +106,11 @@ def audit(
             predictor = _trained_without(trained, facts, chosen, progress)
             predictor = predictor.calibrated(graph.valid or facts, None, progress)
             search = Search(top and max(top, STORED) + len(decided), on_progress=progress)
-            tables.append(doubtful_facts(predictor, facts, false, search, base_rate))
+            doubts.append(doubtful_facts(predictor, facts, false, search))
             unchecked += int((~predictor.graph.is_seen(facts)).sum())
+    base_rate = base_rate or share_true(np.concatenate([fold.ratios for fold in doubts]))
     log.info(
-        "Probabilities assume that %.3g%% of the graph's facts are true (--base-rate), "
+        "Probabilities assume that %.4g%% of the graph's facts are true (--base-rate), "
         "and the rest like %s (--negatives).",
         100 * base_rate,
         "typed corruptions" if negatives is None else "the given negatives",
@@ -116,12 +118,10 @@ def audit(
     if unchecked:
         message = "%s fact(s) have a name too rare to check, and get the median probability."
         log.info(message, f"{unchecked:,}")
-    ranked = pl.concat(tables).sort("probability", maintain_order=True)
-    store(
-        trained, DOUBTS, ranked.head(max(min(top, MAX_REASONS), STORED) + len(decided)).to_dicts()
-    )
-    ranked = ranked.join(decided, on=decided.columns, how="anti", maintain_order="left")
-    return Answers(ranked.slice(0, min(top, 2**31) or None))
+    table = ranked(doubts, base_rate)
+    store(trained, DOUBTS, table.head(max(min(top, MAX_REASONS), STORED) + len(decided)).to_dicts())
+    table = table.join(decided, on=decided.columns, how="anti", maintain_order="left")
+    return Answers(table.slice(0, min(top, 2**31) or None))
 
 
 def _deal(graph: Graph, folds: int) -> list[FactIndex]:

@@ -1,9 +1,12 @@
 """The audit's answer: which facts a model doubts, why, and what it would put in their place."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
-from subspan.kg.answers.mistakes import judge
+from subspan.kg.answers.mistakes import judge, probabilities
 from subspan.kg.answers.reasons import conflicts, said
 from subspan.kg.answers.search import Search
 from subspan.kg.graph.facts import Facts, evenly
@@ -14,54 +17,60 @@ from subspan.runtime.progress import OnProgress, Progress
 DOUBTS = "doubts"
 """The key under which the latest audit is stored."""
 STORED = 1000
-BASE_RATE = 0.98
 _EXPLAINED = 2000  # of each fold
 _PROBABLY = 0.55
 _RARE = 3
 
 
+class Doubts(NamedTuple):
+    """What one fold's model makes of the facts that it did without."""
+
+    ratios: Numbers
+    """Of all that could be checked."""
+    worst: pl.DataFrame
+    """As `audit` returns them, with a `Verdicts.ratios` and `share` for the two probabilities."""
+
+
 def doubtful_facts(
-    predictor: Predictor, facts: Facts, negatives: Facts | None, search: Search, base_rate: float
-) -> pl.DataFrame:
-    """Return the least likely of some facts that the predictor never trained on."""
+    predictor: Predictor, facts: Facts, negatives: Facts | None, search: Search
+) -> Doubts:
+    """Find the least likely of some facts that the predictor never trained on."""
     graph = predictor.graph
-    odds, better, share = judge(predictor, facts, negatives, base_rate, search.on_progress)
+    ratios, better, share = judge(predictor, facts, negatives, search.on_progress)
     # A fact about a name that is in no other cannot be checked, so it is as likely as any.
     is_checked = graph.is_seen(facts)
-    odds[~is_checked] = np.median(odds[is_checked]) if is_checked.any() else 0
-    worst = search.best(-odds)
-    facts = facts[worst]
-    probability = np.exp(-np.logaddexp(0, -odds[worst]))
-    chance = (1 - probability) * share[worst] * is_checked[worst]
-    replacements = (
-        graph.labelled(better[worst]).drop("^relation.*$").with_columns(probability=chance)
-    )
-    is_offered = pl.Series(chance >= _PROBABLY)
-    return graph.labelled(facts).with_columns(
-        score=predictor.assess(facts, search.on_progress).scores,
-        probability=probability,
+    ratios[~is_checked] = np.median(ratios[is_checked]) if is_checked.any() else 0
+    worst = search.best(-ratios)
+    replacements = graph.labelled(better[worst]).drop("^relation.*$")
+    table = graph.labelled(facts[worst]).with_columns(
+        score=predictor.assess(facts[worst], search.on_progress).scores,
+        probability=ratios[worst],
         known=np.ones(len(worst), np.bool_),
         checked=is_checked[worst],
-        **{f"replacement_{c.name}": pl.when(is_offered).then(c) for c in replacements},
-        reason=_reasons(predictor, facts, better[worst], chance, search.on_progress),
+        **{f"replacement_{column.name}": column for column in replacements},
+        replacement_probability=(share * is_checked)[worst],
+        reason=_reasons(predictor, facts[worst], search.on_progress),
     )
+    return Doubts(ratios[is_checked], table)
 
 
-def _reasons(
-    predictor: Predictor,
-    facts: Facts,
-    better: Facts,
-    chance: Numbers,
-    on_progress: OnProgress | None,
-) -> pl.Series:
+def ranked(folds: Sequence[Doubts], base_rate: float) -> pl.DataFrame:
+    """Return all folds' facts, the most doubtful first, with the replacements that are probable."""
+    table = pl.concat(fold.worst for fold in folds).sort("probability", maintain_order=True)
+    table = table.with_columns(
+        probability=probabilities(table["probability"].to_numpy(), base_rate)
+    )
+    chance = (1 - pl.col("probability")) * pl.col("replacement_probability")
+    is_probable = pl.col("replacement_probability") >= _PROBABLY
+    table = table.with_columns(replacement_probability=chance)
+    return table.with_columns(pl.when(is_probable).then(pl.col("^replacement_.*$")))
+
+
+def _reasons(predictor: Predictor, facts: Facts, on_progress: OnProgress | None) -> pl.Series:
     count = min(len(facts), _EXPLAINED)
     lines = []
     for row in range(count):
-        one = slice(row, row + 1)
-        points = _against(predictor, facts[one])
-        if chance[row] >= _PROBABLY:
-            points.append(f"the graph lacks the likelier {said(predictor.graph, better[one])}")
-        lines.append(" ".join("; ".join(points).splitlines()))
+        lines.append(" ".join("; ".join(_against(predictor, facts[row : row + 1])).splitlines()))
         if on_progress:
             on_progress(Progress("Explaining", row + 1, count))
     return pl.Series(
@@ -89,7 +98,7 @@ def _against(predictor: Predictor, fact: Facts) -> list[str]:
         others = int(graph.known.count_answers(np.array([entity]), side)[0]) - 1
         usual = len(its_facts) / max(graph.types.sizes[graph.inverse(side)], 1)
         if others < _RARE and usual >= 2 * _RARE:
-            times = f"only {others} other fact(s)" if others else "no other fact"
+            times = ("no other fact", "only one other fact", "only two other facts")[others]
             points.append(
                 f"{graph.entities.label(entity)} is the {end} of {times} of this relation"
             )
@@ -112,8 +121,9 @@ def _unlike(predictor: Predictor, fact: Facts) -> str:
         return "no other fact speaks for it"
     label = graph.entities.label
     same = int(counts[answers == tail].sum())
-    line = f"of the {len(peers)} entities most like {label(head)}, {same} have {label(tail)} here"
+    have = ("none has", "one has")[same] if same < 2 else f"{same} have"
+    line = f"of the {len(peers)} entities most like {label(head)}, {have} {label(tail)}"
     usual = answers[counts.argmax()]
     return (
-        f"{line}, and {counts.max()} have {label(usual)}" if counts.max() > max(same, 1) else line
+        f"{line}, while {counts.max()} have {label(usual)}" if counts.max() > max(same, 1) else line
     )

@@ -32,8 +32,8 @@ _LOOPS = 0.1
 class Verdicts(NamedTuple):
     """What is made of each fact."""
 
-    odds: Numbers
-    """The log-odds of being true."""
+    ratios: Numbers
+    """The log of how much likelier it is among true facts than among mistakes."""
     replacement: Facts
     """The likeliest fact that it stands for, if it is a mistake."""
     share: Numbers
@@ -41,11 +41,7 @@ class Verdicts(NamedTuple):
 
 
 def judge(
-    predictor: Predictor,
-    facts: Facts,
-    negatives: Facts | None,
-    base_rate: float,
-    on_progress: OnProgress | None,
+    predictor: Predictor, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
 ) -> Verdicts:
     """Weigh facts that the predictor has not seen, though its graph knows them."""
     graph = predictor.graph
@@ -81,12 +77,27 @@ def judge(
     weights = np.zeros(clues.shape[1] + 1)
     if made:
         (weights,) = fit_logistic(clues[is_made], is_right[is_made], 0 * made.relation, 1)
-    share = np.exp(-np.logaddexp(0, -weights[0] - clues[is_fact] @ weights[1:]))
+    share = probabilities(weights[0] + clues[is_fact] @ weights[1:], 0.5)
     share *= ~graph.known.holds(replacement[is_fact])
-    odds = np.minimum(ratios[is_fact], _oddities(graph, facts)) + np.log(
-        base_rate / (1 - base_rate)
-    )
-    return Verdicts(odds, replacement[is_fact], share)
+    ratios = np.minimum(ratios[is_fact], _oddities(graph, facts))
+    return Verdicts(ratios, replacement[is_fact], share)
+
+
+def share_true(ratios: Numbers) -> float:
+    """Estimate the share of true facts from all their ratios, by expectation-maximisation.
+
+    It is drawn towards 98% as by a thousand more facts.
+    """
+    share = 0.98
+    for _ in range(50):
+        share = float(probabilities(ratios, share).sum() + 980) / (len(ratios) + 1000)
+    return share
+
+
+def probabilities(ratios: Numbers, base_rate: float) -> Numbers:
+    """Return the chances of being true, among facts of which that share is."""
+    chances: Numbers = np.exp(-np.logaddexp(0, -ratios - np.log(base_rate / (1 - base_rate))))
+    return chances
 
 
 def _likelihood_ratios(inputs: Numbers, is_true: Flags, is_false: Flags, cases: Facts) -> Numbers:

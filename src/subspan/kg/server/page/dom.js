@@ -43,6 +43,7 @@ export const labelOf = (fact, part) => fact[`${part}_label`] ?? fact[part];
 export const inWords = fact => ["head", "relation", "tail"].map(part => labelOf(fact, part)).join(" ");
 
 export function percent(share) {
+  if (share === 0 || share === 1) return `${100 * share}%`;
   if (share < 0.005) return "<1%";
   return share >= 0.995 ? ">99%" : `${Math.round(100 * share)}%`;
 }
@@ -81,8 +82,13 @@ export function loading(what, work) {
   return box;
 }
 
+let fading;
+
+// An error stays until the next notice.
 export function notify(isError, ...content) {
   const notice = document.getElementById("notice");
+  clearTimeout(fading);
+  if (!isError) fading = setTimeout(() => notice.replaceChildren(), 8000);
   notice.className = isError ? "error" : "";
   notice.replaceChildren(...content);
 }

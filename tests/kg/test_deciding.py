@@ -110,3 +110,22 @@ def test_a_notebook_shows_results_whole_and_as_text(tmp_path):
     assert "&lt;i&gt;" in kg.load(tmp_path / "<i>")._repr_html_()
     shown = kg.suggest(tmp_path / "<i>", head=long)._repr_html_()
     assert f"&lt;b&gt;{long[3:].strip()}" in shown
+
+
+def test_updating_or_training_again_in_place_keeps_the_latest_word(run, tmp_path):
+    kg.decide(run, accept=[GOOD])
+    kg.update(run, out=tmp_path / "b", epochs=1)
+    kg.train(facts(), tmp_path / "b", epochs=1, force=True)
+    assert kg.update(tmp_path / "b", out=tmp_path / "c", epochs=1).added["train"] == 1
+    kg.decide(run, reject=[GOOD])
+    kg.update(run, out=tmp_path / "c", epochs=1, force=True)
+    assert kg.decide(tmp_path / "c")["decision"].to_list() == ["reject"]
+    kg.train([("a", "r", "b"), ("b", "r", "c")], run, epochs=1, force=True)
+    assert kg.decide(run, undo=[GOOD]).is_empty()
+
+
+def test_an_open_model_notices_that_the_log_was_replaced(run):
+    trained = kg.load(run)
+    kg.decide(trained, accept=[GOOD])
+    (run / "decisions.sqlite").unlink()
+    assert kg.decide(trained, reject=facts()[:3])["decision"].to_list() == ["reject"] * 3

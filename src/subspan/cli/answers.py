@@ -161,7 +161,10 @@ def predict(
 
     inputs = [queries, negatives, candidates, assume, *options.side_files(side_files)]
     hidden = ["query"] * (queries is None) + ["known"] * (not keep_known)
-    show_answers(ask, run, inputs, Output(out, force, as_json), hidden)
+    if_empty = "No candidate both fits the types and is new. Try --any-type or --keep-known."
+    if kind or candidates:
+        if_empty = "None of those candidates is a new answer. Try --keep-known."
+    show_answers(ask, run, inputs, Output(out, force, as_json), hidden, if_empty)
 
 
 @options.taking(options.describing)
@@ -274,7 +277,7 @@ def show_answers(
     inputs: Sequence[Path | None],
     out: Output,
     hidden: Sequence[str] = (),
-    if_empty: str = "No candidate both fits the types and is new. Try --any-type or --keep-known.",
+    if_empty: str = "There is nothing to list.",
 ) -> None:
     """Print or save a table of answers, and then report any bad rows."""
     from subspan.cli import output

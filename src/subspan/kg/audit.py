@@ -17,7 +17,6 @@ from subspan.engine.run import run_task
 from subspan.kg.answers.assumptions import check_base_rate, read_negatives
 from subspan.kg.answers.doubts import DOUBTS, STORED, doubtful_facts, ranked
 from subspan.kg.answers.load import Run, TrainedModel, load
-from subspan.kg.answers.mistakes import share_true
 from subspan.kg.answers.reasons import MAX_REASONS
 from subspan.kg.answers.search import Search
 from subspan.kg.answers.stored import store
@@ -108,7 +107,7 @@ def audit(
             search = Search(top and max(top, STORED) + len(decided), on_progress=progress)
             doubts.append(doubtful_facts(predictor, facts, false, search))
             unchecked += int((~predictor.graph.is_seen(facts)).sum())
-    base_rate = base_rate or share_true(np.concatenate([fold.ratios for fold in doubts]))
+    table, base_rate = ranked(doubts, base_rate)
     log.info(
         "Probabilities assume that %.4g%% of the graph's facts are true (--base-rate), "
         "and the rest like %s (--negatives).",
@@ -118,7 +117,6 @@ def audit(
     if unchecked:
         message = "%s fact(s) have a name too rare to check, and get the median probability."
         log.info(message, f"{unchecked:,}")
-    table = ranked(doubts, base_rate)
     store(trained, DOUBTS, table.head(max(min(top, MAX_REASONS), STORED) + len(decided)).to_dicts())
     table = table.join(decided, on=decided.columns, how="anti", maintain_order="left")
     return Answers(table.slice(0, min(top, 2**31) or None))

@@ -20,7 +20,7 @@ from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.blend.run import BlendResult
 from subspan.kg.blend.update import BlendUpdate, BlendUpdateSettings
 from subspan.kg.graph.change import Change, grow, then
-from subspan.kg.graph.decisions import ACCEPT, REJECT, Decisions, graph_of
+from subspan.kg.graph.decisions import ACCEPT, REJECT, Decisions, graph_of, marked
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.options import ReadOptions, SideFiles, Triples
@@ -143,7 +143,7 @@ def update(
     )
     earlier = load(run)
     decisions = earlier.decisions.standing()
-    if not is_given and decisions["applied"].all():
+    if not (is_given or (decisions.height and _are_pending(decisions, earlier.graph))):
         raise InputError(
             "Give new facts, facts to retract with --retract, false ones (--false), or a file that "
             "describes entities, such as --labels. Or first make decisions, with `kg decide`."
@@ -161,7 +161,9 @@ def update(
         if getattr(chosen.task, key) != getattr(earlier.settings, key):
             raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
     chosen.train.check_device()
-    change = _with_decisions(_read_change(earlier.graph, new, retract, reading), decisions)
+    change = _read_change(earlier.graph, new, retract, reading)
+    retracted = change.graph.named(change.retracted)
+    change = _with_decisions(change, marked(decisions, retracted))
     if not change.graph.train:
         raise InputError("No training fact would be left. Retract fewer.")
     change = change if force else change._replace(graph=as_begun(change.graph, folder))
@@ -208,7 +210,7 @@ def update(
     result = launch(work, chosen.train, on_progress)
     assert isinstance(result, UpdateResult)
     if not is_follower():
-        Decisions(folder.decisions).inherit(earlier.decisions, decisions)
+        Decisions(folder.decisions).inherit(earlier.decisions, retracted)
     if result.reason == "budget":
         log.warning(
             "The budget ended before the new facts were learned. "
@@ -227,6 +229,13 @@ def _read_change(
     offered, _ = read_facts([] if new is None else new, reading, graph)
     change = grow(graph, offered, unwanted)
     report_matches(offered.attributes, change.graph)
+    for old, names in (
+        (graph.entities, change.graph.entities),
+        (graph.relations, change.graph.relations),
+    ):
+        if twins := [name for name in names[len(old) :] if old.bearing(name)]:
+            message = "%s new name(s) are labels of known ones, such as %r. New facts must use ids."
+            log.warning(message, f"{len(twins):,}", twins[0])
     if change.known_already:
         log.info("%s of the new facts are known already.", f"{change.known_already:,}")
     if absent := len(unwanted.without(graph.known)):
@@ -234,16 +243,21 @@ def _read_change(
     return change
 
 
+def _graph_of(decisions: pl.DataFrame) -> Graph:
+    accepted = decisions.filter(decision=ACCEPT, retracted=False)
+    return graph_of(accepted[:, :3], decisions.filter(decision=REJECT)[:, :3])
+
+
+def _are_pending(decisions: pl.DataFrame, graph: Graph) -> bool:
+    change = grow(graph, _graph_of(decisions), graph.train.sample(0), splitting=False)
+    return bool(change.train) or len(change.graph.denied) != len(graph.denied)
+
+
 def _with_decisions(change: Change, decisions: pl.DataFrame) -> Change:
-    """Add newly accepted facts to training, and deny rejected ones, even if they came again."""
-    accepted = decisions.filter(decision=ACCEPT, applied=False)[:, :3]
-    rejected = decisions.filter(decision=REJECT)[:, :3]
-    if not (accepted.height or rejected.height):
+    """Add accepted facts to training, and deny rejected ones, even if the new facts state them."""
+    if not decisions.height:
         return change
-    log.info(
-        "Decisions: %s accepted and %s rejected fact(s).",
-        f"{accepted.height:,}",
-        f"{rejected.height:,}",
-    )
-    decided = graph_of(accepted, rejected)
+    decided = _graph_of(decisions)
+    message = "Decisions: %s accepted and %s rejected fact(s)."
+    log.info(message, f"{len(decided.train):,}", f"{len(decided.false or ()):,}")
     return then(change, grow(change.graph, decided, change.graph.train.sample(0), splitting=False))

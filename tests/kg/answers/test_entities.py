@@ -127,6 +127,12 @@ def test_assumed_facts_bring_new_names_and_change_nothing(drugs):
     assert table.select("head_label", "tail").row(0) == ("the new one", "S3")
     assert kg.score(drugs, assumed, assume=assumed)["known"].all()
     assert ("Novum", "treats", "S3") in kg.suggest(drugs, head="Novum", assume=assumed, top=3)[:, :3].rows()
+    chain = [*assumed, ("Alter", "binds", "Gx"), ("D3", "binds", "Gx"), ("D13", "binds", "Gx")]
+    assert "S3" in kg.predict(drugs, head="Alter", relation="treats", assume=chain, top=3)["tail"]
+    with pytest.raises(InputError, match=r"ambiguous.*X1, X2"):
+        kg.predict(drugs, head="Mu", relation="treats", labels={"X1": "Mu", "X2": "Mu"})
+    with pytest.raises(InputError, match="Unknown entity 'binds to'"):
+        kg.predict(drugs, head="binds to", relation="treats")
     assert contents() == before
     with pytest.raises(InputError, match="Unknown entity 'Novum'"):
         kg.predict(drugs, head="Novum", relation="treats")

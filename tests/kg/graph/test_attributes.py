@@ -34,6 +34,11 @@ def saved(folder, name, text, encoding="utf-8"):
         ("headed.csv", 'id,label\nQ1,"Zürich, city"\nQ2,Bern\nQ3,\n'),
         ("swapped.csv", "name;entity_id\nZürich, city;Q1\nBern;Q2\n"),
         ("wider.tsv", "id\tdescription\tname\nQ1\tlarge\tZürich, city\nQ2\tsmall\tBern\n"),
+        ("triples.tsv", "Q1\trdfs:label\tZürich, city\nQ2\trdfs:label\tBern\n"),
+        ("languages.tsv", "Q1\tit\tZurigo\nQ1\ten\tZürich, city\nQ2\tde\tBern\n"),
+        ("columns.tsv", "item\tname_it\tname_en\nQ1\tZurigo\tZürich, city\nQ2\tBern\t\n"),
+        ("by-id.json", '{"Q1": "Zürich, city", "Q2": "Bern"}'),
+        ("nested.json", '{"Q1": {"label": "Zürich, city", "wiki": "x"}, "Q2": {"label": "Bern"}}'),
         ("aliases.tsv", "Q1\tZürich, city\tZRH\nQ2\tBern\tBRN\n"),
         ("rows.jsonl", '{"id": "Q1", "label": "Zürich, city"}\n{"id": "Q2", "label": "Bern"}\n'),
         ("literals.tsv", '<Q1>\t"Zurigo"@it\n<Q1>\t"Zürich, city"@en\n<Q2>\t"Bern"@en\n'),
@@ -45,6 +50,19 @@ def saved(folder, name, text, encoding="utf-8"):
 )
 def test_labels_are_the_same_in_every_form(tmp_path, name, text):
     assert read(labels=saved(tmp_path, name, text)).attributes.labels.rows() == LABELS
+
+
+def test_a_label_after_a_blank_may_have_blanks(tmp_path):
+    path = saved(tmp_path, "labels.txt", "Q1 Federal Republic of Germany\nQ2 Peru\nQ3 Chile\n")
+    assert read(labels=path).entities.labels == {0: "Federal Republic of Germany", 1: "Peru", 2: "Chile"}
+
+
+@pytest.mark.parametrize(
+    "header", ["code,name,kind", "item,itemLabel,type", "~id,name:String,~label", "id,gene_symbol,drug_type"]
+)
+def test_node_tables_have_many_headers(tmp_path, header):
+    attributes = read(nodes=saved(tmp_path, "table.csv", f"{header}\nQ1,Bern,City\n")).attributes
+    assert (attributes.labels.rows(), attributes.types.rows()) == ([("Q1", "Bern")], [("Q1", "City")])
 
 
 def test_labels_may_be_in_memory():
@@ -149,6 +167,7 @@ def test_dates_are_years_in_the_order_of_time():
     [
         "Q1\tarea\t1234.5\nQ2\tarea\t-2\nQ3\tarea\tN/A\n",
         'value,id,attribute\n"1,234.5",Q1,area\n-2,Q2,area\n',
+        "id,name,area\nQ1,Zürich,1234.5\nQ2,Bern,-2\n",
         "Ort;Merkmal;Wert\nQ1;area;1.234,5\nQ2;area;−2\n",
     ],
 )
@@ -168,6 +187,8 @@ def test_a_number_in_doubt_is_refused_by_its_line(tmp_path, cell):
 def test_side_files_of_the_wrong_shape_are_refused(tmp_path):
     with pytest.raises(InputError, match="--numbers needs an id, an attribute and a value"):
         read(numbers=saved(tmp_path, "pairs.tsv", "Q1\t5\nQ2\t6\n"))
+    with pytest.raises(InputError, match="none is named for types"):
+        read(types=saved(tmp_path, "wide.csv", "id,name,population\nQ1,Bern,5\n"))
     with pytest.raises(InputError, match="absent"):
         read(labels=tmp_path / "absent")
 
@@ -198,3 +219,18 @@ def test_a_type_that_everything_has_lets_nothing_in():
     graph = read(facts, types=[(name, f"Thing;{name[:-1]}") for name in names])
     heads = graph.may_answer(graph.inverse(graph.relations.id("treats")))
     assert graph.entities.of(heads).to_list() == names[:6]
+
+
+def test_one_mistyped_answer_does_not_let_its_type_in():
+    facts = [(f"c{i}", "borders", f"c{i + 1}") for i in range(99)] + [(f"t{i}", "in", "c0") for i in range(100)]
+    types = [(f"c{i}", "Country" if i != 5 else "Town") for i in range(100)] + [(f"t{i}", "Town") for i in range(100)]
+    graph = read(facts, types=types)
+    assert len(graph.may_answer(graph.relations.id("borders"))) == 100
+
+
+def test_a_held_out_type_is_hidden_from_models():
+    typing = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
+    graph = read({"train": [("a", typing, "Drug"), ("a", "treats", "x")], "test": [("b", typing, "Drug")]})
+    heads = graph.inverse(graph.relations.id("treats"))
+    assert graph.entities.id("b") in graph.may_answer(heads)
+    assert graph.affinity(heads)[graph.entities.id("b")] == 0

@@ -22,14 +22,14 @@ def reviewed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served") / "families"
     labels = {"a0": "Zoë Adams", "a1": "Twin", "a2": "Twin", "married_to": "is married to"}
     kg.train(
-        [*facts, ("b9", "married_to", "c30_0")],
+        [*facts, ("b9", "married_to", "a30")],
         folder,
         model="blend",
         settings=QUICK_BLEND,
         labels=labels,
         text={"a0": "A painter."},
     )
-    kg.audit(folder, folds=4, settings={"blend.folds": 0})
+    kg.audit(folder, folds=4, base_rate=0.9, settings={"blend.folds": 0})
     return folder
 
 

@@ -58,6 +58,8 @@ def test_every_kind_of_run_gives_the_commands_json_without_torch(model, run, ser
     facts = [("a3", "married_to", "b3"), ("a3", "married_to", "b4")]
     expected = cli("kg", "score", run, write_facts(tmp_path / "f.tsv", facts), "--json").json
     assert client.post("/score", json={"queries": facts}).json() == expected
+    in_address = client.post("/score?base-rate=0.1", json={"queries": facts}).json()
+    assert in_address == client.post("/score", json={"queries": facts, "base-rate": 0.1}).json() != expected
     assert client.get("/quality").json()["stretches"][0]["first"] == 1
     assert client.get("/entity?name=a3").json()["facts"]
     assert {"/predict", "/decisions"} <= client.get("/openapi.json").json()["paths"].keys()

@@ -71,7 +71,7 @@ def test_missing_facts_are_decided_by_mouse(run, serve, visit):
     assert [first, second, third, fourth] == in_words(kg.suggest(run, top=4))
     for fact, button in ((first, "Accept"), (second, "Reject"), (third, "Skip")):
         expect(rows(page).first).to_contain_text(fact)
-        rows(page).first.get_by_role("button", name=button).click()
+        rows(page).first.get_by_role("button", name=button).dblclick(delay=100)
     expect(rows(page).first).to_contain_text(fourth)
     assert decided(run) == {first: "accept", second: "reject"}
     for fact in (third, second):
@@ -82,6 +82,12 @@ def test_missing_facts_are_decided_by_mouse(run, serve, visit):
     assert facts_shown(page, 2) == [second, third]
     page.get_by_role("button", name="Show more").click()
     expect(rows(page)).to_have_count(100)
+    fact = facts_shown(page, 71)[-1]
+    rows(page).nth(70).get_by_role("link", name="Why?").click()
+    expect(page.locator("h1")).to_have_text(fact)
+    page.go_back()
+    expect(page.locator(".review > [aria-current=true]")).to_contain_text(fact)
+    expect(page.locator(".review > [aria-current=true]")).to_be_in_viewport()
 
 
 def test_the_keys_alone_do_it_all_however_fast_they_come(run, serve, visit):
@@ -95,6 +101,11 @@ def test_the_keys_alone_do_it_all_however_fast_they_come(run, serve, visit):
     expect(page.locator("h1")).to_have_text(facts[3])
     page.keyboard.press("r")
     expect(page.get_by_role("status")).to_contain_text("Rejected")
+    expect(page.get_by_text("It has been rejected.")).to_be_visible()
+    page.keyboard.press("u")
+    expect(page.get_by_text("It has been rejected.")).to_have_count(0)
+    page.get_by_role("button", name="Reject").click()
+    expect(page.get_by_text("It has been rejected.")).to_be_visible()
     page.keyboard.press("1")
     assert facts_shown(page, 1) == [facts[5]]
     page.get_by_role("button", name="Bring back 1 skipped").press("Enter")
@@ -125,12 +136,12 @@ def test_filters_have_addresses_that_survive_a_reload_and_the_back_button(run, s
 
 def test_doubtful_facts_are_reviewed_and_corrected(run, serve, visit):
     page = visit(serve(run), "#/doubts")
-    mistake = rows(page).filter(has_text="b9 is married to c30_0")
+    mistake = rows(page).filter(has_text="b9 is married to a30")
     expect(mistake).to_contain_text("hold both ways")
     expect(mistake).to_contain_text("Probably meant: b9 is married to a9")
     mistake.get_by_role("button", name="Replace").click()
     expect(mistake).to_have_count(0)
-    assert decided(run) == {"b9 is married to a9": "accept", "b9 is married to c30_0": "reject"}
+    assert decided(run) == {"b9 is married to a9": "accept", "b9 is married to a30": "reject"}
     page.keyboard.press("u")
     expect(mistake).to_have_count(1)
     assert decided(run) == {}
@@ -206,6 +217,11 @@ def test_two_tabs_work_at_once(run, serve, visit):
     for page in (one, other):
         expect(page.get_by_role("status")).to_contain_text("ed:")
     assert decided(run) == {facts[0]: "accept", facts[1]: "reject"}
+    other.keyboard.type("kr")
+    expect(other.get_by_role("status")).to_contain_text("It had been accepted")
+    other.keyboard.type("u")
+    expect(other.get_by_role("status")).to_contain_text("Undone")
+    assert decided(run)[facts[0]] == "accept"
     one.reload()
     assert facts_shown(one, 1) == [facts[2]]
 

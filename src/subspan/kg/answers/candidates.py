@@ -1,5 +1,6 @@
 """The user's own limits on the answers, and a word on whatever a filter leaves out."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -62,7 +63,7 @@ def chosen_entities(
         limits.append(declared.members(np.array([declared.names.id(name) for name in wanted])))
     if not limits:
         return None
-    chosen: Ids = np.intersect1d(limits[0], limits[-1])
+    chosen: Ids = functools.reduce(np.intersect1d, limits)
     if not len(chosen):
         raise InputError("None of the candidates has that type. Leave out --type.")
     flags = ["--candidates"] * (names is not None) + ["--type"] * bool(types)
@@ -84,7 +85,7 @@ def _named(graph: Graph, names: list[str]) -> Ids:
         if graph.entities.bearing(word) or (ids < 0).all():
             raise InputError(f"Among the candidates: {graph.entities.unknown(word)}")
     if unknown:
-        message = "%s candidate(s) are not in the graph, and are left out. %s"
+        message = "%s candidate(s) are not in the graph's facts, and are left out. %s"
         log.warning(message, f"{len(unknown):,}", graph.entities.unknown(unknown[0]))
     return distinct(ids[ids >= 0])
 

@@ -5,11 +5,12 @@ import logging
 import polars as pl
 
 from subspan.kg.answers.load import Run, TrainedModel, load
-from subspan.kg.answers.rows import NoRows, facts_in
+from subspan.kg.answers.rows import NoRows, facts_in, look_up, read_rows
 from subspan.kg.answers.tables import Answers
-from subspan.kg.graph.decisions import DECISIONS, UNDO
-from subspan.kg.graph.facts import FactIndex, Facts
+from subspan.kg.graph.decisions import ACCEPT, REJECT, UNDO
+from subspan.kg.graph.facts import FactIndex
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.roles import PARTS
 from subspan.kg.graph.triples import Triples, describe
 from subspan.runtime.errors import InputError
 
@@ -49,27 +50,48 @@ def decide(
     """
     trained = load(run)
     graph = trained.graph
-    given = zip(DECISIONS, (accept, reject, undo), strict=True)
-    facts = {kind: _read(graph, source, kind) for kind, source in given if source is not None}
-    everything = Facts.join([graph.train[:0], *facts.values()])
-    if len(everything.index()) < len(everything):
-        (fact, *_) = graph.named(everything).filter(pl.struct(pl.all()).is_duplicated()).rows()
+    tables = {
+        ACCEPT: graph.named(_read(graph, accept, ACCEPT)),
+        REJECT: graph.named(_read(graph, reject, REJECT)),
+        UNDO: _read_undone(trained, undo),
+    }
+    rows = pl.concat(table.with_columns(decision=pl.lit(kind)) for kind, table in tables.items())
+    for fact in rows.filter(pl.struct(PARTS).is_duplicated()).select(PARTS).head(1).rows():
         raise InputError(f"{' '.join(fact)} has two decisions. Leave it in one table.")
-    if everything:
-        rows = [(*row, kind) for kind, some in facts.items() for row in graph.named(some).rows()]
-        trained.decisions.record(rows)
-        log.info(
-            "Recorded: %s.", ", ".join(f"{len(some):,} to {kind}" for kind, some in facts.items())
-        )
+    if rows.height:
+        trained.decisions.record(rows.iter_rows())
+        counts = (f"{table.height:,} to {kind}" for kind, table in tables.items() if table.height)
+        log.info("Recorded: %s.", ", ".join(counts))
     return decisions_of(trained)
 
 
-def _read(graph: Graph, source: Triples, kind: str) -> FactIndex:
+def _read_undone(trained: TrainedModel, source: Triples | None) -> pl.DataFrame:
+    """A decision can be undone even if its names have since left the graph."""
+    graph = trained.graph
+    try:
+        rows = read_rows(graph, source, names_only=True) if source is not None else None
+    except NoRows:
+        rows = None
+    if rows is None:
+        return graph.named(graph.train[:0])
+    standing = trained.decisions.standing().select(PARTS)
+    found = [standing.join(rows, on=PARTS, how="semi")]
+    if (others := rows.join(standing, on=PARTS, how="anti")).height:
+        _, head, relation, tail, _, problems = look_up(graph, others, source)
+        if problems:
+            raise InputError("\n".join(problems))
+        found.append(graph.named(graph.facts_of(head, relation, tail)))
+    return pl.concat(found).unique(maintain_order=True)
+
+
+def _read(graph: Graph, source: Triples | None, kind: str) -> FactIndex:
+    if source is None:
+        return graph.train.sample(0)
     try:
         stated, marked = facts_in(graph, source)
     except NoRows:  # a day without such decisions
         return graph.train.sample(0)
-    if marked and kind != UNDO and (stated or kind == "accept"):
+    if marked and (stated or kind == ACCEPT):
         raise InputError(
             f"{describe(source)} marks {len(marked):,} of its rows as false, so it is unclear "
             f"which to {kind}. Keep only those rows, without the column that marks them."
@@ -88,4 +110,5 @@ def decisions_of(trained: TrainedModel) -> pl.DataFrame:
             pairs = zip(names.ids(rows[part]).tolist(), rows[part], strict=True)
             found = [names.labels.get(number, name) for number, name in pairs]
             labels.append(pl.Series(f"{part}_label", found, pl.String))
-    return Answers(rows.select("head", "relation", "tail", *labels, "decision", "time"))
+    time = pl.col("time").str.replace(r"\.\d+", "")
+    return Answers(rows.select(*PARTS, *labels, "decision", time))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from subspan.kg.answers.mistakes import judge, probabilities
+from subspan.kg.answers.mistakes import chances, estimate_rates, judge
 from subspan.kg.answers.reasons import conflicts, said
 from subspan.kg.answers.search import Search
 from subspan.kg.graph.facts import Facts, evenly
@@ -25,10 +25,12 @@ _RARE = 3
 class Doubts(NamedTuple):
     """What one fold's model makes of the facts that it did without."""
 
-    ratios: Numbers
-    """Of all that could be checked."""
+    plain: Numbers
+    """As in `Verdicts`."""
     worst: pl.DataFrame
-    """As `audit` returns them, with a `Verdicts.ratios` and `share` for the two probabilities."""
+    """As `audit` returns them, but for the probabilities, which take all folds."""
+    ratios: Numbers
+    shares: Numbers
 
 
 def doubtful_facts(
@@ -36,34 +38,39 @@ def doubtful_facts(
 ) -> Doubts:
     """Find the least likely of some facts that the predictor never trained on."""
     graph = predictor.graph
-    ratios, better, share = judge(predictor, facts, negatives, search.on_progress)
+    ratios, plain, better, shares = judge(predictor, facts, negatives, search.on_progress)
     # A fact about a name that is in no other cannot be checked, so it is as likely as any.
     is_checked = graph.is_seen(facts)
-    ratios[~is_checked] = np.median(ratios[is_checked]) if is_checked.any() else 0
-    worst = search.best(-ratios)
+    checked = ratios[:, is_checked]
+    ratios[:, ~is_checked] = np.median(checked, 1, keepdims=True) if is_checked.any() else 0
+    worst = np.union1d(*(search.best(-row) for row in ratios))
+    worst = worst[np.argsort(ratios[:, worst].min(0), kind="stable")]
     replacements = graph.labelled(better[worst]).drop("^relation.*$")
     table = graph.labelled(facts[worst]).with_columns(
         score=predictor.assess(facts[worst], search.on_progress).scores,
-        probability=ratios[worst],
+        probability=None,
         known=np.ones(len(worst), np.bool_),
         checked=is_checked[worst],
         **{f"replacement_{column.name}": column for column in replacements},
-        replacement_probability=(share * is_checked)[worst],
+        replacement_probability=None,
         reason=_reasons(predictor, facts[worst], search.on_progress),
     )
-    return Doubts(ratios[is_checked], table)
+    return Doubts(plain, table, ratios[:, worst], (shares * is_checked)[worst])
 
 
-def ranked(folds: Sequence[Doubts], base_rate: float) -> pl.DataFrame:
-    """Return all folds' facts, the most doubtful first, with the replacements that are probable."""
-    table = pl.concat(fold.worst for fold in folds).sort("probability", maintain_order=True)
-    table = table.with_columns(
-        probability=probabilities(table["probability"].to_numpy(), base_rate)
+def ranked(folds: Sequence[Doubts], base_rate: float | None) -> tuple[pl.DataFrame, float]:
+    """Return all folds' facts, the most doubtful first, and the share that is taken to be true."""
+    rates = estimate_rates(np.hstack([fold.plain for fold in folds]))
+    if base_rate:
+        rates = rates * (1 - base_rate) / rates.sum()
+    replaced, added = chances(np.hstack([fold.ratios for fold in folds]), rates)
+    table = pl.concat(fold.worst for fold in folds).with_columns(
+        probability=1 - replaced - added,
+        replacement_probability=replaced * np.hstack([fold.shares for fold in folds]),
     )
-    chance = (1 - pl.col("probability")) * pl.col("replacement_probability")
     is_probable = pl.col("replacement_probability") >= _PROBABLY
-    table = table.with_columns(replacement_probability=chance)
-    return table.with_columns(pl.when(is_probable).then(pl.col("^replacement_.*$")))
+    table = table.with_columns(pl.when(is_probable).then(pl.col("^replacement_.*$")))
+    return table.sort("probability", maintain_order=True), 1 - float(rates.sum())
 
 
 def _reasons(predictor: Predictor, facts: Facts, on_progress: OnProgress | None) -> pl.Series:

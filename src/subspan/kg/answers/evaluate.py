@@ -162,7 +162,8 @@ def evaluate(
     classified = Classified(cases, probability, verdicts, truth)
     filtered = standings.ranks[:, FILTERED]
     baseline = summarize(baseline_ranks(graph, ranked, among))
-    warn_unless_above(summarize(filtered), baseline)
+    if baseline["mrr"] < 1:  # among very few candidates, nothing could be better
+        warn_unless_above(summarize(filtered), baseline)
     report = breakdown(graph, Ranked(ranked, standings.ranks, kinds), classified, side) | {
         "seen_entities": summarize(filtered[graph.is_seen(ranked)]),
         "baseline": baseline,

@@ -63,7 +63,7 @@ class TrainedModel:
             vectors = Vectors.of(self.settings, weights, graph)
             self.predictor = TorchPredictor.of(vectors, graph, device)
         self.decisions = Decisions(self.folder.decisions)
-        self._decided: tuple[int, Decided] | None = None
+        self._decided: tuple[object, Decided] | None = None
         self._data_fingerprint = description["data"]
         self._calibrated: dict[bytes | None, Predictor] = {}  # by their negatives
         self._knowing_all: dict[Predictor, Predictor] = {}

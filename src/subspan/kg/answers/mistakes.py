@@ -5,26 +5,31 @@ in the place of a true fact, so it also leaves its query lacking an answer. This
 with what its two queries seem to lack, and learns how much that says from mistakes made on purpose.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from subspan.kg.answers.rivals import Rivals, rivals_of
 from subspan.kg.graph.facts import Facts, Flags, Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.predictor.logistic import fit_logistic
-from subspan.kg.predictor.negatives import spoiled
+from subspan.kg.predictor.negatives import recombined, spoiled
 from subspan.kg.predictor.predictor import Predictor
 from subspan.kg.vectors.evidence import has_alien_tail
 from subspan.runtime.progress import OnProgress
 
 _MOST_SPOILED = 20_000
 _FEWEST_SPOILED = 2000
+_ADDED = 0.01  # of all facts
 _PARTS = 4
-_SUSPECT = -3.5  # the log of a likelihood ratio
+# These two are logs of likelihood ratios.
+_SUSPECT = -3.5
+_ONE_WAY = -3
 _LARGEST = 10  # input; a logit beyond it says no more
-# The shares of mistakes that are taken to have an end of another kind, or to be self-links.
+# The shares of added mistakes that are taken to have an end of another kind, or to be self-links.
 _ALIEN = 0.3
 _LOOPS = 0.1
 
@@ -33,9 +38,14 @@ class Verdicts(NamedTuple):
     """What is made of each fact."""
 
     ratios: Numbers
-    """The log of how much likelier it is among true facts than among mistakes."""
+    """[kind, fact]. The log of how much likelier it is among true facts than among mistakes.
+
+    A mistake of the first kind replaces a true fact, and one of the second is merely added.
+    """
+    plain: Numbers
+    """The first kind's ratios, of the facts that can be checked, by a fit that doubted none."""
     replacement: Facts
-    """The likeliest fact that it stands for, if it is a mistake."""
+    """The likeliest fact that it stands for, if it replaces one."""
     share: Numbers
     """The chance of that, if so."""
 
@@ -46,75 +56,90 @@ def judge(
     """Weigh facts that the predictor has not seen, though its graph knows them."""
     graph = predictor.graph
     sample = facts.sample(_MOST_SPOILED)
-    made, meant = spoiled(graph, Facts.join([sample] * -(-_FEWEST_SPOILED // len(sample))), seed=4)
+    sample = Facts.join([sample] * math.ceil(_FEWEST_SPOILED / len(sample)))
+    made, meant = spoiled(graph, sample, seed=4)
+    # The user's own negatives show what an added mistake is like, for the relations that they have.
     given = negatives or facts[:0]
-    cases = Facts.join([facts, made, given])
-    originals = Facts.join([facts, meant, given])
-    is_fact, is_made, is_given = np.repeat(
-        np.eye(3, dtype=np.bool_), [len(facts), len(made), len(given)], 1
-    )
+    unopposed = made[~np.isin(made.relation, given.relation)]
+    added = given + unopposed if given else recombined(graph, sample, seed=5)
+    cases = Facts.join([facts, made, added])
+    originals = Facts.join([facts, meant, added])
+    kinds = np.repeat(np.arange(3), [len(facts), len(made), len(added)])
+    is_fact, is_made, is_added = (kinds == kind for kind in range(3))
 
-    # Had a mistake been made, the graph would lack its original.
+    # Had a fact been replaced, the graph would lack it.
     directed = cases + cases.inverses()
     intended = originals + originals.inverses()
     reopened = np.where(intended.query == directed.query, intended.tail, directed.tail)
     rivals = rivals_of(predictor, directed, reopened, on_progress)
-    inputs = np.column_stack(
-        [*_by_model(predictor, directed, rivals), *_by_graph(graph, directed, reopened)]
-    )
+    columns = *_by_model(predictor, directed, rivals), *_by_graph(graph, directed, reopened)
+    inputs = np.column_stack(columns).clip(-_LARGEST, _LARGEST)
 
-    # The user's own negatives show what a mistake is like, for the relations that they have.
-    is_false = is_given | (is_made & ~np.isin(cases.relation, given.relation))
     is_true = is_fact & graph.is_seen(cases)
-    ratios = _likelihood_ratios(inputs.clip(-_LARGEST, _LARGEST), is_true, is_false, cases)
+    everywhere = np.zeros(len(cases), np.int64)
+    plain = _fitted(inputs, is_true, is_made, cases.relation)
+    of_replaced = _without_suspects(inputs, is_true, is_made, cases.relation)
+    if given:
+        of_added = _without_suspects(inputs, is_true, is_added, cases.relation)
+    else:
+        of_added = _fitted(inputs, is_true, is_added, everywhere)
+        # Where a fact lacks its reverse, that may as well be missing as the fact be added.
+        is_one_way = (_mutuality(graph)[cases.relation] > 0.5) & ~graph.known.holds(
+            _reverses(cases)
+        )
+        of_added[is_one_way] = np.logaddexp(of_added[is_one_way], _ONE_WAY)
+    ratios = np.stack([of_replaced, of_added])
     # A relation with few facts cannot show that none of its true ones is as unusual as this.
     sizes = np.bincount(graph.facts.relation, minlength=len(graph.relations))
     ratios = np.logaddexp(ratios, -np.log(2 * sizes[cases.relation] + 1))
 
     replacement, clues = _replacements(graph, directed, rivals)
-    clues = np.column_stack([clues, ratios.clip(-15, 5)])
+    clues = np.column_stack([clues, ratios[0].clip(-15, 5)])
     is_right = replacement.to_array() == originals.to_array()
     weights = np.zeros(clues.shape[1] + 1)
     if made:
-        (weights,) = fit_logistic(clues[is_made], is_right[is_made], 0 * made.relation, 1)
-    share = probabilities(weights[0] + clues[is_fact] @ weights[1:], 0.5)
+        (weights,) = fit_logistic(clues[is_made], is_right[is_made], everywhere[is_made], 1)
+    share = np.exp(-np.logaddexp(0, -weights[0] - clues[is_fact] @ weights[1:]))
     share *= ~graph.known.holds(replacement[is_fact])
-    ratios = np.minimum(ratios[is_fact], _oddities(graph, facts))
-    return Verdicts(ratios, replacement[is_fact], share)
+    ratios = ratios[:, is_fact]
+    ratios[1] = np.minimum(ratios[1], _oddities(graph, facts))
+    return Verdicts(ratios, plain[is_true], replacement[is_fact], share)
 
 
-def share_true(ratios: Numbers) -> float:
-    """Estimate the share of true facts from all their ratios, by expectation-maximisation.
+def estimate_rates(plain: Numbers) -> Numbers:
+    """Return the share of all facts that each kind of mistake has.
 
-    It is drawn towards 98% as by a thousand more facts.
+    That of replaced facts is found by expectation-maximisation, which on planted ones sees about a
+    third. Added ones are too like true facts to be counted so.
     """
-    share = 0.98
-    for _ in range(50):
-        share = float(probabilities(ratios, share).sum() + 980) / (len(ratios) + 1000)
-    return share
+    rates = np.array([_ADDED])
+    for _ in range(200):
+        rates = (chances(plain[None], rates).sum(1) + 1) / (len(plain) + 100)
+    return np.array([min(3 * rates[0], 0.5), _ADDED])
 
 
-def probabilities(ratios: Numbers, base_rate: float) -> Numbers:
-    """Return the chances of being true, among facts of which that share is."""
-    chances: Numbers = np.exp(-np.logaddexp(0, -ratios - np.log(base_rate / (1 - base_rate))))
-    return chances
+def chances(ratios: Numbers, rates: Numbers) -> Numbers:
+    """Return the chance [kind, fact] of being a mistake of each kind."""
+    odds = np.exp(-ratios) * rates[:, None] / (1 - rates.sum())
+    found: Numbers = odds / (1 + odds.sum(0))
+    return found
 
 
-def _likelihood_ratios(inputs: Numbers, is_true: Flags, is_false: Flags, cases: Facts) -> Numbers:
-    """Return the log of how much likelier each case is among true facts than among mistakes.
+def _without_suspects(inputs: Numbers, is_true: Flags, is_false: Flags, groups: Ids) -> Numbers:
+    """Like `_fitted`, without the facts that are probably mistakes, which it would learn by heart.
 
-    Some of the facts are mistakes too, and a fit would learn them by heart. So fits for all
-    relations at once, each without a part of the facts, first find the suspects.
+    Each fact is first judged by a fit for all groups at once, that did without it.
     """
-    parts = np.random.default_rng(0).integers(_PARTS, size=len(cases))
-    is_suspect = np.zeros(len(cases), np.bool_)
+    parts = np.random.default_rng(0).integers(_PARTS, size=len(inputs))
+    is_suspect = np.zeros(len(inputs), np.bool_)
     for part in range(_PARTS):
-        ratios = _fitted(inputs, is_true & (parts != part), is_false, 0 * parts)
+        ratios = _fitted(inputs, is_true & (parts != part), is_false, np.zeros_like(parts))
         is_suspect |= (parts == part) & (ratios < _SUSPECT)
-    return _fitted(inputs, is_true & ~is_suspect, is_false, cases.relation)
+    return _fitted(inputs, is_true & ~is_suspect, is_false, groups)
 
 
 def _fitted(inputs: Numbers, is_true: Flags, is_false: Flags, groups: Ids) -> Numbers:
+    """Return the log of how much likelier each case is among true facts than among mistakes."""
     if not (is_true.any() and is_false.any()):
         return np.zeros(len(inputs))
     count = int(groups.max()) + 1
@@ -131,12 +156,11 @@ def _oddities(graph: Graph, facts: Facts) -> Numbers:
     """Return such ratios for the absurd facts, which no typed corruption is like, and else inf."""
     heads, relations, tails = facts.ids()
     is_alien = has_alien_tail(graph, facts) | has_alien_tail(graph, facts.inverses())
+    is_alien |= graph.is_mistyped(facts)
     ratios = np.full(len(facts), np.inf)
     for is_odd, share in ((is_alien, _ALIEN), (heads == tails, _LOOPS)):
-        among_true = (np.bincount(relations, is_odd)[relations[is_odd]] - 0.5) / np.bincount(
-            relations
-        )[relations[is_odd]]
-        ratios[is_odd] = np.minimum(ratios[is_odd], np.log(among_true / share))
+        among_true = (np.bincount(relations, is_odd) - 0.5) / np.bincount(relations).clip(1)
+        ratios[is_odd] = np.minimum(ratios[is_odd], np.log(among_true[relations[is_odd]] / share))
     return ratios
 
 
@@ -146,7 +170,7 @@ def _mistaken(graph: Graph, directed: Facts, logits: Numbers) -> Numbers:
     return found
 
 
-def _ends(values: Numbers) -> list[Numbers]:
+def _ends(values: NDArray[Any]) -> list[NDArray[Any]]:
     """Split what is said of facts and then of their inverses."""
     return np.split(values, 2, axis=-1)
 
@@ -168,7 +192,7 @@ def _by_model(predictor: Predictor, directed: Facts, rivals: Rivals) -> list[Num
     return [*ratios, *np.minimum(ratios, 0), *np.vstack(_ends(np.array(by_end)))]
 
 
-def _by_graph(graph: Graph, directed: Facts, reopened: Ids) -> list[Numbers]:
+def _by_graph(graph: Graph, directed: Facts, reopened: Ids) -> list[NDArray[Any]]:
     """Return what all other facts say, those too that the predictor did without."""
     known = graph.known
     heads, relations, tails = directed.ids()
@@ -187,10 +211,15 @@ def _by_graph(graph: Graph, directed: Facts, reopened: Ids) -> list[Numbers]:
     lacking = _reverses(known[~known.holds(_reverses(known))]).index()
     lacks = lacking.count_answers(heads, relations) > lacking.holds(directed)
     lacks |= is_reopened & known.holds(known.like(reopened, relations, heads))
-    of_fact = [_ends(each)[0] for each in (is_linked, is_mutual, one_way)]
-    both = [of_fact[2] * np.any(_ends(lacks), 0), of_fact[2] * np.all(_ends(lacks), 0)]
+    is_linked, is_mutual, one_way = (_ends(each)[0] for each in (is_linked, is_mutual, one_way))
+    by_reverse = (
+        is_mutual,
+        one_way,
+        one_way * np.any(_ends(lacks), 0),
+        one_way * np.all(_ends(lacks), 0),
+    )
     by_end = [uses == 0, np.log(uses + 0.5), np.log(graph.types.sizes[relations] + 1)]
-    return [*of_fact, *both, *np.vstack(_ends(np.array(by_end)))]
+    return [is_linked, *by_reverse, *np.vstack(_ends(np.array(by_end)))]
 
 
 def _reverses(facts: Facts) -> Facts:

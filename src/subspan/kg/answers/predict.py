@@ -120,7 +120,7 @@ def predict(
         )
     search = Search(top, keep_known, any_type, on_progress)
     trained = load(run, device)
-    table = None if queries is None else read_rows(trained.graph, queries)
+    table = None if queries is None else read_rows(trained.graph, queries, names_only=True)
     names = read_candidates(trained.graph, candidates)
     ends = [head, tail] if table is None else [*table["head"], *table["tail"]]
     supposed = what_if(trained.graph, assume, side_files, [*ends, *(names or ())])

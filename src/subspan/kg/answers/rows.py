@@ -68,17 +68,17 @@ class Rows(NamedTuple):
 
 
 def read_rows(
-    graph: Graph, source: Triples, reading: ReadOptions | None = None, keep_others: bool = False
+    graph: Graph, source: Triples, reading: ReadOptions | None = None, names_only: bool = False
 ) -> pl.DataFrame:
     """Read a table of facts or of queries, as `Reader.rows` gives them.
 
-    With `keep_others`, any other columns that it has are the fields of a column `others`.
+    With `names_only`, its other columns mean nothing, and are the fields of a column `others`.
     """
-    reader = Reader(source, reading or {}, Tally(), first_three=True)
+    reader = Reader(source, reading or {}, Tally(), first_three=True, names_only=names_only)
     if is_path(source) and openke.holds_ids(Path(source)):
         blocks = [openke.read_named_facts(Path(source), graph)]
     else:
-        blocks = list(reader.rows(keep_others))
+        blocks = list(reader.rows())
     if not any(block.height for block in blocks):
         raise NoRows(f"{describe(source)} is empty. Write rows of head, relation, tail.")
     rows = pl.concat(blocks)

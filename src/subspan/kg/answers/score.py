@@ -65,7 +65,7 @@ def score(
     """
     check_base_rate(base_rate)
     trained = load(run, device)
-    table = read_rows(trained.graph, triples, keep_others=True)
+    table = read_rows(trained.graph, triples, names_only=True)
     supposed = what_if(trained.graph, assume, side_files, [*table["head"], *table["tail"]])
     graph = supposed.graph
     rows = look_up(graph, table, triples)

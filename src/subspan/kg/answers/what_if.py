@@ -55,7 +55,7 @@ def what_if(
     described = graph.described_by(graph.attributes.updated(new.attributes))
     names = _Namer(described)
     entities = [*map(names.of, new.entities)]
-    entities += filter(None, map(names.described, unknown))
+    entities += [name for word in unknown for name in names.described(word)]
     if not (is_given or entities):
         return WhatIf(graph, None)
     relations = [graph.relations[described.relations.id(name)] for name in new.relations]
@@ -73,7 +73,10 @@ class _Namer:
 
     def __init__(self, graph: Graph) -> None:
         self._known = graph.entities
-        self._described = Names("entity", graph.attributes.ids, graph.attributes.labels)
+        ids = graph.attributes.ids.to_frame()
+        for others in (graph.relations, graph.declared.names):
+            ids = ids.join(others.matched(ids), on="id", how="anti", maintain_order="left")
+        self._described = Names("entity", ids["id"], graph.attributes.labels)
 
     def of(self, word: str) -> str:
         """Return the name of the entity with that name or label, or else the word as a new one."""
@@ -82,10 +85,11 @@ class _Namer:
                 return names[names.id(word)]
         return word
 
-    def described(self, word: str) -> str | None:
-        """Return the name of an entity that has attributes and no facts, if the word means one."""
-        (number,) = self._described.look_up([word])
-        return self._described[number] if number >= 0 else None
+    def described(self, word: str) -> list[str]:
+        """Return the entities that the word may mean, among those that have attributes."""
+        (number,) = self._described.ids([word])
+        numbers = [number] if number >= 0 else self._described.bearing(word)
+        return [self._described[each] for each in numbers]
 
 
 def _renamed(graph: Graph, entities: list[str], relations: list[str]) -> Graph:

@@ -103,8 +103,8 @@ class Members:
     def moved_to(self, graph: Graph) -> "Members":
         """Like `on`, for a graph with other entities. Vectors are made for those that follow."""
         vectors = {
-            name: fold_in(each, scorer, graph, graph.directed_train)
-            for (name, each), scorer in zip(self.vectors.items(), self.scorers, strict=False)
+            name: fold_in(each, graph, graph.directed_train, VectorPredictor)
+            for name, each in self.vectors.items()
         }
         content = self.content.moved_to(graph)
         return Members(graph, vectors, self.rules.rules, content, self.settings)

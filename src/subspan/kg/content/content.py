@@ -12,7 +12,7 @@ from subspan.kg.content.likeness import Likeness
 from subspan.kg.content.numbers import Measures, NumberWitness, measures_of
 from subspan.kg.content.spaces import BagSpace, VectorSpace
 from subspan.kg.content.witness import Witness
-from subspan.kg.content.words import Words, WordWitness, words_of
+from subspan.kg.content.words import Words, WordWitness, texts_of, words_of
 from subspan.kg.graph.adjacency import Adjacency, adjacency_of
 from subspan.kg.graph.facts import Facts, Flags, Ids
 from subspan.kg.graph.graph import Graph
@@ -51,7 +51,8 @@ class Content:
         """
         attributes = graph.attributes
         offered = {
-            "words": attributes.labels.height + attributes.text.height,
+            "words": (attributes.labels.height or attributes.text.height)
+            and texts_of(graph).height,
             "encoded": encodings,
             "types": attributes.types.height,
             "numbers": attributes.numbers.height,

@@ -13,6 +13,7 @@ from subspan.kg.graph.graph import Graph
 _VOTERS = 32
 _VOTES = 8  # of each voter
 _ELECTED = 8
+_ROUGH_CHANCE = 0.05  # of a candidate that has all the votes, or a perfect match
 _TYPICAL = 256  # entities, that show what a relation's answers are like
 _LIKEST = 3  # voters, of which a reason may name one
 
@@ -68,13 +69,14 @@ class Likeness(Witness):
         partners = self.space.compare(self.adjacency, heads, relation, candidates)
         of_head = self._typicality(heads[:, None], self.graph.inverse(relation))
         columns = [
-            0.05 * share + 0.05 * match.clip(0) ** 2 * bool(self._proposals),
+            _ROUGH_CHANCE * share + _ROUGH_CHANCE * match.clip(0) ** 2 * bool(self._proposals),
             match,
             np.log(share + 0.003),
             strongest,
             *np.moveaxis(partners, -1, 0),
             *others,
             *(each - each.max(1, keepdims=True) for each in (*matches, strongest)),
+            # These are small, and the weigher does not scale small features up.
             10 * self._typicality(candidates, relation),
             10 * of_head,
         ]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,12 +20,20 @@ ACCEPT, REJECT, UNDO = DECISIONS = ("accept", "reject", "undo")
 _WAIT = 60  # seconds, for another writer
 _COLUMNS = pl.Schema(
     dict.fromkeys(("head", "relation", "tail", "decision", "time"), pl.String)
-    | {"applied": pl.Boolean}
+    | {"retracted": pl.Boolean}
 )
 _CREATE = f"CREATE TABLE IF NOT EXISTS decisions ({', '.join(_COLUMNS)})"
 _INSERT = f"INSERT INTO decisions VALUES ({', '.join('?' * len(_COLUMNS))})"
-_EMPTY = 0, _COLUMNS.to_frame()
+_SINCE = "SELECT rowid, * FROM decisions WHERE rowid >= ? ORDER BY rowid"
 _FACT = ["head", "relation", "tail"]
+
+
+class _Log(NamedTuple):
+    last: tuple[Any, ...]  # the last row that was read, after its number
+    latest: pl.DataFrame  # of each fact
+
+
+_EMPTY = _Log((), _COLUMNS.to_frame())
 
 
 class Decided(NamedTuple):
@@ -54,7 +62,7 @@ class Decisions:
     """A log in SQLite, which any number of threads and processes may share.
 
     Rows are only ever added, and a fact's latest one counts. They hold names, and so outlast a new
-    numbering of the graph. A row is `applied` once an update has taken it into the graph.
+    numbering of the graph. A row is `retracted` if an update has since taken its fact out.
     """
 
     def __init__(self, path: Path | None) -> None:
@@ -79,7 +87,7 @@ class Decisions:
 
     def record(self, decisions: Iterable[tuple[str, ...]]) -> None:
         """Add rows of head, relation, tail and decision. All are on disk on return, or none."""
-        time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         self._append((*row, time, False) for row in decisions)
 
     def _append(self, rows: Iterable[tuple[object, ...]]) -> None:
@@ -89,49 +97,61 @@ class Decisions:
             connection.execute(_CREATE)
             connection.executemany(_INSERT, rows)
 
-    def _log(self) -> tuple[int, pl.DataFrame]:
-        """Return how many rows there are, and each fact's latest. Only new rows are read."""
+    def _log(self) -> _Log:
+        """Read the rows that are new since the last call."""
         if not (self._path and self._path.exists()):
             return _EMPTY
         # After a kill, a reader that may write undoes what was half done.
         with self._lock, self._connected("rw") as connection:
             if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
                 return _EMPTY
-            (last,) = connection.execute("SELECT ifnull(max(rowid), 0) FROM decisions").fetchone()
-            # There are fewer if someone has put back an earlier file.
-            count, latest = self._read if self._read[0] <= last else _EMPTY
-            query = "SELECT * FROM decisions WHERE rowid > ? AND rowid <= ? ORDER BY rowid"
-            if rows := connection.execute(query, [count, last]).fetchall():
-                latest = pl.concat(
-                    [latest, pl.DataFrame(rows, _COLUMNS, orient="row", strict=False)]
+            log = self._read
+            rows = connection.execute(_SINCE, log.last[:1] or [0]).fetchall()
+            if log.last and rows[:1] != [log.last]:  # someone has put another file in its place
+                log = _EMPTY
+                rows = connection.execute(_SINCE, [0]).fetchall()
+            if new := rows[bool(log.last) :]:
+                table = pl.DataFrame([row[1:] for row in new], _COLUMNS, orient="row", strict=False)
+                latest = pl.concat([log.latest, table]).unique(
+                    _FACT, keep="last", maintain_order=True
                 )
-                latest = latest.unique(_FACT, keep="last", maintain_order=True)
-            self._read = last, latest
-            return self._read
+                log = _Log(new[-1], latest)
+            self._read = log
+            return log
 
     @property
-    def version(self) -> int:
-        """A number that grows with each decision, whoever makes it."""
-        return self._log()[0]
+    def version(self) -> object:
+        """Something that changes with each decision, whoever makes it."""
+        return self._log().last
 
     def standing(self) -> pl.DataFrame:
-        """Return `head`, `relation`, `tail`, `decision`, `time` and `applied`, oldest first."""
-        return self._log()[1].filter(pl.col("decision") != UNDO)
+        """Return `head`, `relation`, `tail`, `decision`, `time` and `retracted`, oldest first."""
+        return self._log().latest.filter(pl.col("decision") != UNDO)
 
-    def inherit(self, earlier: "Decisions", applied: pl.DataFrame) -> None:
-        """Copy an earlier run's decisions, but for facts on which this log has a word of its own.
+    def on(self, head: str, relation: str, tail: str) -> str | None:
+        """Return the decision that stands on one fact."""
+        rows = self.standing().filter(head=head, relation=relation, tail=tail)
+        return next(iter(rows["decision"]), None)
 
-        `applied` is what stood when the update began. Any that were made since are still to apply.
+    def inherit(self, earlier: "Decisions", retracted: pl.DataFrame) -> None:
+        """Copy an earlier run's decisions, unless this log has later ones on the same facts.
+
+        `retracted` are the facts that the update from that run has taken out of the graph.
         """
-        rows = (
-            earlier.standing()
-            .drop("applied")
-            .join(self._log()[1], on=_FACT, how="anti", maintain_order="left")
-        )
-        marks = applied.select(*_FACT, "decision", applied=True)
-        rows = rows.join(marks, on=[*_FACT, "decision"], how="left", maintain_order="left")
+        own = self._log().latest.select(*_FACT, own_time="time", own_retracted="retracted")
+        rows = earlier._log().latest.join(own, on=_FACT, how="left", maintain_order="left")
+        rows = marked(rows, retracted)
+        is_later = pl.col("time") > pl.col("own_time").fill_null("")
+        is_same = pl.col("time") == pl.col("own_time")
+        rows = rows.filter(is_later | (is_same & (pl.col("retracted") != pl.col("own_retracted"))))
         if rows.height:
-            self._append(rows.fill_null(False).iter_rows())
+            self._append(rows.select(list(_COLUMNS)).iter_rows())
+
+
+def marked(decisions: pl.DataFrame, retracted: pl.DataFrame) -> pl.DataFrame:
+    """Return decisions in which those on some more facts are `retracted`."""
+    is_among = pl.struct(_FACT).is_in(retracted.to_struct().implode())
+    return decisions.with_columns(pl.col("retracted") | is_among)
 
 
 def graph_of(true: pl.DataFrame, false: pl.DataFrame) -> Graph:

@@ -25,7 +25,10 @@ class Declared:
             pairs = pl.concat([pairs, stated.with_columns(plain(pl.col("value")))]).unique()
         pairs = pairs.sort("place", pl.len().over("value"), "value")
         names = pairs["value"].unique().sort()
-        self.names = Names("type", names.to_list(), attributes.labels)
+        # The last part of an IRI or a CURIE serves as a label, where a type has none.
+        short = pl.DataFrame({"id": names, "value": names.str.extract(r"([^#/:]+)$")}).drop_nulls()
+        labels = pl.concat([short, attributes.labels]) if len(names) else None
+        self.names = Names("type", names.to_list(), labels)
         self.entities: Ids = pairs["place"].to_numpy()
         """Sorted. An entity is here once for each of its types, the rarest first."""
         self.types: Ids = names.search_sorted(pairs["value"]).to_numpy().astype(np.int64)
@@ -44,13 +47,15 @@ class Declared:
         """Return the share of each type's members that are among a relation's answers, if it fits.
 
         A type fits if it is the narrowest that some answer has, or is enriched among the answers.
-        So a type that nearly everything has, such as Thing, lets nothing in. Others get 0.
+        So a type that nearly everything has, such as Thing, lets nothing in. Nor does a stray
+        answer, which is under 2% of both its type and the answers. Other types get 0.
         """
         answers = answers[self.is_typed[answers]]
         _, places = spans(self.starts[answers], self.starts[answers + 1])
         counts = np.bincount(self.types[places], minlength=len(self.sizes))
         fits = counts * self.is_typed.sum() > _ENRICHED * self.sizes * len(answers)
         fits[self.types[self.starts[answers]]] = True
+        fits &= counts >= PLAUSIBLE * np.minimum(self.sizes, len(answers))
         shares = (counts / (self.sizes + 1)).clip(PLAUSIBLE) * fits
         return np.asarray(shares, np.float32)
 

@@ -10,7 +10,7 @@ _DENYING = ["not", "negated", "negative", "neg", "denied", "refuted", "rejected"
 _DENYING += ["refutes", "wrong", "invalid", "disproved", "corrupted", "reject"]
 _AFFIRMING = ["positive", "pos", "affirmed", "asserted", "confirmed", "accepted", "correct"]
 _AFFIRMING += ["supports", "supported", "right", "valid", "accept"]
-_BLANK = ["", "na", "n/a", "nan", "null", "none", "-"]
+BLANK = ["", "na", "n/a", "nan", "null", "none", "-"]
 _NOT = r"(?i)^not\b|\|not\b"
 _OWL = "http://www.w3.org/2002/07/owl#"
 _RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
@@ -28,7 +28,7 @@ def denies(cells: pl.Expr, role: str) -> pl.Expr:
     return (
         pl.when(word.is_in(against + _DENYING))
         .then(True)
-        .when(word.is_in(in_favour + _AFFIRMING + _BLANK))
+        .when(word.is_in(in_favour + _AFFIRMING + BLANK))
         .then(False)
     )
 
@@ -36,7 +36,7 @@ def denies(cells: pl.Expr, role: str) -> pl.Expr:
 def fits(cells: pl.Series, role: str, is_named: bool) -> bool:
     """Say whether a column's first cells bear out the role that was guessed for it."""
     word = _words(pl.col("cell"))
-    filled = cells.to_frame("cell").filter(~word.is_in(_BLANK))
+    filled = cells.to_frame("cell").filter(~word.is_in(BLANK))
     misfits = filled.select(denies(pl.col("cell"), role).is_null().sum()).item()
     if is_named:  # a label may be any text, but where some say yes or no the others are bad rows
         return role != "truth" or bool(2 * misfits <= filled.height)
@@ -54,7 +54,7 @@ def may_deny(cells: pl.Expr) -> pl.Expr:
 def bits(cells: pl.Series) -> set[str]:
     """Return which of `0` and `1` a column holds, and `other` if it holds anything else."""
     word = _words(pl.col("cell"))
-    filled = cells.unique().to_frame("cell").select(word).filter(~pl.col("cell").is_in(_BLANK))
+    filled = cells.unique().to_frame("cell").select(word).filter(~pl.col("cell").is_in(BLANK))
     return set(filled["cell"].replace_strict({"0": "0", "1": "1"}, default="other"))
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -105,8 +105,16 @@ class Graph:
     @cached_property
     def declared(self) -> Declared:
         """The types that the data declares of its entities."""
+        return self._declared_in(SPLITS)
+
+    @cached_property
+    def declared_in_training(self) -> Declared:
+        """Those that no held-out fact gives away. A model may go by these alone."""
+        return self._declared_in(["train"])
+
+    def _declared_in(self, splits: Sequence[str]) -> Declared:
         relation = int(self.relations.ids(["rdf:type"])[0])
-        typing = (getattr(self, split).of_relations(relation) for split in SPLITS)
+        typing = (getattr(self, split).of_relations(relation) for split in splits)
         return Declared(self.entities, self.attributes, Facts.join(typing))
 
     def may_answer(self, relation: int) -> Ids:
@@ -142,8 +150,8 @@ class Graph:
         """Say how well each entity would answer a relation, by its roles and declared types."""
         types = self.training_types
         affinity = types.affinity(relation)
-        if self.declared:
-            np.maximum(affinity, self.declared.affinity(types.tails(relation)), out=affinity)
+        if declared := self.declared_in_training:
+            np.maximum(affinity, declared.affinity(types.tails(relation)), out=affinity)
         for entity, others in self.stand_ins.items():
             affinity[entity] = locate(others, types.tails(relation))[1].mean()
         return affinity

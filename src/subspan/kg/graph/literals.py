@@ -8,7 +8,6 @@ from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
 _LITERAL = r'(?s)^"(.*)"(?:@([A-Za-z][-\w]*)|\^\^<?([^<>\s]+)>?)$'
 _DATE = r"^([-+]?\d{4,5})[-/](\d\d?)(?:[-/](\d\d?)(?:[T ](\d\d):(\d\d)(?::(\d\d)[.\d]*)?)?)?"
 _ZONE = r" ?(?:Z|UTC|[-+]\d\d:?\d\d)?$"
-_MEASURED = "(?i)(decimal|double|float|integer|int|long|short|byte|date(time(stamp)?)?|gyear.*)$"
 # Of these, the earliest that an entity has gives its label.
 _LABELLING = ("prefLabel", "label", "name", "title")
 
@@ -64,13 +63,11 @@ def describe_subjects(statements: pl.DataFrame) -> Attributes:
         is_foreign=is_foreign(tail),
         rank=local_name.replace_strict(_LABELLING, range(len(_LABELLING)), default=None),
     )
-    numbers = rows.filter(pl.col("datatype").str.contains(_MEASURED))
+    numbers = rows.filter(pl.col("datatype").is_not_null())
     words = rows.filter(pl.col("datatype").is_null())
     words = words.filter(~pl.col("is_foreign") | pl.col("is_foreign").all().over("id", "attribute"))
-    words = words.sort("id", "is_foreign", "rank", "attribute", "value", nulls_last=True)
-    is_label = pl.col("rank").is_not_null() & pl.col("rank").is_not_null().cum_sum().over("id").eq(
-        1
-    )
+    words = words.sort("id", pl.col("rank").is_null(), "is_foreign", "rank", "attribute", "value")
+    is_label = pl.col("id").is_first_distinct() & pl.col("rank").is_not_null()
     return Attributes(
         labels=words.filter(is_label).select("id", "value"),
         text=words.filter(~is_label).select("id", "value"),

@@ -8,6 +8,7 @@ import polars as pl
 
 from subspan.kg.graph import headers
 from subspan.kg.graph.attributes import Attributes
+from subspan.kg.graph.denials import BLANK
 from subspan.kg.graph.literals import lexical, quantities
 from subspan.kg.graph.options import Tally
 from subspan.runtime.errors import InputError, listed
@@ -15,10 +16,16 @@ from subspan.tables.numbers import Mark, decimal_mark
 
 # The surest first.
 _ID = (r"(node|entity)?(index|idx)", r"(node|entity)?(id|identifier|curie|uri|iri|key)")
-_NAMED_BY = ("node|entity|subject|item|name", ".*id")
-_LABEL = (r"(node|entity|display|full)?name", "(pref|rdfs|node|entity)?label", "title|symbol")
-_TYPE = r"(node|entity|rdf)?(types?|category|categories|class|kind|labels)"
-_TEXT = r".*(description|definition|summary|abstract|comment|text|synonyms?|alias(es)?|name|title)"
+_NAMED_BY = ("node|entity|subject|item", ".*id")
+_LANGUAGE = "(en|de|fr|es|it|pt|nl|ru|zh|ja)?"
+_LABEL = (
+    f"(node|entity|item|display|full)?name{_LANGUAGE}",
+    f"(pref|rdfs|node|entity|item)?label{_LANGUAGE}",
+    f"title{_LANGUAGE}|.*symbol",
+    ".*name",
+)
+_TYPE = r".*type|(node|entity|rdf)?(types|category|categories|class|kind|labels)"
+_TEXT = f".*(description|definition|summary|abstract|comment|text|synonyms?|alias(es)?){_LANGUAGE}"
 _CODE = r".*(\bid|Id|ID|_id|(?i:code|zip|phone|index|isbn))s?(:\w+)?"
 _MOSTLY = 0.9
 _PROSE = 3  # words in a cell, on average
@@ -26,7 +33,9 @@ _PROSE = 3  # words in a cell, on average
 
 def has_id_column(names: Sequence[str]) -> bool:
     """Say whether a row is the header of a node table, and not of a table of facts."""
-    has_id = _neo4j(names, "ID") is not None or _find(names, (*_ID, _NAMED_BY[0])) is not None
+    has_id = (
+        _neo4j(names, "ID") is not None or _find(names, (*_ID, _NAMED_BY[0], "name")) is not None
+    )
     return has_id and headers.find_ends(names) is None
 
 
@@ -42,7 +51,7 @@ def is_neo4j(names: Sequence[str]) -> bool:
 
 def role_by_name(name: str) -> str | None:
     """Return `labels`, `types` or `text`, if a column's name says that it holds those."""
-    if re.fullmatch(r".*:LABEL", name) or re.fullmatch(_TYPE, headers.word_of(name)):
+    if re.fullmatch(r".*:LABEL|~label", name) or re.fullmatch(_TYPE, headers.word_of(name)):
         return "types"
     if _find([name], _LABEL) is not None:
         return "labels"
@@ -53,6 +62,11 @@ def id_column(names: Sequence[str]) -> int:
     """Return the place of the column that the facts refer to. By default it is the first."""
     found = _neo4j(names, "ID"), _find(names, (*_ID, *_NAMED_BY))
     return next((place for place in found if place is not None), 0)
+
+
+def english_first(names: list[str]) -> list[str]:
+    """Put columns such as `name_en` before those of other languages."""
+    return sorted(names, key=lambda name: not re.search(r"(?i)[\W_]en$", name))
 
 
 def split_types(cells: pl.Expr) -> pl.Expr:
@@ -69,32 +83,28 @@ def split_types(cells: pl.Expr) -> pl.Expr:
 
 def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: Tally) -> Attributes:
     """Give each column of a node table a role, say which, and return what they hold."""
-    names = rows.columns
-    key = names[id_column(names)]
-    roles = {name: role_by_name(name) for name in names if name != key}
-    if any(role == "labels" for role in roles.values()):
-        best = names[_find([name if name in roles else "" for name in names], _LABEL) or 0]
-        roles |= {name: "text" for name, role in roles.items() if role == "labels"}
-        roles[best] = "labels"
-    decimal = decimal_mark(rows.select(name for name, role in roles.items() if not role))
-    roles = {name: role or _role_by_cells(rows[name], decimal) for name, role in roles.items()}
+    key = rows.columns[id_column(rows.columns)]
+    others = rows.drop(key)
+    decimal = decimal_mark(others.select(name for name in others.columns if not role_by_name(name)))
+    roles = _roles(others, decimal)
     types = [name for name, role in roles.items() if role == "types"]
     ids = pl.col(key)
     if group := headers.id_group(key):
         ids = pl.lit(f"{group}:") + ids
     elif separate_ids and types:
         ids = pl.col(types[0]) + ":" + ids
-    if all(role == "ignore" for role in roles.values()) and not group:
+    used = {name: role for name, role in roles.items() if role != "ignore"}
+    if not (used or group):
         raise InputError(
-            f"{source} has the columns {listed(names)}, and none holds names, types, text or "
-            "numbers. Call them id, name, type and description."
+            f"{source} has the columns {listed(rows.columns)}, and none holds names, types, text "
+            "or numbers. Call them id, name, type and description."
         )
     _show(source, {key: "id"} | roles, tally)
 
     parts = []
     if group and not types:
         parts.append(Attributes(types=rows.select(id=ids, value=pl.lit(group))))
-    for name, role in roles.items():
+    for name, role in used.items():
         cells = pl.col(name)
         if role == "numbers":
             attribute = pl.lit(name.partition(":")[0] or name)
@@ -103,26 +113,42 @@ def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: T
             found = rows.select(id=ids, value=split_types(cells)).explode("value")
         else:
             found = rows.select(id=ids, value=lexical(cells))
-        parts += [Attributes(**{str(role): found.drop_nulls()})] if role != "ignore" else []
+        parts.append(Attributes(**{role: found.drop_nulls()}))
     return Attributes.gather(parts)
 
 
+def _roles(rows: pl.DataFrame, decimal: Mark | None) -> dict[str, str]:
+    """Of the columns that might hold labels, the surest does, and the others are text."""
+    roles = {
+        name: role_by_name(name) or _role_by_cells(rows[name], decimal) for name in rows.columns
+    }
+    labels = english_first([name for name, role in roles.items() if role == "labels"])
+    if (best := _find(labels, _LABEL)) is not None:
+        del labels[best]
+    return roles | dict.fromkeys(labels, "text")
+
+
+def holds_numbers(column: pl.Series, decimal: Mark | None) -> bool:
+    """Say whether nearly all cells that are filled are numbers or dates."""
+    cells = column.filter(~column.str.to_lowercase().is_in(BLANK)).to_frame("cell")
+    share = cells.select(quantities(pl.col("cell"), decimal).is_not_null().mean()).item()
+    return bool(share and share >= _MOSTLY)
+
+
 def _role_by_cells(column: pl.Series, decimal: Mark | None) -> str:
-    cells = column.filter(column != "").to_frame("cell")
-    if not cells.height or re.fullmatch(_CODE, column.name):
+    if re.fullmatch(_CODE, column.name):
         return "ignore"
-    cell = pl.col("cell")
-    if cells.select(quantities(cell, decimal).is_not_null().mean()).item() >= _MOSTLY:
+    if holds_numbers(column, decimal):
         return "numbers"
-    is_prose = cells.select(cell.str.count_matches(r"\S+").mean()).item() >= _PROSE
-    return "text" if is_prose else "ignore"
+    words = column.filter(column != "").str.count_matches(r"\S+")
+    return "text" if words.sum() >= _PROSE * max(len(words), 1) else "ignore"
 
 
-def _show(source: str, roles: dict[str, str | None], tally: Tally) -> None:
+def _show(source: str, roles: dict[str, str], tally: Tally) -> None:
     tally.columns += [
-        {"source": source, "column": name, "role": str(role)} for name, role in roles.items()
+        {"source": source, "column": name, "role": role} for name, role in roles.items()
     ]
-    by_role: dict[str | None, list[str]] = {}
+    by_role: dict[str, list[str]] = {}
     for name, role in roles.items():
         by_role.setdefault(role, []).append(repr(name))
     unused = by_role.pop("ignore", [])
@@ -137,6 +163,6 @@ def _neo4j(names: Sequence[str], word: str) -> int | None:
 
 
 def _find(names: Sequence[str], patterns: Sequence[str]) -> int | None:
-    words = ["" if name.endswith(":LABEL") else headers.word_of(name) for name in names]
+    words = ["" if name.endswith((":LABEL", "~label")) else headers.word_of(name) for name in names]
     found = (i for each in patterns for i, word in enumerate(words) if re.fullmatch(each, word))
     return next(found, None)

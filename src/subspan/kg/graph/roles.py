@@ -19,12 +19,18 @@ class Choice:
 
     `first_three` takes those when nothing says which are meant. It is for callers who check every
     name. `file_relation` is the relation of a list of pairs, unless the user has named one.
+    With `names_only`, no other column is taken to say anything of a fact.
     """
 
     def __init__(
-        self, options: ReadOptions, first_three: bool = False, file_relation: str | None = None
+        self,
+        options: ReadOptions,
+        first_three: bool = False,
+        file_relation: str | None = None,
+        names_only: bool = False,
     ) -> None:
         self._first_three = first_three
+        self.names_only = names_only
         self._file_relation = file_relation
         self.relation = options.get("as_relation")
         self.subject = None if options.get("subject") is None else str(options["subject"])
@@ -80,7 +86,7 @@ class Choice:
             raise InputError(f"{table.name}: --columns and --role give one column two roles.")
         roles.of |= zip(places, PARTS if len(places) == 3 else ("head", "tail"), strict=True)
         others = roles.free()
-        for place in others:
+        for place in () if self.names_only else others:
             marker = headers.marker_role(table.names[place])
             if marker or (not table.header and len(others) == 1):
                 roles.of[place] = marker or "truth"

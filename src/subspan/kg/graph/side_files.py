@@ -1,32 +1,35 @@
 """Read the files that describe entities: their labels, types, text or numbers, or all of those."""
 
+import itertools
+import json
 import logging
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from subspan.kg.graph import headers, node_table
+from subspan.kg.graph import node_table
 from subspan.kg.graph.attributes import KINDS, Attributes
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.literals import describe_subjects, is_foreign, lexical, quantities
+from subspan.kg.graph.literals import describe_subjects
 from subspan.kg.graph.options import SideFiles, Tally, Triples
 from subspan.kg.graph.rdf import rdf_format
+from subspan.kg.graph.side_table import SideTable, is_header
 from subspan.kg.graph.sources import Source, locate, tables_in
-from subspan.kg.graph.triples import Reader, describe, is_path, is_paths, open_rows, place
+from subspan.kg.graph.triples import Reader, describe, is_path, is_paths, open_rows
 from subspan.runtime import progress
 from subspan.runtime.errors import InputError
 from subspan.tables.formats import open_table
-from subspan.tables.numbers import decimal_mark
+from subspan.tables.frames import MemoryTable
 from subspan.tables.table import Table
+from subspan.tables.text import text_chunks
 from subspan.tables.workbook import Sheet
 
 log = logging.getLogger(__name__)
-_VALUE = "value|val|number"
-_ATTRIBUTE = "attribute|attr|property|predicate|relation|key|variable|name"
 
 
 def read_side_files(options: SideFiles, tally: Tally, found: list[Source]) -> Attributes:
@@ -37,6 +40,8 @@ def read_side_files(options: SideFiles, tally: Tally, found: list[Source]) -> At
             for source in _sources(options.get(kind), stack):
                 progress.announce(f"Reading {kind}")
                 parts.append(_read(source, kind, options, tally))
+                if not parts[-1]:
+                    log.warning("%s holds no %s.", describe(source), kind)
         parts += [_read(source.data, "nodes", options, tally) for source in found]
     if tally.described:
         parts.append(describe_subjects(pl.concat(tally.described)))
@@ -69,6 +74,8 @@ def report_matches(attributes: Attributes, graph: Graph) -> dict[str, dict[str, 
             others = others.join(names.matched(others), on="id", how="anti")
         counts[kind] = {"entities": len(matched), "unmatched": others.height}
         note = f"{kind.capitalize()} for {len(matched):,} of {len(graph.entities):,} entities."
+        if not len(matched) and not others.height:  # they are of relations or types
+            continue
         if others.height:
             note += f" {others.height:,} row(s) match no entity, such as {others['id'][0]!r}."
         if others.height == rows.height and graph.entities:
@@ -92,21 +99,14 @@ def _read(source: Triples, kind: str, options: Mapping[str, Any], tally: Tally) 
     if is_path(source) and rdf_format(source):
         found = _from_rdf(source, options)
         return found if kind not in KINDS else Attributes(**{kind: getattr(found, kind)})
-    table = _open(source, kind)
-    if not table.width:
+    opened = _open(source, kind)
+    if not opened.width:
         return Attributes()
-    rows = _rows(table, source, kind, options, tally)
+    table = SideTable(opened, tally, options.get("skip_bad_rows", False))
     if kind == "nodes":
         is_separate = options.get("separate_ids", False)
-        return node_table.describe_nodes(table.name, rows.drop(""), is_separate, tally)
-    if kind == "numbers":
-        return Attributes(numbers=_numbers(rows, source, options, tally))
-    key, *values = _id_and_values(table, rows.drop("").columns, kind)
-    pairs = pl.concat(rows.select(id=key, value=column) for column in values).drop_nulls()
-    pairs = pairs.sort(is_foreign(pl.col("value")), maintain_order=True)
-    if kind == "types":
-        pairs = pairs.with_columns(node_table.split_types(pl.col("value"))).explode("value")
-    return Attributes(**{kind: pairs.with_columns(value=lexical(pl.col("value")))})
+        return node_table.describe_nodes(table.name, table.rows, is_separate, tally)
+    return table.numbers() if kind == "numbers" else table.words(kind)
 
 
 def _from_rdf(path: Path, options: Mapping[str, Any]) -> Attributes:
@@ -119,89 +119,36 @@ def _from_rdf(path: Path, options: Mapping[str, Any]) -> Attributes:
 
 
 def _open(source: Triples, kind: str) -> Table:
+    if is_path(source):
+        source = _json_by_id(source) or source
     if isinstance(source, Mapping):
-        source = [(name, value) for name, value in source.items()]
-    if not (
-        is_path(source) or isinstance(source, Sheet | pl.LazyFrame) or hasattr(source, "columns")
-    ):
+        return open_rows(list(itertools.starmap(_row_of, source.items())))
+    is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
+    if not (is_frame or is_path(source) or isinstance(source, Sheet)):
         return open_rows(source)
     if kind == "nodes":
         return open_table(source, node_table.has_id_column, min_width=2, has_header=True)
-    return open_table(source, _is_header, min_width=3 if kind == "numbers" else 2)
+    table = open_table(source, partial(is_header, kind=kind), min_width=2)
+    if table.separator == " " and kind in ("labels", "text"):  # then only the first blank counts
+        lines = open_table(source, lambda _: False, separator="\t").blocks([0])
+        cells = pl.concat(lines)["0"][bool(table.header) :].str.splitn(" ", 2)
+        return MemoryTable(None, cells.struct.unnest().get_columns())
+    return table
 
 
-def _is_header(cells: list[str]) -> bool:
-    """Both an id's usual name and a value's are needed, since `entity` may well be an id."""
-    key = node_table.id_column(cells)
-    others = [cell for place, cell in enumerate(cells) if place != key]
-    is_valued = any(node_table.role_by_name(cell) or _is(cell, _VALUE) for cell in others)
-    return is_valued and (node_table.has_id_column(cells) or _is(cells[key], ".*id"))
-
-
-def _is(name: str, pattern: str) -> bool:
-    return re.fullmatch(pattern, headers.word_of(name)) is not None
-
-
-def _rows(
-    table: Table, source: Triples, kind: str, options: Mapping[str, Any], tally: Tally
-) -> pl.DataFrame:
-    """Return the sound rows under their columns' names, and each one's line under no name."""
-    least = 3 if kind == "numbers" else 2
-    places = list({name: i for i, name in enumerate(table.names) if name}.values())
-    if len(places) < least - (kind == "nodes"):
-        columns = "an id, an attribute and a value" if kind == "numbers" else "an id and a value"
-        raise InputError(
-            f"{describe(source)} has {len(places)} column(s), and --{kind} needs {columns}."
+def _json_by_id(path: Path) -> dict[str, Any] | None:
+    """Return a file's one JSON object, if its keys are ids and not the names of columns."""
+    if ".json" not in path.suffixes:
+        return None
+    with suppress(ValueError, RecursionError):  # it may have an object on each line
+        found = json.loads("".join(text_chunks(path)))
+        return (
+            found if isinstance(found, dict) and not node_table.has_id_column(list(found)) else None
         )
-    table.joined = table.nested
-    schema = {
-        "line": pl.Int64,
-        "problem": pl.String,
-        **{str(i): pl.String for i in range(len(places))},
-    }
-    rows = pl.concat([pl.DataFrame(schema=schema), *table.blocks(places)])
-    cure = ". Put quotes round a value that holds the separator."
-    rows = _without_bad(rows.with_columns(pl.col("problem") + cure), source, options, tally)
-    return rows.drop("problem").rename(
-        {"line": "", **{str(i): table.names[p] for i, p in enumerate(places)}}
-    )
+    return None
 
 
-def _without_bad(
-    rows: pl.DataFrame, source: Triples, options: Mapping[str, Any], tally: Tally
-) -> pl.DataFrame:
-    bad = rows.drop_nulls("problem")
-    if bad.height:
-        problem = f"{place(source, bad['line'][0])}: {bad['problem'][0]}"
-        tally.note_bad_rows(bad.height, problem, options.get("skip_bad_rows", False))
-    return rows.filter(pl.col("problem").is_null())
-
-
-def _id_and_values(table: Table, names: list[str], kind: str) -> list[str]:
-    """Return the column of ids, and then those named for the kind, or else all the others."""
-    key = names[node_table.id_column(names) if table.header else 0]
-    others = [name for name in names if name != key]
-    return [key, *([name for name in others if node_table.role_by_name(name) == kind] or others)]
-
-
-def _numbers(
-    rows: pl.DataFrame, source: Triples, options: Mapping[str, Any], tally: Tally
-) -> pl.DataFrame:
-    names = rows.drop("").columns
-    key = names[node_table.id_column([n if not _is(n, _ATTRIBUTE) else "" for n in names])]
-    others = [name for name in names if name != key]
-    value = next((name for name in others if _is(name, _VALUE)), others[1])
-    others.remove(value)
-    attribute = next((name for name in others if _is(name, _ATTRIBUTE)), others[0])
-    rows = rows.select(line="", id=key, attribute=attribute, cell=value)
-    cell = pl.col("cell")
-    rows = rows.filter(~cell.str.to_lowercase().is_in(["", "na", "n/a", "nan", "null", "none"]))
-    rows = rows.with_columns(value=quantities(cell, decimal_mark(rows.select(lexical(cell)))))
-    problem = "'" + cell.str.head(50) + "' is not clearly a number or a date. "
-    problem += "Write it as 1234.5 or as 2024-12-31, after an id and an attribute."
-    rows = rows.with_columns(problem=pl.when(pl.col("value").is_null()).then(problem))
-    if rows.height > 1 and rows["problem"][0] and not re.search(r"\d", rows["cell"][0]):
-        rows = rows[1:]  # a header in other words
-    return (
-        _without_bad(rows, source, options, tally).select("id", "attribute", "value").drop_nulls()
-    )
+def _row_of(name: Any, value: Any) -> dict[str, Any]:
+    cells = value if isinstance(value, Mapping) else {"value": value}
+    joined = {key: "|".join(map(str, c)) if isinstance(c, list) else c for key, c in cells.items()}
+    return joined | {"id": name}

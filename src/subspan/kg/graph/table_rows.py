@@ -31,6 +31,7 @@ class TableRows:
     def __init__(self, table: Table, choice: Choice, separate_ids: bool, tally: Tally) -> None:
         self._table = table
         self._tally = tally
+        self._is_quiet = choice.names_only
         self._is_pairs = choice.relation is not None
         self._separate_ids = separate_ids
         self.roles = roles = choice.assign(table)
@@ -243,4 +244,5 @@ class TableRows:
         return repr(self._names[place]) if self._table.header else f"column {place + 1}"
 
     def _say(self, note: str, level: int = logging.WARNING) -> None:
-        self._tally.say(self._table.name, note, level)
+        if not self._is_quiet:
+            self._tally.say(self._table.name, note, level)

@@ -18,7 +18,7 @@ from subspan.tables.formats import is_path as is_path
 from subspan.tables.formats import open_table
 from subspan.tables.frames import MemoryTable
 from subspan.tables.packed import as_file, describe_path
-from subspan.tables.table import Table
+from subspan.tables.table import Table, is_nested
 from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
 
@@ -43,7 +43,7 @@ def is_paths(source: Triples) -> bool:
 
 
 class Reader:
-    """Reads one file, sheet or table. The last two arguments are as for `Choice`."""
+    """Reads one file, sheet or table. The last three arguments are as for `Choice`."""
 
     def __init__(
         self,
@@ -52,15 +52,16 @@ class Reader:
         tally: Tally,
         first_three: bool = False,
         file_relation: str | None = None,
+        names_only: bool = False,
     ) -> None:
         self.source = source
         self._options = options
         self._tally = tally
-        self._choice = Choice(options, first_three, file_relation)
+        self._choice = Choice(options, first_three, file_relation, names_only)
         self.roles: Roles | None = None
         """Those of a table's columns, once it is read."""
         self.others: pl.DataFrame | None = None
-        """After `rows(keep_others=True)`, a table's other columns. A nameless one has the lines."""
+        """With `names_only`, a table's other columns. A nameless one has the lines."""
         self._table: Table | None = None
         self.unsure_line: int | None = None
         """The first row, if it was taken for a fact though nobody said that there is no header."""
@@ -77,7 +78,7 @@ class Reader:
                     self.unsure_line = None
             yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false")
 
-    def rows(self, keep_others: bool = False) -> Iterator[pl.DataFrame]:
+    def rows(self) -> Iterator[pl.DataFrame]:
         """Like `facts`, but with each row's `line`, and its `problem` if it is no fact."""
         with ExitStack() as stack:
             source = self.source
@@ -88,25 +89,23 @@ class Reader:
             for block in blocks:
                 problem = pl.coalesce("problem", _missing_names())
                 yield block.select(pl.col("line").cast(pl.Int64), *PARTS, "is_false", problem)
-            if keep_others and self._table and self.roles:
+            if self._choice.names_only and self._table and self.roles:
                 self.others = self._other_columns(source, self._table, self.roles)
 
     def _other_columns(self, source: Triples, table: Table, roles: Roles) -> pl.DataFrame | None:
-        left = [
-            place for place, name in enumerate(table.names) if name and place not in table.nested
-        ]
-        places = list({table.names[p]: p for p in left if p not in roles.places(*PARTS)}.values())
+        places = [place for place in range(table.width) if place not in roles.places(*PARTS)]
         if not places:
             return None
         is_in_memory = isinstance(table, MemoryTable)
-        blocks = (table if is_in_memory else self._open(source)).blocks(places, keep_types=True)
-        rows = pl.concat(blocks, how="vertical_relaxed").drop("problem")
-        rows = rows.with_columns(pl.col("line") - int(is_in_memory))
-        rows.columns = [
-            "",
-            *(table.names[p] if table.header else f"column_{p + 1}" for p in places),
-        ]
-        return rows
+        table = table if is_in_memory else self._open(source)
+        table.joined = table.nested
+        rows = pl.concat(table.blocks(places, keep_types=True), how="vertical_relaxed")
+        others = {"": rows["line"] - int(is_in_memory)}
+        for place, column in zip(places, rows.drop("line", "problem"), strict=True):
+            name = table.header[place] if table.header else ""
+            if not is_nested(column.dtype) and (name or column.count()):
+                others[f"column_{place + 1}" if name in others else name] = column
+        return pl.DataFrame(others) if len(others) > 1 else None
 
     def _from_rdf(self, path: Path, syntax: Any) -> Iterator[pl.DataFrame]:
         is_kept = ~pl.col("is_literal") | self._options.get("keep_literals", False)

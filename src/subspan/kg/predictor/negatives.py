@@ -49,6 +49,26 @@ def spoiled(graph: Graph, facts: Facts, seed: int) -> tuple[Facts, Facts]:
     return Facts.join(made), Facts.join(originals)
 
 
+def recombined(graph: Graph, facts: Facts, seed: int) -> Facts:
+    """Return about as many unknown facts of each relation, whose ends are those of two known ones.
+
+    So each end is as common as among true facts, and only their meeting is wrong.
+    """
+    random = np.random.default_rng(seed)
+    relations = facts.relation
+    starts = graph.facts.relation.searchsorted(np.arange(len(graph.relations) + 1))
+    made = []
+    for _ in range(_TRIES):
+        ones, others = random.integers(
+            starts[relations], starts[relations + 1], (2, len(relations))
+        )
+        drawn = graph.facts_of(graph.facts[ones].ids()[0], relations, graph.facts[others].tail)
+        is_known = graph.known.holds(drawn)
+        made.append(drawn[~is_known])
+        relations = relations[is_known]
+    return Facts.join(made)
+
+
 def nonsense(graph: Graph, facts: Facts, seed: int) -> Facts:
     """Return a few unknown facts that break their relation's types, or link an entity to itself."""
     random = np.random.default_rng(seed)

@@ -1,10 +1,9 @@
 """The threads that answer, and the answers that are worth keeping."""
 
 import asyncio
-import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -32,8 +31,8 @@ class Desk(AbstractContextManager["Desk"]):
             self._threads = machine.thread_count()
         self._questions = ThreadPoolExecutor(self._threads, "subspan-question")
         self._searches = ThreadPoolExecutor(1, "subspan-search")
-        self._kept: OrderedDict[str, Future[Any]] = OrderedDict()
-        self._closing = threading.Event()
+        self._kept: OrderedDict[str, asyncio.Future[Any]] = OrderedDict()
+        self.is_closing = False
         self.progress: Progress | None = None
         """That of the search that is under way."""
         # The first answer loads the kernels and builds the indexes.
@@ -41,7 +40,7 @@ class Desk(AbstractContextManager["Desk"]):
         predict(trained, head=head, relation=relation, explain=True, threads=1)
 
     def __exit__(self, *_: object) -> None:
-        self._closing.set()
+        self.is_closing = True
         for pool in (self._questions, self._searches):
             pool.shutdown(cancel_futures=True)
 
@@ -54,36 +53,49 @@ class Desk(AbstractContextManager["Desk"]):
 
         return await asyncio.wrap_future(self._questions.submit(work))
 
-    async def kept(self, key: object, search: Callable[[OnProgress], Any]) -> Any:
-        """Return the result of slow work, which is done once and stored in the run's folder."""
+    async def search(self, work: Callable[[OnProgress], T]) -> T:
+        """Return the result of slow work."""
+        return await asyncio.wrap_future(self._searches.submit(self._search, work))
+
+    async def kept(
+        self, key: object, work: Callable[[OnProgress], Any], is_stored: bool = True
+    ) -> Any:
+        """Like `search`, but the work is done once, and may be stored in the run's folder."""
         name = repr(key)
         if name not in self._kept:
-            found = await self.ask(lambda: stored(self.trained, key))
-            if name not in self._kept:  # unless another request came first
-                pool = self._searches if found is None else self._questions
-                self._kept[name] = pool.submit(
-                    lambda: self._search(key, search) if found is None else found
-                )
-        future = self._kept[name]
+            self._kept[name] = asyncio.ensure_future(self._stored_or_found(key, work, is_stored))
+        task = self._kept[name]
         self._kept.move_to_end(name)
         if len(self._kept) > _KEPT:
             self._kept.popitem(last=False)
         try:
-            return await asyncio.shield(asyncio.wrap_future(future))
+            return await asyncio.shield(task)
         except Exception:
             self._kept.pop(name, None)
             raise
 
-    def _search(self, key: object, search: Callable[[OnProgress], Any]) -> Any:
-        try:
-            with machine.using_threads(self._threads):
-                value = search(self._report)
-        finally:
-            self.progress = None
-        store(self.trained, key, value)
+    async def _stored_or_found(
+        self, key: object, work: Callable[[OnProgress], Any], is_stored: bool
+    ) -> Any:
+        value = await self.ask(lambda: stored(self.trained, key))
+        if value is None:
+            value = await self.search(work)
+            if is_stored:
+                await self.ask(lambda: store(self.trained, key, value))
         return value
 
-    def _report(self, progress: Progress) -> None:
-        if self._closing.is_set():
+    def _search(self, work: Callable[[OnProgress], T]) -> T:
+        def report(progress: Progress) -> None:
+            self.go_on(progress)
+            self.progress = progress
+
+        try:
+            with machine.using_threads(self._threads):
+                return work(report)
+        finally:
+            self.progress = None
+
+    def go_on(self, _: Progress) -> None:
+        """End the work that reports to this, if the server is stopping."""
+        if self.is_closing:
             raise RunError("The server is stopping.")
-        self.progress = progress

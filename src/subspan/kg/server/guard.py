@@ -56,7 +56,7 @@ class Guard:
         self._is_public = not is_loopback(host)
         self._proxies = set(map(_name_in, allowed)) - {""}
         own = {host.lower(), socket.gethostname().lower()} if self._is_public else set()
-        self._names = self._proxies | own - {""}
+        self._names = (self._proxies | own) - {""}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import polars as pl
+
 from subspan.kg.answers.doubts import DOUBTS
 from subspan.kg.answers.load import TrainedModel
 from subspan.kg.answers.reasons import MAX_REASONS
 from subspan.kg.answers.stored import stored
 from subspan.kg.answers.suggest import relation_ids, suggest
+from subspan.kg.graph.roles import PARTS
 from subspan.kg.server.desk import Desk
-from subspan.kg.server.questions import Doubts, Suggest
+from subspan.kg.server.questions import MAX_EXPLAINED, Doubts, Suggest
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
@@ -27,12 +30,16 @@ async def missing_facts(desk: Desk, asked: Suggest) -> list[Row]:
     trained = desk.trained
     end = asked.offset + asked.top
     if asked.head is not None or asked.tail is not None:
+        if end > MAX_EXPLAINED:
+            raise InputError(f"The limit is {MAX_EXPLAINED:,} facts about one entity. Lower top.")
         options = asked.model_dump(exclude={"offset", "top"})
-        table = await desk.ask(lambda: suggest(trained, top=end, **options))
+        table = await desk.ask(lambda: suggest(trained, top=end, on_progress=desk.go_on, **options))
         return table[asked.offset :].to_dicts()
 
     relations = await desk.ask(lambda: relation_ids(trained.graph, asked.relation).tolist())
     options = asked.model_dump(include={"relation", "max_queries", "evidence"})
+    # Only the lists that the page offers go to disk, so that the folder cannot grow without end.
+    is_stored = asked.max_queries is None and len(asked.relation) <= 1
     size = _FIRST_SIZE
     while True:
 
@@ -43,13 +50,13 @@ async def missing_facts(desk: Desk, asked: Suggest) -> list[Row]:
             ).to_dicts()
 
         rows = await desk.kept(
-            ["suggest", relations, asked.max_queries, asked.evidence, size], search
+            ["suggest", relations, asked.max_queries, asked.evidence, size], search, is_stored
         )
         likely = [row for row in rows if row["probability"] >= asked.min_probability]
         found = await desk.ask(partial(_undecided, trained, likely))
         if len(found) >= end or len(likely) < size or size == MAX_REASONS:
             return found[asked.offset : end]
-        size = min(10 * size, MAX_REASONS)
+        size = min(4 * size, MAX_REASONS)
 
 
 def doubtful_facts(trained: TrainedModel, asked: Doubts) -> list[Row]:
@@ -69,5 +76,10 @@ def doubtful_facts(trained: TrainedModel, asked: Doubts) -> list[Row]:
 
 
 def _undecided(trained: TrainedModel, rows: Sequence[Row]) -> list[Row]:
-    decided = set(trained.decisions.standing()[:, :3].iter_rows())
-    return [row for row in rows if (row["head"], row["relation"], row["tail"]) not in decided]
+    facts = pl.DataFrame(
+        [[row[part] for part in PARTS] for row in rows],
+        dict.fromkeys(PARTS, pl.String),
+        orient="row",
+    )
+    left = facts.with_row_index().join(trained.decisions.standing(), on=PARTS, how="anti")
+    return [rows[index] for index in left["index"].sort()]

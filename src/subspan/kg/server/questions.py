@@ -1,12 +1,13 @@
 """What each route takes, within its limits. The names are those of the commands' options."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 MAX_QUERIES = 1000
 MAX_TOP = 10_000
 MAX_ANSWERS = 20_000
+MAX_EXPLAINED = 1000
 
 Name = Annotated[str, Field(max_length=2000)]
 Names = Annotated[list[Name], Field(max_length=10_000)]
@@ -20,12 +21,19 @@ class Question(BaseModel):
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_hyphens(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {key.replace("-", "_"): value for key, value in given.items()}
+
 
 class Page(Question):
     """A stretch of a list."""
 
     top: int = Field(100, ge=1, le=MAX_TOP)
-    offset: int = Field(0, ge=0, le=5 * MAX_TOP)
+    offset: int = Field(0, ge=0, le=MAX_TOP)
     relation: Names = []
 
 
@@ -108,9 +116,18 @@ class Decision(Fact):
 
 
 class Download(Question):
-    """By default both kinds."""
+    """By default all. Names must be ids."""
 
+    head: Name | None = None
+    relation: Name | None = None
+    tail: Name | None = None
     decision: Literal["accept", "reject"] | None = None
+
+
+class Entity(Question):
+    """By its name or label."""
+
+    name: Name
 
 
 class Lookup(Question):

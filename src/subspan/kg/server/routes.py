@@ -1,15 +1,17 @@
 """The routes. Each parses a question, calls the library, and returns the command's JSON."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import polars as pl
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
+from pydantic import ValidationError
 
 from subspan.kg.answers.decide import decisions_of
 from subspan.kg.answers.explain import explain
@@ -18,6 +20,7 @@ from subspan.kg.answers.rows import BadRows
 from subspan.kg.answers.save import statements
 from subspan.kg.answers.score import score
 from subspan.kg.graph.listings import MARK
+from subspan.kg.graph.roles import PARTS
 from subspan.kg.server import lists, questions
 from subspan.kg.server.desk import Desk
 from subspan.kg.server.entities import Entities
@@ -27,6 +30,7 @@ from subspan.runtime.files import strict_json
 from subspan.runtime.version import __version__
 from subspan.tables.save import as_csv
 
+Asked = TypeVar("Asked", bound=questions.Question)
 _PAGE = Path(__file__).parent / "page"
 _MEDIA = {
     ".html": "text/html",
@@ -55,9 +59,8 @@ def new_app(desk: Desk, read_only: bool) -> FastAPI:
         redoc_url=None,
         default_response_class=Json,
     )
-    app.add_exception_handler(InputError, _refuse)
-    app.add_exception_handler(RunError, _refuse)
-    app.add_exception_handler(RequestValidationError, _refuse)
+    for kind in (InputError, RunError, RequestValidationError, ValidationError):
+        app.add_exception_handler(kind, _refuse)
     _add_answers(app, desk)
     _add_review(app, desk, read_only)
     _add_decisions(app, desk, read_only)
@@ -71,19 +74,29 @@ async def _page_file(path: Path, _: Request) -> Response:
     return FileResponse(path, media_type=_MEDIA[path.suffix])
 
 
+def _with_parameters(body: Asked, request: Request) -> Asked:
+    """A POST may have options in its address too."""
+    given = request.query_params
+    parameters = {
+        key: given.getlist(key) if key in ("type", "candidates") else given[key] for key in given
+    }
+    return body.model_validate(body.model_dump() | parameters) if parameters else body
+
+
 def _add_answers(app: FastAPI, desk: Desk) -> None:
     trained = desk.trained
 
-    async def records(ask: Callable[[], pl.DataFrame]) -> Response:
-        return await desk.ask(lambda: Json(ask().to_dicts()))
+    async def records(ask: Callable[..., pl.DataFrame]) -> Response:
+        return await desk.ask(lambda: Json(ask(on_progress=desk.go_on).to_dicts()))
 
     def ranking(asked: questions.Ranking, queries: int) -> dict[str, Any]:
         most = len(asked.candidates) or max(
             len(trained.graph.entities), len(trained.graph.relations)
         )
-        if (count := queries * (asked.top or most)) > questions.MAX_ANSWERS:
+        limit = questions.MAX_EXPLAINED if asked.explain else questions.MAX_ANSWERS
+        if (count := queries * (asked.top or most)) > limit:
             raise InputError(
-                f"That may be {count:,} answers, and the limit is {questions.MAX_ANSWERS:,}. "
+                f"That may be {count:,} answers, and the limit is {limit:,}. "
                 "Lower top, or send fewer queries."
             )
         return asked.model_dump() | {"candidates": asked.candidates or None}
@@ -92,22 +105,26 @@ def _add_answers(app: FastAPI, desk: Desk) -> None:
     async def predict_one(asked: Annotated[questions.Predict, Query()]) -> Response:
         """List the likeliest missing facts that have two given parts, or a given relation."""
         options = ranking(asked, 1)
-        if asked.head is None and asked.tail is None and not asked.top:
+        if asked.head is not None or asked.tail is not None:
+            return await records(partial(predict, trained, **options))
+        if not asked.top:
             raise InputError("A relation alone has too many facts to list them all. Give top.")
-        return await records(lambda: predict(trained, **options))
+        table = await desk.search(lambda report: predict(trained, on_progress=report, **options))
+        return Json(table.to_dicts())
 
     @app.post("/predict")
-    async def predict_many(asked: questions.PredictMany) -> Response:
+    async def predict_many(body: questions.PredictMany, request: Request) -> Response:
         """Answer many queries."""
+        asked = _with_parameters(body, request)
         queries = [["?" if part is None else part for part in query] for query in asked.queries]
         options: dict[str, Any] = ranking(asked, len(queries)) | {"queries": queries}
-        return await records(lambda: predict(trained, **options))
+        return await records(partial(predict, trained, **options))
 
     @app.post("/score")
-    async def score_many(asked: questions.ScoreMany) -> Response:
+    async def score_many(body: questions.ScoreMany, request: Request) -> Response:
         """Give each fact a probability and a verdict."""
-        options = asked.model_dump(exclude={"queries"})
-        return await records(lambda: score(trained, asked.queries, **options))
+        options = _with_parameters(body, request).model_dump()
+        return await records(partial(score, trained, options.pop("queries"), **options))
 
     @app.get("/suggest")
     async def suggest(asked: Annotated[questions.Suggest, Query()]) -> Response:
@@ -150,9 +167,9 @@ def _add_review(app: FastAPI, desk: Desk, read_only: bool) -> None:
         return Json(await desk.ask(lambda: entities.search(asked.q, asked.top)))
 
     @app.get("/entity")
-    async def entity(name: Annotated[questions.Name, Query()]) -> Response:
+    async def entity(asked: Annotated[questions.Entity, Query()]) -> Response:
         """Give an entity's attributes, its facts, and similar entities."""
-        return Json(await desk.ask(lambda: entities.describe(name)))
+        return Json(await desk.ask(lambda: entities.describe(asked.name)))
 
     @app.get("/doubts")
     async def doubts(asked: Annotated[questions.Doubts, Query()]) -> Response:
@@ -175,14 +192,21 @@ def _add_decisions(app: FastAPI, desk: Desk, read_only: bool) -> None:
         """Record a decision. It is on disk before the reply."""
         if read_only:
             raise HTTPException(403, "This server is read-only. Start it without --read-only.")
-        kinds = {"head": graph.entities, "relation": graph.relations, "tail": graph.entities}
-        fact = {part: names[names.id(getattr(asked, part))] for part, names in kinds.items()}
-        trained.decisions.record([(fact["head"], fact["relation"], fact["tail"], asked.decision)])
-        return Json(fact | {"decision": asked.decision})
+        names = asked.head, asked.relation, asked.tail
+        if not trained.decisions.on(*names):  # it can be undone even if the graph has lost a name
+            kinds = graph.entities, graph.relations, graph.entities
+            head, relation, tail = (
+                known[known.id(name)] for known, name in zip(kinds, names, strict=True)
+            )
+            names = head, relation, tail
+        previous = trained.decisions.on(*names)
+        trained.decisions.record([(*names, asked.decision)])
+        return Json(
+            dict(zip(PARTS, names, strict=True), decision=asked.decision, previous=previous)
+        )
 
     def chosen(asked: questions.Download) -> pl.DataFrame:
-        table = decisions_of(trained)
-        return table.filter(decision=asked.decision) if asked.decision else table
+        return decisions_of(trained).filter(True, **asked.model_dump(exclude_none=True))
 
     @app.get("/decisions")
     def decisions(asked: Annotated[questions.Download, Query()]) -> Response:
@@ -202,7 +226,7 @@ def _add_decisions(app: FastAPI, desk: Desk, read_only: bool) -> None:
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
+    if isinstance(error, RequestValidationError | ValidationError):
         return Json({"detail": " ".join(map(_problem, error.errors()[:10]))}, 422)
     if isinstance(error, BadRows):
         found = {"problems": error.problems, "answers": error.answers.to_dicts()}
@@ -213,10 +237,12 @@ async def _refuse(_: Request, error: Exception) -> Response:
     )
 
 
-def _problem(found: dict[str, Any]) -> str:
+def _problem(found: Mapping[str, Any]) -> str:
     place = ".".join(map(str, found["loc"][1:] or found["loc"]))
     if found["type"] == "extra_forbidden":
         return f"Unknown parameter {place[:100]!r}. /openapi.json lists them."
     if found["type"] == "json_invalid" or (place == "body" and found["type"] != "missing"):
         return "The body must be a JSON object, sent with Content-Type: application/json."
+    if re.fullmatch(r"(queries|assume)\.\d+\.\d", place) and found["type"] == "missing":
+        return f"{place[:-2]} needs three parts: head, relation and tail."
     return f"{place}: {found['msg']}."

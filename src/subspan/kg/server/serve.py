@@ -6,6 +6,7 @@ import re
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import FrameType
 
 from subspan.kg.answers.load import Run, load
 from subspan.runtime import files, progress
@@ -82,9 +83,15 @@ def serve(
             access_log=False,
             proxy_headers=False,
             ws="none",
-            timeout_graceful_shutdown=2,
+            timeout_graceful_shutdown=10,
         )
-        uvicorn.Server(config).run([listener])
+
+        class Server(uvicorn.Server):
+            def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+                desk.is_closing = True  # so that no search is waited for
+                super().handle_exit(sig, frame)
+
+        Server(config).run([listener])
 
 
 def _listening(host: str, port: int) -> socket.socket:
@@ -104,8 +111,8 @@ def _listening(host: str, port: int) -> socket.socket:
 @contextmanager
 def _without_notes() -> Iterator[None]:
     """Keep the notes that accompany each answer from filling the terminal."""
-    answers = logging.getLogger("subspan.kg.answers")
-    loggers = answers, logging.getLogger("subspan.kg.graph"), progress.stages
+    packages = (logging.getLogger(f"subspan.kg.{name}") for name in ("answers", "vectors", "graph"))
+    loggers = *packages, progress.stages
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.ERROR)

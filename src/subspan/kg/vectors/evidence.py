@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from subspan.compiled.rows import Floats, Scalar
-from subspan.kg.graph.facts import Facts, Flags, evenly, locate
+from subspan.kg.graph.facts import Facts, Flags, distinct, evenly, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.predictor.predictor import Predictor
@@ -41,9 +41,13 @@ def evidence(
 
 
 def has_alien_tail(graph: Graph, facts: Facts) -> Flags:
-    """Say of each fact whether its tail is of another kind. Declared types have the last word."""
-    is_typed: Flags = graph.declared.is_typed[facts.tail]
-    return graph.has_mistyped_tail(facts) | (graph.types.has_alien_tail(facts) & ~is_typed)
+    """Say of each fact whether its tail is of another kind, and has no declared type that fits."""
+    is_alien = graph.types.has_alien_tail(facts)
+    declared = graph.declared_in_training
+    for relation in distinct(facts.relation[is_alien]) if declared else ():
+        is_its = facts.relation == relation
+        is_alien[is_its] &= declared.affinity(graph.types.tails(relation))[facts[is_its].tail] == 0
+    return is_alien
 
 
 def features(

@@ -1,5 +1,8 @@
 """Vectors for entities that training never saw, with no training."""
 
+import logging
+from collections.abc import Callable
+
 import numpy as np
 
 from subspan.compiled.rows import Floats
@@ -8,36 +11,59 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.ranker import Ranker
 from subspan.kg.vectors.store import EntityStore
 from subspan.kg.vectors.vectors import Vectors
+from subspan.runtime.errors import listed
 
+log = logging.getLogger(__name__)
+_ROUNDS = 3
 _FACTS = 16  # of a new entity, that are consulted
 _PEERS = 5
 _TYPICAL = 1000
 
 
-def fold_in(vectors: Vectors, ranker: Ranker, graph: Graph, directed: FactIndex) -> Vectors:
+def fold_in(
+    vectors: Vectors,
+    graph: Graph,
+    directed: FactIndex,
+    ranker_of: Callable[[Vectors, Graph], Ranker],
+) -> Vectors:
     """Return vectors for a `graph` that has more entities, whose facts are among `directed`.
 
-    A new entity gets the mean of the old ones that `ranker` finds likeliest to have its facts. That
-    works for every model. Without such facts it gets the mean of its stand-ins, or of anyone.
+    A new entity gets the mean of the old ones that are likeliest to have its facts, which works for
+    every model. Without such facts it gets the mean of its stand-ins, or of anyone.
     """
-    count = vectors.store.count
-    rows = [vectors.entities(np.arange(count))]
-    for entity in range(count, len(graph.entities)):
-        relations, neighbours = directed.neighbours(entity)
-        some = evenly(np.flatnonzero(neighbours < count), _FACTS)
-        if len(some):
-            peers = _peers(ranker, neighbours[some], graph.inverse(relations[some]))
-        else:
-            peers = graph.stand_ins.get(entity, evenly(ranker.everyone, _TYPICAL))
-        rows.append(vectors.entities(peers).mean(0, keepdims=True))
-    return vectors._replace(store=EntityStore(len(graph.entities), np.concatenate(rows)))
+    old = np.arange(vectors.store.count)
+    waiting = list(range(len(old), len(graph.entities)))
+    if not waiting:
+        return vectors
+    typical = vectors.entities(evenly(old, _TYPICAL)).mean(0)
+    table = np.vstack([vectors.entities(old), np.tile(typical, (len(waiting), 1))])
+    grown = vectors._replace(store=EntityStore(len(table), table))
+    ranker = ranker_of(grown, graph)
+    is_placed = np.arange(len(table)) < len(old)
+    for _ in range(_ROUNDS):  # each reaches the new entities that are one more fact away
+        placed = []
+        for entity in waiting:
+            relations, neighbours = directed.neighbours(entity)
+            some = evenly(np.flatnonzero(is_placed[neighbours]), _FACTS)
+            peers = graph.stand_ins.get(entity)
+            if len(some):
+                peers = _peers(ranker, neighbours[some], graph.inverse(relations[some]), old)
+            if peers is not None:
+                table[entity] = vectors.entities(peers).mean(0)
+                placed.append(entity)
+        is_placed[placed] = True
+        waiting = [entity for entity in waiting if not is_placed[entity]]
+    if waiting:
+        names = listed([graph.entities.label(entity) for entity in waiting], 5)
+        log.warning("Nothing ties %s to the graph, so the vectors only guess.", names)
+    return grown
 
 
-def _peers(ranker: Ranker, heads: Ids, relations: Ids) -> Ids:
+def _peers(ranker: Ranker, heads: Ids, relations: Ids, among: Ids) -> Ids:
     """Return the entities that best answer all these queries at once."""
-    total: Floats = np.zeros(len(ranker.everyone), np.float32)
+    total: Floats = np.zeros(len(among), np.float32)
     for query in range(len(heads)):
         one = slice(query, query + 1)
-        total += ranker.scores(heads[one], relations[one], ranker.everyone)[0]
+        total += ranker.scores(heads[one], relations[one], among)[0]
     count = min(_PEERS, len(total))
     return np.sort(np.argpartition(-total, count - 1)[:count])

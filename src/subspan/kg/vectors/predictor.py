@@ -104,7 +104,9 @@ class VectorPredictor(Predictor):
         return twin
 
     def moved_to(self, graph: Graph, evidence: FactIndex) -> "VectorPredictor":
-        twin = VectorPredictor(fold_in(self.vectors, self, graph, evidence.with_inverses()), graph)
+        twin = VectorPredictor(
+            fold_in(self.vectors, graph, evidence.with_inverses(), VectorPredictor), graph
+        )
         twin.calibration = self.calibration
         return twin
 

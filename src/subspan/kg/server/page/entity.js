@@ -39,7 +39,7 @@ function finder(asked) {
 async function details(name) {
   const found = await get("entity", {name});
   const review = new Review(
-    top => get("suggest", {head: found.name, tail: found.name, min_probability: 0.01, top}),
+    top => get("suggest", {head: found.name, tail: found.name, min_probability: 0.01, top: Math.min(top, 1000)}),
     empty("Nothing seems to be missing", "No fact about it has a probability of 1% or more."));
   const numbers = Object.entries(found.numbers).map(([attribute, value]) => `${attribute} ${Number(value.toPrecision(8))}`);
   const more = found.fact_count - found.facts.length;

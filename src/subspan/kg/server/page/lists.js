@@ -37,7 +37,7 @@ export function doubts(asked) {
   const most = [["", "Any"], ...[0.1, 0.25, 0.5, 0.75].map(p => [`${p}`, `${100 * p}% or less`])];
   const review = new Review(
     top => get("doubts", {relation: asked.relation, max_probability: asked.max_probability, top}),
-    empty("No doubtful fact is left", "Try another relation, or a higher probability."),
+    empty("No doubtful fact is left", "Only the audit’s most doubtful facts are kept. Try another filter, or audit again with a larger --top."),
     {accept: "Accept as true", reject: "Reject"});
   const unlessUnaudited = error => {
     if (error.status !== 404) throw error;
@@ -63,7 +63,7 @@ function decidedRow(fact) {
       notify(true, `Not saved. ${error.message}`);
     }
   }
-  return el("li", {}, factLine(fact), !session.isReadOnly && el("button", {onclick: undo}, "Undo"));
+  return el("li", {}, factLine(fact), !session.isReadOnly && el("button", {onclick: event => event.detail < 2 && undo()}, "Undo"));
 }
 
 function downloads(parameters, what) {

@@ -9,7 +9,7 @@ export const session = {isReadOnly: false};
 // These outlast a view, so that a look at an entity or a reason loses neither the place nor the means to undo.
 const history = [];
 const skipped = new Set();
-let lastLookedAt = null;
+const places = new Map();  // by address: the selected fact, its place, and how long the list was
 let shown = null;
 let pending = Promise.resolve();
 
@@ -27,20 +27,35 @@ function replacementOf(fact) {
   };
 }
 
-function announce(text) {
-  notify(false, el("span", {}, text), el("button", {onclick: () => inTurn(undo)}, "Undo"));
+const DONE = {skip: "Skipped", accept: "Accepted", reject: "Rejected", replace: "Replaced"};
+
+// Posts pairs of a fact and a decision, and makes them a step that can be undone.
+async function record(action, fact, decisions, where = {}) {
+  const step = {fact, replies: [], ...where};
+  for (const [each, decision] of decisions) {
+    step.replies.push(await post("decisions", {...namesOf(each), decision}));
+    if (step.replies.length === 1) history.push(step);
+  }
+  if (!decisions.length) history.push(step);
+  const overruled = step.replies.find(({decision, previous}) => previous && previous !== decision);
+  const warning = overruled ? ` It had been ${overruled.previous}ed.` : "";
+  notify(false, el("span", {}, `${DONE[action]}: ${inWords(fact)}.${warning}`), el("button", {onclick: () => inTurn(undo)}, "Undo"));
 }
+
+export const decide = (fact, decision) => inTurn(async () => {
+  await record(decision, fact, [[fact, decision]]);
+  dispatchEvent(new Event("hashchange"));
+});
 
 async function undo() {
   const step = history.at(-1);
   if (!step) return notify(false, "There is nothing to undo here. Earlier decisions are under Decisions.");
-  for (const fact of step.decided) await post("decisions", {...namesOf(fact), decision: "undo"});
+  for (const reply of step.replies) await post("decisions", {...namesOf(reply), decision: reply.previous ?? "undo"});
   history.pop();
   skipped.delete(keyOf(step.fact));
-  lastLookedAt = keyOf(step.fact);
   notify(false, `Undone: ${inWords(step.fact)}`);
-  if (step.list.node.isConnected) step.list.restore(step.fact, step.place);
-  else dispatchEvent(new Event("hashchange"));
+  if (!step.list?.node.isConnected) dispatchEvent(new Event("hashchange"));
+  else if (!step.replies.some(reply => reply.previous)) step.list.restore(step.fact, step.place);
 }
 
 export class Review {
@@ -50,15 +65,19 @@ export class Review {
   }
 
   async start() {
-    await this.fetchMore();
-    this.place = Math.max(0, this.facts.findIndex(fact => keyOf(fact) === lastLookedAt));
+    this.address = location.hash;
+    const {key, place, length} = places.get(this.address) ?? {place: 0, length: 0};
+    await this.fetchMore(Math.max(length, PAGE));
+    const found = this.facts.findIndex(fact => keyOf(fact) === key);
+    this.place = found >= 0 ? found : place;
     this.draw();
+    if (this.place) requestAnimationFrame(() => this.select(this.place));
     return this.node;
   }
 
   // Asking from the top, and not for the next page, misses nothing when someone else decides meanwhile.
-  async fetchMore() {
-    const top = Math.min(this.facts.length + skipped.size + PAGE, 10000);
+  async fetchMore(more = PAGE) {
+    const top = Math.min(this.facts.length + skipped.size + more, 10000);
     const current = this.facts[this.place];
     const found = await this.fetchTop(top);
     this.hasMore = found.length === top && top < 10000;
@@ -82,9 +101,12 @@ export class Review {
 
   row(fact) {
     const better = replacementOf(fact);
-    const button = (action, words) => el("button", {class: action, onclick: () => inTurn(() => this.act(action, fact))}, words);
+    // The second click of a double click would land on the next fact.
+    const button = (action, words) =>
+      el("button", {class: action, onclick: event => event.detail < 2 && inTurn(() => this.act(action, fact))}, words);
+    const choose = () => this.select(this.facts.indexOf(fact), false);
     const canDecide = !session.isReadOnly;
-    return el("li", {onclick: () => this.select(this.facts.indexOf(fact), false)},
+    return el("li", {onclick: choose, onfocusin: choose},
       el("div", {class: "chance"}, el("b", {}, percent(fact.probability)), el("meter", {value: fact.probability, "aria-label": "Probability"})),
       el("div", {class: "claim"},
         factLine(fact),
@@ -101,7 +123,8 @@ export class Review {
     this.place = Math.max(0, Math.min(place, this.facts.length - 1));
     const rows = this.node.querySelectorAll(".review > li");
     rows.forEach((row, i) => row.setAttribute("aria-current", i === this.place));
-    if (this.facts.length) lastLookedAt = keyOf(this.facts[this.place]);
+    const fact = this.facts[this.place];
+    if (fact) places.set(this.address, {key: keyOf(fact), place: this.place, length: this.facts.length});
     if (isScrolling) rows[this.place]?.scrollIntoView({block: "nearest"});
   }
 
@@ -111,22 +134,22 @@ export class Review {
       skip: [], accept: [[fact, "accept"]], reject: [[fact, "reject"]],
       replace: [[replacementOf(fact), "accept"], [fact, "reject"]],
     }[action];
-    for (const [each, decision] of steps) await post("decisions", {...namesOf(each), decision});
+    const place = this.facts.indexOf(fact);
+    const hadFocus = this.node.contains(document.activeElement) && document.activeElement.matches("button:focus-visible");
+    await record(action, fact, steps, {list: this, place});
     if (action === "skip") {
       skipped.add(keyOf(fact));
       this.skips += 1;
     }
-    const place = this.facts.indexOf(fact);
-    history.push({list: this, fact, place, decided: steps.map(([each]) => each)});
     this.facts.splice(place, 1);
     this.place = place;
-    announce(`${{skip: "Skipped", accept: "Accepted", reject: "Rejected", replace: "Replaced"}[action]}: ${inWords(fact)}`);
     this.draw();
     this.select(place);
     if (this.hasMore && this.facts.length - place < PAGE / 5) {
       await this.fetchMore().catch(error => notify(true, `Saved, but no more could be fetched. ${error.message}`));
       this.draw();
     }
+    if (hadFocus) this.node.querySelector(`[aria-current=true] .${action}`)?.focus();
   }
 
   restore(fact, place) {

@@ -1,7 +1,7 @@
 // Why a fact is believed: its paths as a small graph, and what speaks against it.
 
-import {address, count, el, entityLink, factLine, get, loading, namesOf, notify, percent, post} from "./dom.js";
-import {session} from "./review.js";
+import {address, count, el, entityLink, factLine, get, loading, namesOf, percent} from "./dom.js";
+import {decide, session} from "./review.js";
 
 const NODE = {width: 150, height: 28};
 const STEP = {x: 172, y: 84};
@@ -57,20 +57,16 @@ function drawing(found, label, lanes) {
   return el("svg", {class: "paths", viewBox: `0 0 ${width} ${height}`, width, role: "img", "aria-label": "The paths from the head to the tail"}, arrows, nodes);
 }
 
-function deciding(found) {
-  const decide = (decision, words) => el("button", {class: decision, "data-key": decision[0], async onclick() {
-    try {
-      await post("decisions", {...namesOf(found), decision});
-      notify(false, `${words}ed. You can undo that under Decisions.`);
-    } catch (error) {
-      notify(true, `Not saved. ${error.message}`);
-    }
-  }}, words);
-  return el("span", {class: "buttons"}, decide("accept", "Accept"), decide("reject", "Reject"));
+function deciding(found, standing) {
+  const button = (decision, words) =>
+    el("button", {class: decision, "data-key": decision[0], onclick: () => decide(found, decision)}, words);
+  return el("span", {class: "buttons"},
+    standing !== "accept" && button("accept", "Accept"), standing !== "reject" && button("reject", "Reject"));
 }
 
 async function explanation(asked) {
   const found = await get("explain", namesOf(asked));
+  const [{decision} = {}] = await get("decisions", namesOf(found));
   const labels = new Map(Object.entries(found.labels ?? {}));
   const label = name => labels.get(name) ?? name;
   const line = ([head, relation, tail]) =>
@@ -83,8 +79,9 @@ async function explanation(asked) {
   return el("div", {},
     el("h1", {}, factLine(found)),
     el("div", {class: "heading"},
-      el("p", {class: "lead"}, found.known ? "The graph holds this fact. Here is what the others say of it." : `Its probability is ${percent(found.probability)}.`),
-      !session.isReadOnly && deciding(found)),
+      el("p", {class: "lead"}, found.known ? "The graph holds this fact. Here is what the others say of it." : `Its probability is ${percent(found.probability)}.`,
+        decision && el("b", {}, ` It has been ${decision}ed.`)),
+      !session.isReadOnly && deciding(found, decision)),
     found.paths.length > 0 && drawing(found, label, lanes),
     list("against", "What speaks against it", found.conflicts.map(({fact, why}) => [line(fact), note(why)]), "No known fact contradicts it."),
     list("paths", "Paths that speak for it", found.paths.map(path => [

@@ -28,7 +28,7 @@ def run(tmp_path_factory):
 
 @pytest.mark.slow
 def test_planted_errors_come_first_with_their_corrections(run, cli):
-    found = cli("kg", "audit", run, "--top", 3, "--base-rate", 0.96, "--json").json
+    found = cli("kg", "audit", run, "--top", 3, "--base-rate", 0.9, "--json").json
     found = [row for row in found if (row["relation"], row["tail"]) == ("born_in", WRONG.get(row["head"]))]
     assert len(found) == len(WRONG)
     for row in found:

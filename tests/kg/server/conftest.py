@@ -13,22 +13,17 @@ HOSTILE = '=1+1 <img src=x onerror="document.title=1"> & ?#%'
 
 @pytest.fixture(scope="session")
 def reviewed(tmp_path_factory):
-    """An audited blend with labels, a hostile name, some missing facts and one planted mistake."""
+    """An audited blend with labels, a hostile name, some missing facts and some planted mistakes."""
     facts = [(h, r, HOSTILE if t == "country0" else t) for h, r, t in family_facts(60)]
     lacking = [(f"a{i}", "married_to", f"b{i}") for i in range(6)] + [
         next(f for f in facts if f[2] == HOSTILE and f[0][0] == "c")
     ]
-    facts = [fact for fact in facts if fact not in lacking and fact != ("b9", "married_to", "a9")]
+    facts = [fact for fact in facts if fact not in lacking]
+    for i in range(9, 14):  # some mistakes
+        facts[facts.index((f"b{i}", "married_to", f"a{i}"))] = f"b{i}", "married_to", f"a{i + 20}"
     folder = tmp_path_factory.mktemp("served") / "families"
     labels = {"a0": "Zoë Adams", "a1": "Twin", "a2": "Twin", "married_to": "is married to"}
-    kg.train(
-        [*facts, ("b9", "married_to", "a30")],
-        folder,
-        model="blend",
-        settings=QUICK_BLEND,
-        labels=labels,
-        text={"a0": "A painter."},
-    )
+    kg.train(facts, folder, model="blend", settings=QUICK_BLEND, labels=labels, text={"a0": "A painter."})
     kg.audit(folder, folds=4, base_rate=0.9, settings={"blend.folds": 0})
     return folder
 

@@ -135,13 +135,17 @@ def test_filters_have_addresses_that_survive_a_reload_and_the_back_button(run, s
 
 
 def test_doubtful_facts_are_reviewed_and_corrected(run, serve, visit):
-    page = visit(serve(run), "#/doubts")
-    mistake = rows(page).filter(has_text="b9 is married to a30")
+    client = serve(run)
+    page = visit(client, "#/doubts")
+    row = next(row for row in client.get("/doubts").json() if row["replacement_head"])
+    wrong = f"{row['head']} is married to {row['tail']}"
+    meant = f"{row['head']} is married to a{row['head'][1:]}"
+    mistake = rows(page).filter(has_text=wrong)
     expect(mistake).to_contain_text("hold both ways")
-    expect(mistake).to_contain_text("Probably meant: b9 is married to a9")
+    expect(mistake).to_contain_text(f"Probably meant: {meant}")
     mistake.get_by_role("button", name="Replace").click()
     expect(mistake).to_have_count(0)
-    assert decided(run) == {"b9 is married to a9": "accept", "b9 is married to a30": "reject"}
+    assert decided(run) == {meant: "accept", wrong: "reject"}
     page.keyboard.press("u")
     expect(mistake).to_have_count(1)
     assert decided(run) == {}

@@ -29,9 +29,8 @@ _PARTS = 4
 _SUSPECT = -3.5
 _ONE_WAY = -3
 _LARGEST = 10  # input; a logit beyond it says no more
-# The shares of added mistakes that are taken to have an end of another kind, or to be self-links.
-_ALIEN = 0.3
-_LOOPS = 0.1
+# The share of added mistakes that are taken to have an end of another kind, and to be self-links.
+_ODD = 0.1
 
 
 class Verdicts(NamedTuple):
@@ -114,7 +113,7 @@ def estimate_rates(plain: Numbers) -> Numbers:
     """
     rates = np.array([_ADDED])
     for _ in range(200):
-        rates = (chances(plain[None], rates).sum(1) + 1) / (len(plain) + 100)
+        rates = (chances(plain[None], rates).sum(1) + 2) / (len(plain) + 100)
     return np.array([min(3 * rates[0], 0.5), _ADDED])
 
 
@@ -131,11 +130,15 @@ def _without_suspects(inputs: Numbers, is_true: Flags, is_false: Flags, groups: 
     Each fact is first judged by a fit for all groups at once, that did without it.
     """
     parts = np.random.default_rng(0).integers(_PARTS, size=len(inputs))
+    as_one = np.zeros_like(groups)
     is_suspect = np.zeros(len(inputs), np.bool_)
     for part in range(_PARTS):
-        ratios = _fitted(inputs, is_true & (parts != part), is_false, np.zeros_like(parts))
+        ratios = _fitted(inputs, is_true & (parts != part), is_false, as_one)
         is_suspect |= (parts == part) & (ratios < _SUSPECT)
-    return _fitted(inputs, is_true & ~is_suspect, is_false, groups)
+    # The mean of two ratios is low only if both are, so no quirk of one group's fit tops the list.
+    fits = (_fitted(inputs, is_true & ~is_suspect, is_false, each) for each in (groups, as_one))
+    ratios: Numbers = np.logaddexp(*fits) - np.log(2)
+    return ratios
 
 
 def _fitted(inputs: Numbers, is_true: Flags, is_false: Flags, groups: Ids) -> Numbers:
@@ -158,9 +161,9 @@ def _oddities(graph: Graph, facts: Facts) -> Numbers:
     is_alien = has_alien_tail(graph, facts) | has_alien_tail(graph, facts.inverses())
     is_alien |= graph.is_mistyped(facts)
     ratios = np.full(len(facts), np.inf)
-    for is_odd, share in ((is_alien, _ALIEN), (heads == tails, _LOOPS)):
+    for is_odd in (is_alien, heads == tails):
         among_true = (np.bincount(relations, is_odd) - 0.5) / np.bincount(relations).clip(1)
-        ratios[is_odd] = np.minimum(ratios[is_odd], np.log(among_true[relations[is_odd]] / share))
+        ratios[is_odd] = np.minimum(ratios[is_odd], np.log(among_true[relations[is_odd]] / _ODD))
     return ratios
 
 

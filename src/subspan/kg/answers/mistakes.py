@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from subspan.kg.answers.rivals import Rivals, rivals_of
 from subspan.kg.graph.facts import Facts, Flags, Ids
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.types import Types
 from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.predictor.logistic import fit_logistic
 from subspan.kg.predictor.negatives import recombined, spoiled
@@ -131,13 +132,16 @@ def _without_suspects(inputs: Numbers, is_true: Flags, is_false: Flags, groups: 
     """
     parts = np.random.default_rng(0).integers(_PARTS, size=len(inputs))
     as_one = np.zeros_like(groups)
-    is_suspect = np.zeros(len(inputs), np.bool_)
+    unseen = np.empty(len(inputs))
     for part in range(_PARTS):
-        ratios = _fitted(inputs, is_true & (parts != part), is_false, as_one)
-        is_suspect |= (parts == part) & (ratios < _SUSPECT)
+        is_out = parts == part
+        unseen[is_out] = _fitted(inputs, is_true & ~is_out, is_false, as_one)[is_out]
     # The mean of two ratios is low only if both are, so no quirk of one group's fit tops the list.
-    fits = (_fitted(inputs, is_true & ~is_suspect, is_false, each) for each in (groups, as_one))
-    ratios: Numbers = np.logaddexp(*fits) - np.log(2)
+    fits = (
+        _fitted(inputs, is_true & (unseen > _SUSPECT), is_false, each) for each in (groups, as_one)
+    )
+    # With few facts, these learn the other mistakes by heart, and so may not overrule the first.
+    ratios: Numbers = np.minimum(np.logaddexp(*fits) - np.log(2), unseen.clip(_SUSPECT))
     return ratios
 
 
@@ -221,7 +225,10 @@ def _by_graph(graph: Graph, directed: Facts, reopened: Ids) -> list[NDArray[Any]
         one_way * np.any(_ends(lacks), 0),
         one_way * np.all(_ends(lacks), 0),
     )
-    by_end = [uses == 0, np.log(uses + 0.5), np.log(graph.types.sizes[relations] + 1)]
+    # A second use of a tail is as suspect as that is rare in its relation.
+    sizes = np.bincount(known.relation, minlength=2 * len(graph.relations))
+    repeats = np.log((sizes - Types.seen_in(known).sizes + 1) / (sizes + 1))[relations] * (uses > 0)
+    by_end = [uses == 0, repeats, np.log(uses + 0.5), np.log(graph.types.sizes[relations] + 1)]
     return [is_linked, *by_reverse, *np.vstack(_ends(np.array(by_end)))]
 
 

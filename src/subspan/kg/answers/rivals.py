@@ -12,6 +12,7 @@ from subspan.kg.predictor.predictor import Predictor
 from subspan.kg.predictor.ranks import for_each_block
 from subspan.runtime.progress import OnProgress
 
+_LIKELY = 0.3  # an affinity
 _NOTHING = -30  # the logit of a query that has no open answer
 
 
@@ -42,8 +43,12 @@ def rivals_of(
         rows = order[first_fact[block.start] : first_fact[block.stop]]
         given, _, tails = facts[rows].ids()
         relation = int(relations[block.start])
-        candidates = np.union1d(graph.may_answer(relation), np.append(tails, reopened[rows]))
+        # An entity whose only such fact was replaced is no longer seen in that place.
+        plausible = np.flatnonzero(graph.affinity(relation) >= _LIKELY)
+        allowed = np.union1d(graph.may_answer(relation), plausible)
+        candidates = np.union1d(allowed, np.append(tails, reopened[rows]))
         is_open = _open_cells(graph, heads[block], relation, candidates)
+        is_open &= locate(candidates, allowed)[1]
         cells = _Cells(
             heads[block].searchsorted(given), *candidates.searchsorted([tails, reopened[rows]])
         )
@@ -77,7 +82,7 @@ class _Cells(NamedTuple):
 
 
 def _open_cells(graph: Graph, heads: Ids, relation: int, candidates: Ids) -> Flags:
-    is_open = np.tile(locate(candidates, graph.may_answer(relation))[1], (len(heads), 1))
+    is_open = np.ones((len(heads), len(candidates)), np.bool_)
     for settled in (graph.known, graph.denied):
         is_open[settled.cells(heads, relation, candidates)] = False
     if not graph.has_loops[relation]:

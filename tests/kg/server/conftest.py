@@ -19,8 +19,9 @@ def reviewed(tmp_path_factory):
         next(f for f in facts if f[2] == HOSTILE and f[0][0] == "c")
     ]
     facts = [fact for fact in facts if fact not in lacking]
-    for i in range(9, 14):  # some mistakes
-        facts[facts.index((f"b{i}", "married_to", f"a{i}"))] = f"b{i}", "married_to", f"a{i + 20}"
+    for person in ("b9", "b19", "b29"):  # mistakes
+        place = next(i for i, fact in enumerate(facts) if fact[:2] == (person, "lives_in"))
+        facts[place] = person, "lives_in", f"town{(int(facts[place][2][4:]) + 1) % 9}"
     folder = tmp_path_factory.mktemp("served") / "families"
     labels = {"a0": "Zoë Adams", "a1": "Twin", "a2": "Twin", "married_to": "is married to"}
     kg.train(facts, folder, model="blend", settings=QUICK_BLEND, labels=labels, text={"a0": "A painter."})

@@ -138,10 +138,10 @@ def test_doubtful_facts_are_reviewed_and_corrected(run, serve, visit):
     client = serve(run)
     page = visit(client, "#/doubts")
     row = next(row for row in client.get("/doubts").json() if row["replacement_head"])
-    wrong = f"{row['head']} is married to {row['tail']}"
-    meant = f"{row['head']} is married to a{row['head'][1:]}"
+    wrong = f"{row['head']} lives_in {row['tail']}"
+    meant = f"{row['head']} lives_in town{(int(row['tail'][4:]) - 1) % 9}"
     mistake = rows(page).filter(has_text=wrong)
-    expect(mistake).to_contain_text("hold both ways")
+    expect(mistake).to_contain_text(f"most like {row['head']}")
     expect(mistake).to_contain_text(f"Probably meant: {meant}")
     mistake.get_by_role("button", name="Replace").click()
     expect(mistake).to_have_count(0)

@@ -234,3 +234,19 @@ def test_a_held_out_type_is_hidden_from_models():
     heads = graph.inverse(graph.relations.id("treats"))
     assert graph.entities.id("b") in graph.may_answer(heads)
     assert graph.affinity(heads)[graph.entities.id("b")] == 0
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("21.03.2020", "04.03.2020"),
+        ("21/03/2020", "04/03/2020"),
+        ("3/21/2020", "3/4/2020"),
+        ("21 Mar 2020", "March 4, 2020"),
+    ],
+)
+def test_dates_may_be_spelt_in_other_ways(cells):
+    def years(cells):
+        return read(numbers=[("Q1", f"date{i}", cell) for i, cell in enumerate(cells)]).attributes.numbers["value"]
+
+    assert years(cells).equals(years(["2020-03-21", "2020-03-04"]))

@@ -54,7 +54,9 @@ class Attributes:
         )
         value = pl.col("value")
         labels, types, text = (
-            table.with_columns(value.str.strip_chars().str.normalize("NFC")).filter(value != "")
+            table.with_columns(
+                value.str.replace_all("\xa0", " ").str.strip_chars().str.normalize("NFC")
+            ).filter(value != "")
             for table in (labels, types, text)
         )
         texts = text.unique(maintain_order=True).group_by("id")

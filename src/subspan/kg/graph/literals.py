@@ -31,12 +31,31 @@ def quantities(cells: pl.Expr, decimal: Mark | None = ".") -> pl.Expr:
 
     So is a number such as 1,234, if the `decimal` mark is not known.
     """
-    cells = lexical(cells).str.strip_chars()
+    cells = lexical(cells).str.normalize("NFKC").str.strip_chars()
     commas_group = must_group(cells, ",") | (could_group(cells, ",") & (decimal == "."))
     points_group = must_group(cells, ".") | (could_group(cells, ".") & (decimal == ","))
     is_clear = ~could_group(cells, ",") | commas_group | (decimal is not None)
     numbers = pl.when(is_clear).then(as_numbers(cells, commas_group, points_group))
-    return pl.coalesce(numbers, _years(cells))
+    return pl.coalesce(numbers, _years(_year_first(cells)))
+
+
+def _year_first(cells: pl.Expr) -> pl.Expr:
+    """Rewrite other dates. Which comes first in 03/04/2020 must show in some other cell."""
+    slashed = [cells.str.extract(r"^(\d\d?)/(\d\d?)/\d{4}$", i).cast(pl.Int8) for i in (1, 2)]
+    has_day_first, has_month_first = ((part > 12).any() for part in slashed)
+    dates = [
+        cells.str.to_date(form, strict=False)
+        for form in ("%d %b %Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
+    ]
+    dates += [
+        pl.when(is_it & cells.str.contains(r"\d{4}$")).then(cells.str.to_date(form, strict=False))
+        for form, is_it in (
+            ("%d.%m.%Y", pl.lit(True)),
+            ("%d/%m/%Y", has_day_first & ~has_month_first),
+            ("%m/%d/%Y", has_month_first & ~has_day_first),
+        )
+    ]
+    return pl.coalesce(pl.coalesce(dates).cast(pl.String), cells)
 
 
 def _years(cells: pl.Expr) -> pl.Expr:

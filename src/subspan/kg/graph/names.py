@@ -93,7 +93,7 @@ class Names(list[str]):
 
     def bearing(self, label: str) -> list[int]:
         """Return the ids with this label. Failing any, case does not matter."""
-        label = unicodedata.normalize("NFC", _unguarded(label))
+        label = unicodedata.normalize("NFC", _unguarded(label)).replace("\xa0", " ")
         alike = self._by_label.get(label.casefold(), [])
         return [number for number in alike if self.labels[number] == label] or alike
 

@@ -109,6 +109,11 @@ def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: T
         if role == "numbers":
             attribute = pl.lit(name.partition(":")[0] or name)
             found = rows.select(id=ids, attribute=attribute, value=quantities(cells, decimal))
+            is_unread = found["value"].is_null() & ~rows[name].str.to_lowercase().is_in(BLANK)
+            if count := is_unread.sum():
+                tally.say(
+                    source, f"{count:,} cell(s) of {name!r} are no numbers, and are left out."
+                )
         elif role == "types":
             found = rows.select(id=ids, value=split_types(cells)).explode("value")
         else:

@@ -128,7 +128,11 @@ class SideTable:
         )
         problem = "'" + cell.str.head(50) + "' is not clearly a number or a date. "
         problem += "Write it as 1234.5 or as 2024-12-31."
-        cells = cells.with_columns(problem=pl.when(pl.col("value").is_null()).then(problem))
+        unread = pl.when(pl.col("value").is_null()).then(problem)
+        nameless = pl.when(pl.col("attribute").fill_null("") == "").then(
+            pl.lit("there is no attribute.")
+        )
+        cells = cells.with_columns(problem=pl.coalesce(unread, nameless))
         return Attributes(numbers=self._without_bad(cells)["id", "attribute", "value"].drop_nulls())
 
     def _attribute_and_value(self, others: list[str]) -> tuple[str, str] | None:
@@ -141,7 +145,9 @@ class SideTable:
             return others[0], others[1]
         values = [name for name in others if _is(name, _VALUE)]
         rest = [name for name in others if name not in values]
-        if values and rest:
+        if not rest:
+            raise InputError(f"{self.name} has values and no attributes. Add a column for those.")
+        if values:
             return next((name for name in rest if _is(name, _ATTRIBUTE)), rest[0]), values[0]
         first = self.rows[others[0]]
         is_repeating = 2 * first.n_unique() <= len(first) and not node_table.holds_numbers(

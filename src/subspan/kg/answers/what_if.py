@@ -44,7 +44,7 @@ def what_if(
 ) -> WhatIf:
     """Add facts and attributes to a graph, and any `asked` entities that only attributes know."""
     require_known(files, SideFiles)
-    words = [str(word) for word in dict.fromkeys(asked) if word is not None]
+    words = [str(word) for word in dict.fromkeys(asked) if word not in (None, "?")]
     unknown = [words[i] for i in np.flatnonzero(graph.entities.look_up(words) < 0)]
     is_given = assume is not None or any(each is not None for each in files.values())
     if not (is_given or (unknown and graph.attributes)):

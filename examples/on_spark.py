@@ -1,4 +1,7 @@
-"""Train on a Spark DataFrame of triples: spark-submit --master MASTER examples/on_spark.py FACTS.parquet RUN EPOCHS"""
+"""Train on a Spark DataFrame of triples.
+
+spark-submit --master MASTER examples/on_spark.py FACTS.parquet RUN EPOCHS [PARTITIONS]
+"""
 
 import sys
 
@@ -6,6 +9,7 @@ from pyspark.sql import SparkSession
 
 import subspan
 
-facts, out, epochs = sys.argv[1:]
+facts, out, epochs, *more = sys.argv[1:]
+partitions = int(more[0]) if more else None
 spark = SparkSession.builder.getOrCreate()
-print(subspan.kg.train(spark.read.parquet(facts), out, epochs=int(epochs), spark=spark))
+print(subspan.kg.train(spark.read.parquet(facts), out, epochs=int(epochs), partitions=partitions, spark=spark))

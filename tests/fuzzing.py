@@ -27,7 +27,7 @@ from subspan import InputError
 from subspan.engine.settings import RunSettings
 from subspan.kg.graph.ontology import read_ontology
 from subspan.kg.graph.read import read_facts
-from subspan.kg.vectors.task import GraphRunSettings
+from subspan.kg.vectors.evaluation import GraphRunSettings
 from subspan.runs.settings import merge, over_defaults, parse_assignments
 from subspan.tasks.images.read import read_images
 from subspan.tasks.numbers import read_numbers

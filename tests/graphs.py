@@ -9,7 +9,8 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.names import Names
 from subspan.kg.predictor.kernels import Standings
 from subspan.kg.predictor.ranks import rank_remaining
-from subspan.kg.vectors.task import GraphRunSettings, GraphTask
+from subspan.kg.vectors.evaluation import GraphRunSettings
+from subspan.kg.vectors.task import GraphTask
 from subspan.runs.settings import merge
 
 # Every combination of projection, query and metric that a preset uses, both distances, and a model from outside.

@@ -1,11 +1,8 @@
-"""Real processes: the command's own workers, torchrun's and Spark's."""
+"""Real processes: the command's own workers, and torchrun's."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -16,7 +13,6 @@ from subspan.kg.plan import origin_of
 from subspan.runs.folder import RunFolder
 
 WORLD = EXAMPLES / "world.tsv"
-needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
 
 
 @pytest.fixture(scope="module")
@@ -54,28 +50,17 @@ def test_a_worker_killed_under_torchrun_restarts_and_ends_the_same(two_workers, 
 
 
 @pytest.mark.slow
-@needs_java
-def test_spark_submit_with_a_dataframe_gives_the_weights_of_local_workers(two_workers, tmp_path):
-    pyspark = pytest.importorskip("pyspark")
-    home = Path(pyspark.__file__).parent
-    environment = os.environ | {"SPARK_HOME": home, "PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    environment["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # short-lived JVMs start sooner
-    kg.read(WORLD).write_parquet(tmp_path / "facts")
-    command = [home / "bin/spark-submit", "--master", "local-cluster[2,1,1024]", "--conf", "spark.ui.enabled=false"]
-    command += [EXAMPLES / "on_spark.py", "facts", "run", "20"]
-    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=400)
-    assert done.returncode == 0, done.stderr[-3000:]
-    assert kg.load(tmp_path / "run").weights_sha256 == two_workers
-
-
-def test_what_spark_lacks_is_named(tmp_path, monkeypatch, cli):
-    pytest.importorskip("pyspark")
-    command = "kg", "train", WORLD, "--out", tmp_path, "--spark", "local-cluster[2,1,1024]"
-    assert "too few slots to run 3 workers" in cli(*command, "--workers", 3).err
-    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    assert "needs Java 17" in cli(*command).err
-    monkeypatch.setitem(sys.modules, "pyspark", None)
-    assert "pip install 'subspan[spark]'" in cli(*command).err
+def test_partitioned_workers_that_are_killed_end_with_the_same_bits(spawn, tmp_path):
+    options = {"epochs": 6, "partitions": 5, "settings": {"outer.every": 3}}
+    unbroken = kg.train(WORLD, tmp_path / "unbroken", workers=2, **options)
+    assert unbroken.test["mrr"] > 0.9 * kg.train(WORLD, tmp_path / "one", **options).test["mrr"]
+    flags = "--epochs=6", "--partitions=5", "--workers=2", "--set=outer.every=3", "--set=train.checkpoint_every=0"
+    process = spawn("kg", "train", WORLD, "--out", tmp_path / "run", *flags)
+    wait_for_checkpoint(process, tmp_path / "run", 80)
+    psutil.Process(process.pid).children()[0].kill()
+    assert process.wait(60) == 1
+    assert kg.train(WORLD, tmp_path / "run", workers=2, **options).weights_sha256 == unbroken.weights_sha256
+    assert not (tmp_path / "run" / ".scratch").exists()
 
 
 def test_a_run_folder_does_not_choose_where_its_update_runs(tmp_path):

@@ -23,6 +23,7 @@ def test_inspect_counts_everything(cli, tmp_path):
         "relations": 2,
         "triples": 5,
         "known_false": 0,
+        "attributes": {},
         "duplicates": 3,
         "skipped": 1,
         "left_out": {"literals": 0, "bad_rows": 1, "titles": 1},

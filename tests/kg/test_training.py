@@ -8,9 +8,9 @@ from runs import EXAMPLES, snapshot
 
 from subspan import InputError, RunError, kg
 from subspan.kg.vectors import presets
+from subspan.kg.vectors.evaluation import GraphRunSettings
 from subspan.kg.vectors.settings import PRESETS
 from subspan.kg.vectors.specs import SPECS
-from subspan.kg.vectors.task import GraphRunSettings
 from subspan.optim.catalogue import NAMED
 from subspan.runs.settings import merge
 

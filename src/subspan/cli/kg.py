@@ -24,6 +24,13 @@ def train(
     ] = None,
     preset: Annotated[str | None, Option(help="fast (default), best or openke.")] = None,
     text_model: options.TextModel = None,
+    partitions: Annotated[
+        int | None,
+        Option(help="Keep the graph on disk, and hold 3 of this many parts of its vectors."),
+    ] = None,
+    memory: Annotated[
+        str | None, Option(metavar="2GB", help="Memory for each worker. It chooses --partitions.")
+    ] = None,
     config: options.Config = None,
     as_json: options.Json = False,
     **flags: Any,
@@ -38,6 +45,8 @@ def train(
             model=model,
             preset=preset,
             text_model=text_model,
+            partitions=partitions,
+            memory=memory,
             config=config,
             on_progress=on_progress,
             **flags,

@@ -5,12 +5,13 @@ One worker on the CPU needs no torch, so every other way of running is imported 
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field, field_validator
 
 from subspan.cluster.group import Group, T
-from subspan.runs.settings import Duration, Section
+from subspan.runs.settings import Duration, PathLike, Section
 from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
 
@@ -51,17 +52,23 @@ def is_cpu(device: str | None) -> bool:
     return (device or "cpu").lower() == "cpu"
 
 
-def launch(work: Work[T], placement: Placement, on_progress: OnProgress | None = None) -> T:
+def launch(
+    work: Work[T],
+    placement: Placement,
+    on_progress: OnProgress | None = None,
+    out: PathLike | None = None,
+    needed: int = 0,
+) -> T:
     """Call `work` on each worker. Return this process's result, or under Spark the first worker's.
 
     Workers that are started here get a pickled copy of `work`. Only the first reports progress.
+    Spark's executors must share the folder `out`, and have room for the bytes that are `needed`.
     """
     if placement.spark:
         from subspan.cluster.spark import run_on_spark
 
-        on_executor = placement.model_copy(update={"spark": None, "workers": None})
         return run_on_spark(
-            lambda: launch(work, on_executor), placement.spark, placement.workers, placement.device
+            work, placement, on_progress, None if out is None else Path(out), needed
         )
     placement.check_device()
     if placement.workers != 1 and (machine.is_under_torchrun() or _has_joined()):

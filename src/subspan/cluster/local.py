@@ -47,7 +47,7 @@ def local_workers(member: Callable[[int], object], size: int, timeout: float) ->
             if kind != "told":
                 raise WorkerLost(f"A worker {kind} as it started: {value}")
         try:
-            with _joined(meeting, 0, size, timeout):
+            with joined(dist.FileStore(str(meeting), size), 0, size, timeout):
                 yield
         except WorkerLost as lost:
             with suppress(Empty):  # a worker that failed is about to say why
@@ -63,22 +63,25 @@ def follow(work: bytes, meeting: Path, rank: int, size: int, timeout: float) -> 
     """Be one of the other workers. However this ends, the first worker reports it."""
     member = pickle.loads(work)
     tell("ready")
-    with _joined(meeting, rank, size, timeout):
+    with joined(dist.FileStore(str(meeting), size), rank, size, timeout):
         member(rank)
 
 
 @contextmanager
-def _joined(meeting: Path, rank: int, size: int, timeout: float) -> Iterator[None]:
+def joined(
+    store: dist.Store, rank: int, size: int, timeout: float, on_loopback: bool = True
+) -> Iterator[None]:
+    """Within the block, this process is one of the workers that meet at `store`."""
     loopback = next(
         name
         for name, addresses in psutil.net_if_addrs().items()
         if any(entry.address == "127.0.0.1" for entry in addresses)
     )
-    before = {name: os.environ.get(name) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
+    interfaces = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if on_loopback else ()
+    before = {name: os.environ.get(name) for name in interfaces}
     os.environ.update(dict.fromkeys(before, loopback))
     hook = sys.excepthook  # torch replaces it
     try:
-        store = dist.FileStore(str(meeting), size)
         wait = timedelta(seconds=timeout)
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=wait)
         yield

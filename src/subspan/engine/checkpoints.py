@@ -1,14 +1,13 @@
 """The first worker writes the run folder on behalf of all, so the others never touch it."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
-
 from subspan.cluster.group import Group
+from subspan.engine.task import Task
 from subspan.runs.folder import RunFolder
 from subspan.runs.journal import Journal
 from subspan.runs.settings import Table
@@ -59,9 +58,10 @@ class Checkpoints:
             self.group.lead(begin)
             yield
 
-    def sync_save(self, state: Table) -> None:
+    def sync_save(self, gather_state: Callable[[], Table]) -> None:
         """Write one file with every worker's state."""
         start = time.perf_counter()
+        state = gather_state()
         others = self.group.collect({part: state[part] for part in _PER_WORKER})
 
         def write() -> None:
@@ -74,14 +74,15 @@ class Checkpoints:
         end = time.perf_counter()
         self._next_due = end + (max(10, 33 * (end - start)) if self.every is None else self.every)
 
-    def sync_save_weights(self, step: int, model: nn.Module) -> tuple[str, str]:
+    def sync_save_weights(self, step: int, task: Task) -> tuple[str, str]:
         """Write the model's weights, and return the file's name and their digest."""
-        return self.group.lead(lambda: self.folder.save_weights(step, model.state_dict()))
+        weights = task.weights()
+        return self.group.lead(lambda: self.folder.save_weights(step, weights))
 
-    def load_weights(self, name: str, model: nn.Module) -> None:
+    def load_weights(self, name: str, task: Task) -> None:
         """Give the first worker's model the weights in a file."""
         if self.group.leads:
-            model.load_state_dict(self.folder.load_weights(name, into=model.state_dict()))
+            task.load_weights(self.folder.load_weights(name, into=task.shared.state_dict()))
 
     def log(self, **record: Any) -> None:
         """Add a line to the log, if this is the first worker."""

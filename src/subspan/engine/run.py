@@ -87,6 +87,7 @@ def run_task(
         path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
         folder = RunFolder(Path(path))
         trainer = Trainer(task, settings, folder, on_progress, on_epoch)
+        stack.callback(task.close)
         data = task.fingerprint()
         stack.enter_context(
             claimed(folder, group, task.kind, settings, defaults or {}, data, force)
@@ -95,7 +96,7 @@ def run_task(
         if not force:
             earlier = group.lead(lambda: _finished(task, settings, folder, kind))  # sync
         if earlier:
-            group.copy_from_leader(task.model.state_dict().values())  # sync
+            task.copy_weights_from_leader()  # sync
             return replace(kind(**earlier), status="already_finished")
         try:
             reason = trainer.run(force)  # sync
@@ -109,7 +110,7 @@ def run_task(
             raise InputError(
                 "The training data gave no batches. If it is an iterator, make a new one."
             )
-        group.copy_from_leader(task.model.state_dict().values())  # sync
+        task.copy_weights_from_leader()  # sync
         if not at.best_epoch and reason == "budget":
             log.warning("The budget ended before training improved on the starting weights.")
         elif at.step and not at.best_epoch:
@@ -186,7 +187,7 @@ def _finished(
         result = {field.name: saved[field.name] for field in fields(kind)}
         if goes_on(settings.train, saved):
             return None
-        task.model.load_state_dict(folder.load_weights(saved["weights"]))
+        task.load_weights(folder.load_weights(saved["weights"]))
     except (KeyError, DamagedFile) as error:
         raise DamagedFile(
             f"The result in {folder.path} cannot be used: {error} Use --force to start over."

@@ -11,6 +11,7 @@ from subspan.cluster.group import Group
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater
 from subspan.outer.objective import Sample
+from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table
 from subspan.runtime.errors import InputError
 
@@ -35,6 +36,36 @@ class Task(ABC):
     def device(self) -> torch.device:
         """Where the model is."""
         return next(self.model.parameters(), torch.empty(0)).device
+
+    @property
+    def shared(self) -> nn.Module:
+        """The part of the model of which each worker has a copy. Outer rules merge only this."""
+        return self.model
+
+    def connect(self, updater: Updater, folder: RunFolder) -> None:  # noqa: B027
+        """Meet the run, before it starts or resumes. Nothing may be written yet."""
+
+    def close(self) -> None:  # noqa: B027
+        """End any work in the background, however the run has ended."""
+
+    def weights(self) -> Mapping[str, Any]:
+        """Return the model's state, to be saved. This is a collective call."""
+        return self.model.state_dict()
+
+    def load_weights(self, weights: Mapping[str, Any]) -> None:
+        """Take what `weights` returned."""
+        self.model.load_state_dict(weights)
+
+    def copy_weights_from_leader(self) -> None:
+        """Take the first worker's weights. This is a collective call."""
+        self.group.copy_from_leader(self.shared.state_dict().values())  # sync
+
+    def next_phase(self) -> bool:
+        """Once no worker has a batch left, say whether the epoch goes on with more `batches`.
+
+        This is a collective call. In it, workers that each hold a part of the model trade parts.
+        """
+        return False
 
     @abstractmethod
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Any]:

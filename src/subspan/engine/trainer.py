@@ -2,7 +2,8 @@
 
 A run is a series of epochs, an epoch of rounds, and a round of steps. In a round each worker steps
 alone. Then the workers tell each other how it went, and the outer rule merges their weights. With
-one worker and no outer rule, a round is one step.
+one worker and no outer rule, a round is one step. A task whose workers each hold a part of the
+model divides an epoch into phases, between which they trade parts.
 
 Every collective call, which all workers must reach together, is marked: its line ends in `# sync`,
 or its method's name has that word in front.
@@ -32,7 +33,7 @@ from subspan.runtime.errors import Divergence
 from subspan.runtime.progress import OnProgress, Progress
 
 log = logging.getLogger(__name__)
-Batches = Iterator[tuple[int, Any]]  # each with the number of its step
+Batches = Iterator[Any]
 
 
 class _Report(NamedTuple):
@@ -88,8 +89,9 @@ class Trainer:
         self._updater.boost = group.size**settings.outer.scaling
         for patterns in settings.train.trainable.values():
             self._updater.matching(*patterns)  # refuses a misspelt one now, and not in its epoch
+        task.connect(self._updater, folder)
         has_rounds = settings.outer.is_needed(group.size)
-        self._rounds = Rounds(task.model, settings.outer, group) if has_rounds else None
+        self._rounds = Rounds(task.shared, settings.outer, group) if has_rounds else None
         self._stopping = Stopping(settings.stop, task.metric)
         self._checkpoints = Checkpoints(folder, group, settings.train.checkpoint_every)
         self._signals = HeldSignals()
@@ -123,28 +125,40 @@ class Trainer:
                 ) from None
             finally:
                 if at.best_file:
-                    self._checkpoints.load_weights(at.best_file, self._task.model)
+                    self._checkpoints.load_weights(at.best_file, self._task)
 
     def _sync_train(self) -> str:
         at = self.position
         self._sync_align()
         self._sync_report()
         while not self._reason():
-            batches = self._batches()
-            while (has_stepped := self._sync_round(batches)) and not self._reason():
-                self._sync_pause()
+            is_whole = self._sync_epoch()
             if not at.batch:
                 return "data_ended"
             epoch_loss = at.loss_sum / at.batch
-            if not has_stepped:  # the epoch is whole, and not cut off
+            if is_whole:
                 at.epoch += 1
                 at.batch = at.loss_sum = 0
-            require_finite(self._task.model)
+            require_finite(self._task.shared)
             is_due = self._stopping.needs_metrics(at.epoch) or self._reason()
             self._sync_end_epoch(self._sync_measure() if is_due else None, epoch_loss)
             self._sync_report()
             self._sync_pause()
         return self._reason()
+
+    def _sync_epoch(self) -> bool:
+        """Take the rest of an epoch's rounds. Return whether it is whole, and was not cut off."""
+        while True:
+            batches = self._batches()
+            while self._sync_round(batches):
+                if self._reason():
+                    return False
+                self._sync_pause()
+            start = clock.now()
+            goes_on = self._task.next_phase()  # sync
+            self.position.train_seconds += clock.now() - start
+            if not goes_on:
+                return True
 
     def _reason(self) -> str:
         """Return why the run should end, if it should. After a report, all workers say the same."""
@@ -152,15 +166,14 @@ class Trainer:
         return self._stopping.reason or limit_reached(self._settings.train, at.epoch, at.elapsed)
 
     def _batches(self) -> Batches:
-        """Yield the rest of this worker's batches in the epoch."""
+        """Yield the rest of this worker's batches in the epoch, or in its phase."""
         at = self.position
         rank = self._group.rank
         size = self._group.size
         if self._settings.outer.whole_epochs:
-            yield from enumerate(self._task.batches(at.epoch * size + rank, at.batch, 1), at.step)
+            yield from self._task.batches(at.epoch * size + rank, at.batch, 1)
         else:
-            steps = itertools.count(at.step + rank, size)
-            yield from zip(steps, self._task.batches(at.epoch, at.batch + rank, size), strict=False)
+            yield from self._task.batches(at.epoch, at.batch + rank, size)
 
     def _sync_round(self, batches: Batches) -> bool:
         """Take a round of steps, and merge. Return whether any worker had a batch left."""
@@ -190,7 +203,9 @@ class Trainer:
         stride = 1 if settings.outer.whole_epochs else self._group.size
         budget = settings.train.budget or math.inf
         losses = []
-        for step, batch in itertools.islice(batches, settings.outer.every if self._rounds else 1):
+        steps = itertools.count(self.position.step + self._group.rank % stride, stride)
+        batches = itertools.islice(batches, settings.outer.every if self._rounds else 1)
+        for step, batch in zip(steps, batches, strict=False):
             seeds.reseed(seeds.derive(self._seed, "step", step), self._device)
             # The schedule counts the steps of all workers.
             self._updater.updates = step // settings.gradient.accumulate
@@ -291,9 +306,7 @@ class Trainer:
     def _sync_keep_weights(self, valid: Metrics) -> None:
         """Make the present weights those that the run serves."""
         at = self.position
-        at.best_file, at.best_sha256 = self._checkpoints.sync_save_weights(
-            at.step, self._task.model
-        )
+        at.best_file, at.best_sha256 = self._checkpoints.sync_save_weights(at.step, self._task)
         at.best_epoch = at.epoch + bool(at.batch)
         at.best_valid = valid
 
@@ -306,7 +319,7 @@ class Trainer:
         """Start afresh, and return the metrics before any step."""
         self._began = clock.now()
         self._group.agree(lambda: self._task.start(self._updater))  # sync
-        self._group.copy_from_leader(self._task.model.state_dict().values())  # sync
+        self._task.copy_weights_from_leader()  # sync
         self.position.train_seconds = clock.now() - self._began
         train, valid = self._sync_measure()
         self._stopping.check_metrics(valid)
@@ -323,6 +336,7 @@ class Trainer:
             # A change in the number of workers may add or drop the rounds.
             if part is not None and state[name] is not None:
                 part.load_state_dict(state[name])
+        self._task.load_weights(state["model"])
         seeds.set_global_state(state["generators"])
         self._began = clock.now() - self.position.elapsed
         self._updater.elapsed = self.position.elapsed
@@ -337,20 +351,24 @@ class Trainer:
 
     def _sync_checkpoint(self) -> None:
         """Save everything that decides the rest of the run."""
-        require_finite(self._task.model)
-        parts = {
-            name: None if part is None else part.state_dict()
-            for name, part in self._parts().items()
-        }
-        self._checkpoints.sync_save(
-            {"position": asdict(self.position), **parts, "generators": seeds.global_state()}
-        )
+        require_finite(self._task.shared)
+
+        def gather_state() -> dict[str, Any]:
+            parts = {
+                name: None if part is None else part.state_dict()
+                for name, part in self._parts().items()
+            }
+            return parts | {
+                "position": asdict(self.position),
+                "model": self._task.weights(),  # sync
+                "generators": seeds.global_state(),
+            }
+
+        self._checkpoints.sync_save(gather_state)
 
     def _parts(self) -> dict[str, Any]:
-        task = self._task
         return {
-            "task": task,
-            "model": task.model,
+            "task": self._task,
             "updater": self._updater,
             "stopping": self._stopping,
             "outer": self._rounds,

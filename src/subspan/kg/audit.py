@@ -1,11 +1,8 @@
 """`subspan kg audit`. A model believes what it trained on, so this trains some that do without."""
 
 import logging
-import tempfile
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,8 +25,10 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.triples import Triples
 from subspan.kg.plan import origin_of, parse
 from subspan.kg.predictor.predictor import Predictor
-from subspan.kg.vectors.memory import device_with_room
-from subspan.kg.vectors.task import GraphRunSettings, SideTask
+from subspan.kg.vectors.choose import training_task
+from subspan.kg.vectors.evaluation import GraphRunSettings
+from subspan.kg.vectors.tiled import predictor_of
+from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import merge, over_defaults
 from subspan.runtime import files, machine
@@ -139,19 +138,22 @@ def _trained_without(
 ) -> Predictor:
     """Train a model that never sees `facts`, unless that is done already."""
     whole = trained.graph
-    rest = (whole.train + whole.test).index().without(facts)
+    rest = whole.train.union(whole.test).without(facts)
     graph = replace(whole, train=rest, test=facts.sample(0))
     placeless = settings.model_dump(mode="json", exclude={"train": set(Placement.model_fields)})
     out = trained.folder.side_run([placeless, graph.fingerprint()])
     if RunFolder(out).result():
         predictor = load(out, settings.train.device).predictor
-    elif isinstance(settings, BlendRunSettings):
-        with nullcontext(out) if files.can_write(out) else tempfile.TemporaryDirectory() as folder:
-            BlendRun(graph, settings, Path(folder), Group(), on_progress).run({})
-            predictor = load(folder).predictor
     else:
-        task = SideTask(graph, settings, device_with_room(graph, settings, Group()))
-        run_task(task, settings, out if files.can_write(out) else None, on_progress=on_progress)
-        predictor = task.predictor
+        out = out if files.can_write(out) else scratch.folder() / out.name
+        if isinstance(settings, BlendRunSettings):
+            BlendRun(graph, settings, out, Group(), on_progress).run({})
+            predictor = load(out).predictor
+        else:
+            task = training_task(graph, settings, Group(), is_tested=False)
+            run_task(task, settings, out, on_progress=on_progress)
+            predictor = (
+                predictor_of(task.vectors(), graph) if graph.train.is_on_disk else task.predictor
+            )
     # The facts that it did without are still no negatives, and no replacements.
     return predictor.on(replace(graph, test=facts))

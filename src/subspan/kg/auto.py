@@ -10,9 +10,9 @@ from subspan.cluster.group import Group
 from subspan.engine.run import Result, run_task
 from subspan.kg.graph.graph import Graph
 from subspan.kg.plan import AUTO_MODELS, Sources, check, preset_defaults
-from subspan.kg.vectors.memory import device_with_room
+from subspan.kg.vectors.choose import training_task
+from subspan.kg.vectors.evaluation import GraphRunSettings
 from subspan.kg.vectors.presets import epoch_cost
-from subspan.kg.vectors.task import GraphRunSettings, SideTask
 from subspan.runs.settings import Table, merge, over_defaults
 from subspan.runtime.errors import Divergence, InputError
 from subspan.runtime.progress import OnProgress, Progress, labelled
@@ -85,7 +85,7 @@ def _try(
     defaults = _timed(preset_defaults(graph, given, group.size), seconds)
     brief = {"train.budget": seconds, "task.valid_facts": facts, "stop.every": 10**9}
     settings = GraphRunSettings.parse(merge(over_defaults(defaults, given), brief))
-    task = SideTask(graph, settings, device_with_room(graph, settings, group), group)
+    task = training_task(graph, settings, group, is_tested=False)  # sync
     steps = 1
 
     def count(progress: Progress) -> None:

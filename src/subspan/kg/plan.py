@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from subspan.cluster.group import Group
 from subspan.cluster.launch import Placement
 from subspan.kg.blend import presets as blend_presets
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors import presets as vector_presets
+from subspan.kg.vectors.evaluation import GraphRunSettings
+from subspan.kg.vectors.memory import choose_partitions, estimate
 from subspan.kg.vectors.settings import BLENDS
-from subspan.kg.vectors.task import GraphRunSettings
 from subspan.optim.catalogue import require_trusted
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, Table, merge, over_defaults, read_toml
@@ -118,6 +120,28 @@ def plan_training(
         given = merge(given, chosen, {"train.budget": sources.preset["train"]["budget"]})
     sources = sources or Sources(preset_defaults(graph, given, workers))
     return Plan(parse(over_defaults(sources.preset, given)), sources)
+
+
+def sized_to_fit(graph: Graph, given: Table, group: Group) -> Sources:
+    """Return the preset's defaults, with partitions if they are asked for or needed.
+
+    This is a collective call.
+    """
+    settings, sources = plan_training(graph, given, group.size)
+    count = settings.task.partitions
+    if "partitions" not in settings.task.model_fields_set:
+        count = choose_partitions(graph, settings, group)  # sync
+    if count == 1:
+        return sources
+    changes = vector_presets.in_partitions(graph, count, settings.task.widths[1])
+    return Sources(merge(sources.preset, changes))
+
+
+def needed_bytes(graph: Graph, given: Table) -> int:
+    """Return about the memory that each of several workers will take."""
+    model = {"task.model": AUTO_MODELS[0]} if is_auto(given) else None
+    settings = plan_training(graph, merge(given, model), 2).settings
+    return settings.task.memory or sum(estimate(graph, settings, 2).values())
 
 
 def origin_of(folder: RunFolder, given: Table) -> Table:

@@ -14,17 +14,29 @@ from subspan.kg.auto import DEFAULT_BUDGET, AutoResult, choose
 from subspan.kg.blend.run import BlendRun
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.graph.options import ReadOptions, Triples
-from subspan.kg.graph.read import as_begun, read_graph
-from subspan.kg.plan import Sources, check, is_auto, is_blend, plan_training, user_settings
+from subspan.kg.graph.read import Spill, as_begun, read_graph
+from subspan.kg.plan import (
+    Sources,
+    check,
+    is_auto,
+    is_blend,
+    needed_bytes,
+    plan_training,
+    sized_to_fit,
+    user_settings,
+)
 from subspan.kg.predictor.metrics import warn_unless_above
-from subspan.kg.vectors.memory import device_with_room
-from subspan.kg.vectors.task import GraphTask
+from subspan.kg.vectors.choose import training_task
+from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, Table, merge
+from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
+_BYTES_PER_ROW = 100  # of a graph in memory
+_ROWS_IF_BOUNDED = 2**20
 
 
 def train(
@@ -43,6 +55,8 @@ def train(
     workers: int | None = None,
     spark: Any = None,
     budget: float | str | None = None,
+    partitions: int | None = None,
+    memory: int | str | None = None,
     force: bool = False,
     on_progress: OnProgress | None = None,
     on_epoch: OnEpoch | None = None,
@@ -72,6 +86,9 @@ def train(
         workers: Processes that divide each epoch among them.
         spark: A Spark master or session, on whose executors the workers run.
         budget: Stop after this much time: seconds, or text such as `"5m"`.
+        partitions: Keep the graph and its vectors on disk, and train on two of this many parts of
+            the entities at a time. By default only if they do not fit in memory.
+        memory: What each worker may use: bytes, or text such as `"2GB"`. It chooses `partitions`.
         force: Start over, replacing the run in `out`.
         on_progress: Called with a `Progress` as the work advances.
         on_epoch: Called with an `Epoch` before the first epoch and after each.
@@ -95,7 +112,7 @@ def train(
     given = user_settings(
         config,
         merge(settings, {"blend.text_model": str(text_model)} if text_model else None),
-        {"model": model, "preset": preset},
+        {"model": model, "preset": preset, "partitions": partitions, "memory": memory},
         epochs=epochs,
         seed=seed,
         threads=threads,
@@ -106,12 +123,13 @@ def train(
     )
     if text_model and not is_blend(given):
         raise InputError("--text-model is for a model that weighs text. Add --model blend.")
-    placement = check(given).train  # a mistake shows before a large graph is read
+    chosen = check(given)  # a mistake shows before a large graph is read
+    placement = chosen.train
     placement.check_device()
-    graph = read_graph(data, reading)
-    reading_seconds = time.perf_counter() - began
+    is_bounded = chosen.task.is_partitioned or chosen.task.memory is not None
+    if is_bounded and is_auto(given):
+        raise InputError("--model auto does not work with --partitions or --memory. Name a model.")
     folder = RunFolder(Path(out))
-    graph = graph if force else as_begun(graph, folder)
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
         earlier = None if force else group.lead(lambda: _earlier_sources(folder, given))  # sync
@@ -119,29 +137,37 @@ def train(
         if is_auto(given) and not sources:
             group.lead(folder.require_ours)  # sync
             start = time.perf_counter() - reading_seconds
-            sources = choose(graph, given, start, group, on_progress)
+            sources = choose(graph.in_memory(), given, start, group, on_progress)
+        sources = sources or sized_to_fit(graph, given, group)  # sync
         settings, sources = plan_training(graph, given, group.size, sources)
-        if isinstance(settings, BlendRunSettings):
-            blend = BlendRun(graph, settings, folder.path, group, on_progress, on_epoch)
-            return blend.run(sources.record(), force)
-        if graph.attributes.text.height or graph.attributes.numbers.height:
-            log.info("Vectors alone do not learn from text or numbers. --model blend does.")
-        task = GraphTask(
-            graph, settings, device_with_room(graph, settings, group), group, on_progress
-        )
-        task.extras = {"choice": sources.choice} if sources.choice else {}
-        return run_task(
-            task,
-            settings,
-            out,
-            kind=AutoResult if sources.choice else Result,
-            defaults=sources.record(),
-            force=force,
-            on_progress=on_progress,
-            on_epoch=on_epoch,
-        )
+        with scratch.inside(folder.path):
+            placed = graph.on_disk() if settings.task.is_partitioned else graph.in_memory()
+            if isinstance(settings, BlendRunSettings):
+                blend = BlendRun(placed, settings, folder.path, group, on_progress, on_epoch)
+                return blend.run(sources.record(), force)
+            if graph.attributes.text.height or graph.attributes.numbers.height:
+                log.info("Vectors alone do not learn from text or numbers. --model blend does.")
+            task = training_task(placed, settings, group, on_progress)  # sync
+            task.extras = {"choice": sources.choice} if sources.choice else {}
+            return run_task(
+                task,
+                settings,
+                out,
+                kind=AutoResult if sources.choice else Result,
+                defaults=sources.record(),
+                force=force,
+                on_progress=on_progress,
+                on_epoch=on_epoch,
+            )
 
-    result = launch(work, placement, on_progress)
+    with scratch.inside(folder.path):
+        rows = _ROWS_IF_BOUNDED if is_bounded else machine.memory_bytes() // _BYTES_PER_ROW
+        graph = read_graph(data, reading, Spill(rows, placement.spark is not None))
+        reading_seconds = time.perf_counter() - began
+        graph = graph if force else as_begun(graph, folder)
+        graph = graph.on_disk() if is_bounded else graph
+        needed = needed_bytes(graph, given) if placement.spark else 0
+        result = launch(work, placement, on_progress, folder.path, needed)
     warn_unless_above(result.test, result.baseline)
     return result
 

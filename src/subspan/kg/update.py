@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import polars as pl
 
@@ -14,7 +14,7 @@ from subspan.cluster.launch import launch
 from subspan.engine.epoch import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.task import Metrics
-from subspan.kg.answers.load import Run, load
+from subspan.kg.answers.load import Run, TrainedModel, load
 from subspan.kg.answers.rows import NoRows, facts_in
 from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.blend.run import BlendResult
@@ -27,12 +27,13 @@ from subspan.kg.graph.options import ReadOptions, SideFiles, Triples
 from subspan.kg.graph.read import as_begun, read_facts
 from subspan.kg.graph.side_files import report_matches
 from subspan.kg.plan import Plan, Sources, origin_of, user_settings
-from subspan.kg.vectors.memory import device_with_room
+from subspan.kg.vectors.choose import update_task
 from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.update.presets import update_defaults, update_settings
-from subspan.kg.vectors.update.task import UpdateRunSettings, UpdateTask
+from subspan.kg.vectors.update.task import UpdateRunSettings
+from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import PathLike, over_defaults
+from subspan.runs.settings import PathLike, Table, over_defaults
 from subspan.runtime.errors import InputError
 from subspan.runtime.machine import is_follower
 from subspan.runtime.progress import OnProgress
@@ -160,54 +161,20 @@ def update(
     for key in _FIXED:
         if getattr(chosen.task, key) != getattr(earlier.settings, key):
             raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
-    chosen.train.check_device()
-    change = _read_change(earlier.graph, new, retract, reading)
-    retracted = change.graph.named(change.retracted)
-    change = _with_decisions(change, marked(decisions, retracted))
-    if not change.graph.train:
-        raise InputError("No training fact would be left. Retract fewer.")
-    change = change if force else change._replace(graph=as_begun(change.graph, folder))
-
-    def plan(group: Group, chosen: UpdateRunSettings) -> Plan[UpdateRunSettings]:
-        stored = group.lead(lambda: folder.exists() and not force and Sources.of(folder))  # sync
-        sources = Sources(*stored) if stored else Sources({})
-        if not sources.origin:
-            defaults, grown = update_defaults(origin, chosen, earlier.graph, change, group.size)
-            sources = Sources(defaults, origin=grown)
-        return Plan(update_settings(sources.preset, given, change), sources)
-
-    def work(group: Group, on_progress: OnProgress | None) -> Result:
-        if isinstance(chosen, BlendUpdateSettings):
-            blend = earlier.predictor
-            assert isinstance(blend, BlendPredictor)
-            stages = BlendUpdate(
-                earlier.folder,
-                blend,
-                change,
-                chosen,
-                given,
-                folder.path,
-                group,
-                on_progress,
-                on_epoch,
-            )
-            return stages.run(Sources(origin, origin=origin).record(), force, _BlendUpdateResult)
-        settings, sources = plan(group, chosen)
-        place = device_with_room(change.graph, settings, group)
-        predictor = load(earlier, str(place)).predictor
-        assert isinstance(predictor, VectorPredictor)
-        return run_task(
-            UpdateTask(earlier.folder, predictor, change, settings, place, group, on_progress),
-            settings,
-            out,
-            kind=UpdateResult,
-            defaults=sources.record(),
-            force=force,
-            on_progress=on_progress,
-            on_epoch=on_epoch,
+    if chosen.task.is_partitioned != earlier.settings.is_partitioned:
+        raise InputError(
+            "An update cannot add partitions or drop them. Train from the start for that."
         )
-
-    result = launch(work, chosen.train, on_progress)
+    chosen.train.check_device()
+    with scratch.inside(folder.path):
+        change = _read_change(earlier.graph, new, retract, reading)
+        retracted = change.graph.named(change.retracted)
+        change = _with_decisions(change, marked(decisions, retracted))
+        if not change.graph.train:
+            raise InputError("No training fact would be left. Retract fewer.")
+        change = change if force else change._replace(graph=as_begun(change.graph, folder))
+        job = _Job(earlier, change, folder, origin, given, chosen, force, on_epoch)
+        result = launch(job.run, chosen.train, on_progress, folder.path)
     assert isinstance(result, UpdateResult)
     if not is_follower():
         Decisions(folder.decisions).inherit(earlier.decisions, retracted)
@@ -217,6 +184,53 @@ def update(
             "Run this again with a larger one, to finish."
         )
     return result
+
+
+class _Job(NamedTuple):
+    """What each worker does."""
+
+    earlier: TrainedModel
+    change: Change
+    folder: RunFolder
+    origin: Table
+    given: Table
+    chosen: BlendUpdateSettings | UpdateRunSettings
+    force: bool
+    on_epoch: OnEpoch | None
+
+    def run(self, group: Group, on_progress: OnProgress | None) -> Result:
+        earlier, change, folder, origin, given, chosen, force, on_epoch = self
+        predictor = earlier.predictor
+        with scratch.inside(folder.path):
+            if isinstance(chosen, BlendUpdateSettings):
+                assert isinstance(predictor, BlendPredictor)
+                start = earlier.folder, predictor, change, chosen, given
+                stages = BlendUpdate(*start, folder.path, group, on_progress, on_epoch)
+                return stages.run(
+                    Sources(origin, origin=origin).record(), force, _BlendUpdateResult
+                )
+            assert isinstance(predictor, VectorPredictor)
+            settings, sources = self._plan(group, chosen)  # sync
+            return run_task(
+                update_task(earlier.folder, predictor, change, settings, group, on_progress),
+                settings,
+                folder.path,
+                kind=UpdateResult,
+                defaults=sources.record(),
+                force=force,
+                on_progress=on_progress,
+                on_epoch=on_epoch,
+            )
+
+    def _plan(self, group: Group, chosen: UpdateRunSettings) -> Plan[UpdateRunSettings]:
+        folder = self.folder
+        stored = group.lead(lambda: folder.exists() and not self.force and Sources.of(folder))
+        sources = Sources(*stored) if stored else Sources({})
+        if not sources.origin:
+            graph = self.earlier.graph
+            defaults, grown = update_defaults(self.origin, chosen, graph, self.change, group.size)
+            sources = Sources(defaults, origin=grown)
+        return Plan(update_settings(sources.preset, self.given, self.change), sources)
 
 
 def _read_change(

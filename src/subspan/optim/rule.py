@@ -30,6 +30,7 @@ class Rule:
         self._class = settings.rule
         self._options = settings.options
         self._state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self._lent: dict[str, dict[str, Tensor]] = {}
         self._scales = {
             name: settings.lr_scale.get(name.partition(".")[0], 1.0) for name in parameters
         }
@@ -88,7 +89,7 @@ class Rule:
                         gradient = torch.sparse_coo_tensor(
                             rows[None], values, parameter.shape, check_invariants=False
                         )
-                    elif self.settings.lazy and self._class in _ROW_BY_ROW:
+                    elif steps_by_row(self.settings):
                         rows, gradient = gradient.summed()
                         stand_ins.enter_context(self._only_rows(parameter, rows))
                     else:
@@ -151,15 +152,32 @@ class Rule:
                         whole_state[key] = value.new_full((len(whole), *value.shape[1:]), start)
                     state[key] = whole_state[key].index_copy_(0, rows, value)
 
+    def lend(self, name: str) -> dict[str, Tensor]:
+        """Return a table's state for each row, as it starts. From now on the caller saves it."""
+        table = self.parameters[name]
+        nothing = RowGradient(torch.zeros(0, dtype=torch.int64), table.new_zeros(0, table.shape[1]))
+        self.apply({name: nothing}, 0)  # the first step makes the state
+        state = self._state[table]
+        if "step" in state:
+            state["step"].zero_()
+        self._lent[name] = {key: value for key, value in state.items() if _is_per_row(value)}
+        return self._lent[name]
+
     def reset(self, name: str) -> None:
         """Forget one parameter's state."""
+        if name in self._lent:
+            raise InputError(
+                f"The optimizer's state for {name} is partitioned, and cannot be reset."
+            )
         self._state.pop(self.parameters[name], None)
         self.__dict__.pop("_optimizer", None)  # some classes make their state in the constructor
 
     def state_dict(self) -> dict[str, Any]:
-        """Return each parameter's state under its name."""
+        """Return each parameter's state under its name, apart from what is lent."""
         return {
-            name: dict(self._state[p]) for name, p in self.parameters.items() if self._state.get(p)
+            name: {key: v for key, v in state.items() if key not in self._lent.get(name, {})}
+            for name, parameter in self.parameters.items()
+            if (state := self._state.get(parameter))
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -182,6 +200,7 @@ class Rule:
                         # Match the parameter's layout, which affects rounding.
                         value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
                     loaded[key] = value
+            loaded.update(self._lent.get(name, {}))
 
     def _fits(self, value: Any, parameter: Tensor) -> bool:
         if self._class not in _ROW_BY_ROW or not _is_per_row(value):
@@ -190,6 +209,11 @@ class Rule:
         if self._class is RowAdagrad:  # one number for each row
             shape[1:] = [1] * (parameter.ndim - 1)
         return list(value.shape) == shape
+
+
+def steps_by_row(settings: OptimizerSettings) -> bool:
+    """Say whether a step reads and changes only the rows that have a gradient."""
+    return settings.lazy and settings.rule in _ROW_BY_ROW
 
 
 def _is_per_row(value: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from subspan.optim.catalogue import OptimizerSettings
@@ -240,3 +240,8 @@ def take_gradients(parameters: Mapping[str, nn.Parameter]) -> Gradients:
             gradients[name] = from_torch(gradient)
             parameter.grad = None
     return gradients
+
+
+def lend_state(updater: Updater, name: str) -> dict[str, Tensor]:
+    """Return the optimizer's state for a table's rows, to a task that swaps those in and out."""
+    return updater._rule.lend(name)

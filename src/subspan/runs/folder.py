@@ -12,14 +12,16 @@ from typing import Any
 
 import filelock
 
+from subspan.runs import array_files, scratch
 from subspan.runs.settings import Recorded, Table, flatten
-from subspan.runs.storage import Framework, load_state, peek, save_state
+from subspan.runs.storage import Framework, files_of, load_state, peek, save_state
 from subspan.runtime import files
 from subspan.runtime.errors import DamagedFile, InputError
 from subspan.runtime.version import __version__
 
 log = logging.getLogger(__name__)
-FORMAT = 1
+FORMAT = 2
+"""The latest. It adds the folder of large arrays, so a run that has none stays in format 1."""
 _DESCRIBED = {"kind": str, "settings": dict, "defaults": dict, "data": dict}
 # A change in one of these changes other settings too, so it alone is reported.
 _CAUSES = ("kind", r"task\.(name|model|preset)", r"data\..*", r"optimizer\.name")
@@ -108,7 +110,7 @@ class RunFolder:
                 f"Cannot write to {self.path}: {error.strerror}. Choose another {self._flag}."
             ) from None
         self._wanted = {
-            "format": FORMAT,
+            "format": FORMAT if settings.has_large_arrays() else 1,
             "subspan": __version__,
             "kind": kind,
             "settings": settings.model_dump(mode="json"),
@@ -129,7 +131,7 @@ class RunFolder:
         """Refuse a folder that holds anything but a run."""
         if self._description.exists():
             self.description()
-        elif files.holds_other_than(self.path, {_LOCK, "run.json" + files.PARTIAL}):
+        elif files.holds_other_than(self.path, {_LOCK, scratch.NAME, "run.json" + files.PARTIAL}):
             raise InputError(
                 f"{self.path} exists and is not a run folder. "
                 f"Choose a new or empty folder for {self._flag}."
@@ -167,6 +169,7 @@ class RunFolder:
                 shutil.rmtree(path.parent, ignore_errors=True)
             for path in self._lists.glob("list-*.json"):
                 path.unlink()
+            array_files.prune(self.path, ())
         files.write_json(self._description, self._wanted)
         if data and not self._data.exists():
             save_state(self._data, data, "numpy")
@@ -192,10 +195,12 @@ class RunFolder:
     def files(self) -> list[Path]:
         """Return the run's own files, which no output may replace."""
         named = self._description, self._result, self._data, self._calibration, self.metrics
-        return [*named, self.decisions, *self._snapshots()]
+        large = self.path.glob(f"{array_files.FOLDER}/*.npy")
+        return [*named, self.decisions, *self._snapshots(), *large]
 
     def data(self) -> Table:
         """Return the task's data."""
+        array_files.verify(files_of(self._data))
         return load_state(self._data, "numpy")
 
     def save_calibration(self, state: Mapping[str, Any], weights_sha256: str) -> None:
@@ -233,7 +238,9 @@ class RunFolder:
                 # The weights are checked first, so that both are not in memory at once.
                 if weights := peek(path, "weights"):
                     self.load_weights(weights, framework)
+                    array_files.verify(files_of(self.path / weights))
                 state = load_state(path, framework)
+                array_files.verify(files_of(path))
             except DamagedFile as error:
                 if path == paths[-1]:
                     raise DamagedFile(
@@ -309,11 +316,20 @@ class RunFolder:
             if _NUMBERED.fullmatch(name) and path.name not in needed:
                 with suppress(OSError):  # on Windows a reader may hold it; the next pruning gets it
                     path.unlink()
+        if (self.path / array_files.FOLDER).exists():
+            self._prune_arrays()
+
+    def _prune_arrays(self) -> None:
+        with suppress(DamagedFile):  # then nobody knows what is needed, and everything stays
+            states = [path for path in (self._data, *self._snapshots()) if path.exists()]
+            array_files.prune(self.path, {each for path in states for each in files_of(path)})
 
 
 def is_part_of_run(path: Path) -> bool:
     """Say whether a run or a sweep keeps a file under that name, or will."""
     folder = path.resolve().parent
+    if array_files.is_array_file(path.resolve()):
+        return (folder.parent / "run.json").exists()
     is_in_run = (folder / "run.json").exists() or (folder / "sweep.json").exists()
     return is_in_run and _OWN.fullmatch(path.resolve().name) is not None
 

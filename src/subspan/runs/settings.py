@@ -65,6 +65,10 @@ class Recorded(Section):
     may_change: ClassVar[set[str]] = set()
     """The keys that may differ on resuming. Every other setting is part of the run's identity."""
 
+    def has_large_arrays(self) -> bool:
+        """Say whether the run keeps arrays in files of their own, which takes a newer format."""
+        return False
+
 
 def _explain(whole: type[BaseModel], problem: Any, prefix: str) -> tuple[str, str]:
     section = whole

@@ -2,7 +2,7 @@
 
 A state is a tree of plain values and tensors. Its tensors are NumPy's or torch's, as `framework`
 says, and either kind reads what the other wrote. Only their memory is touched here, so torch is not
-imported.
+imported. A `Path` in a state stands for a large array, which stays in a file of its own.
 """
 
 import ctypes
@@ -17,6 +17,7 @@ from typing import Any, Literal
 import numpy as np
 import safetensors
 
+from subspan.runs import array_files
 from subspan.runtime import files, progress
 from subspan.runtime.errors import DamagedFile, InputError
 
@@ -34,13 +35,19 @@ def digest(tensors: Mapping[str, Any]) -> str:
     return sha.hexdigest()
 
 
+def digest_of(state: Mapping[str, Any]) -> str:
+    """Return the digest that `save_state` would, of a state of NumPy arrays."""
+    return digest(take_apart(state, "numpy")[1])
+
+
 def save_state(path: Path, state: Mapping[str, Any], framework: Framework) -> str:
     """Write a state atomically, and return the `digest` of its tensors.
 
     Tensors are named by their path in `state`, so a `state_dict` gives an ordinary weights file.
     """
     progress.announce("Saving")
-    outline, tensors = take_apart(state, framework)
+    outline, tensors = take_apart(state, framework, path.parent)
+    array_files.flush(path.parent)
     sha = digest(tensors)
     notes = {"outline": outline, "checksum": _checksum(outline, sha)}
     with files.replacing(path) as temporary:
@@ -73,7 +80,20 @@ def load_state(
             )
     if notes.get("checksum") != _checksum(notes.get("outline", ""), digest(tensors)):
         raise DamagedFile(f"{path} is damaged (its checksum does not match).")
-    return put_together(notes["outline"], tensors)
+    return put_together(notes["outline"], tensors, path.parent)
+
+
+def files_of(path: Path) -> set[Path]:
+    """Return the arrays' files that a stored state holds. `load_state` does not verify them."""
+    found = set()
+
+    def note(table: dict[str, Any]) -> None:
+        if "$file" in table:
+            found.add(array_files.place_of(table["$file"], path.parent))
+
+    with _opened(path, "numpy") as file:
+        json.loads(file.metadata()["outline"], object_hook=note)
+    return found
 
 
 def peek(path: Path, key: str) -> Any:
@@ -82,14 +102,23 @@ def peek(path: Path, key: str) -> Any:
         return json.loads(file.metadata()["outline"])[key]
 
 
-def take_apart(state: Mapping[str, Any], framework: Framework) -> tuple[str, dict[str, Any]]:
-    """Return a state's outline in JSON, and the tensors that it names."""
+def take_apart(
+    state: Mapping[str, Any], framework: Framework, run: Path | None = None
+) -> tuple[str, dict[str, Any]]:
+    """Return a state's outline in JSON, and the tensors that it names.
+
+    A file's checksum counts among the tensors. The file itself is given to `run`, if there is one.
+    """
     tensors: dict[str, Any] = {}
 
     def outline(value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray) if framework == "numpy" else hasattr(value, "data_ptr"):
             tensors[name] = _dense(value)
             return {"$tensor": name}
+        if isinstance(value, Path):
+            place = array_files.keep(value, run) if run else value
+            tensors[name] = np.frombuffer(bytes.fromhex(array_files.checksum(place)), np.uint8)
+            return {"$file": place.stem if run else str(place)}
         if isinstance(value, Mapping):
             return {
                 key: outline(item, f"{name}/{key}" if name else key) for key, item in value.items()
@@ -105,11 +134,17 @@ def take_apart(state: Mapping[str, Any], framework: Framework) -> tuple[str, dic
     return json.dumps(outline(state, "")), tensors
 
 
-def put_together(outline: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
+def put_together(
+    outline: str, tensors: Mapping[str, Any], run: Path | None = None
+) -> dict[str, Any]:
     """Undo `take_apart`."""
-    state: dict[str, Any] = json.loads(
-        outline, object_hook=lambda t: tensors[t["$tensor"]] if "$tensor" in t else t
-    )
+
+    def value_of(table: dict[str, Any]) -> Any:
+        if "$file" in table:
+            return array_files.place_of(table["$file"], run) if run else Path(table["$file"])
+        return tensors[table["$tensor"]] if "$tensor" in table else table
+
+    state: dict[str, Any] = json.loads(outline, object_hook=value_of)
     return state
 
 

@@ -69,7 +69,6 @@ def listed(names: Sequence[str], most: int = 20) -> str:
 
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid names nearest to `name`, or all if they are few."""
-    names = list(valid)
     wanted = name.casefold()
     # difflib is slow, so among many names it only sees those sharing the most letter pairs.
     pairs = {wanted[i : i + 2] for i in range(len(wanted) - 1)}
@@ -83,7 +82,8 @@ def suggest(name: str, valid: Iterable[str]) -> str:
         ratio = difflib.SequenceMatcher(None, wanted, folded).ratio()
         return max(ratio, 0.6) if len(wanted) > 2 and wanted in folded else ratio
 
-    nearest = heapq.nlargest(3, heapq.nlargest(200, names, key=overlap), key=likeness)
+    names = heapq.nlargest(200, valid, key=overlap)
+    nearest = heapq.nlargest(3, names, key=likeness)
     if close := [other for other in nearest if likeness(other) >= 0.6]:
         return f"Did you mean {' or '.join(map(repr, close))}?"
     if len(names) <= 30:

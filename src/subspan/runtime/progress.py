@@ -39,4 +39,9 @@ def announce(label: str, done: int = 0, total: int | None = None, unit: str = ""
     This is logged at the level DEBUG, so that no callback has to reach every reader and index.
     """
     detail = f"{done / 1e6:,.0f} MB" if unit == "bytes" else f"{done:,} {unit}" * bool(unit)
-    stages.debug("%s %s", label, detail, extra={"progress": Progress(label, done, total, detail)})
+    report_stage(Progress(label, done, total, detail))
+
+
+def report_stage(stage: Progress) -> None:
+    """Log what `announce` would."""
+    stages.debug("%s %s", stage.label, stage.detail, extra={"progress": stage})

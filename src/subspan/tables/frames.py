@@ -1,6 +1,7 @@
 """Tables in memory: Polars, pandas and Spark DataFrames, and plain columns of values."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -45,9 +46,30 @@ class _SparkTable(MemoryTable):
         return pl.DataFrame(chosen.toArrow()).get_columns()
 
 
+class BatchedTable(MemoryTable):
+    """Rows that come in batches, of which the first is at hand."""
+
+    is_remote = True
+
+    def __init__(
+        self, header: Sequence[str], first: pl.DataFrame, others: Iterable[pl.DataFrame]
+    ) -> None:
+        super().__init__(header, first.get_columns())
+        self._batches = itertools.chain([first], others)
+
+    def _read(self, places: Sequence[int], size: int) -> Iterator[pl.DataFrame]:
+        columns = [pl.nth(place).alias(str(i)) for i, place in enumerate(places)]
+        return (batch.select(columns).with_row_index("line", 1) for batch in self._batches)
+
+
+def is_spark_frame(frame: Any) -> bool:
+    """Say whether a table is Spark's, without importing that."""
+    return hasattr(frame, "sparkSession")
+
+
 def open_frame(frame: Any) -> Table:
     """Open a Polars, pandas or Spark DataFrame."""
-    if hasattr(frame, "sparkSession"):
+    if is_spark_frame(frame):
         return _SparkTable(frame)
     if isinstance(frame, pl.LazyFrame | pl.DataFrame):
         frame = flattened(frame.lazy()).collect()

@@ -1,6 +1,7 @@
 """Write results to files. Names stay exact, but CSV guards any that looks like a formula."""
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -74,3 +75,20 @@ def save_table(
             table.write_json(file)
         else:
             table.write_ndjson(file)
+
+
+def save_blocks(blocks: Iterator[pl.DataFrame], path: Path, kind: str) -> None:
+    """Like `save_table`, for Parquet or TSV that is too large to hold. There must be a block."""
+    progress.announce(f"Writing {path.name}")
+    first = next(blocks)
+    blocks = itertools.chain([first], blocks)
+    with files.replacing(path) as temporary, temporary.open("wb") as file:
+        if kind == "parquet":
+            source = pl.io.plugins.register_io_source(lambda *_: blocks, schema=first.schema)
+            source.sink_parquet(file, row_group_size=first.height)
+            return
+        for block in blocks:
+            require_fit_for_tsv(block)
+            block.write_csv(
+                file, include_header=block is first, separator="\t", quote_style="never"
+            )

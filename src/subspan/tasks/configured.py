@@ -78,7 +78,7 @@ def train(
         task.model.train()
         return run_task(task, chosen, out, force=force, on_progress=on_progress, on_epoch=on_epoch)
 
-    return launch(work, chosen.train, on_progress)
+    return launch(work, chosen.train, on_progress, out)
 
 
 def task_of(chosen: TaskRunSettings) -> ProblemTask:

@@ -130,7 +130,7 @@ def fit(
             for parameter, requires_grad in zip(model.parameters(), was_trainable, strict=True):
                 parameter.requires_grad_(requires_grad)
 
-    return launch(work, chosen.train, on_progress)
+    return launch(work, chosen.train, on_progress, out)
 
 
 def load_weights(run: PathLike, model: nn.Module) -> None:

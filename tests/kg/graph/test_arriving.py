@@ -335,7 +335,7 @@ EXPORTS = {
         "export.csv": table([("head", "relation", "tail"), *([f'"{n}"' for n in f] for f in FACTS)], ",")
     },
     "KGX": {"edges.tsv": table([("id", *HEADER, "negated"), *(("e", *row) for row in marked(None, "", True))])},
-    "RDF dumps": {"dump.nt.bz2": bz2.compress((triples(FACTS) + f'<{E}a> <{E}q> "x"@zh-classical .\n').encode())},
+    "RDF dumps": {"dump.nt.bz2": bz2.compress((triples(FACTS) + f'<{E}firm0> <{E}q> "x"@zh-classical .\n').encode())},
     "PyKEEN": {"splits/training.tsv": table(FACTS[9:]), "splits/testing.tsv": table(FACTS[:9])},
     "OpenKE": {
         "benchmark/entity2id.txt": table((f"e{i}", i) for i in range(601)),

@@ -1,8 +1,10 @@
 """`subspan kg export`, and the nearest entities: a model's vectors, for use elsewhere."""
 
+import itertools
 import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,8 @@ import polars as pl
 from subspan.compiled.rows import Floats
 from subspan.kg.answers.load import Run, load
 from subspan.kg.answers.search import Search
-from subspan.runs import outputs
+from subspan.kg.graph.names import Names
+from subspan.runs import arrays, outputs
 from subspan.runs.settings import PathLike
 from subspan.runtime import files
 from subspan.runtime.errors import InputError, suggest
@@ -71,25 +74,34 @@ def export(
         outputs.make_way(target, _is_export, trained.folder.files(), force)
     recipe["files"] = {name: target.name for name, target in paths.items()}
 
-    names = {"entities": list(trained.graph.entities), "relations": list(trained.graph.relations)}
+    names = {"entities": trained.graph.entities, "relations": trained.graph.relations}
     if kind == "npz":
         lists = {} if rules is None else {f"rules_{c.name}": c.to_list() for c in rules}
         _write_npz(path, recipe, names, tables | lists)
     elif kind == "json":
         records = {} if rules is None else {"rules": rules.to_dicts()}
-        _write_json(path, {"recipe": recipe, **names, **records}, tables)
+        _write_json(path, recipe, names, records, tables)
     else:
         if rules is not None:
             save.save_table(rules, paths["rules"], kind)
         for name, rows in tables.items():
-            labels = pl.Series("name", names["entities" if name.startswith("ent") else "relations"])
-            columns = [f"v{i}" for i in range(rows.shape[1])]
-            numbers = (
-                {"vector": rows} if kind == "parquet" else dict(zip(columns, rows.T, strict=True))
-            )
-            save.save_table(pl.DataFrame({"name": labels, **numbers}), paths[name], kind)
+            labels = names["entities" if name.startswith("ent") else "relations"]
+            save.save_blocks(_blocks(labels, rows, kind), paths[name], kind)
         files.write_json(paths["recipe"], recipe)
     return recipe
+
+
+def _blocks(names: Names, table: Floats, kind: str) -> Iterator[pl.DataFrame]:
+    remaining = iter(names)
+    columns = [f"v{i}" for i in range(table.shape[1])]
+    for rows in _in_blocks(table):
+        numbers = {"vector": rows} if kind == "parquet" else dict(zip(columns, rows.T, strict=True))
+        labels = pl.Series(list(itertools.islice(remaining, len(rows))), dtype=pl.String)
+        yield pl.DataFrame({"name": labels, **numbers})
+
+
+def _in_blocks(table: Floats) -> Iterator[Floats]:
+    return map(np.array, arrays.blocks(table, max(1, _NUMBERS_PER_BLOCK // table.shape[1])))
 
 
 def _is_export(path: Path) -> bool:
@@ -111,19 +123,30 @@ def _write_npz(
             "NPZ pads all names to the longest, and these would take over 2 GB. Choose Parquet."
         )
     with files.replacing(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, allow_pickle=False, recipe=json.dumps(recipe), **names, **tables)
+        lists = {kind: list(some) for kind, some in names.items()}
+        np.savez(file, allow_pickle=False, recipe=json.dumps(recipe), **lists, **tables)
 
 
-def _write_json(path: Path, plain: dict[str, Any], tables: dict[str, Floats]) -> None:
+def _write_json(
+    path: Path,
+    recipe: dict[str, Any],
+    names: dict[str, Names],
+    records: dict[str, Any],
+    tables: dict[str, Floats],
+) -> None:
     """Write in blocks, since all numbers as Python objects would take many times their memory."""
     with files.replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
-        file.write(json.dumps(plain)[:-1])
+        file.write(json.dumps({"recipe": recipe})[:-1])
+        for kind, some in names.items():
+            file.write(f', "{kind}": ')
+            file.writelines(text.tobytes().decode() for text in arrays.blocks(some.to_array()))
+        for kind, rows in records.items():
+            file.write(f', "{kind}": {json.dumps(rows)}')
         for name, table in tables.items():
             file.write(f',\n"{name}": [')
-            step = max(1, _NUMBERS_PER_BLOCK // table.shape[1])
-            for start in range(0, len(table), step):
-                cells = pl.Series(table[start : start + step]).cast(pl.List(pl.String))
-                file.write(",\n[" if start else "[")
+            for number, block in enumerate(_in_blocks(table)):
+                cells = pl.Series(block).cast(pl.List(pl.String))
+                file.write(",\n[" if number else "[")
                 file.write("],\n[".join(cells.list.join(",")) + "]")
             file.write("]")
         file.write("}\n")

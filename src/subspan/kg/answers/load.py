@@ -12,13 +12,13 @@ from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.triples import is_path
 from subspan.kg.predictor.predictor import Predictor
-from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.settings import BLENDS, GraphSettings
+from subspan.kg.vectors.tiled import predictor_of
 from subspan.kg.vectors.vectors import Vectors
 from subspan.runs.folder import RunFolder
 from subspan.runs.notebook import metrics_as_html
 from subspan.runs.settings import PathLike
-from subspan.runs.storage import digest, take_apart
+from subspan.runs.storage import digest_of
 from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.forks import require_unforked
 from subspan.runtime.progress import OnProgress
@@ -55,8 +55,12 @@ class TrainedModel:
 
             blend = BlendSettings.parse(settings.get("blend", {}), "blend")
             self.predictor = BlendPredictor.from_state(graph, weights, blend)
-        elif self.settings.kernels and is_cpu(device):
-            self.predictor = VectorPredictor(Vectors.of(self.settings, weights, graph), graph)
+        elif is_cpu(device) and (self.settings.kernels or self.settings.is_partitioned):
+            self.predictor = predictor_of(Vectors.of(self.settings, weights, graph), graph)
+        elif self.settings.is_partitioned:
+            raise InputError(
+                f"{run} is partitioned, and answers only on the CPU. Leave out --device."
+            )
         else:
             from subspan.kg.vectors.device import TorchPredictor
 
@@ -75,7 +79,7 @@ class TrainedModel:
     @cached_property
     def weights_sha256(self) -> str:
         """The digest of the weights."""
-        return digest(take_apart(self._weights, "numpy")[1])
+        return digest_of(self._weights)
 
     @property
     def identity(self) -> list[object]:

@@ -35,8 +35,8 @@ from subspan.kg.predictor.metrics import baseline_ranks, summarize
 from subspan.kg.predictor.ranker import Ranker
 from subspan.kg.predictor.ranks import filtered_ranks
 from subspan.kg.rules.mine import mine_rules
-from subspan.kg.vectors.memory import device_with_room
-from subspan.kg.vectors.task import GraphTask, SideTask
+from subspan.kg.vectors.choose import training_task
+from subspan.kg.vectors.evaluation import EvaluatedTask
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table
 from subspan.runs.storage import load_state, save_state
@@ -122,7 +122,7 @@ class BlendRun:
             seed = settings.train.seed + fold
             rest, held, _ = hold_out(graph.train, seed, (FOLD_SHARE, 0), trained_on=graph.valid)
             if held:
-                other = graph.with_splits((rest + graph.valid).index(), held)
+                other = graph.with_splits(rest.union(graph.valid), held)
                 members = self._members(other, content, fold)  # sync
                 taught.append(self._examples(fixed_blend(other, members), fold))  # sync
         examples = Examples.join(taught)
@@ -135,11 +135,10 @@ class BlendRun:
         self._seconds += result.train_seconds
         return blend, result
 
-    def member_task(self, model: str, graph: Graph, fold: int) -> tuple[GraphTask, RunSettings]:
+    def member_task(self, model: str, graph: Graph, fold: int) -> tuple[EvaluatedTask, RunSettings]:
         """Return the task that trains one member, and its settings. Fold 0 is the run itself."""
         settings = self.settings.of_member(model, graph, self.group.size)
-        device = device_with_room(graph, settings, self.group)  # sync
-        return SideTask(graph, settings, device, self.group), settings
+        return training_task(graph, settings, self.group, is_tested=False), settings  # sync
 
     def check_encoder(self) -> None:
         """Refuse a mistaken `--text-model`, before the folder records it or loses a run."""
@@ -171,7 +170,7 @@ class BlendRun:
             result = run_task(task, member, stages / model, on_progress=progress)  # sync
             self._seconds += result.train_seconds
             self._is_cut_short |= result.reason == "budget"
-            vectors[model] = task.model.vectors()
+            vectors[model] = task.vectors().whole()
         with self._timed(fold) as on_progress:
             evidence = graph.with_splits(graph.train)
             facts = evidence.directed_train

@@ -1,12 +1,12 @@
 """The whole configuration of a blend, and that of each of its members."""
 
 from subspan.cluster.launch import Placement
-from subspan.engine.settings import MAY_CHANGE
 from subspan.kg.blend.presets import member_defaults
 from subspan.kg.blend.settings import FIRST_MEMBER, BlendSettings, BlendTaskSettings
 from subspan.kg.graph.graph import Graph
 from subspan.kg.rules.settings import RuleSettings
-from subspan.kg.vectors.task import GraphRunSettings
+from subspan.kg.vectors.evaluation import GraphRunSettings
+from subspan.kg.vectors.presets import in_partitions
 from subspan.runs.settings import Table, merge
 
 
@@ -14,7 +14,7 @@ class BlendRunSettings(GraphRunSettings):
     """The whole configuration of `blend` or `rules`. The usual sections are those of ComplEx."""
 
     # The weigher's steps are spread over the epochs, and the budget over the members.
-    may_change = MAY_CHANGE - {"train.epochs", "train.budget"}
+    may_change = GraphRunSettings.may_change - {"train.epochs", "train.budget"}
 
     task: BlendTaskSettings
     rules: RuleSettings = RuleSettings()
@@ -30,6 +30,8 @@ class BlendRunSettings(GraphRunSettings):
         table = self.model_dump(include=set(GraphRunSettings.model_fields))
         if model != FIRST_MEMBER:
             table = member_defaults("fast", model, graph, workers=workers)
+            if self.task.is_partitioned:
+                table = merge(table, in_partitions(graph, self.task.partitions, self.task.dim))
         budget = self.train.budget and self.train.budget / len(self.members) / (
             1 + self.blend.folds
         )

@@ -13,16 +13,16 @@ from subspan.kg.blend.settings import FIRST_MEMBER
 from subspan.kg.content.encoder import Encodings, encode_again
 from subspan.kg.graph.change import Change
 from subspan.kg.graph.graph import Graph
-from subspan.kg.vectors.memory import device_with_room
+from subspan.kg.vectors.choose import update_task
+from subspan.kg.vectors.evaluation import EvaluatedTask
 from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.settings import UpdateSettings
-from subspan.kg.vectors.task import GraphTask, SideTask
 from subspan.kg.vectors.update.presets import update_defaults, update_settings
 from subspan.kg.vectors.update.report import compare, movement
-from subspan.kg.vectors.update.task import UpdateRunSettings, UpdateTask
+from subspan.kg.vectors.update.task import UpdateRunSettings
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table, merge, over_defaults
-from subspan.runs.storage import digest, take_apart
+from subspan.runs.storage import digest, digest_of
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
@@ -32,11 +32,6 @@ class BlendUpdateSettings(BlendRunSettings):
     """The whole configuration of a blend's update."""
 
     update: UpdateSettings = UpdateSettings()
-
-
-class _MemberUpdate(SideTask, UpdateTask):
-    def summary(self) -> Table:
-        return {}
 
 
 class BlendUpdate(BlendRun):
@@ -65,7 +60,7 @@ class BlendUpdate(BlendRun):
 
     def fingerprint(self) -> Table:
         retracted = digest({"": self._change.retracted.to_array()})
-        weights = digest(take_apart(self._earlier.to_state(), "numpy")[1])
+        weights = digest_of(self._earlier.to_state())
         return super().fingerprint() | {"retracted": retracted[:16], "earlier_weights": weights}
 
     def _stored_encodings(self) -> Encodings | None:
@@ -81,7 +76,7 @@ class BlendUpdate(BlendRun):
             return super().encode(model)
         return encode_again(self.graph, self._earlier.graph, stored, self.on_progress)
 
-    def member_task(self, model: str, graph: Graph, fold: int) -> tuple[GraphTask, RunSettings]:
+    def member_task(self, model: str, graph: Graph, fold: int) -> tuple[EvaluatedTask, RunSettings]:
         if fold:
             return super().member_task(model, graph, fold)
         folder = RunFolder(self._stages / model)
@@ -98,9 +93,8 @@ class BlendUpdate(BlendRun):
         change = self._change._replace(graph=graph)
         defaults, _ = update_defaults(origin, chosen, self._earlier.graph, change, workers)
         settings = update_settings(defaults, given, change)
-        device = device_with_room(graph, settings, self.group)  # sync
         earlier = VectorPredictor(vectors, self._earlier.graph)
-        return _MemberUpdate(folder, earlier, change, settings, device, self.group), settings
+        return update_task(folder, earlier, change, settings, self.group, is_tested=False), settings
 
     def summary(self, blend: BlendPredictor) -> Table:
         summary = super().summary(blend)  # sync

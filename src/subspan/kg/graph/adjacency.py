@@ -4,6 +4,8 @@ The queries that have an answer are numbered in the order of a FactIndex. A bit 
 and head says whether its query has one, so a query's number is the count of the bits before it.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 from subspan.compiled import simd
 from subspan.compiled.jit import inline, view
 from subspan.kg.graph.facts import FactIndex, Ids
+from subspan.runs import arrays
 
 Id = int | np.int64
 Entities = NDArray[np.uint32]  # unsigned, so that kernels index by them without a check
@@ -31,23 +34,39 @@ class Adjacency(NamedTuple):
 
 
 def adjacency_of(directed: FactIndex) -> Adjacency:
-    """Index facts that come with their inverses."""
+    """Index facts that come with their inverses. If they are on disk, so is what is as large."""
     entities = directed.entities
-    first_answer = directed.query_starts()
-    heads, relations, _ = directed[first_answer[:-1]].ids()
+    on_disk = directed.is_on_disk
+    starts = (places for places, _ in directed.query_firsts())
+    first_answer = arrays.joined(itertools.chain(starts, [np.array([len(directed)])]), on_disk)
+    count = len(first_answer) - 1
     bits = np.zeros((2 * directed.relations, -(-entities // 64)), np.uint64)
-    np.bitwise_or.at(bits, (relations, heads // 64), np.uint64(1) << (heads % 64).astype(np.uint64))
+    queries_of_head = np.zeros(entities + 1, np.int64)
+    degrees = np.zeros(entities, np.int64)
+
+    def numbered_queries() -> Iterator[Ids]:
+        """Yield head · count + number for each query, and mark and count them on the way."""
+        for start in range(0, count or 1, arrays.BLOCK):
+            bounds = first_answer[start : start + arrays.BLOCK + 1]
+            heads, relations, _ = directed[bounds[:-1]].ids()
+            marks = np.uint64(1) << (heads % 64).astype(np.uint64)
+            np.bitwise_or.at(bits, (relations, heads // 64), marks)
+            np.add.at(queries_of_head, heads + 1, 1)
+            np.add.at(degrees, heads, np.diff(bounds))
+            arrays.release()
+            yield heads * count + np.arange(start, start + len(heads))
+
+    by_head = arrays.merged(numbered_queries(), on_disk)
     counts = np.bitwise_count(bits).astype(np.int64)
-    queries = np.argsort(heads, kind="stable")
     return Adjacency(
         bits.view(np.int64),
         counts.cumsum().reshape(counts.shape) - counts,
         first_answer,
-        directed.tail.astype(np.uint32),
-        relations,
-        heads[queries].searchsorted(np.arange(entities + 1)),
-        queries,
-        np.bincount(heads, np.diff(first_answer), entities).astype(np.int64),
+        arrays.joined((block.tail.astype(np.uint32) for block in directed.blocks()), on_disk),
+        arrays.joined((first.relation for _, first in directed.query_firsts()), on_disk),
+        queries_of_head.cumsum(),
+        arrays.joined((keys % max(count, 1) for keys in arrays.blocks(by_head)), on_disk),
+        degrees,
     )
 
 

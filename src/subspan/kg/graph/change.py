@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from subspan.kg.graph.facts import FactIndex, Facts, Ids, require_fit
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
 from subspan.kg.graph.split import hold_out, hold_out_false
@@ -37,13 +37,13 @@ class _Renumbering(NamedTuple):
     counts: tuple[int, int]
 
     def facts(self, facts: Facts | None) -> FactIndex:
-        blocks = (block.ids() for block in (facts or Facts.of(_NO_IDS, 0, 0, 1, 1)).blocks())
-        return Facts.join(
-            Facts.of(
-                self.entities[head], self.relations[relation], self.entities[tail], *self.counts
-            )
-            for head, relation, tail in blocks
-        ).index()
+        facts = facts or Facts.of(_NO_IDS, 0, 0, 1, 1)
+        return index_of(map(self._renumbered, facts.blocks()), facts.is_on_disk)
+
+    def _renumbered(self, facts: Facts) -> Facts:
+        head, relation, tail = facts.ids()
+        ids = self.entities[head], self.relations[relation], self.entities[tail]
+        return Facts.of(*ids, *self.counts)
 
     def types(self, types: Types) -> Ids:
         directed = np.append(self.relations, self.relations + self.counts[1])
@@ -76,7 +76,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
     kept = [from_old.facts(getattr(old, split)).without(unwanted) for split in SPLITS]
     if splitting and not new.valid and not new.test and len(added[0]) >= _FEWEST_TO_SPLIT:
         added = list(hold_out(added[0], trained_on=kept[0]))
-    train, valid, test = (Facts.join(parts).index() for parts in zip(kept, added, strict=True))
+    train, valid, test = map(FactIndex.union, kept, added)
 
     was_false = from_old.facts(old.false)
     false = (was_false + denied).index().without(Facts.join(added).index())
@@ -160,7 +160,7 @@ def _join(old: Names, new: Names) -> tuple[Names, Ids]:
     ids = old.ids(new)
     unknown = np.flatnonzero(ids < 0)
     ids[unknown] = len(old) + np.arange(len(unknown))
-    return Names(old.kind, old + [new[i] for i in unknown]), ids
+    return old.extended([new[i] for i in unknown]), ids
 
 
 def _join_ids(old: Ids | None, new: Ids | None, places: Ids, size: int) -> Ids | None:

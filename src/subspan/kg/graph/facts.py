@@ -1,23 +1,31 @@
 """Facts as ids. They take eight bytes each, and only this module knows how they are packed.
 
 A fact's key is (relation · E + head) · E + tail, for E entities. Sorted keys keep each relation's
-facts together, and within those each query's answers. A run folder stores these keys.
+facts together, and within those each query's answers. A run folder stores these keys. Where they
+would overflow, as Freebase's do, a key is twice as wide: a complex number, whose real part is
+relation · E + head and whose imaginary part is the tail. NumPy sorts those in the same order.
 
 Every relation r has an inverse, r + R for R relations. So "which head?" is just "which tail?" under
 the inverse, and a query is always a head and a relation.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from subspan.runs import arrays
+from subspan.runs.arrays import distinct as distinct
 from subspan.runtime.errors import InputError
 
 Ids = NDArray[np.int64]
 Flags = NDArray[np.bool_]
-_BLOCK = 2**20  # facts that are unpacked at a time, to keep the temporaries small
+_NARROW = 2**63
+_EXACT = 2**53  # in a part of a complex number
 
 
 class Facts:
@@ -39,7 +47,9 @@ class Facts:
     @staticmethod
     def of(head: Any, relation: Any, tail: Any, entities: int, relations: int) -> "Facts":
         """Return the facts with these ids, which may broadcast."""
-        return Facts((relation * entities + head) * entities + tail, entities, relations)
+        query = relation * entities + head
+        keys = query + 1j * tail if is_wide(entities, relations) else query * entities + tail
+        return Facts(keys, entities, relations)
 
     def like(self, head: Any, relation: Any, tail: Any) -> "Facts":
         """Return other facts of the same graph."""
@@ -49,12 +59,23 @@ class Facts:
         """Return the heads, relations and tails."""
         query = self.query
         relation = query // self.entities
-        return query - relation * self.entities, relation, self._keys - query * self.entities
+        tail = self.tail if self.is_wide else self._keys - query * self.entities
+        return query - relation * self.entities, relation, tail
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether its keys are wide. Kernels and torch take only narrow ones."""
+        return is_wide(self.entities, self.relations)
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether it is mapped from a file. The indexes that are made from it then are too."""
+        return arrays.is_mapped(self._keys)
 
     @property
     def relation(self) -> Any:
         """Each fact's relation, which may be an inverse."""
-        return self._keys // self.entities**2
+        return self.query // self.entities if self.is_wide else self._keys // self.entities**2
 
     @property
     def forward_relation(self) -> Any:
@@ -64,12 +85,17 @@ class Facts:
     @property
     def tail(self) -> Any:
         """Each fact's tail."""
-        return self._keys % self.entities
+        return self._keys.imag.astype(np.int64) if self.is_wide else self._keys % self.entities
 
     @property
     def query(self) -> Any:
         """A number for each fact's head and relation, which rises in the order of an index."""
-        return self._keys // self.entities
+        return self._keys.real.astype(np.int64) if self.is_wide else self._keys // self.entities
+
+    def serials(self) -> NDArray[np.uint64]:
+        """Return a number for each fact to hash. They differ, but for a rare pair of wide keys."""
+        keys = self.query * self.entities + self.tail if self.is_wide else self._keys
+        return np.array(keys).view(np.uint64)
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -92,7 +118,7 @@ class Facts:
 
     def blocks(self) -> Iterator["Facts"]:
         """Yield the facts in portions, at least one."""
-        return (self[start : start + _BLOCK] for start in range(0, len(self) or 1, _BLOCK))
+        return (Facts(keys, self.entities, self.relations) for keys in arrays.blocks(self._keys))
 
     def select(self, wanted: Flags) -> Self:
         """Return the facts that are marked, in their order."""
@@ -117,10 +143,13 @@ class Facts:
 
     def with_inverses(self) -> Self:
         """Return these facts, and then their inverses in the order of an index."""
+        if self.is_on_disk:
+            inverted = (block.inverses() for block in self.blocks())
+            return self._with(index_of(itertools.chain(self.blocks(), inverted), True)._keys)
         both = np.concatenate([self._keys, self._keys])
         inverses = both[len(self) :]
-        for start, block in zip(range(0, len(self), _BLOCK), self.blocks(), strict=False):
-            inverses[start : start + _BLOCK] = block.inverses()._keys
+        for part, block in zip(arrays.blocks(inverses), self.blocks(), strict=True):
+            part[:] = block.inverses()._keys
         inverses.sort()
         return self._with(both)
 
@@ -157,24 +186,40 @@ class FactIndex(Facts):
     [[1, 1], [1, 2]]
     """
 
+    @classmethod
+    def from_stored(cls, stored: Ids | Path, entities: int, relations: int) -> Self:
+        """Return the index that `to_stored` gave."""
+        keys = arrays.opened(stored)
+        if is_wide(entities, relations) and not isinstance(stored, Path):
+            keys = keys.view(complex)  # safetensors has no such type
+        return cls(keys, entities, relations)
+
+    def to_stored(self) -> Ids | Path:
+        """Return the index for a saved state."""
+        stored = arrays.stored(self._keys)
+        return stored if isinstance(stored, Path) else stored.view(np.int64)
+
+    @cached_property
+    def directed(self) -> "FactIndex":
+        """These facts and their inverses."""
+        return self.with_inverses()
+
     def holds(self, facts: Facts) -> Flags:
         """Say of each fact whether it is here."""
         return locate(facts._keys, self._keys)[1]
 
     def answers(self, heads: Ids | int, relations: Ids | int) -> tuple[Ids, Ids]:
         """Return all the answers to some queries: for each, its query's number and its tail."""
-        lowest = self.like(heads, relations, 0)._keys
-        query, places = spans(*self._bounds(lowest))
-        return query, self._keys[places] - lowest[query]
+        query, places = spans(*self._bounds(heads, relations))
+        return query, self[places].tail
 
     def some_answers(self, heads: Ids, relation: int, most: int) -> tuple[Ids, Ids]:
         """Like `answers`, but evenly spaced ones stand for a query that has more than `most`."""
-        lowest = self.like(heads, relation, 0)._keys
-        first, end = self._bounds(lowest)
+        first, end = self._bounds(heads, relation)
         counts = np.minimum(end - first, most)
         query, number = spans(np.zeros_like(counts), counts)
         places = first[query] + number * (end - first)[query] // counts[query]
-        return query, self._keys[places] - lowest[query]
+        return query, self[places].tail
 
     def cells(self, heads: Ids, relation: int, candidates: Ids) -> tuple[Ids, Ids]:
         """Return the rows and columns of the facts in a table of heads and sorted candidates."""
@@ -184,11 +229,13 @@ class FactIndex(Facts):
 
     def count_answers(self, heads: Ids | int, relations: Ids | int) -> Ids:
         """Return how many answers each of some queries has."""
-        first, end = self._bounds(self.like(heads, relations, 0)._keys)
+        first, end = self._bounds(heads, relations)
         return end - first
 
-    def _bounds(self, lowest: Ids) -> tuple[Ids, Ids]:
-        return self._keys.searchsorted(lowest), self._keys.searchsorted(lowest + self.entities)
+    def _bounds(self, heads: Ids | int, relations: Ids | int) -> tuple[Ids, Ids]:
+        lowest = self.like(heads, relations, 0)._keys
+        following = self.like(heads, relations, self.entities)._keys
+        return self._keys.searchsorted(lowest), self._keys.searchsorted(following)
 
     def neighbours(self, entity: int) -> tuple[Ids, Ids]:
         """Return the relation and the tail of each fact whose head is `entity`."""
@@ -202,29 +249,57 @@ class FactIndex(Facts):
 
     def without(self, other: "FactIndex") -> "FactIndex":
         """Return the facts that `other` lacks."""
-        return self.select(~other.holds(self))
+        if not other:
+            return self
+        kept = (block._keys[~other.holds(block)] for block in self.blocks())
+        return self._with(arrays.joined(kept, self.is_on_disk))
+
+    def union(self, *others: Facts) -> "FactIndex":
+        """Return these facts and some more."""
+        if not any(others):
+            return self
+        blocks = (block for facts in (self, *others) for block in facts.blocks())
+        return index_of(blocks, self.is_on_disk)
+
+    def query_firsts(self) -> Iterator[tuple[Ids, Facts]]:
+        """Yield in portions the first fact of each query, and its place."""
+        start = 0
+        for block in self.blocks():
+            places = start + block.query_starts()[:-1]
+            if start and self[start - 1].query == self[start].query:
+                places = places[1:]
+            yield places, self[places]
+            start += len(block)
 
     def is_sound(self) -> bool:
         """Say whether stored facts are in order and within the graph, as kernels will trust."""
         keys = self._keys
-        is_within = not len(keys) or 0 <= keys[0] <= keys[-1] < self.relations * self.entities**2
-        return bool(is_within and (keys[1:] > keys[:-1]).all())
+        end = self.like(0, self.relations, 0)._keys
+        is_within = not len(keys) or 0 <= keys[0] <= keys[-1] < end
+        pairs = zip(arrays.blocks(keys[:-1]), arrays.blocks(keys[1:]), strict=True)
+        return bool(is_within and all((earlier < later).all() for earlier, later in pairs))
+
+
+def index_of(blocks: Iterable[Facts], on_disk: bool) -> FactIndex:
+    """Index one or more portions of facts. On disk, only a few are in memory at a time."""
+    blocks = iter(blocks)
+    first = next(blocks)
+    keys = (block.to_array() for block in itertools.chain([first], blocks))
+    return FactIndex(arrays.merged(keys, on_disk), first.entities, first.relations)
+
+
+def is_wide(entities: int, relations: int) -> bool:
+    """Say whether a graph of that size needs wide keys."""
+    return 2 * relations * entities**2 >= _NARROW
 
 
 def require_fit(entities: int, relations: int) -> None:
     """Refuse a graph whose keys would overflow."""
-    if 2 * relations * entities**2 >= 2**63:
+    if 2 * relations * entities >= _EXACT:
         raise InputError(
             f"{entities:,} entities and {relations:,} relations are past the limit, which is that "
-            "entities² × relations stays under 2⁶². Train on a part of the graph."
+            "entities × relations stays under 2⁵². Train on a part of the graph."
         )
-
-
-def distinct(numbers: Ids) -> Ids:
-    """Return each number once, sorted. On large arrays `np.unique` is many times slower."""
-    numbers = np.sort(numbers, axis=None)
-    repeated = np.flatnonzero(numbers[1:] == numbers[:-1])
-    return np.delete(numbers, repeated) if len(repeated) else numbers
 
 
 def locate(wanted: Ids, ordered: Ids) -> tuple[Ids, Flags]:

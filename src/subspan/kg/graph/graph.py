@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +14,11 @@ from numpy.typing import NDArray
 
 from subspan.kg.graph.attributes import Attributes
 from subspan.kg.graph.declared import Declared
-from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, locate
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, index_of, locate
+from subspan.kg.graph.name_list import NameList
 from subspan.kg.graph.names import Names
 from subspan.kg.graph.types import Types
+from subspan.runs import arrays
 from subspan.runtime import progress
 from subspan.runtime.errors import InputError
 
@@ -25,7 +28,11 @@ _FALSE = ("false", "false_test")
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Names by id, and each split's facts, without their inverses."""
+    """Names by id, and each split's facts, without their inverses.
+
+    A large graph is `on_disk`: its entities' names, its training facts, and all that is as large as
+    those, are mapped from files.
+    """
 
     entities: Names
     relations: Names
@@ -56,6 +63,29 @@ class Graph:
         relations = Names("relation", self.relations, attributes.labels)
         return replace(self, entities=entities, relations=relations, attributes=attributes)
 
+    def on_disk(self) -> "Graph":
+        """Return the same graph, with what is large in scratch files."""
+        graph = self
+        if not self.train.is_on_disk:
+            graph = replace(graph, train=index_of(self.train.blocks(), on_disk=True))
+        if not self.entities.is_on_disk:
+            names = Names("entity", NameList.of(self.entities), self.attributes.labels)
+            graph = replace(graph, entities=names)
+        return graph
+
+    def in_memory(self) -> "Graph":
+        """Undo `on_disk`."""
+        if not (self.train.is_on_disk or self.entities.is_on_disk):
+            return self
+        names = Names("entity", list(self.entities), self.attributes.labels)
+        return replace(self, entities=names, train=self.train.index())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Another worker maps the same files."""
+        if self.train.is_on_disk:
+            return Graph.from_state, (self.to_state(),)
+        return super().__reduce_ex__(protocol)
+
     def facts_of(self, head: Any, relation: Any, tail: Any) -> Facts:
         """Return the facts with these ids, which may broadcast."""
         return self.train.like(head, relation, tail)
@@ -68,13 +98,13 @@ class Graph:
     def directed_train(self) -> FactIndex:
         """The training facts and their inverses."""
         progress.announce("Indexing")
-        return self.train.with_inverses()
+        return self.train.directed
 
     @cached_property
     def known(self) -> FactIndex:
         """The facts of all splits, and their inverses."""
         progress.announce("Indexing")
-        return Facts.join([self.train, self.valid, self.test]).index().with_inverses()
+        return self.train.union(self.valid, self.test).directed
 
     @cached_property
     def denied(self) -> FactIndex:
@@ -159,13 +189,19 @@ class Graph:
     @cached_property
     def is_trained(self) -> Flags:
         """Whether each entity is in a training fact."""
-        return np.bincount(self.training_types.members, minlength=len(self.entities)) > 0
+        is_trained = np.zeros(len(self.entities), np.bool_)
+        for members in arrays.blocks(self.training_types.members):
+            is_trained[members] = True
+        return is_trained
 
     @cached_property
     def has_loops(self) -> Flags:
         """Whether each relation, or inverse, links some entity to itself."""
-        loops = [block.relation[np.equal(*block.ids()[::2])] for block in self.known.blocks()]
-        return np.bincount(np.concatenate(loops), minlength=2 * len(self.relations)) > 0
+        blocks = (block.ids() for block in self.facts.blocks())
+        loops = np.concatenate(
+            [distinct(relation[head == tail]) for head, relation, tail in blocks]
+        )
+        return np.tile(np.bincount(loops, minlength=len(self.relations)) > 0, 2)
 
     def sizes(self) -> dict[str, int]:
         """Count its `entities`, `relations` and `facts`."""
@@ -219,44 +255,63 @@ class Graph:
         )
 
     def fingerprint(self) -> dict[str, str]:
-        """Describe each part by its size and the start of its SHA-256."""
-        state = self.to_state()
+        """Describe each part by its size and the start of its SHA-256, wherever it is kept."""
+        state = {name: arrays.opened(part) for name, part in self._content().items()}
         sizes = {name: len(array) for name, array in state.items()}
+        sizes |= {name: len(facts) for name, facts in self._indexes().items()}
         sizes |= {"entities": len(self.entities), "relations": len(self.relations)}
         sizes |= {kind: table.height for kind, table in self.attributes.tables().items()}
-        return {
-            name: f"{sizes[name]:,} (sha256 {hashlib.sha256(array.data).hexdigest()[:16]})"
-            for name, array in state.items()
-        }
+        return {name: f"{sizes[name]:,} (sha256 {_hashed(array)})" for name, array in state.items()}
 
-    def to_state(self) -> dict[str, NDArray[Any]]:
-        """Return the graph as arrays. Names are stored as the bytes of a JSON list."""
+    def _indexes(self) -> dict[str, FactIndex]:
+        names = [*SPLITS, *(part for part in _FALSE if getattr(self, part))]
+        return {name: getattr(self, name) for name in names}
+
+    def _content(self) -> dict[str, Any]:
+        ontology = self.given_ontology
         state = {
-            "entities": np.frombuffer(json.dumps(self.entities).encode(), np.uint8),
-            "relations": np.frombuffer(json.dumps(self.relations).encode(), np.uint8),
-            **{split: getattr(self, split).to_array() for split in SPLITS},
+            "entities": arrays.stored(self.entities.to_array()),
+            "relations": self.relations.to_array(),
+            **{name: facts.to_stored() for name, facts in self._indexes().items()},
             "given_types": self.given_types and self.given_types.pairs,
-            "given_ontology": None
-            if self.given_ontology is None
-            else self.given_ontology.to_array(),
+            "given_ontology": None if ontology is None else ontology.to_stored(),
             "entity_ids": self.entity_ids,
             "relation_ids": self.relation_ids,
-            **{part: facts.to_array() for part in _FALSE if (facts := getattr(self, part))},
             **self.attributes.to_state(),
         }
         return {name: array for name, array in state.items() if array is not None}
 
+    def to_state(self) -> dict[str, Any]:
+        """Return the graph as arrays, or their files. One on disk keeps its slow indexes too."""
+        state = self._content()
+        if isinstance(self.entities.items, NameList):
+            state["entity_starts"] = arrays.stored(self.entities.items.starts)
+        if self.train.is_on_disk:
+            state["directed_train"] = self.directed_train.to_stored()
+            state["known"] = self.known.to_stored()
+            state["training_types"] = self.training_types.to_state()
+        return state
+
     @classmethod
-    def from_state(cls, state: Mapping[str, NDArray[Any]]) -> Self:
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
         """Return the graph that `to_state` described, after checking the ids that kernels trust."""
         attributes = Attributes.from_state(state)
-        entities = Names("entity", json.loads(state["entities"].tobytes()), attributes.labels)
+        if isinstance(state["entities"], Path):
+            names = NameList(
+                arrays.mapped(state["entities"]), arrays.mapped(state["entity_starts"])
+            )
+        else:
+            names = json.loads(state["entities"].tobytes())
+        entities = Names("entity", names, attributes.labels)
         relations = Names("relation", json.loads(state["relations"].tobytes()), attributes.labels)
         counts = len(entities), len(relations)
-        stored = [*SPLITS, *(part for part in _FALSE if part in state)]
-        parts: dict[str, Any] = {part: FactIndex(state[part], *counts) for part in stored}
+        parts: dict[str, Any] = {
+            part: FactIndex.from_stored(state[part], *counts)
+            for part in (*SPLITS, *_FALSE)
+            if part in SPLITS or part in state
+        }
         if "given_ontology" in state:
-            parts["given_ontology"] = FactIndex(state["given_ontology"], len(entities), 1)
+            parts["given_ontology"] = FactIndex.from_stored(state["given_ontology"], counts[0], 1)
         damaged = [name for name, index in parts.items() if not index.is_sound()]
         if "given_types" in state:
             types = parts["given_types"] = Types(state["given_types"], *counts)
@@ -267,4 +322,16 @@ class Graph:
                 f"its {damaged[0]} part is out of range or order."
             )
         parts |= {name: state.get(name) for name in ("entity_ids", "relation_ids")}
-        return cls(entities, relations, **parts, attributes=attributes)
+        graph = cls(entities, relations, **parts, attributes=attributes)
+        if "known" in state:  # in the place of what these properties would compute
+            vars(graph.train)["directed"] = FactIndex.from_stored(state["directed_train"], *counts)
+            vars(graph)["known"] = FactIndex.from_stored(state["known"], *counts)
+            vars(graph)["training_types"] = Types.from_state(state["training_types"], *counts)
+        return graph
+
+
+def _hashed(array: NDArray[Any]) -> str:
+    sha = hashlib.sha256()
+    for block in arrays.blocks(array):
+        sha.update(block.data)
+    return sha.hexdigest()[:16]

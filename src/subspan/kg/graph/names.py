@@ -1,14 +1,19 @@
 """From names to ids and back, and the labels by which people know them."""
 
+import itertools
+import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 import polars as pl
 
 from subspan.kg.graph.facts import Ids
+from subspan.kg.graph.name_list import NameList, portions
+from subspan.runs.arrays import Array
 from subspan.runtime.errors import InputError, listed, suggest
 
 _PREFIXES = {
@@ -18,7 +23,7 @@ _PREFIXES = {
 }
 
 
-class Names(list[str]):
+class Names(Sequence[str]):
     """The names of a graph's entities or of its relations, each at the place of its id.
 
     `labels` is a table of `id` and `value`, which may have rows for other names too.
@@ -27,43 +32,83 @@ class Names(list[str]):
     def __init__(
         self, kind: str, names: Iterable[str] = (), labels: pl.DataFrame | None = None
     ) -> None:
-        super().__init__(names)
+        names = names.items if isinstance(names, Names) else names
+        self.items: list[str] | NameList = names if isinstance(names, NameList) else list(names)
         self.kind = kind
         self._label_rows = labels
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @overload
+    def __getitem__(self, place: SupportsIndex) -> str: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[str]: ...
+    def __getitem__(self, place: Any) -> Any:
+        return self.items[place]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.items)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"Names({self.kind!r}, {self.items!r})"
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether they are mapped from a file. Finding any number of them then reads it once."""
+        return isinstance(self.items, NameList)
+
+    def to_array(self) -> Array:
+        """Return the bytes of a JSON list."""
+        if isinstance(self.items, NameList):
+            return self.items.text
+        return np.frombuffer(json.dumps(self.items).encode(), np.uint8)
+
+    def extended(self, more: Sequence[str]) -> "Names":
+        """Return these names and then some others, without labels."""
+        names = itertools.chain(self, more)
+        return Names(self.kind, NameList.of(names) if self.is_on_disk else names)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
         return {name: i for i, name in enumerate(self)}
 
+    def _ids_of(self, names: list[str]) -> dict[str, int]:
+        """Return the ids of at least those names that are spelt like one of these."""
+        if not self.is_on_disk:
+            return self._ids
+        wanted = {*names, *(other for name in names for other in _spellings(name))}
+        return {name: i for i, name in enumerate(self) if name in wanted} if wanted else {}
+
     def ids(self, names: Iterable[str]) -> Ids:
         """Return each name's id, or −1 where it is unknown."""
-        return np.array([self._find(name) for name in names], np.int64)
+        names = list(names)
+        known = self._ids_of(names)
+        return np.array([_find(name, known) for name in names], np.int64)
 
     def look_up(self, words: Iterable[str]) -> Ids:
         """Like `ids`, but a label will do too, if only one name has it."""
-        return np.array([self._find_either(word) for word in words], np.int64)
+        words = list(words)
+        ids = self.ids(words)
+        for place in np.flatnonzero(ids < 0):
+            if len(bearers := self.bearing(words[place])) == 1:
+                ids[place] = bearers[0]
+        return ids
 
     def id(self, word: str) -> int:
         """Return the id of a name or a label, or refuse it with the nearest ones."""
-        found = self._find_either(str(word))
+        found = int(self.look_up([str(word)])[0])
         if found < 0:
             raise InputError(self.unknown(str(word)))
         return found
 
-    def _find(self, name: str) -> int:
-        if name in self._ids:
-            return self._ids[name]
-        return next((self._ids[other] for other in _spellings(name) if other in self._ids), -1)
-
-    def _find_either(self, word: str) -> int:
-        found = self._find(word)
-        bearers = self.bearing(word) if found < 0 else []
-        return bearers[0] if len(bearers) == 1 else found
-
     def of(self, ids: Ids) -> pl.Series:
         """Return the names of ids."""
         if len(ids) < len(self):
-            return pl.Series([self[i] for i in ids.tolist()], dtype=pl.String)
+            return pl.Series([self.items[i] for i in ids.tolist()], dtype=pl.String)
         return pl.Series(list(self), dtype=pl.String).gather(ids)  # far quicker for many
 
     def matched(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -72,7 +117,8 @@ class Names(list[str]):
 
     @cached_property
     def _places(self) -> pl.DataFrame:
-        names = pl.DataFrame({"id": pl.Series(list(self), dtype=pl.String)})
+        parts = (pl.Series(some, dtype=pl.String) for some in itertools.chain([[]], portions(self)))
+        names = pl.DataFrame({"id": pl.concat(parts, rechunk=True)})
         return names.select(plain(pl.col("id")), place=pl.int_range(pl.len()))
 
     @cached_property
@@ -109,13 +155,25 @@ class Names(list[str]):
         if len(bearers := self.bearing(word)) > 1:
             names = listed([self[number] for number in bearers])
             return f"The label {word!r} is ambiguous. Give one of its ids: {names}."
-        hint = suggest(word, [*self, *dict.fromkeys(self.labels.values())]) if suggesting else ""
+        words = itertools.chain(self, dict.fromkeys(self.labels.values()))
+        hint = suggest(word, words) if suggesting else ""
         return f"Unknown {self.kind} {word!r}. {hint}".strip()
+
+
+def composed(names: pl.Expr) -> pl.Expr:
+    """Spell names that look alike in one way: without blanks round them, and accents composed."""
+    return names.str.strip_chars().str.normalize("NFC")
 
 
 def plain(names: pl.Expr) -> pl.Expr:
     """Spell names as all files agree: without blanks or an IRI's brackets, and accents composed."""
     return names.str.strip_chars().str.replace(r"^<([^<>]+)>$", "$1").str.normalize("NFC")
+
+
+def _find(name: str, ids: dict[str, int]) -> int:
+    if name in ids:
+        return ids[name]
+    return next((ids[other] for other in _spellings(name) if other in ids), -1)
 
 
 def _unguarded(word: str) -> str:

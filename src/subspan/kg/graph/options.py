@@ -87,6 +87,15 @@ class Tally:
             self._said.add(gist)
             log.log(level, "%s: %s", where, note)
 
+    @staticmethod
+    def note_merged(count: int) -> None:
+        """Say how many names were other spellings of one."""
+        if count:
+            message = (
+                "%s name(s) are merged with one that differs only in blanks or accents' codes."
+            )
+            log.info(message, f"{count:,}")
+
     def report(self, repeats: int) -> None:
         """Log whatever was left out."""
         notes = {

@@ -30,35 +30,38 @@ def hold_out(
     only those relations' facts count, and only they are held out.
     """
     progress.announce("Splitting")
-    order = _scramble(facts, seed)
-    count = len(facts)
-    if targets:  # their facts come first
-        is_target = np.isin(facts.relation, list(targets))
-        order = order >> np.uint64(1) | (~is_target).astype(np.uint64) << np.uint64(63)
-        count = int(is_target.sum())
+    count = sum(len(facts.of_relations(each)) for each in set(targets)) if targets else len(facts)
     usual = min(max(count // 20, min(count // 10, 200)), _MOST)
     valid, test = (usual if share is None else round(share * count) for share in shares)
 
+    def order_of(block: Facts) -> NDArray[np.uint64]:
+        order = _scramble(block, seed)
+        if not targets:
+            return order
+        is_other = ~np.isin(block.relation, list(targets))  # those come last
+        return order >> np.uint64(1) | is_other.astype(np.uint64) << np.uint64(63)
+
     # The last fact of each entity and relation, in the scrambled order, stays in training.
     last = np.zeros(facts.entities + facts.relations, np.uint64)
-    start = 0
     for block in facts.blocks():
+        order = order_of(block)
         for names in _names_of(block):
-            np.maximum.at(last, names, order[start : start + len(block)])
-        start += len(block)
+            np.maximum.at(last, names, order)
     for block in trained_on.blocks() if trained_on else ():
         last[np.concatenate(_names_of(block))] = 0
-    pinned = np.unique(last)
 
-    count = min(count, valid + test + len(pinned))
-    candidates = np.argpartition(order, count - 1)[:count]
-    candidates = candidates[~np.isin(order[candidates], pinned)]
-    held = candidates[np.argsort(order[candidates])[: valid + test]]
+    held: Facts = facts.sample(0)  # the first of the others, so far
+    bar = 2**63 - 1 if targets else 2**64 - 1
+    for block in facts.blocks():
+        block = block[order_of(block) <= bar]
+        order = order_of(block)
+        held += block[np.all([last[names] != order for names in _names_of(block)], axis=0)]
+        held = held[np.argsort(order_of(held))[: valid + test]]
+        if 0 < len(held) == valid + test:
+            bar = int(order_of(held[-1:])[0])
     # They are dealt in turn, so that both parts get some even if there are too few.
     is_valid = np.diff(-(-np.arange(len(held) + 1) * valid // max(valid + test, 1))) > 0
-    is_kept = np.ones(len(facts), np.bool_)
-    is_kept[held] = False
-    return facts.select(is_kept), facts[held[is_valid]].index(), facts[held[~is_valid]].index()
+    return facts.without(held.index()), held[is_valid].index(), held[~is_valid].index()
 
 
 def hold_out_false(false: FactIndex, most: int, seed: int = 0) -> FactIndex:
@@ -80,7 +83,7 @@ def _names_of(facts: Facts) -> tuple[Ids, Ids, Ids]:
 
 def _scramble(facts: Facts, seed: int) -> NDArray[np.uint64]:
     """SplitMix64's finaliser, which is one to one."""
-    mixed: NDArray[np.uint64] = facts.to_array().astype(np.uint64)
+    mixed = facts.serials()
     mixed += np.uint64(0x9E3779B97F4A7C15 * (2 * seed + 1) % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         mixed ^= mixed >> np.uint64(shift)

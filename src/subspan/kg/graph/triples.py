@@ -147,6 +147,8 @@ class Reader:
             yield block.with_columns(pl.col("line") - int(offset))
 
     def _open(self, source: Triples) -> Table:
+        if isinstance(source, Table):
+            return source
         options = self._options
         if is_path(source) and options.get("sheet") and is_workbook(source):
             (source,) = read_sheets(source, options["sheet"])

@@ -1,15 +1,20 @@
 """Types: which entities may answer each relation."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, locate, spans
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, evenly, locate, spans
+from subspan.runs import arrays
 
 PLAUSIBLE = 0.02
 """With less `affinity` than this, an entity is of another kind than a relation's answers."""
+_TYPICAL = 2**18  # of a relation's answers, that stand for them all
+_AT_ONCE = 2**16  # entities
+_STATE = ("pairs", "members", "first_roles", "roles")
 
 
 class Types:
@@ -19,9 +24,9 @@ class Types:
     """
 
     def __init__(self, pairs: Ids, entities: int, relations: int) -> None:
-        self.pairs = distinct(pairs)
+        self._is_on_disk = arrays.is_mapped(pairs)  # then they are sorted already
+        self.pairs = pairs if self._is_on_disk else distinct(pairs)
         self._entities = entities
-        self.members = self.pairs % entities
         self.starts = self.pairs.searchsorted(np.arange(2 * relations + 1) * entities)
         """Where each relation's entities begin among `members`."""
         self.sizes = np.diff(self.starts)
@@ -35,8 +40,29 @@ class Types:
     def seen_in(cls, directed: FactIndex) -> Self:
         """Return the types that facts and their inverses show."""
         # An answer is the head of an inverse, and one fact of each query shows all heads.
-        _, relation, tail = directed[directed.query_starts()[:-1]].inverses().ids()
-        return cls.of(relation, tail, directed.entities, directed.relations)
+        answers = (first.inverses().ids() for _, first in directed.query_firsts())
+        pairs = (relation * directed.entities + tail for _, relation, tail in answers)
+        keep = arrays.merged if directed.is_on_disk else arrays.joined
+        return cls(keep(pairs, directed.is_on_disk), directed.entities, directed.relations)
+
+    def to_state(self) -> dict[str, Any]:
+        """Return all that is slow to compute for a large graph."""
+        parts = self.pairs, self.members, *self._roles
+        return dict(zip(_STATE, map(arrays.stored, parts), strict=True))
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], entities: int, relations: int) -> Self:
+        """Return the types that `to_state` described."""
+        pairs, members, first_roles, roles = (arrays.opened(state[part]) for part in _STATE)
+        types = cls(pairs, entities, relations)
+        vars(types).update(members=members, _roles=(first_roles, roles))
+        return types
+
+    @cached_property
+    def members(self) -> Ids:
+        """The entities of each relation in turn."""
+        members = (pairs % self._entities for pairs in arrays.blocks(self.pairs))
+        return arrays.joined(members, self._is_on_disk)
 
     @property
     def relation(self) -> Ids:
@@ -73,20 +99,36 @@ class Types:
         also answer `relation`, and the affinity is the largest such share. So it is high for a
         person who has no birthplace yet, and zero for a film.
         """
-        _, roles = self._roles_of(self.tails(relation))
-        shares = np.bincount(roles, minlength=len(self.sizes)) / (self.sizes + 1)
+        answers = evenly(self.tails(relation), _TYPICAL)
+        counts = np.zeros(len(self.sizes))
+        for some in arrays.blocks(answers, _AT_ONCE):
+            counts += np.bincount(self._roles_of(some)[1], minlength=len(counts))
+        counts *= self.sizes[relation] / max(len(answers), 1)
+        shares = (counts / (self.sizes + 1)).clip(max=1).astype(np.float32)
         shares[relation] = 0
-        starts, roles = self._roles if entities is None else self._roles_of(entities)
-        values = np.append(shares.astype(np.float32)[roles], np.float32(0))
-        best: NDArray[np.float32] = np.maximum.reduceat(values, starts)[:-1] * (np.diff(starts) > 0)
-        return best
+
+        def best(starts: Ids, roles: Ids) -> NDArray[np.float32]:
+            values = np.append(shares[roles], np.float32(0))
+            highest: NDArray[np.float32] = np.maximum.reduceat(values, starts)[:-1]
+            arrays.release()
+            return highest * (np.diff(starts) > 0)
+
+        if entities is not None:
+            return best(*self._roles_of(entities))
+        starts, roles = self._roles
+        blocks = (starts[i : i + _AT_ONCE + 1] for i in range(0, self._entities, _AT_ONCE))
+        return np.concatenate([best(some - some[0], roles[some[0] : some[-1]]) for some in blocks])
 
     @cached_property
     def _roles(self) -> tuple[Ids, Ids]:
         """Where each entity's roles begin, and all the roles."""
         relations = len(self.sizes)
-        entity, roles = np.divmod(np.sort(self.members * relations + self.relation), relations)
-        return entity.searchsorted(np.arange(self._entities + 1)), roles
+        on_disk = self._is_on_disk
+        pairs = (np.divmod(block, self._entities) for block in arrays.blocks(self.pairs))
+        keys = arrays.merged((entity * relations + role for role, entity in pairs), on_disk)
+        bounds = arrays.blocks(np.arange(self._entities + 1), _AT_ONCE)
+        starts = arrays.joined((keys.searchsorted(some * relations) for some in bounds), on_disk)
+        return starts, arrays.joined((some % relations for some in arrays.blocks(keys)), on_disk)
 
     def _roles_of(self, entities: Ids) -> tuple[Ids, Ids]:
         starts, roles = self._roles

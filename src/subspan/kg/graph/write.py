@@ -47,7 +47,9 @@ def write_openke(graph: Graph, batches: Mapping[Path, Splits], ontology: Ontolog
         names_file = "batchEntity2id.txt" if number else "entity2id.txt"
         _write_counted(folder / names_file, graph.entities.of(new), ids[new])
         if not number:
-            _write_counted(folder / "relation2id.txt", pl.Series(graph.relations), np.arange(count))
+            _write_counted(
+                folder / "relation2id.txt", pl.Series(list(graph.relations)), np.arange(count)
+            )
         for stem, facts in zip(BATCH_FILES if number else SPLIT_FILES, batch, strict=True):
             head, relation, tail = facts.ids()
             _write_counted(folder / f"{stem}.txt", ids[head], ids[tail], relation)

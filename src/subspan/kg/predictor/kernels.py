@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subspan.compiled import rows
-from subspan.compiled.jit import inner, kernel
+from subspan.compiled.jit import inner, kernel, view
 from subspan.compiled.rows import Floats, Ids
 
 SETTINGS = ("raw", "raw_typed", "filtered", "filtered_typed")
@@ -36,74 +36,91 @@ class Standings(NamedTuple):
         """Return how many facts are ranked before the first that is not."""
         return int(np.append(np.isnan(self.ranks).any(1), True).argmax())
 
+    def fill(self, other: "Standings") -> None:
+        """Take another's values."""
+        self.rivals[:] = other.rivals
+        self.ranks[:] = other.ranks
+
     def part(self, facts: slice) -> "Standings":
         """Return a view of some facts' rows."""
         return Standings(self.ranks[facts], self.rivals[facts])
 
 
+class Race(NamedTuple):
+    """Some facts, as their queries meet one range of the entities after another."""
+
+    relations: Ids
+    """Of each query."""
+    asked: Lists
+    """The tails that are ranked, for each query."""
+    known: Lists
+    """The tails that the filter leaves out, sorted."""
+    answers: Floats
+    """The score of each asked tail."""
+    standings: Standings
+    """So far."""
+    rival_scores: Floats
+
+
 @kernel("counts ranks")
-def count_ranks(
-    scores: Floats,
-    entities: int,
-    relations: Ids,
-    asked: Lists,
-    known: Lists,
-    types: Lists,
-    answers: Floats,
-    standings: Standings,
-) -> None:
-    """Rank the `asked` tails of each query, or give NaN where a score is not finite.
+def count_ranks(scores: Floats, first: int, count: int, types: Lists, race: Race) -> None:
+    """Let `count` entities from `first` compete. A score that is not finite gives a rank of NaN.
 
     Row q of `scores` belongs to query q, and is overwritten. `types` has a list for each relation.
     """
-    ranks, rivals = standings
-    tails, first_fact = asked
-    known_tails, first_known = known
+    ranks, rivals = race.standings
+    tails, first_fact = race.asked
+    known_tails, first_known = race.known
     members, first_member = types
-    for q in range(len(relations)):
-        row = scores[q, :entities]
-        typed = members[first_member[relations[q]] : first_member[relations[q] + 1]]
-        base = 1.0 if math.isfinite(rows.total(row)) else math.nan
-        for i in range(first_fact[q], first_fact[q + 1]):
-            answers[i] = row[tails[i]]
+    for q in range(len(race.relations)):
+        row = scores[q, :count]
+        relation = race.relations[q]
+        typed = _within(members[first_member[relation] : first_member[relation + 1]], first, count)
+        base = 0.0 if math.isfinite(rows.total(row)) else math.nan
         for column in range(0, 4, 2):  # raw, and then filtered
             for i in range(first_fact[q], first_fact[q + 1]):
-                held = row[tails[i]]
-                row[tails[i]] = -np.inf  # the answer is not its own rival
-                halves, typed_halves = _halves(row, typed, answers[i])
-                ranks[i, column] = base + halves / 2
-                ranks[i, column + 1] = base + typed_halves / 2
+                own = tails[i] - first
+                held = np.float32(0)
+                if 0 <= own < count:
+                    held = row[own]
+                    row[own] = -np.inf  # the answer is not its own rival
+                halves, typed_halves = _halves(row, typed, first, race.answers[i])
+                ranks[i, column] += base + halves / 2
+                ranks[i, column + 1] += base + typed_halves / 2
                 if rivals.shape[1]:
-                    rivals[i, column], rivals[i, column + 1] = _best(row, typed)
-                row[tails[i]] = held
-            for tail in known_tails[first_known[q] : first_known[q + 1]]:
-                row[tail] = -np.inf
+                    _note_best(row, typed, first, rivals[i, column:], race.rival_scores[i, column:])
+                if 0 <= own < count:
+                    row[own] = held
+            for tail in _within(known_tails[first_known[q] : first_known[q + 1]], first, count):
+                row[tail - first] = -np.inf
+
+
+@view
+def _within(entities: Ids, first: int, count: int) -> Ids:
+    return entities[np.searchsorted(entities, first) : np.searchsorted(entities, first + count)]
 
 
 @inner
-def _halves(scores: Floats, typed: Ids, answer: rows.Scalar) -> tuple[int, int]:
+def _halves(scores: Floats, typed: Ids, first: int, answer: rows.Scalar) -> tuple[int, int]:
     """Count a better rival as two half places and an equal one as one, among all and `typed`."""
     among_all = np.int32(0)  # narrow, so that the loop vectorises well
     among_typed = 0
     for j in range(len(scores)):
         among_all = np.int32(among_all + (scores[j] > answer) + (scores[j] >= answer))
-    for j in typed:
-        among_typed += int(scores[j] > answer) + int(scores[j] >= answer)
+    for entity in typed:
+        score = scores[entity - first]
+        among_typed += int(score > answer) + int(score >= answer)
     return int(among_all), among_typed
 
 
 @inner
-def _best(scores: Floats, typed: Ids) -> tuple[int, int]:
-    """Return the first entity with the highest score, among all and `typed`, or −1 for none."""
-    among_all = among_typed = -1
-    highest = -np.inf
+def _note_best(scores: Floats, typed: Ids, first: int, rivals: Ids, highest: Floats) -> None:
+    """Keep the first entity with the highest score: among all, and then among `typed`."""
     for j in range(len(scores)):
-        if scores[j] > highest:
-            among_all = j
-            highest = scores[j]
-    highest = -np.inf
-    for j in typed:
-        if scores[j] > highest:
-            among_typed = j
-            highest = scores[j]
-    return among_all, among_typed
+        if scores[j] > highest[0]:
+            rivals[0] = first + j
+            highest[0] = scores[j]
+    for entity in typed:
+        if scores[entity - first] > highest[1]:
+            rivals[1] = entity
+            highest[1] = scores[entity - first]

@@ -23,8 +23,9 @@ def summarize(ranks: Ranks) -> Metrics:
 
 def baseline_ranks(graph: Graph, facts: Facts, among: Ids | None = None) -> Ranks:
     """Return filtered ranks when entities, or those `among`, score by how often they answer."""
-    everyone = np.arange(len(graph.entities))
-    is_rival = np.isin(everyone, everyone if among is None else among)
+    is_rival = np.full(len(graph.entities), among is None)
+    if among is not None:
+        is_rival[among] = True
     ranks = np.empty(len(facts))
     done = 0
     for relation, rows in groups(facts.relation).items():
@@ -35,10 +36,13 @@ def baseline_ranks(graph: Graph, facts: Facts, among: Ids | None = None) -> Rank
 
 
 def _ranks_by_count(graph: Graph, relation: int, facts: Facts, is_rival: Flags) -> Ranks:
-    tails = graph.directed_train.of_relations(relation).tail
-    tails = tails[is_rival[tails]]
-    seen, counts = np.unique(tails, return_counts=True)
-    span = len(tails) + 1
+    # An entity answers as often as its query under the inverse has answers.
+    inverses = graph.directed_train.of_relations(graph.inverse(relation))
+    firsts = [(places, first.ids()[0]) for places, first in inverses.query_firsts()]
+    starts, seen = map(np.concatenate, zip(*firsts, strict=True))
+    counts = np.diff(starts, append=len(inverses))[is_rival[seen]]
+    seen = seen[is_rival[seen]]
+    span = len(inverses) + 1
 
     def count_of(entities: Ids) -> Ids:
         places, is_seen = locate(entities, seen)
@@ -73,8 +77,10 @@ def warn_unless_above(model: Metrics, baseline: Metrics) -> None:
 
 def categories(graph: Graph) -> list[str]:
     """Return 1-1, 1-N, N-1 or N-N for each relation. N is a mean of 1.5 answers or more."""
-    relation = graph.known.relation
-    facts = np.bincount(relation, minlength=2 * len(graph.relations))
-    queries = np.bincount(relation[graph.known.query_starts()[:-1]], minlength=len(facts))
+    known = graph.known
+    facts = np.array([len(known.of_relations(each)) for each in range(2 * known.relations)])
+    queries = np.zeros_like(facts)
+    for _, first in known.query_firsts():
+        queries += np.bincount(first.relation, minlength=len(facts))
     tails, heads = np.where(facts >= 1.5 * queries.clip(1), "N", "1").reshape(2, -1)
     return [f"{head}-{tail}" for head, tail in zip(heads, tails, strict=True)]

@@ -47,6 +47,8 @@ class Predictor(Ranker):
     """Whether a high probability can be trusted for a fact outside its relation's types."""
     opinions = 1
     """How many tables `logits` gives."""
+    most_rivals = 2**62
+    """A probability sets a fact against at most this many others of its type, evenly spaced."""
     query_cost: int
     """The work of `propose` for one query, counted in the multiply-adds that take as long."""
 

@@ -25,8 +25,9 @@ def promise_by_counts(graph: Graph, relation: int) -> Numbers:
     says that, though no more such queries can have lost their only answer than still have one. The
     chance is 0 for a head of another kind.
     """
-    heads = graph.directed_train.of_relations(relation).ids()[0]
-    counts = np.bincount(heads, minlength=len(graph.entities))
+    counts = np.zeros(len(graph.entities), np.int64)
+    for block in graph.directed_train.of_relations(relation).blocks():
+        np.add.at(counts, block.ids()[0], 1)
     at_least = np.bincount(counts, minlength=counts.max() + 2)[::-1].cumsum()[::-1]
     goes_on = (at_least[counts + 1] + 0.5) / (at_least[counts] + 1)
     affinity = graph.affinity(graph.inverse(relation))

@@ -10,10 +10,9 @@ import numpy as np
 from subspan.compiled.rows import Floats
 from subspan.kg.graph.facts import Facts, Ids
 from subspan.kg.graph.graph import Graph
-from subspan.kg.predictor.kernels import Standings, count_ranks
+from subspan.kg.predictor.kernels import Race, Standings, count_ranks
 from subspan.runtime.errors import Divergence
 
-_SCORES_PER_BLOCK = 2**26
 _SCORES_PER_THREAD = 2**18  # for less, waking a thread costs more than it gains
 _LAST = -1e28  # a row of these still has a finite sum
 
@@ -36,10 +35,12 @@ class Ranker(ABC):
 
     mixes_relations = True
     """Whether one block may hold queries of several relations."""
+    scores_per_block = 2**26
 
     def __init__(self, graph: Graph, block: int) -> None:
         self.graph = graph
-        self.block = max(1, min(block, _SCORES_PER_BLOCK // len(graph.entities)))
+        self.block = max(1, min(block, self.scores_per_block // len(graph.entities)))
+        self.ranked_at_once = self.block
         self.everyone = np.arange(len(graph.entities))
 
     @abstractmethod
@@ -56,17 +57,18 @@ class Ranker(ABC):
         """Return how many threads that many queries can keep busy."""
         return 1 + queries * len(self.everyone) // _SCORES_PER_THREAD
 
-    def blocks(self, relations: Ids, mixed: bool = False) -> list[slice]:
+    def blocks(self, relations: Ids, mixed: bool = False, size: int = 0) -> list[slice]:
         """Cut queries that are sorted by relation into portions that can be scored at once.
 
         Each has one relation, unless they may be `mixed` and the model allows it.
         """
+        size = size or self.block
         is_one_run = mixed and self.mixes_relations
         changes = [] if is_one_run else (np.flatnonzero(np.diff(relations)) + 1).tolist()
         return [
-            slice(first, min(first + self.block, end))
+            slice(first, min(first + size, end))
             for start, end in itertools.pairwise([0, *changes, len(relations)])
-            for first in range(start, end, self.block)
+            for first in range(start, end, size)
         ]
 
     def scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
@@ -76,20 +78,38 @@ class Ranker(ABC):
             raise NotFinite
         return scores
 
+    def blocks_to_rank(self, relations: Ids) -> list[slice]:
+        """Cut queries into the portions that `rank` takes."""
+        return self.blocks(relations, mixed=True)
+
     def rank(self, facts: Facts, standings: Standings) -> None:
-        """Fill in the standings of one block's facts, which are in the order of an index."""
+        """Fill in the standings of one portion's facts, which are in the order of an index."""
+        first_fact = facts.query_starts()
+        heads, relations, _ = facts[first_fact[:-1]].ids()
+        scores = self.padded_scores(heads, relations, self.everyone)
+        query = np.repeat(np.arange(len(heads)), np.diff(first_fact))
+        race = self._race(facts, scores[query, facts.tail], standings)
+        self._compete(race, scores, 0, len(self.everyone))
+        standings.fill(race.standings)
+
+    def _compete(self, race: Race, scores: Floats, first: int, count: int) -> None:
+        types = self.graph.types
+        count_ranks(scores, first, count, (types.members, types.starts), race)
+
+    def _race(self, facts: Facts, answers: Floats, like: Standings) -> Race:
+        """Start facts in first place, in standings of their own: a rank marks a fact as done."""
         first_fact = facts.query_starts()
         heads, relations, _ = facts[first_fact[:-1]].ids()
         query, known = self.graph.known.answers(heads, relations)
-        count_ranks(
-            self.padded_scores(heads, relations, self.everyone),
-            len(self.everyone),
+        standings = Standings.blank(len(facts), like.rivals.shape[1] > 0)
+        standings.ranks[:] = 1
+        return Race(
             relations,
             (facts.tail, first_fact),
             (known, query.searchsorted(np.arange(len(first_fact)))),
-            (self.graph.types.members, self.graph.types.starts),
-            np.empty(len(facts), np.float32),
+            answers,
             standings,
+            np.full(standings.rivals.shape, -np.inf, np.float32),
         )
 
 

@@ -27,7 +27,7 @@ def for_each_block(
     """Call `work` on each block of queries, side by side if that is quicker."""
     # On a large graph a block takes long, and fewer of them go between two reports.
     affordable = _SCORES_PER_REPORT // (ranker.block * len(ranker.everyone))
-    count = max(min(affordable, _BLOCKS_PER_REPORT), 2 * machine.thread_count())
+    count = min(max(affordable, 2 * machine.thread_count()), _BLOCKS_PER_REPORT)
     for first in range(0, len(blocks), count):
         some = blocks[first : first + count]
         for_each(work, some, ranker.threads_for(some[-1].stop - some[0].start))
@@ -55,7 +55,7 @@ def rank_remaining(
     if group is None or group.size == 1:
         _rank_here(ranker, facts, standings, on_progress)
         return
-    size = group.size * ranker.block * _BLOCKS_PER_REPORT
+    size = group.size * ranker.ranked_at_once * _BLOCKS_PER_REPORT
     for start in range(standings.done(), len(facts), size):
         portion = slice(start, min(start + size, len(facts)))
         mine = facts[portion][group.part(portion.stop - start)]
@@ -84,5 +84,5 @@ def _rank_here(
         if on_progress:
             on_progress(progress._replace(done=int(first_fact[progress.done]), total=len(facts)))
 
-    blocks = ranker.blocks(facts[first_fact[:-1]].relation, mixed=True)
+    blocks = ranker.blocks_to_rank(facts[first_fact[:-1]].relation)
     for_each_block(ranker, work, blocks, "Ranking", report)

@@ -23,11 +23,14 @@ class AutogradGradients:
     def __init__(self, model: Model, graph: Graph) -> None:
         self._model = model
         self._settings = model.settings
+        self.filter_by(graph)
+
+    def filter_by(self, graph: Graph) -> None:
+        """From now on, rule out the negatives that make a training fact of this graph."""
         self._graph = graph
         if self._settings.filter_negatives:
-            self._known = torch.from_numpy(graph.directed_train.to_array()).to(
-                model.entities.device
-            )
+            keys = torch.from_numpy(graph.directed_train.to_array())
+            self._known = keys.to(self._model.entities.device)
 
     def __call__(self, batch: Batch) -> tuple[float, Gradients]:
         loss = self.probe(batch).loss

@@ -79,6 +79,8 @@ def survey(
     def work(block: slice) -> None:
         span = slice(first_fact[block.start], first_fact[block.stop])
         typed = graph.types.tails(relations[block.start])
+        unseen = np.log(max(len(typed) / predictor.most_rivals, 1), dtype=np.float32)
+        typed = evenly(typed, predictor.most_rivals) if unseen else typed
         if len(typed) < _FEWEST_RIVALS:
             typed = np.union1d(typed, evenly(predictor.everyone, _FEWEST_RIVALS))
         column, is_typed = locate(tails[span], typed)
@@ -95,11 +97,13 @@ def survey(
         taken_total = np.full(len(table), -np.inf, np.float32)
         np.logaddexp.at(taken_total, taken[0], logits[taken])
         logits[taken] = -np.inf
-        open_total = _log_total(logits)
+        open_total = _log_total(logits) + unseen
         count = np.bincount(row, minlength=len(table))
         by_query[:, block] = np.logaddexp(open_total, taken_total), open_total, count
 
-    for_each_block(predictor, work, predictor.blocks(relations), "Scoring", on_progress)
+    size = max(predictor.block, predictor.scores_per_block // predictor.most_rivals)
+    blocks = predictor.blocks(relations, size=size)
+    for_each_block(predictor, work, blocks, "Scoring", on_progress)
     by_fact = np.empty((len(by_query), len(facts)), np.float32)
     by_fact[:, order] = by_query[:, query_of]
     total, open_total, answers = by_fact

@@ -9,8 +9,9 @@ from subspan.compiled.rows import Floats
 from subspan.kg.graph.facts import FactIndex, Ids, evenly
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.ranker import Ranker
-from subspan.kg.vectors.store import EntityStore
+from subspan.kg.vectors.store import EntityStore, Overlay
 from subspan.kg.vectors.vectors import Vectors
+from subspan.runs import arrays
 from subspan.runtime.errors import listed
 
 log = logging.getLogger(__name__)
@@ -36,10 +37,17 @@ def fold_in(
     if not waiting:
         return vectors
     typical = vectors.entities(evenly(old, _TYPICAL)).mean(0)
-    table = np.vstack([vectors.entities(old), np.tile(typical, (len(waiting), 1))])
-    grown = vectors._replace(store=EntityStore(len(table), table))
+    new = np.tile(typical, (len(waiting), 1))
+    store: EntityStore = Overlay.of(vectors.store, np.array(waiting), new)
+    if vectors.store.is_whole:
+        blocks = map(store.take, vectors.entity_blocks(np.arange(store.count)))
+        store = EntityStore(
+            store.count, arrays.joined(blocks, arrays.is_mapped(vectors.store.table))
+        )
+        new = store.table[len(old) :]
+    grown = vectors._replace(store=store)
     ranker = ranker_of(grown, graph)
-    is_placed = np.arange(len(table)) < len(old)
+    is_placed = np.arange(store.count) < len(old)
     for _ in range(_ROUNDS):  # each reaches the new entities that are one more fact away
         placed = []
         for entity in waiting:
@@ -49,7 +57,7 @@ def fold_in(
             if len(some):
                 peers = _peers(ranker, neighbours[some], graph.inverse(relations[some]), old)
             if peers is not None:
-                table[entity] = vectors.entities(peers).mean(0)
+                new[entity - len(old)] = vectors.entities(peers).mean(0)
                 placed.append(entity)
         is_placed[placed] = True
         waiting = [entity for entity in waiting if not is_placed[entity]]

@@ -20,7 +20,7 @@ from subspan.kg.vectors.kernels.relation_terms import (
     new_prediction_work,
     prediction_gradients,
 )
-from subspan.kg.vectors.sampling import Batch, Sampler
+from subspan.kg.vectors.sampling import Batch, BatchShape
 from subspan.kg.vectors.vectors import Vectors
 from subspan.optim.gradients import Gradients, RowGradient
 
@@ -37,11 +37,11 @@ class _Term(NamedTuple):
 class CompiledGradients:
     """Computes what `AutogradGradients` does, by the kernels. Each call overwrites the last's."""
 
-    def __init__(self, vectors: Vectors, graph: Graph, sampler: Sampler) -> None:
+    def __init__(self, vectors: Vectors, graph: Graph, shape: BatchShape) -> None:
         settings = vectors.settings
         self._parts = vectors.parts()
         self._store = vectors.store
-        self._chunk = size = sampler.chunk
+        self._chunk = size = shape.chunk
         self._settings = chunk.LossSettings(
             LOSSES.index(settings.loss),
             f32(settings.margin),
@@ -55,8 +55,8 @@ class CompiledGradients:
             settings.filter_negatives,
             known_of(graph.directed_train),
         )
-        slots = chunk.slot_counts(size, sampler.negatives)
-        self._terms = [_Term(entity_gradients, new_work, sampler.negatives, slots)]
+        slots = chunk.slot_counts(size, shape.negatives)
+        self._terms = [_Term(entity_gradients, new_work, shape.negatives, slots)]
         if count := settings.relation_negatives:
             slots = (2 * size * (count + 1), size * (count + 1), count + 1)
             self._terms.append(_Term(negative_gradients, new_negative_work, count, slots))
@@ -65,10 +65,10 @@ class CompiledGradients:
             slots = (2 * size, count, 0)
             self._terms.append(_Term(prediction_gradients, new_prediction_work, count, slots))
         self._work: dict[tuple[int, int], Any] = {}  # by term and thread
-        self._losses = np.zeros((len(self._terms), sampler.chunks), f32)
+        self._losses = np.zeros((len(self._terms), shape.chunks), f32)
 
         # Each table has one array of slots, of which each term has a range.
-        counts = sampler.chunks * np.array([term.slots for term in self._terms])
+        counts = shape.chunks * np.array([term.slots for term in self._terms])
         self._slots = [
             chunk.Slots(np.full(total, -1), aligned_zeros(total, width))
             for total, width in zip(counts.sum(0), settings.widths, strict=True)
@@ -83,13 +83,17 @@ class CompiledGradients:
             if table.values.size
         }
 
+    def filter_by(self, graph: Graph) -> None:
+        """From now on, rule out the negatives that make a training fact of this graph."""
+        self._settings = self._settings._replace(known=known_of(graph.directed_train))
+
     def __call__(self, batch: Batch) -> tuple[float, Gradients]:
         facts, sizes, negatives, relations = (ids.numpy() for ids in batch[:-1])
         fact_rows = facts.copy()
         fact_rows[..., ::2] = self._store.rows(facts[..., ::2])
         negative_rows = self._store.rows(negatives)
         step = chunk.Step(facts, sizes, negatives, relations, batch.salt, fact_rows, negative_rows)
-        if len(sizes) < self._losses.shape[1]:  # the short last batch of an epoch
+        if facts.shape[:2] != (self._losses.shape[1], self._chunk):  # it leaves some slots unused
             self._losses[:] = 0
             for slots in self._slots:
                 slots.ids[:] = -1

@@ -87,10 +87,13 @@ class Model(nn.Module):
         return functional.normalize(points, dim=-1) if self.settings.normalize else points
 
 
-def new_model(settings: GraphSettings, graph: Graph) -> Model:
-    """Return the definition that the settings name, with tables of zeros that fit the graph."""
+def new_model(settings: GraphSettings, graph: Graph, rows: int = 0) -> Model:
+    """Return the definition that the settings name, with tables of zeros that fit the graph.
+
+    With `rows`, its table of entities has that many instead.
+    """
     definition: type[Model] = pkgutil.resolve_name(settings.spec.definition)
-    return definition(settings, len(graph.entities), len(graph.relations))
+    return definition(settings, rows or len(graph.entities), len(graph.relations))
 
 
 def _table(shape: tuple[int, int]) -> nn.Parameter:

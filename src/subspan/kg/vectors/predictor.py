@@ -104,9 +104,8 @@ class VectorPredictor(Predictor):
         return twin
 
     def moved_to(self, graph: Graph, evidence: FactIndex) -> "VectorPredictor":
-        twin = VectorPredictor(
-            fold_in(self.vectors, graph, evidence.with_inverses(), VectorPredictor), graph
-        )
+        kind = VectorPredictor if self.vectors.store.is_whole else type(self)
+        twin = kind(fold_in(self.vectors, graph, evidence.directed, kind), graph)
         twin.calibration = self.calibration
         return twin
 

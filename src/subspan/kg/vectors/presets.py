@@ -12,6 +12,8 @@ from subspan.runs.settings import Table, merge
 
 _NUMBERS = 2**29  # the entity table's, 2 GB, past which widths shrink
 _WORK_PER_VISIT = 400  # what training on a fact costs beyond its negatives, counted in scores
+_STEPS_PER_ROUND = 32
+_TESTED_NUMBERS = 10**13  # that the test of a partitioned run compares; a few minutes of two cores
 
 
 class _Size(NamedTuple):
@@ -77,6 +79,15 @@ def rounds(entities: int, visits: int, table: Table, workers: int) -> Table:
     # Adagrad's sums grow more slowly in each worker than in one alone, so its steps are too long.
     scaling = -0.25 if "adagrad" in str(table["optimizer"]["name"]) else 0
     return {"every": max(1, every), "merge": "adaptive", "scaling": scaling}
+
+
+def in_partitions(graph: Graph, partitions: int, width: int) -> Table:
+    """Return what changes in any preset when a graph is partitioned."""
+    # Only the relations are merged. That is cheap, and each entity has one optimizer state.
+    outer = {"every": _STEPS_PER_ROUND, "scaling": 0}
+    facts = max(_TESTED_NUMBERS // (2 * len(graph.entities) * width), 500)
+    task = {"partitions": partitions, "test_facts": facts if facts < len(graph.test) else 0}
+    return {"task": task, "outer": outer}
 
 
 def _with_optimizer(table: Table, name: str, is_bilinear: bool) -> Table:

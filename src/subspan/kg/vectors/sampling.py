@@ -43,7 +43,16 @@ class Selection(NamedTuple):
     """Each entity's odds of being drawn as a negative, where they are not even."""
 
 
-class Sampler:
+class BatchShape:
+    """The largest ids of a step, for which the kernels keep room."""
+
+    def __init__(self, task: GraphSettings, batch_size: int, entities: int) -> None:
+        self.chunk = min(task.chunk, batch_size)
+        self.chunks = -(-batch_size // self.chunk)
+        self.negatives = entities if task.negatives == "all" else task.negatives
+
+
+class Sampler(BatchShape):
     """Cuts epochs into batches. Under projections or typed negatives, a chunk has one relation."""
 
     def __init__(
@@ -69,10 +78,7 @@ class Sampler:
 
         visits = len(self._facts(0)) * task.ends
         self._batch_size = train.size_of_batch(visits)
-        self.chunk = min(task.chunk, self._batch_size)
-        self.chunks = -(-self._batch_size // self.chunk)
-        """In a step, at most."""
-        self.negatives = len(graph.entities) if task.negatives == "all" else task.negatives
+        super().__init__(task, self._batch_size, len(graph.entities))
         self.steps_per_epoch = -(-visits // self._batch_size)
         if self._by_relation and visits:
             self.steps_per_epoch = -(-len(self._chunks(0)[1]) // self.chunks)

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import ByteSize, Field, field_validator, model_validator
 
 from subspan.compiled.rows import Floats
 from subspan.kg.graph.facts import FactIndex
@@ -15,6 +15,7 @@ from subspan.runtime.errors import InputError, suggest
 PRESETS = ("fast", "best", "openke")
 BLENDS = ("blend", "rules")
 """The models that have settings of their own beside these."""
+MOST_PARTITIONS = 256
 
 
 class GraphSettings(Section):
@@ -76,6 +77,14 @@ class GraphSettings(Section):
 
     valid_facts: int = Field(1000, ge=1)
     """Validation during training ranks a fixed sample of this many facts, from both ends."""
+    test_facts: int = Field(0, ge=0)
+    """The test at the end of training ranks an even sample of this many facts. 0 ranks all."""
+    partitions: int = Field(1, ge=1, le=MOST_PARTITIONS)
+    """Keep the graph and the entities' vectors on disk, and train on two of this many parts at a
+    time. By default 1, or as many as `memory` takes."""
+    memory: ByteSize | None = Field(None, gt=0)
+    """What each worker may use, such as `2GB`, if `partitions` is not given. By default what is
+    free."""
     kernels: bool = True
     """Use the compiled kernels on a CPU. If false, or on another device, the torch definitions
     run."""
@@ -140,6 +149,11 @@ class GraphSettings(Section):
         rows = relations if self.inverses == "tied" else 2 * relations
         shapes = {"entities": (entities, entity), "relations": (rows, relation)}
         return shapes | {"projections": (rows, projection)} if projection else shapes
+
+    @property
+    def is_partitioned(self) -> bool:
+        """Whether the graph and the entities' vectors are on disk."""
+        return self.partitions > 1
 
     @property
     def ends(self) -> int:

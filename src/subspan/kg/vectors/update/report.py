@@ -7,7 +7,7 @@ import numpy as np
 
 from subspan.engine.task import Metrics
 from subspan.kg.graph.change import Change
-from subspan.kg.graph.facts import FactIndex, Facts, Flags
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, index_of
 from subspan.kg.graph.graph import SPLITS
 from subspan.kg.predictor.kernels import Ranks
 from subspan.kg.predictor.metrics import summarize
@@ -62,7 +62,8 @@ def compare(
 
     # The earlier model ranks its own entities under today's filter, and guesses at new names.
     none = old.test.sample(0)
-    former = earlier.on(replace(old, train=as_old(graph.facts)[0].index(), valid=none, test=none))
+    today = index_of((as_old(block)[0] for block in graph.facts.blocks()), graph.train.is_on_disk)
+    former = earlier.on(replace(old, train=today, valid=none, test=none, given_types=old.types))
 
     def ranks_before(facts: Facts) -> Ranks:
         ranks = np.full(len(facts), (len(graph.entities) + 1) / 2)

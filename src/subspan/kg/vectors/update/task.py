@@ -10,9 +10,10 @@ from subspan.cluster.group import Group
 from subspan.engine.task import Metrics, Split
 from subspan.kg.graph.change import Change
 from subspan.kg.predictor.metrics import summarize
+from subspan.kg.vectors.evaluation import GraphRunSettings
 from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.settings import UpdateSettings
-from subspan.kg.vectors.task import GraphRunSettings, GraphTask
+from subspan.kg.vectors.task import GraphTask
 from subspan.kg.vectors.update.replay import replay
 from subspan.kg.vectors.update.report import compare, movement
 from subspan.kg.vectors.update.retraction import Retraction, RetractionBatch
@@ -21,7 +22,7 @@ from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table
-from subspan.runs.storage import digest
+from subspan.runs.storage import digest, digest_of
 from subspan.runtime import clock
 from subspan.runtime.progress import OnProgress
 
@@ -46,21 +47,27 @@ class UpdateTask(GraphTask):
         on_progress: OnProgress | None = None,
     ) -> None:
         self._folder = folder
-        self._earlier = earlier
-        self._change = change
-        self._optimizer = settings.optimizer.model_dump()["name"]
+        optimizer = settings.optimizer.model_dump()["name"]
+        self._inherits = optimizer == folder.description()["settings"]["optimizer"]["name"]
         train = settings.train
         count = settings.update.replayed(len(change.train), len(change.retracted), train.batch_size)
         selection = replay(change, count, train.seed)
         super().__init__(change.graph, settings, device, group, on_progress, selection)
-        self._ranked["test"] = settings.update.tested(change.graph)
+        self._report_on(earlier, change, settings)
         self._warm_start = WarmStart(earlier, change, self.model)
         self._warm_start.copy_weights()
         self._retraction = Retraction(self.model, change.retracted, train)
         self.steps_per_epoch = self._retraction.steps_per_epoch + self._sampler.steps_per_epoch
 
+    def _report_on(
+        self, earlier: VectorPredictor, change: Change, settings: UpdateRunSettings
+    ) -> None:
+        self._earlier = earlier
+        self._change = change
+        self._ranked["test"] = settings.update.tested(change.graph)
+
     def start(self, updater: Updater) -> None:
-        if self._optimizer == self._folder.description()["settings"]["optimizer"]["name"]:
+        if self._inherits:
             with clock.paused():  # reading is not training
                 state = self._warm_start.optimizer_state(self._folder)
                 updater.load_state_dict(updater.state_dict() | {"rule": state})
@@ -79,21 +86,23 @@ class UpdateTask(GraphTask):
         return super().gradients(batch)
 
     def evaluate(self, split: Split) -> Metrics:
-        if split != "test":
+        if split != "test" or not self.is_tested:
             return super().evaluate(split)
         self._test_ranks = self._ranks("test")  # sync
         return summarize(self._test_ranks)
 
     def summary(self) -> Table:
+        if not self.is_tested:
+            return {}
         earlier = self._earlier
         tested = self._ranked["test"], self._test_ranks
         report = compare(earlier, self.predictor, self._change, *tested, self._on_progress)
-        moved = movement(earlier.vectors, self.model.vectors())
+        moved = movement(earlier.vectors, self.vectors())
         return report | {"moved": moved, "valid": self.evaluate("valid")}  # sync
 
     def fingerprint(self) -> Table:
         retracted = self._change.retracted
         return super().fingerprint() | {
             "retracted": f"{len(retracted):,} (sha256 {digest({'': retracted.to_array()})[:16]})",
-            "earlier_weights": digest(self._earlier.vectors.weights()),
+            "earlier_weights": digest_of(self._earlier.vectors.weights()),
         }

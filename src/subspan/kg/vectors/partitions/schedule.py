@@ -1,0 +1,156 @@
+"""Which entities are trained together, by which worker, and in what order.
+
+Entities lie in fixed shards, which are files. Each epoch deals the shards into partitions afresh,
+so an entity meets other negatives each time and no row has to move. A bucket is the facts between
+two partitions. In a phase, each worker has some partitions to itself and trains the buckets among
+them.
+"""
+
+import itertools
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from subspan.kg.graph.facts import Ids
+
+SLOTS = 3
+"""The partitions that a worker holds: a bucket's two, and the next."""
+_MOST_PER_PARTITION = 8
+_MOST_SHARDS = 1024
+_FEWEST_ROWS = 16
+
+Pair = tuple[int, int]
+
+
+class Layout(NamedTuple):
+    """Entity e is row e div M of shard e mod M, for M shards. Spare rows are only negatives."""
+
+    partitions: int
+    per_partition: int  # shards
+    rows: int  # of a shard
+
+    @classmethod
+    def of(cls, entities: int, partitions: int) -> Self:
+        """Return the layout of that many entities."""
+        most = min(_MOST_PER_PARTITION, _MOST_SHARDS // partitions)
+        per_partition = min(max(entities // (_FEWEST_ROWS * partitions), 1), most)
+        return cls(partitions, per_partition, -(-entities // (per_partition * partitions)))
+
+    @property
+    def shards(self) -> int:
+        """How many there are in all."""
+        return self.partitions * self.per_partition
+
+    @property
+    def size(self) -> int:
+        """The rows of a partition."""
+        return self.per_partition * self.rows
+
+    @property
+    def resident(self) -> int:
+        """The rows that a worker holds."""
+        return min(SLOTS, self.partitions) * self.size
+
+    def entities_of(self, shard: int) -> Ids:
+        """Return the entity in each row of a shard. Those of spare rows do not exist."""
+        return shard + self.shards * np.arange(self.rows)
+
+
+class Visit(NamedTuple):
+    """A bucket, and the slots that hold its partitions."""
+
+    partitions: Pair
+    slots: Pair
+
+
+class EpochPlan:
+    """One epoch's partitions, and the buckets that each worker visits in each phase."""
+
+    def __init__(
+        self, layout: Layout, counts: Ids, workers: int, random: np.random.Generator
+    ) -> None:
+        """`counts` has the number of facts from each shard to each."""
+        self.shards = _deal(layout, counts.sum(0) + counts.sum(1), random)
+        """Those of each partition."""
+        self._counts = counts
+        self._groups = np.array_split(np.arange(layout.partitions), 2 * workers)
+        self.phases = 2 * workers - 1
+
+    def shards_of(self, pair: Pair) -> Ids:
+        """Return the shards of two partitions."""
+        return self.shards[list(pair)].ravel()
+
+    def cells(self, pair: Pair) -> Ids:
+        """Say which pairs of `shards_of` a bucket has the facts of.
+
+        It has all between its two partitions. Those within one partition are spread over all of
+        that one's buckets.
+        """
+        count, size = self.shards.shape
+        cells = np.ones((2, size, 2, size), np.int64)
+        for side, (own, other) in enumerate((pair, pair[::-1])):
+            partners = (own + 1 + np.arange(size * size) % (count - 1)) % count
+            cells[side, :, side] = (partners == other).reshape(size, size)
+        return cells.reshape(2 * size, 2 * size)
+
+    def size_of(self, pair: Pair) -> int:
+        """Return the number of facts in a bucket."""
+        shards = self.shards_of(pair)
+        return int((self._counts[np.ix_(shards, shards)] * self.cells(pair)).sum())
+
+    def visits(self, phase: int, worker: int) -> list[Visit]:
+        """Return a worker's buckets. Groups of partitions meet as in a round-robin tournament."""
+        last = self.phases
+        opponent = (phase - worker) % last if worker else last
+        one, other = (self._groups[i].tolist() for i in ((phase + worker) % last, opponent))
+        pairs = itertools.product(one, other) if phase else itertools.combinations(one + other, 2)
+        buckets = [(min(pair), max(pair)) for pair in pairs]
+        return list(_route([pair for pair in buckets if self.size_of(pair)]))
+
+
+def _deal(layout: Layout, degrees: Ids, random: np.random.Generator) -> Ids:
+    """Deal random hands of shards, the heaviest of each to the partition with the fewest facts."""
+    hands = random.permutation(layout.shards).reshape(layout.per_partition, layout.partitions)
+    hands = hands[np.argsort(-degrees[hands].max(1), kind="stable")]
+    loads = np.zeros(layout.partitions, np.int64)
+    for hand in hands:
+        hand[np.argsort(loads, kind="stable")] = hand[np.argsort(-degrees[hand], kind="stable")]
+        loads += degrees[hand]
+    return hands.T[random.permutation(layout.partitions)]
+
+
+def _route(buckets: Collection[Pair]) -> Iterator[Visit]:
+    """Order buckets so that few partitions are fetched, each while another bucket trains.
+
+    The best to fetch is one that has buckets with both partitions that are in use.
+    """
+    waiting: dict[int, set[int]] = {}
+    for one, other in buckets:
+        waiting.setdefault(one, set()).add(other)
+        waiting.setdefault(other, set()).add(one)
+    slots = [-1] * SLOTS
+    pair = None
+    for _ in buckets:
+        earlier = pair or ()
+        pair = _next_bucket(waiting, earlier, slots)
+        waiting[pair[0]].remove(pair[1])
+        waiting[pair[1]].remove(pair[0])
+        for partition in pair:
+            if partition not in slots:
+                free = [slot for slot in range(SLOTS) if slots[slot] not in pair]
+                slots[min(free, key=lambda slot: slots[slot] in earlier)] = partition
+        yield Visit(pair, (slots.index(pair[0]), slots.index(pair[1])))
+
+
+def _next_bucket(waiting: dict[int, set[int]], earlier: Collection[int], slots: list[int]) -> Pair:
+    def cost(pair: Pair) -> tuple[bool, int, int, Pair]:
+        _, other = pair
+        gain = sum(other in waiting[partition] for partition in earlier)
+        return other not in slots, -gain, -len(waiting[other]), pair
+
+    for among in (earlier, slots, waiting):
+        if pairs := [(kept, other) for kept in among for other in waiting.get(kept, ())]:
+            break
+    kept, other = min(pairs, key=cost)
+    return min(kept, other), max(kept, other)

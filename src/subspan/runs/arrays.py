@@ -164,6 +164,21 @@ def read_into(path: Path, array: Array) -> None:
             raise DamagedFile(f"{path} is damaged (it has the wrong size).")
 
 
+def read_rows(path: Path, rows: Array, like: Array) -> Array:
+    """Return some rows of a table that `write` stored. It is mapped only for this moment."""
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as pages:
+            return (
+                np.frombuffer(pages, like.dtype, offset=_HEADER)
+                .reshape(-1, like.shape[1])
+                .take(rows, 0)
+            )
+    except FileNotFoundError:
+        raise DamagedFile(
+            f"{path} is missing. If the run was trained again, load it again."
+        ) from None
+
+
 def _write_header(file: IO[bytes], like: Array, length: int) -> None:
     shape = length, *like.shape[1:]
     header = {"descr": like.dtype.str, "fortran_order": False, "shape": shape}

@@ -97,7 +97,6 @@ class Graph:
     @cached_property
     def directed_train(self) -> FactIndex:
         """The training facts and their inverses."""
-        progress.announce("Indexing")
         return self.train.directed
 
     @cached_property

@@ -61,8 +61,7 @@ class Shards(EntityStore):
         used, starts = np.unique(shards[order], return_index=True)
         taken = np.empty((len(rows), self.table.shape[1]), self.table.dtype)
         for shard, places in zip(used, np.split(order, starts[1:]), strict=False):
-            # Each file is mapped only for a moment, so its pages never add up.
-            taken[places] = arrays.mapped(self.files[shard])[rows[places]]
+            taken[places] = arrays.read_rows(self.files[shard], rows[places], self.table)
         return taken.reshape(*entities.shape, taken.shape[1])
 
 

@@ -12,9 +12,9 @@ from subspan.kg.vectors.kernels.scoring import score_entities, score_facts
 from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.vectors import Vectors
 from subspan.runs import arrays
-from subspan.runtime import machine
+from subspan.runtime import machine, progress
 
-_NUMBERS_PER_TILE = 2**22
+_NUMBERS_PER_TILE = 2**23
 _MOST_ROWS = 2**15
 _QUERIES = 128  # that the kernel scores at once
 
@@ -59,6 +59,7 @@ class TiledPredictor(VectorPredictor):
         return list(map(slice, bounds, bounds[1:]))
 
     def rank(self, facts: Facts, standings: Standings) -> None:
+        progress.announce("Ranking against every entity")
         all_heads, all_relations, tails = facts.ids()
         answers = np.empty(len(facts), np.float32)
         for relation, rows in groups(all_relations).items():

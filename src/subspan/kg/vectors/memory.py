@@ -27,6 +27,7 @@ _BYTES_PER_BUCKET_FACT = 150
 _BYTES_PER_THREAD_ON_DISK = 150 * 10**6  # for tiles, and for the facts that are sorted at a time
 _KEPT_BY_AUTOGRAD = 3  # copies of a step's largest tensor
 _LIBRARIES = 2**29
+_MARGIN = 0.95  # what is free changes from one look to the next
 _GB = 1e9
 
 
@@ -95,7 +96,7 @@ def choose_partitions(graph: Graph, settings: GraphRunSettings, group: Group) ->
         return 1
     step = 2 * group.size  # so that the workers have equal shares
     counts = range(max(step, 4), MOST_PARTITIONS + 1, step)
-    count = next((count for count in counts if needed(count) <= free), 1)
+    count = next((count for count in counts if needed(count) <= _MARGIN * free), 1)
     if count > 1:
         message = (
             "This run does not fit in %.1f GB of memory, so it is kept on disk, in %s partitions."
@@ -108,9 +109,7 @@ def _obstacle(settings: GraphRunSettings) -> str:
     """Name any setting that needs all entities at once."""
     obstacles = {
         "another device than the CPU": not is_cpu(settings.train.device),
-        "an optimizer that is not lazy or not one of the named ones": not steps_by_row(
-            settings.optimizer
-        ),
+        "an optimizer that is not lazy, or has no name here": not steps_by_row(settings.optimizer),
         "gradient.accumulate": settings.gradient.accumulate > 1,
         "outer.rule=subspace": settings.outer.rule == "subspace",
         "outer.whole_epochs": settings.outer.whole_epochs,

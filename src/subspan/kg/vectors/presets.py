@@ -12,7 +12,6 @@ from subspan.runs.settings import Table, merge
 
 _NUMBERS = 2**29  # the entity table's, 2 GB, past which widths shrink
 _WORK_PER_VISIT = 400  # what training on a fact costs beyond its negatives, counted in scores
-_STEPS_PER_ROUND = 32
 _TESTED_NUMBERS = 10**13  # that the test of a partitioned run compares; a few minutes of two cores
 
 
@@ -84,7 +83,8 @@ def rounds(entities: int, visits: int, table: Table, workers: int) -> Table:
 def in_partitions(graph: Graph, partitions: int, width: int) -> Table:
     """Return what changes in any preset when a graph is partitioned."""
     # Only the relations are merged. That is cheap, and each entity has one optimizer state.
-    outer = {"every": _STEPS_PER_ROUND, "scaling": 0}
+    # Workers wait for each other at each round's end, so on a large graph rounds are long.
+    outer = {"every": min(max(len(graph.train) // 10_000, 32), 256), "scaling": 0}
     facts = max(_TESTED_NUMBERS // (2 * len(graph.entities) * width), 500)
     task = {"partitions": partitions, "test_facts": facts if facts < len(graph.test) else 0}
     return {"task": task, "outer": outer}

@@ -60,10 +60,9 @@ def run_on_spark(
         stack.callback(payload.destroy)
         job = Job(relay.path, out, Path.cwd(), list(sys.path), slots is not None, placement.timeout)
         stage = context.parallelize(range(workers), workers).barrier()
+        tasks = stage.mapPartitions(lambda _: [job.run(payload.value)])
         with explained(workers):
-            outcomes = _follow(
-                stage.mapPartitions(lambda _: [job.run(payload.value)]), relay, on_progress
-            )
+            outcomes = _follow(session, tasks, relay, on_progress)
     errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
     if errors:  # a worker that lost touch only suffered from another's failure
         raise min(errors, key=lambda error: isinstance(error, WorkerLost))
@@ -71,11 +70,11 @@ def run_on_spark(
     return result
 
 
-def _follow(tasks: Any, relay: Relay, on_progress: OnProgress | None) -> list[Any]:
+def _follow(session: Any, tasks: Any, relay: Relay, on_progress: OnProgress | None) -> list[Any]:
     """Run Spark's tasks, and meanwhile pass on what the first worker says."""
     from pyspark import inheritable_thread_target
 
-    context = tasks.context
+    context = session.sparkContext
     tag = uuid.uuid4().hex
 
     def collect() -> list[Any]:
@@ -83,7 +82,7 @@ def _follow(tasks: Any, relay: Relay, on_progress: OnProgress | None) -> list[An
         return list(tasks.collect())
 
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(inheritable_thread_target(collect))
+        running = thread.submit(inheritable_thread_target(session)(collect))
         try:
             while True:
                 is_done = wait([running], _SECONDS_BETWEEN_LOOKS).done

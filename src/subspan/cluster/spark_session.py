@@ -27,7 +27,6 @@ _UNLESS_SET = {
     f"{_SLOT_CHECK}.interval": "1s",
     f"{_SLOT_CHECK}.maxFailures": "60",
     "spark.log.level": "ERROR",
-    "spark.ui.showConsoleProgress": "false",
 }
 _MIB = 2**20
 _LEAST_BYTES = 1024 * _MIB  # of a worker, with torch and its libraries
@@ -180,6 +179,7 @@ def session_for(master: str, placement: "Placement", needed: int) -> Iterator[An
         settings = pyspark.SparkConf().setMaster(master).setIfMissing("spark.app.name", "subspan")
         for key, value in _UNLESS_SET.items():
             settings.setIfMissing(key, value)
+        settings.set("spark.ui.showConsoleProgress", "false")  # it would garble our own
         settings.set(_DYNAMIC, "false")  # which a cluster's defaults often turn on
         if placement.threads and not master.startswith("local"):
             settings.setIfMissing(_CPUS, str(placement.threads))

@@ -13,7 +13,7 @@ from subspan.runs.journal import Journal
 from subspan.runs.settings import Table
 
 # The parts of a checkpoint in which workers differ.
-_PER_WORKER = ("updater", "stopping", "generators")
+_PER_WORKER = ("task", "updater", "stopping", "generators")
 
 
 @dataclass

@@ -150,6 +150,7 @@ def origin_of(folder: RunFolder, given: Table) -> Table:
     origin = merge(sources.origin or folder.description()["settings"])
     for key in Placement.model_fields:
         origin["train"].pop(key, None)
+    origin["task"].pop("memory", None)
     if sources.choice:  # it was fitted to a budget, which later work does not have
         origin["train"]["budget"] = origin["schedule"]["seconds"] = None
     require_trusted(origin["optimizer"], given)

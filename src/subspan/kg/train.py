@@ -27,6 +27,7 @@ from subspan.kg.plan import (
 )
 from subspan.kg.predictor.metrics import warn_unless_above
 from subspan.kg.vectors.choose import training_task
+from subspan.kg.vectors.memory import require_partitions_for
 from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, Table, merge
@@ -129,13 +130,15 @@ def train(
     is_bounded = chosen.task.is_partitioned or chosen.task.memory is not None
     if is_bounded and is_auto(given):
         raise InputError("--model auto does not work with --partitions or --memory. Name a model.")
+    if chosen.task.is_partitioned:
+        require_partitions_for(chosen.task.partitions, placement.workers or 1)
     folder = RunFolder(Path(out))
+    folder.require_ours()
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
         earlier = None if force else group.lead(lambda: _earlier_sources(folder, given))  # sync
         sources = Sources(*earlier) if earlier else None
         if is_auto(given) and not sources:
-            group.lead(folder.require_ours)  # sync
             start = time.perf_counter() - reading_seconds
             sources = choose(graph.in_memory(), given, start, group, on_progress)
         sources = sources or sized_to_fit(graph, given, group)  # sync

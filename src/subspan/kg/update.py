@@ -154,6 +154,7 @@ def update(
         raise InputError(
             f"{out} is the run to be updated, which stays as it is. Give --out a new folder."
         )
+    folder.require_ours()
     origin = origin_of(earlier.folder, given)
     # A mistake shows before a large graph is read.
     kind = BlendUpdateSettings if earlier.is_blend else UpdateRunSettings

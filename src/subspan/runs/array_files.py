@@ -34,8 +34,9 @@ def checksum(path: Path) -> str:
 
 def place_of(sha256: str, run: Path) -> Path:
     """Return where a run keeps the array with that checksum."""
-    place = run / FOLDER / f"{sha256}.npy"
-    if place.parent != run / FOLDER or not is_array_file(place):
+    folder = run.absolute() / FOLDER  # it is opened later, perhaps from another working folder
+    place = folder / f"{sha256}.npy"
+    if place.parent != folder or not is_array_file(place):
         raise DamagedFile(f"{run} is damaged: {sha256!r} is not the name of an array.")
     return place
 
@@ -46,7 +47,7 @@ def keep(path: Path, run: Path) -> Path:
     Its name lasts through a power cut once `flush` has been called.
     """
     place = place_of(checksum(path), run)
-    if path.absolute() == place.absolute():
+    if path.absolute() == place:
         return place
     place.parent.mkdir(exist_ok=True)
     # Two workers may bring equal files at once.
@@ -81,7 +82,7 @@ def verify(paths: Iterable[Path]) -> None:
 
 def prune(run: Path, needed: Collection[Path]) -> None:
     """Remove a run's other arrays, and whatever a kill left of one."""
-    for path in run.glob(f"{FOLDER}/*"):
+    for path in run.absolute().glob(f"{FOLDER}/*"):
         if (is_array_file(path) or path.suffix == files.PARTIAL) and path not in needed:
             with suppress(OSError):  # on Windows a reader may hold it; the next pruning gets it
                 path.unlink()

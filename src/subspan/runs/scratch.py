@@ -44,7 +44,7 @@ class _Scratch(ExitStack):
             raise InputError(
                 f"Cannot write to {self._run}: {error.strerror}. Choose another --out."
             ) from None
-        for other in set(common.glob("*/")) - {path}:
+        for other in set(common.glob("[0-9a-f]" * 32 + "/")) - {path}:
             with suppress(filelock.Timeout, OSError), _held(other):
                 pass  # nobody holds it, so a kill left it
         return path

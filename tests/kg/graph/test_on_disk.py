@@ -113,11 +113,12 @@ def test_spilled_rows_give_the_graph_that_memory_does(tmp_path, monkeypatch):
 
 
 def test_scratch_that_a_kill_left_is_removed_and_a_live_one_is_not(tmp_path):
-    left = tmp_path / scratch.NAME / "left"
+    left, theirs = tmp_path / scratch.NAME / ("a" * 32), tmp_path / scratch.NAME / "notes"
     left.mkdir(parents=True)
+    theirs.mkdir()
     with scratch.inside(tmp_path):
         first = scratch.folder()
         with scratch.inside(tmp_path):
             assert scratch.folder() != first
         assert first.exists() and not left.exists()
-    assert not list(tmp_path.iterdir())
+    assert list(tmp_path.glob("*/*")) == [theirs]

@@ -132,9 +132,16 @@ def test_every_answer_is_that_of_the_same_vectors_in_memory(run, tmp_path):
         kg.predict(run, head="twn1", relation="home_of")
 
 
-def stop_at(step):
+def test_a_loaded_run_answers_from_any_working_folder(run, monkeypatch):
+    monkeypatch.chdir(run.parent)
+    trained = kg.load(run.name)
+    monkeypatch.chdir(run)
+    assert kg.nearest(trained, "town1").equals(kg.nearest(run, "town1"))
+
+
+def stop_at(step, or_later=False):
     def on_progress(progress):
-        if progress.label == "Training" and progress.done == step:
+        if progress.label == "Training" and (progress.done >= step if or_later else progress.done == step):
             raise KeyboardInterrupt
 
     return on_progress
@@ -213,6 +220,8 @@ def test_a_run_that_does_not_fit_is_partitioned_and_resumes_so(tmp_path, cli, mo
     assert kg.train(line, tmp_path / "small", memory="1GB", **options).status == "already_finished"
     command = "kg", "train", WORLD, "--out", tmp_path / "world", "--epochs", 0, "--set", "task.dim=4096"
     assert "Raise --memory" in cli(*command, "--memory", "1MB").err
+    assert "with a unit" in cli(*command, "--memory", "2").err
+    assert "at most 2 worker" in cli(*command, "--partitions", 4, "--workers", 3).err
     assert "task.memory" in cli(*command, "--memory", "plenty").err
     assert cli(*command, "--memory", "1GB").code == 0 and not list(tmp_path.glob("world/arrays/*"))
 
@@ -262,6 +271,16 @@ def test_an_update_learns_the_new_and_keeps_the_old(rows, run, tmp_path, monkeyp
         )
     assert kg.update(run, new, out=tmp_path / "two", **options).weights_sha256 == result.weights_sha256
     assert kg.update(tmp_path / "one", [("pet", "likes", "kid")], out=tmp_path / "three").added["entities"] == 1
+
+
+@pytest.mark.slow
+def test_an_update_on_two_workers_resumes_exactly(run, tmp_path):
+    options = {"workers": 2, "epochs": 3, "settings": {"update.replay": 300, "train.checkpoint_every": 0}}
+    new = [("kid", "lives_in", "town2")]
+    unbroken = kg.update(run, new, out=tmp_path / "one", **options)
+    with pytest.raises(KeyboardInterrupt):
+        kg.update(run, new, out=tmp_path / "two", on_progress=stop_at(9, or_later=True), **options)
+    assert kg.update(run, new, out=tmp_path / "two", **options).weights_sha256 == unbroken.weights_sha256
 
 
 @pytest.mark.slow

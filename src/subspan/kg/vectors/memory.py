@@ -121,10 +121,15 @@ def require_partitionable(settings: GraphRunSettings, workers: int) -> None:
     """Refuse partitions under settings that do not allow them."""
     if obstacle := _obstacle(settings):
         raise InputError(f"Partitions do not work with {obstacle}. Leave out one or the other.")
-    if settings.task.partitions < 2 * workers:
+    require_partitions_for(settings.task.partitions, workers)
+
+
+def require_partitions_for(partitions: int, workers: int) -> None:
+    """Refuse more workers than a number of partitions can keep busy."""
+    if partitions < 2 * workers:
         raise InputError(
-            f"Each worker holds two partitions of its own, so {workers} workers need "
-            f"--partitions {2 * workers} or more. This run has {settings.task.partitions}."
+            f"Each worker needs two partitions of its own, and there are {partitions}. Take at most "
+            f"{partitions // 2} worker(s), or start a run with --partitions {2 * workers} or more."
         )
 
 
@@ -132,7 +137,9 @@ def _free(settings: GraphRunSettings, workers: int) -> int:
     return min(machine.memory_bytes() // workers, settings.task.memory or 2**63)
 
 
-def device_with_room(graph: Graph, settings: GraphRunSettings, group: Group) -> torch.device:
+def device_with_room(
+    graph: Graph, settings: GraphRunSettings, group: Group, cure: str = ""
+) -> torch.device:
     """Return the run's device, or refuse on every worker if any of them lacks the memory."""
     rows = len(graph.entities)
     if settings.task.is_partitioned:
@@ -141,36 +148,42 @@ def device_with_room(graph: Graph, settings: GraphRunSettings, group: Group) -> 
     if is_wide(rows, len(graph.relations)):
         raise InputError(
             f"{rows:,} entities and {len(graph.relations):,} relations are too many to train at "
-            "once: entities² × relations must stay under 2⁶². Raise --partitions."
+            f"once: entities² × relations must stay under 2⁶². {cure or 'Raise --partitions'}."
         )
     device = find_device(settings.train.device)
-    group.agree(lambda: _require_room(graph, settings, device, group.neighbours))  # sync
+    group.agree(lambda: _require_room(graph, settings, device, group.neighbours, cure))  # sync
     return device
 
 
 def _require_room(
-    graph: Graph, settings: GraphRunSettings, device: torch.device, workers: int
+    graph: Graph, settings: GraphRunSettings, device: torch.device, workers: int, cure: str
 ) -> None:
     parts = estimate(graph, settings, workers)
     needed = sum(parts.values())
     free = _free(settings, workers)
     where = f"this machine, for each of {workers} workers," if workers > 1 else "this machine"
-    where = "--memory" if free == settings.task.memory else where
     if device.type == "cuda" and needed <= free:
         free = torch.cuda.mem_get_info(device)[0] // -(-workers // torch.cuda.device_count())
         where = str(device)
-    if needed > free:
-        sizes = ", ".join(f"{size / _GB:,.1f} for {name}" for name, size in parts.items())
-        cure = "Lower task.dim"
-        if obstacle := _obstacle(settings):
-            cure += f", or do without {obstacle}, which rules out partitions"
-        elif settings.task.is_partitioned or "partitions" in settings.task.model_fields_set:
-            cure = "Raise --partitions, or lower task.dim"
-        elif free == settings.task.memory:
-            cure = "No number of partitions is enough. Raise --memory"
-        if parts["a step"] == max(parts.values()):
-            cure = "Lower task.negatives or train.batch_size, or raise task.chunk"
-        raise InputError(
-            f"This run needs about {needed / _GB:,.1f} GB of memory ({sizes}), "
-            f"and {where} has {free / _GB:,.1f} GB free. {cure}."
-        )
+    if needed <= free:
+        return
+    sizes = ", ".join(f"{size / _GB:,.1f} for {name}" for name, size in parts.items())
+    limit = f"{where} has {free / _GB:,.1f} GB free"
+    if free == settings.task.memory:
+        limit = f"--memory allows {free / _GB:.3g} GB"
+    raise InputError(
+        f"This run needs about {needed / _GB:,.1f} GB of memory ({sizes}), and {limit}. "
+        f"{cure or _cure(settings, parts, free)}."
+    )
+
+
+def _cure(settings: GraphRunSettings, parts: dict[str, int], free: int) -> str:
+    if parts["a step"] == max(parts.values()):
+        return "Lower task.negatives or train.batch_size, or raise task.chunk"
+    if free == settings.task.memory and parts["libraries"] + parts["ranking"] > free:
+        return "Raise --memory, or lower --threads"
+    if obstacle := _obstacle(settings):
+        return f"Lower task.dim, or do without {obstacle}, which rules out partitions"
+    if settings.task.is_partitioned or "partitions" in settings.task.model_fields_set:
+        return "Lower task.dim, or raise --partitions"
+    return "Raise --memory, or lower task.dim" if free == settings.task.memory else "Lower task.dim"

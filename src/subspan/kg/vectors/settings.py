@@ -108,6 +108,13 @@ class GraphSettings(Section):
             )
         return value
 
+    @field_validator("memory")
+    @classmethod
+    def _check_memory(cls, size: ByteSize | None) -> ByteSize | None:
+        if size is not None and size < 10**6:
+            raise InputError(f"--memory is {size:d} bytes. Give it with a unit, such as 2GB.")
+        return size
+
     @model_validator(mode="after")
     def _check_fit(self) -> Self:
         for key, field in type(self).model_fields.items():

@@ -30,7 +30,8 @@ class BucketStore(EntityStore):
     def rows(self, entities: Any) -> Any:
         size = self.count // 2
         first, second = self.slots
-        return entities + size * (first + (entities >= size) * (second - first - 1))
+        slots = first * (entities < size) + second * (entities >= size)  # for torch and NumPy alike
+        return slots * size + entities % size
 
 
 class ShardFiles:

@@ -2,7 +2,6 @@
 
 import shutil
 import uuid
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +48,3 @@ def as_weights(files: Files) -> dict[str, Any]:
     """Return the part of a run's weights that names the shards."""
     state = {table: paths for table, paths in files.items() if table != "entities"}
     return {"entities": files["entities"], OPTIMIZER: state}
-
-
-def files_in(weights: Mapping[str, Any]) -> Files:
-    """Undo `as_weights`."""
-    return {"entities": weights["entities"], **weights[OPTIMIZER]}

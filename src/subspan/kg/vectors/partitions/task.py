@@ -22,7 +22,7 @@ from subspan.kg.vectors.partitions.schedule import EpochPlan, Layout, Pair, Visi
 from subspan.kg.vectors.sampling import Batch, BatchShape, Sampler, Selection
 from subspan.kg.vectors.store import Shards
 from subspan.kg.vectors.tiled import TiledPredictor
-from subspan.kg.vectors.vectors import Vectors
+from subspan.kg.vectors.vectors import OPTIMIZER, Vectors
 from subspan.optim.gradients import Gradients, RowGradient
 from subspan.optim.updater import Updater, lend_state
 from subspan.runs.folder import RunFolder
@@ -198,7 +198,7 @@ class PartitionedTask(EvaluatedTask):
 
     def load_weights(self, weights: Mapping[str, Any]) -> None:
         self._buffer.forget()
-        self._files.restore(stored.files_in(weights))
+        self._files.restore({"entities": weights["entities"], **weights[OPTIMIZER]})
         self._load_shared(weights)
 
     def _load_shared(self, weights: Mapping[str, Any]) -> None:
@@ -210,9 +210,9 @@ class PartitionedTask(EvaluatedTask):
         self._files.sync_from_leader()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"cursors": self.group.gather(asdict(self._cursor))}  # sync
+        return {"cursor": asdict(self._cursor), "workers": self.group.size}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        cursors = [_Cursor(**cursor) for cursor in state["cursors"]]
-        is_same = len(cursors) == self.group.size  # other workers begin the epoch again
-        self._cursor = cursors[self.group.rank] if is_same else _Cursor(cursors[0].epoch)
+        cursor = _Cursor(**state["cursor"])
+        is_same = state["workers"] == self.group.size  # other workers begin the epoch again
+        self._cursor = cursor if is_same else _Cursor(cursor.epoch)

@@ -27,6 +27,7 @@ from subspan.runs.folder import RunFolder
 from subspan.runtime import progress
 from subspan.runtime.progress import OnProgress
 
+_CURE = "Update with fewer facts at a time, or lower update.replay"
 _FEWEST_ROWS = 2**16  # that there is always room for
 
 
@@ -67,7 +68,8 @@ class PartitionedUpdate(UpdateTask):
         vars(before)["is_trained"] = earlier.graph.is_trained[old]  # which no facts could tell
         part = VectorPredictor(earlier.vectors._replace(store=rows), before)
         whole = settings.task.model_copy(update={"partitions": 1})
-        device = device_with_room(small.graph, settings.model_copy(update={"task": whole}), group)
+        in_memory = settings.model_copy(update={"task": whole})
+        device = device_with_room(small.graph, in_memory, group, _CURE)  # sync
         super().__init__(folder, part, small, settings, device, group, on_progress)
 
         # Only the steps are the small graph's.
@@ -130,10 +132,19 @@ class PartitionedUpdate(UpdateTask):
             self._files.write(shard, {name: each.take(entities) for name, each in stores.items()})
 
     def load_weights(self, weights: Mapping[str, Any]) -> None:
-        for name, files in stored.files_in(weights).items():
-            self._tables[name][:] = Shards.of(len(self.graph.entities), files).take(self._held)
+        shards = Shards.of(len(self.graph.entities), weights["entities"])
+        self._tables["entities"][:] = shards.take(self._held)
         others = {name: rows for name, rows in weights.items() if isinstance(rows, torch.Tensor)}
         self.model.load_state_dict(others, strict=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Each worker has its own optimizer state, and the shards hold only the first one's."""
+        names = self._tables.keys() - {"entities"}
+        return {name: torch.from_numpy(self._tables[name]) for name in sorted(names)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, rows in state.items():
+            self._tables[name][:] = rows.numpy()
 
 
 def _pool(change: Change, settings: UpdateRunSettings, room: int) -> FactIndex:

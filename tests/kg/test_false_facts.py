@@ -31,7 +31,7 @@ def test_they_are_never_suggested(options, tmp_path):
         return [
             listed(table) & set(FALSE)
             for table in (
-                kg.suggest(run, top=0),
+                kg.suggest(run, relation="married_to", top=0),
                 kg.suggest(run, head=FALSE[0][0], top=0),
                 kg.predict(run, queries=queries, top=0, keep_known=True, any_type=True),
                 kg.predict(run, relation="married_to", top=0, any_type=True),

@@ -128,8 +128,8 @@ def require_partitions_for(partitions: int, workers: int) -> None:
     """Refuse more workers than a number of partitions can keep busy."""
     if partitions < 2 * workers:
         raise InputError(
-            f"Each worker needs two partitions of its own, and there are {partitions}. Take at most "
-            f"{partitions // 2} worker(s), or start a run with --partitions {2 * workers} or more."
+            f"Each worker needs two partitions of its own, and there are {partitions}. Take "
+            f"at most {partitions // 2} worker(s), or start a run with --partitions {2 * workers}."
         )
 
 

@@ -15,7 +15,7 @@ HERE = Path(__file__).parent
 
 
 def test_nothing_public_has_gone_or_changed_and_what_is_new_is_deliberate():
-    promised, now = json.loads((HERE / "surface.json").read_text()), runpy.run_path(HERE / "surface.py")["surface"]()
+    promised, now = json.loads((HERE / "surface.json").read_text()), runpy.run_path(str(HERE / "surface.py"))["surface"]()
     assert {name: now.get(name) for name in promised} == promised
     assert now.keys() == promised.keys(), "to promise these, run python tests/compatibility/surface.py"
 
@@ -76,7 +76,7 @@ def test_a_stored_stream_goes_on(name, stored):
 )
 def test_a_newer_format_is_refused(call, stored, cli):
     for path in [*Path().glob("*/run.json"), Path("sweep/sweep.json")]:
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     outcome = cli(*call.split())
     assert (outcome.code, "Upgrade subspan" in outcome.err) == (2, True)
 

@@ -228,6 +228,6 @@ def test_one_process_holds_a_folder(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     run(Scripted(), tmp_path, 1)
     description = tmp_path / "run.json"
-    description.write_text(description.read_text().replace('"format": 1', '"format": 2'))
+    description.write_text(description.read_text().replace('"format": 1', '"format": 99'))
     with pytest.raises(InputError, match="Upgrade subspan"):
         load_weights(tmp_path, Scripted().model)

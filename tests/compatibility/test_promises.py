@@ -15,7 +15,8 @@ HERE = Path(__file__).parent
 
 
 def test_nothing_public_has_gone_or_changed_and_what_is_new_is_deliberate():
-    promised, now = json.loads((HERE / "surface.json").read_text()), runpy.run_path(str(HERE / "surface.py"))["surface"]()
+    promised = json.loads((HERE / "surface.json").read_text())
+    now = runpy.run_path(str(HERE / "surface.py"))["surface"]()
     assert {name: now.get(name) for name in promised} == promised
     assert now.keys() == promised.keys(), "to promise these, run python tests/compatibility/surface.py"
 
@@ -57,6 +58,11 @@ def test_a_stored_sweep_is_found_again(stored):
         "failed",
     ]
     assert subspan.results("sweep")["valid.loss"][0] == stored["sweep"]
+
+
+def test_a_loaded_graphs_names_are_still_lists(stored):
+    graph = kg.load("graph").graph
+    assert json.loads(json.dumps(graph.entities)) + graph.relations == [*graph.entities, *graph.relations]
 
 
 @pytest.mark.parametrize("name", ["table", "text"])

@@ -6,6 +6,7 @@ room. The files are NumPy's `.npy`.
 
 import itertools
 import mmap
+import re
 import uuid
 import weakref
 from collections.abc import Iterable, Iterator
@@ -36,13 +37,12 @@ def mapped(path: Path, writable: bool = False) -> Array:
     """Return the array in a file, without reading it."""
     try:
         with path.open("r+b" if writable else "rb") as file:
-            npy.read_magic(file)
-            shape, _, dtype = npy.read_array_header_1_0(file)
+            shape, dtype = _read_header(file)
             access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
             mapping = _Mapping(file.fileno(), 0, access=access)
             mapping.path = path
             _mappings.add(weakref.ref(mapping, _mappings.discard))
-            return np.ndarray(shape, dtype, mapping, file.tell())
+            return np.ndarray(shape, dtype, mapping, _HEADER)
     except (FileNotFoundError, ValueError, TypeError) as error:
         raise DamagedFile(f"{path} is missing or damaged ({error}).") from None
 
@@ -177,6 +177,17 @@ def read_rows(path: Path, rows: Array, like: Array) -> Array:
         raise DamagedFile(
             f"{path} is missing. If the run was trained again, load it again."
         ) from None
+
+
+def _read_header(file: IO[bytes]) -> tuple[list[int], str]:
+    """Return the shape and the type. NumPy would use `ast`, which 3.11 may crash in threads."""
+    header = file.read(_HEADER).decode("latin-1")
+    found = re.search(
+        r"'descr': '(.[biufc]\d+)', 'fortran_order': False, 'shape': (.*) \n$", header
+    )
+    if not found:
+        raise ValueError("it has no header")
+    return [int(size) for size in re.findall(r"\d+", found[2])], found[1]
 
 
 def _write_header(file: IO[bytes], like: Array, length: int) -> None:

@@ -15,12 +15,13 @@ from subspan.kg.graph.adjacency import adjacency_of
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.name_list import NameList
-from subspan.kg.graph.names import Names
+from subspan.kg.graph.names import names_of
 from subspan.kg.graph.read import Spill, read_graph
 from subspan.kg.graph.split import hold_out
 from subspan.kg.predictor.metrics import baseline_ranks, categories
 from subspan.runs import arrays, scratch
 from subspan.runs.storage import load_state, save_state
+from subspan.runtime.errors import DamagedFile
 
 
 @pytest.fixture
@@ -78,6 +79,18 @@ def test_nothing_depends_on_where_a_graph_is_or_on_its_keys(is_wide, small_block
     assert stored.known.is_on_disk and stored.entities.is_on_disk
 
 
+@pytest.mark.parametrize("dtype", [bool, "uint8", "int32", "int64", "float32", "complex128"])
+@pytest.mark.parametrize("shape", [(0,), (7,), (3, 5)])
+def test_numpys_files_are_mapped_without_pythons_parser_which_threads_can_crash(dtype, shape, tmp_path, monkeypatch):
+    array = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+    np.save(path := tmp_path / "array.npy", array)
+    monkeypatch.delattr("ast.literal_eval")
+    np.testing.assert_array_equal(arrays.mapped(path), array, strict=True)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(DamagedFile):
+        arrays.mapped(path)
+
+
 def test_freebase_fits():
     entities, relations = 86_054_151, 14_824
     packing.require_fit(entities, relations)
@@ -90,7 +103,7 @@ def test_freebase_fits():
 @settings(max_examples=30)
 @given(st.lists(st.text(max_size=5), unique=True, max_size=8))
 def test_names_on_disk_are_the_same_names(names):
-    stored = Names("entity", NameList.of(names))
+    stored = names_of("entity", NameList.written(names))
     assert stored.to_array().tobytes().decode() == json.dumps(names)
     assert list(stored) == [stored[i] for i in range(len(names))] == names
     assert stored.ids(names).tolist() == list(range(len(names)))

@@ -11,7 +11,7 @@ from subspan.kg.content.content import Content
 from subspan.kg.graph.change import grow
 from subspan.kg.graph.facts import FactIndex, Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import Names
+from subspan.kg.graph.names import names_of
 from subspan.kg.graph.options import ReadOptions, SideFiles, Triples, require_known
 from subspan.kg.graph.read import read_facts
 from subspan.kg.graph.side_files import report_matches
@@ -76,7 +76,7 @@ class _Namer:
         ids = graph.attributes.ids.to_frame()
         for others in (graph.relations, graph.declared.names):
             ids = ids.join(others.matched(ids), on="id", how="anti", maintain_order="left")
-        self._described = Names("entity", ids["id"], graph.attributes.labels)
+        self._described = names_of("entity", ids["id"], graph.attributes.labels)
 
     def of(self, word: str) -> str:
         """Return the name of the entity with that name or label, or else the word as a new one."""
@@ -94,7 +94,10 @@ class _Namer:
 
 def _renamed(graph: Graph, entities: list[str], relations: list[str]) -> Graph:
     """Return a graph's facts, all for training, under new names. Some of those may be equal."""
-    names = Names("entity", dict.fromkeys(entities)), Names("relation", dict.fromkeys(relations))
+    names = (
+        names_of("entity", dict.fromkeys(entities)),
+        names_of("relation", dict.fromkeys(relations)),
+    )
     entity_ids = names[0].ids(entities)
     relation_ids = names[1].ids(relations)
 

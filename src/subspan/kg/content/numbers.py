@@ -12,7 +12,7 @@ from subspan.kg.content.witness import Testimony, Witness
 from subspan.kg.graph.adjacency import Adjacency
 from subspan.kg.graph.facts import Flags, Ids
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import Names
+from subspan.kg.graph.names import Names, names_of
 
 MAX_ATTRIBUTES = 64
 _SAMPLE = 4000  # of a relation's facts
@@ -42,7 +42,7 @@ def measures_of(graph: Graph) -> Measures:
     rows = rows.join(kept, on="attribute")
     values = np.full((kept.height, len(graph.entities)), np.nan)
     values[rows["row"].to_numpy(), rows["place"].to_numpy()] = rows["value"].to_numpy()
-    return Measures(Names("attribute", kept["attribute"], graph.attributes.labels), values)
+    return Measures(names_of("attribute", kept["attribute"], graph.attributes.labels), values)
 
 
 class Gap(NamedTuple):

@@ -137,7 +137,7 @@ def with_false(graph: Graph, other: Graph) -> Graph:
         (graph.entities, graph.relations), (other.entities, other.relations), ids, strict=True
     ):
         if (found < 0).any():
-            raise InputError(f"In the false facts: {names.unknown(theirs[found.argmin()])}")
+            raise InputError(f"In the false facts: {names.unknown(theirs[int(found.argmin())])}")
     renumbering = _Renumbering(*ids, (len(graph.entities), len(graph.relations)))
     false_test = renumbering.facts(other.false_test)
     return replace(graph, false=renumbering.facts(other.false), false_test=false_test)
@@ -160,7 +160,7 @@ def _join(old: Names, new: Names) -> tuple[Names, Ids]:
     ids = old.ids(new)
     unknown = np.flatnonzero(ids < 0)
     ids[unknown] = len(old) + np.arange(len(unknown))
-    return old.extended([new[i] for i in unknown]), ids
+    return old.extended([new[i] for i in unknown.tolist()]), ids
 
 
 def _join_ids(old: Ids | None, new: Ids | None, places: Ids, size: int) -> Ids | None:

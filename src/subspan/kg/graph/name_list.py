@@ -30,7 +30,7 @@ class NameList(Sequence[str]):
         """Where each name begins in the text, and where one more would."""
 
     @classmethod
-    def of(cls, names: Iterable[str]) -> "NameList":
+    def written(cls, names: Iterable[str]) -> "NameList":
         """Write names to scratch files."""
         sizes = [np.ones(1, np.int32)]
 
@@ -58,6 +58,9 @@ class NameList(Sequence[str]):
         starts = range(0, len(self), _BLOCK)
         blocks = (self._between(start, min(start + _BLOCK, len(self))) for start in starts)
         return itertools.chain.from_iterable(blocks)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
 
     def _between(self, first: int, end: int) -> list[str]:
         text = self.text[self.starts[first] : self.starts[end] - len(_BETWEEN)].tobytes()

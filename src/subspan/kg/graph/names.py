@@ -4,9 +4,10 @@ import itertools
 import json
 import re
 import unicodedata
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, SupportsIndex, overload
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
@@ -26,62 +27,25 @@ _PREFIXES = {
 class Names(Sequence[str]):
     """The names of a graph's entities or of its relations, each at the place of its id.
 
-    `labels` is a table of `id` and `value`, which may have rows for other names too.
+    `names_of` makes them.
     """
 
-    def __init__(
-        self, kind: str, names: Iterable[str] = (), labels: pl.DataFrame | None = None
-    ) -> None:
-        names = names.items if isinstance(names, Names) else names
-        self.items: list[str] | NameList = names if isinstance(names, NameList) else list(names)
-        self.kind = kind
-        self._label_rows = labels
+    kind: str
+    is_on_disk: ClassVar[bool]
+    _label_rows: pl.DataFrame | None
 
-    def __len__(self) -> int:
-        return len(self.items)
-
-    @overload
-    def __getitem__(self, place: SupportsIndex) -> str: ...
-    @overload
-    def __getitem__(self, place: slice) -> list[str]: ...
-    def __getitem__(self, place: Any) -> Any:
-        return self.items[place]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.items)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and list(self) == list(other)
-
-    def __repr__(self) -> str:
-        return f"Names({self.kind!r}, {self.items!r})"
-
-    @property
-    def is_on_disk(self) -> bool:
-        """Whether they are mapped from a file. Finding any number of them then reads it once."""
-        return isinstance(self.items, NameList)
-
+    @abstractmethod
     def to_array(self) -> Array:
         """Return the bytes of a JSON list."""
-        if isinstance(self.items, NameList):
-            return self.items.text
-        return np.frombuffer(json.dumps(self.items).encode(), np.uint8)
+
+    @abstractmethod
+    def _ids_of(self, names: list[str]) -> dict[str, int]:
+        """Return the ids of at least those names that are spelt like one of these."""
 
     def extended(self, more: Sequence[str]) -> "Names":
         """Return these names and then some others, without labels."""
         names = itertools.chain(self, more)
-        return Names(self.kind, NameList.of(names) if self.is_on_disk else names)
-
-    @cached_property
-    def _ids(self) -> dict[str, int]:
-        return {name: i for i, name in enumerate(self)}
-
-    def _ids_of(self, names: list[str]) -> dict[str, int]:
-        """Return the ids of at least those names that are spelt like one of these."""
-        if not self.is_on_disk:
-            return self._ids
-        wanted = {*names, *(other for name in names for other in _spellings(name))}
-        return {name: i for i, name in enumerate(self) if name in wanted} if wanted else {}
+        return names_of(self.kind, NameList.written(names) if self.is_on_disk else names)
 
     def ids(self, names: Iterable[str]) -> Ids:
         """Return each name's id, or −1 where it is unknown."""
@@ -108,7 +72,7 @@ class Names(Sequence[str]):
     def of(self, ids: Ids) -> pl.Series:
         """Return the names of ids."""
         if len(ids) < len(self):
-            return pl.Series([self.items[i] for i in ids.tolist()], dtype=pl.String)
+            return pl.Series([self[i] for i in ids.tolist()], dtype=pl.String)
         return pl.Series(list(self), dtype=pl.String).gather(ids)  # far quicker for many
 
     def matched(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -158,6 +122,43 @@ class Names(Sequence[str]):
         words = itertools.chain(self, dict.fromkeys(self.labels.values()))
         hint = suggest(word, words) if suggesting else ""
         return f"Unknown {self.kind} {word!r}. {hint}".strip()
+
+
+class _InMemory(list[str], Names):
+    """A real list, since programs use `run.graph.entities` as one."""
+
+    is_on_disk = False
+
+    def to_array(self) -> Array:
+        return np.frombuffer(json.dumps(self).encode(), np.uint8)
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self)}
+
+    def _ids_of(self, names: list[str]) -> dict[str, int]:
+        return self._ids
+
+
+class _OnDisk(NameList, Names):
+    """Mapped from a file, which is read once to find any number of names."""
+
+    is_on_disk = True
+
+    def to_array(self) -> Array:
+        return self.text
+
+    def _ids_of(self, names: list[str]) -> dict[str, int]:
+        wanted = {*names, *(other for name in names for other in _spellings(name))}
+        return {name: i for i, name in enumerate(self) if name in wanted} if wanted else {}
+
+
+def names_of(kind: str, names: Iterable[str], labels: pl.DataFrame | None = None) -> Names:
+    """Number names in their order. `labels` has `id` and `value`, for these and for any others."""
+    made = _OnDisk(names.text, names.starts) if isinstance(names, NameList) else _InMemory(names)
+    made.kind = kind
+    made._label_rows = labels
+    return made
 
 
 def composed(names: pl.Expr) -> pl.Expr:

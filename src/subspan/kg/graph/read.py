@@ -17,7 +17,7 @@ from subspan.kg.graph.change import with_false
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.name_list import NameList
-from subspan.kg.graph.names import Names, composed
+from subspan.kg.graph.names import composed, names_of
 from subspan.kg.graph.openke import is_batch, is_openke, read_batch, read_openke
 from subspan.kg.graph.options import ReadOptions, SideFiles, Tally, require_known
 from subspan.kg.graph.side_files import is_node_table, read_side_files, report_matches
@@ -180,7 +180,7 @@ def _read_named(
     relations, relation_ids = _number(_used(parts, "relation"))
     counts = len(entities), len(relations)
     require_fit(*counts)
-    names = Names("entity", NameList.of(entities) if on_disk else entities.to_list())
+    names = names_of("entity", NameList.written(entities) if on_disk else entities.to_list())
     del entities
     progress.announce("Indexing")
 
@@ -198,7 +198,7 @@ def _read_named(
     train = index_of(facts_of(["train"], False), on_disk)
     valid, test = (index_of(facts_of([split], False), on_disk=False) for split in SPLITS[1:])
     false, false_test = (index_of(facts_of(some, True), False) for some in (SPLITS, ["test"]))
-    graph = Graph(names, Names("relation", relations.to_list()), train, valid, test)
+    graph = Graph(names, names_of("relation", relations.to_list()), train, valid, test)
     return replace(graph, false=false, false_test=false_test)
 
 

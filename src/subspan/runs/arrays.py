@@ -9,7 +9,7 @@ import mmap
 import re
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -25,6 +25,7 @@ Array = NDArray[Any]
 BLOCK = 2**20  # elements that are worked on at a time, to keep the temporaries small
 _RUN = 2**23  # keys that are sorted at a time
 _MARKS = 256  # in that many keys, from which the ranges are chosen
+_WINDOW = 2**24  # elements of a mapped array that are looked up at a time
 _HEADER = 128  # bytes, for any array of one or two axes
 _mappings: set[weakref.ref["_Mapping"]] = set()
 
@@ -77,6 +78,31 @@ def blocks(array: Array, size: int = BLOCK) -> Iterator[Array]:
     for start in range(0, len(array) or 1, size):
         yield array[start : start + size]
         release()
+
+
+def take(array: Array, places: Array) -> Array:
+    """Return `array[places]`, in bounded memory however they are scattered."""
+    if len(array) <= _WINDOW or not is_mapped(array):
+        return array.take(places)
+    return _by_window(array.take, places, places // _WINDOW, array.dtype)
+
+
+def search(ordered: Array, wanted: Array) -> Array:
+    """Return `ordered.searchsorted(wanted)`, in bounded memory."""
+    if len(ordered) <= _WINDOW or not is_mapped(ordered):
+        return ordered.searchsorted(wanted)
+    windows = ordered[_WINDOW::_WINDOW].searchsorted(wanted)
+    return _by_window(ordered.searchsorted, wanted, windows, np.int64)
+
+
+def _by_window(look_up: Callable[[Array], Array], keys: Array, windows: Array, dtype: Any) -> Array:
+    """The system may map 2 MB for each element that is read, so release each window in turn."""
+    found = np.empty(np.shape(keys), dtype)
+    for window in distinct(windows):
+        is_its = windows == window
+        found[is_its] = look_up(np.asarray(keys)[is_its])
+        release()
+    return found
 
 
 def joined(parts: Iterable[Array], on_disk: bool) -> Array:

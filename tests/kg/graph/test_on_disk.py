@@ -4,6 +4,7 @@ import json
 import pickle
 
 import numpy as np
+import psutil
 import pytest
 from graphs import family_facts, random_graph, triples, write_facts
 from hypothesis import given, settings
@@ -31,6 +32,7 @@ def small_blocks(monkeypatch):
         monkeypatch.setattr(arrays.blocks, "__defaults__", (7,))
         monkeypatch.setattr(arrays, "_RUN", 20)
         monkeypatch.setattr(arrays, "_MARKS", 4)
+        monkeypatch.setattr(arrays, "_WINDOW", 9)
         monkeypatch.setattr(types, "_AT_ONCE", 5)
         monkeypatch.setattr(name_list, "_BLOCK", 3)
 
@@ -47,6 +49,20 @@ def test_the_external_sort_is_a_sorted_set(parts):
     assert merged.tolist() == sorted({key for part in parts for key in part})
     assert np.load(arrays.stored(merged)).tolist() == merged.tolist()
     assert isinstance(arrays.stored(merged[1:]), np.ndarray)  # a part must not pass for the file
+
+
+def test_scattered_lookups_leave_little_of_a_file_in_memory(monkeypatch):
+    monkeypatch.setattr(arrays, "_WINDOW", 2**21)
+    ordered = arrays.joined([2 * np.arange(2**24)], on_disk=True)
+    wanted = np.random.default_rng(0).integers(-9, 2**25 + 9, 2**16)
+    held = []
+    release = arrays.release
+    monkeypatch.setattr(arrays, "release", lambda: (held.append(psutil.Process().memory_info().rss), release()))
+    before = psutil.Process().memory_info().rss
+    places, is_there = packing.locate(wanted, ordered)
+    assert max(held) - before < ordered.nbytes / 2
+    assert (places == ((wanted + 1) // 2).clip(0, 2**24)).all()
+    assert (is_there == ((wanted % 2 == 0) & (wanted >= 0) & (wanted < 2**25))).all()
 
 
 def everything_of(graph):

@@ -235,7 +235,7 @@ class FactIndex(Facts):
     def _bounds(self, heads: Ids | int, relations: Ids | int) -> tuple[Ids, Ids]:
         lowest = self.like(heads, relations, 0)._keys
         following = self.like(heads, relations, self.entities)._keys
-        return self._keys.searchsorted(lowest), self._keys.searchsorted(following)
+        return arrays.search(self._keys, lowest), arrays.search(self._keys, following)
 
     def neighbours(self, entity: int) -> tuple[Ids, Ids]:
         """Return the relation and the tail of each fact whose head is `entity`."""
@@ -304,9 +304,10 @@ def require_fit(entities: int, relations: int) -> None:
 
 def locate(wanted: Ids, ordered: Ids) -> tuple[Ids, Flags]:
     """Return where each wanted number belongs among sorted ones, and whether it is there."""
-    places = ordered.searchsorted(wanted)
-    is_there = ordered.take(places, mode="clip") == wanted if len(ordered) else places < 0
-    return places, is_there
+    places = arrays.search(ordered, wanted)
+    if not len(ordered):
+        return places, places < 0
+    return places, arrays.take(ordered, np.minimum(places, len(ordered) - 1)) == wanted
 
 
 def spans(starts: Ids, ends: Ids) -> tuple[Ids, Ids]:

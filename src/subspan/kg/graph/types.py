@@ -133,4 +133,4 @@ class Types:
     def _roles_of(self, entities: Ids) -> tuple[Ids, Ids]:
         starts, roles = self._roles
         row, places = spans(starts[entities], starts[entities + 1])
-        return row.searchsorted(np.arange(len(entities) + 1)), roles[places]
+        return row.searchsorted(np.arange(len(entities) + 1)), arrays.take(roles, places)

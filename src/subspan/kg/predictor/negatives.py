@@ -5,6 +5,7 @@ import numpy as np
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.classification import groups
+from subspan.runs import arrays
 
 _TRIES = 32
 _PAIRS_PER_RELATION = 8
@@ -92,5 +93,6 @@ def _replace_one_end(graph: Graph, facts: Facts, random: np.random.Generator, ty
         side = relation + is_head * len(graph.relations)
         has_any = types.sizes[side] > 0
         side = side[has_any]
-        new[has_any] = types.members[random.integers(types.starts[side], types.starts[side + 1])]
+        places = random.integers(types.starts[side], types.starts[side + 1])
+        new[has_any] = arrays.take(types.members, places)
     return graph.facts_of(np.where(is_head, new, head), relation, np.where(is_head, tail, new))

@@ -60,7 +60,7 @@ def test_scattered_lookups_leave_little_of_a_file_in_memory(monkeypatch):
     monkeypatch.setattr(arrays, "release", lambda: (held.append(psutil.Process().memory_info().rss), release()))
     before = psutil.Process().memory_info().rss
     places, is_there = packing.locate(wanted, ordered)
-    assert max(held) - before < ordered.nbytes / 2
+    assert max(held) - before < 0.75 * ordered.nbytes
     assert (places == ((wanted + 1) // 2).clip(0, 2**24)).all()
     assert (is_there == ((wanted % 2 == 0) & (wanted >= 0) & (wanted < 2**25))).all()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from subspan.cluster.group import Group
 from subspan.optim.gradients import Gradients
@@ -17,6 +17,8 @@ from subspan.runtime.errors import InputError
 
 Split = Literal["train", "valid", "test"]
 Metrics = dict[str, float]
+Loss = float | Tensor
+"""A tensor is a number that stays on its device, so that the step need not wait for it."""
 
 
 class Task(ABC):
@@ -75,7 +77,7 @@ class Task(ABC):
         """
 
     @abstractmethod
-    def gradients(self, batch: Any) -> tuple[float, Gradients]:
+    def gradients(self, batch: Any) -> tuple[Loss, Gradients]:
         """Return a batch's loss and gradients. They need only stay valid until the next call."""
 
     def samples(self, number: int, size: int) -> tuple[Sample, Sample]:

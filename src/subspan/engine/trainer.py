@@ -2,8 +2,10 @@
 
 A run is a series of epochs, an epoch of rounds, and a round of steps. In a round each worker steps
 alone. Then the workers tell each other how it went, and the outer rule merges their weights. With
-one worker and no outer rule, a round is one step. A task whose workers each hold a part of the
-model divides an epoch into phases, between which they trade parts.
+one worker and no outer rule, a round ends once its losses are known. That is after one step, unless
+the task leaves them on its device: then the host runs ahead, to the next checkpoint or the epoch's
+end. A task whose workers each hold a part of the model divides an epoch into phases, between which
+they trade parts.
 
 Every collective call, which all workers must reach together, is marked: its line ends in `# sync`,
 or its method's name has that word in front.
@@ -16,24 +18,30 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 from subspan.engine.checkpoints import Checkpoints
 from subspan.engine.epoch import Epoch, OnEpoch
+from subspan.engine.losses import Losses
 from subspan.engine.position import Position, limit_reached
 from subspan.engine.settings import RunSettings
 from subspan.engine.signals import HeldSignals
 from subspan.engine.stopping import Stopping, require_finite
-from subspan.engine.task import Metrics, Task
+from subspan.engine.task import Loss, Metrics, Task
 from subspan.optim import pipeline
+from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater
 from subspan.outer.rounds import Rounds
 from subspan.runs.folder import RunFolder
 from subspan.runs.journal import is_recorded
+from subspan.runs.settings import Table
 from subspan.runtime import clock, seeds
 from subspan.runtime.errors import Divergence
 from subspan.runtime.progress import OnProgress, Progress
 
 log = logging.getLogger(__name__)
 Batches = Iterator[Any]
+_MOST_UNREAD = 2**14  # losses; each holds a little of the device's memory
 
 
 class _Report(NamedTuple):
@@ -186,7 +194,11 @@ class Trainer:
         steps = max(counts) if self._settings.outer.whole_epochs else sum(counts)
         at.step += steps
         at.batch += steps
-        at.loss_sum += sum(sum(report.losses) for report in reports) * (steps / sum(counts))
+        if self._rounds:
+            at.loss_sum += sum(sum(report.losses) for report in reports) * (steps / sum(counts))
+        else:  # the clock may have ended this round, and must not affect the rounding
+            for loss in reports[0].losses:
+                at.loss_sum += loss
         self._updater.updates = at.step // self._settings.gradient.accumulate
         if self._rounds:
             record = self._rounds.end(self._task.samples)  # sync
@@ -199,34 +211,55 @@ class Trainer:
 
     def _steps(self, batches: Batches) -> list[float]:
         """Take this worker's steps of a round, and return their losses."""
+        losses = Losses(self._stopping, self._checkpoints.log)
+        try:
+            self._take_steps(batches, losses)
+            return losses.read()
+        except Divergence:
+            if not self._rounds:  # name the step that diverged, however late that was seen
+                self.position.step += len(losses.values)
+            raise
+
+    def _take_steps(self, batches: Batches, losses: Losses) -> None:
         settings = self._settings
         stride = 1 if settings.outer.whole_epochs else self._group.size
         budget = settings.train.budget or math.inf
-        losses = []
         steps = itertools.count(self.position.step + self._group.rank % stride, stride)
-        batches = itertools.islice(batches, settings.outer.every if self._rounds else 1)
+        batches = itertools.islice(batches, settings.outer.every if self._rounds else None)
         for step, batch in zip(steps, batches, strict=False):
             seeds.reseed(seeds.derive(self._seed, "step", step), self._device)
             # The schedule counts the steps of all workers.
             self._updater.updates = step // settings.gradient.accumulate
             loss, gradients = self._task.gradients(batch)
-            self._stopping.after_step(loss)
-            if is_recorded(step, self._task.steps_per_epoch, stride):
-                self._checkpoints.log(
-                    event="step",
-                    step=step,
-                    epoch=self.position.epoch,
-                    loss=loss,
-                    lr=self._updater.scheduled_lr,
-                    gradient_norm=pipeline.norm(gradients),
-                )
+            is_due = is_recorded(step, self._task.steps_per_epoch, stride)
+            losses.add(loss, self._record(step, loss, gradients) if is_due else None)
             self._updater.step(gradients)
-            losses.append(loss)
             if self._on_progress:
                 self._on_progress(Progress("Training", step + 1, self._total_steps, self._detail))
-            if self._stopping.reason or clock.now() - self._began >= budget:
+            elapsed = clock.now() - self._began
+            if self._stopping.reason or elapsed >= budget:
                 break
-        return losses
+            if not self._rounds:
+                if not self._may_run_ahead(losses):
+                    break
+                self._updater.elapsed = elapsed
+
+    def _may_run_ahead(self, losses: Losses) -> bool:
+        """Say whether a lone worker takes another step before it reads its losses."""
+        is_waiting = 0 < len(losses.unread) < _MOST_UNREAD
+        return is_waiting and not (self._signals.received or self._checkpoints.is_due())
+
+    def _record(self, step: int, loss: Loss, gradients: Gradients) -> Table:
+        """Return a step's line for the journal. The gradients' norm is kept where the loss is."""
+        norm = pipeline.norm_on_device if isinstance(loss, Tensor) else pipeline.norm
+        return {
+            "event": "step",
+            "step": step,
+            "epoch": self.position.epoch,
+            "loss": loss,
+            "lr": self._updater.scheduled_lr,
+            "gradient_norm": norm(gradients),
+        }
 
     def _sync_report(self, steps: Callable[[], list[float]] = list) -> list[_Report]:
         """Take `steps`, and agree with the other workers on the time and on what happens next."""

@@ -31,6 +31,18 @@ class RowGradient(NamedTuple):
         unused = int((rows < 0).sum())
         return RowGradient(rows[unused:], values[unused:])
 
+    def padded_sums(self) -> Tensor:
+        """Return each row's sum in one of the slots, and zeros in the others.
+
+        Unlike that of `summed`, its shape is known in advance, so the host need not wait for it.
+        """
+        rows, order = self.rows.sort(stable=True)
+        # All slots of a row have the same start, so each segment is empty but that of its last.
+        starts = torch.searchsorted(rows, rows)
+        offsets = torch.cat([starts, starts.new_full((1,), len(rows))])
+        sums = torch.segment_reduce(self.values[order], "sum", offsets=offsets, unsafe=True)
+        return sums.masked_fill_((rows < 0).view(-1, *[1] * (sums.ndim - 1)), 0)
+
     def dense(self, table: Tensor) -> Tensor:
         """Return the gradient of the whole table."""
         return torch.zeros_like(table).index_copy_(0, *self.summed())

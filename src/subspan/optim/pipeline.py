@@ -96,6 +96,14 @@ def norm(gradients: Gradients) -> float:
     return _norm(g.summed().values if isinstance(g, RowGradient) else g for g in gradients.values())
 
 
+def norm_on_device(gradients: Gradients) -> Tensor:
+    """Like `norm`, but without waiting for the gradients' device, where the result stays."""
+    tables = (g.padded_sums() if isinstance(g, RowGradient) else g for g in gradients.values())
+    norms = [torch.linalg.vector_norm(table, dtype=torch.float64) for table in tables]
+    total: Tensor = torch.linalg.vector_norm(torch.stack(norms))
+    return total
+
+
 def _clip_norm(tensors: list[Tensor], limit: float) -> None:
     size = _norm(tensors)
     if size > limit:

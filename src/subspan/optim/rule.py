@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,6 +15,13 @@ from subspan.runtime import clock
 from subspan.runtime.errors import InputError, suggest
 
 _ROW_BY_ROW = {rule for rule, _ in NAMED.values()}  # a row's step depends on that row alone
+_KERNELS: dict[type, str] = {
+    torch.optim.SGD: "sgd",
+    torch.optim.Adagrad: "adagrad",
+    RowAdagrad: "row_adagrad",
+}
+RowKernel = Callable[[str, Tensor, Tensor, RowGradient, float, float], None]
+"""Updates rows in place, given a `kernel_name`, the table, its state, a gradient, lr and eps."""
 
 
 class Rule:
@@ -39,8 +46,9 @@ class Rule:
             raise InputError(
                 f"optimizer.lr_scale names no parameter {prefix!r}. {suggest(prefix, prefixes)}"
             )
-        has_kernel = self._class in (torch.optim.SGD, torch.optim.Adagrad, RowAdagrad)
-        self._compiled = has_kernel and settings.lazy and not self._options
+        self._kernel_name = kernel_name(settings)
+        self.row_kernel: RowKernel | None = None
+        """Takes the place of the CPU's kernel, for a task that brings one for its device."""
         if self._options:
             self._try_options()
 
@@ -81,7 +89,7 @@ class Rule:
             for name, parameter in self.parameters.items():
                 gradient = gradients.get(name)
                 if isinstance(gradient, RowGradient):
-                    if self._compiled and _suits_kernel(parameter):
+                    if self._kernel_name and (self.row_kernel or _suits_kernel(parameter)):
                         self._apply_kernel(parameter, gradient, lr * self._scales[name])
                         gradient = None
                     elif self._class is torch.optim.SparseAdam:
@@ -113,13 +121,10 @@ class Rule:
                 self._state[parameter].update(fresh.state[parameter])
 
     def _apply_kernel(self, table: Tensor, gradient: RowGradient, lr: float) -> None:
-        from subspan.optim import kernels  # Numba is slow to import, and dense models never need it
-
+        update = self.row_kernel or _update_on_cpu
         state = self._state[table]
         if self._class is torch.optim.SGD:
-            kernels.update_rows(
-                kernels.Descent(), table, table.new_empty(len(table), 0), gradient, lr, 0
-            )
+            update(self._kernel_name, table, table.new_empty(len(table), 0), gradient, lr, 0.0)
             return
         per_row = self._class is RowAdagrad
         if not state:  # as torch would make it, so that a run can move between devices
@@ -127,8 +132,7 @@ class Rule:
                 sum=table.new_zeros(len(table), 1 if per_row else table.shape[1]),
                 step=torch.tensor(0.0),
             )
-        rule = kernels.RowAdagrad() if per_row else kernels.Adagrad()
-        kernels.update_rows(rule, table, state["sum"], gradient, lr, 1e-10)
+        update(self._kernel_name, table, state["sum"], gradient, lr, 1e-10)
 
     @contextmanager
     def _only_rows(self, table: Tensor, rows: Tensor) -> Iterator[None]:
@@ -214,6 +218,24 @@ class Rule:
 def steps_by_row(settings: OptimizerSettings) -> bool:
     """Say whether a step reads and changes only the rows that have a gradient."""
     return settings.lazy and settings.rule in _ROW_BY_ROW
+
+
+def kernel_name(settings: OptimizerSettings) -> str:
+    """Return the name under which kernels know an optimizer, or nothing if they lack it."""
+    return _KERNELS.get(settings.rule, "") if settings.lazy and not settings.options else ""
+
+
+def _update_on_cpu(
+    name: str, table: Tensor, state: Tensor, gradient: RowGradient, lr: float, eps: float
+) -> None:
+    from subspan.optim import kernels  # Numba is slow to import, and dense models never need it
+
+    rules: dict[str, type[kernels.RowRule]] = {
+        "sgd": kernels.Descent,
+        "adagrad": kernels.Adagrad,
+        "row_adagrad": kernels.RowAdagrad,
+    }
+    kernels.update_rows(rules[name](), table, state, gradient, lr, eps)
 
 
 def _is_per_row(value: Any) -> bool:

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from subspan.optim.catalogue import OptimizerSettings
 from subspan.optim.gradients import Gradients, RowGradient, from_torch
 from subspan.optim.pipeline import GradientSettings, Pipeline
-from subspan.optim.rule import Rule
+from subspan.optim.rule import RowKernel, Rule
 from subspan.optim.schedule import Schedule, ScheduleSettings
 from subspan.runs.settings import Section
 from subspan.runtime.errors import InputError, suggest
@@ -240,6 +240,11 @@ def take_gradients(parameters: Mapping[str, nn.Parameter]) -> Gradients:
             gradients[name] = from_torch(gradient)
             parameter.grad = None
     return gradients
+
+
+def use_row_kernel(updater: Updater, kernel: RowKernel) -> None:
+    """Have a task's own kernel apply row-sparse gradients, under any optimizer that has one."""
+    updater._rule.row_kernel = kernel
 
 
 def lend_state(updater: Updater, name: str) -> dict[str, Tensor]:

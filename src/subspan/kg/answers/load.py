@@ -62,10 +62,10 @@ class TrainedModel:
                 f"{run} is partitioned, and answers only on the CPU. Leave out --device."
             )
         else:
-            from subspan.kg.vectors.device import TorchPredictor
+            from subspan.kg.vectors.gpu.choose import stored_predictor
 
             vectors = Vectors.of(self.settings, weights, graph)
-            self.predictor = TorchPredictor.of(vectors, graph, device)
+            self.predictor = stored_predictor(vectors, graph, device)
         self.decisions = Decisions(self.folder.decisions)
         self._decided: tuple[object, Decided] | None = None
         self._data_fingerprint = description["data"]

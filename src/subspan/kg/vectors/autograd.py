@@ -1,4 +1,4 @@
-"""The loss in plain torch. This is its specification, and the path that a GPU takes."""
+"""The loss in plain torch. This is its specification, and a GPU's path without Triton."""
 
 import torch
 from torch import Tensor

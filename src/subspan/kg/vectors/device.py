@@ -32,9 +32,7 @@ class TorchPredictor(VectorPredictor):
     @classmethod
     def of(cls, vectors: Vectors, graph: Graph, device: str | None) -> "TorchPredictor":
         """Return the predictor for stored vectors."""
-        model = new_model(vectors.settings, graph)
-        model.load_state_dict({name: torch.from_numpy(w) for name, w in vectors.weights().items()})
-        return cls(model.to(find_device(device)), graph)
+        return cls(stored_model(vectors, graph, device), graph)
 
     def threads_for(self, queries: int) -> int:
         return 1  # torch has its own
@@ -43,10 +41,11 @@ class TorchPredictor(VectorPredictor):
         return torch.tensor(ids, device=self._device)
 
     def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
-        return self._score_here(heads, relations, candidates).cpu().numpy()
+        return self.device_scores(heads, relations, candidates).cpu().numpy()
 
     @torch.no_grad()
-    def _score_here(self, heads: Ids, relations: Ids, candidates: Ids) -> Tensor:
+    def device_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Tensor:
+        """Return one block's scores [query, candidate], unchecked and on the device."""
         model = self._model
         shared = self._put(relations[:1])
         queries = model.query(
@@ -62,7 +61,7 @@ class TorchPredictor(VectorPredictor):
         """Count on the device, so that only the ranks come back."""
         first_fact = facts.query_starts()
         heads, relations, _ = facts[first_fact[:-1]].ids()
-        scores = self._score_here(heads, relations, self.everyone)
+        scores = self.device_scores(heads, relations, self.everyone)
         is_unknown = torch.ones_like(scores, dtype=torch.bool)
         is_unknown[tuple(map(self._put, self.graph.known.answers(heads, relations)))] = False
         is_typed = torch.zeros_like(is_unknown)
@@ -88,3 +87,10 @@ class TorchPredictor(VectorPredictor):
                 ]
                 standings.rivals[span] = torch.stack(best, 1).cpu().numpy()
             standings.ranks[span] = 1 + counts / 2 if table.isfinite().all() else np.nan
+
+
+def stored_model(vectors: Vectors, graph: Graph, device: str | None) -> Model:
+    """Return the torch definition of stored vectors, on a device."""
+    model = new_model(vectors.settings, graph)
+    model.load_state_dict({name: torch.from_numpy(w) for name, w in vectors.weights().items()})
+    return model.to(find_device(device))

@@ -88,6 +88,9 @@ class GraphSettings(Section):
     kernels: bool = True
     """Use the compiled kernels on a CPU. If false, or on another device, the torch definitions
     run."""
+    triton: bool = False
+    """On an NVIDIA GPU, train and rank with Triton kernels in place of the torch definitions. They
+    are untested on a GPU."""
 
     @field_validator("model", "preset")
     @classmethod

@@ -7,16 +7,20 @@ from functools import cached_property, partial
 import torch
 
 from subspan.cluster.group import Group
+from subspan.engine.task import Loss
 from subspan.kg.graph.graph import Graph
 from subspan.kg.vectors.autograd import AutogradGradients
-from subspan.kg.vectors.device import TorchPredictor
 from subspan.kg.vectors.evaluation import EvaluatedTask, GraphRunSettings
+from subspan.kg.vectors.gpu.choose import device_predictor, triton_step
 from subspan.kg.vectors.gradients import CompiledGradients
 from subspan.kg.vectors.model import new_model
 from subspan.kg.vectors.predictor import VectorPredictor
 from subspan.kg.vectors.sampling import Batch, Sampler, Selection
 from subspan.optim.gradients import Gradients
+from subspan.optim.rule import RowKernel
+from subspan.optim.updater import Updater, use_row_kernel
 from subspan.outer.objective import Sample
+from subspan.runs.folder import RunFolder
 from subspan.runtime import progress, seeds
 from subspan.runtime.progress import OnProgress
 
@@ -40,13 +44,19 @@ class GraphTask(EvaluatedTask):
         self.model.to(device)
         self._sampler = Sampler(graph, settings.task, settings.train, device, selection)
         self.steps_per_epoch = self._sampler.steps_per_epoch
-        self._gradients: Callable[[Batch], tuple[float, Gradients]]
+        self._gradients: Callable[[Batch], tuple[Loss, Gradients]]
+        self._row_kernel: RowKernel | None = None
         if settings.task.kernels and device.type == "cpu":
             self.predictor = VectorPredictor(self.model.vectors(), graph)
             self._gradients = CompiledGradients(self.predictor.vectors, graph, self._sampler)
         else:
-            self.predictor = TorchPredictor(self.model, graph)
-            self._gradients = self._autograd
+            self.predictor = device_predictor(self.model, graph)
+            step = triton_step(self.model, graph, self._sampler, settings.optimizer)
+            self._gradients, self._row_kernel = step or (self._autograd, None)
+
+    def connect(self, updater: Updater, folder: RunFolder) -> None:
+        if self._row_kernel:
+            use_row_kernel(updater, self._row_kernel)
 
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Batch]:
         return itertools.islice(self._sampler.batches(epoch, start), 0, None, stride)
@@ -62,5 +72,5 @@ class GraphTask(EvaluatedTask):
     def _autograd(self) -> AutogradGradients:
         return AutogradGradients(self.model, self.graph)
 
-    def gradients(self, batch: Batch) -> tuple[float, Gradients]:
+    def gradients(self, batch: Batch) -> tuple[Loss, Gradients]:
         return self._gradients(batch)

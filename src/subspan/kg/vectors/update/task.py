@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from subspan.cluster.group import Group
-from subspan.engine.task import Metrics, Split
+from subspan.engine.task import Loss, Metrics, Split
 from subspan.kg.graph.change import Change
 from subspan.kg.predictor.metrics import summarize
 from subspan.kg.vectors.evaluation import GraphRunSettings
@@ -80,7 +80,7 @@ class UpdateTask(GraphTask):
         batches = itertools.chain(self._retraction.batches(epoch, start), learning)
         return itertools.islice(batches, 0, None, stride)
 
-    def gradients(self, batch: Any) -> tuple[float, Gradients]:
+    def gradients(self, batch: Any) -> tuple[Loss, Gradients]:
         if isinstance(batch, RetractionBatch):
             return self._retraction.gradients(batch)
         return super().gradients(batch)

@@ -5,7 +5,9 @@ from torch import Tensor
 
 from subspan.kg.vectors.gpu.kernels.pairs import score_pairs
 from subspan.kg.vectors.model import Model
-from subspan.kg.vectors.specs import DOT
+
+_TILE = 32
+_DEPTH = 8
 
 
 def pair_scores(model: Model, queries: Tensor, rows: Tensor, chunks: int = 1) -> Tensor:
@@ -16,22 +18,19 @@ def pair_scores(model: Model, queries: Tensor, rows: Tensor, chunks: int = 1) ->
     size = len(queries) // chunks
     candidates = len(rows) // chunks
     scores = queries.new_empty(len(queries), candidates)
-    metric = model.settings.metric
-    is_product = metric is DOT
-    tile = 64 if is_product else 32
     with torch.cuda.device_of(queries):
-        score_pairs[chunks * -(-candidates // tile), -(-size // tile)](
+        score_pairs[chunks * -(-candidates // _TILE), -(-size // _TILE)](
             queries,
             model.entities,
             rows,
             scores,
             size,
             candidates,
-            METRIC=metric.name,
+            METRIC=model.settings.metric.name,
             WIDTH=queries.shape[1],
-            TILE=tile,
-            DEPTH=16 if is_product else 4,
+            TILE=_TILE,
+            DEPTH=_DEPTH,
             # Left to choose, a compiler might fuse the sums of one pair and not those of another.
-            enable_fp_fusion=is_product,
+            enable_fp_fusion=False,
         )
     return scores

@@ -96,18 +96,43 @@ def query_gradients(head: tensor, relation: tensor, d_query: tensor, MODEL: cons
 
 
 @triton.jit
-def partial_score(a: tensor, b: tensor, METRIC: constexpr) -> tensor:
-    """Sum the metric's terms along the last axis. `final_score` takes a whole row's total."""
+def _real_terms(a: tensor, b: tensor, METRIC: constexpr) -> tensor:
     if METRIC == "inner_product":
         terms = a * b
     elif METRIC == "l1":
         terms = tl.abs(a - b)
-    elif METRIC == "l2":
-        terms = (a - b) * (a - b)
     else:
+        terms = (a - b) * (a - b)
+    return terms
+
+
+@triton.jit
+def partial_score(a: tensor, b: tensor, METRIC: constexpr) -> tensor:
+    """Sum the metric's terms along each row of a and b. `final_score` takes all tiles' total."""
+    if METRIC == "complex_l1":
         real, imaginary = _parts(a - b)
         terms = tl.sqrt(real * real + imaginary * imaginary)
-    return tl.sum(terms, -1)
+    else:
+        terms = _real_terms(a, b, METRIC)
+    return tl.sum(terms, 1)
+
+
+@triton.jit
+def partial_scores(a: tensor, b: tensor, METRIC: constexpr) -> tensor:
+    """Return `partial_score` for each row of a with each row of b.
+
+    The columns go on the first axis, where one thread sums them. On the last, threads would have
+    to trade their terms.
+    """
+    if METRIC == "complex_l1":
+        a_real, a_imaginary = _parts(a)
+        b_real, b_imaginary = _parts(b)
+        real = tl.trans(a_real)[:, :, None] - tl.trans(b_real)[:, None, :]
+        imaginary = tl.trans(a_imaginary)[:, :, None] - tl.trans(b_imaginary)[:, None, :]
+        terms = tl.sqrt(real * real + imaginary * imaginary)
+    else:
+        terms = _real_terms(tl.trans(a)[:, :, None], tl.trans(b)[:, None, :], METRIC)
+    return tl.sum(terms, 0)
 
 
 @triton.jit
@@ -131,7 +156,7 @@ def slope(a: tensor, b: tensor, METRIC: constexpr) -> tensor:
     if METRIC == "inner_product":
         result = b
     elif METRIC == "l1":
-        result = tl.where(b > a, 1.0, tl.where(b < a, -1.0, 0.0))
+        result = (b > a).to(tl.float32) - (b < a).to(tl.float32)
     elif METRIC == "l2":
         result = b - a
     else:

@@ -7,7 +7,7 @@ from triton.language import constexpr, tensor
 from subspan.kg.vectors.gpu.kernels.formulas import (
     final_score,
     load_rows,
-    partial_score,
+    partial_scores,
     slope,
     store_rows,
 )
@@ -29,6 +29,7 @@ def score_pairs(
     """Write `scores` [chunk, query, candidate], for the candidates in `rows` [chunk, candidate].
 
     Every pair's terms are added in the same order, so equal points tie wherever they fall.
+    `tl.dot` makes no such promise.
     """
     tiles = tl.cdiv(candidates, TILE)
     chunk = (tl.program_id(0) // tiles).to(tl.int64)
@@ -42,10 +43,7 @@ def score_pairs(
         columns = first + tl.arange(0, DEPTH)
         query = load_rows(queries, query_rows, columns, WIDTH)
         candidate = load_rows(entities, entity_rows, columns, WIDTH)
-        if METRIC == "inner_product":
-            total = tl.dot(query, tl.trans(candidate), total, input_precision="ieee")
-        else:
-            total += partial_score(query[:, None, :], candidate[None, :, :], METRIC)
+        total += partial_scores(query, candidate, METRIC)
 
     places = query_rows[:, None] * candidates + across[None, :]
     is_within = (down[:, None] < chunk_size) & (across[None, :] < candidates)

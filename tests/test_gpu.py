@@ -1,5 +1,7 @@
 """A GPU gives what the CPU gives. These are skipped where there is none."""
 
+import importlib.util
+
 import numpy as np
 import polars as pl
 import pytest
@@ -10,10 +12,12 @@ from runs import EXAMPLES
 import subspan
 from subspan import kg
 from subspan.kg.vectors.autograd import AutogradGradients
+from subspan.kg.vectors.task import GraphTask
 from subspan.runs.settings import flatten
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
 
 @every_model
@@ -52,6 +56,49 @@ def test_a_graph_is_repeatable_and_leaves_the_generator_alone(model, tmp_path):
     first, second = (kg.train(learnable_facts(), tmp_path / n, model=model, epochs=5, device="cuda") for n in "ab")
     assert first.weights_sha256 == second.weights_sha256
     assert torch.equal(torch.cuda.get_rng_state(), before)
+
+
+@needs_triton
+@pytest.mark.parametrize("name", ["transe", "transe-l2", "rotate", "distmult", "complex"])
+def test_triton_trains_as_torch_does_and_resumes_exactly(name, tmp_path, caplog):
+    def train(out, epochs, triton=True):
+        settings = {"task": {**VARIANTS[name], "triton": triton}, "schedule": "constant"}
+        settings["stop"] = {"metric": "epoch_loss", "patience": 0}  # so that the last weights are served
+        return kg.train(learnable_facts(), tmp_path / out, settings=settings, epochs=epochs, device="cuda")
+
+    whole = train("whole", 20)
+    train("broken", 7)
+    assert train("broken", 20).weights_sha256 == whole.weights_sha256
+    assert whole.test["mrr"] == pytest.approx(train("torch", 20, triton=False).test["mrr"], abs=0.1)
+    here, there = (kg.evaluate(tmp_path / "whole", device=device)["ranking"] for device in ("cpu", "cuda"))
+    assert flatten(there) == pytest.approx(flatten(here), abs=0.02)  # near-ties
+    assert "task.triton" not in caplog.text
+
+
+@needs_triton
+def test_triton_steps_never_wait_for_the_device(tmp_path, monkeypatch):
+    steps = []
+    differentiate = GraphTask.gradients
+
+    def forbid_waiting(task, batch):
+        torch.cuda.set_sync_debug_mode("error")
+        return differentiate(task, batch)
+
+    def allow_it_at_the_end(progress):
+        if progress.label == "Training":
+            steps.append(progress.done)
+            if progress.done == progress.total:
+                torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(GraphTask, "gradients", forbid_waiting)
+    settings = {"task.triton": True, "train.checkpoint_every": 1000}
+    try:
+        kg.train(
+            learnable_facts(), tmp_path, settings=settings, epochs=1, device="cuda", on_progress=allow_it_at_the_end
+        )
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(steps) > 2
 
 
 @pytest.mark.parametrize("optimizer", ["momentum", "adam", "nadam", "adagrad"])

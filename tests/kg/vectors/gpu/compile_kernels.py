@@ -4,6 +4,7 @@ Triton either interprets or compiles for a whole process, so the test runs this 
 """
 
 import json
+import sys
 from types import SimpleNamespace
 
 import torch
@@ -63,4 +64,4 @@ if __name__ == "__main__":
         for number, k in compile_cases(CASES)
         if k.asm["cubin"]
     ]
-    print(json.dumps(rows))
+    json.dump(rows, sys.stdout)

@@ -25,6 +25,7 @@ class TorchPredictor(VectorPredictor):
 
     def __init__(self, model: Model, graph: Graph, block: int = 512) -> None:
         super().__init__(model.vectors(), graph, block)
+        self.ranked_at_once = self.block  # `rank` holds all of a block's scores
         self._model = model
         self._device = model.entities.device
         self._dtype = torch.float32 if self._device.type == "mps" else torch.float64  # it has none
@@ -56,6 +57,9 @@ class TorchPredictor(VectorPredictor):
         tiles = self._put(candidates).split(max(1, _NUMBERS_PER_TILE // per_candidate))
         points = (model.entity_points(tile, shared, self._dtype) for tile in tiles)
         return torch.cat([model.metric(queries, tile).float() for tile in points], 1)
+
+    def blocks_to_rank(self, relations: Ids) -> list[slice]:
+        return self.blocks(relations, mixed=True, size=self.ranked_at_once)
 
     def rank(self, facts: Facts, standings: Standings) -> None:
         """Count on the device, so that only the ranks come back."""

@@ -36,9 +36,6 @@ class TritonPredictor(TorchPredictor):
         queries = model.query(points, model.relation_points(asked)).contiguous()
         return pair_scores(model, queries, model.store.rows(self._put(candidates)))
 
-    def blocks_to_rank(self, relations: Ids) -> list[slice]:
-        return self.blocks(relations, mixed=True, size=self.ranked_at_once)
-
     def rank(self, facts: Facts, standings: Standings) -> None:
         first_fact = facts.query_starts()
         heads, relations, _ = facts[first_fact[:-1]].ids()

@@ -114,12 +114,11 @@ def decay(x: Scalar) -> Scalar:
     exp(x) = 2ⁿ exp(r) with |r| ≤ ln(2) / 2, where six terms of the Taylor series suffice. Results
     under 2⁻⁶⁰ become 0: they cannot matter in a sum, and their products would be slow subnormals.
     """
-    n = np.rint(x * f32(1.442695)) if x > f32(-41) else f32(-127)
-    # The two constants are ln 2, in two parts.
-    r = (x - n * f32(0.693359375)) + n * f32(2.1219444e-4) if x > f32(-41) else f32(0)
-    series = f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720))
-    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
-    result: Scalar = series * simd.power_of_two(n)
+    n = simd.fma(x, 1.442695, simd.ROUNDER)
+    r = simd.fma(n - simd.ROUNDER, -0.6931472, x)
+    series = simd.fma(simd.fma(simd.fma(r, 1 / 720, 1 / 120), r, 1 / 24), r, 1 / 6)
+    series = simd.fma(simd.fma(simd.fma(series, r, 1 / 2), r, 1), r, 1)
+    result: Scalar = simd.times_power_of_two(series, n) if x > f32(-41) else f32(0)
     return result
 
 

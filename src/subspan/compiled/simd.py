@@ -9,56 +9,32 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, config, types
-from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core import cgutils, types
+from numba.extending import lower_builtin, type_callable
+
+from subspan.compiled.llvm import FLOAT, INT, VectorType, address, has_feature, intrinsic, pick
 
 Vector = Any  # for annotations; the values only exist in compiled code
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES = 16 if "+avx512f" in _FEATURES else 8  # for loops whose sums must fit the registers
-_FLOAT = ir.FloatType()
-_INT = ir.IntType(32)
-
-
-class _VectorType(types.Type):
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(f"float32x{lanes}")
-
-
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, vector: _VectorType) -> None:
-        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
-
-
-register_model(_VectorType)(_VectorModel)
-
-
-def _pick(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(
-        first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes)
-    )
+LANES = 16 if has_feature("avx512f") else 8  # for loops whose sums must fit the registers
+ROUNDER = np.float32(1.5 * 2**23)
+"""Added to a small float32, it rounds that to an integer, and leaves it in the lowest bits."""
 
 
 def _halves(builder: Any, vector: Any) -> list[Any]:
     half = vector.type.count // 2
-    return [_pick(builder, vector, vector, list(range(start, start + half))) for start in (0, half)]
+    return [pick(builder, vector, vector, list(range(start, start + half))) for start in (0, half)]
 
 
 def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
-    if isinstance(kind, _VectorType):
+    if isinstance(kind, VectorType):
         return value
     scalar = context.cast(builder, value, kind, types.float32)
     one = builder.insert_element(
-        ir.Constant(ir.VectorType(_FLOAT, 1), ir.Undefined), scalar, _INT(0)
+        ir.Constant(ir.VectorType(FLOAT, 1), ir.Undefined), scalar, INT(0)
     )
-    return _pick(builder, one, one, [0] * lanes)
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointee: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+    return pick(builder, one, one, [0] * lanes)
 
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
@@ -74,7 +50,7 @@ def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> Any:
     """Teach Numba `function` on vectors, where any but one of the operands may be a scalar."""
 
     def result(*operands: Any) -> Any:
-        return next((kind for kind in operands if isinstance(kind, _VectorType)), None)
+        return next((kind for kind in operands if isinstance(kind, VectorType)), None)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = signature.return_type.lanes
@@ -91,7 +67,7 @@ def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> Any:
     type_callable(function)(lambda context: typers[arity])
     for scalar in range(-1, arity):
         lower_builtin(
-            function, *(types.Number if i == scalar else _VectorType for i in range(arity))
+            function, *(types.Number if i == scalar else VectorType for i in range(arity))
         )(lower)
     return function
 
@@ -111,45 +87,42 @@ _lanewise(operator.truediv, 2, ir.IRBuilder.fdiv)
 
 multiply_add = _declare(3, lambda builder, a, b, c: _call(builder, "fmuladd", a, b, c))
 maximum = _declare(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+minimum = _declare(2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+absolute = _declare(1, lambda builder, a: _call(builder, "fabs", a))
 sqrt = _declare(1, lambda builder, a: _call(builder, "sqrt", a))
 floor = _declare(1, lambda builder, a: _call(builder, "floor", a))
 copysign = _declare(2, lambda builder, a, b: _call(builder, "copysign", a, b))
 swap_pairs = _declare(
-    1, lambda builder, a: _pick(builder, a, a, [i ^ 1 for i in range(a.type.count)])
+    1, lambda builder, a: pick(builder, a, a, [i ^ 1 for i in range(a.type.count)])
 )
-evens = _declare(1, lambda builder, a: _pick(builder, a, a, [i & -2 for i in range(a.type.count)]))
+evens = _declare(1, lambda builder, a: pick(builder, a, a, [i & -2 for i in range(a.type.count)]))
 
 
-def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    compiled: Callable[..., Any] = intrinsic(prefer_literal=True)(definition)
-    return compiled
-
-
-@_intrinsic
+@intrinsic
 def load(typing: Any, row: Any, start: Any, lanes: Any) -> Any:
     """Return `row[start : start + lanes]` as a vector. `lanes` is a constant."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
-    vector = ir.VectorType(_FLOAT, lanes.literal_value)
+    vector = ir.VectorType(FLOAT, lanes.literal_value)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, row, values[0], values[1], vector), align=4)
+        return builder.load(address(context, builder, row, values[0], values[1], vector), align=4)
 
-    return _VectorType(lanes.literal_value)(row, types.intp, lanes), emit
+    return VectorType(lanes.literal_value)(row, types.intp, lanes), emit
 
 
-@_intrinsic
+@intrinsic
 def store(typing: Any, row: Any, start: Any, vector: Any) -> Any:
     """Write a vector to `row[start:]`."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        target = _address(context, builder, row, values[0], values[1], values[2].type)
+        target = address(context, builder, row, values[0], values[1], values[2].type)
         builder.store(values[2], target, align=4)
 
     return types.void(row, types.intp, vector), emit
 
 
-@_intrinsic
+@intrinsic
 def fill(typing: Any, value: Any, lanes: Any) -> Any:
     """Return a vector with `value` in every lane."""
     if not isinstance(lanes, types.IntegerLiteral):
@@ -158,7 +131,7 @@ def fill(typing: Any, value: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return _broadcast(context, builder, values[0], types.float32, lanes.literal_value)
 
-    return _VectorType(lanes.literal_value)(types.float32, lanes), emit
+    return VectorType(lanes.literal_value)(types.float32, lanes), emit
 
 
 def _add_pairs(builder: Any, first: Any, second: Any) -> Any:
@@ -166,16 +139,16 @@ def _add_pairs(builder: Any, first: Any, second: Any) -> Any:
     lanes = first.type.count
     even = [base + offset for base in range(0, lanes, 4) for offset in (0, 2, lanes, lanes + 2)]
     odd = [lane + 1 for lane in even]
-    return builder.fadd(_pick(builder, first, second, even), _pick(builder, first, second, odd))
+    return builder.fadd(pick(builder, first, second, even), pick(builder, first, second, odd))
 
 
-@_intrinsic
+@intrinsic
 def add_pairs(typing: Any, first: Any, second: Any) -> Any:
     """Return one vector with the sums of neighbouring lanes of both, in a fixed but mixed order."""
     return first(first, second), lambda context, builder, _, values: _add_pairs(builder, *values)
 
 
-@_intrinsic
+@intrinsic
 def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """Sum each of four vectors of LANES, all by the same arithmetic, into one 4-lane vector."""
 
@@ -187,7 +160,7 @@ def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
             sums = builder.fadd(*_halves(builder, sums))
         return sums
 
-    return _VectorType(4)(a, b, c, d), emit
+    return VectorType(4)(a, b, c, d), emit
 
 
 def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
@@ -196,18 +169,18 @@ def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
             value = values[0]
             while value.type.count > 1:
                 value = combine(builder, *_halves(builder, value))
-            return builder.extract_element(value, _INT(0))
+            return builder.extract_element(value, INT(0))
 
         return types.float32(vector), emit
 
-    return _intrinsic(define)
+    return intrinsic(define)
 
 
 total = _reduction(ir.IRBuilder.fadd)
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
-@_intrinsic
+@intrinsic
 def lanes_above(typing: Any, first: Any, second: Any) -> Any:
     """Return an integer whose bit i says whether lane i of `first` is above that of `second`."""
 
@@ -218,7 +191,7 @@ def lanes_above(typing: Any, first: Any, second: Any) -> Any:
     return types.int64(first, second), emit
 
 
-@_intrinsic
+@intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """Return the place of the lowest bit that is set. There must be one."""
     return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(
@@ -226,37 +199,49 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
     )
 
 
-@_intrinsic
+@intrinsic
 def count_bits(typing: Any, bits: Any) -> Any:
     """Return how many bits of an integer are set."""
     return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])
 
 
-@_intrinsic
-def power_of_two(typing: Any, exponent: Any) -> Any:
-    """Return 2 ** exponent for a whole float32 from -126 to 127, and 0 for -127."""
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return a·b + c of scalars, in one instruction if the processor has it."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        biased = builder.add(builder.fptosi(values[0], _INT), _INT(127))
-        return builder.bitcast(builder.shl(biased, _INT(23)), _FLOAT)
+        signature = ir.FunctionType(FLOAT, [FLOAT] * 3)
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.fmuladd.f32")
+        return builder.call(function, values)
 
-    return types.float32(types.float32), emit
+    return types.float32(*[types.float32] * 3), emit
 
 
-@_intrinsic
+@intrinsic
+def times_power_of_two(typing: Any, x: Any, exponent: Any) -> Any:
+    """Return x · 2ⁿ, given n + ROUNDER. The result must be a normal number."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        bits, power = (builder.bitcast(value, INT) for value in values)
+        return builder.bitcast(builder.add(bits, builder.shl(power, INT(23))), FLOAT)
+
+    return types.float32(types.float32, types.float32), emit
+
+
+@intrinsic
 def prefetch(typing: Any, row: Any, index: Any) -> Any:
     """Ask for the cache line that holds `row[index]`, without waiting for it."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        address = _address(context, builder, row, values[0], values[1], ir.IntType(8))
-        signature = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        line = address(context, builder, row, values[0], values[1], ir.IntType(8))
+        signature = ir.FunctionType(ir.VoidType(), [line.type, INT, INT, INT])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT(0), _INT(2), _INT(1)])  # to read, into L2, data
+        builder.call(function, [line, INT(0), INT(2), INT(1)])  # to read, into L2, data
 
     return types.void(row, types.intp), emit
 
 
-@_intrinsic
+@intrinsic
 def claim(typing: Any, counter: Any) -> Any:
     """Add one to `counter[0]` atomically, and return its value before: the next piece of work."""
 

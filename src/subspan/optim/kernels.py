@@ -7,12 +7,13 @@ from numpy import float32 as f32
 from torch import Tensor
 
 from subspan.compiled import rows, simd
-from subspan.compiled.jit import Part, kernel
+from subspan.compiled.jit import Part, inline, kernel
 from subspan.compiled.rows import Floats, Ids, Scalar
 from subspan.compiled.threads import run_on_threads
 from subspan.optim.gradients import RowGradient
 
-_PIECE = 32  # rows that a thread claims at a time
+_PIECE = 64  # rows that a thread claims at a time
+_AHEAD = 2  # slots are fetched this far ahead of their use
 _NUMBERS_PER_THREAD = 2**17  # with less work than this, waking a thread costs more than it saves
 
 
@@ -85,27 +86,35 @@ def update_rows(
 def _link(ids: Ids, size: int, buckets: Ids, links: Ids) -> tuple[int, int]:
     """Chain the slots of each row. Return the counts of rows and used slots, or −1 for a bad id.
 
-    `links[0]` gets each row's first slot and `links[1]` each slot's successor. `buckets` is a hash
-    table.
+    `links[0]` gets each row's first slot and `links[1]` each slot's successor. All are one chain,
+    row after row, and the last slot follows itself. `buckets` is a hash table of rows' last slots.
     """
+    firsts = links[0]
+    following = links[1]
     count = 0
     used = 0
+    end = -1
     mask = len(buckets) - 1
     for slot in range(len(ids)):
         if ids[slot] >= size:
             return -1, 0
-        if ids[slot] >= 0:
-            bucket = (ids[slot] * 0x9E3779B1 >> 8) & mask
-            while buckets[bucket] >= 0 and ids[buckets[bucket]] != ids[slot]:
-                bucket = (bucket + 1) & mask
-            if buckets[bucket] < 0:
-                links[0, count] = slot
-                count += 1
-            else:
-                links[1, buckets[bucket]] = slot
-            buckets[bucket] = slot
-            links[1, slot] = -1
-            used += 1
+        if ids[slot] < 0:
+            continue
+        bucket = (ids[slot] * 0x9E3779B1 >> 8) & mask
+        while buckets[bucket] >= 0 and ids[buckets[bucket]] != ids[slot]:
+            bucket = (bucket + 1) & mask
+        before = buckets[bucket]
+        if before < 0:
+            firsts[count] = slot
+            count += 1
+            before = end
+        if before == end:
+            end = slot
+        following[slot] = slot if end == slot else following[before]
+        if before >= 0:
+            following[before] = slot
+        buckets[bucket] = slot
+        used += 1
     return count, used
 
 
@@ -127,17 +136,28 @@ def _update(
         start = _PIECE * simd.claim(counter)
         if start >= len(firsts):
             return
-        end = min(start + _PIECE, len(firsts))
-        for i in range(start, end):
-            ahead = firsts[min(i + 2, end - 1)]
-            rows.prefetch(table[ids[ahead]])
-            rows.prefetch(state[ids[ahead]])
-            rows.prefetch(values[ahead])
-            slot = firsts[i]
+        ahead = firsts[start]
+        for _ in range(_AHEAD):
+            ahead = _fetch(table, state, ids, values, following, ahead)
+        for slot in firsts[start : start + _PIECE]:
             row = ids[slot]
             gradient = values[slot]
-            while following[slot] >= 0:  # always in slot order, whichever thread sums them
+            ahead = _fetch(table, state, ids, values, following, ahead)
+            # Always in slot order, whichever thread sums them.
+            while following[slot] != slot and ids[following[slot]] == row:
                 slot = following[slot]
+                ahead = _fetch(table, state, ids, values, following, ahead)
                 rows.combine(f32(1), gradient, f32(1), values[slot], total, len(total))
                 gradient = total
             rule.update(table[row], state[row], gradient, lr, eps)
+
+
+@inline
+def _fetch(table: Floats, state: Floats, ids: Ids, values: Floats, following: Ids, slot: int) -> int:
+    """Start fetching what the successor of a slot needs, and return that successor."""
+    successor = following[slot]
+    rows.prefetch(values[successor])
+    if ids[successor] != ids[slot]:
+        rows.prefetch(table[ids[successor]])
+        rows.prefetch(state[ids[successor]])
+    return int(successor)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subspan.compiled import rows
+from subspan.compiled import rows, simd
 from subspan.compiled.jit import inline, inner
 from subspan.compiled.rows import Floats, Ids
 from subspan.kg.graph.facts import FactIndex, Flags
@@ -28,17 +28,18 @@ def known_of(index: FactIndex) -> Known:
 class Filter(NamedTuple):
     """One thread's scratch memory for filtering a chunk."""
 
-    keys: Ids  # the first possible key of each query, then the one past its last
+    keys: Ids  # the first possible key of each fact's query
     places: Ids  # where each of those falls among the known keys
+    heads: Ids  # of each fact
     buckets: Ids  # a hash table of the negatives' places; −1 is empty
     marks: Flags  # a sparser one that only says "perhaps", so that its branch is predictable
 
 
-def new_filter(queries: int, negatives: int) -> Filter:
-    """Return room for that many queries and negatives."""
-    keys, places = np.zeros((2, 2 * queries), np.int64)
+def new_filter(facts: int, negatives: int) -> Filter:
+    """Return room for that many facts and negatives."""
+    keys, places, heads = np.zeros((3, facts), np.int64)
     size = 1 << negatives.bit_length()
-    return Filter(keys, places, np.zeros(2 * size, np.int64), np.zeros(32 * size, np.bool_))
+    return Filter(keys, places, heads, np.zeros(2 * size, np.int64), np.zeros(32 * size, np.bool_))
 
 
 @inline
@@ -53,13 +54,15 @@ def holds(known: Known, head: int, relation: int, tail: int) -> bool:
 
 
 @inner
-def prepare(known: Known, facts: Ids, first_facts: Ids, negatives: Ids, scratch: Filter) -> None:
-    """Find the answers of the queries that start at `first_facts`, and index the negatives."""
-    keys, places, buckets, marks = scratch
-    for q in range(len(first_facts)):
-        keys[2 * q] = _key(known, facts[first_facts[q], 0], facts[first_facts[q], 1], 0)
-        keys[2 * q + 1] = keys[2 * q] + known.entities
-    rows.bisect_all(known.keys, keys[: 2 * len(first_facts)], places)
+def prepare(known: Known, facts: Ids, negatives: Ids, scratch: Filter) -> None:
+    """Find where the answers of each fact's query begin, and index the negatives."""
+    keys, places, heads, buckets, marks = scratch
+    for i in range(len(facts)):
+        heads[i] = facts[i, 0]
+        keys[i] = _key(known, facts[i, 0], facts[i, 1], 0)
+    rows.bisect_all(known.keys, keys[: len(facts)], places)
+    for i in range(len(facts)):
+        simd.prefetch(known.keys, places[i] + 32 * len(negatives))
     for bucket in range(len(buckets)):
         buckets[bucket] = -1
     for mark in range(len(marks)):
@@ -74,25 +77,34 @@ def prepare(known: Known, facts: Ids, first_facts: Ids, negatives: Ids, scratch:
 
 @inner
 def rule_out_known(
-    known: Known, q: int, negatives: Ids, head: int, scratch: Filter, scores: Floats
+    known: Known, fact: int, negatives: Ids, scratch: Filter, scores: Floats
 ) -> None:
-    """Set to −inf the scores of query `q`'s answers. One past the negatives' is its head's."""
-    answers = known.keys[scratch.places[2 * q] : scratch.places[2 * q + 1]]
-    first_key = scratch.keys[2 * q]
-    buckets = scratch.buckets
-    marks = scratch.marks
-    if len(scores) > len(negatives) and rows.contains(answers, first_key + head):
-        scores[len(negatives)] = -np.inf
-    if len(answers) > 32 * len(negatives):
-        for j in range(len(negatives)):
-            if rows.contains(answers, first_key + negatives[j]):
+    """Set to −inf the scores of a fact's fellow answers. One past the negatives' is its head's."""
+    keys = known.keys
+    first_key = scratch.keys[fact]
+    end_key = first_key + known.entities
+    start = scratch.places[fact]
+    far = start + 32 * len(negatives)
+    if far < len(keys) and keys[far] < end_key:  # so many answers that it is quicker to search
+        answers = keys[start : start + known.entities]
+        for j in range(len(scores)):
+            tail = negatives[j] if j < len(negatives) else scratch.heads[fact]
+            if rows.contains(answers, first_key + tail):
                 scores[j] = -np.inf
         return
-    for key in answers:
-        if not marks[(key - first_key) & (len(marks) - 1)]:
+    own = scratch.heads[fact] if len(scores) > len(negatives) else -1
+    buckets = scratch.buckets
+    marks = scratch.marks
+    for place in range(np.uint64(start), np.uint64(len(keys))):  # unsigned, to spare a check
+        tail = keys[place] - first_key
+        if tail >= known.entities:
+            return
+        if tail == own:
+            scores[len(negatives)] = -np.inf
+        if not marks[np.uint64(tail & (len(marks) - 1))]:
             continue
-        bucket = (key - first_key) & (len(buckets) - 1)
+        bucket = tail & (len(buckets) - 1)
         while buckets[bucket] >= 0:
-            if negatives[buckets[bucket]] == key - first_key:
+            if negatives[buckets[bucket]] == tail:
                 scores[buckets[bucket]] = -np.inf
             bucket = (bucket + 1) & (len(buckets) - 1)

@@ -63,41 +63,47 @@ class Race(NamedTuple):
 
 
 @kernel("counts ranks")
-def count_ranks(scores: Floats, first: int, count: int, types: Lists, race: Race) -> None:
-    """Let `count` entities from `first` compete. A score that is not finite gives a rank of NaN.
+def count_ranks(scores: Floats, count: int, types: Lists, race: Race) -> None:
+    """Let all `count` entities compete. Row q of `scores` belongs to query q."""
+    for q in range(len(race.relations)):
+        count_rivals(scores[q, :count], q, 0, types, race)
 
-    Row q of `scores` belongs to query q, and is overwritten. `types` has a list for each relation.
+
+@inner
+def count_rivals(row: Floats, q: int, first: int, types: Lists, race: Race) -> None:
+    """Let the entities from `first` compete for query `q`, with scores that are then overwritten.
+
+    A score that is not finite gives a rank of NaN. `types` has a list for each relation.
     """
     ranks, rivals = race.standings
     tails, first_fact = race.asked
     known_tails, first_known = race.known
     members, first_member = types
-    for q in range(len(race.relations)):
-        row = scores[q, :count]
-        relation = race.relations[q]
-        typed = _within(members[first_member[relation] : first_member[relation + 1]], first, count)
-        base = 0.0 if math.isfinite(rows.total(row)) else math.nan
-        for column in range(0, 4, 2):  # raw, and then filtered
-            for i in range(first_fact[q], first_fact[q + 1]):
-                own = tails[i] - first
-                held = np.float32(0)
-                if 0 <= own < count:
-                    held = row[own]
-                    row[own] = -np.inf  # the answer is not its own rival
-                halves, typed_halves = _halves(row, typed, first, race.answers[i])
-                ranks[i, column] += base + halves / 2
-                ranks[i, column + 1] += base + typed_halves / 2
-                if rivals.shape[1]:
-                    _note_best(row, typed, first, rivals[i, column:], race.rival_scores[i, column:])
-                if 0 <= own < count:
-                    row[own] = held
-            for tail in _within(known_tails[first_known[q] : first_known[q + 1]], first, count):
-                row[tail - first] = -np.inf
+    count = len(row)
+    relation = race.relations[q]
+    typed = _within(members[first_member[relation] : first_member[relation + 1]], first, count)
+    base = 0.0 if math.isfinite(rows.total(row)) else math.nan
+    for column in range(0, 4, 2):  # raw, and then filtered
+        for i in range(first_fact[q], first_fact[q + 1]):
+            own = tails[i] - first
+            held = np.float32(0)
+            if 0 <= own < count:
+                held = row[own]
+                row[own] = -np.inf  # the answer is not its own rival
+            halves, typed_halves = _halves(row, typed, first, race.answers[i])
+            ranks[i, column] += base + halves / 2
+            ranks[i, column + 1] += base + typed_halves / 2
+            if rivals.shape[1]:
+                _note_best(row, typed, first, rivals[i, column:], race.rival_scores[i, column:])
+            if 0 <= own < count:
+                row[own] = held
+        for tail in _within(known_tails[first_known[q] : first_known[q + 1]], first, count):
+            row[tail - first] = -np.inf
 
 
 @view
 def _within(entities: Ids, first: int, count: int) -> Ids:
-    return entities[np.searchsorted(entities, first) : np.searchsorted(entities, first + count)]
+    return entities[rows.bisect(entities, first) : rows.bisect(entities, first + count)]
 
 
 @inner

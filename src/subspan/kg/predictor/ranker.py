@@ -89,12 +89,9 @@ class Ranker(ABC):
         scores = self.padded_scores(heads, relations, self.everyone)
         query = np.repeat(np.arange(len(heads)), np.diff(first_fact))
         race = self._race(facts, scores[query, facts.tail], standings)
-        self._compete(race, scores, 0, len(self.everyone))
-        standings.fill(race.standings)
-
-    def _compete(self, race: Race, scores: Floats, first: int, count: int) -> None:
         types = self.graph.types
-        count_ranks(scores, first, count, (types.members, types.starts), race)
+        count_ranks(scores, len(self.everyone), (types.members, types.starts), race)
+        standings.fill(race.standings)
 
     def _race(self, facts: Facts, answers: Floats, like: Standings) -> Race:
         """Start facts in first place, in standings of their own: a rank marks a fact as done."""

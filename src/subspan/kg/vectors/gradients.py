@@ -12,7 +12,7 @@ from subspan.compiled.threads import run_on_threads
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.kernels import known_of
 from subspan.kg.vectors.kernels import chunk
-from subspan.kg.vectors.kernels.entity_term import entity_gradients, new_work
+from subspan.kg.vectors.kernels.entity_term import entity_gradients, new_work, slot_counts
 from subspan.kg.vectors.kernels.losses import LOSSES
 from subspan.kg.vectors.kernels.relation_terms import (
     negative_gradients,
@@ -49,13 +49,14 @@ class CompiledGradients:
             settings.is_complete,
             settings.adds_self,
             f32(1 / settings.thinning if settings.thinning else 0),
+            settings.quantize,
             f32(settings.n3),
             f32(settings.relation_prediction),
             settings.spec.is_complex,
             settings.filter_negatives,
             known_of(graph.directed_train),
         )
-        slots = chunk.slot_counts(size, shape.negatives)
+        slots = slot_counts(self._parts, size, shape.negatives)
         self._terms = [_Term(entity_gradients, new_work, shape.negatives, slots)]
         if count := settings.relation_negatives:
             slots = (2 * size * (count + 1), size * (count + 1), count + 1)

@@ -11,7 +11,8 @@ from subspan.compiled.rows import Floats
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Calibration, Numbers
-from subspan.kg.predictor.classification import thresholds
+from subspan.kg.predictor.classification import groups, thresholds
+from subspan.kg.predictor.kernels import Standings
 from subspan.kg.predictor.logistic import fit_logistic
 from subspan.kg.predictor.negatives import corruptions, nonsense, opposing
 from subspan.kg.predictor.predictor import Assessment, Predictor
@@ -19,13 +20,18 @@ from subspan.kg.predictor.promise import promise_by_counts
 from subspan.kg.vectors.evidence import Context, evidence, features, has_alien_tail, survey
 from subspan.kg.vectors.fold_in import fold_in
 from subspan.kg.vectors.kernels.points import new_scene
+from subspan.kg.vectors.kernels.ranking import new_work, rank_answers
 from subspan.kg.vectors.kernels.scoring import TILE, score_entities, score_facts
+from subspan.kg.vectors.meeting import Meeting
 from subspan.kg.vectors.vectors import Vectors
+from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
 
 _MOST_SCORES = 1e9  # some seconds' work; where calibrating would take more, a sample is used
 _FEWEST_FACTS = 500
 _ALIEN_PENALTY = 4  # on the log-odds, for each end that is of another kind
+_RANKED_AT_ONCE = 2048
+_NUMBERS_PER_TILE = 2**20
 _PROPOSALS = 4  # for each query; assessing one costs another query
 
 
@@ -41,6 +47,8 @@ class VectorPredictor(Predictor):
         self.vectors = vectors
         self.mixes_relations = not vectors.settings.spec.projects
         self.sharpness = np.float32(vectors.settings.sharpness)
+        self.ranked_at_once = _RANKED_AT_ONCE
+        self._tile = max(_NUMBERS_PER_TILE // vectors.store.table.shape[1], 1)
         self._parts = vectors.parts()
         self._scratch = threading.local()
         self.query_cost = 2 * _PROPOSALS * len(self.everyone) * vectors.relations.shape[1] // 4
@@ -68,6 +76,34 @@ class VectorPredictor(Predictor):
         ids = [array.copy() for array in (store.rows(heads), relations, store.rows(candidates))]
         score_entities(self._parts, ids[0], ids[1], ids[2], scratch.scene, scores)
         return scores
+
+    def blocks_to_rank(self, relations: Ids) -> list[slice]:
+        threads = machine.thread_count()
+        count = threads * -(-len(relations) // (threads * self.ranked_at_once))
+        bounds = np.unique(np.linspace(0, len(relations), count + 1).astype(int)).tolist()
+        return list(map(slice, bounds, bounds[1:]))
+
+    def rank(self, facts: Facts, standings: Standings) -> None:
+        """Fetching and rounding an entity is dear, so each tile of them meets many queries."""
+        all_heads, all_relations, tails = facts.ids()
+        answers = np.empty(len(facts), np.float32)
+        for relation, rows in groups(all_relations).items():
+            answers[rows] = self.fact_scores(all_heads[rows], relation, tails[rows])
+        first_fact = facts.query_starts()
+        heads, relations, _ = facts[first_fact[:-1]].ids()
+        blocks = self.blocks(relations, mixed=True, size=len(heads))
+        spans = [slice(first_fact[block.start], first_fact[block.stop]) for block in blocks]
+        races = [self._race(facts[span], answers[span], standings) for span in spans]
+        tile = min(self._tile, len(self.everyone))
+        meeting = Meeting(self.vectors, heads, tile)
+        work = new_work(meeting.parts, tile)
+        types = self.graph.types.members, self.graph.types.starts
+        for first in range(0, len(self.everyone), tile):
+            rows = meeting.bring(self.everyone[first : first + tile])
+            for block, race in zip(blocks, races, strict=True):
+                rank_answers(meeting.parts, meeting.heads[block], rows, first, types, race, work)
+        for span, race in zip(spans, races, strict=True):
+            standings.part(span).fill(race.standings)
 
     def calibrated(
         self, facts: Facts, negatives: Facts | None = None, on_progress: OnProgress | None = None

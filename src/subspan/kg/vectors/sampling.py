@@ -5,6 +5,7 @@ No weights are read here. It stays on the model's device.
 
 import copy
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -87,14 +88,13 @@ class Sampler(BatchShape):
         """Yield the batches of an epoch, from number `start`."""
         ordered, starts, sizes = self._chunks(epoch)
         steps = max(1, _IDS_PER_BLOCK // (self.chunks * (3 * self.chunk + self.negatives)))
-        places = torch.arange(self.chunk, device=self._device)
         salt = seeds.derive(self._seed, "thinning", epoch) % 2**24
         is_sampled = self._settings.negatives != "all"
         everyone = torch.arange(0 if is_sampled else self.negatives, device=self._device)[None]
         for first in range(start - start % steps, -(-len(starts) // self.chunks), steps):
             block = slice(first * self.chunks, (first + steps) * self.chunks)
-            rows = starts[block, None] + torch.minimum(places, sizes[block, None] - 1)
-            facts = torch.stack(ordered[rows].ids(), -1)
+            cut = partial(_sorted_chunks, starts[block], sizes[block], self.chunk)
+            facts = torch.stack(ordered.converted(cut).ids(), -1)
             random = seeds.generator(self._seed, "negatives", epoch, first, device=self._device)
             negatives = self._negatives(facts[:, 0, 1], random) if is_sampled else everyone
             shape = len(facts), self._settings.relation_negatives
@@ -186,6 +186,22 @@ class Sampler(BatchShape):
 
     def _permutation(self, size: int, random: torch.Generator) -> Tensor:
         return torch.randperm(size, generator=random, device=self._device)
+
+
+def _sorted_chunks(starts: Tensor, sizes: Tensor, width: int, keys: Tensor) -> Tensor:
+    """Return a row of keys for each chunk, padded with its last.
+
+    Their order does not change the loss. Sorted, facts that share a query or a relation are
+    neighbours, and the kernels do that part of their work once.
+    """
+    places = torch.arange(width, device=keys.device)
+    within = torch.minimum(places, sizes[:, None] - 1)
+    chunks = keys[starts[:, None] + within]
+    chunks = torch.where(places == within, chunks, chunks.amax(1, keepdim=True))
+    if not keys.is_cpu:
+        return chunks.sort().values
+    chunks.numpy().sort()  # ten times as fast as torch's
+    return chunks
 
 
 def _sorted_stably(values: Tensor) -> tuple[Tensor, Tensor]:

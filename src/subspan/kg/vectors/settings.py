@@ -74,6 +74,8 @@ class GraphSettings(Section):
     thinning: int = Field(0, ge=0, le=2**20)
     """Kernels differentiate about this many negatives of a fact at most, drawn by weight without
     bias. 0 is all."""
+    quantize: bool = False
+    """The CPU's kernels weigh the negatives by scores that they estimate in 8 or 16 bits."""
 
     valid_facts: int = Field(1000, ge=1)
     """Validation during training ranks a fixed sample of this many facts, from both ends."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from subspan.compiled.rows import Floats
 from subspan.kg.predictor.calibration import Numbers
-from subspan.kg.vectors.kernels import metrics, projections, queries
+from subspan.kg.vectors.kernels import metrics, projections, quantizers, queries
 
 SPECS: dict[str, "ModelSpec"] = {}
 """Each model by its name. Defining a subclass of ModelSpec adds it."""
@@ -27,22 +27,23 @@ class MetricSpec(NamedTuple):
 
     name: str
     kernel: metrics.Metric
+    quantizer: quantizers.Quantizer
     formula: str
     between: Callable[[Numbers, Numbers], Numbers]
     """The same in NumPy, of one point and of many."""
 
 
-DOT = MetricSpec("inner_product", metrics.Dot(), "query @ point(t)", lambda a, b: b @ a)
-L1 = MetricSpec("l1", metrics.L1(), "-abs(query - point(t)).sum()", lambda a, b: -abs(a - b).sum(1))
+DOT = MetricSpec("inner_product", metrics.Dot(), quantizers.Dot(), "query @ point(t)", lambda a, b: b @ a)
+L1 = MetricSpec("l1", metrics.L1(), quantizers.L1(), "-abs(query - point(t)).sum()", lambda a, b: -abs(a - b).sum(1))
 L2 = MetricSpec(
     "l2",
-    metrics.L2(),
+    metrics.L2(), quantizers.L2(),
     "-np.linalg.norm(query - point(t))",
     lambda a, b: -np.linalg.norm(a - b, axis=1),
 )
 MODULUS = MetricSpec(
     "complex_l1",
-    metrics.Modulus(),
+    metrics.Modulus(), quantizers.Modulus(),
     "-abs((query - point(t)).view(complex)).sum()",
     lambda a, b: -abs((a - b).view(complex)).sum(1),
 )

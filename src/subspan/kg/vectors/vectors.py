@@ -67,6 +67,7 @@ class Vectors(NamedTuple):
             spec.projection,
             spec.query,
             self.settings.metric.kernel,
+            self.settings.metric.quantizer,
             self.store.table,
             self.relations,
             no_projections if self.projections is None else self.projections,

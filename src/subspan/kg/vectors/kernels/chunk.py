@@ -1,9 +1,8 @@
-"""A chunk of facts laid out as points, and the way from the points' gradients to table rows."""
+"""Facts laid out as points, and the way from the points' gradients to table rows."""
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from subspan.compiled import rows
 from subspan.compiled.jit import inner
@@ -29,6 +28,7 @@ class LossSettings(NamedTuple):
     complete: bool  # the negatives are all entities, the answers included
     adds_self: bool  # each query's head is one more negative, after the others
     floor: Scalar  # weights of negatives under this are thinned
+    quantize: bool  # the negatives' scores are estimates
     n3: Scalar
     relation_prediction: Scalar
     is_complex: bool
@@ -64,7 +64,7 @@ class Gradients(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Where a chunk's facts are in a scene, which holds the negatives, then tails, then heads.
+    """Where some facts are in a scene, which holds their tails and then their heads.
 
     Neighbouring facts with one head and relation have one query. Neighbouring queries with one
     relation have one point for it.
@@ -72,14 +72,11 @@ class Layout(NamedTuple):
 
     first_fact: Ids  # of each query, and one past the end
     relation: Ids  # each query's place in `scene.relations`
-    touched: NDArray[np.bool_]  # whether each entity's gradient is set
 
 
-def new_layout(facts: int, entities: int) -> Layout:
-    """Return room for the layout of that many facts and entities."""
-    return Layout(
-        np.zeros(facts + 1, np.int64), np.zeros(facts, np.int64), np.zeros(entities, np.bool_)
-    )
+def new_layout(facts: int) -> Layout:
+    """Return room for the layout of that many facts."""
+    return Layout(np.zeros(facts + 1, np.int64), np.zeros(facts, np.int64))
 
 
 @inner
@@ -92,23 +89,6 @@ def weight_of_fact(step: Step) -> Scalar:
 
 
 @inner
-def slot_counts(facts: int, negatives: int) -> tuple[int, int, int]:
-    """Return how many slots of each table a chunk has."""
-    return negatives + 2 * facts, facts, 1
-
-
-@inner
-def slots_of(out: Gradients, chunk: int, facts: int, negatives: int) -> Gradients:
-    """Return one chunk's slots."""
-    a, b, c = slot_counts(facts, negatives)
-    return Gradients(
-        cut(out.entities, chunk * a, a),
-        cut(out.relations, chunk * b, b),
-        cut(out.projections, chunk * c, c),
-    )
-
-
-@inner
 def cut(slots: Slots, start: int, size: int) -> Slots:
     """Return a range of slots."""
     return Slots(slots.ids[start : start + size], slots.values[start : start + size])
@@ -116,31 +96,21 @@ def cut(slots: Slots, start: int, size: int) -> Slots:
 
 @inner
 def lay_out(
-    model: Parts,
-    facts: Ids,
-    negatives: Ids,
-    swap: int,
-    scene: Scene,
-    layout: Layout,
-    out: Gradients,
+    model: Parts, facts: Ids, swap: int, scene: Scene, layout: Layout, out: Gradients
 ) -> int:
-    """Place the facts and negatives, note their ids in `out`, and return the number of queries.
+    """Place the facts, note their ids in `out`, and return the number of queries.
 
     A `swap` of 0 or more replaces every fact's relation.
     """
     ids = out.entities.ids
-    tails = len(negatives)
-    heads = len(negatives) + len(facts)
+    heads = len(facts)
     queries = 0
     relations = 0
     previous = -1
-    for j in range(tails):
-        ids[j] = negatives[j]
-        layout.touched[j] = False
     for i in range(len(facts)):
         head = facts[i, 0]
         relation = facts[i, 1] if swap < 0 else swap
-        ids[tails + i] = facts[i, 2]
+        ids[i] = facts[i, 2]
         if relation != previous:
             out.relations.ids[relations] = relation
             place_relation(model, relation, scene.relations, relations)
@@ -154,11 +124,11 @@ def lay_out(
         previous = relation
     layout.first_fact[queries] = len(facts)
     place_entities(model, ids[: heads + queries], previous, scene)
-    for j in range(tails, heads + queries):
-        layout.touched[j] = True
+    for j in range(heads + queries):
         rows.clear(scene.entities.gradients[j])
     for q in range(queries):
         place_query(model, scene, heads + q, layout.relation[q], q)
+        rows.clear(scene.queries.gradients[q])
     return queries
 
 
@@ -169,7 +139,6 @@ def backward(
     """Fill `out` from the gradients in the scene. `heads` is the place of the first head."""
     entities = scene.entities
     relations = scene.relations
-    stored = len(model.relations)
     for q in range(queries):
         h = heads + q
         r = layout.relation[q]
@@ -184,21 +153,28 @@ def backward(
     for r in range(len(out.relations.ids)):
         if r <= layout.relation[queries - 1]:
             unplace_relation(model, out.relations.ids[r], relations, r, out.relations.values[r])
-            out.relations.ids[r] %= stored
+            out.relations.ids[r] %= len(model.relations)
         else:
             out.relations.ids[r] = -1
-    ids = out.entities.ids
-    for j in range(len(ids)):
-        if j >= heads + queries or not layout.touched[j]:
-            ids[j] = -1
-        elif model.normalize:
-            unnormalize(entities, j)
-    out.projections.ids[0] = row = out.relations.ids[0]
+    for j in range(heads + queries, len(out.entities.ids)):
+        out.entities.ids[j] = -1
+    unplace_entities(model, heads + queries, out.relations.ids[0], scene, out)
+
+
+@inner
+def unplace_entities(model: Parts, count: int, relation: int, scene: Scene, out: Gradients) -> None:
+    """Fill the first `count` slots of entities, whose ids are set, and one of their projection."""
+    ids = out.entities.ids[:count]
+    for j in range(count if model.normalize else 0):
+        if ids[j] >= 0:
+            unnormalize(scene.entities, j)
+    row = relation % len(model.relations)
+    out.projections.ids[0] = row
     model.projection.unproject(
         model.entities,
-        ids[: heads + queries],
+        ids,
         model.projections[row],
-        entities.gradients,
+        scene.entities.gradients,
         out.entities.values,
         out.projections.values[0],
         scene.spare,

@@ -32,8 +32,10 @@ def _softplus(x: Scalar) -> Scalar:
     e = rows.decay(-abs(x))
     z = e / (f32(2) + e)
     s = z * z
-    series = f32(2 / 5) + s * (f32(2 / 7) + s * (f32(2 / 9) + s * f32(2 / 11)))
-    return (f32(0) if x < 0 else x) + z * (f32(2) + s * (f32(2 / 3) + s * series))
+    series = simd.fma(simd.fma(simd.fma(s, 2 / 11, 2 / 9), s, 2 / 7), s, 2 / 5)
+    series = simd.fma(simd.fma(series, s, 2 / 3), s, 2)
+    result: Scalar = simd.fma(z, series, f32(0) if x < 0 else x)
+    return result
 
 
 @inline

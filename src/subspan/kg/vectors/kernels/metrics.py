@@ -200,11 +200,11 @@ def score_pair(metric: Metric, queries: Block, i: int, candidates: Block, j: int
 def add_gradients(
     metric: Metric, queries: Block, i: int, candidates: Block, chosen: Ids, weights: Floats
 ) -> None:
-    """Differentiate query `i`'s weighted scores: set its gradient, and add to the candidates'."""
+    """Differentiate query `i`'s weighted scores, and add to its and the candidates' gradients."""
     query = queries.points[i]
     for k in range(0, len(query), 32):
         q = simd.load(query, k, 32)
-        d_q = simd.fill(0, 32)
+        d_q = simd.load(queries.gradients[i], k, 32)
         for n in range(len(chosen)):
             j = chosen[n]
             gradient = candidates.gradients[j]

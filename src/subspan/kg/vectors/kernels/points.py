@@ -11,6 +11,7 @@ from subspan.compiled.jit import inner
 from subspan.compiled.rows import Floats, Ids, aligned_zeros
 from subspan.kg.vectors.kernels.metrics import PADDING, TINY, Block, Metric
 from subspan.kg.vectors.kernels.projections import Projection, Spare, new_spare
+from subspan.kg.vectors.kernels.quantizers import Quantizer
 from subspan.kg.vectors.kernels.queries import Query
 
 
@@ -20,6 +21,7 @@ class Parts(NamedTuple):
     projection: Projection
     query: Query
     metric: Metric
+    quantizer: Quantizer
     entities: Floats
     relations: Floats
     projections: Floats  # a row of no width for each relation where the model projects nothing
@@ -121,3 +123,12 @@ def place_query(model: Parts, scene: Scene, head: int, relation: int, i: int) ->
     query = scene.queries.points[i]
     model.query.join(scene.entities.points[head], scene.relations.points[relation], query)
     scene.queries.offsets[i] = model.metric.offset(query)
+
+
+@inner
+def place_queries(model: Parts, heads: Ids, relations: Ids, scene: Scene) -> None:
+    """Set a query of the scene for each head. A model that projects takes one relation."""
+    place_entities(model, heads, relations[0], scene)
+    for i in range(len(heads)):
+        place_relation(model, relations[i], scene.relations, i)
+        place_query(model, scene, i, i, i)

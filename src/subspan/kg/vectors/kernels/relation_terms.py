@@ -18,7 +18,6 @@ from subspan.kg.vectors.kernels.chunk import (
     cut,
     lay_out,
     new_layout,
-    slots_of,
     weight_of_fact,
 )
 from subspan.kg.vectors.kernels.losses import Scores, apply_loss, softmax, thin
@@ -48,7 +47,7 @@ def new_negative_work(model: Parts, chunk: int, negatives: int) -> NegativeWork:
     """Return room for a chunk of that many facts and relation negatives."""
     scores, gradients = np.zeros((2, chunk, 1 + negatives), f32)
     scene = new_scene(model, 2 * chunk, chunk)
-    layout = new_layout(chunk, 2 * chunk)
+    layout = new_layout(chunk)
     return NegativeWork(
         scene, layout, scores, gradients, np.zeros(chunk, np.int64), np.zeros(chunk, f32)
     )
@@ -77,11 +76,9 @@ def negative_gradients(
         loss = 0.0
         for sweep in range(2):
             for column in range(columns):
-                slots = slots_of(out, c * columns + column, step.facts.shape[1], 0)
+                slots = _slots_of(out, c * columns + column, step.facts.shape[1])
                 swap = others[column - 1] if column else -1
-                queries = lay_out(
-                    model, fact_rows, others[:0], swap, work.scene, work.layout, slots
-                )
+                queries = lay_out(model, fact_rows, swap, work.scene, work.layout, slots)
                 _score_and_differentiate(model, work, queries, column, scale)
                 if sweep:
                     backward(model, len(facts), queries, work.scene, work.layout, slots)
@@ -99,6 +96,16 @@ def negative_gradients(
                     scored, settings.loss, settings.margin, settings.sharpness, False
                 )
         losses[c] = loss * float(scale)
+
+
+@inner
+def _slots_of(out: Gradients, place: int, facts: int) -> Gradients:
+    """Return the slots of one chunk under one relation."""
+    return Gradients(
+        cut(out.entities, place * 2 * facts, 2 * facts),
+        cut(out.relations, place * facts, facts),
+        cut(out.projections, place, 1),
+    )
 
 
 @inner
@@ -184,6 +191,7 @@ def prediction_gradients(
         for i in range(len(facts)):
             _fetch(model, facts[i], head, tail)
             rows.clear(pairs.points[i])
+            rows.clear(pairs.gradients[i])
             model.query.split(head, head, tail, result, pairs.points[i])
         score_block(model.metric, pairs, len(facts), work.relations, count, work.scores, 0)
         for i in range(len(facts)):

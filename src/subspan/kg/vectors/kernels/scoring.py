@@ -7,6 +7,7 @@ from subspan.kg.vectors.kernels.points import (
     Parts,
     Scene,
     place_entities,
+    place_queries,
     place_query,
     place_relation,
 )
@@ -22,10 +23,7 @@ def score_entities(
 
     A model that projects takes one relation at a time.
     """
-    place_entities(model, heads, relations[0], scene)
-    for i in range(len(heads)):
-        place_relation(model, relations[i], scene.relations, i)
-        place_query(model, scene, i, i, i)
+    place_queries(model, heads, relations, scene)
     for start in range(0, len(candidates), TILE):
         tile = candidates[start : start + TILE]
         place_entities(model, tile, relations[0], scene)

@@ -1,0 +1,135 @@
+"""Vectors of 8- and 16-bit integers for kernels, of which one instruction compares very many.
+
+Arrays hold them in words of 64 bits. In a register each word has two lanes of 32 bits, in which
+its sums are kept. Sums of integers are exact, so every processor gives the same.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numpy.typing import NDArray
+
+from subspan.compiled.llvm import FLOAT, INT, VectorType, address, has_feature, intrinsic, pick
+from subspan.compiled.simd import LANES
+
+Words = NDArray[np.int64]
+WORDS = LANES // 2
+"""How many words a register holds."""
+
+_REGISTER = VectorType(LANES, INT)
+# LLVM does not find this instruction by itself. Each has the feature it needs, and its words.
+_DISTANCE_INSTRUCTIONS = [
+    ("avx512bw", "llvm.x86.avx512.psad.bw.512", 8),
+    ("avx2", "llvm.x86.avx2.psad.bw", 4),
+]
+
+
+def _vector(bits: int, count: int) -> Any:
+    return ir.VectorType(ir.IntType(bits), count)
+
+
+def _add_neighbours(builder: Any, first: Any, second: Any, count: int) -> Any:
+    evens, odds = (pick(builder, first, second, list(range(k, 2 * count, 2))) for k in (0, 1))
+    return builder.add(evens, odds)
+
+
+@intrinsic
+def zeros(typing: Any) -> Any:
+    """Return a register of empty sums."""
+    return _REGISTER(), lambda *_: ir.Constant(_vector(32, LANES), None)
+
+
+@intrinsic
+def load(typing: Any, words: Any, start: Any) -> Any:
+    """Return the words that begin `start` words into an array's memory."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(address(context, builder, words, *values, _vector(32, LANES)), align=8)
+
+    return _REGISTER(words, types.intp), emit
+
+
+@intrinsic
+def spread(typing: Any, words: Any, place: Any) -> Any:
+    """Return a register that is filled with one word of an array's memory."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        one = builder.load(address(context, builder, words, *values, _vector(64, 1)), align=8)
+        return builder.bitcast(pick(builder, one, one, [0] * WORDS), _vector(32, LANES))
+
+    return _REGISTER(words, types.intp), emit
+
+
+@intrinsic
+def add_products(typing: Any, sums: Any, first: Any, second: Any) -> Any:
+    """Add to each word's sums Σ a·b, over its four signed numbers of 16 bits."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        shorts = (builder.bitcast(value, _vector(16, 2 * LANES)) for value in values[1:])
+        products = builder.mul(*(builder.sext(each, _vector(32, 2 * LANES)) for each in shorts))
+        return builder.add(values[0], _add_neighbours(builder, products, products, LANES))
+
+    return _REGISTER(sums, first, second), emit
+
+
+@intrinsic
+def add_distances(typing: Any, sums: Any, first: Any, second: Any) -> Any:
+    """Add to each word's sums Σ |a − b|, over its eight unsigned bytes."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        a, b = (builder.bitcast(value, _vector(8, 4 * LANES)) for value in values[1:])
+        return builder.add(values[0], _distances(builder, a, b))
+
+    return _REGISTER(sums, first, second), emit
+
+
+def _distances(builder: Any, a: Any, b: Any) -> Any:
+    for feature, name, words in _DISTANCE_INSTRUCTIONS:
+        if has_feature(feature) and words == WORDS:
+            signature = ir.FunctionType(_vector(64, WORDS), [a.type, b.type])
+            function = cgutils.get_or_insert_function(builder.module, signature, name)
+            return builder.bitcast(builder.call(function, [a, b]), _vector(32, LANES))
+    is_above = builder.icmp_unsigned(">", a, b)
+    gaps = builder.sub(builder.select(is_above, a, b), builder.select(is_above, b, a))
+    gaps = builder.zext(gaps, _vector(32, 4 * LANES))
+    pairs = _add_neighbours(builder, gaps, gaps, 2 * LANES)
+    return _add_neighbours(builder, pairs, pairs, LANES)
+
+
+@intrinsic
+def totals(typing: Any, first: Any, second: Any) -> Any:
+    """Return the sum of each word of two registers, in order, as one vector of floats."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        sums = _add_neighbours(builder, values[0], values[1], LANES)
+        return builder.sitofp(sums, ir.VectorType(FLOAT, LANES))
+
+    return VectorType(LANES)(first, second), emit
+
+
+def _narrowing_store(bits: int) -> Callable[..., None]:
+    def define(typing: Any, words: Any, start: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+            rounded = builder.bitcast(values[2], _vector(32, vector.lanes))
+            narrow = builder.trunc(rounded, _vector(bits, vector.lanes))
+            packed = builder.bitcast(narrow, _vector(64, vector.lanes * bits // 64))
+            first = address(context, builder, words, values[0], values[1], ir.IntType(64))
+            for k in range(packed.type.count):
+                word = builder.extract_element(packed, INT(k))
+                builder.store(word, builder.gep(first, [INT(k * LANES)]))
+
+        return types.void(words, types.intp, vector), emit
+
+    return intrinsic(define)
+
+
+store_bytes = _narrowing_store(8)
+"""Write the lowest byte of each lane, as words that lie LANES apart from `start` on.
+
+After `simd.ROUNDER` is added to a float, those bits are the nearest integer's.
+"""
+store_shorts = _narrowing_store(16)
+"""The same for the lowest 16 bits."""

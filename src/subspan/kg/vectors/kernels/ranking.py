@@ -1,0 +1,110 @@
+"""The kernel that ranks answers exactly, though it only estimates most scores.
+
+A rank asks no more of a rival than whether it is above, at or below the answer. An estimate says
+that, unless the answer's score is within its bounds. Only then is the rival's score computed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from subspan.compiled import simd
+from subspan.compiled.jit import inner, kernel
+from subspan.compiled.rows import Floats, Ids, aligned_zeros
+from subspan.compiled.simd import LANES
+from subspan.kg.predictor.kernels import Lists, Race, count_rivals
+from subspan.kg.vectors.kernels.estimates import (
+    Screen,
+    encode_candidates,
+    estimate_block,
+    new_screen,
+)
+from subspan.kg.vectors.kernels.metrics import score_block, score_pair
+from subspan.kg.vectors.kernels.points import (
+    Parts,
+    Scene,
+    new_scene,
+    place_entities,
+    place_queries,
+)
+
+_STRIP = 32  # queries, whose codes stay in the first-level cache while the candidates pass
+_NUMBERS_PER_TILE = 2**19
+
+
+class Work(NamedTuple):
+    """One thread's scratch memory."""
+
+    tile: Scene
+    strip: Scene
+    screen: Screen
+    scores: Floats
+    doubtful: Ids
+
+
+def new_work(model: Parts, entities: int) -> Work:
+    """Return room for ranking among that many entities."""
+    strip = new_scene(model, _STRIP, _STRIP)
+    width = strip.queries.points.shape[1]
+    tile = min(max(_NUMBERS_PER_TILE // width, 64), 4096, entities)
+    return Work(
+        new_scene(model, tile, 0),
+        strip,
+        new_screen(model.quantizer, _STRIP, tile, width),
+        aligned_zeros(_STRIP + 4, (tile // LANES + 1) * LANES),
+        np.zeros(tile, np.int64),
+    )
+
+
+@kernel("ranks answers")
+def rank_answers(
+    model: Parts, heads: Ids, candidates: Ids, first: int, types: Lists, race: Race, work: Work
+) -> None:
+    """Let some entities compete, which are numbered from `first`.
+
+    Heads and candidates are rows of the table. A model that projects takes one relation at a time.
+    """
+    is_exact = race.standings.rivals.shape[1] > 0  # estimates cannot tell who is the best rival
+    asked, first_fact = race.asked
+    for column in range(0, len(candidates), len(work.doubtful)):
+        tile = candidates[column : column + len(work.doubtful)]
+        place_entities(model, tile, race.relations[0], work.tile)
+        rivals = work.tile.entities
+        step = encode_candidates(model.quantizer, rivals.points[: len(tile)], work.screen)
+        for start in range(0, len(heads), _STRIP):
+            count = min(_STRIP, len(heads) - start)
+            place_queries(model, heads[start : start + count], race.relations[start:], work.strip)
+            queries = work.strip.queries
+            if is_exact:
+                score_block(model.metric, queries, count, rivals, len(tile), work.scores, 0)
+            else:
+                points = queries.points[:count]
+                estimate_block(model.quantizer, points, step, work.screen, len(tile), work.scores)
+            for q in range(start, start + count):
+                if not is_exact:
+                    answers = race.answers[first_fact[q] : first_fact[q + 1]]
+                    _settle(model, work, q - start, len(tile), answers)
+                count_rivals(work.scores[q - start, : len(tile)], q, first + column, types, race)
+
+
+@inner
+def _settle(model: Parts, work: Work, i: int, size: int, answers: Floats) -> None:
+    """Replace by its score each estimate of query `i` that may be on the wrong side of an answer."""
+    row = work.scores[i]
+    screen = work.screen
+    count = 0
+    for j in range(0, size, LANES):
+        estimates = simd.load(row, j, LANES)
+        low, high = model.quantizer.bounds(estimates, screen.queries, i, screen.candidates, j)
+        # So put, a bound of NaN leaves a doubt.
+        sure = simd.lanes_above(high, low)
+        for answer in answers:
+            bar = simd.fill(answer, LANES)
+            sure &= simd.lanes_above(low, bar) | simd.lanes_above(bar, high)
+        doubts = ~sure & ((1 << min(LANES, size - j)) - 1)
+        while doubts:
+            work.doubtful[count] = j + simd.lowest_bit(doubts)
+            count += 1
+            doubts &= doubts - 1
+    for j in work.doubtful[:count]:
+        row[j] = score_pair(model.metric, work.strip.queries, i, work.tile.entities, j)

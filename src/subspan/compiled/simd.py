@@ -134,10 +134,13 @@ def fill(typing: Any, value: Any, lanes: Any) -> Any:
     return VectorType(lanes.literal_value)(types.float32, lanes), emit
 
 
+def _first_of_pairs(lanes: int) -> list[int]:
+    # Within each four lanes: two pairs of one vector, then two of another. That suits x86.
+    return [base + offset for base in range(0, lanes, 4) for offset in (0, 2, lanes, lanes + 2)]
+
+
 def _add_pairs(builder: Any, first: Any, second: Any) -> Any:
-    # Within each four lanes: two sums from `first`, then two from `second`. One instruction on x86.
-    lanes = first.type.count
-    even = [base + offset for base in range(0, lanes, 4) for offset in (0, 2, lanes, lanes + 2)]
+    even = _first_of_pairs(first.type.count)
     odd = [lane + 1 for lane in even]
     return builder.fadd(pick(builder, first, second, even), pick(builder, first, second, odd))
 
@@ -146,6 +149,28 @@ def _add_pairs(builder: Any, first: Any, second: Any) -> Any:
 def add_pairs(typing: Any, first: Any, second: Any) -> Any:
     """Return one vector with the sums of neighbouring lanes of both, in a fixed but mixed order."""
     return first(first, second), lambda context, builder, _, values: _add_pairs(builder, *values)
+
+
+@intrinsic
+def fold_pairs(typing: Any, vector: Any) -> Any:
+    """Return `add_pairs` of a vector's two halves."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _add_pairs(builder, *_halves(builder, values[0]))
+
+    return VectorType(vector.lanes // 2)(vector), emit
+
+
+@intrinsic
+def unfold_pairs(typing: Any, vector: Any) -> Any:
+    """Copy each lane to both places of the pair that `fold_pairs` summed into it."""
+    firsts = _first_of_pairs(vector.lanes)
+    lanes = [firsts.index(lane & -2) for lane in range(2 * vector.lanes)]
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return pick(builder, values[0], values[0], lanes)
+
+    return VectorType(2 * vector.lanes)(vector), emit
 
 
 @intrinsic

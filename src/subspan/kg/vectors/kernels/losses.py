@@ -158,10 +158,12 @@ def thin(weights: Floats, floor: Scalar, salt: int, chosen: Ids) -> int:
 def add_cubes(point: Floats, is_complex: bool, weight: Scalar, gradient: Floats) -> float:
     """Return N3, weight · Σ |x|³ over a point's real or complex numbers, and add its gradient."""
     cubes = simd.fill(0, 32)
-    paired = f32(is_complex)
     for k in range(0, len(point), 32):
         x = simd.load(point, k, 32)
-        modulus = simd.sqrt(simd.multiply_add(simd.swap_pairs(x * x), paired, x * x))
+        if is_complex:
+            modulus = simd.unfold_pairs(simd.sqrt(simd.fold_pairs(x * x)))
+        else:
+            modulus = simd.absolute(x)
         cubes = simd.multiply_add(x * x, modulus, cubes)
         simd.store(
             gradient, k, simd.multiply_add(x * modulus, f32(3) * weight, simd.load(gradient, k, 32))

@@ -122,9 +122,10 @@ class Modulus(Metric):
         self, q: Vector, c: Vector, weight: Scalar, d_q: Vector, d_c: Vector
     ) -> tuple[Vector, Vector]:
         gap = q - c
-        square = gap * gap
-        direction = gap / simd.maximum(simd.sqrt(square + simd.swap_pairs(square)), TINY)
-        return simd.multiply_add(direction, -weight, d_q), simd.multiply_add(direction, weight, d_c)
+        # Roots and quotients are slow, so each is taken once for both halves of a number.
+        moduli = simd.maximum(simd.sqrt(simd.fold_pairs(gap * gap)), TINY)
+        pull = gap * simd.unfold_pairs(weight / moduli)
+        return d_q - pull, d_c + pull
 
 
 class Block(NamedTuple):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from subspan.compiled import simd
 from subspan.compiled.jit import inline, inner
+from subspan.compiled.simd import Vector
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
@@ -108,17 +109,33 @@ def prefetch(row: Floats) -> None:
 
 
 @inline
-def decay(x: Scalar) -> Scalar:
-    """Return exp(x) for x ≤ 0, within 1e-6 of it, in a form that loops over it vectorise.
+def decay(x: Vector) -> Vector:
+    """Return exp(x) for x ≤ 0, within 1e-6 of it. `x` is a vector or a scalar.
 
     exp(x) = 2ⁿ exp(r) with |r| ≤ ln(2) / 2, where six terms of the Taylor series suffice. Results
     under 2⁻⁶⁰ become 0: they cannot matter in a sum, and their products would be slow subnormals.
     """
-    n = simd.fma(x, 1.442695, simd.ROUNDER)
-    r = simd.fma(n - simd.ROUNDER, -0.6931472, x)
-    series = simd.fma(simd.fma(simd.fma(r, 1 / 720, 1 / 120), r, 1 / 24), r, 1 / 6)
-    series = simd.fma(simd.fma(simd.fma(series, r, 1 / 2), r, 1), r, 1)
-    result: Scalar = simd.times_power_of_two(series, n) if x > f32(-41) else f32(0)
+    n = simd.multiply_add(x, 1.442695, simd.ROUNDER)
+    r = simd.multiply_add(n - simd.ROUNDER, -0.6931472, x)
+    series = simd.multiply_add(r, 1 / 720, 1 / 120)
+    for coefficient in (1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        series = simd.multiply_add(series, r, coefficient)
+    return simd.where_above(simd.times_power_of_two(series, n), x, -41)
+
+
+@inner
+def exponentials(row: Floats, top: Scalar, factor: Scalar, out: Floats) -> Scalar:
+    """Set `out` to exp(factor · (row − top)), and return its sum. `out` may be `row`."""
+    whole = len(row) & -32
+    lanes = simd.fill(0, 32)
+    for k in range(0, whole, 32):
+        values = decay((simd.load(row, k, 32) - top) * factor)
+        simd.store(out, k, values)
+        lanes = lanes + values
+    result: Scalar = simd.total(lanes)
+    for k in range(whole, len(row)):
+        out[k] = decay((row[k] - top) * factor)
+        result += out[k]
     return result
 
 
@@ -132,19 +149,6 @@ def bisect(keys: Ids, key: int) -> int:
         low += half * int(keys[low + half - 1] < key)
         size -= half
     return low + int(size == 1 and keys[low] < key)
-
-
-@inner
-def bisect_all(keys: Ids, wanted: Ids, places: Ids) -> None:
-    """Set `places` to each wanted key's `bisect`. They go in step, so cache misses overlap."""
-    for i in range(len(wanted)):
-        places[i] = 0
-    size = len(keys)
-    while size > 0:
-        half = (size + 1) // 2
-        for i in range(len(wanted)):
-            places[i] += half * int(keys[places[i] + half - 1] < wanted[i])
-        size -= half
 
 
 @inline

@@ -46,48 +46,68 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
     return builder.call(function, vectors)
 
 
-def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> Any:
-    """Teach Numba `function` on vectors, where any but one of the operands may be a scalar."""
+def _widest(*operands: Any) -> Any:
+    return next((kind for kind in operands if isinstance(kind, VectorType)), None)
 
-    def result(*operands: Any) -> Any:
-        return next((kind for kind in operands if isinstance(kind, VectorType)), None)
+
+def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Return what compiles an operation on vectors, to whose width scalars are spread."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = signature.return_type.lanes
+        vector = _widest(*signature.args)
+        lanes = vector.lanes if vector else 1
         operands = zip(values, signature.args, strict=True)
-        return emit(
-            builder, *(_broadcast(context, builder, value, kind, lanes) for value, kind in operands)
-        )
+        result = emit(builder, *(_broadcast(context, builder, *each, lanes) for each in operands))
+        return result if vector else builder.extract_element(result, INT(0))
 
-    typers = {
-        1: lambda a: result(a),
-        2: lambda a, b: result(a, b),
-        3: lambda a, b, c: result(a, b, c),
-    }
-    type_callable(function)(lambda context: typers[arity])
-    for scalar in range(-1, arity):
-        lower_builtin(
-            function, *(types.Number if i == scalar else VectorType for i in range(arity))
-        )(lower)
-    return function
+    return lower
+
+
+def _overload(function: Any, emit: Callable[..., Any]) -> None:
+    """Teach Numba an operator on two vectors, or on a vector and a scalar."""
+    type_callable(function)(lambda context: lambda a, b: _widest(a, b))
+    for pair in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
+        lower_builtin(function, *pair)(_lowering(emit))
 
 
 def _declare(arity: int, emit: Callable[..., Any]) -> Callable[..., Vector]:
+    """Return a function of vectors or scalars. Given scalars alone, it returns a float32."""
+
     def only_in_kernels(*operands: Vector) -> Vector:
         raise TypeError("Vector operations exist only in compiled code.")
 
-    _lanewise(only_in_kernels, arity, emit)
+    typers = {
+        1: lambda a: _widest(a) or types.float32,
+        2: lambda a, b: _widest(a, b) or types.float32,
+        3: lambda a, b, c: _widest(a, b, c) or types.float32,
+    }
+    type_callable(only_in_kernels)(lambda context: typers[arity])
+    lower_builtin(only_in_kernels, *[types.Any] * arity)(_lowering(emit))
     return only_in_kernels
 
 
-_lanewise(operator.add, 2, ir.IRBuilder.fadd)
-_lanewise(operator.sub, 2, ir.IRBuilder.fsub)
-_lanewise(operator.mul, 2, ir.IRBuilder.fmul)
-_lanewise(operator.truediv, 2, ir.IRBuilder.fdiv)
+def _where_above(builder: Any, value: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), value, ir.Constant(value.type, None))
+
+
+def _times_power_of_two(builder: Any, x: Any, exponent: Any) -> Any:
+    kind = ir.VectorType(INT, x.type.count)
+    power = builder.shl(builder.bitcast(exponent, kind), ir.Constant(kind, 23))
+    return builder.bitcast(builder.add(builder.bitcast(x, kind), power), x.type)
+
+
+_overload(operator.add, ir.IRBuilder.fadd)
+_overload(operator.sub, ir.IRBuilder.fsub)
+_overload(operator.mul, ir.IRBuilder.fmul)
+_overload(operator.truediv, ir.IRBuilder.fdiv)
 
 multiply_add = _declare(3, lambda builder, a, b, c: _call(builder, "fmuladd", a, b, c))
 maximum = _declare(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 minimum = _declare(2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+where_above = _declare(3, _where_above)
+"""(value, a, b) gives the value where a > b, and 0 elsewhere."""
+times_power_of_two = _declare(2, _times_power_of_two)
+"""(x, n + ROUNDER) gives x · 2ⁿ, if that is a normal number."""
 absolute = _declare(1, lambda builder, a: _call(builder, "fabs", a))
 sqrt = _declare(1, lambda builder, a: _call(builder, "sqrt", a))
 floor = _declare(1, lambda builder, a: _call(builder, "floor", a))
@@ -228,29 +248,6 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
 def count_bits(typing: Any, bits: Any) -> Any:
     """Return how many bits of an integer are set."""
     return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])
-
-
-@intrinsic
-def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """Return a·b + c of scalars, in one instruction if the processor has it."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        signature = ir.FunctionType(FLOAT, [FLOAT] * 3)
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.fmuladd.f32")
-        return builder.call(function, values)
-
-    return types.float32(*[types.float32] * 3), emit
-
-
-@intrinsic
-def times_power_of_two(typing: Any, x: Any, exponent: Any) -> Any:
-    """Return x · 2ⁿ, given n + ROUNDER. The result must be a normal number."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        bits, power = (builder.bitcast(value, INT) for value in values)
-        return builder.bitcast(builder.add(bits, builder.shl(power, INT(23))), FLOAT)
-
-    return types.float32(types.float32, types.float32), emit
 
 
 @intrinsic

@@ -1,18 +1,19 @@
 """Compiled row-sparse SGD and Adagrad, which sum each row's slots and update it in one pass."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
 from torch import Tensor
 
 from subspan.compiled import rows, simd
-from subspan.compiled.jit import Part, inline, kernel
+from subspan.compiled.jit import Part, inline, inner, kernel
 from subspan.compiled.rows import Floats, Ids, Scalar
 from subspan.compiled.threads import run_on_threads
 from subspan.optim.gradients import RowGradient
+from subspan.runtime.machine import thread_count
 
-_PIECE = 64  # rows that a thread claims at a time
 _AHEAD = 2  # slots are fetched this far ahead of their use
 _NUMBERS_PER_THREAD = 2**17  # with less work than this, waking a thread costs more than it saves
 
@@ -65,57 +66,34 @@ def update_rows(
             f"A gradient {values.shape} or state {sums.shape} does not fit its table "
             f"{weights.shape}."
         )
-    buckets = np.full(2 << len(ids).bit_length(), -1, np.int64)
-    links = np.empty((2, len(ids)), np.int64)
-    count, used = _link(ids, len(weights), buckets, links)
-    if count < 0:
+    if ids.max(initial=-1) >= len(weights):
         raise IndexError(f"A gradient names a row outside its table of {len(weights)} rows.")
-    firsts = links[0, :count]
-    following = links[1]
+    threads = min(thread_count(), 1 + values.size // _NUMBERS_PER_THREAD)
+    pieces = 1 if threads == 1 else 4 << (threads - 1).bit_length()
 
     def job(thread: int, counter: Ids) -> None:
-        total = np.empty(width, f32)
-        _update(
-            rule, weights, sums, ids, values, firsts, following, f32(lr), f32(eps), total, counter
-        )
+        work = _new_work(len(ids), width)
+        _update(rule, weights, sums, ids, values, f32(lr), f32(eps), pieces, work, counter)
 
-    run_on_threads(job, used * width // _NUMBERS_PER_THREAD)
+    run_on_threads(job, threads)
 
 
-@kernel("groups gradients by row")
-def _link(ids: Ids, size: int, buckets: Ids, links: Ids) -> tuple[int, int]:
-    """Chain the slots of each row. Return the counts of rows and used slots, or −1 for a bad id.
+class _Work(NamedTuple):
+    """One thread's scratch memory."""
 
-    `links[0]` gets each row's first slot and `links[1]` each slot's successor. All are one chain,
-    row after row, and the last slot follows itself. `buckets` is a hash table of rows' last slots.
-    """
-    firsts = links[0]
-    following = links[1]
-    count = 0
-    used = 0
-    end = -1
-    mask = len(buckets) - 1
-    for slot in range(len(ids)):
-        if ids[slot] >= size:
-            return -1, 0
-        if ids[slot] < 0:
-            continue
-        bucket = (ids[slot] * 0x9E3779B1 >> 8) & mask
-        while buckets[bucket] >= 0 and ids[buckets[bucket]] != ids[slot]:
-            bucket = (bucket + 1) & mask
-        before = buckets[bucket]
-        if before < 0:
-            firsts[count] = slot
-            count += 1
-            before = end
-        if before == end:
-            end = slot
-        following[slot] = slot if end == slot else following[before]
-        if before >= 0:
-            following[before] = slot
-        buckets[bucket] = slot
-        used += 1
-    return count, used
+    slots: Ids  # those of the piece's rows, in order
+    following: Ids  # of each slot
+    buckets: Ids  # a hash table of the rows' last slots
+    total: Floats
+
+
+def _new_work(slots: int, width: int) -> _Work:
+    return _Work(
+        np.empty(slots + 1, np.int64),
+        np.empty(slots, np.int64),
+        np.empty(2 << slots.bit_length(), np.int64),
+        np.empty(width, f32),
+    )
 
 
 @kernel("updates rows")
@@ -125,39 +103,76 @@ def _update(
     state: Floats,
     ids: Ids,
     values: Floats,
-    firsts: Ids,
-    following: Ids,
     lr: Scalar,
     eps: Scalar,
-    total: Floats,
+    pieces: int,
+    work: _Work,
     counter: Ids,
 ) -> None:
+    """Claim pieces until none is left. A hash deals the rows into a power of two of those."""
+    following = work.following
     while True:
-        start = _PIECE * simd.claim(counter)
-        if start >= len(firsts):
+        piece = simd.claim(counter)
+        if piece >= pieces:
             return
-        ahead = firsts[start]
+        count = 0
+        for slot in range(len(ids)):
+            work.slots[count] = slot
+            count += int(ids[slot] >= 0) & int(_hash(ids[slot]) & (pieces - 1) == piece)
+        slot = ahead = _link(ids, work.slots[:count], work)
         for _ in range(_AHEAD):
             ahead = _fetch(table, state, ids, values, following, ahead)
-        for slot in firsts[start : start + _PIECE]:
+        while slot >= 0:
             row = ids[slot]
             gradient = values[slot]
+            slot = following[slot]
             ahead = _fetch(table, state, ids, values, following, ahead)
-            # Always in slot order, whichever thread sums them.
-            while following[slot] != slot and ids[following[slot]] == row:
+            while slot >= 0 and ids[slot] == row:  # in slot order, whichever thread sums them
+                rows.combine(f32(1), gradient, f32(1), values[slot], work.total, len(work.total))
+                gradient = work.total
                 slot = following[slot]
                 ahead = _fetch(table, state, ids, values, following, ahead)
-                rows.combine(f32(1), gradient, f32(1), values[slot], total, len(total))
-                gradient = total
             rule.update(table[row], state[row], gradient, lr, eps)
 
 
 @inline
-def _fetch(table: Floats, state: Floats, ids: Ids, values: Floats, following: Ids, slot: int) -> int:
+def _hash(row: int) -> int:
+    return row * 0x9E3779B1 >> 16
+
+
+@inner
+def _link(ids: Ids, slots: Ids, work: _Work) -> int:
+    """Chain some slots so that each row's come together, and return the first. −1 ends the chain."""
+    size = 2
+    while size < 2 * len(slots):
+        size *= 2
+    buckets = work.buckets[:size]
+    buckets[:] = -1
+    first = -1
+    for slot in slots:
+        bucket = (ids[slot] * 0x85EBCA6B >> 12) & (size - 1)
+        while buckets[bucket] >= 0 and ids[buckets[bucket]] != ids[slot]:
+            bucket = (bucket + 1) & (size - 1)
+        last = buckets[bucket]
+        if last < 0:
+            work.following[slot] = first
+            first = slot
+        else:
+            work.following[slot] = work.following[last]
+            work.following[last] = slot
+        buckets[bucket] = slot
+    return first
+
+
+@inline
+def _fetch(
+    table: Floats, state: Floats, ids: Ids, values: Floats, following: Ids, slot: int
+) -> int:
     """Start fetching what the successor of a slot needs, and return that successor."""
-    successor = following[slot]
-    rows.prefetch(values[successor])
-    if ids[successor] != ids[slot]:
-        rows.prefetch(table[ids[successor]])
-        rows.prefetch(state[ids[successor]])
-    return int(successor)
+    successor = int(following[slot]) if slot >= 0 else -1
+    if successor >= 0:
+        rows.prefetch(values[successor])
+        if ids[successor] != ids[slot]:
+            rows.prefetch(table[ids[successor]])
+            rows.prefetch(state[ids[successor]])
+    return successor

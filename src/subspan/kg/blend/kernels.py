@@ -57,9 +57,8 @@ def propose(
             if row[j] > kept[-1]:
                 rows.insert(kept, best[q], row[j], entities[j])
         top = max(kept[0], f32(-1e30))
-        for j in range(len(row)):
-            row[j] = rows.decay(sharpness * (row[j] - top))
-        totals[q] = sharpness * top + math.log(max(rows.total(row), f32(1)))
+        mass = rows.exponentials(row, top, sharpness, row)
+        totals[q] = sharpness * top + math.log(max(mass, f32(1)))
 
 
 class Directions(NamedTuple):

@@ -1,6 +1,8 @@
-"""A FactIndex for kernels: find a fact, and rule out the negatives that make one.
+"""Known facts for kernels: find one, and rule out the negatives that make one.
 
-Ruling out costs in proportion to a query's answers, and not to the negatives.
+The facts are listed by their tails. A training fact's query often belongs to a hub, with thousands
+of answers, but a negative is a random entity and answers few queries. So a chunk is filtered from
+its negatives' side.
 """
 
 from typing import NamedTuple
@@ -8,103 +10,110 @@ from typing import NamedTuple
 import numpy as np
 
 from subspan.compiled import rows, simd
-from subspan.compiled.jit import inline, inner
+from subspan.compiled.jit import inline, inner, view
 from subspan.compiled.rows import Floats, Ids
-from subspan.kg.graph.facts import FactIndex, Flags
+from subspan.kg.graph.facts import Facts, Flags
+
+_SEARCH_COST = 16  # of a binary search, in steps of a scan
 
 
 class Known(NamedTuple):
-    """An index as kernels take it. Only this module looks inside."""
+    """The queries that each entity answers. Only this module looks inside."""
 
-    keys: Ids
-    entities: int
+    queries: Ids  # sorted within each entity's list
+    starts: Ids  # of each list, and one past the end
 
 
-def known_of(index: FactIndex) -> Known:
-    """Return an index for kernels, which shares its memory."""
-    return Known(index.to_array(), index.entities)
+def known_of(facts: Facts) -> Known:
+    """Return some facts as kernels take them."""
+    span = 2 * facts.relations * facts.entities
+    keys = np.empty(len(facts), np.int64)
+    done = 0
+    for block in facts.blocks():
+        keys[done : done + len(block)] = block.tail * span + block.query
+        done += len(block)
+    keys.sort()
+    starts = keys.searchsorted(np.arange(facts.entities + 1) * span)
+    keys %= span
+    return Known(keys, starts)
 
 
 class Filter(NamedTuple):
     """One thread's scratch memory for filtering a chunk."""
 
-    keys: Ids  # the first possible key of each fact's query
-    places: Ids  # where each of those falls among the known keys
-    heads: Ids  # of each fact
-    buckets: Ids  # a hash table of the negatives' places; −1 is empty
+    queries: Ids  # of each fact
+    buckets: Ids  # a hash table of the facts' places; −1 is empty
     marks: Flags  # a sparser one that only says "perhaps", so that its branch is predictable
+    struck: Ids  # for each fact, a bit for each negative that answers its query
 
 
 def new_filter(facts: int, negatives: int) -> Filter:
     """Return room for that many facts and negatives."""
-    keys, places, heads = np.zeros((3, facts), np.int64)
-    size = 1 << negatives.bit_length()
-    return Filter(keys, places, heads, np.zeros(2 * size, np.int64), np.zeros(32 * size, np.bool_))
+    size = 1 << facts.bit_length()
+    return Filter(
+        np.zeros(facts, np.int64),
+        np.zeros(2 * size, np.int64),
+        np.zeros(32 * size, np.bool_),
+        np.zeros((facts, negatives // 64 + 1), np.int64),
+    )
 
 
 @inline
-def _key(known: Known, head: int, relation: int, tail: int) -> int:
-    return (relation * known.entities + head) * known.entities + tail
+def _query(known: Known, head: int, relation: int) -> int:
+    return relation * (len(known.starts) - 1) + head
+
+
+@view
+def _answered_by(known: Known, tail: int) -> Ids:
+    return known.queries[known.starts[tail] : known.starts[tail + 1]]
 
 
 @inner
 def holds(known: Known, head: int, relation: int, tail: int) -> bool:
     """Say whether a fact is known."""
-    return rows.contains(known.keys, _key(known, head, relation, tail))
+    return rows.contains(_answered_by(known, tail), _query(known, head, relation))
 
 
 @inner
 def prepare(known: Known, facts: Ids, negatives: Ids, scratch: Filter) -> None:
-    """Find where the answers of each fact's query begin, and index the negatives."""
-    keys, places, heads, buckets, marks = scratch
+    """Find the negatives that answer each fact's query."""
+    queries, buckets, marks, struck = scratch
+    for tail in negatives:
+        simd.prefetch(known.starts, tail)
+    buckets[:] = -1
     for i in range(len(facts)):
-        heads[i] = facts[i, 0]
-        keys[i] = _key(known, facts[i, 0], facts[i, 1], 0)
-    rows.bisect_all(known.keys, keys[: len(facts)], places)
-    for i in range(len(facts)):
-        simd.prefetch(known.keys, places[i] + 32 * len(negatives))
-    for bucket in range(len(buckets)):
-        buckets[bucket] = -1
-    for mark in range(len(marks)):
-        marks[mark] = False
+        queries[i] = _query(known, facts[i, 0], facts[i, 1])
+        bucket = queries[i] & (len(buckets) - 1)
+        while buckets[bucket] >= 0:
+            bucket = (bucket + 1) & (len(buckets) - 1)
+        buckets[bucket] = i
+        marks[queries[i] & (len(marks) - 1)] = True
+        struck[i] = 0
+    for tail in negatives:
+        simd.prefetch(known.queries, known.starts[tail])
     for j in range(len(negatives)):
-        bucket = negatives[j] & (len(buckets) - 1)
-        while buckets[bucket] >= 0:
-            bucket = (bucket + 1) & (len(buckets) - 1)
-        buckets[bucket] = j
-        marks[negatives[j] & (len(marks) - 1)] = True
-
-
-@inner
-def rule_out_known(
-    known: Known, fact: int, negatives: Ids, scratch: Filter, scores: Floats
-) -> None:
-    """Set to −inf the scores of a fact's fellow answers. One past the negatives' is its head's."""
-    keys = known.keys
-    first_key = scratch.keys[fact]
-    end_key = first_key + known.entities
-    start = scratch.places[fact]
-    far = start + 32 * len(negatives)
-    if far < len(keys) and keys[far] < end_key:  # so many answers that it is quicker to search
-        answers = keys[start : start + known.entities]
-        for j in range(len(scores)):
-            tail = negatives[j] if j < len(negatives) else scratch.heads[fact]
-            if rows.contains(answers, first_key + tail):
-                scores[j] = -np.inf
-        return
-    own = scratch.heads[fact] if len(scores) > len(negatives) else -1
-    buckets = scratch.buckets
-    marks = scratch.marks
-    for place in range(np.uint64(start), np.uint64(len(keys))):  # unsigned, to spare a check
-        tail = keys[place] - first_key
-        if tail >= known.entities:
-            return
-        if tail == own:
-            scores[len(negatives)] = -np.inf
-        if not marks[np.uint64(tail & (len(marks) - 1))]:
+        answered = _answered_by(known, negatives[j])
+        if len(answered) > _SEARCH_COST * len(facts):
+            for i in range(len(facts)):
+                struck[i, j // 64] |= int(rows.contains(answered, queries[i])) << (j % 64)
             continue
-        bucket = tail & (len(buckets) - 1)
-        while buckets[bucket] >= 0:
-            if negatives[buckets[bucket]] == tail:
-                scores[buckets[bucket]] = -np.inf
-            bucket = (bucket + 1) & (len(buckets) - 1)
+        for query in answered:
+            if not marks[np.uint64(query & (len(marks) - 1))]:  # unsigned, to spare a check
+                continue
+            bucket = query & (len(buckets) - 1)
+            while buckets[bucket] >= 0:
+                if queries[buckets[bucket]] == query:
+                    struck[buckets[bucket], j // 64] |= 1 << (j % 64)
+                bucket = (bucket + 1) & (len(buckets) - 1)
+    for i in range(len(facts)):
+        marks[queries[i] & (len(marks) - 1)] = False
+
+
+@inline
+def rule_out_known(scratch: Filter, fact: int, scores: Floats) -> None:
+    """Set to −inf the scores of the negatives that answer a fact's query."""
+    for word in range(scratch.struck.shape[1]):
+        bits = scratch.struck[fact, word]
+        while bits:
+            scores[64 * word + simd.lowest_bit(bits)] = -np.inf
+            bits &= bits - 1

@@ -10,7 +10,7 @@ from numpy import float32 as f32
 from subspan.compiled.rows import Ids, aligned_zeros
 from subspan.compiled.threads import run_on_threads
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.kernels import known_of
+from subspan.kg.graph.kernels import Known, known_of
 from subspan.kg.vectors.kernels import chunk
 from subspan.kg.vectors.kernels.entity_term import entity_gradients, new_work, slot_counts
 from subspan.kg.vectors.kernels.losses import LOSSES
@@ -41,6 +41,7 @@ class CompiledGradients:
         settings = vectors.settings
         self._parts = vectors.parts()
         self._store = vectors.store
+        self._filters = settings.filter_negatives
         self._chunk = size = shape.chunk
         self._settings = chunk.LossSettings(
             LOSSES.index(settings.loss),
@@ -54,7 +55,7 @@ class CompiledGradients:
             f32(settings.relation_prediction),
             settings.spec.is_complex,
             settings.filter_negatives,
-            known_of(graph.directed_train),
+            self._known_of(graph),
         )
         slots = slot_counts(self._parts, size, shape.negatives)
         self._terms = [_Term(entity_gradients, new_work, shape.negatives, slots)]
@@ -86,7 +87,10 @@ class CompiledGradients:
 
     def filter_by(self, graph: Graph) -> None:
         """From now on, rule out the negatives that make a training fact of this graph."""
-        self._settings = self._settings._replace(known=known_of(graph.directed_train))
+        self._settings = self._settings._replace(known=self._known_of(graph))
+
+    def _known_of(self, graph: Graph) -> Known:
+        return known_of(graph.directed_train if self._filters else graph.train.sample(0))
 
     def __call__(self, batch: Batch) -> tuple[float, Gradients]:
         facts, sizes, negatives, relations = (ids.numpy() for ids in batch[:-1])

@@ -32,7 +32,7 @@ _FEWEST_FACTS = 500
 _ALIEN_PENALTY = 4  # on the log-odds, for each end that is of another kind
 _RANKED_AT_ONCE = 2048
 _NUMBERS_PER_TILE = 2**20
-_PROPOSALS = 4  # for each query; assessing one costs another query
+PROPOSALS = 4  # for each query; assessing one costs another query
 
 
 class VectorPredictor(Predictor):
@@ -51,7 +51,7 @@ class VectorPredictor(Predictor):
         self._tile = max(_NUMBERS_PER_TILE // vectors.store.table.shape[1], 1)
         self._parts = vectors.parts()
         self._scratch = threading.local()
-        self.query_cost = 2 * _PROPOSALS * len(self.everyone) * vectors.relations.shape[1] // 4
+        self.query_cost = 2 * PROPOSALS * len(self.everyone) * vectors.relations.shape[1] // 4
 
     def _room(self) -> threading.local:
         scratch = self._scratch
@@ -174,7 +174,7 @@ class VectorPredictor(Predictor):
         scores = self.scores(heads, np.full(len(heads), relation), tails)
         for settled in (self.graph.known, self.graph.denied):
             scores[settled.cells(heads, relation, tails)] = -np.inf
-        best = np.argsort(-scores, kind="stable")[:, :_PROPOSALS]
+        best = np.argsort(-scores, kind="stable")[:, :PROPOSALS]
         facts = self.graph.facts_of(heads[:, None], relation, tails[best]).converted(np.ravel)
         return facts, self.assess(facts).odds
 

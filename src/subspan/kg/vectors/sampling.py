@@ -4,8 +4,8 @@ No weights are read here. It stays on the model's device.
 """
 
 import copy
+import itertools
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor.calibration import Numbers
 from subspan.kg.vectors.settings import GraphSettings
 from subspan.runtime import seeds
+from subspan.runtime.machine import using_threads
 
 # Steps are prepared in blocks, since small torch calls cost more than their work.
 _IDS_PER_BLOCK = 2**19
@@ -86,28 +87,26 @@ class Sampler(BatchShape):
 
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
         """Yield the batches of an epoch, from number `start`."""
-        ordered, starts, sizes = self._chunks(epoch)
+        # torch's other threads would gain little, and then spin on the cores that the kernels need.
+        with using_threads(1):
+            ordered, starts, sizes = self._chunks(epoch)
         steps = max(1, _IDS_PER_BLOCK // (self.chunks * (3 * self.chunk + self.negatives)))
         salt = seeds.derive(self._seed, "thinning", epoch) % 2**24
         is_sampled = self._settings.negatives != "all"
         everyone = torch.arange(0 if is_sampled else self.negatives, device=self._device)[None]
         for first in range(start - start % steps, -(-len(starts) // self.chunks), steps):
             block = slice(first * self.chunks, (first + steps) * self.chunks)
-            cut = partial(_sorted_chunks, starts[block], sizes[block], self.chunk)
-            facts = torch.stack(ordered.converted(cut).ids(), -1)
             random = seeds.generator(self._seed, "negatives", epoch, first, device=self._device)
-            negatives = self._negatives(facts[:, 0, 1], random) if is_sampled else everyone
+            with using_threads(1):
+                facts = _sorted_chunks(ordered, starts[block], sizes[block], self.chunk)
+                negatives = self._negatives(facts[:, 0, 1], random) if is_sampled else everyone
             shape = len(facts), self._settings.relation_negatives
             relations = self._integers(2 * len(self._graph.relations), shape, random)
-            for step in range(max(first, start), first + -(-len(facts) // self.chunks)):
-                part = slice((step - first) * self.chunks, (step - first + 1) * self.chunks)
-                yield Batch(
-                    facts[part],
-                    sizes[block][part],
-                    negatives[part] if is_sampled else everyone,
-                    relations[part],
-                    (salt + step * 104729) % 2**24,
-                )
+            parts = (ids.split(self.chunks) for ids in (facts, sizes[block], relations))
+            drawn = negatives.split(self.chunks) if is_sampled else itertools.repeat(everyone)
+            for step, some, counts, others, rivals in zip(itertools.count(first), *parts, drawn):
+                if step >= start:
+                    yield Batch(some, counts, rivals, others, (salt + step * 104729) % 2**24)
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
         """Return this worker's batches of two separate samples, of about `size` queries each."""
@@ -188,20 +187,20 @@ class Sampler(BatchShape):
         return torch.randperm(size, generator=random, device=self._device)
 
 
-def _sorted_chunks(starts: Tensor, sizes: Tensor, width: int, keys: Tensor) -> Tensor:
-    """Return a row of keys for each chunk, padded with its last.
+def _sorted_chunks(facts: Facts, starts: Tensor, sizes: Tensor, width: int) -> Tensor:
+    """Return the ids [chunk, width, 3] of some chunks' facts, each padded with its last.
 
     Their order does not change the loss. Sorted, facts that share a query or a relation are
     neighbours, and the kernels do that part of their work once.
     """
-    places = torch.arange(width, device=keys.device)
+    places = torch.arange(width, device=starts.device)
     within = torch.minimum(places, sizes[:, None] - 1)
-    chunks = keys[starts[:, None] + within]
-    chunks = torch.where(places == within, chunks, chunks.amax(1, keepdim=True))
+    keys = facts.to_array().take(starts[:, None] + within)
+    keys = torch.where(places == within, keys, keys.amax(1, keepdim=True))
     if not keys.is_cpu:
-        return chunks.sort().values
-    chunks.numpy().sort()  # ten times as fast as torch's
-    return chunks
+        return torch.stack(facts.converted(lambda _: keys.sort().values).ids(), -1)
+    # NumPy sorts and divides integers several times as fast as torch.
+    return torch.from_numpy(np.stack(facts.converted(lambda _: np.sort(keys.numpy())).ids(), -1))
 
 
 def _sorted_stably(values: Tensor) -> tuple[Tensor, Tensor]:

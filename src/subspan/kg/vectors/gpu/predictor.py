@@ -13,7 +13,7 @@ from subspan.kg.vectors.device import TorchPredictor
 from subspan.kg.vectors.gpu.kernels.ranks import count_ranks
 from subspan.kg.vectors.gpu.scores import pair_scores
 from subspan.kg.vectors.model import Model
-from subspan.kg.vectors.predictor import _PROPOSALS
+from subspan.kg.vectors.predictor import PROPOSALS
 
 _MOST_RANKED = 2**14  # queries at once, on a graph so small that memory sets no limit
 _ENTITIES_PER_TILE = 512
@@ -81,6 +81,6 @@ class TritonPredictor(TorchPredictor):
             row, column = settled.cells(heads, relation, tails)
             scores[self._put(row), self._put(column)] = -torch.inf
         # `topk` would leave the order of equal scores to chance.
-        best = scores.argsort(dim=1, descending=True, stable=True)[:, :_PROPOSALS].cpu().numpy()
+        best = scores.argsort(dim=1, descending=True, stable=True)[:, :PROPOSALS].cpu().numpy()
         facts = self.graph.facts_of(heads[:, None], relation, tails[best]).converted(np.ravel)
         return facts, self.assess(facts).odds

@@ -17,7 +17,7 @@ from subspan.compiled import rows, simd
 from subspan.compiled.jit import inline, inner, kernel
 from subspan.compiled.rows import Floats, Ids, Scalar
 from subspan.compiled.simd import LANES
-from subspan.kg.graph.kernels import Filter, new_filter, prepare, rule_out_known
+from subspan.kg.graph.kernels import Filter, holds, new_filter, prepare, rule_out_known
 from subspan.kg.vectors.kernels.chunk import (
     Gradients,
     Layout,
@@ -43,6 +43,7 @@ from subspan.kg.vectors.kernels.points import Parts, Scene, new_scene, place_ent
 
 # The points of more negatives than this have mostly left the cache when they are differentiated.
 _IN_CACHE = 512
+_STRIP = 32
 
 
 class Work(NamedTuple):
@@ -81,9 +82,8 @@ def new_work(model: Parts, chunk: int, negatives: int) -> Work:
 
 def strip_length(model: Parts, chunk: int) -> int:
     """Return the facts in a strip. A matrix is dear to fetch, so it takes a whole chunk at once."""
-    import os
     is_wide = model.projections.shape[1] > model.relations.shape[1]
-    return chunk if is_wide else min(chunk, int(os.environ.get("STRIP", 32)))
+    return chunk if is_wide else min(chunk, _STRIP)
 
 
 def slot_counts(model: Parts, chunk: int, negatives: int) -> tuple[int, int, int]:
@@ -163,7 +163,7 @@ def _chunk_loss(
             fact = first + work.layout.first_fact[q]
             draw = ((step.salt + c * len(facts) + fact) * 0x9E3779B1) >> 16
             head = len(strip) + q
-            loss += _query_loss(model, settings, work, negatives, fact, q, head, scale, draw)
+            loss += _query_loss(model, settings, work, facts, fact, q, head, scale, draw)
         if settings.n3:
             loss += _penalty(settings, work, len(strip), queries, scale)
         backward(model, len(strip), queries, work.strip, work.layout, slots)
@@ -188,7 +188,7 @@ def _query_loss(
     model: Parts,
     settings: LossSettings,
     work: Work,
-    negatives: Ids,
+    facts: Ids,
     fact: int,
     q: int,
     head: int,
@@ -205,7 +205,8 @@ def _query_loss(
     scores = work.scores[q]
     first = work.layout.first_fact[q]
     size = work.layout.first_fact[q + 1] - first
-    count = len(negatives) + settings.adds_self
+    drawn = len(work.touched)
+    count = drawn + settings.adds_self
     room = work.scored
     scored = Scores(
         room.answers[:size], room.negatives[:count], room.d_answers[:size], room.d_negatives[:count]
@@ -213,10 +214,13 @@ def _query_loss(
     for i in range(size):
         scored.answers[i] = score_pair(model.metric, queries, q, ends, first + i)
     if settings.adds_self:
-        scores[len(negatives)] = score_pair(model.metric, queries, q, ends, head)
+        scores[drawn] = score_pair(model.metric, queries, q, ends, head)
     rows.copy(scores, scored.negatives, count)
     if settings.filters:
-        rule_out_known(settings.known, fact, negatives, work.filter, scored.negatives)
+        rule_out_known(work.filter, fact, scored.negatives)
+        given = facts[fact, 0]
+        if settings.adds_self and holds(settings.known, given, facts[fact, 1], given):
+            scored.negatives[-1] = -np.inf
     loss = apply_loss(scored, settings.loss, settings.margin, settings.sharpness, settings.complete)
 
     kept = thin(scored.d_negatives, settings.floor, draw, work.chosen)
@@ -224,10 +228,10 @@ def _query_loss(
         j = work.chosen[n]
         weight = scale * max(scored.d_negatives[j], settings.floor)
         work.weights[n] = model.metric.weigh(weight, scores[j])
-    keeps_self = kept > 0 and work.chosen[kept - 1] == len(negatives)
+    keeps_self = kept > 0 and work.chosen[kept - 1] == drawn
     kept -= keeps_self
     for j in work.chosen[:kept]:
-        if len(negatives) > _IN_CACHE:
+        if drawn > _IN_CACHE:
             rows.prefetch(rivals.points[j])
             rows.prefetch(rivals.gradients[j])
         if not work.touched[j]:

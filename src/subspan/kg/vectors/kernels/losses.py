@@ -13,6 +13,7 @@ from numpy import float32 as f32
 from subspan.compiled import rows, simd
 from subspan.compiled.jit import inline, inner
 from subspan.compiled.rows import Floats, Ids, Scalar
+from subspan.compiled.simd import Vector
 
 LOSSES = ("softmax", "margin", "self_adversarial")
 
@@ -27,30 +28,27 @@ class Scores(NamedTuple):
 
 
 @inline
-def _softplus(x: Scalar) -> Scalar:
+def _softplus(x: Vector) -> Vector:
     """Return log(1 + exp(x)), through the series of log(1 + e) = 2 atanh(e / (2 + e))."""
-    e = rows.decay(-abs(x))
+    e = rows.decay(simd.copysign(x, -1))
     z = e / (f32(2) + e)
-    s = z * z
-    series = simd.fma(simd.fma(simd.fma(s, 2 / 11, 2 / 9), s, 2 / 7), s, 2 / 5)
-    series = simd.fma(simd.fma(series, s, 2 / 3), s, 2)
-    result: Scalar = simd.fma(z, series, f32(0) if x < 0 else x)
-    return result
+    series = simd.multiply_add(z * z, 2 / 11, 2 / 9)
+    for coefficient in (2 / 7, 2 / 5, 2 / 3, 2.0):
+        series = simd.multiply_add(series, z * z, coefficient)
+    return simd.multiply_add(z, series, simd.maximum(0, x))
 
 
 @inline
-def _sigmoid(x: Scalar) -> Scalar:
-    e = rows.decay(-abs(x))
-    return (e if x < 0 else f32(1)) / (f32(1) + e)
+def _sigmoid(x: Vector) -> Vector:
+    e = rows.decay(simd.copysign(x, -1))
+    return simd.maximum(e, simd.where_above(1, x, 0)) / (f32(1) + e)
 
 
 @inner
 def _exponentials(scores: Floats, sharpness: Scalar, out: Floats) -> tuple[Scalar, Scalar]:
     """Set `out` to exp(sharpness · (score − top)). Return the top, and the sum, kept above 0."""
     top = rows.largest(scores)
-    for j in range(len(scores)):
-        out[j] = rows.decay(sharpness * (scores[j] - top))
-    return top, max(rows.total(out), f32(1e-30))
+    return top, max(rows.exponentials(scores, top, sharpness, out), f32(1e-30))
 
 
 @inline
@@ -111,16 +109,21 @@ def _self_adversarial(scores: Scores, margin: Scalar, sharpness: Scalar) -> floa
     weights = scores.d_negatives
     _, mass = _exponentials(negatives, sharpness, weights)
     scale = f32(len(scores.answers)) / mass
-    loss = 0.0
-    for j in range(len(negatives)):
-        weight = scale * weights[j]
-        logit = negatives[j] + margin
-        weights[j] = weight * _sigmoid(logit)
-        negatives[j] = weight * _softplus(logit)
+    whole = len(negatives) & -32
+    lanes = simd.fill(0, 32)
+    for k in range(0, whole, 32):
+        weight = simd.load(weights, k, 32) * scale
+        logit = simd.load(negatives, k, 32) + margin
+        simd.store(weights, k, weight * _sigmoid(logit))
+        lanes = simd.multiply_add(weight, _softplus(logit), lanes)
+    loss = float(simd.total(lanes))
+    for j in range(whole, len(negatives)):
+        loss += float(scale * weights[j] * _softplus(negatives[j] + margin))
+        weights[j] *= scale * _sigmoid(negatives[j] + margin)
     for i in range(len(scores.answers)):
         scores.d_answers[i] = -_sigmoid(-scores.answers[i] - margin)
         loss += float(_softplus(-scores.answers[i] - margin))
-    return loss + float(rows.total(negatives))
+    return loss
 
 
 @inline

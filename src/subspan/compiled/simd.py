@@ -31,9 +31,7 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) ->
     if isinstance(kind, VectorType):
         return value
     scalar = context.cast(builder, value, kind, types.float32)
-    one = builder.insert_element(
-        ir.Constant(ir.VectorType(FLOAT, 1), ir.Undefined), scalar, INT(0)
-    )
+    one = builder.insert_element(ir.Constant(ir.VectorType(FLOAT, 1), ir.Undefined), scalar, INT(0))
     return pick(builder, one, one, [0] * lanes)
 
 

@@ -99,12 +99,14 @@ def check(given: Table) -> GraphRunSettings:
 
 
 def preset_defaults(graph: Graph, given: Table, workers: int) -> Table:
-    """Return the defaults for the preset, the model and the optimizer that the user names."""
+    """Return the defaults for the preset, the model, its norm and the optimizer that the user names."""
     chosen = parse(given)
     is_named = "name" in chosen.optimizer.model_fields_set
     optimizer = str(chosen.optimizer.name).lower() if is_named else None
-    defaults = blend_presets.defaults if is_blend(given) else vector_presets.defaults
-    return defaults(chosen.task.preset, chosen.task.model, graph, optimizer, workers)
+    task = chosen.task
+    if is_blend(given):
+        return blend_presets.defaults(task.preset, task.model, graph, optimizer, workers)
+    return vector_presets.defaults(task.preset, task.model, graph, optimizer, workers, task.norm)
 
 
 def plan_training(

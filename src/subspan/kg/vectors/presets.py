@@ -26,7 +26,7 @@ class _Size(NamedTuple):
         """Entities have few facts, so their neighbours say more of them than their kind does."""
         return self.visits < 12 * self.entities
 
-    def epochs(self, effort: int) -> int:
+    def epochs(self, effort: float) -> int:
         """Return the epochs that visit an entity 150 times per unit of effort, within bounds."""
         visits = min(max(150 * effort * self.entities, 1e6), 2e8 * effort)
         return min(max(round(visits / self.visits), 2), 200)
@@ -41,9 +41,14 @@ class _Size(NamedTuple):
 
 
 def defaults(
-    preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1
+    preset: str,
+    model: str,
+    graph: Graph,
+    optimizer: str | None = None,
+    workers: int = 1,
+    norm: int = 1,
 ) -> Table:
-    """Return the settings that a preset gives a model on this graph, with any `optimizer`."""
+    """Return the settings that a preset gives a model on this graph, with any optimizer or norm."""
     spec = SPECS[model]
     visits = 2 * len(graph.train)
     size = _Size(len(graph.entities), 2 * len(graph.relations), visits, len(graph.valid))
@@ -53,7 +58,11 @@ def defaults(
     else:
         family = _bilinear if spec.is_bilinear else _distance
         table = family(spec, size, preset == "best")
-        table = merge(table, _batches(size), {"schedule.name": "linear"})
+        if preset == "fast" and not (size.is_sparse or spec.projects):
+            table = merge(table, _short_run(spec, size, table))
+        if norm == 2:
+            table = merge(table, _euclidean(size))
+        table = merge(table, _batches(size), {"schedule.name": "linear", "task.quantize": True})
     if optimizer not in (None, table["optimizer"]["name"]):
         table = _with_optimizer(table, str(optimizer), spec.is_bilinear)
     outer = {"outer": rounds(size.entities, visits, table, workers)}
@@ -108,7 +117,7 @@ def _with_optimizer(table: Table, name: str, is_bilinear: bool) -> Table:
 
 
 def _batches(size: _Size) -> Table:
-    batch = min(max(_power_of_two(size.visits / 64), 64), 2048)
+    batch = min(max(_power_of_two(size.visits / 64), 64), 4096)
     task = {"chunk": min(max(batch // 8, 32), 256)}
     if size.visits > 4e6:  # grouping sorts each epoch's facts, which takes several copies of them
         task["group"] = 1
@@ -159,6 +168,27 @@ def _bilinear(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
         "train": {"epochs": size.epochs(6 if is_best and not size.is_sparse else 1)},
         "optimizer": {"name": "adagrad", "lr": 0.3 if size.is_sparse else 0.15},
     }
+
+
+def _short_run(spec: ModelSpec, size: _Size, table: Table) -> Table:
+    """Return the changes with which a dense graph is learned in fewer epochs."""
+    if spec.is_bilinear:
+        # There is little time to overfit, so the penalty is light and the steps are long.
+        task = {"n3": min(table["task"]["n3"], 0.035), "group": 2, "thinning": 16}
+        return {"task": task, "train.epochs": size.epochs(0.8), "optimizer.lr": 0.4}
+    # A translation is short, so a query's own head is its nearest rival.
+    task = {"sharpness": 2, "group": 1, "self_negative": spec.is_translation}
+    return {
+        "task": task,
+        "train.epochs": size.epochs(0.8 if spec.is_translation else 0.9 * spec.effort),
+        "optimizer.lr_scale.relations": 1 if spec.is_translation else 3,
+    }
+
+
+def _euclidean(size: _Size) -> Table:
+    """Return the changes for the L2 norm, under which a step of one length moves a score less."""
+    margin, sharpness = (2, 4) if size.is_sparse else (4, 3)
+    return {"task": {"margin": margin, "sharpness": sharpness}, "optimizer.lr": 0.25}
 
 
 def _classic(spec: ModelSpec, size: _Size) -> Table:

@@ -33,17 +33,27 @@ class MetricSpec(NamedTuple):
     """The same in NumPy, of one point and of many."""
 
 
-DOT = MetricSpec("inner_product", metrics.Dot(), quantizers.Dot(), "query @ point(t)", lambda a, b: b @ a)
-L1 = MetricSpec("l1", metrics.L1(), quantizers.L1(), "-abs(query - point(t)).sum()", lambda a, b: -abs(a - b).sum(1))
+DOT = MetricSpec(
+    "inner_product", metrics.Dot(), quantizers.Dot(), "query @ point(t)", lambda a, b: b @ a
+)
+L1 = MetricSpec(
+    "l1",
+    metrics.L1(),
+    quantizers.L1(),
+    "-abs(query - point(t)).sum()",
+    lambda a, b: -abs(a - b).sum(1),
+)
 L2 = MetricSpec(
     "l2",
-    metrics.L2(), quantizers.L2(),
+    metrics.L2(),
+    quantizers.L2(),
     "-np.linalg.norm(query - point(t))",
     lambda a, b: -np.linalg.norm(a - b, axis=1),
 )
 MODULUS = MetricSpec(
     "complex_l1",
-    metrics.Modulus(), quantizers.Modulus(),
+    metrics.Modulus(),
+    quantizers.Modulus(),
     "-abs((query - point(t)).view(complex)).sum()",
     lambda a, b: -abs((a - b).view(complex)).sum(1),
 )

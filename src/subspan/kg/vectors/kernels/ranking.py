@@ -20,13 +20,7 @@ from subspan.kg.vectors.kernels.estimates import (
     new_screen,
 )
 from subspan.kg.vectors.kernels.metrics import score_block, score_pair
-from subspan.kg.vectors.kernels.points import (
-    Parts,
-    Scene,
-    new_scene,
-    place_entities,
-    place_queries,
-)
+from subspan.kg.vectors.kernels.points import Parts, Scene, new_scene, place_entities, place_queries
 
 _STRIP = 32  # queries, whose codes stay in the first-level cache while the candidates pass
 _NUMBERS_PER_TILE = 2**19

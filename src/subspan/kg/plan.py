@@ -99,7 +99,7 @@ def check(given: Table) -> GraphRunSettings:
 
 
 def preset_defaults(graph: Graph, given: Table, workers: int) -> Table:
-    """Return the defaults for the preset, the model, its norm and the optimizer that the user names."""
+    """Return the defaults for the preset, model, norm and optimizer that the user names."""
     chosen = parse(given)
     is_named = "name" in chosen.optimizer.model_fields_set
     optimizer = str(chosen.optimizer.name).lower() if is_named else None

@@ -142,7 +142,7 @@ def _hash(row: int) -> int:
 
 @inner
 def _link(ids: Ids, slots: Ids, work: _Work) -> int:
-    """Chain some slots so that each row's come together, and return the first. −1 ends the chain."""
+    """Chain some slots so that each row's come together, and return the first. −1 is the end."""
     size = 2
     while size < 2 * len(slots):
         size *= 2

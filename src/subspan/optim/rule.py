@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from subspan.optim.adam import QuickAdam
 from subspan.optim.catalogue import NAMED, OptimizerSettings, RowAdagrad
 from subspan.optim.gradients import Gradients, RowGradient
 from subspan.runtime import clock
@@ -65,16 +66,17 @@ class Rule:
         optimizer.state = self._state
         return optimizer
 
-    def _build(self, parameters: list[Any]) -> torch.optim.Optimizer:
+    def _build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        optimizer: torch.optim.Optimizer | None = QuickAdam.of(self._class, groups, self._options)
         with clock.paused():
-            return self._class(parameters, **{"lr": self.settings.rate, **self._options})
+            return optimizer or self._class(groups, **{"lr": self.settings.rate, **self._options})
 
     def _try_options(self) -> None:
         """Take a step on a dummy, so that a bad value is refused before any work is done."""
         dummy = torch.ones(2, 2, device=next(iter(self.parameters.values())).device)
         dummy.grad = torch.ones_like(dummy)
         try:
-            optimizer = self._build([dummy])
+            optimizer = self._build([{"params": [dummy], "lr": self.settings.rate}])
             if self._class in _ROW_BY_ROW:
                 optimizer.step()
         except (ValueError, TypeError, RuntimeError, IndexError, AssertionError) as error:

@@ -183,22 +183,33 @@ def _share(graph: Adjacency, known: Entities, marks: Marks, keep: Scalar) -> Non
 
 
 @inner
-def _by_answers(graph: Adjacency, relation: int, tail: int, marks: Marks, out: Floats) -> None:
+def _by_answers(
+    graph: Adjacency, relation: int, tail: int, is_answered: bool, marks: Marks, out: Floats
+) -> None:
     """Weigh the rules r(head, Y) <= s(Y, c) for each fact s(candidate, c); count neighbours."""
     rules = 0
+    neighbours = f32(0)
+    rare_neighbours = f32(0)
     for query in queries_of(graph, tail):
         back = inverse(graph, graph.relations[query])
         constants = tails_of(graph, query)
         step = stride(len(constants), marks.peers // 4)
-        for edge in range(0, len(constants), step):
-            constant = np.int64(constants[edge])
+        edge = 0
+        while edge < len(constants):  # a `range` with a step would begin with a division
+            constant = constants[np.uint64(edge)]
+            edge += step
             rules += 1
-            out[NEIGHBOURS] += f32(step * (marks.rarity[constant] > 0))
-            out[RARE_NEIGHBOURS] += f32(step) * marks.rarity[constant]
-            common = find_query(graph, constant, back)
-            if marks.shared[common]:
+            neighbours += f32(step * (marks.rarity[constant] > 0))
+            rare_neighbours += f32(step) * marks.rarity[constant]
+            if not is_answered:
+                continue
+            common = find_query(graph, np.int64(constant), back)
+            shared = marks.shared[np.uint64(common)]
+            if shared:
                 tries = f32(len(tails_of(graph, common)) + 1)
-                _note(out[BY_ANSWERS:], min(marks.shared[common] / tries, f32(1)), back == relation)
+                _note(out[BY_ANSWERS:], min(shared / tries, f32(1)), back == relation)
+    out[NEIGHBOURS] = neighbours
+    out[RARE_NEIGHBOURS] = rare_neighbours
     _take_means(out[BY_ANSWERS:], rules)
 
 
@@ -226,7 +237,7 @@ def describe(
                 out[q, j, RIVAL_HEADS] = len(answers(graph, row[j], inverse(graph, relation)))
                 out[q, j, DEGREE] = graph.degrees[row[j]]
                 out[q, j, LINKED] = marks.rarity[row[j]] > 0
-                _by_answers(graph, relation, row[j], marks, out[q, j])
+                _by_answers(graph, relation, row[j], len(known) > 0, marks, out[q, j])
         _by_peers(graph, relation, head, marks, out[q])
         for tail in row:
             marks.places[max(tail, 0)] = 0

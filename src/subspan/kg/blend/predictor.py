@@ -136,21 +136,42 @@ class BlendPredictor(Predictor):
         return evidence, scores, level - 1
 
     def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
-        relation = int(relations[0])
+        return self._table(heads, int(relations[0]), candidates)
+
+    def scores_to_rank(self, facts: Facts, heads: Ids, relations: Ids) -> Floats:
+        return self._table(heads, int(relations[0]), self.everyone, facts)
+
+    def _table(self, heads: Ids, relation: int, among: Ids, ranked: Facts | None = None) -> Floats:
+        """Return the scores of some entities, or those that the ranks of some facts depend on."""
         evidence, scores, level = self._weigh(heads, relation)
+        # No entity that was not proposed scores more than `level`.
+        table = np.repeat(level, len(among), 1)
+        is_needed = np.ones(len(heads), np.bool_)
+        if ranked is not None:
+            given, _, tails = ranked.ids()
+            query = heads.searchsorted(given)
+            is_ahead = (evidence.candidates[query] == tails[:, None]) & (scores > level)[query]
+            is_needed = np.bincount(query[~is_ahead.any(1)], minlength=len(heads)) > 0
+        if is_needed.any():
+            others = self._unproposed(heads[is_needed], relation, among, evidence.cut[is_needed])
+            others += level[is_needed] - 1
+            table[is_needed] = others
+        columns, is_there = locate(evidence.candidates, among)
+        table[np.nonzero(is_there)[0], columns[is_there]] = scores[is_there]
+        table[self.evidence.cells(heads, relation, among)] = _KNOWN
+        return table
+
+    def _unproposed(self, heads: Ids, relation: int, among: Ids, cut: Floats) -> Floats:
+        """Return scores under 1 that are in the proposer's order."""
         proposer = self.members.proposer
-        padded = proposer.padded_scores(heads, relations, candidates)
-        table = padded[: len(heads), : len(candidates)]
-        table -= evidence.cut[:, None]
+        padded = proposer.padded_scores(heads, np.full(len(heads), relation), among)
+        table = padded[: len(heads), : len(among)]
+        table -= cut[:, None]
         table *= proposer.sharpness
         # The few that score above the cut are implausible, and are pressed into the unit above it.
         is_above = table > 0
         table[is_above] /= 1 + table[is_above]
-        table += level - 1
-        columns, is_there = locate(evidence.candidates, candidates)
-        table[np.nonzero(is_there)[0], columns[is_there]] = scores[is_there]
-        table[self.evidence.cells(heads, relation, candidates)] = _KNOWN
-        return padded
+        return table
 
     def asked_as(self, relations: Ids) -> Ids:
         return np.where(self._is_turned[relations], self.graph.inverse(relations), relations)

@@ -78,14 +78,26 @@ def inverse(graph: Adjacency, relation: int) -> int:
 
 
 @inline
+def _bits_up_to(graph: Adjacency, head: Id, relation: int) -> int:
+    """Return the head's word of bits, shifted so that its own is the sign."""
+    # Unsigned indices spare a check.
+    bits: int = graph.bits[np.uint64(relation), np.uint64(head >> 6)] << (63 - (head & 63))
+    return bits
+
+
+@inline
+def has_answer(graph: Adjacency, head: Id, relation: int) -> bool:
+    """Say whether a query has an answer."""
+    return _bits_up_to(graph, head, relation) < 0
+
+
+@inline
 def find_query(graph: Adjacency, head: Id, relation: int) -> int:
     """Return a query's number, or −1 if it has no answer."""
-    word = head >> 6
-    up_to_head = graph.bits[relation, word] << (63 - (head & 63))
-    if up_to_head >= 0:  # the head's bit is now the sign
-        return -1
-    number: int = graph.bits_before[relation, word] + simd.count_bits(up_to_head) - 1
-    return number
+    bits = _bits_up_to(graph, head, relation)
+    before = graph.bits_before[np.uint64(relation), np.uint64(head >> 6)]
+    number: int = before + simd.count_bits(bits) - 1
+    return number if bits < 0 else -1
 
 
 @view

@@ -82,11 +82,18 @@ class Ranker(ABC):
         """Cut queries into the portions that `rank` takes."""
         return self.blocks(relations, mixed=True)
 
+    def scores_to_rank(self, facts: Facts, heads: Ids, relations: Ids) -> Floats:
+        """Return `padded_scores` of all entities, or any that give these facts the same ranks."""
+        return self.padded_scores(heads, relations, self.everyone)
+
     def rank(self, facts: Facts, standings: Standings) -> None:
         """Fill in the standings of one portion's facts, which are in the order of an index."""
         first_fact = facts.query_starts()
         heads, relations, _ = facts[first_fact[:-1]].ids()
-        scores = self.padded_scores(heads, relations, self.everyone)
+        if standings.rivals.shape[1]:
+            scores = self.padded_scores(heads, relations, self.everyone)
+        else:
+            scores = self.scores_to_rank(facts, heads, relations)
         query = np.repeat(np.arange(len(heads)), np.diff(first_fact))
         race = self._race(facts, scores[query, facts.tail], standings)
         types = self.graph.types

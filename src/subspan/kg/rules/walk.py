@@ -18,6 +18,7 @@ from subspan.kg.graph.adjacency import (
     Id,
     answers,
     find_query,
+    has_answer,
     inverse,
     queries_of,
     tails_of,
@@ -46,6 +47,7 @@ class Walk(NamedTuple):
     is_known: Flags
     found: Floats  # [entity, summary]
     seen: Entities  # the rows of `found` that are in use
+    leads: Entities  # the places from which a step leads on
 
 
 def new_walk(entities: int, floor: float) -> Walk:
@@ -60,6 +62,7 @@ def new_walk(entities: int, floor: float) -> Walk:
         np.zeros(entities, f32),
         np.zeros(entities, np.bool_),
         rows.aligned_zeros(entities, SUMMARIES),
+        np.zeros(entities + 1, np.uint32),
         np.zeros(entities + 1, np.uint32),
     )
 
@@ -80,19 +83,24 @@ def _step(graph: Adjacency, walk: Walk, length: int, step: int, relation: int, h
     head = np.int64(walk.reached[0, 0])
     reached = walk.reached[length]
     mass = walk.mass
-    count = 0
+    # Most entities lead nowhere. They are weeded out first, without a branch to mispredict.
+    sources = walk.reached[length - 1]
+    leads = walk.leads
+    going = 0
     for i in range(walk.sizes[length - 1]):
-        entity = np.int64(walk.reached[length - 1, i])
+        leads[np.uint64(going)] = i
+        going += has_answer(graph, np.int64(sources[i]), step)
+    count = 0
+    for i in leads[:going]:
+        entity = np.int64(sources[i])
         query = find_query(graph, entity, step)
-        if query < 0:
-            continue
         skipped: Id = -1
         if entity == head and step == relation:
             skipped = hidden
         elif entity == hidden and step == inverse(graph, relation):
             skipped = head
-        first = graph.first_answer[query]
-        end = graph.first_answer[query + 1]
+        first = graph.first_answer[np.uint64(query)]
+        end = graph.first_answer[np.uint64(query + 1)]
         ways = f32(end - first - (skipped >= 0))
         chance = walk.chances[length - 1, i] / ways
         if chance <= walk.floor:  # never 0, which marks an entity as not reached

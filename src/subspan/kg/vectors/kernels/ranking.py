@@ -59,7 +59,7 @@ def rank_answers(
     Heads and candidates are rows of the table. A model that projects takes one relation at a time.
     """
     is_exact = race.standings.rivals.shape[1] > 0  # estimates cannot tell who is the best rival
-    asked, first_fact = race.asked
+    _, first_fact = race.asked
     for column in range(0, len(candidates), len(work.doubtful)):
         tile = candidates[column : column + len(work.doubtful)]
         place_entities(model, tile, race.relations[0], work.tile)
@@ -83,7 +83,7 @@ def rank_answers(
 
 @inner
 def _settle(model: Parts, work: Work, i: int, size: int, answers: Floats) -> None:
-    """Replace by its score each estimate of query `i` that may be on the wrong side of an answer."""
+    """Score each candidate whose estimate for query `i` may be on the wrong side of an answer."""
     row = work.scores[i]
     screen = work.screen
     count = 0

@@ -8,6 +8,7 @@ unless --before makes it. With --json, a command that trains also gives its trai
 """
 
 import argparse
+import json
 import os
 import shlex
 import shutil
@@ -15,6 +16,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +31,7 @@ LABELS = {
     "peak_gb": "Peak memory, GB",
     "train_seconds": "Training, s",
     "rest_seconds": "The rest, s",
+    "rank_seconds": "Ranking, s",
     "mrr": "Test MRR",
     "cold_seconds": "Extra wait on first use, s",
 }
@@ -69,6 +72,9 @@ class Side:
         output, figures = measure([sys.executable, "-m", "subspan", *arguments], env=os.environ | variables)
         with suppress(ValueError, KeyError, TypeError):  # not every command trains, or ranks test facts
             result = last_json(output)
+            if "rank_seconds" in result:
+                figures["rank_seconds"] = result["rank_seconds"]
+                figures["ranks_crc"] = zlib.crc32(json.dumps(result["ranking"], sort_keys=True).encode())
             figures["train_seconds"] = result["train_seconds"]
             figures["rest_seconds"] = figures["wall_seconds"] - result["train_seconds"]
             figures["mrr"] = result["test"]["mrr"]

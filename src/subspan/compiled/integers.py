@@ -47,7 +47,8 @@ def load(typing: Any, words: Any, start: Any) -> Any:
     """Return the words that begin `start` words into an array's memory."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(address(context, builder, words, *values, _vector(32, LANES)), align=8)
+        source = address(context, builder, words, values[0], values[1], _vector(32, LANES))
+        return builder.load(source, align=8)
 
     return _REGISTER(words, types.intp), emit
 
@@ -57,7 +58,8 @@ def spread(typing: Any, words: Any, place: Any) -> Any:
     """Return a register that is filled with one word of an array's memory."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        one = builder.load(address(context, builder, words, *values, _vector(64, 1)), align=8)
+        source = address(context, builder, words, values[0], values[1], _vector(64, 1))
+        one = builder.load(source, align=8)
         return builder.bitcast(pick(builder, one, one, [0] * WORDS), _vector(32, LANES))
 
     return _REGISTER(words, types.intp), emit

@@ -27,7 +27,7 @@ class VectorType(types.Type):
         super().__init__(f"{element}x{lanes}")
 
 
-class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[name-defined,misc]
+class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: VectorType) -> None:
         super().__init__(manager, vector, ir.VectorType(vector.element, vector.lanes))
 

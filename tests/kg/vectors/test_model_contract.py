@@ -72,6 +72,22 @@ def test_kernels_take_any_width_and_batch_size(model):
 
 
 @every_model
+def test_kernels_match_autograd_over_many_strips_with_the_self_negative(model):
+    options = {"chunk": 100, "negatives": 70, "self_negative": True, "filter_negatives": True, "group": 3, "n3": 0.1}
+    assert_kernels_match_autograd(model | options, batch_size=150)
+
+
+@every_model
+@pytest.mark.parametrize("loss", ["softmax", "self_adversarial"])
+def test_estimated_negatives_give_nearly_the_same_gradient(model, loss):
+    settings = {**model, "loss": loss, "dim": 64, "margin": 20, "sharpness": 0.5}
+    exact, estimated = (make_task(random_graph(), settings | {"quantize": flag}) for flag in (False, True))
+    batch = next(exact.batches(0, 0))
+    expected, found = (dense(task, task.gradients(batch)[1])["entities"] for task in (exact, estimated))
+    assert 0 < (found - expected).norm() < 0.03 * expected.norm()
+
+
+@every_model
 def test_thinning_leaves_the_mean_gradient_unchanged(model):
     exact, thinned = (make_task(random_graph(), {**model, "thinning": k}) for k in (0, 4))
     batch = next(exact.batches(0, 0))

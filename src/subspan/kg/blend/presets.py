@@ -24,6 +24,8 @@ def defaults(
     facts = len(graph.train)
     is_small = facts < 50_000  # then the weigher and the evidence take little of the time
     is_sparse = facts < 6 * len(graph.entities)
+    # A large, dense graph shows its rules in few facts, and gives the weigher many examples.
+    is_hurried = model == "blend" and not (is_best or is_small or is_sparse)
     # In a sparse graph the rules matter most, and the time is better spent on folds.
     strength = "best" if is_best and not is_sparse else "fast"
     table = member_defaults(strength, FIRST_MEMBER, graph, optimizer, workers)
@@ -36,9 +38,9 @@ def defaults(
     rules = {
         "longest": (6 if is_best else 5) if is_sparse else 3,
         "bodies": 100 * effort,
-        "mined": 40 * effort,
+        "mined": 30 if is_hurried else 40 * effort,
         "paths": 200 + 100 * effort,
-        "counted": 200 * effort,
+        "counted": 80 if is_hurried else 200 * effort,
         "floor": round(0.002 / effort, 6),
     }
     wanted = math.ceil(((40_000 if is_best else 8000) - len(graph.valid)) / (FOLD_SHARE * facts))
@@ -55,7 +57,7 @@ def defaults(
         "queries": max(2000, min(40_000 if is_best else 12_000, _SCORES // len(graph.entities))),
         "networks": 4 if is_best or is_small else 2,
         "width": 64 if is_best else 48,
-        "steps": 2000 if is_best else 400,
+        "steps": 2000 if is_best else 300 if is_hurried else 400,
     }
     named = {"task": {"model": model, "preset": preset}}
     return merge(table, {"rules": rules, "blend": blend}, named)
@@ -69,4 +71,5 @@ def member_defaults(
     epochs = min(table["train"]["epochs"], _MOST_EPOCHS)
     if preset == "fast":
         epochs = min(epochs, max(_MOST_VISITS // (2 * len(graph.train)), 2))
-    return merge(table, {"train.epochs": epochs, "stop": _AT_THE_END})
+    dim = presets.usual_dim(preset, model, graph)
+    return merge(table, {"task.dim": dim, "train.epochs": epochs, "stop": _AT_THE_END})

@@ -40,6 +40,16 @@ class _Size(NamedTuple):
         return min(wanted, room // numbers_each)
 
 
+def _size_of(graph: Graph) -> _Size:
+    visits = 2 * len(graph.train)
+    return _Size(len(graph.entities), 2 * len(graph.relations), visits, len(graph.valid))
+
+
+def usual_dim(preset: str, model: str, graph: Graph) -> int:
+    """Return the `task.dim` of `fast` or `best`, before any is given up for speed."""
+    return _size_of(graph).dim(SPECS[model], preset == "best")
+
+
 def defaults(
     preset: str,
     model: str,
@@ -50,8 +60,8 @@ def defaults(
 ) -> Table:
     """Return the settings that a preset gives a model on this graph, with any optimizer or norm."""
     spec = SPECS[model]
-    visits = 2 * len(graph.train)
-    size = _Size(len(graph.entities), 2 * len(graph.relations), visits, len(graph.valid))
+    size = _size_of(graph)
+    visits = size.visits
     if preset == "openke":
         table = _classic(spec, size)
         visits //= 2
@@ -175,6 +185,8 @@ def _short_run(spec: ModelSpec, size: _Size, table: Table) -> Table:
     if spec.is_bilinear:
         # There is little time to overfit, so the penalty is light and the steps are long.
         task = {"n3": min(table["task"]["n3"], 0.035), "group": 2, "thinning": 16}
+        if size.entities > 10_000:  # the table and Adagrad's sums outgrow the cache
+            task["dim"] = table["task"]["dim"] * 3 // 4
         return {"task": task, "train.epochs": size.epochs(0.8), "optimizer.lr": 0.4}
     # A translation is short, so a query's own head is its nearest rival.
     task = {"sharpness": 2, "group": 1, "self_negative": spec.is_translation}

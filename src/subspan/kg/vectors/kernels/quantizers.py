@@ -40,7 +40,8 @@ class Codes(NamedTuple):
 @inline
 def _place(codes: Codes, i: int, word: int) -> int:
     """Return how far into the codes' memory a word of point `i` is."""
-    return ((i // LANES) * codes.words.shape[1] + word) * LANES + i % LANES
+    words: int = codes.words.shape[1]
+    return ((i // LANES) * words + word) * LANES + i % LANES
 
 
 class Quantizer(Part):
@@ -117,7 +118,8 @@ class L2(Dot):
     def bounds(
         self, estimates: Vector, queries: Codes, i: int, candidates: Codes, j: int
     ) -> tuple[Vector, Vector]:
-        error = _error_of_square(queries, i, candidates, j) / (0 - estimates)
+        # A tenth more, for the rounding of the root and of this quotient.
+        error = -1.1 * _error_of_square(queries, i, candidates, j) / estimates
         return estimates - error, estimates + error
 
 

@@ -90,8 +90,7 @@ def _settle(model: Parts, work: Work, i: int, size: int, answers: Floats) -> Non
     for j in range(0, size, LANES):
         estimates = simd.load(row, j, LANES)
         low, high = model.quantizer.bounds(estimates, screen.queries, i, screen.candidates, j)
-        # So put, a bound of NaN leaves a doubt.
-        sure = simd.lanes_above(high, low)
+        sure = -1  # a bit for each lane. A bound of NaN is above and below nothing.
         for answer in answers:
             bar = simd.fill(answer, LANES)
             sure &= simd.lanes_above(low, bar) | simd.lanes_above(bar, high)

@@ -1,0 +1,31 @@
+"""Check the integer instructions against NumPy, or with `assembly` print what they compile to."""
+
+import sys
+
+import numba
+import numpy as np
+
+from subspan.compiled import integers
+from subspan.compiled.simd import LANES, store
+
+
+def sums(query, candidates, out):
+    word = integers.spread(query, 0)
+    halves = integers.load(candidates, 0), integers.load(candidates, LANES // 2)
+    zeros = integers.zeros()
+    first, second = integers.add_products(zeros, word, halves[0]), integers.add_products(zeros, word, halves[1])
+    store(out[0], 0, integers.totals(first, second))
+    first, second = integers.add_distances(zeros, word, halves[0]), integers.add_distances(zeros, word, halves[1])
+    store(out[1], 0, integers.totals(first, second))
+
+
+compiled = numba.njit("void(int64[::1], int64[::1], float32[:, ::1])")(sums)
+if sys.argv[1:] == ["assembly"]:
+    sys.stdout.write(compiled.inspect_asm(compiled.signatures[0]))
+else:
+    shorts = np.random.default_rng(0).integers(-16000, 16000, (1 + LANES, 4), np.int16)
+    words = shorts.view(np.int64).ravel()
+    compiled(words[:1], words[1:], found := np.empty((2, LANES), np.float32))
+    wide, octets = shorts.astype(np.int64), shorts.view(np.uint8).astype(np.int64)
+    np.testing.assert_array_equal(found[0], (wide[1:] @ wide[0]).astype(np.float32))
+    np.testing.assert_array_equal(found[1], abs(octets[1:] - octets[0]).sum(1))

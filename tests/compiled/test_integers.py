@@ -1,0 +1,29 @@
+"""The integer instructions give the same sums on any processor."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
+def run(*arguments, **variables):
+    command = [sys.executable, Path(__file__).with_name("integer_sums.py"), *arguments]
+    return subprocess.run(command, env=os.environ | variables, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.mark.parametrize("variables", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["this processor", "no extensions"])
+def test_sums_are_numpys(variables):
+    assert run(**variables) == ""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it compiles for x86")
+def test_avx_512_is_used_where_there_is_some():
+    assembly = run("assembly", NUMBA_CPU_NAME="skylake-avx512", NUMBA_CPU_FEATURES="+avx2,+avx512f,+avx512bw")
+    assert re.search(r"vpsadbw.*zmm", assembly)
+    assert re.search(r"vpmaddwd.*zmm", assembly)

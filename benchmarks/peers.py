@@ -90,6 +90,8 @@ rows |= {f"subspan {flags}": run_subspan(arguments.data, *shlex.split(flags)) fo
 if arguments.plot:  # the rate decays over a run, so each point is a run of its own
     others = [train(arguments.data, "--epochs", epochs) for epochs in (1, 2, 3 * own["epochs"])]
     own["curve"] = sorted((result["train_seconds"], result["test"]["mrr"]) for result in (own, *others))
+    blends = [train(arguments.data, "--model", "blend", *flags) for flags in (["--epochs", 1], [])]
+    blend_curve = [(result["train_seconds"], result["test"]["mrr"]) for result in blends]
 graph = read_graph(arguments.data)
 rows["PyTorch-BigGraph"] = run_peer("with_biggraph.py", graph, arguments.peer_epochs)
 rows["PyKEEN"] = run_peer("with_pykeen.py", graph, arguments.peer_epochs)
@@ -105,4 +107,5 @@ print(
 )
 if arguments.plot:
     curves = {name: row["curve"] for name, row in rows.items() if "curve" in row}
-    draw(curves, f"TransE on {arguments.data.name}, {torch.get_num_threads()} cores", arguments.plot)
+    curves = {f"{name}, TransE": curve for name, curve in curves.items()} | {"subspan, the blend": blend_curve}
+    draw(curves, f"{arguments.data.name}, {torch.get_num_threads()} cores", arguments.plot)

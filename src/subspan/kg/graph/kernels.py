@@ -14,6 +14,7 @@ from subspan.compiled.jit import inline, inner, view
 from subspan.compiled.rows import Floats, Ids
 from subspan.kg.graph.facts import Facts, Flags
 
+_AHEAD = 6  # lists are fetched this far ahead of their use
 _SEARCH_COST = 16  # of a binary search, in steps of a scan
 
 
@@ -22,20 +23,24 @@ class Known(NamedTuple):
 
     queries: Ids  # sorted within each entity's list
     starts: Ids  # of each list, and one past the end
+    has_loop: Flags  # whether each entity is the head and the tail of some fact
 
 
 def known_of(facts: Facts) -> Known:
     """Return some facts as kernels take them."""
     span = 2 * facts.relations * facts.entities
     keys = np.empty(len(facts), np.int64)
+    has_loop = np.zeros(facts.entities, np.bool_)
     done = 0
     for block in facts.blocks():
-        keys[done : done + len(block)] = block.tail * span + block.query
+        heads, _, tails = block.ids()
+        has_loop[heads[heads == tails]] = True
+        keys[done : done + len(block)] = tails * span + block.query
         done += len(block)
     keys.sort()
     starts = keys.searchsorted(np.arange(facts.entities + 1) * span)
     keys %= span
-    return Known(keys, starts)
+    return Known(keys, starts, has_loop)
 
 
 class Filter(NamedTuple):
@@ -68,9 +73,11 @@ def _answered_by(known: Known, tail: int) -> Ids:
     return known.queries[known.starts[tail] : known.starts[tail + 1]]
 
 
-@inner
+@inline
 def holds(known: Known, head: int, relation: int, tail: int) -> bool:
     """Say whether a fact is known."""
+    if head == tail and not known.has_loop[tail]:  # the self negative asks this of every query
+        return False
     return rows.contains(_answered_by(known, tail), _query(known, head, relation))
 
 
@@ -89,9 +96,10 @@ def prepare(known: Known, facts: Ids, negatives: Ids, scratch: Filter) -> None:
         buckets[bucket] = i
         marks[queries[i] & (len(marks) - 1)] = True
         struck[i] = 0
-    for tail in negatives:
-        simd.prefetch(known.queries, known.starts[tail])
     for j in range(len(negatives)):
+        ahead = known.starts[negatives[min(j + _AHEAD, len(negatives) - 1)]]
+        for line in range(0, 32, 8):
+            simd.prefetch(known.queries, ahead + line)
         answered = _answered_by(known, negatives[j])
         if len(answered) > _SEARCH_COST * len(facts):
             for i in range(len(facts)):

@@ -68,11 +68,12 @@ def defaults(
     else:
         family = _bilinear if spec.is_bilinear else _distance
         table = family(spec, size, preset == "best")
+        table = merge(table, _batches(size, 2048), {"schedule.name": "linear"})
+        table = merge(table, {"task.quantize": True})
         if preset == "fast" and not (size.is_sparse or spec.projects):
             table = merge(table, _short_run(spec, size, table))
         if norm == 2:
             table = merge(table, _euclidean(size))
-        table = merge(table, _batches(size), {"schedule.name": "linear", "task.quantize": True})
     if optimizer not in (None, table["optimizer"]["name"]):
         table = _with_optimizer(table, str(optimizer), spec.is_bilinear)
     outer = {"outer": rounds(size.entities, visits, table, workers)}
@@ -126,8 +127,8 @@ def _with_optimizer(table: Table, name: str, is_bilinear: bool) -> Table:
     return merge(table, {"task.init_scale": 0.1} if is_bilinear and name in raw else None)
 
 
-def _batches(size: _Size) -> Table:
-    batch = min(max(_power_of_two(size.visits / 64), 64), 4096)
+def _batches(size: _Size, most: int) -> Table:
+    batch = min(max(_power_of_two(size.visits / 64), 64), most)
     task = {"chunk": min(max(batch // 8, 32), 256)}
     if size.visits > 4e6:  # grouping sorts each epoch's facts, which takes several copies of them
         task["group"] = 1
@@ -182,19 +183,21 @@ def _bilinear(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
 
 def _short_run(spec: ModelSpec, size: _Size, table: Table) -> Table:
     """Return the changes with which a dense graph is learned in fewer epochs."""
+    dim = table["task"]["dim"]
+    narrow = dim * 3 // 4 if size.entities > 10_000 else dim  # there the table outgrows the cache
     if spec.is_bilinear:
         # There is little time to overfit, so the penalty is light and the steps are long.
-        task = {"n3": min(table["task"]["n3"], 0.035), "group": 2, "thinning": 16}
-        if size.entities > 10_000:  # the table and Adagrad's sums outgrow the cache
-            task["dim"] = table["task"]["dim"] * 3 // 4
-        return {"task": task, "train.epochs": size.epochs(0.8), "optimizer.lr": 0.4}
-    # A translation is short, so a query's own head is its nearest rival.
-    task = {"sharpness": 2, "group": 1, "self_negative": spec.is_translation}
-    return {
-        "task": task,
-        "train.epochs": size.epochs(0.8 if spec.is_translation else 0.9 * spec.effort),
-        "optimizer.lr_scale.relations": 1 if spec.is_translation else 3,
-    }
+        task = {"dim": narrow, "n3": min(table["task"]["n3"], 0.035), "group": 2, "thinning": 16}
+        changes = {"task": task, "train.epochs": size.epochs(0.8), "optimizer.lr": 0.4}
+        return merge(changes, _batches(size, 4096))
+    task = {"sharpness": 2, "group": 1}
+    if spec.is_translation:
+        # A translation is short, so a query's own head is its nearest rival.
+        task |= {"dim": narrow, "self_negative": True}
+        return {"task": task, "train.epochs": size.epochs(0.8), "optimizer.lr_scale.relations": 1}
+    epochs = size.epochs(0.9 * spec.effort)
+    changes = {"task": task, "train.epochs": epochs, "optimizer.lr_scale.relations": 3}
+    return merge(_batches(size, 4096), changes)
 
 
 def _euclidean(size: _Size) -> Table:

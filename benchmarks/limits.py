@@ -99,7 +99,7 @@ for block in blocks:
 for metric in (metrics.Dot(), metrics.L1(), metrics.L2(), metrics.Modulus()):
     rate = QUERIES * CANDIDATES * WIDTH / best_seconds(score, metric, *blocks, aligned_zeros(QUERIES, CANDIDATES)) / 1e9
     print_row(f"scores, {type(metric).__name__}", f"{rate:.1f} G terms/s", f"{peak:.1f}", f"{rate / peak:.0%}")
-for quantizer in (quantizers.Dot(), quantizers.L1(), quantizers.Modulus()):
+for quantizer in (quantizers.Dot(), quantizers.L1(), quantizers.L2(), quantizers.Modulus()):
     screen = estimates.new_screen(quantizer, QUERIES, CANDIDATES, WIDTH)
     arguments = blocks[0], np.float32(encode(quantizer, blocks[1], screen)), screen, aligned_zeros(QUERIES, CANDIDATES)
     rate = QUERIES * CANDIDATES * WIDTH / best_seconds(estimate, quantizer, *arguments) / 1e9

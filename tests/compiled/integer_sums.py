@@ -17,6 +17,12 @@ def sums(query, candidates, out):
     store(out[0], 0, integers.totals(first, second))
     first, second = integers.add_distances(zeros, word, halves[0]), integers.add_distances(zeros, word, halves[1])
     store(out[1], 0, integers.totals(first, second))
+    small = integers.spread(query, 1)
+    first, second = (
+        integers.add_byte_products(zeros, small, halves[0]),
+        integers.add_byte_products(zeros, small, halves[1]),
+    )
+    store(out[2], 0, integers.totals(integers.widen(first), integers.widen(second)))
 
 
 compiled = numba.njit("void(int64[::1], int64[::1], float32[:, ::1])")(sums)
@@ -25,7 +31,9 @@ if sys.argv[1:] == ["assembly"]:
 else:
     shorts = np.random.default_rng(0).integers(-16000, 16000, (1 + LANES, 4), np.int16)
     words = shorts.view(np.int64).ravel()
-    compiled(words[:1], words[1:], found := np.empty((2, LANES), np.float32))
+    small = np.array([60, -60, -64, -63, 1, 0, 63, 64], np.int8)
+    compiled(np.append(words[:1], small.view(np.int64)), words[1:], found := np.empty((3, LANES), np.float32))
     wide, octets = shorts.astype(np.int64), shorts.view(np.uint8).astype(np.int64)
     np.testing.assert_array_equal(found[0], (wide[1:] @ wide[0]).astype(np.float32))
     np.testing.assert_array_equal(found[1], abs(octets[1:] - octets[0]).sum(1))
+    np.testing.assert_array_equal(found[2], octets[1:] @ small)

@@ -25,5 +25,4 @@ def test_sums_are_numpys(variables):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it compiles for x86")
 def test_avx_512_is_used_where_there_is_some():
     assembly = run("assembly", NUMBA_CPU_NAME="skylake-avx512", NUMBA_CPU_FEATURES="+avx2,+avx512f,+avx512bw")
-    assert re.search(r"vpsadbw.*zmm", assembly)
-    assert re.search(r"vpmaddwd.*zmm", assembly)
+    assert {"vpsadbw", "vpmaddwd", "vpmaddubsw"} <= set(re.findall(r"(\w+)\t.*zmm", assembly))

@@ -20,11 +20,9 @@ WORDS = LANES // 2
 """How many words a register holds."""
 
 _REGISTER = VectorType(LANES, INT)
-# LLVM does not find this instruction by itself. Each has the feature it needs, and its words.
-_DISTANCE_INSTRUCTIONS = [
-    ("avx512bw", "llvm.x86.avx512.psad.bw.512", 8),
-    ("avx2", "llvm.x86.avx2.psad.bw", 4),
-]
+# LLVM does not find these by itself. Each is listed by the feature it needs, with its words.
+_DISTANCES = {"avx512bw": ("avx512.psad.bw.512", 8), "avx2": ("avx2.psad.bw", 4)}
+_BYTE_PRODUCTS = {"avx512bw": ("avx512.pmaddubs.w.512", 8), "avx2": ("avx2.pmadd.ub.sw", 4)}
 
 
 def _vector(bits: int, count: int) -> Any:
@@ -34,6 +32,16 @@ def _vector(bits: int, count: int) -> Any:
 def _add_neighbours(builder: Any, first: Any, second: Any, count: int) -> Any:
     evens, odds = (pick(builder, first, second, list(range(k, 2 * count, 2))) for k in (0, 1))
     return builder.add(evens, odds)
+
+
+def _instruction(builder: Any, names: dict[str, tuple[str, int]], result: Any, *values: Any) -> Any:
+    """Emit one of x86's instructions, or return None if this processor has none that fits."""
+    for feature, (name, words) in names.items():
+        if has_feature(feature) and words == WORDS:
+            signature = ir.FunctionType(result, [value.type for value in values])
+            function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}")
+            return builder.call(function, values)
+    return None
 
 
 @intrinsic
@@ -78,6 +86,51 @@ def add_products(typing: Any, sums: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
+def add_byte_products(typing: Any, sums: Any, signed: Any, unsigned: Any) -> Any:
+    """Add a·b over each pair of bytes to a sum of 16 bits, which wraps round. A word has four.
+
+    The two products of a pair must together fit 16 bits.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        a, b = (builder.bitcast(value, _vector(8, 4 * LANES)) for value in values[1:])
+        shorts = _vector(16, 2 * LANES)
+        pairs = _instruction(builder, _BYTE_PRODUCTS, shorts, b, a)
+        if pairs is None:
+            wide = _vector(16, 4 * LANES)
+            products = builder.mul(builder.sext(a, wide), builder.zext(b, wide))
+            pairs = _add_neighbours(builder, products, products, 2 * LANES)
+        total = builder.add(builder.bitcast(values[0], shorts), pairs)
+        return builder.bitcast(total, _vector(32, LANES))
+
+    return _REGISTER(sums, signed, unsigned), emit
+
+
+@intrinsic
+def widen(typing: Any, sums: Any) -> Any:
+    """Turn each word's four signed sums of 16 bits into the usual two of 32."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        shorts = builder.bitcast(values[0], _vector(16, 2 * LANES))
+        wide = builder.sext(shorts, _vector(32, 2 * LANES))
+        return _add_neighbours(builder, wide, wide, LANES)
+
+    return _REGISTER(sums), emit
+
+
+@intrinsic
+def negated_word(typing: Any, sums: Any) -> Any:
+    """Return the first word of a register, with each of its sums of 16 bits negated."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        shorts = builder.bitcast(values[0], _vector(16, 2 * LANES))
+        negated = builder.sub(ir.Constant(shorts.type, None), shorts)
+        return builder.extract_element(builder.bitcast(negated, _vector(64, WORDS)), INT(0))
+
+    return types.int64(sums), emit
+
+
+@intrinsic
 def add_distances(typing: Any, sums: Any, first: Any, second: Any) -> Any:
     """Add to each word's sums Σ |a − b|, over its eight unsigned bytes."""
 
@@ -89,11 +142,8 @@ def add_distances(typing: Any, sums: Any, first: Any, second: Any) -> Any:
 
 
 def _distances(builder: Any, a: Any, b: Any) -> Any:
-    for feature, name, words in _DISTANCE_INSTRUCTIONS:
-        if has_feature(feature) and words == WORDS:
-            signature = ir.FunctionType(_vector(64, WORDS), [a.type, b.type])
-            function = cgutils.get_or_insert_function(builder.module, signature, name)
-            return builder.bitcast(builder.call(function, [a, b]), _vector(32, LANES))
+    if (found := _instruction(builder, _DISTANCES, _vector(64, WORDS), a, b)) is not None:
+        return builder.bitcast(found, _vector(32, LANES))
     is_above = builder.icmp_unsigned(">", a, b)
     gaps = builder.sub(builder.select(is_above, a, b), builder.select(is_above, b, a))
     gaps = builder.zext(gaps, _vector(32, 4 * LANES))

@@ -99,7 +99,7 @@ def _training_settings(settings: BlendRunSettings, examples: Examples) -> RunSet
         "optimizer": {"name": "adamw", "lr": 0.01, "weight_decay": 0.01},
         "schedule": {"name": "linear", "warmup": steps // 20},
         # Validation ranks are filtered by the test facts, so they may choose nothing.
-        "stop": {"metric": "epoch_loss", "every": max(1, epochs // 4)},
+        "stop": {"metric": "epoch_loss", "every": max(3, epochs // 4)},
         "outer": {"every": 4},
     }
     return RunSettings.parse(merge(settings.common(), table))

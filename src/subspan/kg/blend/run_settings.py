@@ -35,7 +35,8 @@ class BlendRunSettings(GraphRunSettings):
         budget = self.train.budget and self.train.budget / len(self.members) / (
             1 + self.blend.folds
         )
-        given = {"task.model": model, "train.budget": budget}
+        # A member serves its last weights, so its validation only goes to its log.
+        given = {"task.model": model, "task.valid_facts": 100, "train.budget": budget}
         return GraphRunSettings.parse(merge(table, self.common(), given))
 
     def common(self) -> Table:

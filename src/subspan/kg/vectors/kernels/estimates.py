@@ -22,13 +22,14 @@ class Screen(NamedTuple):
 def new_screen(quantizer: Quantizer, queries: int, candidates: int, width: int) -> Screen:
     """Return room for that many points of that padded width."""
     words = width // quantizer.numbers_per_word
-    return Screen(_new_codes(queries, words), _new_codes(candidates, words))
+    return Screen(_new_codes(queries, words, True), _new_codes(candidates, words, False))
 
 
-def _new_codes(count: int, words: int) -> Codes:
+def _new_codes(count: int, words: int, are_queries: bool) -> Codes:
     panels = -(-count // LANES)
     memory = aligned_zeros(panels, words, 2 * LANES).view(np.int64)
-    return Codes(memory, *np.zeros((3, panels * LANES), np.float32))
+    steps, offsets, errors = np.zeros((3, panels * LANES), np.float32)
+    return Codes(memory, steps, offsets, errors, np.zeros(panels * LANES, np.int64), are_queries)
 
 
 @inner
@@ -53,7 +54,10 @@ def estimate_block(
         for i in range(0, len(queries), 4):
             words = asked.words[i // LANES]
             first = i % LANES
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = integers.zeros()
+            a0 = b0 = integers.spread(asked.starts, i)
+            a1 = b1 = integers.spread(asked.starts, i + 1)
+            a2 = b2 = integers.spread(asked.starts, i + 2)
+            a3 = b3 = integers.spread(asked.starts, i + 3)
             for k in range(len(panel)):
                 a = integers.load(panel, k * LANES)
                 b = integers.load(panel, k * LANES + WORDS)
@@ -69,10 +73,10 @@ def estimate_block(
                 word = integers.spread(words, k * LANES + first + 3)
                 a3 = quantizer.compare(a3, word, a)
                 b3 = quantizer.compare(b3, word, b)
-            _finish(quantizer, integers.totals(a0, b0), screen, i, j, scores)
-            _finish(quantizer, integers.totals(a1, b1), screen, i + 1, j, scores)
-            _finish(quantizer, integers.totals(a2, b2), screen, i + 2, j, scores)
-            _finish(quantizer, integers.totals(a3, b3), screen, i + 3, j, scores)
+            _finish(quantizer, quantizer.gather(a0, b0), screen, i, j, scores)
+            _finish(quantizer, quantizer.gather(a1, b1), screen, i + 1, j, scores)
+            _finish(quantizer, quantizer.gather(a2, b2), screen, i + 2, j, scores)
+            _finish(quantizer, quantizer.gather(a3, b3), screen, i + 3, j, scores)
 
 
 @inline

@@ -1,6 +1,6 @@
 """Estimates of scores from points that are rounded to 8 or 16 bits, with bounds that always hold.
 
-An estimate costs a half to an eighth of a score. Training weighs its negatives by estimates, and
+An estimate costs a third to an eighth of a score. Training weighs its negatives by estimates, and
 ranking computes only the scores whose bounds leave in doubt which side of an answer they are on.
 
 The bounds are on the float32 score that `score_pair` gives, so they allow for its rounding too.
@@ -22,8 +22,10 @@ from subspan.kg.vectors.kernels.metrics import TINY
 
 _HUGE = f32(1e17)  # past this length, a square or a product may overflow
 _LENGTH = f32(32000)  # of a 16-bit code. By Cauchy and Schwarz, no sum of products overflows.
+_SHORT_LENGTH = 180  # of a quarter of an 8-bit code, likewise
 _ROUNDING = f32(2**-22)  # more than float32 loses, for each term of a sum, relative to their sizes
 _ZERO = simd.ROUNDER + f32(128)  # the byte that stands for 0
+_ZERO_WORD = np.full(8, 128, np.uint8).view(np.int64)
 _HALF_ROOT = f32(math.sqrt(0.5))
 _TURN = np.array([_HALF_ROOT, -_HALF_ROOT] * 8, f32)
 
@@ -35,6 +37,8 @@ class Codes(NamedTuple):
     steps: Floats
     offsets: Floats  # the part of an estimate that depends on this point alone
     errors: Floats  # the part of a bound that does
+    starts: Words  # what a query's sums begin at
+    are_queries: bool
 
 
 @inline
@@ -61,6 +65,10 @@ class Quantizer(Part):
         """Add the terms of one word of a query, and of that word of some candidates."""
         raise NotImplementedError
 
+    def gather(self, first: Vector, second: Vector) -> Vector:
+        """Return the total for each candidate of two registers, as floats."""
+        return integers.totals(first, second)
+
     def estimate(self, sums: Vector, queries: Codes, i: int, candidates: Codes, j: int) -> Vector:
         """Turn sums of terms into estimates."""
         raise NotImplementedError
@@ -73,10 +81,73 @@ class Quantizer(Part):
 
 
 class Dot(Quantizer):
-    """Each point is scaled to one length, and rounded to 16 bits.
+    """Each point is rounded to 8 bits, by a step of its own.
 
-    Rounding moves a point of width d by at most √d / 2 steps, a share ε of its length. So a product
-    is off by at most (2ε + ε²) |q| |c|. `errors` holds |x| times the root of that factor.
+    If that moves q by a and c by b, their product is off by at most (|q| + a) b + a |c|.
+
+    The instruction multiplies signed by unsigned bytes, so candidates have 128 added, and a query's
+    sums start at minus what that adds. Each sum has 16 bits and a quarter of the coordinates. It
+    may wrap round on the way, and by Cauchy and Schwarz's inequality it ends within range.
+    """
+
+    numbers_per_word = 8
+
+    def encode(self, point: Floats, step: Scalar, codes: Codes, i: int) -> None:
+        squares = simd.fill(0, 8)  # two of these make a quarter
+        widest = simd.fill(TINY, 8)
+        for k in range(0, len(point), 16):
+            x = simd.load(point, k, 16)
+            squares = squares + simd.fold_pairs(x * x)
+            widest = simd.maximum(simd.fold_pairs(simd.absolute(x)), widest)
+        room = f32(_SHORT_LENGTH - math.sqrt(len(point)) / 4)  # what rounding cannot use up
+        step = max(
+            simd.sqrt(f32(2) * simd.largest(squares)) / room, simd.largest(widest) / f32(126)
+        )
+        zero = simd.ROUNDER if codes.are_queries else _ZERO
+        moves = simd.fill(0, 16)
+        for k in range(0, len(point), 16):
+            x = simd.load(point, k, 16)
+            rounded = x * (f32(1) / step) + zero
+            integers.store_bytes(codes.words, _place(codes, i, k // 8), rounded)
+            move = simd.multiply_add(rounded - zero, -step, x)
+            moves = simd.multiply_add(move, move, moves)
+        length = max(simd.sqrt(simd.total(squares)), TINY)
+        moved = f32(1.01) * simd.sqrt(simd.total(moves)) + length * f32(len(point)) * _ROUNDING
+        codes.steps[i] = step
+        codes.offsets[i] = length
+        codes.errors[i] = moved if length < _HUGE else np.inf
+        added = integers.zeros()
+        for word in range(codes.words.shape[1] if codes.are_queries else 0):
+            query = integers.spread(codes.words, _place(codes, i, word))
+            added = integers.add_byte_products(added, query, integers.spread(_ZERO_WORD, 0))
+        codes.starts[i] = integers.negated_word(added)
+
+    def compare(self, sums: Vector, query: Vector, candidates: Vector) -> Vector:
+        return integers.add_byte_products(sums, query, candidates)
+
+    def gather(self, first: Vector, second: Vector) -> Vector:
+        return integers.totals(integers.widen(first), integers.widen(second))
+
+    def estimate(self, sums: Vector, queries: Codes, i: int, candidates: Codes, j: int) -> Vector:
+        return sums * queries.steps[i] * simd.load(candidates.steps, j, LANES)
+
+    def bounds(
+        self, estimates: Vector, queries: Codes, i: int, candidates: Codes, j: int
+    ) -> tuple[Vector, Vector]:
+        error = simd.load(candidates.errors, j, LANES) * (queries.offsets[i] + queries.errors[i])
+        error = simd.multiply_add(simd.load(candidates.offsets, j, LANES), queries.errors[i], error)
+        return estimates - error, estimates + error
+
+
+class L2(Quantizer):
+    """From a product in 16 bits, as |q − c|² = |q|² + |c|² − 2 q·c.
+
+    Each point is scaled to one length. Rounding moves a point of width d by at most √d / 2 steps,
+    a share ε of its length, so a product is off by at most (2ε + ε²) |q| |c|. `errors` holds |x|
+    times the root of that factor.
+
+    If the square is off by at most E, and is taken to be no less than E, its root r is off by at
+    most E / r. The floor also keeps training from dividing by a distance of nearly zero.
     """
 
     def encode(self, point: Floats, step: Scalar, codes: Codes, i: int) -> None:
@@ -92,23 +163,6 @@ class Dot(Quantizer):
 
     def compare(self, sums: Vector, query: Vector, candidates: Vector) -> Vector:
         return integers.add_products(sums, query, candidates)
-
-    def estimate(self, sums: Vector, queries: Codes, i: int, candidates: Codes, j: int) -> Vector:
-        return sums * queries.steps[i] * simd.load(candidates.steps, j, LANES)
-
-    def bounds(
-        self, estimates: Vector, queries: Codes, i: int, candidates: Codes, j: int
-    ) -> tuple[Vector, Vector]:
-        error = simd.load(candidates.errors, j, LANES) * queries.errors[i]
-        return estimates - error, estimates + error
-
-
-class L2(Dot):
-    """From a product, as |q − c|² = |q|² + |c|² − 2 q·c.
-
-    If that square is off by at most E, and is taken to be no less than E, its root r is off by at
-    most E / r. The floor also keeps training from dividing by a distance of nearly zero.
-    """
 
     def estimate(self, sums: Vector, queries: Codes, i: int, candidates: Codes, j: int) -> Vector:
         product = sums * queries.steps[i] * simd.load(candidates.steps, j, LANES)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subspan.compiled import simd
+from subspan.compiled import rows, simd
 from subspan.compiled.jit import inner, kernel
 from subspan.compiled.rows import Floats, Ids, aligned_zeros
 from subspan.compiled.simd import LANES
@@ -22,6 +22,7 @@ from subspan.kg.vectors.kernels.estimates import (
 from subspan.kg.vectors.kernels.metrics import score_block, score_pair
 from subspan.kg.vectors.kernels.points import Parts, Scene, new_scene, place_entities, place_queries
 
+_ALL_LANES = 2**LANES - 1
 _STRIP = 32  # queries, whose codes stay in the first-level cache while the candidates pass
 _NUMBERS_PER_TILE = 2**19
 
@@ -86,10 +87,15 @@ def _settle(model: Parts, work: Work, i: int, size: int, answers: Floats) -> Non
     """Score each candidate whose estimate for query `i` may be on the wrong side of an answer."""
     row = work.scores[i]
     screen = work.screen
+    lowest = simd.fill(np.inf, LANES)
+    for answer in answers:
+        lowest = simd.minimum(answer, lowest)
     count = 0
     for j in range(0, size, LANES):
         estimates = simd.load(row, j, LANES)
         low, high = model.quantizer.bounds(estimates, screen.queries, i, screen.candidates, j)
+        if simd.lanes_above(lowest, high) == _ALL_LANES:  # as most are
+            continue
         sure = -1  # a bit for each lane. A bound of NaN is above and below nothing.
         for answer in answers:
             bar = simd.fill(answer, LANES)
@@ -99,5 +105,7 @@ def _settle(model: Parts, work: Work, i: int, size: int, answers: Floats) -> Non
             work.doubtful[count] = j + simd.lowest_bit(doubts)
             count += 1
             doubts &= doubts - 1
-    for j in work.doubtful[:count]:
+    for n in range(count):
+        rows.prefetch(work.tile.entities.points[work.doubtful[min(n + 2, count - 1)]])
+        j = work.doubtful[n]
         row[j] = score_pair(model.metric, work.strip.queries, i, work.tile.entities, j)

@@ -26,9 +26,9 @@ class _Size(NamedTuple):
         """Entities have few facts, so their neighbours say more of them than their kind does."""
         return self.visits < 12 * self.entities
 
-    def epochs(self, effort: float) -> int:
+    def epochs(self, effort: float, least: float = 1e6) -> int:
         """Return the epochs that visit an entity 150 times per unit of effort, within bounds."""
-        visits = min(max(150 * effort * self.entities, 1e6), 2e8 * effort)
+        visits = min(max(150 * effort * self.entities, least), 2e8 * effort)
         return min(max(round(visits / self.visits), 2), 200)
 
     def dim(self, spec: ModelSpec, is_best: bool) -> int:
@@ -149,6 +149,7 @@ def _distance(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
         "group": 2,
         "thinning": 8,
     }
+    least = 1.6e6 if spec.projects else 1e6  # visits, however small the graph
     scales = {"relations": 0.3 if size.is_sparse and spec.is_translation else 2}
     if spec.projects:
         # A chunk then has one relation. So all its facts want the same few of its negatives, and
@@ -157,7 +158,7 @@ def _distance(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
         scales["projections"] = spec.projection_rate / (5 if size.is_sparse else 1)
     return {
         "task": task,
-        "train": {"epochs": size.epochs(6 * effort if is_best else effort)},
+        "train": {"epochs": size.epochs(6 * effort if is_best else effort, least)},
         "optimizer": {"name": "row_adagrad", "lr": 0.05, "lr_scale": scales},
     }
 

@@ -1,8 +1,10 @@
 """A program written against a release keeps working, and a folder that a release wrote still opens."""
 
 import json
+import os
 import runpy
 import shutil
+import threading
 from pathlib import Path
 
 import polars as pl
@@ -100,3 +102,13 @@ def test_someone_elses_folder_runs_no_code(call, stored, cli):
     assert "may not choose code" in cli(*call.split()).err
     assert cli("report", "model").code == 0
     assert not Path("ran").exists()
+
+
+def test_a_file_that_a_stored_stream_had_begun_keeps_its_columns(stored):
+    first = Path("first.csv")
+    first.write_text("line,score,contributors,problem\n2,0.0,,\n")  # as the release wrote it
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_bytes, args=[Path("next.csv").read_bytes()], daemon=True).start()
+    subspan.stream("pipe", first, state="table")
+    found = pl.read_csv(first)
+    assert (found.width, found["score"][1:].to_list()) == (4, pytest.approx(stored["table"], rel=1e-3))

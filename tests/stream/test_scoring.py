@@ -20,10 +20,12 @@ from subspan.stream import read, summary, task
 from subspan.stream.columns import Column
 
 MODES = {
-    "diagonal": {},
+    "default": {},
+    "by host": {"by": "host"},
+    "templates": {"text": True},
     "squared": {"settings": {"task.error": "squared"}},
     "full with replay": {"settings": {"task.error": "full", "task.replay": 0.5, "task.memory": 100}},
-    "text": {"text": True, "settings": {"task.vocabulary": 128}},
+    "language model": {"text": True, "settings": {"task.vocabulary": 128}},
 }
 every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
 
@@ -143,7 +145,8 @@ def test_a_new_value_is_a_surprise_unless_all_are_new_and_the_state_stays_one_si
 @pytest.mark.parametrize("ending", [KeyboardInterrupt, signal.SIGINT])
 def test_an_interrupted_file_resumes_to_the_same_bytes(state, ending, tmp_path, monkeypatch):
     (path := tmp_path / "in.csv").write_text(events(1500).write_csv().replace(",db,1\n", ",db\n"))
-    options = {"label": "bad", "settings": {"train.checkpoint_every": 0.02, "task.replay": 1}, "per_day": True}
+    settings = {"train.checkpoint_every": 0.02} | ({"task.replay": 1} if state else {})  # the network alone, or all
+    options = {"label": "bad", "settings": settings, "per_day": True, "alert": 0.01}
     whole = subspan.stream(path, tmp_path / "whole.csv", **options)
     calls, gradients = itertools.count(), task.StreamTask.gradients
 
@@ -239,7 +242,7 @@ def test_safekits_specification(tmp_path):
     table = events().select(pl.int_range(700), "bad", "a", "b", pl.col("host").str.len_chars())
     table.write_csv(tmp_path / "in.txt", separator=" ", include_header=False)
     found = scores(tmp_path / "in.txt", tmp_path, features=tmp_path / "spec.json", label="red", state=tmp_path / "s")
-    assert found.columns == ["line", "user", "red", "score", "contributors", "problem"]
+    assert found.columns == ["line", "user", "red", "score", "contributors", "problem", "rarity"]
     assert [Column.parse(one) for one in json.loads((tmp_path / "s/run.json").read_text())["data"]["columns"]] == [
         Column(name="counts[2]", kind="number"),
         Column(name="counts[3]", kind="number"),
@@ -250,4 +253,4 @@ def test_safekits_specification(tmp_path):
 @pytest.mark.realdata
 def test_shuttle(real_data, tmp_path):
     result = subspan.stream(real_data / "shuttle/shuttle.csv.gz", tmp_path / "s.csv", label="anomaly")
-    assert (result.auc >= 0.985, result.average_precision >= 0.88) == (True, True)
+    assert (result.auc >= 0.99, result.average_precision >= 0.85) == (True, True)

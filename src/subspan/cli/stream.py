@@ -1,5 +1,7 @@
 """`subspan stream`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +13,12 @@ from subspan.cli import options
 
 def _model_flags(
     *,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Judge events by this entity's own history.")
+    ] = None,
+    alert: Annotated[
+        float | None, Option(metavar="SHARE", help="Mark events that are this rare, as in 1e-4.")
+    ] = None,
     state: Annotated[
         Path | None, Option(metavar="RUN", help="A folder that carries the model between files.")
     ] = None,
@@ -42,7 +50,7 @@ def _model_flags(
 def stream(
     file: Annotated[str, Argument(metavar="FILE", help="Events, or - for standard input.")],
     out: Annotated[
-        Path, Option(metavar="SCORES.csv", help="The scores to write, as .csv or .jsonl.")
+        Path, Option(metavar="SCORES.csv", help="The scores: .csv, .jsonl, or - to print them.")
     ],
     # What follows the first column of --keep.
     more: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
@@ -72,7 +80,12 @@ def stream(
             f"Give one FILE, and not also {more[0]}. For several in turn, use --state."
         )
     kinds = options.by_column(kind, "kind", "port=category")
-    with output.working() as on_progress:
+    is_printed = str(out) == "-"
+    if is_printed and as_json:
+        raise subspan.InputError("--json and --out - both print. Write the scores to a file.")
+    results = sys.stdout
+    # Scores that are printed take the place of the progress bar, which would break their lines.
+    with output.working(not is_printed) as on_progress, redirect_stdout(results):
         kept = [*(keep or ()), *(more or ())]
         result = subspan.stream(
             file,
@@ -81,13 +94,22 @@ def stream(
             keep=kept,
             kinds=kinds,
             daily_budget=daily_budget,
-            on_progress=on_progress,
+            on_progress=None if is_printed else on_progress,
             **flags,
         )
     if as_json:
         output.show_json(asdict(result))
         return
+    with redirect_stdout(sys.stderr if is_printed else results):
+        _show(result, "Standard output" if is_printed else str(out), daily_budget)
+
+
+def _show(result: "subspan.StreamResult", out: str, daily_budget: int) -> None:
+    from subspan.cli import output
+
     summary = f"{out} holds the scores of {result.rows:,} event(s)."
+    if result.alerts is not None:
+        summary += f" {result.alerts:,} raised an alert."
     if result.top:
         print(summary, "The most surprising:")
         output.show_table(list(result.top[0]), ([*map(_brief, row.values())] for row in result.top))

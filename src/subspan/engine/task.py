@@ -31,6 +31,8 @@ class Task(ABC):
     """Its workers. Each has all the data, and they call `evaluate` and `summary` together."""
     steps_per_epoch: int | None
     """For the progress bar and the length of schedules, so an estimate will do."""
+    learns_by_gradient = True
+    """If not, `gradients` itself learns each batch, and the model needs no parameters."""
     metric = "loss"
     """The validation metric that picks the best weights, unless `stop.metric` names another."""
 

@@ -30,7 +30,7 @@ from subspan.engine.stopping import Stopping, require_finite
 from subspan.engine.task import Loss, Metrics, Task
 from subspan.optim import pipeline
 from subspan.optim.gradients import Gradients
-from subspan.optim.updater import Updater
+from subspan.optim.updater import IdleUpdater, Updater
 from subspan.outer.rounds import Rounds
 from subspan.runs.folder import RunFolder
 from subspan.runs.journal import is_recorded
@@ -86,7 +86,8 @@ class Trainer:
             updates = max(1, self._total_steps // settings.gradient.accumulate)
 
         self.position = Position()
-        self._updater = Updater(
+        kind = Updater if task.learns_by_gradient else IdleUpdater
+        self._updater = kind(
             task.model,
             settings.optimizer,
             gradient=settings.gradient,

@@ -232,6 +232,16 @@ class Updater:
             self._schedule.load_state_dict(state["schedule"])
 
 
+class IdleUpdater(Updater):
+    """The Updater of a task that learns without gradients. Its steps do nothing."""
+
+    def __init__(self, model: nn.Module, *_: Any, **__: Any) -> None:
+        super().__init__(nn.ParameterList([nn.Parameter(Tensor())]), "sgd")
+
+    def step(self, gradients: Gradients | None = None) -> bool:
+        return False
+
+
 def take_gradients(parameters: Mapping[str, nn.Parameter]) -> Gradients:
     """Return the gradients that autograd has left on `parameters`, and clear them there."""
     gradients: Gradients = {}

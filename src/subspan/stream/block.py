@@ -1,12 +1,12 @@
 """A block of events on its way to the scores file."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from subspan.stream.model import EventModel
+from subspan.stream.choose import Scorer
+from subspan.stream.detectors.detector import Numbers
 from subspan.stream.scores_file import Scores
 
 _CONTRIBUTORS = 3
@@ -18,28 +18,33 @@ class Block:
     The first `written` of them are in the file already.
     """
 
-    def __init__(self, events: pl.DataFrame, model: EventModel, written: int) -> None:
-        rows, problems = model.encode(events)
+    def __init__(self, events: pl.DataFrame, scorer: Scorer, written: int) -> None:
+        rows, problems = scorer.encoder(events)
         self._events = events.with_columns(problem=problems)
-        self._model = model
+        self._detector = scorer.detector
         self._places = np.flatnonzero(problems.is_null().to_numpy())
         self.rows = rows[self._places]
         self.taken = 0
         self._scores = np.full(events.height, np.nan, np.float32)
         self._blamed = np.full((events.height, _CONTRIBUTORS), np.nan)
+        self._notes = np.full((events.height, _CONTRIBUTORS), np.nan)
         self._counted = 0
         self._written = written
 
-    def record(self, scores: np.typing.NDArray[Any], blame: np.typing.NDArray[Any]) -> None:
-        """Note the next rows' scores, and the parts that stand out. `blame` is overwritten."""
+    def record(self, scores: Numbers, blame: Numbers, notes: Numbers | None) -> None:
+        """Note the next rows' scores, and the parts that stand out."""
         places = self._places[self.taken : self.taken + len(scores)]
         self.taken += len(scores)
         self._scores[places] = scores
-        rows = np.arange(len(scores))
-        for rank in range(_CONTRIBUTORS):
-            most = blame.argmax(1)
-            self._blamed[places, rank] = np.where(blame[rows, most] > 0, most, np.nan)
-            blame[rows, most] = 0
+        rows = np.unique(np.flatnonzero(blame > 0) // max(blame.shape[1], 1))
+        left = blame[rows]
+        for rank in range(_CONTRIBUTORS if len(rows) else 0):
+            most = left.argmax(1)
+            is_named = left[np.arange(len(rows)), most] > 0
+            self._blamed[places[rows], rank] = np.where(is_named, most, np.nan)
+            if notes is not None:
+                self._notes[places[rows], rank] = notes[rows, most]
+            left[np.arange(len(rows)), most] = 0
 
     def write(self, scores: Scores) -> int:
         """Write the events up to the first unscored one, and return how many more are done."""
@@ -56,9 +61,17 @@ class Block:
         return more
 
     def _contributors(self, rows: slice) -> pl.Series:
-        names = (
-            self._model.name(self._events[rows], pl.Series(parts, nan_to_null=True).cast(pl.Int64))
-            for parts in self._blamed[rows].T
-        )
-        joined = pl.concat_str(names, separator="; ", ignore_nulls=True)
-        return pl.select(joined.replace("", None)).to_series()
+        """Put the parts into words. Few rows have any, and two detectors may name one column."""
+        joined = pl.Series(dtype=pl.String).clear(rows.stop - rows.start)
+        named = np.flatnonzero(~np.isnan(self._blamed[rows, 0]))
+        events = self._events[rows][named]
+        blamed = self._blamed[rows][named].T
+        names: list[pl.Series] = []
+        for parts, notes in zip(blamed, self._notes[rows][named].T, strict=True):
+            numbers = pl.Series(parts, nan_to_null=True).cast(pl.Int64)
+            words = self._detector.name(events, numbers, notes)
+            for earlier in names:
+                words = words.set(words.eq(earlier).fill_null(False), None)
+            names.append(words)
+        text = pl.select(pl.concat_str(names, separator="; ", ignore_nulls=True)).to_series()
+        return joined.scatter(named, text) if len(named) else joined

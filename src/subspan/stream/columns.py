@@ -63,6 +63,8 @@ def read_fields(path: Path) -> dict[str, Field]:
 
 def named_by(fields: Mapping[str, Field], events: Events) -> Events:
     """Check the fields against the events, and name the columns that have only a position."""
+    if not fields:
+        return events
     names = list(events.names)
     for name, field in fields.items():
         for place in field.index:

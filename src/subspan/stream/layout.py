@@ -15,6 +15,8 @@ from subspan.stream.scores_file import RESERVED_COLUMNS
 from subspan.stream.settings import StreamSettings
 
 log = logging.getLogger(__name__)
+LATE_KEYS = "(late keys)"
+"""A column that lists an event's keys that the first events of a pipe did not have."""
 
 
 class Choices(NamedTuple):
@@ -60,6 +62,14 @@ class Layout:
         if self.label:
             self._hidden.append(self.label)
         self._kinds = {events.find(name): kind for name, kind in choices.kinds.items()}
+        self._by = events.find(settings.by) if settings.by else None
+        self._copied = list(self._hidden)
+        if self._by:
+            if self._by == self.label or self._kinds.get(self._by, "category") != "category":
+                raise InputError(f"--by needs {self._by!r} as a category. Choose another column.")
+            self._kinds[self._by] = "category"  # even if the entities have numbers for names
+            self._hidden = [name for name in self._hidden if name != self._by]
+            self._copied.insert(0, self._by)
         usual = next((name for name in events.names if name.casefold() in ("day", "date")), None)
         self._day = events.find(choices.day) if choices.day else usual
 
@@ -71,6 +81,8 @@ class Layout:
             found = columns.specified(self._fields, self.events, self._settings)
         else:
             skipped = {*self._hidden, *self._kinds, *self.events.nested}
+            if self.events.is_live:
+                skipped |= self._set_late_keys_aside(sample)
             found = columns.inferred(self.events, sample, skipped, self._settings)
             parents = {name.rpartition(".")[0] for name in self.events.names}
             if lists := [name for name in self.events.nested if name not in parents]:
@@ -79,10 +91,41 @@ class Layout:
         chosen = [column for column in found if column.name not in self._hidden]
         chosen = columns.with_decimal_mark(chosen, self.events, sample)
         chosen = columns.with_date_order(chosen, self.events, sample)
-        return sorted(chosen, key=lambda column: self.events.names.index(column.name))
+        names = self.events.names
+        return sorted(
+            chosen, key=lambda column: (column.name == LATE_KEYS, names.index(column.name))
+        )
+
+    def _set_late_keys_aside(self, sample: pl.DataFrame) -> set[str]:
+        """Return the keys that a pipe's first events lack, however many more have arrived."""
+        names = self.events.names
+        seen = {key for key in sample.columns if sample[key].is_not_null().any()}
+        late = {name for place, name in enumerate(names) if str(place) not in seen}
+        names.append(LATE_KEYS)
+        self._kinds[LATE_KEYS] = "category"
+        return late | {LATE_KEYS}
+
+    def completed(self, block: pl.DataFrame, modelled: Sequence[Column]) -> pl.DataFrame:
+        """Give a block of JSON the columns that it lacks, and fill in its late keys."""
+        if not self.events.is_keyed:
+            return block
+        keys = {name: str(place) for place, name in enumerate(self.events.names)}
+        absent = (key for key in keys.values() if key not in block.columns)
+        block = block.with_columns(pl.lit(None, pl.String).alias(key) for key in absent)
+        if LATE_KEYS not in keys:
+            return block
+        used = {*self._copied, *self._kinds, *(column.name for column in modelled)}
+        late = sorted(keys.keys() - used)
+        marks = (pl.when(pl.col(keys[name]).is_not_null()).then(pl.lit(name)) for name in late)
+        listed = pl.concat_str(pl.lit(""), *marks, separator=" ", ignore_nulls=True)
+        return block.with_columns(listed.alias(keys[LATE_KEYS]))
 
     def require(self, learned: list[Column]) -> list[Column]:
         """Return a model's columns under this input's names, or refuse if they do not fit."""
+        if self.events.is_keyed:  # JSON leaves out a key that has no value
+            present = {name.casefold() for name in self.events.names}
+            absent = [column.name for column in learned if column.name.casefold() not in present]
+            self.events.names.extend(absent if len(absent) < len(learned) else ())
         found = [
             column.model_copy(update={"name": self.events.find(column.name)}) for column in learned
         ]
@@ -109,7 +152,7 @@ class Layout:
         )
         kept = {
             f"input_{name}" if name in RESERVED_COLUMNS else name: self._cell(name)
-            for name in (*meta, *self._hidden)
+            for name in (*meta, *self._copied)
         }
         is_positive = (
             cells.is_positive(self._cell(self.label)) if self.label else pl.lit(None, pl.Boolean)

@@ -9,6 +9,7 @@ import polars as pl
 
 from subspan.runtime.errors import InputError
 from subspan.tables.formats import is_path, open_table
+from subspan.tables.json_rows import JsonTable
 from subspan.tables.live import PAST_LIMIT, TOO_LONG, arriving_blocks
 from subspan.tables.numbers import is_figure
 from subspan.tables.packed import describe_path
@@ -31,6 +32,9 @@ class Events(NamedTuple):
     separator: str = ","
     nested: Sequence[str] = ()
     """The columns of lists or objects, whose cells are null."""
+    is_keyed: bool = False
+    """Whether they are JSON objects. Then `names` grows, and a block lacks any that came later."""
+    is_live: bool = False
 
     def find(self, name: str) -> str:
         """Return the column that the user means."""
@@ -71,7 +75,21 @@ def read_events(
             "Rename one, or say --no-header if that row is an event."
         )
     nested = [names[place] for place in sorted(table.nested)]
+    if isinstance(table, JsonTable) and table.header and not is_text:
+        names = list(names)
+        return Events(table.name, names, _keyed(table, names), ",", nested, True, table.is_live)
     return Events(table.name, ["text"] if is_text else names, _rows(table), table.separator, nested)
+
+
+def _keyed(table: JsonTable, names: list[str]) -> Iterator[pl.DataFrame]:
+    """Yield JSON's blocks with their columns in the order of `names`, which gains any new key."""
+    for keys, block in table.keyed_blocks():
+        names += [key for key in keys if key not in names]
+        places = {key: str(place) for place, key in enumerate(keys)}
+        nothing = pl.lit(None, pl.String)
+        cells = (pl.col(places[name]) if name in places else nothing for name in names)
+        named = (cell.alias(str(place)) for place, cell in enumerate(cells))
+        yield block.select(pl.col("line").cast(pl.Int64), "problem", *named)
 
 
 def _rows(table: Table) -> Iterator[pl.DataFrame]:

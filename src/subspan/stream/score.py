@@ -4,9 +4,10 @@ import itertools
 import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import polars as pl
@@ -17,13 +18,12 @@ from subspan.runtime import clock, machine, seeds
 from subspan.runtime.errors import InputError
 from subspan.runtime.forks import require_unforked
 from subspan.runtime.progress import OnProgress
-from subspan.stream.autoencoder import Autoencoder
+from subspan.stream.choose import Scorer, new_scorer
 from subspan.stream.columns import Column
-from subspan.stream.language import LanguageModel
 from subspan.stream.layout import Choices, Layout
-from subspan.stream.model import EventModel
+from subspan.stream.rarity import Rarity
 from subspan.stream.read import Events, read_events
-from subspan.stream.scores_file import FORMATS, Scores, holds_scores
+from subspan.stream.scores_file import FORMATS, STDOUT, Scores, holds_scores
 from subspan.stream.settings import WARM_UP
 from subspan.stream.state import State
 from subspan.stream.summary import Summary
@@ -35,6 +35,7 @@ from subspan.tables.packed import is_pipe
 log = logging.getLogger(__name__)
 _MOST_LISTED = 10_000
 _MOST_BAD_AT_FIRST = 10_000
+_LEAST_ALERT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class StreamResult:
     average_precision: float | None = None
     recall_in_budget: float | None = None
     """The share of the anomalies that are among the `daily_budget` highest scores of their day."""
+    alerts: int | None = None
+    """Given `alert`, the events that were that rare."""
 
 
 def stream(
@@ -77,6 +80,8 @@ def stream(
     *,
     label: str | int | None = None,
     keep: Sequence[str] = (),
+    by: str | int | None = None,
+    alert: float | None = None,
     state: PathLike | None = None,
     frozen: bool = False,
     text: bool = False,
@@ -96,17 +101,22 @@ def stream(
 ) -> StreamResult:
     """Score each event by how surprising it is, and then learn from it.
 
-    An event's score is the model's loss on it before the model has seen it. Tables have an
-    autoencoder, and lines of text a small language model. One pass is made, in bounded memory, and
-    the same call resumes an interrupted file. docs/streams.md has the details.
+    Several detectors judge each event before they have seen it. Numbers are set against similar
+    rows, categories are counted alone and in pairs, and log lines are reduced to templates. One
+    pass is made, in bounded memory, and the same call resumes an interrupted file.
+    docs/streams.md has the details.
 
     Args:
         source: A path, `-` for standard input, a Polars or pandas DataFrame, or a list of lines.
         out: The scores file, `.csv` or `.jsonl`. It gets a row for each event. It may replace
-            earlier scores and nothing else. A pipe that continues a `state` adds to them.
+            earlier scores and nothing else. A pipe that continues a `state` adds to them. `-` is
+            CSV on standard output.
         label: The column that marks anomalies, by name or by position from 1. It is only used to
             measure the scores. For text, 1 takes each line's first word.
         keep: Columns to copy into the scores file and hide from the model, such as ids.
+        by: The column of an entity, such as a user. Each event is then judged by that entity's own
+            history, and by everyone's while the entity is new.
+        alert: Mark the events whose `rarity` is at most this, such as 1e-4.
         state: A run folder that carries the model from one input to the next.
         frozen: Score with the model in `state`, and learn nothing.
         text: Model lines of text, and not a table's rows.
@@ -120,7 +130,7 @@ def stream(
         header: Whether the first row is a header. By default it is if it holds no number.
         separator: What separates cells. By default it is inferred.
         settings: Settings by their dotted names, such as `{"task.error": "full"}`.
-        seed: Seeds the model's first weights, and replay.
+        seed: Seeds the detectors' samples and first weights.
         threads: The threads that torch may use. The default is one.
         force: Discard the model in `state`.
         on_progress: Is called after each block of events.
@@ -146,39 +156,52 @@ def stream(
         raise InputError(
             f"Give --top from 0 and --daily-budget from 1, both up to {_MOST_LISTED:,}."
         )
+    if alert is not None and not _LEAST_ALERT <= alert < 1:
+        raise InputError(
+            f"--alert is a share of the events, from {_LEAST_ALERT:g} to under 1. Try 1e-4."
+        )
     file = Path(source) if is_path(source) and not is_pipe(Path(source)) else None
     specification, folder = (Path(path) if path else None for path in (features, state))
-    save.format_of(out, FORMATS)
-    outputs.make_way(out, holds_scores, [file, specification])
-    given = merge(
-        settings, {"task.text": text or None, "train": {"seed": seed, "threads": threads}}
-    )
+    if out != STDOUT:
+        save.format_of(out, FORMATS)
+        outputs.make_way(out, holds_scores, [file, specification])
+    task_keys = {"text": text or None, "by": None if by is None else str(by)}
+    given = merge(settings, {"task": task_keys, "train": {"seed": seed, "threads": threads}})
     choices = Choices(None if label is None else str(label), keep, day, kinds or {}, specification)
-    options = json.dumps(
-        [choices, top, per_day, daily_budget, header, separator, out.suffix], default=str
-    )
+    shaping = [choices, top, per_day, daily_budget, header, separator, out.suffix]
+    options = json.dumps([*shaping, alert] if alert else shaping, default=str)
     call = None
     if file and file.exists():
         call = {"changed": file.stat().st_mtime_ns, "options": options, **given}
-    kept = State(folder, out, call, given, frozen, force)
-
-    named = {name.casefold() for name in (choices.label, *keep, *choices.kinds) if name}
-    events = read_events(source, kept.settings.task.text, named, header, separator)
-    layout = Layout(events, choices if events.names else Choices(), kept.settings.task)
     summary = Summary(top, per_day, daily_budget)
-    with (
-        closing(Scores(out, events.source, layout.passed(), summary)) as scores,
-        machine.using_threads(kept.settings.train.threads),
-        seeds.forked(),
-        seeds.seeded(kept.settings.train.seed),
-    ):
+    with ExitStack() as stack:
+        # Standard output has no place beside it for checkpoints, and cannot be resumed anyway.
+        beside = Path(stack.enter_context(TemporaryDirectory()), "scores") if out == STDOUT else out
+        kept = State(folder, beside, call, given, frozen, force, alert)
+        model = kept.settings.task
+        names = choices.label, model.by, *keep, *choices.kinds
+        named = {name.casefold() for name in names if name}
+        events = read_events(source, model.text, named, header, separator)
+        if not events.names:  # an empty input has none of the columns that were named
+            choices = Choices()
+            model = model.model_copy(update={"by": None})
+        layout = Layout(events, choices, model)
+        scores = Scores(out, events.source, layout.passed(), summary, Rarity(model.window), alert)
+        stack.enter_context(closing(scores))
+        stack.enter_context(machine.using_threads(kept.settings.train.threads))
+        stack.enter_context(seeds.forked())
+        stack.enter_context(seeds.seeded(kept.settings.train.seed))
+        is_piped = is_path(source) and not file
+        scores.logs_alerts = bool(alert) and is_piped
         # What came through a pipe cannot be scored again, so its scores are never replaced.
-        if is_path(source) and not file and kept.columns is not None and not frozen:
+        if is_piped and kept.columns is not None and not frozen:
             scores.append()
-        model, columns, blocks = _prepare(layout, kept, None if file else scores)
+        if alert and kept.columns is None:
+            log.info("No event can be that rare before %s are scored.", f"{round(1 / alert):,}")
+        scorer, columns, blocks = _prepare(layout, kept, None if file else scores)
         scores.passed = layout.passed(columns)
-        if model:
-            task = StreamTask(model, blocks, file, options, scores, kept.settings, on_progress)
+        if scorer:
+            task = StreamTask(scorer, blocks, file, options, scores, kept.settings, on_progress)
             if frozen:
                 kept.score(task)
             else:
@@ -194,26 +217,27 @@ def stream(
             f"{found['malformed']:,}",
         )
     modelled: dict[str, str] = {column.name: column.kind for column in columns}
-    return StreamResult(**found, columns=modelled, seconds=clock.now() - began)
+    alerts = summary.alerts if alert else None
+    return StreamResult(**found, columns=modelled, seconds=clock.now() - began, alerts=alerts)
 
 
 def _prepare(
     layout: Layout, state: State, live: Scores | None
-) -> tuple[EventModel | None, list[Column], Iterator[pl.DataFrame]]:
-    """Return a model (None if no row is sound), its columns, and all the input's blocks."""
+) -> tuple[Scorer | None, list[Column], Iterator[pl.DataFrame]]:
+    """Return a scorer (None if no row is sound), its columns, and all the input's blocks."""
     events = layout.events
-    settings = state.settings.task
     if state.columns is not None and events.names:
-        columns = [] if settings.text else layout.require(state.columns)
+        columns = [] if state.settings.task.text else layout.require(state.columns)
         blocks = events.blocks
     else:
         sample, blocks = _warm_up(events, live)
         if not sample.height:
             return None, [], blocks
         columns = layout.choose(sample)
+        state.choose_detectors(columns)
     _announce(columns)
-    model = LanguageModel(settings) if settings.text else Autoencoder(columns, events, settings)
-    return model, columns, blocks
+    blocks = (layout.completed(block, columns) for block in blocks)
+    return new_scorer(columns, events, state.settings), columns, blocks
 
 
 def _warm_up(events: Events, live: Scores | None) -> tuple[pl.DataFrame, Iterator[pl.DataFrame]]:

@@ -3,6 +3,7 @@
 import logging
 import mmap
 import os
+import sys
 import zlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,48 +14,73 @@ import polars as pl
 
 from subspan.runs import outputs
 from subspan.runtime.errors import InputError
+from subspan.stream.rarity import Rarity
 from subspan.stream.summary import Summary
 from subspan.tables import save
 
 log = logging.getLogger(__name__)
 FORMATS = ("csv", "jsonl")
-RESERVED_COLUMNS = ("line", "score", "contributors", "problem", "_day", "_is_positive")
+STDOUT = Path("-")
+_OF_EVERY_FILE = ["score", "contributors", "problem"]
+_ADDED = ["rarity", "alert"]  # after those. The first release wrote neither.
+RESERVED_COLUMNS = ("line", *_OF_EVERY_FILE, *_ADDED, "_day", "_is_positive")
 _PROBLEMS_SHOWN = 20
 
 
 def holds_scores(path: Path) -> bool:
     """Say whether a file is a scores file."""
     columns = outputs.columns_of(path)
-    return columns[:1] == ["line"] and columns[-3:] == ["score", "contributors", "problem"]
+    return columns[:1] == ["line"] and _kept_and_added(columns)[0][-3:] == _OF_EVERY_FILE
+
+
+def _kept_and_added(columns: list[str]) -> tuple[list[str], list[str]]:
+    """Split a file's columns after `problem`."""
+    count = next((count for count in (2, 1) if columns[-count:] == _ADDED[:count]), 0)
+    return columns[: len(columns) - count], _ADDED[:count]
 
 
 class Scores:
     """Writes a row for each event. `passed` is as `Layout.passed` returns it."""
 
     def __init__(
-        self, path: Path, source: str, passed: Mapping[str, pl.Expr], summary: Summary
+        self,
+        path: Path,
+        source: str,
+        passed: Mapping[str, pl.Expr],
+        summary: Summary,
+        rarity: Rarity,
+        alert: float | None,
     ) -> None:
         self.path = path
         self._source = source
         self.passed = passed
         self.summary = summary
-        self._is_csv = save.format_of(path, FORMATS) == "csv"
+        self.rarity = rarity
+        self._alert = alert
+        self._added = _ADDED[: 2 if alert else 1]
+        self.logs_alerts = False
+        self._is_csv = path == STDOUT or save.format_of(path, FORMATS) == "csv"
         self._bytes = 0
         self._checksum = 0
         self._file: BinaryIO | None = None
+        self._stdout = sys.stdout
         self._writer = ThreadPoolExecutor(1)  # the model goes on meanwhile
         self._writing: Future[None] | None = None
 
     def append(self) -> None:
         """Write after the whole rows that the file has already."""
-        columns = outputs.columns_of(self.path) if self.path.exists() else []
+        columns = (
+            outputs.columns_of(self.path) if self.path != STDOUT and self.path.exists() else []
+        )
         if not columns:
             return
+        columns, self._added = _kept_and_added(columns)
         kept = [name for name in self.passed if name not in RESERVED_COLUMNS]
-        if [name.lstrip("'") for name in columns[1:-3]] != [name.lstrip("'") for name in kept]:
+        is_same = [name.lstrip("'") for name in columns[1:-3]] == [n.lstrip("'") for n in kept]
+        if not is_same or ("alert" in self._added) != bool(self._alert):
             raise InputError(
                 f"{self.path} holds earlier scores with other columns, so these cannot be added. "
-                "Give the same --keep and --label, or another --out."
+                "Give the same --keep, --label and --alert, or another --out."
             )
         with self.path.open("rb+") as file, mmap.mmap(file.fileno(), 0) as content:
             self._bytes = content.rfind(b"\n") + 1
@@ -76,11 +102,18 @@ class Scores:
     def _write(
         self, events: pl.DataFrame, scores: pl.Series, contributors: Callable[[], pl.Series]
     ) -> None:
+        scores = scores.cast(pl.Float32)
+        rarity = pl.Series(self.rarity(scores.to_numpy()), nan_to_null=True)
         rows = events.with_columns(
-            score=scores.cast(pl.Float32), contributors=contributors().cast(pl.String)
+            score=scores,
+            contributors=contributors().cast(pl.String),
+            rarity=rarity.cast(pl.Float32),
+            alert=rarity <= (self._alert or 0),
         )
         passed = (column.alias(name) for name, column in self.passed.items())
-        rows = rows.select("line", *passed, "score", "contributors", "problem")
+        rows = rows.select("line", *passed, *_OF_EVERY_FILE, *self._added)
+        if self.logs_alerts:
+            self._log_alerts(rows.filter("alert"))
         room = max(_PROBLEMS_SHOWN - self.summary.malformed, 0)
         for line, problem in rows["line", "problem"].drop_nulls().head(room).iter_rows():
             log.warning(
@@ -93,13 +126,25 @@ class Scores:
             if self._is_csv
             else rows.write_ndjson().encode()
         )
+        self._put(text)
+        self._bytes += len(text)
+        self._checksum = zlib.crc32(text, self._checksum)
+
+    def _put(self, text: bytes) -> None:
+        if self.path == STDOUT:  # for a program, which would not expect a byte order mark
+            self._stdout.write(text.decode("utf-8-sig" if not self._bytes else "utf-8"))
+            self._stdout.flush()
+            return
         if not self._file:
             self._file = self.path.open("ab")
             self._file.truncate(self._bytes)
         self._file.write(text)
         self._file.flush()
-        self._bytes += len(text)
-        self._checksum = zlib.crc32(text, self._checksum)
+
+    def _log_alerts(self, rows: pl.DataFrame) -> None:
+        for line, rarity, why in rows["line", "rarity", "contributors"].iter_rows():
+            because = f" ({why})" if why else ""
+            log.warning("Alert at line %d, with rarity %.2g%s.", line, rarity, because)
 
     def close(self) -> None:
         """Write what is left, and close the file."""
@@ -118,11 +163,15 @@ class Scores:
         return {
             "bytes": self._bytes,
             "checksum": self._checksum,
+            "added": self._added,
             "summary": self.summary.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there, or refuse if the file no longer holds what was written."""
+        self.summary.load_state_dict(state["summary"])
+        if self.path == STDOUT:  # what went there is the reader's, and the rest gets its own header
+            return
         left = state["bytes"]
         checksum = 0
         if self.path.is_file():
@@ -138,4 +187,4 @@ class Scores:
             )
         self._bytes = state["bytes"]
         self._checksum = checksum
-        self.summary.load_state_dict(state["summary"])
+        self._added = state.get("added", [])

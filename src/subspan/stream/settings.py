@@ -6,12 +6,25 @@ import polars as pl
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from subspan.engine.settings import RunSettings
-from subspan.runs.settings import Section, Table
+from subspan.runs.settings import Section, Table, flatten
 from subspan.runtime.errors import InputError
 
 Kind = Literal["number", "category", "time", "ignore"]
+DetectorName = Literal[
+    "neighbours", "forest", "extremes", "counts", "habits", "templates", "network"
+]
+WINDOW = 20_000
 WARM_UP = 32
 """Rows that settle the columns' kinds. The model knows nothing before them, so they score 0."""
+
+
+_OF_THE_NETWORK = {"error", "variance_floor", "hidden", "vocabulary", "trim", "replay", "memory"}
+
+
+def is_for_the_network(given: Table) -> bool:
+    """Say whether the user gives a setting that would mean nothing without the network."""
+    keys = {key.removeprefix("task.").partition(".")[0] for key in flatten(given)}
+    return bool(keys & {*_OF_THE_NETWORK, "digits", "optimizer", "schedule", "gradient"})
 
 
 def defaults(is_text: bool) -> Table:
@@ -26,10 +39,19 @@ def defaults(is_text: bool) -> Table:
 
 
 class StreamSettings(Section):
-    """The model of a stream."""
+    """A stream's detectors. The keys from `error` to `memory`, and `digits`, are the network's."""
 
     text: bool = False
     """Model lines of text, and not a table's rows."""
+    detectors: tuple[DetectorName, ...] = Field(("network",), min_length=1)
+    """Any of `neighbours`, `forest`, `extremes`, `counts`, `habits`, `templates` and `network`. A
+    new model gets those that suit its columns, or `network` if one of its settings is given."""
+    by: str | None = None
+    """The column of the entity against whose own history each event is judged."""
+    window: int = Field(WINDOW, ge=1, le=10**7)
+    """`rarity` is among this many recent events. For a new model, at least 2 / `--alert`."""
+    keys: int = Field(2**22, ge=2**10, le=2**28)
+    """The values and pairs that a detector counts exactly. Past that it forgets rare ones."""
     error: Literal["squared", "diagonal", "full"] = "diagonal"
     """For numbers: `squared`, or Gaussian with a learned `diagonal` or `full` covariance."""
     variance_floor: float = Field(0.01, gt=0, lt=1)
@@ -89,6 +111,8 @@ class StreamRunSettings(RunSettings):
             raise InputError(
                 "Only its end stops a stream. Take out stop, train.budget and train.batches."
             )
+        if self.task.by and self.task.text:
+            raise InputError("Text has no columns, so --by does not apply. Give a table.")
         if train.batch_size > 2**16:
             raise InputError("A stream's train.batch_size is at most 65,536.")
         return self

@@ -1,6 +1,7 @@
 """The run folder that holds a stream's model."""
 
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from subspan.optim.catalogue import require_trusted
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table, merge, over_defaults
 from subspan.runtime.errors import DamagedFile, InputError
+from subspan.stream.choose import usual_detectors
 from subspan.stream.columns import Column
-from subspan.stream.settings import WARM_UP, StreamRunSettings, defaults
+from subspan.stream.settings import WARM_UP, WINDOW, StreamRunSettings, defaults, is_for_the_network
 from subspan.stream.task import StreamTask
 
 
@@ -25,6 +27,7 @@ class State:
         given: Table,
         frozen: bool,
         force: bool,
+        alert: float | None,
     ) -> None:
         if frozen and not named:
             raise InputError("--frozen needs a model. Name one with --state.")
@@ -54,9 +57,22 @@ class State:
             usual = defaults(
                 isinstance(given.get("task"), dict) and bool(given["task"].get("text"))
             )
-        self.settings = StreamRunSettings.parse(
-            merge(over_defaults(usual, given), {"train.epochs": sys.maxsize})
-        )
+            usual = merge(usual, {"task.window": max(WINDOW, math.ceil(2 / (alert or 1)))})
+        self._given = merge(given, {"train.epochs": sys.maxsize})
+        self._usual = usual
+        self.settings = StreamRunSettings.parse(over_defaults(usual, self._given))
+        if alert and alert * (self.settings.task.window + 1) < 1:
+            raise InputError(
+                f"No event can be as rare as {alert:g} among task.window, which is "
+                f"{self.settings.task.window:,} events. Raise --alert, or start a new state."
+            )
+
+    def choose_detectors(self, columns: list[Column]) -> None:
+        """Give a new model the detectors that suit its columns, unless the user has chosen."""
+        task = self.settings.task
+        if task.by or not is_for_the_network(self._given):
+            usual = merge(self._usual, {"task.detectors": usual_detectors(columns, task)})
+            self.settings = StreamRunSettings.parse(over_defaults(usual, self._given))
 
     def learn(self, task: StreamTask, columns: list[Column]) -> None:
         """Score the task's input and learn from it. A new model's `columns` are recorded."""
@@ -79,11 +95,14 @@ class State:
                 f"The model in {path} has learned nothing yet. "
                 f"Give it {WARM_UP} rows or more, unfrozen."
             )
+        stored = self._folder.description()["settings"]["task"]
+        if stored.get("by") != self.settings.task.by:
+            raise InputError(f"The model in {path} was learned with another --by. Leave it out.")
         try:
             task.model.load_state_dict(checkpoint["model"])
-        except RuntimeError:
+            task.load_learned(checkpoint["task"])
+        except (RuntimeError, KeyError):
             raise DamagedFile(
                 f"The model in {path} does not fit these settings. Leave out --set and --text."
             ) from None
-        task.learned = checkpoint["task"]["learned"]
         task.score_only()

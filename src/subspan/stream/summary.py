@@ -23,6 +23,7 @@ class Summary:
         self._budget = daily_budget
         self.rows = 0
         self.malformed = 0
+        self.alerts = 0
         self._closed_hits = 0
         self._dropped_bits = 0
         self._unmerged = 0
@@ -35,6 +36,7 @@ class Summary:
         """Take in more rows."""
         self.rows += block.height
         self.malformed += block["score"].null_count()
+        self.alerts += int(block["alert"].sum()) if "alert" in block else 0
         scored = block.drop_nulls("score")
         self._leaders.append(scored)
         self._unmerged += scored.height
@@ -44,7 +46,7 @@ class Summary:
     def _merge(self) -> None:
         if not self._leaders:
             return
-        rows = pl.concat(self._leaders, how="vertical_relaxed")
+        rows = pl.concat(self._leaders, how="diagonal_relaxed")
         new = rows.tail(self._unmerged).drop_nulls("_is_positive")
         self._unmerged = 0
         # No score is negative, so their bits are in the same order as they.
@@ -94,7 +96,7 @@ class Summary:
         best = best.sort(pl.col("line").min().over(group), -score, "line")
         if self._per_day and "day" not in best.columns:
             best = best.insert_column(0, best["_day"].alias("day"))
-        as_written = score.cast(str).cast(pl.Float64)
+        as_written = pl.col(pl.Float32).cast(str).cast(pl.Float64)
         return best.with_columns(as_written).drop("_day", "_is_positive", "problem").to_dicts()
 
     def state_dict(self) -> dict[str, Any]:
@@ -103,13 +105,17 @@ class Summary:
         return {
             "totals": [self.rows, self.malformed, self._closed_hits, self._dropped_bits],
             "leaders": [rows.to_dict(as_series=False) for rows in self._leaders],
+            "alerts": self.alerts,
             "counts": torch.from_numpy(self._counts.to_numpy(writable=True)),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from what `state_dict` returned."""
         self.rows, self.malformed, self._closed_hits, self._dropped_bits = state["totals"]
+        self.alerts = state.get("alerts", 0)
         types = {"line": pl.Int64, "score": pl.Float32, "_is_positive": pl.Boolean}
+        if "alerts" in state:  # before, a column of that name was the user's own
+            types |= {"rarity": pl.Float32, "alert": pl.Boolean}
         self._leaders = [
             pl.DataFrame(rows, {name: types.get(name, pl.String) for name in rows})
             for rows in state["leaders"]

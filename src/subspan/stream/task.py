@@ -1,7 +1,7 @@
 """A stream as a task for the Trainer. Giving a batch is what scores its rows."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +14,13 @@ import torch
 from subspan.engine import signals
 from subspan.engine.task import Metrics, Split, Task
 from subspan.optim.gradients import Gradients
-from subspan.optim.updater import Updater, take_gradients
+from subspan.optim.updater import Updater
 from subspan.runs.settings import Table
-from subspan.runtime import seeds
 from subspan.runtime.errors import Divergence, InputError
 from subspan.runtime.progress import OnProgress, Progress
 from subspan.stream.block import Block
-from subspan.stream.model import EventModel, Losses, Rows
+from subspan.stream.choose import Scorer
+from subspan.stream.detectors.detector import Rows, Verdict
 from subspan.stream.prefixes import prefixes
 from subspan.stream.scores_file import Scores
 from subspan.stream.settings import WARM_UP, StreamRunSettings
@@ -37,12 +37,11 @@ class StreamTask(Task):
     """
 
     kind = "stream"
-    model: EventModel
     steps_per_epoch = None
 
     def __init__(
         self,
-        model: EventModel,
+        scorer: Scorer,
         blocks: Iterator[pl.DataFrame],
         file: Path | None,
         options: str,
@@ -50,24 +49,24 @@ class StreamTask(Task):
         settings: StreamRunSettings,
         on_progress: OnProgress | None,
     ) -> None:
-        self.model = model
+        self.model = scorer.network
+        self.learns_by_gradient = bool(list(scorer.network.parameters()))
+        self._scorer = scorer
         self._input = blocks
         self._file = file
         self._options = options
         self._scores = scores
         self._settings = settings
         self._on_progress = on_progress
-        self._parameters = dict(model.named_parameters())
         self.learned = 0
         self._pending: Rows = np.empty((0, 0))  # scored, and waiting for the rest of their batch
-        self._memory: Rows = np.empty((0, 0))
         self._unwritten: Block | None = None
         self._files: list[Any] = []  # the size and hash of each one learned, the latest first
         self._ahead = scores.summary.rows  # a pipe's first rows are written before there is a model
         self._is_done = False
         self._cursor = 0  # rows of the input that need no more work
 
-    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[tuple[Rows, Losses]]:
+    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[tuple[Rows, Verdict]]:
         for block in self._blocks():
             while block.taken < len(block.rows):
                 # Batches start small and grow, so that a short stream is learned from too.
@@ -75,13 +74,14 @@ class StreamTask(Task):
                 waiting = self._pending.reshape(-1, block.rows.shape[1])
                 arrived = block.rows[block.taken : block.taken + size - len(waiting)]
                 self._pending = np.concatenate([waiting, arrived])
-                losses = self._score(block, self._pending, len(waiting), size)
+                verdict = self._score(block, self._pending, len(waiting), size)
                 if len(self._pending) == size:
-                    yield self._pending, losses
+                    yield self._pending, verdict
 
     @torch.no_grad()
     def score_only(self) -> None:
         """Score the whole input, and learn nothing."""
+        self._scorer.detector.freeze()
         size = self._settings.train.batch_size
         before = 0
         for block in self._blocks():
@@ -110,54 +110,32 @@ class StreamTask(Task):
         written = self._ahead
         for events in self._input:
             left = events.slice(min(skipped, events.height))
-            yield Block(left, self.model, written) if left.height else None
+            yield Block(left, self._scorer, written) if left.height else None
             skipped = max(skipped - events.height, 0)
             written = max(written - left.height, 0)
 
-    def _score(self, block: Block, rows: Rows, scored: int, size: int) -> Losses:
+    def _score(self, block: Block, rows: Rows, scored: int, size: int) -> Verdict:
         """Score the rows after the first `scored`, each at its place in a batch of `size`."""
         padding = np.full((size - len(rows), rows.shape[1]), np.nan)
-        losses: Losses = self.model(np.concatenate([rows, padding]))
-        scores = losses.of_rows.detach().numpy()
-        if not np.isfinite(scores).all():
+        verdict = self._scorer.detector.score(np.concatenate([rows, padding]))
+        if not np.isfinite(verdict.scores).all():
             raise Divergence("the scores are no longer finite")
-        blame = self.model.blame(losses).numpy()
-        weight = float(self.learned > 0)  # a model that knows nothing scores 0
+        weight = float(self.learned > 0)  # a detector that knows nothing scores 0
         new = slice(scored, len(rows))
-        block.record(weight * scores[new], weight * blame[new])
-        return losses
+        notes = None if verdict.notes is None else verdict.notes[new]
+        block.record(weight * verdict.scores[new], weight * verdict.blame[new], notes)
+        return verdict
 
     def _write(self) -> None:
         if self._unwritten:
             self._cursor += self._unwritten.write(self._scores)
 
-    def gradients(self, batch: tuple[Rows, Losses]) -> tuple[float, Gradients]:
-        rows, losses = batch
-        task = self._settings.task
-        loss = losses.of_rows
-        if task.replay:
-            seed = seeds.derive(self._settings.train.seed, "replay", self.learned)
-            random = np.random.default_rng(seed)
-            if len(self._memory):
-                drawn = random.integers(len(self._memory), size=round(task.replay * len(rows)) or 1)
-                loss = torch.cat([loss, self.model(self._memory[drawn]).of_rows])
-            self._remember(rows, random)
-        # The anomalies would otherwise give the largest gradients, and be the first thing learned.
-        values = loss.detach().numpy()
-        is_kept = values <= np.sort(values)[int((1 - task.trim) * (len(loss) - 1))]
-        loss.backward(torch.from_numpy(is_kept / is_kept.sum()).float())
-        self.model.observe(rows, losses)
+    def gradients(self, batch: tuple[Rows, Verdict]) -> tuple[float, Gradients]:
+        rows, verdict = batch
+        gradients = self._scorer.detector.learn(rows, verdict)
         self.learned += len(rows)
         self._pending = rows[:0]
-        return float(loss.detach().mean()), take_gradients(self._parameters)
-
-    def _remember(self, rows: Rows, random: np.random.Generator) -> None:
-        """Keep a uniform sample of all rows: reservoir sampling."""
-        if room := self._settings.task.memory - len(self._memory):
-            self._memory = np.concatenate([self._memory.reshape(-1, rows.shape[1]), rows[:room]])
-        places = random.integers(self.learned + 1 + np.arange(len(rows)))[room:]
-        is_kept = places < len(self._memory)
-        self._memory[places[is_kept]] = rows[room:][is_kept]
+        return float(verdict.scores.mean()), gradients
 
     def start(self, updater: Updater) -> None:
         self._files = list(prefixes(self._file, [])) if self._file else []
@@ -173,20 +151,31 @@ class StreamTask(Task):
         cursor = {"options": self._options, "cursor": self._cursor, "is_done": self._is_done}
         # An input without rows is not remembered, since a bare header would open any file.
         was_empty = self._file and self._is_done and not self._cursor
-        return {
+        scores = self._scores.state_dict()
+        arrays = {
+            "pending": self._pending,
+            "detector": self._scorer.detector.state_dict(),
+            "recent": self._scores.rarity.recent,
+        }
+        return _converted(arrays, np.ndarray, torch.from_numpy) | {
             "learned": self.learned,
-            "pending": torch.from_numpy(self._pending),
-            "memory": torch.from_numpy(self._memory),
             "files": self._files[1 if was_empty else 0 :][:_FILES_REMEMBERED],
             "input": cursor if self._file and not was_empty else None,
-            "scores": self._scores.state_dict(),
+            "scores": scores,
         }
+
+    def load_learned(self, state: Mapping[str, Any]) -> None:
+        """Take from a `state_dict` what has been learned, and nothing about the inputs."""
+        arrays = _converted(state, torch.Tensor, torch.Tensor.numpy)
+        self.learned = state["learned"]
+        self._pending = arrays["pending"]
+        # The first release had one detector, whose state it kept among the task's, and no rarity.
+        self._scorer.detector.load_state_dict(arrays.get("detector", arrays))
+        self._scores.rarity.recent = arrays.get("recent", self._scores.rarity.recent)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with the last input if this is it, perhaps grown since, or start on a new one."""
-        self.learned = state["learned"]
-        self._pending = state["pending"].numpy()
-        self._memory = state["memory"].numpy()
+        self.load_learned(state)
         file = self._file
         last = state["input"]
         earlier = state["files"]
@@ -214,6 +203,17 @@ class StreamTask(Task):
                 "Say --frozen to score it all the same."
             )
         self._files += earlier
+
+
+def _converted(tree: Mapping[str, Any], kind: type, convert: Callable[[Any], Any]) -> Table:
+    """Return nested tables with each value of one kind converted."""
+
+    def of(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return _converted(value, kind, convert)
+        return convert(value) if isinstance(value, kind) else value
+
+    return {key: of(value) for key, value in tree.items()}
 
 
 def _one_ahead(blocks: Iterator[Block | None]) -> Iterator[Block | None]:

@@ -22,6 +22,9 @@ _OPENING = re.compile(
     r'\s*(\[\s*)?(\{\s*"[^\n]*?"\s*:|\[\s*("[^\n]*?"|-?[\d.]+)\s*,)|\s*\[\s*\]\s*\Z'
 )
 _CELLS = pl.col(r"^\d+$")
+_PROBLEM = pl.when(pl.all_horizontal(_CELLS.is_null())).then(
+    pl.lit("not valid JSON, or without any known key")
+)
 
 
 def opens_as_json(text: str, is_stream: bool = False) -> bool:
@@ -52,7 +55,7 @@ class JsonTable(Table):
     ) -> None:
         self.name = name
         self._is_stream = is_stream
-        self._is_live = is_live
+        self.is_live = is_live
         self._blocks = blocks
         first = self._first_row(opening)
         self._is_nested: dict[Key, bool] = dict(_keys_of(first))
@@ -101,15 +104,22 @@ class JsonTable(Table):
 
     def _read(self, places: Sequence[int], size: int) -> Iterator[pl.DataFrame]:
         keys = [self._keys[place] + _JOINED * (place in self.joined) for place in places]
-        problem = pl.when(pl.all_horizontal(_CELLS.is_null())).then(
-            pl.lit("not valid JSON, or without any known key")
-        )
         for block in self._blocks:
             lines = numbered_lines(*block)
-            for line, key in self._add_keys(lines) if self._is_live and self.header else ():
+            for line, key in self._add_keys(lines) if self.is_live and self.header else ():
                 message = "%s, line %d: the key %r is not read, since the first rows lack it."
                 log.warning(message, self.name, line, _name_of(key))
-            yield _from_lines(lines, keys).with_columns(problem=problem)
+            yield _from_lines(lines, keys).with_columns(problem=_PROBLEM)
+
+    def keyed_blocks(self) -> Iterator[tuple[list[str], pl.DataFrame]]:
+        """Yield the names of all keys of plain values so far, and a block with their columns."""
+        for block in self._blocks:
+            lines = numbered_lines(*block)
+            if self.is_live:
+                self._add_keys(lines)
+            keys = [key for key, is_nested in self._is_nested.items() if not is_nested]
+            cells = _from_lines(lines, keys).with_columns(problem=_PROBLEM)
+            yield list(map(_name_of, keys)), cells
 
 
 def _keys_of(row: Any, above: Key = ()) -> Iterator[tuple[Key, bool]]:

@@ -6,24 +6,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from subspan.stream import cells
-from subspan.stream.model import EventModel, Losses, Rows
+from subspan.stream.detectors.detector import Rows
+from subspan.stream.detectors.network import EventModel, Losses
+from subspan.stream.detectors.vocabulary import Vocabulary
+from subspan.stream.encode import LineEncoder
 from subspan.stream.settings import StreamSettings
-from subspan.stream.vocabulary import Vocabulary
 
 # Tokens in one matrix product. Its rounding depends on its shape, so the shape is fixed.
 _TILE = 128
 
 
 class LanguageModel(EventModel):
-    """A GRU that predicts each token of a line, and its end.
+    """A GRU that predicts each token of a line, and its end. The loss is their mean."""
 
-    A row holds the tokens' hashes, and its loss is their mean cross-entropy.
-    """
-
-    def __init__(self, settings: StreamSettings) -> None:
+    def __init__(self, lines: LineEncoder, settings: StreamSettings) -> None:
         super().__init__()
-        self._settings = settings
+        self._lines = lines
+        self.parts = lines.width
         width = settings.hidden[0]
         self.vocabulary = Vocabulary(settings.vocabulary)
         self.embedding = nn.Embedding(settings.vocabulary, width)
@@ -32,20 +31,8 @@ class LanguageModel(EventModel):
         for parameter in self.head.parameters():  # it starts by predicting the tokens' frequencies
             nn.init.zeros_(parameter)
 
-    def _tokens(self, block: pl.DataFrame, end: str) -> pl.Series:
-        words = block["0"].fill_null("").str.extract_all(r"""[^\s,;=|()\[\]{}"']+""")
-        return words.list.head(self._settings.tokens).list.concat(pl.Series([[end]]))
-
-    def encode(self, block: pl.DataFrame) -> tuple[Rows, pl.Series]:
-        tokens = self._tokens(block, "\n")
-        flat = tokens.explode(empty_as_null=False)
-        if not self._settings.digits:
-            flat = flat.str.replace_all(r"\b(0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+", "0")
-        rows = np.full((block.height, self._settings.tokens + 1), np.nan)
-        rows[np.arange(rows.shape[1]) < tokens.list.len().to_numpy()[:, None]] = cells.hashed(flat)
-        return rows, block["problem"]
-
     def forward(self, rows: Rows) -> Losses:
+        rows = rows[:, : self.parts]
         is_token = torch.from_numpy(~np.isnan(rows))
         slots = self.vocabulary.slots(np.nan_to_num(rows))
         longest = max(int(is_token.sum(1).max()), 1)
@@ -66,11 +53,11 @@ class LanguageModel(EventModel):
         return Losses(parts.sum(1) / is_token.sum(1).clamp(min=1), parts.detach())
 
     def observe(self, rows: Rows, losses: Losses) -> None:
-        self.vocabulary.observe(rows[~np.isnan(rows)])
+        hashes = rows[:, : self.parts]
+        self.vocabulary.observe(hashes[~np.isnan(hashes)])
 
     def blame(self, losses: Losses) -> Tensor:
         return losses.of_parts
 
-    def name(self, block: pl.DataFrame, parts: pl.Series) -> pl.Series:
-        names = self._tokens(block, "(end)").list.get(parts.fill_null(0), null_on_oob=True)
-        return names.str.head(50).set(parts.is_null(), None)
+    def name(self, events: pl.DataFrame, parts: pl.Series) -> pl.Series:
+        return self._lines.name(events, parts)

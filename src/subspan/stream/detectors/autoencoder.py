@@ -9,13 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from subspan.runtime.errors import InputError
-from subspan.stream import cells
-from subspan.stream.columns import Column
-from subspan.stream.model import EventModel, Losses, Rows
-from subspan.stream.read import Events
+from subspan.stream.detectors.detector import Rows
+from subspan.stream.detectors.network import EventModel, Losses
+from subspan.stream.detectors.vocabulary import Vocabulary
+from subspan.stream.encode import TableEncoder
 from subspan.stream.settings import StreamSettings
-from subspan.stream.vocabulary import Vocabulary
 
 _EMBEDDING = 8
 # Deviations past which a value counts by its logarithm, or one heavy tail would drown the rest.
@@ -26,30 +24,21 @@ _CYCLES = 2 * math.pi / np.array([86_400, 43_200, 604_800, 302_400, 201_600])
 
 
 class Autoencoder(EventModel):
-    """Squeezes a row through a narrow layer and restores it. Times go round that layer.
-
-    A row holds the numbers, then the hashes of the categories, then the times.
-    """
+    """Squeezes a row through a narrow layer and restores it. Times go round that layer."""
 
     moments: Tensor  # [3, numbers]: count, mean, and sum of squared deviations
     usual: Tensor  # the recent mean loss of each target
 
-    def __init__(self, columns: list[Column], events: Events, settings: StreamSettings) -> None:
+    def __init__(self, table: TableEncoder, settings: StreamSettings) -> None:
         super().__init__()
         self._settings = settings
-        self._separator = events.separator
-        self._keys = {column.name: events.key(column.name) for column in columns}
-        self._numbers, self._categories, self._times = (
-            [column for column in columns if column.kind == kind]
-            for kind in ("number", "category", "time")
-        )
+        self._numbers = table.numbers
+        self._categories = table.categories
+        self._times = table.times
         self._targets = [
             column.name for column in (*self._numbers, *self._categories) if column.is_target
         ]
-        if not self._targets:
-            raise InputError(
-                "No column is left to model. Give numbers or categories, and keep or ignore fewer."
-            )
+        self.parts = len(self._targets)
         self._inputs = np.flatnonzero([column.is_input for column in self._numbers])
         self._outputs = np.flatnonzero([column.is_target for column in self._numbers])
         self.register_buffer("moments", torch.zeros(3, len(self._numbers), dtype=torch.float64))
@@ -64,7 +53,7 @@ class Autoencoder(EventModel):
         widths = list(settings.hidden)
         middle = len(settings.hidden) // 2
         count = len(self._inputs) + len(self.embeddings)
-        is_copying = any(column.is_input and column.is_target for column in columns)
+        is_copying = any(column.is_input and column.is_target for column in table.columns)
         widths[middle] = min(widths[middle], count // 2 if is_copying else count * _EMBEDDING)
         encoded = [len(self._inputs) + _EMBEDDING * len(self.embeddings), *widths[: middle + 1]]
         decoded = [widths[middle] + 2 * len(_CYCLES) * len(self._times) + 1, *widths[middle + 1 :]]
@@ -84,36 +73,6 @@ class Autoencoder(EventModel):
         self.mixing = (
             nn.Parameter(torch.zeros(outputs, outputs)) if settings.error == "full" else None
         )
-
-    def encode(self, block: pl.DataFrame) -> tuple[Rows, pl.Series]:
-        keys = self._keys
-        values = block.select(
-            "line", *(cells.plain_numbers(pl.col(keys[column.name])) for column in self._numbers)
-        )
-        readings = []
-        problems = []
-        for column in (*self._numbers, *self._times):
-            key = keys[column.name]
-            cell = pl.col(key)
-            if column.kind == "time":
-                reading = cells.times(cell, self._settings.time_format, column.order)
-            elif column.decimal == "," or values[key].has_nulls():
-                reading = cells.numbers(cell, self._separator, column.decimal)
-            else:
-                continue
-            readings.append(reading.alias(key))
-            is_bad = pl.col(key).is_null() & ~cells.is_missing(pl.lit(block[key]))
-            problem = f"no {column.kind} in the column {column.name}, but "
-            problems.append(pl.when(is_bad).then(problem + pl.lit(block[key]).str.head(50)))
-        values = values.with_columns(block.select("problem", *readings))
-        columns = [*self._numbers, *self._categories, *self._times]
-        rows = np.empty((block.height, len(columns)))
-        for i, column in enumerate(columns):
-            key = keys[column.name]
-            rows[:, i] = (
-                cells.hashed(block[key].fill_null("")) if column.slots else values[key].to_numpy()
-            )
-        return rows, values.select(pl.coalesce("problem", *problems)).to_series()
 
     def forward(self, rows: Rows) -> Losses:
         numbers, hashes, times = np.split(
@@ -198,7 +157,7 @@ class Autoencoder(EventModel):
     def blame(self, losses: Losses) -> Tensor:
         return losses.of_parts - self.usual
 
-    def name(self, block: pl.DataFrame, parts: pl.Series) -> pl.Series:
+    def name(self, events: pl.DataFrame, parts: pl.Series) -> pl.Series:
         return pl.Series(self._targets).gather(parts)
 
 

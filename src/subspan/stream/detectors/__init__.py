@@ -1,0 +1,1 @@
+"""The detectors, which score events, and what they are built from."""

@@ -1,0 +1,103 @@
+"""A sample of a stream's numbers, and the scale that it gives them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from subspan.optim.gradients import Gradients
+from subspan.runtime import seeds
+from subspan.stream.detectors.detector import Detector, Numbers, Rows, Verdict
+from subspan.stream.encode import TableEncoder
+
+SIZE = 1024
+_HORIZON = 30_000  # events; the sample turns over in about that many, and so follows a shift
+_ODD_CHANCE = 0.3
+
+
+class Sampled(Detector):
+    """A detector that is fitted anew, after each batch, to a sample of the rows so far."""
+
+    usual_share = 0.8
+    """Once the sample is full, a batch's other rows get into it less often."""
+
+    def __init__(self, encoder: TableEncoder, seed: int) -> None:
+        self._names = [column.name for column in encoder.numbers]
+        self._width = len(self._names)
+        self._seed = seeds.derive(seed, type(self).__name__)
+        self._sample: Rows = np.empty((0, self._width))
+        self._learned = 0
+        self._centre = np.zeros(self._width)
+        self._scale = np.full(self._width, np.nan)
+
+    def fit(self, sample: Numbers, random: np.random.Generator) -> None:
+        """Prepare to score against a scaled sample, which is in random order."""
+        raise NotImplementedError
+
+    def scaled(self, rows: Rows) -> Numbers:
+        """Return the rows' numbers in deviations from the centre, and far out their logarithms.
+
+        A missing number is at the centre.
+        """
+        scaled = ((rows[:, : self._width] - self._centre) / self._scale).clip(-1e30, 1e30)
+        squashed: Numbers = np.arcsinh(scaled, dtype=np.float32)
+        squashed[np.isnan(squashed)] = 0
+        return squashed
+
+    def learn(self, rows: Rows, verdict: Verdict) -> Gradients:
+        """Sample as a reservoir does, but with a least chance for each row to get in."""
+        random = np.random.default_rng([self._seed, self._learned])
+        # Passing over most of the oddest rows keeps anomalies from vouching for each other.
+        share = self.usual_share if len(self._sample) == SIZE else 1
+        is_usual = verdict.scores <= np.sort(verdict.scores)[int(share * (len(rows) - 1))]
+        numbers = rows[is_usual | (random.random(len(rows)) < _ODD_CHANCE), : self._width]
+        room = SIZE - len(self._sample)
+        self._sample = np.concatenate([self._sample, numbers[:room]])
+        seen = np.minimum(self._learned + 1 + np.arange(len(numbers)), _HORIZON)
+        places = (seen * random.random(len(numbers))).astype(np.int64)[room:]
+        self._sample[places[places < SIZE]] = numbers[room:][places < SIZE]
+        self._learned += len(rows)
+        self._refit()
+        return {}
+
+    def _refit(self) -> None:
+        if not self._learned:
+            return
+        self._centre, self._scale = _centre_and_scale(self._sample)
+        random = np.random.default_rng([self._seed, self._learned, 1])
+        self.fit(self.scaled(self._sample)[random.permutation(len(self._sample))], random)
+
+    def name(self, events: pl.DataFrame, parts: pl.Series, notes: Numbers) -> pl.Series:
+        return pl.Series(self._names).gather(parts)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"sample": self._sample, "learned": self._learned}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._sample = state["sample"]
+        self._learned = state["learned"]
+        self._refit()
+
+
+def quantiles(sample: Numbers, *shares: float) -> Numbers:
+    """Return [share, column], leaving NaN out. A column with no value gives NaN."""
+    ordered = np.sort(sample.T)  # NaN comes last
+    last = (~np.isnan(ordered)).sum(1).clip(1) - 1
+    places = np.rint(np.array(shares)[:, None] * last).astype(np.int64)
+    found: Numbers = ordered[np.arange(len(ordered)), places]
+    return found
+
+
+def _centre_and_scale(sample: Rows) -> tuple[Numbers, Numbers]:
+    """Return each column's median, and a deviation that a few wild values cannot inflate.
+
+    That comes from the quartiles, or where those are equal from the values between the outer
+    percentiles. A column that has no value yet has NaN, so that it counts for nothing.
+    """
+    least, low, median, high, most = quantiles(sample, 0.003, 0.25, 0.5, 0.75, 0.997)
+    scale = (high - low) / 1.35
+    if (is_flat := scale == 0).any():
+        gaps = sample[:, is_flat].clip(least[is_flat], most[is_flat]) - median[is_flat]
+        scale[is_flat] = np.sqrt(np.nanmean(gaps**2, 0))
+    return median, np.where(scale == 0, 1e-3 * np.abs(median).clip(1e-3), scale)

@@ -11,16 +11,17 @@ from subspan.optim.gradients import Gradients
 from subspan.stream.detectors.detector import Detector, Numbers, Rows, Verdict
 
 _RECENT = 2048  # scores, at most, by which a member's scale is set
+_BEND = 4  # nats past which a score counts more and more by its logarithm
 # A part is named if it has this share of its row's score, and at least so many nats.
 _NAMED_SHARE = 0.15
-_NAMED_NATS = 1
+_NAMED_NATS = 1.5
 
 
 class InNats(Detector):
     """Another detector, whose scores are taken to have an exponential tail.
 
-    The median of its recent scores becomes log 2, and their ninth decile log 10. Anomalies hardly
-    move those two, and unlike ranks the result keeps rising past any score that has been seen.
+    The median of its recent scores becomes about log 2, and their ninth decile log 10. Anomalies
+    hardly move those two, and unlike ranks the result keeps rising past any score seen so far.
     """
 
     is_in_nats = True
@@ -36,10 +37,13 @@ class InNats(Detector):
         raw = self._detector.score(rows)
         scores = raw.scores.astype(np.float64)
         if len(self._recent):
-            median, decile = np.quantile(self._recent, [0.5, 0.9])
+            ordered = np.sort(self._recent)
+            median, decile = ordered[[len(ordered) // 2, len(ordered) * 9 // 10]]
             unit = max(decile - median, self._detector.resolution)
             scores = math.log(2) + math.log(5) * (scores - median) / unit
-        scores = self._weight * np.where(scores > 1, scores, np.exp(np.minimum(scores, 1) - 1))
+        # Below 1 it must stay positive. Far above, most tails are heavier than an exponential's.
+        above = 1 + _BEND * np.log1p((scores - 1).clip(0) / _BEND)
+        scores = self._weight * np.where(scores > 1, above, np.exp(np.minimum(scores, 1) - 1))
         blame = raw.blame.clip(0)
         blame = blame * (scores / blame.sum(1).clip(1e-9))[:, None]
         return Verdict(scores, blame, raw.notes, raw)

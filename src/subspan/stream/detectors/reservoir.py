@@ -40,10 +40,12 @@ class Sampled(Detector):
 
         A missing number is at the centre.
         """
-        scaled = ((rows[:, : self._width] - self._centre) / self._scale).clip(-1e30, 1e30)
-        squashed: Numbers = np.arcsinh(scaled, dtype=np.float32)
-        squashed[np.isnan(squashed)] = 0
-        return squashed
+        numbers = np.asfortranarray(rows[:, : self._width])  # NumPy is slow along short rows
+        scaled = ((numbers - self._centre) / self._scale).clip(-1e18, 1e18).astype(np.float32)
+        scaled[np.isnan(scaled)] = 0
+        # This is arcsinh, whose own function takes ten times as long.
+        squashed = np.copysign(np.log(np.abs(scaled) + np.sqrt(scaled * scaled + 1)), scaled)
+        return np.ascontiguousarray(squashed)
 
     def learn(self, rows: Rows, verdict: Verdict) -> Gradients:
         """Sample as a reservoir does, but with a least chance for each row to get in."""
@@ -82,7 +84,7 @@ class Sampled(Detector):
 
 def quantiles(sample: Numbers, *shares: float) -> Numbers:
     """Return [share, column], leaving NaN out. A column with no value gives NaN."""
-    ordered = np.sort(sample.T)  # NaN comes last
+    ordered = np.sort(np.ascontiguousarray(sample.T))  # NaN comes last
     last = (~np.isnan(ordered)).sum(1).clip(1) - 1
     places = np.rint(np.array(shares)[:, None] * last).astype(np.int64)
     found: Numbers = ordered[np.arange(len(ordered)), places]

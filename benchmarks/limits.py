@@ -1,7 +1,7 @@
 """How near the kernels come to this machine's limits, on one core.
 
-Scoring is set against a loop of nothing but multiply-adds on registers, and estimating against one of nothing but
-its integer instruction. The row update is set against adding the same gradients to rows that lie one after another,
+Scoring is set against a loop of nothing but multiply-adds on registers, and estimating against that rate of
+instructions on its narrower numbers. The row update is set against adding the same gradients to rows that lie one after another,
 in the same table of a gigabyte.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from measuring import print_machine, print_row
 
-from subspan.compiled import integers, simd
+from subspan.compiled import simd
 from subspan.compiled.rows import aligned_zeros
 from subspan.compiled.simd import LANES
 from subspan.kg.vectors.kernels import estimates, metrics, quantizers
@@ -21,12 +21,13 @@ from subspan.optim.gradients import RowGradient
 from subspan.optim.kernels import RowAdagrad, update_rows
 
 WIDTH, QUERIES, CANDIDATES, ROWS, TOUCHED = 256, 128, 256, 2**20, 2**13
+REPEATS = 50  # within one call, so that calling takes no share
 
 
 def best_seconds(function, *arguments):
     """Return the least time of many calls."""
     times = []
-    for _ in range(200):
+    for _ in range(30):
         start = time.perf_counter()
         function(*arguments)
         times.append(time.perf_counter() - start)
@@ -50,23 +51,8 @@ def multiply_adds(values, count):
 @numba.njit(_nrt=False)
 def score(metric, queries, candidates, scores):
     """Score one chunk."""
-    metrics.score_block(metric, queries, QUERIES, candidates, CANDIDATES, scores, 0)
-
-
-@numba.njit(_nrt=False)
-def comparisons(quantizer, words, count, out):
-    """Run eight independent chains of a quantizer's instruction, and of the addition that goes with it."""
-    one, two = integers.load(words, 1), integers.load(words, 2)
-    three, four = integers.load(words, 3), integers.load(words, 4)
-    a = b = c = d = e = f = g = h = integers.zeros()
-    for step in range(count):
-        x = integers.spread(words, step & 15)
-        a, b = quantizer.compare(a, x, one), quantizer.compare(b, x, two)
-        c, d = quantizer.compare(c, x, three), quantizer.compare(d, x, four)
-        x = integers.spread(words, step & 31)
-        e, f = quantizer.compare(e, x, one), quantizer.compare(f, x, two)
-        g, h = quantizer.compare(g, x, three), quantizer.compare(h, x, four)
-    simd.store(out, 0, integers.totals(a, b) + integers.totals(c, d) + integers.totals(e, f) + integers.totals(g, h))
+    for _ in range(REPEATS):
+        metrics.score_block(metric, queries, QUERIES, candidates, CANDIDATES, scores, 0)
 
 
 @numba.njit(_nrt=False)
@@ -78,14 +64,15 @@ def encode(quantizer, candidates, screen):
 @numba.njit(_nrt=False)
 def estimate(quantizer, queries, step, screen, scores):
     """Round a chunk's queries, and estimate its scores."""
-    estimates.estimate_block(quantizer, queries.points[:QUERIES], step, screen, CANDIDATES, scores)
+    for _ in range(REPEATS):
+        estimates.estimate_block(quantizer, queries.points[:QUERIES], step, screen, CANDIDATES, scores)
 
 
 @numba.njit(_nrt=False)
 def differentiate(metric, queries, candidates, chosen, weights):
     """Add the gradients of some of each query's scores."""
-    for i in range(QUERIES):
-        metrics.add_gradients(metric, queries, i, candidates, chosen[i], weights)
+    for i in range(REPEATS * QUERIES):
+        metrics.add_gradients(metric, queries, i % QUERIES, candidates, chosen[i % QUERIES], weights)
 
 
 torch.set_num_threads(1)
@@ -97,18 +84,24 @@ blocks = [new_block(size, WIDTH) for size in (QUERIES, CANDIDATES)]
 for block in blocks:
     block.points[:] = random.random(block.points.shape)
 for metric in (metrics.Dot(), metrics.L1(), metrics.L2(), metrics.Modulus()):
-    rate = QUERIES * CANDIDATES * WIDTH / best_seconds(score, metric, *blocks, aligned_zeros(QUERIES, CANDIDATES)) / 1e9
+    rate = (
+        REPEATS
+        * QUERIES
+        * CANDIDATES
+        * WIDTH
+        / best_seconds(score, metric, *blocks, aligned_zeros(QUERIES, CANDIDATES))
+        / 1e9
+    )
     print_row(f"scores, {type(metric).__name__}", f"{rate:.1f} G terms/s", f"{peak:.1f}", f"{rate / peak:.0%}")
 for quantizer in (quantizers.Dot(), quantizers.L1(), quantizers.L2(), quantizers.Modulus()):
     screen = estimates.new_screen(quantizer, QUERIES, CANDIDATES, WIDTH)
     arguments = blocks[0], np.float32(encode(quantizer, blocks[1], screen)), screen, aligned_zeros(QUERIES, CANDIDATES)
-    rate = QUERIES * CANDIDATES * WIDTH / best_seconds(estimate, quantizer, *arguments) / 1e9
-    seconds = best_seconds(comparisons, quantizer, np.arange(32), 10**5, aligned_zeros(LANES))
-    limit = 8 * integers.WORDS * quantizer.numbers_per_word * 10**5 / seconds / 1e9
+    rate = REPEATS * QUERIES * CANDIDATES * WIDTH / best_seconds(estimate, quantizer, *arguments) / 1e9
+    limit = peak * quantizer.numbers_per_word / 2  # so many more numbers fit a register
     print_row(f"estimates, {type(quantizer).__name__}", f"{rate:.1f} G terms/s", f"{limit:.1f}", f"{rate / limit:.0%}")
 chosen = random.integers(CANDIDATES, size=(QUERIES, 16))
 for metric in (metrics.Dot(), metrics.L1(), metrics.Modulus()):
-    rate = chosen.size * WIDTH / best_seconds(differentiate, metric, *blocks, chosen, aligned_zeros(16)) / 1e9
+    rate = REPEATS * chosen.size * WIDTH / best_seconds(differentiate, metric, *blocks, chosen, aligned_zeros(16)) / 1e9
     limit = peak / 2  # two multiply-adds
     print_row(f"gradients, {type(metric).__name__}", f"{rate:.1f} G terms/s", f"{limit:.1f}", f"{rate / limit:.0%}")
 

@@ -64,10 +64,20 @@ def epoch(data, models, repeats):
 
 
 def threads(data, models, repeats):
-    """Train for one epoch on one thread and on two, in this checkout."""
+    """Train for three epochs on one thread and on two, in this checkout."""
     print_row("Model", "One thread, s", "Two, s", "Speed", "Same weights", header=True)
     for model in models:
-        flags = ["--model", model, *ONE_EPOCH, "--set", "task.test_facts=8", "--threads"]
+        flags = [
+            "--model",
+            model,
+            "--epochs",
+            3,
+            "--set",
+            "task.valid_facts=8",
+            "--set",
+            "task.test_facts=8",
+            "--threads",
+        ]
         pairs = [[measuring.train(data, *flags, count) for count in (1, 2)] for _ in range(repeats)]
         one, two = (statistics.median(run["train_seconds"] for run in runs) for runs in zip(*pairs, strict=True))
         hashes = {run["weights_sha256"] for pair in pairs for run in pair}

@@ -102,11 +102,17 @@ def inferred(
     events: Events, sample: pl.DataFrame, skipped: Collection[str], settings: StreamSettings
 ) -> list[Column]:
     """Return the columns with the kinds that their first values suggest."""
-    return [
-        _column(name, _kind_of(name, sample.select(cell=str(place)), events, settings), settings)
-        for place, name in enumerate(events.names)
-        if name and name not in skipped  # a column without a name holds row numbers
-    ]
+    # A column without a name holds row numbers.
+    keys = {name: str(i) for i, name in enumerate(events.names) if name and name not in skipped}
+    # Most columns are plain numbers, and it is quicker to find all those at once.
+    plain = sample.select(cells.plain_numbers(pl.col(key)) for key in keys.values())
+
+    def kind(name: str, key: str) -> Kind:
+        if not (plain[key].has_nulls() or TIME_NAME.search(name)):
+            return "number"
+        return _kind_of(name, sample.select(cell=key), events, settings)
+
+    return [_column(name, kind(name, key), settings) for name, key in keys.items()]
 
 
 def overridden(
@@ -159,8 +165,6 @@ def _kind_of(name: str, sample: pl.DataFrame, events: Events, settings: StreamSe
         return bool(sample.select(test.fill_null(False).mean()).item() >= _MOST)
 
     may_be_time = TIME_NAME.search(name)
-    if not may_be_time and fits(cells.plain_numbers(cell).is_not_null()):  # usual, and quick
-        return "number"
     values = cells.numbers(cell, events.separator)
     if fits(values.is_not_null()):
         is_epoch = values.is_between(5e8, 4e9) | values.is_between(5e11, 4e12)

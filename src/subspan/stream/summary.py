@@ -38,13 +38,13 @@ class Summary:
         self.malformed += block["score"].null_count()
         self.alerts += int(block["alert"].sum()) if "alert" in block else 0
         scored = block.drop_nulls("score")
-        self._leaders.append(scored)
+        self._leaders += [scored] if scored.height else []
         self._unmerged += scored.height
         if self._unmerged > _WAITING or len(self._leaders) > 1000:
             self._merge()
 
     def _merge(self) -> None:
-        if not self._leaders:
+        if len(self._leaders) < 2 and not self._unmerged:
             return
         rows = pl.concat(self._leaders, how="diagonal_relaxed")
         new = rows.tail(self._unmerged).drop_nulls("_is_positive")

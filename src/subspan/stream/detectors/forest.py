@@ -11,7 +11,7 @@ from subspan.stream.detectors.detector import Numbers, Rows, Verdict
 from subspan.stream.detectors.reservoir import Sampled
 from subspan.stream.encode import TableEncoder
 
-_TREES = 48
+_TREES = 32
 _DEPTH = 8
 _LEAVES = 2**_DEPTH  # also the rows that a tree is grown on
 _ROWS_AT_ONCE = 256

@@ -17,10 +17,12 @@ _ODD_CHANCE = 0.3
 
 
 class Sampled(Detector):
-    """A detector that is fitted anew, after each batch, to a sample of the rows so far."""
+    """A detector that is fitted, and now and then fitted anew, to a sample of the rows so far."""
 
     usual_share = 0.8
     """Once the sample is full, a batch's other rows get into it less often."""
+    stale_share = 0.3
+    """It is fitted anew once this share of the sample is new."""
 
     def __init__(self, encoder: TableEncoder, seed: int) -> None:
         self._names = [column.name for column in encoder.numbers]
@@ -28,6 +30,9 @@ class Sampled(Detector):
         self._seed = seeds.derive(seed, type(self).__name__)
         self._sample: Rows = np.empty((0, self._width))
         self._learned = 0
+        self._fitted = self._sample  # as it was at the last fit
+        self._fits = 0
+        self._fresh = 0  # rows that have got into the sample since
         self._centre = np.zeros(self._width)
         self._scale = np.full(self._width, np.nan)
 
@@ -60,25 +65,32 @@ class Sampled(Detector):
         places = (seen * random.random(len(numbers))).astype(np.int64)[room:]
         self._sample[places[places < SIZE]] = numbers[room:][places < SIZE]
         self._learned += len(rows)
-        self._refit()
+        self._fresh += len(numbers[:room]) + int((places < SIZE).sum())
+        if self._fresh > self.stale_share * len(self._sample):
+            self._fitted = self._sample.copy()
+            self._fits += 1
+            self._fresh = 0
+            self._refit()
         return {}
 
     def _refit(self) -> None:
-        if not self._learned:
+        if not self._fits:
             return
-        self._centre, self._scale = _centre_and_scale(self._sample)
-        random = np.random.default_rng([self._seed, self._learned, 1])
-        self.fit(self.scaled(self._sample)[random.permutation(len(self._sample))], random)
+        self._centre, self._scale = _centre_and_scale(self._fitted)
+        random = np.random.default_rng([self._seed, self._fits, 1])
+        self.fit(self.scaled(self._fitted)[random.permutation(len(self._fitted))], random)
 
     def name(self, events: pl.DataFrame, parts: pl.Series, notes: Numbers) -> pl.Series:
         return pl.Series(self._names).gather(parts)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"sample": self._sample, "learned": self._learned}
+        counts = [self._learned, self._fits, self._fresh]
+        return {"sample": self._sample, "fitted": self._fitted, "counts": counts}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._sample = state["sample"]
-        self._learned = state["learned"]
+        self._fitted = state["fitted"]
+        self._learned, self._fits, self._fresh = state["counts"]
         self._refit()
 
 

@@ -17,6 +17,11 @@ _NAMED_SHARE = 0.15
 _NAMED_NATS = 1.5
 
 
+def _row_sums(table: Numbers) -> Numbers:
+    sums: Numbers = np.einsum("ij->i", table)  # `sum` is slow along short rows
+    return sums
+
+
 class InNats(Detector):
     """Another detector, whose scores are taken to have an exponential tail.
 
@@ -44,8 +49,8 @@ class InNats(Detector):
         # Below 1 it must stay positive. Far above, most tails are heavier than an exponential's.
         above = 1 + _BEND * np.log1p((scores - 1).clip(0) / _BEND)
         scores = self._weight * np.where(scores > 1, above, np.exp(np.minimum(scores, 1) - 1))
-        blame = raw.blame.clip(0)
-        blame = blame * (scores / blame.sum(1).clip(1e-9))[:, None]
+        blame = np.maximum(raw.blame, 0)
+        blame *= (scores / np.maximum(_row_sums(blame), 1e-9)).astype(blame.dtype)[:, None]
         return Verdict(scores, blame, raw.notes, raw)
 
     def learn(self, rows: Rows, verdict: Verdict) -> Gradients:
@@ -92,8 +97,10 @@ class Ensemble(Detector):
         verdicts = [member.score(rows) for member in self._members.values()]
         scores = np.sum([verdict.scores for verdict in verdicts], 0)
         blame = np.hstack([verdict.blame for verdict in verdicts])
-        least = np.maximum(_NAMED_SHARE * blame.sum(1), _NAMED_NATS)
+        least = np.maximum(_NAMED_SHARE * _row_sums(blame), _NAMED_NATS)
         blame *= blame >= least[:, None]
+        if all(each.notes is None for each in verdicts):
+            return Verdict(scores, blame, None, verdicts)
         notes = [each.blame if each.notes is None else each.notes for each in verdicts]
         return Verdict(scores, blame, np.hstack(notes), verdicts)
 

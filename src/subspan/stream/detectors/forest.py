@@ -49,7 +49,9 @@ class Forest(Sampled):
     def score(self, rows: Rows) -> Verdict:
         depths = np.zeros(len(rows), np.float32)
         _descend(self.scaled(rows), self._trees, depths, np.empty(_ROWS_AT_ONCE, np.uint32))
-        return Verdict(np.exp2(-depths / (_TREES * self._usual_depth)), np.empty((len(rows), 0)))
+        return Verdict(
+            np.exp2(-depths / (_TREES * self._usual_depth)), np.empty((len(rows), 0), np.float32)
+        )
 
 
 @inline

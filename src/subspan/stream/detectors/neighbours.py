@@ -19,7 +19,6 @@ class Neighbours(Sampled):
     """
 
     resolution = 0.1
-    stale_share = 0.1
 
     def __init__(self, encoder: TableEncoder, seed: int) -> None:
         super().__init__(encoder, seed)

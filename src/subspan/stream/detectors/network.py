@@ -48,6 +48,8 @@ class EventModel(nn.Module, ABC):
 class Network(Detector):
     """Trains a model on each batch but its most surprising rows, and perhaps on earlier ones."""
 
+    weight = 4  # beside the others, it alone knows what is usual for the hour
+
     def __init__(self, model: EventModel, settings: StreamSettings, seed: int) -> None:
         self.model = model
         self.parts = model.parts

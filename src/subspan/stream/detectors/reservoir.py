@@ -14,6 +14,7 @@ from subspan.stream.encode import TableEncoder
 SIZE = 1024
 _HORIZON = 30_000  # events; the sample turns over in about that many, and so follows a shift
 _ODD_CHANCE = 0.3
+_STALE_SHARE = 0.3  # of the sample that is new when a detector is fitted again
 
 
 class Sampled(Detector):
@@ -21,8 +22,6 @@ class Sampled(Detector):
 
     usual_share = 0.8
     """Once the sample is full, a batch's other rows get into it less often."""
-    stale_share = 0.3
-    """It is fitted anew once this share of the sample is new."""
 
     def __init__(self, encoder: TableEncoder, seed: int) -> None:
         self._names = [column.name for column in encoder.numbers]
@@ -58,15 +57,16 @@ class Sampled(Detector):
         # Passing over most of the oddest rows keeps anomalies from vouching for each other.
         share = self.usual_share if len(self._sample) == SIZE else 1
         is_usual = verdict.scores <= np.sort(verdict.scores)[int(share * (len(rows) - 1))]
-        numbers = rows[is_usual | (random.random(len(rows)) < _ODD_CHANCE), : self._width]
+        taken = np.flatnonzero(is_usual | (random.random(len(rows)) < _ODD_CHANCE))
         room = SIZE - len(self._sample)
-        self._sample = np.concatenate([self._sample, numbers[:room]])
-        seen = np.minimum(self._learned + 1 + np.arange(len(numbers)), _HORIZON)
-        places = (seen * random.random(len(numbers))).astype(np.int64)[room:]
-        self._sample[places[places < SIZE]] = numbers[room:][places < SIZE]
+        if room:
+            self._sample = np.concatenate([self._sample, rows[taken[:room], : self._width]])
+        seen = np.minimum(self._learned + 1 + np.arange(len(taken)), _HORIZON)
+        places = (seen * random.random(len(taken))).astype(np.int64)[room:]
+        self._sample[places[places < SIZE]] = rows[taken[room:][places < SIZE], : self._width]
         self._learned += len(rows)
-        self._fresh += len(numbers[:room]) + int((places < SIZE).sum())
-        if self._fresh > self.stale_share * len(self._sample):
+        self._fresh += len(taken[:room]) + int((places < SIZE).sum())
+        if self._fresh > _STALE_SHARE * len(self._sample):
             self._fitted = self._sample.copy()
             self._fits += 1
             self._fresh = 0

@@ -19,7 +19,7 @@ MAX_LINE = 2**20  # characters; a longer line is replaced by TOO_LONG
 TOO_LONG = "\0"
 PAST_LIMIT = "a line past the limit of length"
 _ENDLESS = SMALL
-_CHUNK = 2**19  # bytes; small, so that a short file is read, scored and written side by side
+_CHUNK = 2**20
 _PATIENCE = 0.2  # seconds
 
 

@@ -69,7 +69,7 @@ def defaults(
         family = _bilinear if spec.is_bilinear else _distance
         table = family(spec, size, preset == "best")
         table = merge(table, _batches(size, 2048), {"schedule.name": "linear"})
-        table = merge(table, {"task.quantize": True})
+        table = merge(table, {"task.quantize": preset == "fast"})
         if preset == "fast" and not (size.is_sparse or spec.projects):
             table = merge(table, _short_run(spec, size, table))
         if norm == 2:

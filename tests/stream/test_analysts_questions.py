@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -161,9 +162,7 @@ def test_a_key_that_comes_late_in_a_pipe_is_a_surprise_however_the_lines_arrive(
     events = [{"n": i % 7} | ({"user": {"name": "ann"}} if i % 2 else {}) for i in range(300)]
     events[250]["error"] = "denied"
     monkeypatch.setattr(live, "_CHUNK", chunk)
-    os.mkfifo(pipe := tmp_path / "pipe")
-    threading.Thread(target=pipe.write_text, args=["\n".join(map(json.dumps, events))], daemon=True).start()
-    result = subspan.stream(pipe, tmp_path / "s.csv", state=tmp_path / "state")
+    result = piped("\n".join(map(json.dumps, events)), tmp_path, state=tmp_path / "state")
     assert result.columns == {"n": "number", "user.name": "category", "(late keys)": "category"}
     assert (result.top[0]["line"], result.top[0]["contributors"]) == (251, "(late keys)")
     (tmp_path / "next.jsonl").write_text('{"n": 1}\n{"n": 1, "other": 2}\n')  # it has no user at all
@@ -186,3 +185,69 @@ def test_a_key_that_comes_late_in_a_pipe_is_a_surprise_however_the_lines_arrive(
 def test_refusals(options, message, tmp_path):
     with pytest.raises(InputError, match=message):
         scores(logins(100), tmp_path, **options)
+
+
+def piped(text, tmp_path, **options):
+    pipe = tmp_path / "pipe"
+    pipe.unlink(missing_ok=True)
+    os.mkfifo(pipe)
+    threading.Thread(target=pipe.write_text, args=[text], daemon=True).start()
+    return subspan.stream(pipe, tmp_path / "s.csv", **options)
+
+
+@pytest.mark.parametrize("kind", ["signed", "with zeros"])
+def test_by_finds_a_wild_number_in_a_column_that_is_not_all_positive(kind, tmp_path):
+    random = np.random.default_rng(0)
+    with_zeros = random.lognormal(3, 0.3, 3000) * (random.random(3000) > 0.2)
+    sizes = random.normal(0, 5, 3000) if kind == "signed" else with_zeros
+    sizes[2100] = 500
+    events = pl.DataFrame({"user": random.integers(20, size=3000), "size": sizes})
+    top = subspan.stream(events, tmp_path / "s.csv", by="user").top[0]
+    assert top["line"] == 2101
+    assert re.fullmatch(r"size: (above|\d\d times) this user's usual", top["contributors"])
+
+
+def test_by_needs_no_more_than_a_time(tmp_path):
+    times = [1_700_000_000 + 86_400 * (i // 2) + 43_200 * (i % 2) for i in range(400)]
+    users = ["ann", "bob"] * 199 + ["ann", "ann"]
+    result = subspan.stream(pl.DataFrame({"user": users, "time": times}), tmp_path / "s.csv", by="user")
+    assert result.top[0]["line"] == 400
+
+
+def test_named_keys_may_come_late_in_a_pipe_however_the_lines_arrive(tmp_path, monkeypatch):
+    events = [{"n": i % 7} | ({"host": f"h{i % 4}", "id": i, "user": f"u{i % 3}"} if i > 4 else {}) for i in range(99)]
+    found = []
+    for chunk in (2**20, 20):
+        monkeypatch.setattr(live, "_CHUNK", chunk)
+        piped("\n".join(map(json.dumps, events)), tmp_path, keep=["id"], by="user")
+        found.append(pl.read_csv(tmp_path / "s.csv"))
+    assert found[0].equals(found[1])
+    assert found[0]["id"].to_list() == [None] * 5 + list(range(5, 99))
+
+
+def test_an_empty_pipe_leaves_the_scores_as_they_are(tmp_path):
+    options = {"by": "user", "keep": ["red"], "state": tmp_path / "state"}
+    piped(logins(100).write_csv(), tmp_path, **options)
+    before = (tmp_path / "s.csv").read_bytes()
+    assert piped("", tmp_path, **options).rows == 0
+    assert (tmp_path / "s.csv").read_bytes() == before
+
+
+def test_a_state_from_a_pipe_of_json_takes_a_table(tmp_path):
+    events = logins(200).select("host", "bytes")
+    piped(events[:100].write_ndjson(), tmp_path, state=tmp_path / "state")
+    options = {"state": tmp_path / "state", "frozen": True}
+    events[100:].write_ndjson(tmp_path / "rest.jsonl")
+    expected = scores(tmp_path / "rest.jsonl", tmp_path, **options)
+    assert scores(events[100:], tmp_path, **options)["score"].equals(expected["score"])
+
+
+@pytest.mark.parametrize(("alert", "name"), [(None, "alert"), (0.01, "input_alert")])
+def test_a_kept_column_named_alert_gives_way_only_to_an_alarm(alert, name, tmp_path):
+    events = logins(300).with_columns(alert=pl.lit("high"))
+    for count in (100, 200, 300):  # the file grows
+        events[:count].write_csv(tmp_path / "events.csv")
+        options = {"keep": ["alert"], "alert": alert, "state": tmp_path / "state"}
+        result = subspan.stream(tmp_path / "events.csv", tmp_path / "s.csv", **options)
+        assert {row[name] for row in result.top} == {"high"}
+    assert pl.read_csv(tmp_path / "s.csv")[name].to_list() == ["high"] * 300

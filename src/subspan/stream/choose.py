@@ -63,7 +63,9 @@ def new_scorer(columns: list[Column], events: Events, settings: StreamRunSetting
     encoder = LineEncoder(task) if task.text else TableEncoder(columns, events, task)
     name = events.find(task.by) if task.by else None
     by = next((column for column in columns if column.name == name), None)
-    if not task.text and not any(column.is_target for column in columns if column is not by):
+    others = [column for column in columns if column is not by]
+    is_judged = (column.is_target or (by and column.kind == "time") for column in others)
+    if not task.text and not any(is_judged):
         raise InputError(
             "No column is left to model. Give numbers or categories, and keep or ignore fewer."
         )

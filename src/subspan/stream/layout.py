@@ -52,6 +52,10 @@ class Layout:
             choices = choices._replace(label=choices.label and "label", keep=["text"])
         events = columns.named_by(self._fields, events)
         self.events = events
+        if events.is_live:
+            _await_keys(events, [choices.label, settings.by, choices.day, *choices.kinds])
+            kept = (name for name in choices.keep if name not in events.names)
+            _await_keys(events, [part for name in kept for part in name.split(",")])
         self.label = choices.label and events.find(choices.label)
         wanted = (
             part
@@ -91,10 +95,10 @@ class Layout:
         chosen = [column for column in found if column.name not in self._hidden]
         chosen = columns.with_decimal_mark(chosen, self.events, sample)
         chosen = columns.with_date_order(chosen, self.events, sample)
-        names = self.events.names
-        return sorted(
-            chosen, key=lambda column: (column.name == LATE_KEYS, names.index(column.name))
-        )
+        # A pipe's named keys come last, since their places depend on how its lines arrived.
+        last = list(self._kinds) if self.events.is_live else []
+        order = [name for name in self.events.names if name not in last] + last
+        return sorted(chosen, key=lambda column: order.index(column.name))
 
     def _set_late_keys_aside(self, sample: pl.DataFrame) -> set[str]:
         """Return the keys that a pipe's first events lack, however many more have arrived."""
@@ -106,8 +110,8 @@ class Layout:
         return late | {LATE_KEYS}
 
     def completed(self, block: pl.DataFrame, modelled: Sequence[Column]) -> pl.DataFrame:
-        """Give a block of JSON the columns that it lacks, and fill in its late keys."""
-        if not self.events.is_keyed:
+        """Give a block the keys that it lacks, and fill in its late keys."""
+        if not (self.events.is_keyed or LATE_KEYS in self.events.names):
             return block
         keys = {name: str(place) for place, name in enumerate(self.events.names)}
         absent = (key for key in keys.values() if key not in block.columns)
@@ -126,6 +130,8 @@ class Layout:
             present = {name.casefold() for name in self.events.names}
             absent = [column.name for column in learned if column.name.casefold() not in present]
             self.events.names.extend(absent if len(absent) < len(learned) else ())
+        elif any(column.name == LATE_KEYS for column in learned):
+            self.events.names.append(LATE_KEYS)
         found = [
             column.model_copy(update={"name": self.events.find(column.name)}) for column in learned
         ]
@@ -175,6 +181,16 @@ class Layout:
 
     def _cell(self, name: str) -> pl.Expr:
         return pl.col(self.events.key(name))
+
+
+def _await_keys(events: Events, wanted: Sequence[str | None]) -> None:
+    """Make a column of each key that the user has named, and that a pipe has yet to bring."""
+    for name in filter(None, wanted):
+        try:
+            events.find(name)
+        except InputError:
+            log.warning("No event has had the key %r yet. It is empty until one does.", name)
+            events.names.append(name)
 
 
 def _labelled(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

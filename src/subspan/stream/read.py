@@ -61,7 +61,7 @@ def read_events(
     elif is_text:
         return Events(describe_path(Path(source)), ["text"], _lines(Path(source)))
     table = open_table(source, is_header, separator=separator, has_header=header, is_stream=True)
-    names = table.names
+    names = list(table.names)
     if is_text and len(names) != 1:
         raise InputError("For text, give a list of lines or a table of one column.")
     if len(names) > MAX_COLUMNS:
@@ -76,7 +76,6 @@ def read_events(
         )
     nested = [names[place] for place in sorted(table.nested)]
     if isinstance(table, JsonTable) and table.header and not is_text:
-        names = list(names)
         return Events(table.name, names, _keyed(table, names), ",", nested, True, table.is_live)
     return Events(table.name, ["text"] if is_text else names, _rows(table), table.separator, nested)
 

@@ -195,7 +195,7 @@ def stream(
         scores.logs_alerts = bool(alert) and is_piped
         # What came through a pipe cannot be scored again, so its scores are never replaced.
         if is_piped and kept.columns is not None and not frozen:
-            scores.append()
+            scores.append(has_rows=bool(events.names))
         if alert and kept.columns is None:
             log.info("No event can be that rare before %s are scored.", f"{round(1 / alert):,}")
         scorer, columns, blocks = _prepare(layout, kept, None if file else scores)

@@ -22,8 +22,9 @@ log = logging.getLogger(__name__)
 FORMATS = ("csv", "jsonl")
 STDOUT = Path("-")
 _OF_EVERY_FILE = ["score", "contributors", "problem"]
-_ADDED = ["rarity", "alert"]  # after those. The first release wrote neither.
-RESERVED_COLUMNS = ("line", *_OF_EVERY_FILE, *_ADDED, "_day", "_is_positive")
+_TYPES = {"rarity": pl.Float32(), "alert": pl.Boolean()}
+_ADDED = list(_TYPES)  # after those. The first release wrote neither.
+RESERVED_COLUMNS = ("line", *_OF_EVERY_FILE, "_day", "_is_positive")
 _PROBLEMS_SHOWN = 20
 
 
@@ -67,7 +68,14 @@ class Scores:
         self._writer = ThreadPoolExecutor(1)  # the model goes on meanwhile
         self._writing: Future[None] | None = None
 
-    def append(self) -> None:
+    def _named(self) -> dict[str, pl.Expr]:
+        """Return the passed columns, renamed where this file has one of their names already."""
+        return {
+            f"input_{name}" if name in self._added else name: column
+            for name, column in self.passed.items()
+        }
+
+    def append(self, has_rows: bool) -> None:
         """Write after the whole rows that the file has already."""
         columns = (
             outputs.columns_of(self.path) if self.path != STDOUT and self.path.exists() else []
@@ -75,9 +83,10 @@ class Scores:
         if not columns:
             return
         columns, self._added = _kept_and_added(columns)
-        kept = [name for name in self.passed if name not in RESERVED_COLUMNS]
+        kept = [name for name in self._named() if name not in RESERVED_COLUMNS]
         is_same = [name.lstrip("'") for name in columns[1:-3]] == [n.lstrip("'") for n in kept]
-        if not is_same or ("alert" in self._added) != bool(self._alert):
+        is_same &= ("alert" in self._added) == bool(self._alert)
+        if has_rows and not is_same:
             raise InputError(
                 f"{self.path} holds earlier scores with other columns, so these cannot be added. "
                 "Give the same --keep, --label and --alert, or another --out."
@@ -110,7 +119,7 @@ class Scores:
             rarity=rarity.cast(pl.Float32),
             alert=rarity <= (self._alert or 0),
         )
-        passed = (column.alias(name) for name, column in self.passed.items())
+        passed = (column.alias(name) for name, column in self._named().items())
         rows = rows.select("line", *passed, *_OF_EVERY_FILE, *self._added)
         if self.logs_alerts:
             self._log_alerts(rows.filter("alert"))
@@ -169,7 +178,8 @@ class Scores:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there, or refuse if the file no longer holds what was written."""
-        self.summary.load_state_dict(state["summary"])
+        added = state.get("added", [])
+        self.summary.load_state_dict(state["summary"], {name: _TYPES[name] for name in added})
         if self.path == STDOUT:  # what went there is the reader's, and the rest gets its own header
             return
         left = state["bytes"]
@@ -187,4 +197,4 @@ class Scores:
             )
         self._bytes = state["bytes"]
         self._checksum = checksum
-        self._added = state.get("added", [])
+        self._added = added

@@ -36,7 +36,7 @@ class Summary:
         """Take in more rows."""
         self.rows += block.height
         self.malformed += block["score"].null_count()
-        self.alerts += int(block["alert"].sum()) if "alert" in block else 0
+        self.alerts += int(block["alert"].sum()) if block.schema.get("alert") == pl.Boolean else 0
         scored = block.drop_nulls("score")
         self._leaders += [scored] if scored.height else []
         self._unmerged += scored.height
@@ -109,13 +109,11 @@ class Summary:
             "counts": torch.from_numpy(self._counts.to_numpy(writable=True)),
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from what `state_dict` returned."""
+    def load_state_dict(self, state: Mapping[str, Any], added: Mapping[str, pl.DataType]) -> None:
+        """Continue from what `state_dict` returned. `added` are the columns after `problem`."""
         self.rows, self.malformed, self._closed_hits, self._dropped_bits = state["totals"]
         self.alerts = state.get("alerts", 0)
-        types = {"line": pl.Int64, "score": pl.Float32, "_is_positive": pl.Boolean}
-        if "alerts" in state:  # before, a column of that name was the user's own
-            types |= {"rarity": pl.Float32, "alert": pl.Boolean}
+        types = {"line": pl.Int64, "score": pl.Float32, "_is_positive": pl.Boolean, **added}
         self._leaders = [
             pl.DataFrame(rows, {name: types.get(name, pl.String) for name in rows})
             for rows in state["leaders"]

@@ -46,6 +46,19 @@ def deviation_surprise(squares: Numbers, freedom: Numbers) -> Numbers:
     return found
 
 
+def _unit(numbers: Numbers) -> float:
+    """Return the size below which a column's scale is linear.
+
+    On a logarithmic scale, zeros and negative numbers would be a cluster so far from the rest that
+    nothing else could look far.
+    """
+    sizes = np.abs(numbers[np.abs(numbers) > 0])
+    if not len(sizes):
+        return 1
+    usual = float(np.median(sizes))
+    return 2 * usual if (numbers <= 0).any() else usual / 100
+
+
 class Habits(Detector):
     """Sets each number against its entity's mean and variance, on a logarithmic scale.
 
@@ -84,16 +97,16 @@ class Habits(Detector):
         blame = deviation_surprise(np.nan_to_num(values - expected) ** 2 / spread, freedom)
         blame *= seen > 0
         with np.errstate(divide="ignore", invalid="ignore"):
-            usual = np.sinh(mean)
-            ratios = np.sinh(values) / usual
+            ratios = np.sinh(values) / np.sinh(mean)
         sides = np.where(values > expected, np.inf, -np.inf)
-        notes = np.where((usual > 1) & (ratios > 0), ratios, sides)
+        # A ratio means nothing where the usual value cannot be told from 0.
+        notes = np.where((mean > np.sqrt(spread)) & (ratios > 0), ratios, sides)
         return Verdict(blame.sum(1), blame, np.where(count > 0, notes, np.nan), (expected, spread))
 
     def learn(self, rows: Rows, verdict: Verdict) -> Gradients:
-        sizes = np.abs(rows[:, : self.parts])
-        for column in np.flatnonzero(np.isnan(self._units) & ~np.isnan(sizes).all(0)):
-            self._units[column] = np.nanmedian(sizes[:, column]) / 100 or 1
+        numbers = rows[:, : self.parts]
+        for column in np.flatnonzero(np.isnan(self._units) & ~np.isnan(numbers).all(0)):
+            self._units[column] = _unit(numbers[:, column])
         keys, values = self._scaled(rows)
         count, mean, _ = np.moveaxis(self._own.get(keys), -1, 0)
         # One wild value must not hide the next, so an entity with a history takes it clipped.
@@ -108,9 +121,10 @@ class Habits(Detector):
 
     def name(self, events: pl.DataFrame, parts: pl.Series, notes: Numbers) -> pl.Series:
         note = pl.lit(pl.Series(notes, dtype=pl.Float64, nan_to_null=True))
-        ratio = note.round_sig_figs(2).cast(pl.String).str.strip_suffix(".0") + " times"
+        rounded = note.round_sig_figs(2).cast(pl.Float32)  # which prints no stray digits
+        ratio = rounded.cast(pl.String).str.strip_suffix(".0") + " times"
         side = pl.when(note > 0).then(pl.lit("above")).otherwise(pl.lit("below"))
-        how = pl.when(note.is_finite()).then(ratio).when(note.is_not_null()).then(side)
+        how = pl.when(rounded.is_finite()).then(ratio).when(note.is_not_null()).then(side)
         remark = (": " + how + f" this {self._by}'s usual").fill_null("")
         return pl.Series(self._names).gather(parts) + pl.select(remark).to_series()
 

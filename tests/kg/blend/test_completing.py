@@ -10,6 +10,7 @@ from runs import EXAMPLES
 
 import subspan
 from subspan import InputError, kg
+from subspan.kg.blend.run_settings import BlendRunSettings
 
 pytestmark = pytest.mark.slow
 FACT = ["head", "relation", "tail"]
@@ -190,3 +191,20 @@ def test_no_entity_is_called_similar_that_has_nothing_in_common(tmp_path):
     assert kg.explain(tmp_path, head="country1", relation="married_to", tail="a1")["similar"] == []
     (town,) = (tail for *query, tail in family_facts() if query == ["a1", "lives_in"])
     assert kg.explain(tmp_path, head="a1", relation="lives_in", tail=town)["similar"][0]["entity"] == "b1"
+
+
+def test_a_stage_resumes_under_its_stored_settings_when_a_preset_has_changed(whole, tmp_path, monkeypatch):
+    def interrupt(progress):
+        if progress.label == "Mining rules":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(family_facts(), tmp_path, on_progress=interrupt)
+    of_member = BlendRunSettings.of_member
+
+    def changed(self, model, graph, workers):
+        settings = of_member(self, model, graph, workers)
+        return settings.model_copy(update={"task": settings.task.model_copy(update={"valid_facts": 7})})
+
+    monkeypatch.setattr(BlendRunSettings, "of_member", changed)
+    assert train(family_facts(), tmp_path).weights_sha256 == whole[1].weights_sha256

@@ -52,7 +52,7 @@ def learn_weigher(
 ) -> tuple[BlendPredictor, Result]:
     """Train in the folder `out`, and return the finished blend. This is a collective call."""
     graph = fixed.graph
-    training = _training_settings(settings, examples)
+    training = settings.as_begun(_training_settings(settings, examples), out, group)  # sync
     # No weight may depend on the test facts, so their number is used only in the scaling.
     assumed = graph.with_splits(graph.train, graph.valid).lacking
     with machine.using_threads(None):  # which puts torch's count back afterwards

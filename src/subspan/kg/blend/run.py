@@ -138,7 +138,11 @@ class BlendRun:
     def member_task(self, model: str, graph: Graph, fold: int) -> tuple[EvaluatedTask, RunSettings]:
         """Return the task that trains one member, and its settings. Fold 0 is the run itself."""
         settings = self.settings.of_member(model, graph, self.group.size)
+        settings = self.settings.as_begun(settings, self._stage(model, fold), self.group)  # sync
         return training_task(graph, settings, self.group, is_tested=False), settings  # sync
+
+    def _stage(self, model: str, fold: int) -> Path:
+        return self.folder.stages / (f"fold-{fold}" if fold else "") / model
 
     def check_encoder(self) -> None:
         """Refuse a mistaken `--text-model`, before the folder records it or loses a run."""
@@ -160,14 +164,13 @@ class BlendRun:
 
     def _members(self, graph: Graph, content: Content, fold: int) -> Members:
         settings = self.settings
-        stages = self.folder.stages / f"fold-{fold}" if fold else self.folder.stages
         untested = graph.with_splits(graph.train, graph.valid).described_by(Attributes())
         vectors = {}
         for model in settings.members:
             task, member = self.member_task(model, untested, fold)  # sync
             label = f"Fold {fold}, {model}" if fold else f"Member {model}"
             progress = _without_detail(labelled(self.on_progress, label))
-            result = run_task(task, member, stages / model, on_progress=progress)  # sync
+            result = run_task(task, member, self._stage(model, fold), on_progress=progress)  # sync
             self._seconds += result.train_seconds
             self._is_cut_short |= result.reason == "budget"
             vectors[model] = task.vectors().whole()

@@ -1,13 +1,21 @@
 """The whole configuration of a blend, and that of each of its members."""
 
+from pathlib import Path
+from typing import TypeVar
+
+from subspan.cluster.group import Group
 from subspan.cluster.launch import Placement
+from subspan.engine.settings import RunSettings
 from subspan.kg.blend.presets import member_defaults
 from subspan.kg.blend.settings import FIRST_MEMBER, BlendSettings, BlendTaskSettings
 from subspan.kg.graph.graph import Graph
 from subspan.kg.rules.settings import RuleSettings
 from subspan.kg.vectors.evaluation import GraphRunSettings
 from subspan.kg.vectors.presets import in_partitions
+from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table, merge
+
+_Stage = TypeVar("_Stage", bound=RunSettings)
 
 
 class BlendRunSettings(GraphRunSettings):
@@ -38,6 +46,15 @@ class BlendRunSettings(GraphRunSettings):
         # A member serves its last weights, so its validation only goes to its log.
         given = {"task.model": model, "task.valid_facts": 100, "train.budget": budget}
         return GraphRunSettings.parse(merge(table, self.common(), given))
+
+    def as_begun(self, stage: _Stage, out: Path, group: Group) -> _Stage:
+        """Return a stage's stored settings if it was begun, since presets change with versions.
+
+        This is a collective call.
+        """
+        folder = RunFolder(out)
+        stored = group.lead(lambda: folder.description()["settings"] if folder.exists() else None)
+        return type(stage).parse(merge(stored, self.common())) if stored else stage
 
     def common(self) -> Table:
         """Return the settings that all stages have in common."""

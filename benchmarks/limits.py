@@ -1,8 +1,8 @@
 """How near the kernels come to this machine's limits, on one core.
 
 Scoring is set against a loop of nothing but multiply-adds on registers, and estimating against that rate of
-instructions on its narrower numbers. The row update is set against adding the same gradients to rows that lie one after another,
-in the same table of a gigabyte.
+instructions on its narrower numbers. The row update is set against adding the same gradients to rows that lie one
+after another, in the same table of a gigabyte.
 """
 
 import time

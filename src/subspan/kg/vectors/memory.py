@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 # Copies of the tables that each rule keeps as its state. Any other is taken to keep two, like Adam.
 _STATE = {"sgd": 0, "row_adagrad": 0, "adagrad": 1, "momentum": 1, "nesterov": 1, "rmsprop": 1}
 _BYTES_PER_FACT = 100  # in both directions, and an epoch's order
+_BYTES_PER_FILTERED_FACT = 16  # listed again by its tail, in both directions
 _BYTES_PER_NAME = 100
 _BYTES_PER_ENTITY_ON_DISK = 40  # the few arrays that have a number for each
 _BYTES_PER_BUCKET_FACT = 150
@@ -67,6 +68,8 @@ def estimate(graph: Graph, settings: GraphRunSettings, workers: int = 1) -> dict
         "ranking": 4 * threads * min(128 * entities, 2**26),
         "libraries": _LIBRARIES,
     }
+    if task.filter_negatives:
+        parts["facts and names"] += _BYTES_PER_FILTERED_FACT * len(graph.train)
     if task.is_partitioned:
         # The entities are neither merged nor read back beside themselves.
         parts["tables and optimizer state"] -= (copies - 1 - state) * 4 * rows * entity

@@ -156,6 +156,9 @@ def _distance(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
         # a relation's gradient comes in bursts.
         task |= {"negatives": min(512, _power_of_two(size.entities / 8)), "thinning": 16}
         scales["projections"] = spec.projection_rate / (5 if size.is_sparse else 1)
+    elif spec.is_translation and not size.is_sparse:
+        # A translation is short, so a query's own head is its nearest rival.
+        task["self_negative"] = True
     return {
         "task": task,
         "train": {"epochs": size.epochs(6 * effort if is_best else effort, least)},
@@ -193,8 +196,7 @@ def _short_run(spec: ModelSpec, size: _Size, table: Table) -> Table:
         return merge(changes, _batches(size, 4096))
     task = {"sharpness": 2, "group": 1}
     if spec.is_translation:
-        # A translation is short, so a query's own head is its nearest rival.
-        task |= {"dim": narrow, "self_negative": True}
+        task["dim"] = narrow
         return {"task": task, "train.epochs": size.epochs(0.8), "optimizer.lr_scale.relations": 1}
     epochs = size.epochs(0.9 * spec.effort)
     changes = {"task": task, "train.epochs": epochs, "optimizer.lr_scale.relations": 3}

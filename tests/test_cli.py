@@ -73,9 +73,10 @@ def test_a_graph_run_killed_with_an_empty_kernel_cache_resumes_to_the_same_weigh
     process = spawn(*train, tmp_path / "killed", "--threads", 2, **cache)
     wait_for_checkpoint(process, tmp_path / "killed", 30)
     process.kill()
-    assert "Compiling" in process.communicate()[1]
+    compiled = [line for line in process.communicate()[1].splitlines() if "Compiling" in line]
     out, err = spawn(*train, tmp_path / "killed", "--threads", 1, **cache).communicate()
-    assert "Compiling" not in err
+    assert compiled
+    assert not any(line in err for line in compiled)
     resumed, unbroken = json.loads(out), cli(*train, tmp_path / "unbroken").json
     assert (resumed["status"], resumed["weights_sha256"]) == ("finished", unbroken["weights_sha256"])
 

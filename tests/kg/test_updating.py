@@ -95,13 +95,13 @@ def test_the_same_batch_twice_changes_nothing(run, cli, tmp_path):
 
 @pytest.mark.parametrize("share", [0, 1])
 def test_retracted_facts_are_neither_known_nor_filtered(run, tmp_path, share):
-    gone = [named(kg.load(run).graph, split)[0] for split in SPLITS]
+    gone = [fact for split in SPLITS for fact in named(kg.load(run).graph, split)[::25]]
     result = kg.update(run, gone[:1], retract=gone, out=tmp_path, settings={"update.replay": share})
     graph = kg.load(tmp_path).graph
     assert {fact for split in SPLITS for fact in named(graph, split)} == set(OLD) - set(gone)
     assert not kg.score(tmp_path, gone)["known"].any()
     assert gone[0] in kg.predict(tmp_path, head=gone[0][0], relation=gone[0][1], top=0, any_type=True)[:, 2:5].rows()
-    assert (result.retracted, result.after["old"]["queries"]) == (3, result.before["old"]["queries"])
+    assert (result.retracted, result.after["old"]["queries"]) == (len(gone), result.before["old"]["queries"])
     assert result.after["retracted"]["mr"] > result.before["retracted"]["mr"]
 
 

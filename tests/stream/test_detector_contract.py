@@ -65,8 +65,8 @@ def test_the_odd_event_scores_highest_and_is_put_into_words(task, word):
     assert verdict.blame.shape == (BATCH, scorer.detector.parts)
     if word:
         parts = np.argsort(-verdict.blame[row])[:2].tolist()
-        notes = np.zeros(3) if verdict.notes is None else verdict.notes[row, [*parts, 0][:3]]
-        parts = pl.Series([*parts, None][: len(notes)])
+        notes = np.zeros(len(parts) + 1) if verdict.notes is None else verdict.notes[row, [*parts, 0]]
+        parts = pl.Series([*parts, None])
         *names, nothing = scorer.detector.name(block[[ODD] * len(parts)], parts, notes)
         assert (any(word in name for name in names), nothing) == (True, None)
 

@@ -73,7 +73,8 @@ def test_a_row_is_scored_by_a_model_that_has_not_seen_it_and_a_state_carries_on(
     whole = scores(table, tmp_path, **mode)["score"]
     scores(table[:256], tmp_path, state=state, **mode)
     frozen = scores(table[256:], tmp_path, state=state, frozen=True)["score"]
-    assert frozen[:batch].equals(whole[256 : 256 + batch])
+    unlearned = 1 if "by" in mode else batch  # counts take in each row, the others each batch
+    assert frozen[:unlearned].equals(whole[256 : 256 + unlearned])
     assert not frozen[batch:].equals(whole[256 + batch :])
     parts = [scores(table[part], tmp_path, state=state)["score"] for part in (slice(256, 333), slice(333, None))]
     assert pl.concat(parts).equals(whole[256:])

@@ -1,86 +1,91 @@
-"""Compare the outer rules, each at the rate that is best for it on validation.
+"""Compare the outer rules at equal time, each with the settings that are best for it on validation.
 
-Run it plainly for one worker, and under `torchrun --standalone --nproc-per-node 4` for four.
+Run it plainly for one worker, and under `torchrun --standalone --nproc-per-node 4` for four. Settings are chosen under
+other seeds than those reported. The rules take turns, so that a busy moment of the machine falls on all alike.
 """
 
 import argparse
+import math
 import os
 import statistics
 import tempfile
+import tomllib
 from pathlib import Path
 
 import polars as pl
 from measuring import print_machine, print_row
 
 import subspan
-from subspan.runs.settings import parse_assignments
 
-PLAIN, NESTEROV = {"outer.rule": "average"}, {"outer.rule": "nesterov"}
+PAIRS = (0.5, 0.9), (0.7, 0.8), (0.7, 0.85), (0.7, 0.9), (1, 0.8)  # of Nesterov's rate and momentum
+PUBLISHED = {"base": "average", "solver": "lbfgs", "history": 8, "averages": [], "share": 0.999, "batch_size": 1024}
 METHODS = {
-    "average": [PLAIN],
-    "average, rate decayed": [PLAIN | {"schedule.name": "linear"}],
-    "nesterov": [NESTEROV, NESTEROV | {"outer.lr": 1, "outer.momentum": 0.5}],
-    "subspace": [{"outer.rule": "subspace"}],
+    "average": [{"rule": "average"}],
+    "nesterov": [{"rule": "nesterov", "lr": rate, "momentum": momentum} for rate, momentum in PAIRS],
+    "seboost": [{"rule": "subspace", **PUBLISHED, "momentum": 0, "every": 10**9}],
+    "subspace": [{"rule": "subspace"}],
+    "retuned": [{"rule": "subspace", "lr": rate, "momentum": momentum} for rate, momentum in PAIRS],
 }
+TUNING_SEEDS = 100, 101, 102
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("config")
-parser.add_argument("--rates", nargs="+", type=float, required=True)
-parser.add_argument("--seeds", type=int, default=3)
-parser.add_argument("--set", nargs="+", default=[], dest="assignments")
-parser.add_argument("--more-nesterov", action="store_true", help="tune it over six pairs of outer rate and momentum")
-parser.add_argument("--equal-time", action="store_true", help="also give the others as long as subspace took")
+parser.add_argument("config", type=Path)
+parser.add_argument("--budget", type=float, required=True, help="seconds for each run")
+parser.add_argument("--rates", nargs="+", type=float, default=[None], help="inner rates to try")
+parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+parser.add_argument("--seeds", type=int, default=5)
+parser.add_argument("--threads", type=int)
 arguments = parser.parse_args()
-leads, common = os.environ.get("RANK", "0") == "0", parse_assignments(arguments.assignments)
-if arguments.more_nesterov:
-    METHODS["nesterov"] = [NESTEROV | {"outer.lr": a, "outer.momentum": b} for a in (0.7, 1) for b in (0.5, 0.75, 0.9)]
+leads = os.environ.get("RANK", "0") == "0"
+common = {"train.epochs": 10**6, "train.budget": arguments.budget, "train.threads": arguments.threads}
+if "schedule" in tomllib.loads(arguments.config.read_text()):
+    common["schedule.seconds"] = arguments.budget
 
 
 def run(settings, seed):
-    """Return a run's result, and the share of its time that the search took."""
+    """Return a run's result and the seconds that it searched, or None if it diverged."""
     with tempfile.TemporaryDirectory() as folder:
-        result = subspan.train(arguments.config, folder, settings={**common, **settings}, seed=seed)
-        log = pl.read_ndjson(Path(folder, "metrics.jsonl"), infer_schema_length=None) if leads else pl.DataFrame()
-        searching = log["search_seconds"].sum() if "search_seconds" in log else 0
-    return result, searching / result.train_seconds
-
-
-def badness(result):
-    """Return what is minimised on validation."""
-    return -result.valid["accuracy"] if "accuracy" in result.valid else result.valid["loss"]
-
-
-def tuned(variants):
-    """Return the settings that do best under the first seed, with their run. A rate that diverges is out."""
-    found = []
-    for settings in (variant | {"optimizer.lr": rate} for variant in variants for rate in arguments.rates):
         try:
-            found.append((settings, run(settings, 0)))
+            result = subspan.train(arguments.config, folder, settings=common | settings, seed=seed)
         except subspan.RunError:
-            continue
-    return min(found, key=lambda pair: badness(pair[1][0]))
+            return None
+        log = pl.read_ndjson(Path(folder, "metrics.jsonl"), infer_schema_length=None) if leads else pl.DataFrame()
+    return result, log["search_seconds"].sum() if "search_seconds" in log else 0
+
+
+def badness(settings):
+    """Return what tuning minimises: the sum of the validation losses' logarithms."""
+    runs = (run(settings, seed) for seed in TUNING_SEEDS)
+    return sum(math.log(found[0].valid["loss"]) if found else math.inf for found in runs)
+
+
+def tuned(name):
+    """Return a method's best settings. `subspace` runs as the configuration has it, unlike `retuned`."""
+    rates = [None] if name == "subspace" else arguments.rates
+    choices = [{"outer": outer, "optimizer.lr": rate} for outer in METHODS[name] for rate in rates]
+    return min(choices, key=badness) if len(choices) > 1 else choices[0]
 
 
 def report(name, settings, runs):
-    """Print the mean and the standard deviation over seeds, and return the mean time."""
-    results = [result for result, _ in runs]
-    scores = [result.test.get("accuracy", result.test["loss"]) for result in results]
-    seconds = statistics.mean(result.train_seconds for result in results)
-    rates = ", ".join(f"{value:g}" for key, value in sorted(settings.items()) if key.endswith(("lr", "momentum")))
-    score = f"{statistics.mean(scores):.5f} ± {statistics.stdev(scores):.5f}"
-    if leads:
-        print_row(name, rates, results[0].epochs, score, seconds, f"{statistics.mean(share for _, share in runs):.0%}")
-    return seconds, results[0].epochs
+    """Print the geometric mean of the test loss, and the means of the rest, over the seeds that did not diverge."""
+    results, searches = zip(*filter(None, runs), strict=True)
+    outer = settings["outer"]
+    rates = ", ".join(
+        str(value) for value in (settings["optimizer.lr"], outer.get("lr"), outer.get("momentum")) if value
+    )
+    losses = [result.test["loss"] for result in results]
+    accuracies = " ".join(f"{result.test['accuracy']:.4f}" for result in results if "accuracy" in result.test)
+    epochs = statistics.mean(result.epochs for result in results)
+    share = sum(searches) / sum(result.train_seconds for result in results)
+    each = " ".join(f"{found[0].test['loss']:.3g}" if found else "diverged" for found in runs)
+    print_row(name, rates, epochs, f"{statistics.geometric_mean(losses):.3g}", each, accuracies, f"{share:.0%}")
 
 
+run({"train.budget": 0.5, "outer": METHODS["subspace"][0]}, 0)  # this warms the process up
+chosen = {name: tuned(name) for name in arguments.methods}
+by_seed = [{name: run(settings, seed) for name, settings in chosen.items()} for seed in range(arguments.seeds)]
 if leads:
     print_machine()
-    print_row("Rule", "Rate; outer rate, momentum", "Epochs", "Test score", "Training s", "Search", header=True)
-chosen, costs = {}, {}
-for name, variants in METHODS.items():
-    chosen[name], first = tuned(variants)
-    costs[name] = report(name, chosen[name], [first, *(run(chosen[name], seed) for seed in range(1, arguments.seeds))])
-for name in list(METHODS)[:-1] if arguments.equal_time else ():
-    seconds, epochs = costs[name]
-    longer = chosen[name] | {"train.epochs": max(epochs + 1, round(epochs * costs["subspace"][0] / seconds))}
-    report(f"{name}, equal time", longer, [run(longer, seed) for seed in range(arguments.seeds)])
+    print_row("Rule", "Rates, momentum", "Epochs", "Test loss", "By seed", "Accuracy", "Search", header=True)
+    for name, settings in chosen.items():
+        report(name, settings, [runs[name] for runs in by_seed])

@@ -18,12 +18,14 @@ RULES = {
     "nesterov": {"rule": "nesterov"},
     "subspace": {"rule": "subspace", "history": 2, "momentum": 0.9, "anchors": [2], "per_tensor": True},
     "natural": {"rule": "subspace", "solver": "natural_gradient", "evaluations": 4},
+    "corrected": {"rule": "subspace", "base": "nesterov", "solver": "gauss_newton", "averages": [2], "share": 0.6}
+    | {"history": 0, "lr": 0.5, "momentum": 0.5},
 }
 
 
 def regression(out, outer, **options):
     settings = {"task.samples": 1000, "task.hidden": [16], "outer": {"batch_size": 200} | outer}
-    return subspan.train(EXAMPLES / "regression.toml", out, settings=settings, epochs=3, **options)
+    return subspan.train({"task": {"name": "regression"}}, out, settings=settings, epochs=3, **options)
 
 
 def graph(out, outer, **options):

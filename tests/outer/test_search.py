@@ -14,7 +14,7 @@ from subspan.outer.rounds import Rounds
 from subspan.outer.settings import OuterSettings
 from subspan.tasks.problem import Problem, ProblemTask
 
-SOLVERS = ["lbfgs", "cg", "natural_gradient"]
+SOLVERS = ["lbfgs", "cg", "natural_gradient", "gauss_newton"]
 flat = nn.utils.parameters_to_vector
 
 
@@ -158,3 +158,41 @@ def test_natural_gradient_needs_the_models_output():
     nudge(model)
     with pytest.raises(InputError, match="calls model"):
         rounds.end(task.samples)
+
+
+def test_the_search_corrects_nesterovs_step_along_the_ways_from_moving_averages():
+    model, x = nn.Linear(12, 1).double(), torch.randn(200, 12).double()
+    y = torch.randn(200, 1).double()
+    settings = {"base": "nesterov", "lr": 0.8, "momentum": 0.5, "history": 0, "averages": [1, 3], "damping": 0}
+    rounds = Rounds(model, OuterSettings(rule="subspace", solver="gauss_newton", **settings), Group())
+    rounds.begin()
+    start, inputs = flat(model.parameters()).detach(), functional.pad(x, (0, 1), value=1)
+    velocity, averages = 0 * start, [start, start]
+    for _ in range(6):
+        nudge(model)
+        move = flat(model.parameters()).detach() - start
+        velocity = 0.5 * velocity + move
+        moved = start + 0.8 * (move + 0.5 * velocity)
+        columns = torch.stack([move, velocity, *(start - average for average in averages)], 1)
+        alpha = torch.linalg.lstsq(inputs @ columns, y.flatten() - inputs @ moved, 1e-8, driver="gelsd").solution
+        rounds.end(lambda *_: (sample(model, x, y),) * 2)
+        start = flat(model.parameters()).detach()
+        torch.testing.assert_close(start, moved + columns @ alpha, rtol=0, atol=1e-5)
+        velocity += 2 * (1 - 0.5) / 0.8 * (start - moved)
+        averages = [average + (start - average) / (r + 1) for average, r in zip(averages, (1, 3), strict=True)]
+
+
+@pytest.mark.parametrize(("is_misled", "expected"), [(False, [3, 6, 9, 12, 15, 18, 21]), (True, [3, 9, 21])])
+def test_searches_keep_to_their_share_of_the_work_and_back_off_when_refused(is_misled, expected):
+    model, x = nn.Linear(3, 1), torch.randn(50, 3)
+    settings = {"base": "nesterov", "history": 0, "solver": "gauss_newton", "share": 0.2, "batch_size": 150}
+    rounds = Rounds(model, OuterSettings(rule="subspace", **settings), Group())
+    rounds.begin()
+
+    def samples(*_):
+        searched = sample(model, x, 100 * x[:, :1])
+        return searched, sample(model, x, -100 * x[:, :1]) if is_misled else searched
+
+    # A search of two coefficients is 6 forward passes of 150, or 300 gradients: a fifth of 300 + 3 * 400.
+    records = [nudge(model) or rounds.end(samples, 400) for _ in range(22)]
+    assert [record["round"] for record in records if "accepted" in record] == expected

@@ -28,6 +28,7 @@ Sample = Sequence[Callable[[], Probe]]
 """This worker's part of a fixed batch. Each call must give the same at the same weights."""
 Samples = Callable[[int, int], tuple[Sample, Sample]]
 """Draws two disjoint samples, to search on and to check on, given a round's number and a size."""
+_NUDGE = 0.02  # of an axis: far enough for float32, and near enough to be straight
 _Measured = tuple[int, Tensor]  # a batch's number of examples, and a mean over them
 
 
@@ -111,6 +112,40 @@ class Objective:
         products = (self._gauss_newton(run, point, vector) for run in sample)
         return self._mean(products, len(point))  # sync
 
+    def quadratic(self, sample: Sample) -> tuple[float, Tensor, Tensor]:
+        """Return the loss at the origin, its gradient, and the whole of JᵀHJ.
+
+        Each column of J is a difference of outputs, so no gradient passes through the model.
+        """
+        size = self.basis.size
+        found = self._mean(map(self._linearise, sample), 1 + size + size**2)  # sync
+        return float(found[0]), found[1 : 1 + size], found[1 + size :].view(size, size)
+
+    def _linearise(self, run: Callable[[], Probe]) -> _Measured:
+        zero = torch.zeros(self.basis.size, dtype=torch.float64)
+        self._go_to(zero)
+        probe = run()
+        places = [i for i, output in enumerate(probe.outputs) if output.grad_fn]
+        outputs = [probe.outputs[i] for i in places]
+        _require_outputs(outputs)
+        slopes = grad(probe.loss, outputs, create_graph=True, materialize_grads=True)
+        slope = _joined(slopes)
+        here = _joined(outputs).detach()
+        columns = here.new_empty(self.basis.size, len(here))
+        with torch.no_grad():
+            for column, point in zip(columns, _NUDGE * torch.eye(len(zero)).to(zero), strict=True):
+                self._go_to(point)
+                there = run().outputs
+                torch.sub(_joined([there[i] for i in places]), here, out=column)
+        columns /= _NUDGE
+        bends = torch.zeros_like(columns)
+        for bend, column in zip(bends, columns, strict=True) if slope.requires_grad else ():
+            bend += _joined(grad(slope, outputs, column, retain_graph=True, materialize_grads=True))
+        gradient = columns.double() @ slope.detach().double()
+        curvature = columns.double() @ bends.double().T
+        examples, loss = _measure_loss(probe)
+        return examples, torch.cat([loss, gradient.cpu(), curvature.flatten().cpu()])
+
     def _differentiate(self, probe: Probe) -> _Measured:
         gradient = self._pull_back([probe.loss], [torch.ones_like(probe.loss)])
         examples, loss = _measure_loss(probe)
@@ -130,10 +165,7 @@ class Objective:
             for output, ahead, behind in zip(probe.outputs, *sides, strict=True)
             if output.grad_fn
         ]
-        if not pairs:
-            raise InputError(
-                "natural_gradient needs a loss that calls model(...). Choose another outer.solver."
-            )
+        _require_outputs(pairs)
         outputs, changes = zip(*pairs, strict=True)
         slopes = grad(probe.loss, outputs, create_graph=True, materialize_grads=True)
         rises = [(slope * change).sum() for slope, change in zip(slopes, changes, strict=True)]
@@ -163,6 +195,18 @@ class Objective:
             total += examples * torch.cat([values, values.new_ones(1)])
         total = self.group.sum(total)  # sync
         return total[:-1] / total[-1]
+
+
+def _require_outputs(outputs: Sequence[object]) -> None:
+    if not outputs:
+        raise InputError(
+            "natural_gradient and gauss_newton need a loss that calls model(...). "
+            "Choose another outer.solver."
+        )
+
+
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors])
 
 
 def _measure_loss(probe: Probe) -> _Measured:

@@ -23,7 +23,6 @@ class Region:
     """
 
     def __init__(self, moves: Mapping[str, Tensor], group: Group) -> None:
-        self._like = moves
         self._device = next(iter(moves.values())).device
         self._dtype = functools.reduce(
             torch.promote_types, (w.dtype for w in moves.values()), torch.float32
@@ -40,6 +39,9 @@ class Region:
                 start = self.size
                 self.size += len(self.rows[name]) * moves[name][0].numel()
                 self.spans[name] = slice(start, self.size)
+        self._shapes = {
+            name: (len(rows), *moves[name].shape[1:]) for name, rows in self.rows.items()
+        }
 
     def take(self, tensors: Mapping[str, Gradient | None]) -> Tensor:
         """Return the region's part of dense or row-sparse tensors as a vector, zero if missing."""
@@ -73,8 +75,6 @@ class Region:
     def split(self, vector: Tensor) -> dict[str, RowGradient]:
         """Return views of a vector, as the rows of each tensor."""
         return {
-            name: RowGradient(
-                rows, vector[self.spans[name]].view(len(rows), *self._like[name].shape[1:])
-            )
+            name: RowGradient(rows, vector[self.spans[name]].view(self._shapes[name]))
             for name, rows in self.rows.items()
         }

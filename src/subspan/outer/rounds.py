@@ -34,7 +34,7 @@ class Rounds:
         self._group.copy_from_leader(self._model.state_dict().values())  # sync
         self.snapshot = {name: weights.clone() for name, weights in self._rule.weights.items()}
 
-    def end(self, samples: Samples) -> Table:
+    def end(self, samples: Samples, examples: int = 0) -> Table:
         """Move the model and the snapshot to the next point, and return a record for the log."""
         began = clock.now()
         sent = self._group.bytes_sent
@@ -48,7 +48,8 @@ class Rounds:
             }
             region = Region(moves, self._group)  # sync
             if region.size:
-                ended = Round(self.number, region, self.snapshot, region.take(moves), samples)
+                move = region.take(moves)
+                ended = Round(self.number, region, self.snapshot, move, samples, examples)
                 step, record = self._rule.step(ended)  # sync
                 for name, (rows, values) in region.split(step).items():
                     self.snapshot[name].index_add_(0, rows, values.to(self.snapshot[name]))

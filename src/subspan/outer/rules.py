@@ -24,6 +24,8 @@ class Round(NamedTuple):
     move: Tensor
     """How far this worker has come from there, as a vector over the region."""
     samples: Samples
+    examples: int
+    """That all workers have stepped on in the round."""
 
 
 @dataclass
@@ -48,6 +50,11 @@ class Average:
     def weights(self) -> dict[str, Tensor]:
         """The parameters' numbers, looked up afresh since a model may give them new memory."""
         return {name: as_rows(parameter) for name, parameter in self.parameters.items()}
+
+    @property
+    def momentum(self) -> float:
+        """Nesterov's μ."""
+        return 0.9 if self.settings.momentum is None else self.settings.momentum
 
     def merge(self, region: Region, move: Tensor) -> Tensor:
         """Return Δ, given this worker's move, which is overwritten.
@@ -74,6 +81,11 @@ class Average:
         region.put(self._velocity, velocity)
         return velocity
 
+    def nesterov(self, region: Region, delta: Tensor) -> Tensor:
+        """Return Nesterov's step for Δ, which is overwritten."""
+        velocity = self.accelerate(region, delta, self.momentum)
+        return delta.add_(velocity, alpha=self.momentum).mul_(self.settings.lr)
+
     def state_dict(self) -> dict[str, Any]:
         """Return what the rule remembers of earlier rounds."""
         return {"velocity": dict(self._velocity)}
@@ -92,7 +104,4 @@ class Nesterov(Average):
     """
 
     def step(self, ended: Round) -> tuple[Tensor, Table]:
-        delta = self.merge(ended.region, ended.move)  # sync
-        momentum = 0.9 if self.settings.momentum is None else self.settings.momentum
-        velocity = self.accelerate(ended.region, delta, momentum)
-        return delta.add_(velocity, alpha=momentum).mul_(self.settings.lr), {}
+        return self.nesterov(ended.region, self.merge(ended.region, ended.move)), {}  # sync

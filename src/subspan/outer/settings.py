@@ -1,6 +1,6 @@
 """The `outer` section."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -24,10 +24,19 @@ class OuterSettings(Section):
     """`mean` of the workers' moves; or `adaptive`: by row, their mean if they agree and their sum
     if unrelated."""
     lr: float = Field(0.7, gt=0)
-    """`nesterov`: the outer rate."""
+    """`nesterov`, and a `base` of it: the outer rate."""
     momentum: float | None = Field(None, ge=0, lt=1)
     """`nesterov`: 0.9 by default. `subspace`: if given, a momentum of the outer steps is one more
     direction."""
+    base: Literal["average", "nesterov"] = "average"
+    """`subspace`: the rule whose step the search corrects. With `nesterov`, its velocity and the
+    merged move are directions, in place of each worker's move."""
+    share: float | None = Field(None, gt=0, lt=1)
+    """`subspace`: search only as often as keeps it to this share of the work, and less often after
+    a correction is refused. By default every round is searched."""
+    averages: tuple[Annotated[float, Field(ge=1)], ...] = ()
+    """`subspace`: for each number r, the way come from a moving average of the weights over about r
+    rounds is a direction."""
     history: int = Field(8, ge=0, le=64)
     """`subspace`: this many earlier outer steps are directions, beside each worker's move."""
     anchors: tuple[PositiveInt, ...] = ()
@@ -36,17 +45,17 @@ class OuterSettings(Section):
     per_tensor: bool = False
     """`subspace`: give each direction a coefficient for each tensor, in place of one for the whole
     model."""
-    solver: Literal["lbfgs", "cg", "natural_gradient"] = "lbfgs"
-    """`subspace`: `lbfgs`, `cg` (nonlinear conjugate gradients) or `natural_gradient` (damped
-    Gauss-Newton)."""
+    solver: Literal["lbfgs", "cg", "natural_gradient", "gauss_newton"] = "lbfgs"
+    """`subspace`: `lbfgs`; `cg`, nonlinear conjugate gradients; `natural_gradient`, iterated
+    Gauss-Newton; or `gauss_newton`, one exact solve, at a forward pass for each coefficient."""
     batch_size: int = Field(1024, ge=1)
     """`subspace`: the examples that a search minimises the loss on. As many others check its
     result."""
     evaluations: int = Field(10, ge=2, le=10_000)
     """`subspace`: the gradients, or products with the curvature, that a search may compute."""
     damping: float = Field(0.01, ge=0)
-    """`natural_gradient`: added to the curvature, as a share of the curvature along the
-    gradient."""
+    """Added to the curvature: for `natural_gradient` as a share of that along the gradient, and for
+    `gauss_newton` as a share of its mean."""
 
     @field_validator("rule", "solver", mode="before")
     @classmethod
@@ -55,7 +64,8 @@ class OuterSettings(Section):
 
     def is_needed(self, workers: int) -> bool:
         """Say whether rounds change anything. One worker needs an earlier direction to search."""
-        has_directions = bool(self.history or self.momentum or self.anchors)
+        has_directions = any([self.history, self.momentum, self.anchors, self.averages])
+        has_directions |= self.base == "nesterov"
         return (
             workers > 1 or self.rule == "nesterov" or (self.rule == "subspace" and has_directions)
         )

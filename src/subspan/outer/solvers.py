@@ -10,11 +10,13 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from subspan.outer.objective import Objective, Sample
 from subspan.outer.settings import OuterSettings
 
 _FIRST_STEP = 0.1  # in units of the longest direction
@@ -26,6 +28,35 @@ class Point(NamedTuple):
     at: Tensor
     loss: float
     gradient: Tensor
+
+
+def minimise(objective: Objective, sample: Sample, settings: OuterSettings) -> tuple[Point, Point]:
+    """Return the start, and the lowest point that the solver finds. This is a collective call."""
+    if settings.solver == "gauss_newton":
+        return _gauss_newton(objective, sample, settings.damping)  # sync
+    functions = partial(objective.loss_and_gradient, sample), partial(objective.curvature, sample)
+    return Search(*functions, settings).run(objective.basis.size)  # sync
+
+
+def work_of_search(settings: OuterSettings, coefficients: int) -> float:
+    """Return a search's work, in gradients of one example. A forward pass is a third of one."""
+    passes = {"gauss_newton": coefficients + 2, "natural_gradient": 6 * settings.evaluations}
+    checks = 2
+    return (
+        settings.batch_size * (passes.get(settings.solver, 3 * settings.evaluations) + checks) / 3
+    )
+
+
+def _gauss_newton(objective: Objective, sample: Sample, damping: float) -> tuple[Point, Point]:
+    """Solve (G + λI)α = −g once. On a squared error of a linear model, that is the minimum."""
+    loss, gradient, curvature = objective.quadratic(sample)  # sync
+    start = Point(torch.zeros_like(gradient), loss, gradient)
+    if not (curvature.isfinite().all() and curvature.trace() > 0):
+        return start, start
+    ridge = (damping + 1e-9) * curvature.diagonal().mean() * torch.eye(len(gradient))
+    at = -torch.linalg.solve(curvature + ridge, gradient)
+    there = Point(at, objective.loss(sample, at), gradient + curvature @ at)  # sync
+    return start, there if there.loss < loss else start
 
 
 class _Done(Exception):

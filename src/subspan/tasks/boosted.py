@@ -44,6 +44,7 @@ class Boosted(Optimizer):
         data: As for `fit`. Only the search uses it, and it must be the same on every worker.
         every: The steps in a round.
         seed: Decides which examples each search draws.
+        examples_per_step: The size of your batches on each worker, which `share` needs to know.
         **outer: Other keys of the `outer` settings, such as `history=4` or `rule="nesterov"`.
 
     Raises:
@@ -73,6 +74,7 @@ class Boosted(Optimizer):
         *,
         every: int,
         seed: int = 0,
+        examples_per_step: int | None = None,
         **outer: Any,
     ) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -85,6 +87,8 @@ class Boosted(Optimizer):
                 "scaling and whole_epochs are for subspan's own loop. "
                 "Set the rate and the data yourself."
             )
+        if settings.share and not examples_per_step:
+            raise InputError("share counts work in examples. Give examples_per_step too.")
         # Optimizer.__init__ would make second copies of what `__getattr__` passes on.
         self.optimizer = optimizer
         self._every = every
@@ -99,6 +103,7 @@ class Boosted(Optimizer):
             group = self._membership.enter_context(workers)  # sync
         elif is_under_torchrun():
             log.warning("torch.distributed is not initialised, so this worker trains on its own.")
+        self._examples = every * group.size * (examples_per_step or 0)  # in a round
         self._task = ProblemTask(Problem(model, loss, data), train, group)
         self._rounds = Rounds(model, settings, group) if settings.is_needed(group.size) else None
         if self._rounds:
@@ -138,7 +143,7 @@ class Boosted(Optimizer):
         loss = self.optimizer.step() if closure is None else self.optimizer.step(closure)
         self._steps += 1
         if self._rounds and self._steps % self._every == 0:
-            self.last_round = self._rounds.end(self._task.samples)  # sync
+            self.last_round = self._rounds.end(self._task.samples, self._examples)  # sync
         return loss
 
     def state_dict(self) -> dict[str, Any]:

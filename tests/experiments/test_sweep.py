@@ -14,7 +14,7 @@ import subspan
 from subspan import InputError
 from subspan.experiments import cells
 from subspan.experiments.grid import read_grid
-from subspan.experiments.results import Sweep, SweepFolder, SweepRun
+from subspan.experiments.results import Sweep, SweepFolder, SweepRun, at_equal_time
 from subspan.runs.settings import merge
 
 SMALL = {"task": {"name": "regression", "samples": 500, "hidden": [8]}, "train": {"epochs": 4, "threads": 1}}
@@ -173,3 +173,21 @@ def test_a_search_prunes_and_extends_exactly(tmp_path):
 def test_the_sweeps_own_process_does_without_torch():
     program = "import sys, subspan.cli.sweeps; subspan.sweep; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_at_equal_time_a_slow_run_counts_only_as_far_as_it_had_come(tmp_path):
+    def run(name, seconds, losses):
+        (tmp_path / name).mkdir()
+        lines = [
+            {"event": "epoch", "epoch": i, "seconds": i * seconds / 2, "valid": {"loss": loss}}
+            for i, loss in enumerate(losses)
+        ]
+        (tmp_path / name / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+        return SweepRun({"rule": name}, "finished", str(tmp_path / name), {"loss": losses[-1]}, {"loss": 0}, seconds, 2)
+
+    def table(sweep):
+        return [(g["settings"]["rule"], g["valid"]["mean"], g["train_seconds"]["mean"]) for g in sweep.groups]
+
+    sweep = Sweep.of([run("quick", 4, [9, 5, 3]), run("slow", 8, [9, 4, 1])], "loss", "min")
+    assert table(sweep) == [("slow", 1, 8), ("quick", 3, 4)]
+    assert table(at_equal_time(sweep)) == [("quick", 3, 4), ("slow", 4, 4)]

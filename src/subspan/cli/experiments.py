@@ -30,6 +30,9 @@ def sweep(
     dry_run: Annotated[
         bool, Option("--dry-run", help="List how each run stands, and train none.")
     ] = False,
+    equal_time: Annotated[
+        bool, Option("--equal-time", help="Rank the runs at the training time of the quickest.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Compare configurations. The same command skips finished runs and resumes the rest."""
@@ -48,6 +51,7 @@ def sweep(
             settings=settings,
             force=force,
             dry_run=dry_run,
+            equal_time=equal_time,
             on_change=on_change,
         )
     if as_json:

@@ -27,6 +27,7 @@ _REASONS = {
     "epochs": "all epochs done",
     "budget": "time budget spent",
     "data_ended": "the data ended",
+    "hook": "a hook stopped it",
     "patience": "no more improvement",
     "rising_loss": "the loss kept rising",
 }

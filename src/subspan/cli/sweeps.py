@@ -62,8 +62,10 @@ def show_sweep(sweep: Sweep) -> None:
     for group in sweep.groups:
         settings = [as_text(group["settings"].get(key, "")) for key in keys]
         done = f"{group['done']} of {group['runs']}"
-        rows.append([*settings, done, _spread(**group["valid"]), _spread(**group["test"])])
-    show_table([*keys, "done", f"valid {sweep.metric}", f"test {sweep.metric}"], rows)
+        scores = _spread(**group["valid"]), _spread(**group["test"])
+        seconds = group["train_seconds"]["mean"]
+        rows.append([*settings, done, *scores, "" if seconds is None else f"{seconds:.3g}"])
+    show_table([*keys, "done", f"valid {sweep.metric}", f"test {sweep.metric}", "seconds"], rows)
     for run in sweep.runs:
         if run.status == "failed":
             print(printable(f"Failed: {label(run.settings)}. {run.detail}"))

@@ -15,7 +15,7 @@ import filelock
 import torch
 
 from subspan.cluster.children import tell
-from subspan.engine.epoch import OnEpoch
+from subspan.engine.hooks import OnEpoch
 from subspan.engine.position import goes_on
 from subspan.engine.settings import MAY_CHANGE
 from subspan.engine.stopping import EPOCH_LOSS, Stopping

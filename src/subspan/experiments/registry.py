@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from subspan.engine.epoch import OnEpoch
+from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result
 from subspan.engine.settings import RunSettings
 from subspan.runs.settings import PathLike, Table, merge, read_configuration

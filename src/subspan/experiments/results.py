@@ -12,6 +12,7 @@ from typing import Any, Literal
 from filelock import FileLock
 
 from subspan.experiments.grid import SEED
+from subspan.runs.journal import read_journal
 from subspan.runs.settings import Table
 from subspan.runtime import files
 from subspan.runtime.errors import InputError
@@ -60,7 +61,8 @@ class Sweep:
         runs: Every run, the best on validation first and failed ones last.
         groups: A dict for each set of runs that differ only in seed. It has their `settings`, the
             number of `runs` and how many are `done`, and under `valid` and `test` the metric's
-            `mean` and `std`. Groups whose runs are all done come first, best on validation first.
+            `mean` and `std`, and likewise `train_seconds`. Groups whose runs are all done come
+            first, best on validation first.
     """
 
     metric: str
@@ -97,9 +99,39 @@ class Sweep:
             group = {"settings": json.loads(settings), "runs": len(members), "done": len(done)}
             for split in SPLITS:
                 group[split] = _spread([getattr(run, split).get(metric) for run in done])
+            group["train_seconds"] = _spread([run.train_seconds for run in done])
             groups.append(group)
         groups.sort(key=lambda g: (g["done"] < g["runs"], badness(g["valid"]["mean"])))
         return cls(metric, goal, ranked, groups)
+
+
+def at_equal_time(sweep: Sweep) -> Sweep:
+    """Rank the runs by their best validation within the training time of the quickest.
+
+    The test metrics are of later weights, so they are left out.
+    """
+    done = [run for run in sweep.runs if run.status in DONE]
+    # A run that stopped early would have done no better with more time.
+    whole = [run for run in done if run.status != "stopped_early"] or done
+    limit = min((run.train_seconds for run in whole), default=0)
+    sign = 1 if sweep.goal == "min" else -1
+
+    def cut(run: SweepRun) -> SweepRun:
+        lines = [
+            line
+            for line in read_journal(Path(run.folder, "metrics.jsonl"))
+            if line["event"] == "epoch" and line["seconds"] <= limit
+        ]
+        measured = [line for line in lines if line["valid"].get(sweep.metric) is not None]
+        best = min(measured, key=lambda line: sign * line["valid"][sweep.metric], default={})
+        seconds = min(run.train_seconds, limit)
+        epochs = lines[-1]["epoch"] if lines else 0
+        return replace(
+            run, valid=best.get("valid", {}), test={}, train_seconds=seconds, epochs=epochs
+        )
+
+    runs = [cut(run) if run in done else run for run in sweep.runs]
+    return Sweep.of(runs, sweep.metric, sweep.goal)
 
 
 def seedless(settings: Table) -> Table:

@@ -18,7 +18,7 @@ from optuna.distributions import (
 from optuna.trial import TrialState
 
 from subspan.cluster.children import tell
-from subspan.engine.epoch import Epoch, OnEpoch
+from subspan.engine.hooks import Epoch, OnEpoch
 from subspan.experiments import cells
 from subspan.experiments.grid import Grid, Range
 from subspan.experiments.results import DONE, PENDING, SweepFolder, SweepRun

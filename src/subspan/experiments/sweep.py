@@ -11,7 +11,15 @@ from typing import Any
 
 from subspan.cluster.children import Child, Message
 from subspan.experiments.grid import Grid, read_grid
-from subspan.experiments.results import DONE, PENDING, Sweep, SweepFolder, SweepRun, label
+from subspan.experiments.results import (
+    DONE,
+    PENDING,
+    Sweep,
+    SweepFolder,
+    SweepRun,
+    at_equal_time,
+    label,
+)
 from subspan.runs.settings import PathLike, Table, merge
 from subspan.runtime.errors import InputError, RunError
 from subspan.runtime.imports import require_extra
@@ -30,6 +38,7 @@ def sweep(
     settings: Mapping[str, Any] | None = None,
     force: bool = False,
     dry_run: bool = False,
+    equal_time: bool = False,
     on_change: Callable[[list[SweepRun]], None] | None = None,
 ) -> Sweep:
     """Train every run of a grid or a search, side by side, and compare them on validation.
@@ -45,6 +54,7 @@ def sweep(
         settings: Settings that win over the configuration, such as `{"train.epochs": 3}`.
         force: Train every run again.
         dry_run: Only find out how each run stands, and train none.
+        equal_time: Compare the runs as they stood after the training time of the quickest.
         on_change: Called with all the runs whenever one of them makes progress.
 
     Returns:
@@ -86,7 +96,7 @@ def sweep(
         log.warning(
             "There is no validation data to choose on, so the runs are in the order of the grid."
         )
-    return result
+    return at_equal_time(result) if equal_time else result
 
 
 def _places(grid: Grid, jobs: int | None) -> list[Table]:

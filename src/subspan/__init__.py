@@ -10,7 +10,7 @@ from subspan.runtime.version import __version__
 
 if TYPE_CHECKING:
     from subspan import kg
-    from subspan.engine.epoch import Epoch
+    from subspan.engine.hooks import Epoch, Step
     from subspan.engine.run import Result
     from subspan.experiments.registry import train
     from subspan.experiments.report import report
@@ -32,6 +32,7 @@ __all__ = [
     "Progress",
     "Result",
     "RunError",
+    "Step",
     "Stepper",
     "StreamResult",
     "Sweep",
@@ -53,9 +54,10 @@ export_lazily(
     __name__,
     {
         "Boosted": "tasks.boosted",
-        "Epoch": "engine.epoch",
+        "Epoch": "engine.hooks",
         "Problem": "tasks.problem",
         "Result": "engine.run",
+        "Step": "engine.hooks",
         "Stepper": "tasks.stepper",
         "StreamResult": "stream.score",
         "Sweep": "experiments.results",

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from subspan.cluster.group import Group
-from subspan.engine.epoch import OnEpoch
+from subspan.engine.hooks import OnEpoch, StepHooks
 from subspan.engine.position import goes_on
 from subspan.engine.settings import MAY_CHANGE, RunSettings
 from subspan.engine.task import Metrics, Task
@@ -24,7 +24,7 @@ from subspan.runtime.progress import OnProgress
 from subspan.runtime.version import __version__
 
 log = logging.getLogger(__name__)
-_EARLY = ("patience", "rising_loss")  # a run that ended for these never continues
+_EARLY = ("patience", "rising_loss", "hook")  # a run that ended for these never continues
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Result:
 
     Attributes:
         status: `finished`, `stopped_early`, or `already_finished` if there was nothing left to do.
-        reason: `epochs`, `budget`, `data_ended`, `patience` or `rising_loss`.
+        reason: `epochs`, `budget`, `data_ended`, `patience`, `rising_loss` or `hook`.
         epochs: Whole epochs trained.
         best_epoch: The epoch whose weights are served. 0 means that training never improved on the
             starting weights.
@@ -73,6 +73,7 @@ def run_task(
     force: bool = False,
     on_progress: OnProgress | None = None,
     on_epoch: OnEpoch | None = None,
+    hooks: StepHooks | None = None,
 ) -> Result:
     """Train `task` in the folder `out` or a temporary one, and leave it with its best weights.
 
@@ -86,7 +87,7 @@ def run_task(
         stack.enter_context(seeds.seeded(seeds.derive(worker_seed, "run")))
         path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
         folder = RunFolder(Path(path))
-        trainer = Trainer(task, settings, folder, on_progress, on_epoch)
+        trainer = Trainer(task, settings, folder, on_progress, on_epoch, hooks)
         stack.callback(task.close)
         data = task.fingerprint()
         stack.enter_context(

@@ -1,6 +1,6 @@
 """The `train` section, and the sections that every run has."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
@@ -30,6 +30,11 @@ class TrainSettings(Placement):
     evaluation_batch_size: int | None = Field(None, ge=1)
     """Examples to evaluate at a time, where subspan makes the batches. By default as many as in a
     step."""
+    validate_every: int | None = Field(None, ge=1)
+    """Also validate after each this many steps. These are then the checks that `stop.patience` and
+    the `plateau` schedule count."""
+    autocast: Literal["bfloat16"] | None = None
+    """For `fit` and for a `Problem`: run the model and the loss under `torch.autocast`."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides every random draw."""
     budget: Duration | None = Field(None, gt=0)

@@ -146,16 +146,27 @@ class Stopping:
         """Say whether the best weights are kept rather than the last, which takes validation."""
         return (self.settings.metric or self._default_metric) in valid
 
-    def after_epoch(self, epoch: int, valid: Mapping[str, float], epoch_loss: float) -> None:
-        """Let each stopper that is due make its check."""
+    def watched(self, valid: Mapping[str, float], epoch_loss: float) -> float:
+        """Return the metric that picks the best weights."""
+        return valid.get(self.settings.metric or self._default_metric, epoch_loss)
+
+    def stop(self) -> None:
+        """End the run, at the wish of one of the user's callbacks."""
+        self.reason = "hook"
+
+    def check(
+        self, epoch: int, valid: Mapping[str, float], epoch_loss: float, is_within: bool = False
+    ) -> None:
+        """Let each stopper that is due make its check. Within an epoch, all that have begun are."""
         for stopper, record in zip(self.settings.stoppers, self._records, strict=True):
-            if not stopper.patience or epoch < stopper.start or not stopper.is_in_step(epoch):
+            is_due = is_within or stopper.is_in_step(epoch)
+            if not stopper.patience or epoch < stopper.start or not is_due:
                 continue
             value = self._value(stopper, valid, epoch_loss)
             if value > record.value + stopper.min_delta:
                 record.value = value
                 record.stale = 0
-            elif epoch:
+            elif epoch or is_within:
                 record.stale += 1
             if record.stale >= stopper.patience:
                 self.reason = "patience"

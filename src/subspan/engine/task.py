@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from subspan.cluster.group import Group
 from subspan.optim.gradients import Gradients
+from subspan.optim.own import OwnOptimizer
 from subspan.optim.updater import Updater
 from subspan.outer.objective import Sample
 from subspan.runs.folder import RunFolder
@@ -33,6 +34,8 @@ class Task(ABC):
     """For the progress bar and the length of schedules, so an estimate will do."""
     learns_by_gradient = True
     """If not, `gradients` itself learns each batch, and the model needs no parameters."""
+    optimizer: OwnOptimizer | None = None
+    """The user's own, which takes the place of the one that the settings name."""
     metric = "loss"
     """The validation metric that picks the best weights, unless `stop.metric` names another."""
 
@@ -81,6 +84,10 @@ class Task(ABC):
     @abstractmethod
     def gradients(self, batch: Any) -> tuple[Loss, Gradients]:
         """Return a batch's loss and gradients. They need only stay valid until the next call."""
+
+    def examples_in(self, batch: Any) -> int | None:
+        """Return a batch's size, if that may differ from `train.batch_size`."""
+        return None
 
     def samples(self, number: int, size: int) -> tuple[Sample, Sample]:
         """Return this worker's parts of two disjoint training samples, for a subspace search."""

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from subspan.engine.checkpoints import Checkpoints
-from subspan.engine.epoch import Epoch, OnEpoch
+from subspan.engine.hooks import Epoch, OnEpoch, OnStep, Step, StepHooks
 from subspan.engine.losses import Losses
 from subspan.engine.position import Position, limit_reached
 from subspan.engine.settings import RunSettings
@@ -53,6 +53,7 @@ class _Report(NamedTuple):
     reason: str  # to stop early
     signal: int
     wants_checkpoint: bool
+    examples: int
 
 
 class Trainer:
@@ -70,6 +71,7 @@ class Trainer:
         folder: RunFolder,
         on_progress: OnProgress | None = None,
         on_epoch: OnEpoch | None = None,
+        hooks: StepHooks | None = None,
     ) -> None:
         self._task = task
         self._group = group = task.group
@@ -77,6 +79,8 @@ class Trainer:
         self._settings = settings
         self._on_progress = on_progress
         self._on_epoch = on_epoch
+        self._hooks = hooks or StepHooks()
+        self._examples = 0  # that this worker has stepped on in the round
         self._seed = seeds.of_worker(settings.train.seed, group.rank)
         self._total_steps = task.steps_per_epoch and task.steps_per_epoch * settings.train.epochs
         self._detail = ""  # the last metrics, for the progress bar
@@ -89,7 +93,7 @@ class Trainer:
         kind = Updater if task.learns_by_gradient else IdleUpdater
         self._updater = kind(
             task.model,
-            settings.optimizer,
+            task.optimizer or settings.optimizer,
             gradient=settings.gradient,
             schedule=settings.schedule,
             steps=updates,
@@ -202,13 +206,32 @@ class Trainer:
                 at.loss_sum += loss
         self._updater.updates = at.step // self._settings.gradient.accumulate
         if self._rounds:
-            record = self._rounds.end(self._task.samples)  # sync
+            examples = sum(report.examples for report in reports)
+            record = self._rounds.end(self._task.samples, examples)  # sync
             means = [sum(losses) / len(losses) if losses else None for losses, *_ in reports]
             self._checkpoints.log(
                 event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record
             )
             at.train_seconds += record["seconds"]
+        if self._passes_check(at.step - steps, at.step):
+            self._sync_check()
         return True
+
+    def _passes_check(self, before: int, after: int) -> bool:
+        """Say whether `train.validate_every` falls due between two counts of steps."""
+        every = self._settings.train.validate_every
+        return bool(every and after // every > before // every)
+
+    def _sync_check(self) -> None:
+        """Validate within an epoch."""
+        at = self.position
+        require_finite(self._task.shared)
+        train, valid = self._sync_measure()
+        loss = at.loss_sum / at.batch
+        self._log_metrics(train, valid, loss)
+        improved = self._sync_validated(valid, loss)
+        self._stopping.check(at.epoch, valid, loss, is_within=True)
+        self._updater.observe(improved, self._stopping.watched(valid, loss))
 
     def _steps(self, batches: Batches) -> list[float]:
         """Take this worker's steps of a round, and return their losses."""
@@ -226,24 +249,37 @@ class Trainer:
         stride = 1 if settings.outer.whole_epochs else self._group.size
         budget = settings.train.budget or math.inf
         steps = itertools.count(self.position.step + self._group.rank % stride, stride)
-        batches = itertools.islice(batches, settings.outer.every if self._rounds else None)
+        # Workers can only validate between rounds, so by default a round then lasts until that.
+        checked = settings.train.validate_every
+        length = settings.outer.every or (checked and -(-checked // stride))
+        batches = itertools.islice(batches, length if self._rounds else None)
         for step, batch in zip(steps, batches, strict=False):
             seeds.reseed(seeds.derive(self._seed, "step", step), self._device)
+            self._call(self._hooks.before, step, batch, None)
             # The schedule counts the steps of all workers.
             self._updater.updates = step // settings.gradient.accumulate
             loss, gradients = self._task.gradients(batch)
             is_due = is_recorded(step, self._task.steps_per_epoch, stride)
             losses.add(loss, self._record(step, loss, gradients) if is_due else None)
             self._updater.step(gradients)
+            self._call(self._hooks.after, step, batch, loss)
+            if self._rounds:
+                self._examples += self._task.examples_in(batch) or settings.train.batch_size
             if self._on_progress:
                 self._on_progress(Progress("Training", step + 1, self._total_steps, self._detail))
             elapsed = clock.now() - self._began
             if self._stopping.reason or elapsed >= budget:
                 break
             if not self._rounds:
-                if not self._may_run_ahead(losses):
+                if not self._may_run_ahead(losses) or self._passes_check(step, step + 1):
                     break
                 self._updater.elapsed = elapsed
+
+    def _call(self, hook: OnStep | None, step: int, batch: Any, loss: Loss | None) -> None:
+        if hook:
+            value = None if loss is None else float(loss)
+            epoch = self.position.epoch
+            hook(Step(step, epoch, batch, value, self._updater, self._stopping.stop))
 
     def _may_run_ahead(self, losses: Losses) -> bool:
         """Say whether a lone worker takes another step before it reads its losses."""
@@ -267,10 +303,11 @@ class Trainer:
 
         def work() -> _Report:
             start = clock.now()
+            self._examples = 0
             losses = steps()
             end = clock.now()
             wishes = self._stopping.reason, self._signals.received, self._checkpoints.is_due()
-            return _Report(losses, end - start, end - self._began, *wishes)
+            return _Report(losses, end - start, end - self._began, *wishes, self._examples)
 
         reports = [_Report(*report) for report in self._group.agree(work)]  # sync
         # The latest time counts, and any worker's wish.
@@ -295,31 +332,29 @@ class Trainer:
         """Act on the end of an epoch, or of a run that was cut off within one."""
         at = self.position
         train, valid = metrics or ({}, {})
-        self._checkpoints.log(
-            event="epoch",
-            step=at.step,
-            epoch=at.epoch,
-            seconds=at.train_seconds,
-            epoch_loss=epoch_loss,
-            train=train,
-            valid=valid,
-        )
-        if metrics:
-            self._sync_validated(valid, epoch_loss)
+        self._log_metrics(train, valid, epoch_loss)
+        improved = bool(metrics) and self._sync_validated(valid, epoch_loss)
         if at.batch:
             return
+        is_check = not (self._settings.train.validate_every and at.epoch)
+        if metrics and is_check and self._stopping.needs_metrics(at.epoch):
+            self._stopping.check(at.epoch, valid, epoch_loss)
+            if at.epoch:
+                self._updater.observe(improved, self._stopping.watched(valid, epoch_loss))
+        if self._task.optimizer:
+            self._task.optimizer.advance("epoch", at.epoch)
         if at.epoch in self._settings.train.trainable:
             self._updater.train_only(*self._settings.train.trainable[at.epoch])
         if on_epoch := self._on_epoch:
 
             def call_back() -> None:  # drops whatever it returns, which may not be fit to send
-                on_epoch(Epoch(at.epoch, train, valid, self._updater))
+                on_epoch(Epoch(at.epoch, train, valid, self._updater, self._stopping.stop))
 
             self._group.agree(call_back)  # sync
             self._sync_align()  # it may have changed the weights, which is no worker's move
 
-    def _sync_validated(self, valid: Metrics, epoch_loss: float) -> None:
-        """Keep the weights if they are the best yet, and tell the stoppers and the schedule."""
+    def _sync_validated(self, valid: Metrics, epoch_loss: float) -> bool:
+        """Keep the weights if they are the best yet, and say whether they are."""
         at = self.position
         at.judged_step = at.step
         improved = self._stopping.is_best(valid, epoch_loss)
@@ -332,10 +367,19 @@ class Trainer:
         ]
         figures = ", ".join(shown) or f"loss {epoch_loss:.4g}"
         self._detail = f"after epoch {at.epoch}, {figures}"
-        if not at.batch and self._stopping.needs_metrics(at.epoch):
-            self._stopping.after_epoch(at.epoch, valid, epoch_loss)
-            if at.epoch:
-                self._updater.observe(improved)
+        return improved
+
+    def _log_metrics(self, train: Metrics, valid: Metrics, epoch_loss: float) -> None:
+        at = self.position
+        self._checkpoints.log(
+            event="epoch",
+            step=at.step,
+            epoch=at.epoch,
+            seconds=at.train_seconds,
+            epoch_loss=epoch_loss,
+            train=train,
+            valid=valid,
+        )
 
     def _sync_keep_weights(self, valid: Metrics) -> None:
         """Make the present weights those that the run serves."""

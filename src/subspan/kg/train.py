@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
-from subspan.engine.epoch import OnEpoch
+from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.kg.auto import DEFAULT_BUDGET, AutoResult, choose
 from subspan.kg.blend.run import BlendRun

@@ -11,7 +11,7 @@ import polars as pl
 
 from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
-from subspan.engine.epoch import OnEpoch
+from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.task import Metrics
 from subspan.kg.answers.load import Run, TrainedModel, load

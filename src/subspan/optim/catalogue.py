@@ -17,7 +17,7 @@ from pydantic import (
 from torch import Tensor
 from torch.optim import Optimizer
 
-from subspan.runs.settings import Section, name_in
+from subspan.runs.settings import Section, flatten, name_in
 from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.imports import import_object
 
@@ -84,7 +84,8 @@ class OptimizerSettings(Section):
     lr: float | None = Field(None, ge=0, le=1e38)
     """The learning rate. By default the rule's own."""
     lr_scale: dict[str, NonNegativeFloat] = {}
-    """Factors on the rate for some parameters, by the first part of their name."""
+    """Factors on the rate for some parameters, by their name or a module's, such as `encoder.0`.
+    The longest that fits counts."""
     lazy: bool = True
     """A row-sparse gradient changes only the rows it touches. If false it is made dense first."""
 
@@ -94,9 +95,15 @@ class OptimizerSettings(Section):
         if isinstance(value, Optimizer):
             raise InputError(
                 'Give the optimizer as a name, a class or a table such as {"name": "adam", "lr": '
-                "0.01}."
+                "0.01}. Only `fit` takes one that is made already."
             )
         return {"name": value} if isinstance(value, str | type) else value
+
+    @field_validator("lr_scale", mode="before")
+    @classmethod
+    def _join_names(cls, factors: Any) -> Any:
+        """A dotted key has been taken for nested tables by now."""
+        return flatten(factors) if isinstance(factors, Mapping) else factors
 
     @field_validator("name")
     @classmethod

@@ -2,8 +2,9 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -39,14 +40,7 @@ class Rule:
         self._options = settings.options
         self._state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
         self._lent: dict[str, dict[str, Tensor]] = {}
-        self._scales = {
-            name: settings.lr_scale.get(name.partition(".")[0], 1.0) for name in parameters
-        }
-        prefixes = {name.partition(".")[0] for name in parameters}
-        for prefix in settings.lr_scale.keys() - prefixes:
-            raise InputError(
-                f"optimizer.lr_scale names no parameter {prefix!r}. {suggest(prefix, prefixes)}"
-            )
+        self._scales = _scales_of(parameters, settings.lr_scale)
         self._kernel_name = kernel_name(settings)
         self.row_kernel: RowKernel | None = None
         """Takes the place of the CPU's kernel, for a task that brings one for its device."""
@@ -215,6 +209,20 @@ class Rule:
         if self._class is RowAdagrad:  # one number for each row
             shape[1:] = [1] * (parameter.ndim - 1)
         return list(value.shape) == shape
+
+
+def _scales_of(names: Collection[str], factors: Mapping[str, float]) -> dict[str, float]:
+    """Give each parameter the factor of its own name, or else of its innermost module's."""
+    paths = {name: list(accumulate(name.split("."), "{}.{}".format)) for name in names}
+    known = {prefix for path in paths.values() for prefix in path}
+    for prefix in factors.keys() - known:
+        raise InputError(
+            f"optimizer.lr_scale names no parameter {prefix!r}. {suggest(prefix, known)}"
+        )
+    return {
+        name: next((factors[prefix] for prefix in reversed(path) if prefix in factors), 1.0)
+        for name, path in paths.items()
+    }
 
 
 def steps_by_row(settings: OptimizerSettings) -> bool:

@@ -9,13 +9,14 @@ from torch.optim import Optimizer
 
 from subspan.optim.catalogue import OptimizerSettings
 from subspan.optim.gradients import Gradients, RowGradient, from_torch
+from subspan.optim.own import OwnOptimizer
 from subspan.optim.pipeline import GradientSettings, Pipeline
 from subspan.optim.rule import RowKernel, Rule
 from subspan.optim.schedule import Schedule, ScheduleSettings
 from subspan.runs.settings import Section
 from subspan.runtime.errors import InputError, suggest
 
-OptimizerChoice = str | type[Optimizer] | Mapping[str, Any] | OptimizerSettings
+OptimizerChoice = str | type[Optimizer] | Mapping[str, Any] | OptimizerSettings | OwnOptimizer
 
 
 class UpdaterSettings(Section):
@@ -70,8 +71,10 @@ class Updater:
         steps: int | None = None,
         seed: int = 0,
     ) -> None:
+        self._own = optimizer if isinstance(optimizer, OwnOptimizer) else None
+        named = self._own.settings() if self._own else optimizer
         settings = UpdaterSettings.parse(
-            {"optimizer": optimizer, "gradient": gradient or {}, "schedule": schedule or {}}
+            {"optimizer": named, "gradient": gradient or {}, "schedule": schedule or {}}
         )
         if not isinstance(model, nn.Module):
             raise InputError("Give the Updater the model itself, and not its parameters.")
@@ -81,6 +84,8 @@ class Updater:
                 "The model has no parameters to train. "
                 "Register them as nn.Parameter or in submodules."
             )
+        if self._own:
+            self._own.require_within(self._parameters)
         self._pipeline = Pipeline(settings.gradient, seed)
         self._rule = Rule(self._parameters, settings.optimizer)
         self._schedule = Schedule(settings.schedule, steps)
@@ -96,6 +101,10 @@ class Updater:
     @property
     def scheduled_lr(self) -> float:
         """The learning rate of the next update."""
+        return self._rate * (self._own.factor if self._own else 1)
+
+    @property
+    def _rate(self) -> float:
         return self.lr * self.boost * self._schedule.factor(self.updates, self.elapsed)
 
     def step(self, gradients: Gradients | None = None) -> bool:
@@ -127,20 +136,29 @@ class Updater:
         if processed is None:
             return False
         # Some parameters may have been frozen since their gradients were accumulated.
-        self._rule.apply(self._trainable(processed), self.scheduled_lr)
+        processed = self._trainable(processed)
+        if self._own:
+            first = self._rule.settings.rate
+            self._own.apply(self._parameters, processed, self._rate / first if first else 1)
+            self._own.advance("step", self.updates + 1)
+        else:
+            self._rule.apply(processed, self._rate)
         self.updates += 1
         return True
 
     def _trainable(self, gradients: Gradients) -> Gradients:
         return {name: g for name, g in gradients.items() if self._parameters[name].requires_grad}
 
-    def observe(self, improved: bool) -> None:
+    def observe(self, improved: bool, value: float | None = None) -> None:
         """Tell the `plateau` schedule how a validation went. Other schedules take no notice.
 
         Args:
             improved: Whether the validation set a new best.
+            value: Its metric, for the `ReduceLROnPlateau` that `fit` was given.
         """
         self._schedule.observe(improved)
+        if self._own and value is not None:
+            self._own.observe(value)
 
     def train_only(self, *patterns: str) -> None:
         """Train the parameters that match, and freeze the rest. All keep their optimizer state.
@@ -166,6 +184,8 @@ class Updater:
         """
         for name in self.matching(*patterns or ["*"]):
             self._rule.reset(name)
+            if self._own:
+                self._own.optimizer.state.pop(self._parameters[name], None)
 
     def matching(self, *patterns: str) -> set[str]:
         """Find parameters by name.
@@ -207,7 +227,7 @@ class Updater:
                 name for name, parameter in self._parameters.items() if not parameter.requires_grad
             ],
             "pipeline": self._pipeline.state_dict(),
-            "rule": self._rule.state_dict(),
+            "rule": (self._own or self._rule).state_dict(),
             "schedule": self._schedule.state_dict(),
         }
 
@@ -227,7 +247,7 @@ class Updater:
         self._pipeline.load_state_dict(
             state["pipeline"], next(iter(self._parameters.values())).device
         )
-        self._rule.load_state_dict(state["rule"])
+        (self._own or self._rule).load_state_dict(state["rule"])
         if self.updates:  # a schedule that has not begun may still change its length
             self._schedule.load_state_dict(state["schedule"])
 

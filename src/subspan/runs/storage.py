@@ -9,6 +9,7 @@ import ctypes
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -113,6 +114,8 @@ def take_apart(
 
     def outline(value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray) if framework == "numpy" else hasattr(value, "data_ptr"):
+            if parts := _parts_of(value):
+                return outline(parts, name)
             tensors[name] = _dense(value)
             return {"$tensor": name}
         if isinstance(value, Path):
@@ -142,10 +145,50 @@ def put_together(
     def value_of(table: dict[str, Any]) -> Any:
         if "$file" in table:
             return array_files.place_of(table["$file"], run) if run else Path(table["$file"])
+        if "$pairs" in table or "$layout" in table:
+            return _from_parts(table)
         return tensors[table["$tensor"]] if "$tensor" in table else table
 
     state: dict[str, Any] = json.loads(outline, object_hook=value_of)
     return state
+
+
+def require_savable(state: Mapping[str, Any]) -> None:
+    """Refuse a state of torch's that `save_state` could not write."""
+    for name, tensor in take_apart(state, "torch")[1].items():
+        try:
+            specs_of({name: tensor})
+        except (safetensors.SafetensorError, ValueError, TypeError):
+            raise InputError(
+                f"Cannot save {name}, a tensor of {_type_name(tensor)}. "
+                "Give it another type, or register it with persistent=False."
+            ) from None
+
+
+def _parts_of(tensor: Any) -> dict[str, Any] | None:
+    """Spell one of torch's tensors that safetensors cannot hold as some that it can."""
+    if isinstance(tensor, np.ndarray):
+        return None
+    torch = sys.modules["torch"]
+    if tensor.layout != torch.strided:
+        entries = tensor.detach().to_sparse_coo().coalesce()
+        layout = str(tensor.layout).removeprefix("torch.")
+        parts = {"indices": entries.indices(), "values": entries.values()}
+        return {"$layout": layout, "shape": list(tensor.shape), **parts}
+    is_wide = tensor.dtype == torch.complex128
+    return {"$pairs": torch.view_as_real(tensor.detach().resolve_conj())} if is_wide else None
+
+
+def _from_parts(parts: Mapping[str, Any]) -> Any:
+    if isinstance(parts.get("$pairs", parts.get("values")), np.ndarray):
+        return parts
+    torch = sys.modules["torch"]  # whose tensors these are
+    if "$pairs" in parts:
+        return torch.view_as_complex(parts["$pairs"])
+    entries = parts["indices"], parts["values"], parts["shape"]
+    tensor = torch.sparse_coo_tensor(*entries, check_invariants=True).coalesce()
+    layouts = {"sparse_csr": torch.sparse_csr, "sparse_csc": torch.sparse_csc}
+    return tensor.to_sparse(layout=layouts.get(parts["$layout"], torch.sparse_coo))
 
 
 def specs_of(tensors: Mapping[str, Any]) -> dict[str, Any]:
@@ -200,7 +243,8 @@ def _read_into(path: Path, name: str, target: Any) -> Any:
 
 
 def _is_worth_reusing(tensor: Any) -> bool:
-    return getattr(tensor, "is_cpu", False) and tensor.is_contiguous() and tensor.nbytes > _LARGE
+    is_plain = getattr(tensor, "is_cpu", False) and not _parts_of(tensor)
+    return is_plain and tensor.is_contiguous() and tensor.nbytes > _LARGE
 
 
 def _checksum(outline: str, tensors: str) -> str:

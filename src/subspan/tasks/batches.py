@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 Batch = Any
+TARGET_KEYS = ("target", "targets", "label", "labels", "y")
 _NESTED = (Tensor, Mapping, tuple, list)
 
 
@@ -46,14 +47,28 @@ def leaves(batch: Batch, name: str = "batch") -> Iterator[tuple[str, Any]]:
 
 
 def size_of(batch: Batch) -> int:
-    """Return the number of examples in a batch, going by its first tensor or list."""
+    """Return the number of examples in a batch, going by a tuple's first tensor or list.
+
+    A dict goes by its target, or else by the commonest length, so its keys' order does not matter.
+    """
     if isinstance(batch, Mapping):
-        batch = tuple(batch.values())
+        sized = {key: value for key, value in batch.items() if _has_length(value)}
+        values = [sized[key] for key in TARGET_KEYS if key in sized][:1] or list(sized.values())
+        sizes = [size_of((value,)) for value in values]
+        # Among lengths that are as common, inputs have more axes than something like class weights.
+        odds = [
+            (sizes.count(n), getattr(v, "ndim", 1), n) for n, v in zip(sizes, values, strict=True)
+        ]
+        return max(odds)[-1] if odds else 1
     if not isinstance(batch, tuple | list):
         return len(batch) if getattr(batch, "shape", None) else 1
     if batch and isinstance(batch[0], _NESTED):
         return len(batch[0]) if isinstance(batch[0], list) else size_of(batch[0])
     return len(batch)
+
+
+def _has_length(value: Any) -> bool:
+    return bool(value.ndim if isinstance(value, Tensor) else isinstance(value, _NESTED) and value)
 
 
 def describe(batch: Batch) -> str:

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, SerializeAsAny
 
 from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
-from subspan.engine.epoch import OnEpoch
+from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings, TrainSettings
 from subspan.runs.settings import PathLike, Section, Table, over_defaults

@@ -1,21 +1,28 @@
 """`subspan.fit`."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
-from subspan.engine.epoch import OnEpoch
+from subspan.engine.hooks import OnEpoch, OnStep, StepHooks
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings
+from subspan.optim.own import Interval, OwnOptimizer
 from subspan.optim.updater import OptimizerChoice
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, merge
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
+from subspan.runtime.turns import Turns
+from subspan.tasks.metrics import MetricChoice
 from subspan.tasks.problem import Problem, ProblemTask
 from subspan.tasks.stepper import Loss
 
@@ -28,7 +35,10 @@ def fit(
     valid: Any = None,
     test: Any = None,
     out: PathLike | None = None,
-    optimizer: OptimizerChoice | None = None,
+    optimizer: OptimizerChoice | Optimizer | Callable[..., Optimizer] | None = None,
+    scheduler: LRScheduler | Callable[[Optimizer], LRScheduler] | None = None,
+    scheduler_interval: Interval | None = None,
+    metrics: MetricChoice | None = None,
     settings: Mapping[str, Any] | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -41,6 +51,8 @@ def fit(
     debug: bool = False,
     on_progress: OnProgress | None = None,
     on_epoch: OnEpoch | None = None,
+    before_step: OnStep | None = None,
+    after_step: OnStep | None = None,
 ) -> Result:
     """Train any PyTorch model in place, with validation, early stopping and exact resume.
 
@@ -57,7 +69,13 @@ def fit(
         test: Test data, on which the best weights are evaluated at the end.
         out: The run folder. The same call resumes an interrupted run from it. By default a
             temporary folder is used and removed.
-        optimizer: As for `Updater`. By default Adam.
+        optimizer: As for `Updater`, and by default Adam. Or your own: a torch optimizer with any
+            parameter groups, or a function that makes one. The function is given the parameters,
+            or the model if its first argument is called `model`.
+        scheduler: One of torch's for your own optimizer, or a function that makes one from it.
+        scheduler_interval: Step the scheduler after each `step` or each `epoch`. By default
+            `OneCycleLR` and `CyclicLR` go by steps. `ReduceLROnPlateau` hears each validation.
+        metrics: Figures of the whole validation or test set, as for `Stepper`: `{"f1": ...}`.
         settings: Any other settings, nested or under dotted keys: `{"stop.patience": 3}`.
         epochs: Passes over the data, at most. By default 10.
         batch_size: Examples in each step, unless the data comes in batches. By default 128.
@@ -70,6 +88,8 @@ def fit(
         debug: Print the shape and type of each input.
         on_progress: Called with a `Progress` after each step.
         on_epoch: Called with an `Epoch` before the first epoch and after each.
+        before_step: Called with a `Step` before each forward pass.
+        after_step: Called with a `Step` after each update. Any of the last three may `stop()`.
 
     Returns:
         Why the run ended, and the metrics of its best weights.
@@ -103,7 +123,11 @@ def fit(
         "workers": workers,
         "budget": budget,
     }
-    chosen = RunSettings.parse(merge(settings, {"optimizer": optimizer, "train": train}))
+    own = _own_optimizer(model, optimizer, scheduler, scheduler_interval)
+    if own and merge(settings).get("optimizer"):
+        raise InputError("Your own optimizer has its settings. Take `optimizer` out of `settings`.")
+    named = own.settings() if own else optimizer
+    chosen = RunSettings.parse(merge(settings, {"optimizer": named, "train": train}))
     if chosen.train.spark:
         raise InputError(
             "fit trains the model in this process. For Spark, give subspan.train a task function."
@@ -114,23 +138,59 @@ def fit(
         )
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
-        problem = Problem(model, loss, data, valid=valid, test=test)
-        task = ProblemTask(problem, chosen.train, group, debug)
-        was_evaluating = not model.training
-        was_trainable = [p.requires_grad for p in model.parameters()]
-        try:
-            if was_evaluating:  # otherwise layers that the caller has frozen with eval() stay so
-                model.train()
-            return run_task(
-                task, chosen, out, force=force, on_progress=on_progress, on_epoch=on_epoch
-            )
-        finally:
-            if was_evaluating:
-                model.eval()
-            for parameter, requires_grad in zip(model.parameters(), was_trainable, strict=True):
-                parameter.requires_grad_(requires_grad)
+        problem = Problem(model, loss, data, valid=valid, test=test, metrics=metrics)
+        with Turns() as turns:
+            task = ProblemTask(problem, chosen.train, group, debug)
+            task.optimizer = own
+            hooks = StepHooks(*(hook and turns.between(hook) for hook in (before_step, after_step)))
+            with _training(model):
+                return run_task(
+                    task,
+                    chosen,
+                    out,
+                    force=force,
+                    on_progress=turns.between(on_progress),
+                    on_epoch=on_epoch and turns.between(on_epoch),
+                    hooks=hooks,
+                )
 
     return launch(work, chosen.train, on_progress, out)
+
+
+@contextmanager
+def _training(model: nn.Module) -> Iterator[None]:
+    """Train in a block, and then give the model back in its mode, with the same parts frozen."""
+    was_evaluating = not model.training
+    was_trainable = [p.requires_grad for p in model.parameters()]
+    try:
+        if was_evaluating:  # otherwise layers that the caller has frozen with eval() stay so
+            model.train()
+        yield
+    finally:
+        if was_evaluating:
+            model.eval()
+        for parameter, requires_grad in zip(model.parameters(), was_trainable, strict=True):
+            parameter.requires_grad_(requires_grad)
+
+
+def _own_optimizer(
+    model: nn.Module, optimizer: Any, scheduler: Any, interval: Interval | None
+) -> OwnOptimizer | None:
+    """Return the user's optimizer and scheduler, made if they were given as functions."""
+    if callable(optimizer) and not isinstance(optimizer, type):
+        wants_model = next(iter(inspect.signature(optimizer).parameters), "") == "model"
+        optimizer = optimizer(model if wants_model else model.parameters())
+        if not isinstance(optimizer, Optimizer):
+            raise InputError(f"The optimizer function returned a {type(optimizer).__name__}.")
+    if scheduler is not None and not isinstance(optimizer, Optimizer):
+        raise InputError(
+            "A torch scheduler needs your own optimizer. Give one, or use the setting `schedule`."
+        )
+    if not isinstance(optimizer, Optimizer):
+        return None
+    return OwnOptimizer(
+        optimizer, scheduler(optimizer) if callable(scheduler) else scheduler, interval
+    )
 
 
 def load_weights(run: PathLike, model: nn.Module) -> None:

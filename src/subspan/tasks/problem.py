@@ -1,7 +1,6 @@
 """A model, a loss and data, as a task for the Trainer."""
 
 import hashlib
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -18,10 +17,12 @@ from subspan.engine.task import Metrics, Split, Task
 from subspan.optim.gradients import Gradients
 from subspan.outer.objective import Sample
 from subspan.runs.settings import Table
+from subspan.runs.storage import require_savable
 from subspan.runtime.errors import InputError
-from subspan.tasks.batches import Batch
+from subspan.tasks.batches import Batch, as_tensors, size_of
+from subspan.tasks.metrics import MetricChoice
 from subspan.tasks.sources import source_of
-from subspan.tasks.stepper import Loss, Stepper, mean_of
+from subspan.tasks.stepper import Loss, Stepper
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Problem:
         data: The training data, in any form that `fit` takes.
         valid: Validation data, which picks the best weights.
         test: Test data, on which the best weights are evaluated at the end.
+        metrics: As for `fit`.
 
     Example:
         >>> def line(examples=256):
@@ -52,6 +54,7 @@ class Problem:
     _: KW_ONLY
     valid: Any = None
     test: Any = None
+    metrics: MetricChoice | None = None
 
 
 class ProblemTask(Task):
@@ -63,7 +66,8 @@ class ProblemTask(Task):
         self, problem: Problem, settings: TrainSettings, group: Group, debug: bool = False
     ) -> None:
         self.group = group
-        self._stepper = Stepper(problem.model, problem.loss, debug=debug)
+        stepper = partial(Stepper, metrics=problem.metrics, autocast=settings.autocast, debug=debug)
+        self._stepper = stepper(problem.model, problem.loss)
         self.model = problem.model
         parameters = list(self.model.parameters())
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in parameters):
@@ -74,7 +78,7 @@ class ProblemTask(Task):
         if settings.device:
             self.model.to(devices.find_device(settings.device))
             # Moving may have replaced the parameters.
-            self._stepper = Stepper(self.model, problem.loss, debug=debug)
+            self._stepper = stepper(self.model, problem.loss)
         if isinstance(problem.loss, nn.Module) and parameters:  # it may hold class weights
             problem.loss.to(self.device)
             trainable = {p for p in problem.loss.parameters() if p.requires_grad}
@@ -83,6 +87,7 @@ class ProblemTask(Task):
                     "The loss has parameters, which would not be trained. "
                     "Put it in the model, or freeze it."
                 )
+        _require_savable(self.model, group)
         self._loss = _describe(problem.loss)
         self.model.zero_grad()
         self._sources = {"train": source_of(problem.data, settings, "data")}
@@ -99,6 +104,9 @@ class ProblemTask(Task):
         probe = self._stepper._probe
         return [partial(probe, b) for b in searched], [partial(probe, b) for b in unseen]
 
+    def examples_in(self, batch: Batch) -> int:
+        return size_of(as_tensors(batch) if isinstance(batch, dict) else batch)
+
     def gradients(self, batch: Batch) -> tuple[float, Gradients]:
         return self._stepper.gradients(batch)
 
@@ -106,8 +114,7 @@ class ProblemTask(Task):
         if split not in self._sources:
             return {}
         batches = self._sources[split].evaluation(split == "train", self.group)  # read lazily
-        parts = self.group.agree(lambda: self._stepper._measure(batches))  # sync
-        return mean_of(itertools.chain(*parts))
+        return self._stepper._evaluate(batches, self.group)  # sync
 
     def fingerprint(self) -> Table:
         tensors = {
@@ -118,7 +125,20 @@ class ProblemTask(Task):
         sha = hashlib.sha256(layout.encode()).hexdigest()[:16]
         model = f"{sum(t.numel() for t in tensors.values()):,} numbers (layout {sha})"
         data = {split: source.fingerprint() for split, source in self._sources.items()}
-        return {"model": model, "loss": self._loss, **data}
+        own = self.optimizer.fingerprint() if self.optimizer else {}
+        return {"model": model, "loss": self._loss, **data, **own}
+
+
+def _require_savable(model: nn.Module, group: Group) -> None:
+    """Refuse now what could not be saved, or sent to another worker."""
+    state = model.state_dict()
+    require_savable(state)
+    for name, value in state.items() if group.size > 1 else ():
+        if isinstance(value, torch.Tensor) and value.layout != torch.strided:
+            raise InputError(
+                f"{name} is sparse, and workers only exchange dense tensors. "
+                "Register it with persistent=False, or use one worker."
+            )
 
 
 def _describe(loss: Loss) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
@@ -18,7 +19,8 @@ from subspan.runtime import seeds
 from subspan.runtime.errors import InputError
 from subspan.tasks.batches import Batch, as_tensors, leaves, size_of
 
-_SAMPLE = 1024  # training metrics come from about this many examples
+log = logging.getLogger(__name__)
+_SAMPLE = 1024  # training metrics come from at most about this many examples
 
 
 class Source(ABC):
@@ -56,12 +58,38 @@ def source_of(data: Any, settings: TrainSettings, name: str) -> Source:
             # Validation is repeated, so its batches are kept.
             return _OnePass(data, settings) if name == "data" else _Batches(list(data), settings)
         if isinstance(data, Iterable):
+            _name_ignored(data, settings, name)
             return _Batches(data, settings)
     raise InputError(
         f"Cannot use a {type(data).__name__} as {name}. "
         "Give tensors or arrays (alone, or in a tuple or dict), "
         "a Dataset, a DataLoader or an iterator of batches."
     )
+
+
+def _name_ignored(batches: Iterable[Batch], settings: TrainSettings, name: str) -> None:
+    """Say which settings, subspan's or a DataLoader's, will not do what they seem to."""
+    is_training = name == "data"
+    keys = ("batch_size", "batches") if is_training else ("evaluation_batch_size",)
+    for key in (key for key in keys if getattr(settings, key) != getattr(TrainSettings(), key)):
+        log.warning("train.%s does not apply to %s, which comes in batches.", key, name)
+    if not isinstance(batches, torch_data.DataLoader):
+        return
+    if getattr(batches.sampler, "num_replicas", 1) > 1:
+        raise InputError(
+            f"The DataLoader of {name} has a DistributedSampler, but subspan deals the batches to "
+            "its workers itself, so most would be left out. Give shuffle=True in its place."
+        )
+    ignored = {
+        "its generator's seed, since each epoch's comes from train.seed": batches.generator,
+        "persistent_workers in a resume, which is then inexact if they draw random numbers": (
+            is_training and batches.persistent_workers
+        ),
+    }
+    for what in (what for what, is_given in ignored.items() if is_given):
+        log.warning("Of the DataLoader of %s, subspan cannot honour %s.", name, what)
+    if batches.drop_last and not is_training:
+        log.warning("The DataLoader of %s has drop_last, so its figures leave examples out.", name)
 
 
 def _is_map_style(dataset: Any) -> bool:
@@ -99,7 +127,7 @@ class _Indexed(Source):
         ]
 
     def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
-        count = min(self._size, _SAMPLE) if sample else self._size
+        count = _sampled(self._size) if sample else self._size
         spread = torch.arange(count) * self._size // count
         for number, ids in _dealt(enumerate(_cut(spread, self._evaluated)), group):
             yield self._fetch(ids, number)
@@ -212,12 +240,17 @@ class _Batches(Source):
 
     def evaluation(self, sample: bool, group: Group) -> Iterator[Batch]:
         batches = self._go_through()
-        return _dealt(_until(_SAMPLE, batches) if sample else batches, group)
+        dataset = getattr(self._data, "dataset", None)
+        count = _sampled(len(dataset)) if _is_map_style(dataset) else _SAMPLE  # type: ignore[arg-type]
+        return _dealt(_until(count, batches) if sample else batches, group)
 
     def _go_through(self, *epoch: int) -> Iterator[Batch]:
         seed = seeds.derive(self._seed, "loader", *epoch)
         for generator in self._generators():
             generator.manual_seed(seed)
+        for sampler in (getattr(self._data, name, None) for name in ("sampler", "batch_sampler")):
+            if sampler is not None and hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch[0] if epoch else 0)
         with seeds.seeded(seed):
             batches = iter(self._data)
         for number in itertools.count():
@@ -256,6 +289,11 @@ class _OnePass(Source):
 
 
 _END = object()
+
+
+def _sampled(examples: int) -> int:
+    """Return how many of the training examples are measured, which should cost little."""
+    return min(examples, max(examples // 32, 256), _SAMPLE)
 
 
 def _dealt(batches: Iterable[Any], group: Group) -> Iterator[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from subspan.cluster.group import Group
-from subspan.engine.epoch import OnEpoch
+from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.definition import Weigher

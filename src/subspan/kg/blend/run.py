@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from subspan.cluster.group import Group
-from subspan.engine.epoch import OnEpoch
+from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, claimed, run_task
 from subspan.engine.settings import RunSettings
 from subspan.engine.task import Metrics

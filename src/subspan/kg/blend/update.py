@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from subspan.cluster.group import Group
-from subspan.engine.epoch import OnEpoch
+from subspan.engine.hooks import OnEpoch
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.blend.run import BlendRun

@@ -191,3 +191,5 @@ def test_at_equal_time_a_slow_run_counts_only_as_far_as_it_had_come(tmp_path):
     sweep = Sweep.of([run("quick", 4, [9, 5, 3]), run("slow", 8, [9, 4, 1])], "loss", "min")
     assert table(sweep) == [("slow", 1, 8), ("quick", 3, 4)]
     assert table(at_equal_time(sweep)) == [("quick", 3, 4), ("slow", 4, 4)]
+    late = Sweep.of([*sweep.runs, run("late", 20, [9, 2, 1])], "loss", "min")
+    assert table(at_equal_time(late))[-1] == ("late", None, 4)

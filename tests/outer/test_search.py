@@ -196,3 +196,32 @@ def test_searches_keep_to_their_share_of_the_work_and_back_off_when_refused(is_m
     # A search of two coefficients is 6 forward passes of 150, or 300 gradients: a fifth of 300 + 3 * 400.
     records = [nudge(model) or rounds.end(samples, 400) for _ in range(22)]
     assert [record["round"] for record in records if "accepted" in record] == expected
+
+
+@pytest.mark.parametrize("kind", ["hidden layer", "masked logit", "no curvature"])
+def test_gauss_newton_on_awkward_outputs_does_as_on_the_plain_ones(kind):
+    x, classes = torch.randn(200, 4).double(), torch.randint(3, (200,))
+
+    def search(is_awkward):
+        def probe():
+            hidden = model[:2](x)
+            outputs = [model[2](hidden)]
+            if is_awkward and kind == "hidden layer":
+                outputs.append(hidden)
+            if is_awkward and kind == "masked logit":
+                outputs = [functional.pad(outputs[0], (0, 1), value=-torch.inf)]
+            loss = functional.cross_entropy(outputs[0], classes)
+            return Probe(loss, len(x), [loss] if kind == "no curvature" else outputs)
+
+        torch.manual_seed(1)
+        model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3)).double()
+        solver = "lbfgs" if kind == "no curvature" and not is_awkward else "gauss_newton"
+        rounds = Rounds(model, OuterSettings(rule="subspace", solver=solver, per_tensor=True), Group())
+        rounds.begin()
+        for _ in range(3):
+            nudge(model)
+            record = rounds.end(lambda *_: ([probe], [probe]))
+        assert record["accepted"]
+        return flat(model.parameters()).detach()
+
+    torch.testing.assert_close(search(True), search(False))

@@ -13,10 +13,12 @@ from torch import nn
 from torch.nn import functional
 from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
-from torchmetrics.classification import MulticlassAUROC, MulticlassF1Score
+from torchmetrics.classification import BinaryAUROC, MulticlassAUROC, MulticlassF1Score
+from torchmetrics.regression import MeanSquaredError
 
 import subspan
 from subspan import InputError, Stepper, Updater
+from subspan.tasks import metrics as whole_set
 
 RANDOM = torch.Generator().manual_seed(0)
 X = torch.randn(90, 4, generator=RANDOM)
@@ -90,6 +92,21 @@ def test_a_dicts_size_a_sum_and_a_count_of_tokens(size):
     assert Stepper(model, of_positives).evaluate(pairs) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("size", [1, 4, 90])
+@pytest.mark.parametrize("most_held", [30, 1000])
+def test_a_few_small_logits_are_not_taken_for_probabilities(size, most_held, monkeypatch):
+    monkeypatch.setattr(whole_set, "_MOST_HELD", most_held)
+    logits, targets = X[:, 0] + X[:, 2], CLASSES.clamp(max=1)
+    stepper = Stepper(nn.Identity(), lambda output, target: output.sum(), metrics={"auc": BinaryAUROC()})
+    found = stepper.evaluate(zip(logits.split(size), targets.split(size), strict=True))["auc"]
+    assert found == pytest.approx((logits[targets == 1, None] > logits[targets == 0]).float().mean().item())
+
+
+def test_a_torchmetrics_object_says_that_lower_is_better():
+    options = {"metrics": {"gap": MeanSquaredError()}, "settings": {"stop.metric": "gap"}, "epochs": 3}
+    assert subspan.fit(network(), nn.MSELoss(), (X, Y), valid=(X, Y), **options).best_epoch == 3
+
+
 def two_groups(model):
     return torch.optim.AdamW([{"params": model[0].parameters(), "lr": 0.001}, {"params": model[3].parameters()}], 0.05)
 
@@ -137,6 +154,43 @@ def test_your_own_optimizer_and_scheduler_take_the_steps_of_a_hand_written_loop_
     torch.testing.assert_close(last, dict(expected.named_parameters()), rtol=0, atol=0)
     with pytest.raises(InputError, match="different run"):
         fit(optimizer=lambda parameters: torch.optim.AdamW(parameters, 0.001), scheduler=None)
+
+
+@pytest.mark.parametrize(("change", "named"), [({"length": 6}, "scheduler.T_max"), ({"momentum": 0}, "momentum")])
+def test_a_resume_with_other_arguments_is_refused(change, named, tmp_path):
+    def fit(length=2, momentum=0.9):
+        own = {"optimizer": partial(torch.optim.SGD, momentum=momentum)}
+        own["scheduler"] = partial(lr_scheduler.CosineAnnealingLR, T_max=length)
+        subspan.fit(network(), nn.MSELoss(), (X, Y), epochs=length, out=tmp_path, **own)
+
+    fit()
+    with pytest.raises(InputError, match=named):
+        fit(**change)
+
+
+def test_a_group_that_a_hook_has_added_is_resumed(tmp_path):
+    def fit(epochs, out):
+        model = network()
+        optimizer = torch.optim.Adam(model[3].parameters())
+
+        def thaw(epoch):
+            if epoch.number == 1:
+                optimizer.add_param_group({"params": model[0].parameters(), "lr": 0.1})
+
+        result = subspan.fit(model, nn.MSELoss(), (X, Y), optimizer=optimizer, epochs=epochs, on_epoch=thaw, out=out)
+        assert not any("initial_lr" in group for group in optimizer.param_groups)
+        return result.weights_sha256
+
+    assert fit(2, tmp_path) != fit(4, tmp_path) == fit(4, None)
+
+
+def test_a_warm_up_by_epochs_a_used_scheduler_and_a_check_that_never_comes_are_named(caplog):
+    optimizer = two_groups(model := network())
+    own = {"optimizer": optimizer, "scheduler": lr_scheduler.LambdaLR(optimizer, lambda step: step / 100)}
+    subspan.fit(model, nn.MSELoss(), (X, Y), epochs=2, **own)
+    assert ("scheduler_interval" in caplog.text, "already taken" in caplog.text) == (True, False)
+    subspan.fit(model, nn.MSELoss(), (X, Y), epochs=2, settings={"train.validate_every": 3}, **own)
+    assert ("already taken 2" in caplog.text, "no check will count" in caplog.text) == (True, True)
 
 
 @pytest.mark.slow
@@ -193,6 +247,14 @@ def test_two_workers_take_the_steps_of_hand_written_local_sgd_until_a_hook_stops
         ({"optimizer": two_groups, "scheduler": SCHEDULERS["by epoch"](two_groups(network()))}, "not of this"),
         ({"metrics": {"each": lambda outputs, targets: outputs}}, "several numbers"),
         ({"metrics": [f1]}, "by their names"),
+        ({"metrics": {"f1": MulticlassF1Score}}, "Give a torchmetrics object"),
+        ({"metrics": {"f1": "f1"}}, "Give a torchmetrics object"),
+        ({"metrics": {"loss": f1}}, "another name"),
+        ({"metrics": {"none": lambda outputs, targets: None}}, "gives None"),
+        ({"optimizer": two_groups, "scheduler": "cosine"}, "schedule.name"),
+        ({"optimizer": two_groups, "scheduler": lambda optimizer: None}, "returned None"),
+        ({"optimizer": two_groups, "scheduler_interval": "step"}, "without a scheduler"),
+        ({"optimizer": two_groups, "scheduler": partial(lr_scheduler.ReduceLROnPlateau, mode="max")}, "mode='min'"),
     ],
 )
 def test_refusals(options, message):
@@ -207,8 +269,12 @@ def test_lr_scale_takes_nested_names_and_the_longest_wins():
     updater.step({name: torch.ones_like(weights) for name, weights in before.items()})
     moves = [round((before[name] - weights).mean().item(), 4) for name, weights in model.named_parameters()]
     assert moves == [0.5, 0.5, 1, 1, 1, 0.25]
-    updater = Updater(model, {"name": "sgd", "lr_scale": {"body": 0, "body.0": 2}})
-    assert list(updater._rule._scales.values()) == [2, 2, 0, 0, 0, 0]
+    for scales in itertools.permutations([("body", 0), ("body.0", 2)]):
+        before = copy.deepcopy(dict(model.named_parameters()))
+        optimizer = {"name": "sgd", "lr": 1, "lr_scale": dict(scales)}
+        subspan.fit(model, lambda model, _: sum(map(torch.sum, model.parameters())), X, optimizer=optimizer, epochs=1)
+        moves = [round((before[name] - weights).mean().item(), 4) for name, weights in model.named_parameters()]
+        assert moves == [2, 2, 0, 0, 0, 0]
 
 
 def test_validation_every_few_steps_can_stop_a_run_within_its_first_epoch(tmp_path):
@@ -294,12 +360,21 @@ def test_two_fits_in_threads_each_give_what_they_would_alone():
     assert found == alone
 
 
+def test_a_metric_may_call_fit():
+    def probe(outputs, targets):
+        return subspan.fit(nn.Linear(1, 1), nn.MSELoss(), (outputs, targets), epochs=1).epochs
+
+    result = subspan.fit(network(), nn.MSELoss(), (X, Y), valid=(X, Y), metrics={"probe": probe}, epochs=1)
+    assert result.valid["probe"] == 1
+
+
 def test_complex_and_sparse_buffers_are_saved_and_others_refused_before_any_step(tmp_path):
     def with_buffers(scale):
         model = network()
         model.register_buffer("phases", scale * torch.tensor([1 + 2j, 1e-200j], dtype=torch.complex128))
         model.register_buffer("edges", (scale * torch.eye(3)).to_sparse())
         model.register_buffer("rows", (scale * torch.eye(3)).to_sparse_csr())
+        model.register_buffer("blocks", (scale * torch.eye(4)).to_sparse_bsr(2))
         return model
 
     subspan.fit(trained := with_buffers(1), nn.MSELoss(), (X, Y), epochs=1, out=tmp_path / "a")

@@ -83,7 +83,14 @@ class Trainer:
         self._examples = 0  # that this worker has stepped on in the round
         self._seed = seeds.of_worker(settings.train.seed, group.rank)
         self._total_steps = task.steps_per_epoch and task.steps_per_epoch * settings.train.epochs
+        self._checked: dict[int, tuple[Metrics, Metrics]] = {}  # the last check, by its step
         self._detail = ""  # the last metrics, for the progress bar
+
+        if (settings.train.validate_every or 0) > (self._total_steps or math.inf):
+            log.warning(
+                "train.validate_every is more than the run's %s steps, so no check will count.",
+                f"{self._total_steps:,}",
+            )
 
         updates = None
         if self._total_steps is not None:
@@ -227,6 +234,7 @@ class Trainer:
         at = self.position
         require_finite(self._task.shared)
         train, valid = self._sync_measure()
+        self._checked = {at.step: (train, valid)}
         loss = at.loss_sum / at.batch
         self._log_metrics(train, valid, loss)
         improved = self._sync_validated(valid, loss)
@@ -325,6 +333,8 @@ class Trainer:
 
     def _sync_measure(self) -> tuple[Metrics, Metrics]:
         """Return the training and validation metrics."""
+        if self.position.step in self._checked:  # a check fell on the epoch's last step
+            return self._checked[self.position.step]
         seeds.reseed(seeds.derive(self._settings.train.seed, "evaluate"), self._device)
         return self._task.evaluate("train"), self._task.evaluate("valid")  # sync
 

@@ -1,6 +1,7 @@
 """A sweep's folder, and the comparison of its runs. Reading these needs no torch."""
 
 import json
+import logging
 import math
 import statistics
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from subspan.runtime import files
 from subspan.runtime.errors import InputError
 from subspan.runtime.version import __version__
 
+log = logging.getLogger(__name__)
 FORMAT = 1
 DONE = ("finished", "stopped_early", "already_finished")
 PENDING = ("new", "partial")
@@ -114,6 +116,7 @@ def at_equal_time(sweep: Sweep) -> Sweep:
     # A run that stopped early would have done no better with more time.
     whole = [run for run in done if run.status != "stopped_early"] or done
     limit = min((run.train_seconds for run in whole), default=0)
+    log.info("Each run counts by its best validation within %.3g s of training.", limit)
     sign = 1 if sweep.goal == "min" else -1
 
     def cut(run: SweepRun) -> SweepRun:
@@ -123,6 +126,9 @@ def at_equal_time(sweep: Sweep) -> Sweep:
             if line["event"] == "epoch" and line["seconds"] <= limit
         ]
         measured = [line for line in lines if line["valid"].get(sweep.metric) is not None]
+        if len(measured) < 2:  # the first is of the untrained model
+            log.warning("%s was not yet validated by then, and has no score.", label(run.settings))
+            measured = []
         best = min(measured, key=lambda line: sign * line["valid"][sweep.metric], default={})
         seconds = min(run.train_seconds, limit)
         epochs = lines[-1]["epoch"] if lines else 0

@@ -102,7 +102,7 @@ class OptimizerSettings(Section):
     @field_validator("lr_scale", mode="before")
     @classmethod
     def _join_names(cls, factors: Any) -> Any:
-        """A dotted key has been taken for nested tables by now."""
+        """In TOML, an unquoted `encoder.0` is a table within a table."""
         return flatten(factors) if isinstance(factors, Mapping) else factors
 
     @field_validator("name")

@@ -85,7 +85,7 @@ class Updater:
                 "Register them as nn.Parameter or in submodules."
             )
         if self._own:
-            self._own.require_within(self._parameters)
+            self._own.attach(self._parameters)
         self._pipeline = Pipeline(settings.gradient, seed)
         self._rule = Rule(self._parameters, settings.optimizer)
         self._schedule = Schedule(settings.schedule, steps)
@@ -139,7 +139,7 @@ class Updater:
         processed = self._trainable(processed)
         if self._own:
             first = self._rule.settings.rate
-            self._own.apply(self._parameters, processed, self._rate / first if first else 1)
+            self._own.apply(processed, self._rate / first if first else 1)
             self._own.advance("step", self.updates + 1)
         else:
             self._rule.apply(processed, self._rate)

@@ -128,6 +128,9 @@ class Objective:
         places = [i for i, output in enumerate(probe.outputs) if output.grad_fn]
         outputs = [probe.outputs[i] for i in places]
         _require_outputs(outputs)
+        # An output may feed another, as a hidden layer does, and must not be counted twice.
+        for node in filter(None, (output.grad_fn for output in outputs)):
+            node.register_prehook(lambda slopes: (None,) * len(slopes))
         slopes = grad(probe.loss, outputs, create_graph=True, materialize_grads=True)
         slope = _joined(slopes)
         here = _joined(outputs).detach()
@@ -138,9 +141,12 @@ class Objective:
                 there = run().outputs
                 torch.sub(_joined([there[i] for i in places]), here, out=column)
         columns /= _NUDGE
+        columns[:, ~here.isfinite()] = 0  # a masked logit stays at -inf
         bends = torch.zeros_like(columns)
-        for bend, column in zip(bends, columns, strict=True) if slope.requires_grad else ():
-            bend += _joined(grad(slope, outputs, column, retain_graph=True, materialize_grads=True))
+        if slope.requires_grad:  # or else the loss is linear in the outputs
+            for bend, column in zip(bends, columns, strict=True):
+                found = grad(slope, outputs, column, retain_graph=True, materialize_grads=True)
+                bend += _joined(found)
         gradient = columns.double() @ slope.detach().double()
         curvature = columns.double() @ bends.double().T
         examples, loss = _measure_loss(probe)
@@ -200,8 +206,8 @@ class Objective:
 def _require_outputs(outputs: Sequence[object]) -> None:
     if not outputs:
         raise InputError(
-            "natural_gradient and gauss_newton need a loss that calls model(...). "
-            "Choose another outer.solver."
+            "natural_gradient and gauss_newton need a loss that calls model(...), and a model that "
+            "returns tensors, alone or in a tuple or dict. Choose another outer.solver."
         )
 
 

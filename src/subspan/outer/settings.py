@@ -24,7 +24,7 @@ class OuterSettings(Section):
     """`mean` of the workers' moves; or `adaptive`: by row, their mean if they agree and their sum
     if unrelated."""
     lr: float = Field(0.7, gt=0)
-    """`nesterov`, and a `base` of it: the outer rate."""
+    """`nesterov`, as the rule or as its `base`: the outer rate."""
     momentum: float | None = Field(None, ge=0, lt=1)
     """`nesterov`: 0.9 by default. `subspace`: if given, a momentum of the outer steps is one more
     direction."""
@@ -35,13 +35,13 @@ class OuterSettings(Section):
     """`subspace`: search only as often as keeps it to this share of the work, and less often after
     a correction is refused. By default every round is searched."""
     averages: tuple[Annotated[float, Field(ge=1)], ...] = ()
-    """`subspace`: for each number r, the way come from a moving average of the weights over about r
-    rounds is a direction."""
+    """`subspace`: for each number r, the displacement from a moving average of the weights over
+    about r rounds is a direction."""
     history: int = Field(8, ge=0, le=64)
     """`subspace`: this many earlier outer steps are directions, beside each worker's move."""
     anchors: tuple[PositiveInt, ...] = ()
-    """`subspace`: for each number r, the way come since a point that is reset every r rounds is a
-    direction."""
+    """`subspace`: for each number r, the displacement from a point that is reset every r rounds
+    is a direction."""
     per_tensor: bool = False
     """`subspace`: give each direction a coefficient for each tensor, in place of one for the whole
     model."""

@@ -6,11 +6,12 @@ written here round one line search. Formulas are from Nocedal and Wright, Numeri
 chapters 5 and 7.
 """
 
+import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from torch import Tensor
 from subspan.outer.objective import Objective, Sample
 from subspan.outer.settings import OuterSettings
 
+log = logging.getLogger(__name__)
 _FIRST_STEP = 0.1  # in units of the longest direction
 
 
@@ -33,7 +35,10 @@ class Point(NamedTuple):
 def minimise(objective: Objective, sample: Sample, settings: OuterSettings) -> tuple[Point, Point]:
     """Return the start, and the lowest point that the solver finds. This is a collective call."""
     if settings.solver == "gauss_newton":
-        return _gauss_newton(objective, sample, settings.damping)  # sync
+        if found := _gauss_newton(objective, sample, settings.damping):  # sync
+            return found
+        _warn_of_flatness()
+        settings = settings.model_copy(update={"solver": "lbfgs"})
     functions = partial(objective.loss_and_gradient, sample), partial(objective.curvature, sample)
     return Search(*functions, settings).run(objective.basis.size)  # sync
 
@@ -47,12 +52,25 @@ def work_of_search(settings: OuterSettings, coefficients: int) -> float:
     )
 
 
-def _gauss_newton(objective: Objective, sample: Sample, damping: float) -> tuple[Point, Point]:
-    """Solve (G + λI)α = −g once. On a squared error of a linear model, that is the minimum."""
+@cache
+def _warn_of_flatness() -> None:
+    log.warning(
+        "gauss_newton finds no curvature in the loss, as with L1, with NLL or with a loss that the "
+        "model computes. L-BFGS searches in its place; outer.solver=lbfgs would spare the attempts."
+    )
+
+
+def _gauss_newton(
+    objective: Objective, sample: Sample, damping: float
+) -> tuple[Point, Point] | None:
+    """Solve (G + λI)α = −g once, or return None if G says nothing.
+
+    On a squared error of a linear model, that is the minimum.
+    """
     loss, gradient, curvature = objective.quadratic(sample)  # sync
     start = Point(torch.zeros_like(gradient), loss, gradient)
     if not (curvature.isfinite().all() and curvature.trace() > 0):
-        return start, start
+        return None if gradient.any() else (start, start)
     ridge = (damping + 1e-9) * curvature.diagonal().mean() * torch.eye(len(gradient))
     at = -torch.linalg.solve(curvature + ridge, gradient)
     there = Point(at, objective.loss(sample, at), gradient + curvature @ at)  # sync

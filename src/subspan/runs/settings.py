@@ -17,6 +17,7 @@ from subspan.tables.text import read_text
 Table = dict[str, Any]
 PathLike = str | os.PathLike[str]
 _DEEPEST = 20  # parts of a key
+_BY_NAME = {"lr_scale"}  # tables whose keys are names, in which a dot does not nest
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -160,7 +161,9 @@ def merge(*tables: Mapping[str, Any] | None) -> Table:
             if rest:
                 value = {rest: value}
             before = merged.get(key)
-            if isinstance(value, Mapping):
+            if key in _BY_NAME and isinstance(value, Mapping):
+                merged[key] = (before if isinstance(before, dict) else {}) | flatten(value)
+            elif isinstance(value, Mapping):
                 if isinstance(before, str | type):  # "adam" is short for {name = "adam"}
                     before = {"name": before}
                 merged[key] = merge(before if isinstance(before, Mapping) else None, value)
@@ -193,5 +196,5 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Table:
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}.")
         else:
-            flat[prefix + key] = value
+            flat[f"{prefix}{key}"] = value
     return flat

@@ -174,7 +174,8 @@ def _parts_of(tensor: Any) -> dict[str, Any] | None:
         entries = tensor.detach().to_sparse_coo().coalesce()
         layout = str(tensor.layout).removeprefix("torch.")
         parts = {"indices": entries.indices(), "values": entries.values()}
-        return {"$layout": layout, "shape": list(tensor.shape), **parts}
+        block = list(tensor.values().shape[1:3]) if layout.startswith("sparse_b") else None
+        return {"$layout": layout, "shape": list(tensor.shape), "block": block, **parts}
     is_wide = tensor.dtype == torch.complex128
     return {"$pairs": torch.view_as_real(tensor.detach().resolve_conj())} if is_wide else None
 
@@ -187,8 +188,7 @@ def _from_parts(parts: Mapping[str, Any]) -> Any:
         return torch.view_as_complex(parts["$pairs"])
     entries = parts["indices"], parts["values"], parts["shape"]
     tensor = torch.sparse_coo_tensor(*entries, check_invariants=True).coalesce()
-    layouts = {"sparse_csr": torch.sparse_csr, "sparse_csc": torch.sparse_csc}
-    return tensor.to_sparse(layout=layouts.get(parts["$layout"], torch.sparse_coo))
+    return tensor.to_sparse(layout=getattr(torch, parts["$layout"]), blocksize=parts["block"])
 
 
 def specs_of(tensors: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ generators' states are swapped whenever another takes over.
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ class Turns:
     _latest: "Turns | None" = None
 
     def __init__(self) -> None:
+        self.thread = threading.current_thread()
         self._state: tuple[torch.Tensor, dict[str, Any]] | None = None
 
     def __enter__(self) -> "Turns":
@@ -67,3 +69,11 @@ class Turns:
                 self.__enter__()
 
         return call
+
+
+def taking_turns() -> AbstractContextManager[Turns]:
+    """Return a run's turns. One that starts within another's loss or data has that one's."""
+    with _changed:
+        if _queue and _queue[0].thread is threading.current_thread():
+            return nullcontext(_queue[0])
+    return Turns()

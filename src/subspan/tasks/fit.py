@@ -21,8 +21,8 @@ from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, merge
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
-from subspan.runtime.turns import Turns
-from subspan.tasks.metrics import MetricChoice
+from subspan.runtime.turns import taking_turns
+from subspan.tasks.metrics import MetricChoice, checked
 from subspan.tasks.problem import Problem, ProblemTask
 from subspan.tasks.stepper import Loss
 
@@ -89,7 +89,8 @@ def fit(
         on_progress: Called with a `Progress` after each step.
         on_epoch: Called with an `Epoch` before the first epoch and after each.
         before_step: Called with a `Step` before each forward pass.
-        after_step: Called with a `Step` after each update. Any of the last three may `stop()`.
+        after_step: Called with a `Step` after each batch, once its gradients are applied or
+            accumulated, and cleared. Any of the last three may `stop()`.
 
     Returns:
         Why the run ended, and the metrics of its best weights.
@@ -128,6 +129,9 @@ def fit(
         raise InputError("Your own optimizer has its settings. Take `optimizer` out of `settings`.")
     named = own.settings() if own else optimizer
     chosen = RunSettings.parse(merge(settings, {"optimizer": named, "train": train}))
+    chosen = _with_goal(chosen, checked(metrics))
+    if own:
+        own.require_goal(chosen.stop.goal_for(chosen.stop.metric or "loss"))
     if chosen.train.spark:
         raise InputError(
             "fit trains the model in this process. For Spark, give subspan.train a task function."
@@ -139,7 +143,7 @@ def fit(
 
     def work(group: Group, on_progress: OnProgress | None) -> Result:
         problem = Problem(model, loss, data, valid=valid, test=test, metrics=metrics)
-        with Turns() as turns:
+        with taking_turns() as turns:
             task = ProblemTask(problem, chosen.train, group, debug)
             task.optimizer = own
             hooks = StepHooks(*(hook and turns.between(hook) for hook in (before_step, after_step)))
@@ -173,24 +177,47 @@ def _training(model: nn.Module) -> Iterator[None]:
             parameter.requires_grad_(requires_grad)
 
 
+def _with_goal(settings: RunSettings, metrics: MetricChoice) -> RunSettings:
+    """Let a torchmetrics object say that lower is better, where no goal is given."""
+    watched = metrics.get(settings.stop.metric or "")
+    if settings.stop.goal or getattr(watched, "higher_is_better", None) is not False:
+        return settings
+    return settings.model_copy(update={"stop": settings.stop.model_copy(update={"goal": "min"})})
+
+
 def _own_optimizer(
     model: nn.Module, optimizer: Any, scheduler: Any, interval: Interval | None
 ) -> OwnOptimizer | None:
     """Return the user's optimizer and scheduler, made if they were given as functions."""
     if callable(optimizer) and not isinstance(optimizer, type):
-        wants_model = next(iter(inspect.signature(optimizer).parameters), "") == "model"
-        optimizer = optimizer(model if wants_model else model.parameters())
-        if not isinstance(optimizer, Optimizer):
-            raise InputError(f"The optimizer function returned a {type(optimizer).__name__}.")
-    if scheduler is not None and not isinstance(optimizer, Optimizer):
+        optimizer = _make_optimizer(optimizer, model)
+    is_scheduled = scheduler is not None or interval is not None
+    if isinstance(scheduler, str) or (is_scheduled and not isinstance(optimizer, Optimizer)):
         raise InputError(
-            "A torch scheduler needs your own optimizer. Give one, or use the setting `schedule`."
+            "`scheduler` is one of torch's, and needs your own optimizer. "
+            "For one of subspan's, set schedule.name."
         )
     if not isinstance(optimizer, Optimizer):
         return None
-    return OwnOptimizer(
-        optimizer, scheduler(optimizer) if callable(scheduler) else scheduler, interval
-    )
+    if callable(scheduler) and (scheduler := scheduler(optimizer)) is None:
+        raise InputError("The scheduler function returned None. Let it return the scheduler.")
+    return OwnOptimizer(optimizer, scheduler, interval)
+
+
+def _make_optimizer(make: Callable[..., Any], model: nn.Module) -> Optimizer:
+    wants_model = next(iter(inspect.signature(make).parameters), "") == "model"
+    try:
+        optimizer = make(model if wants_model else model.parameters())
+    except (AttributeError, TypeError) as error:
+        if not wants_model:
+            error.add_note("To get the model, and not its parameters, name the argument `model`.")
+        raise
+    if not isinstance(optimizer, Optimizer):
+        raise InputError(
+            f"The optimizer function returned a {type(optimizer).__name__}. "
+            "Let it return one torch optimizer."
+        )
+    return optimizer
 
 
 def load_weights(run: PathLike, model: nn.Module) -> None:

@@ -18,6 +18,23 @@ MetricChoice = Mapping[str, Callable[..., Any]]
 """By its name, a torchmetrics object or a function of all outputs and all targets."""
 Means = dict[str, tuple[float, float]]
 """Each figure of a batch, with the count that it is a mean over."""
+_MOST_HELD = 2**22  # numbers of output, where none need be kept
+
+
+def checked(metrics: MetricChoice | None) -> MetricChoice:
+    """Return the user's metrics as a dict, or refuse them."""
+    if metrics is not None and not hasattr(metrics, "items"):
+        raise InputError('Give the metrics by their names, as in metrics={"f1": ...}.')
+    named = dict(metrics.items()) if metrics else {}
+    if "loss" in named:
+        raise InputError("A metric called 'loss' would hide the loss. Give it another name.")
+    for name, metric in named.items():
+        if isinstance(metric, type) or not callable(metric):
+            raise InputError(
+                f"The metric {name!r} is {metric!r}. Give a torchmetrics object, such as "
+                "BinaryF1Score(), or a function of the outputs and the targets."
+            )
+    return named
 
 
 class Criterion(NamedTuple):
@@ -81,9 +98,10 @@ class WholeSet:
         self._group = group
         self._objects = {name: _fresh(m) for name, m in metrics.items() if hasattr(m, "compute")}
         self._functions = {name: m for name, m in metrics.items() if name not in self._objects}
-        # A lone worker's objects take each batch as it comes, and then none need be kept.
+        # A lone worker's objects can take batches as they come, and then those need not be kept.
         self._keeps = bool(self._functions) or group.size > 1
         self._batches: list[list[Tensor]] = []
+        self._held = 0
         self._is_empty = True
 
     def add(self, output: Any, target: Any) -> None:
@@ -94,16 +112,26 @@ class WholeSet:
                 'Let the loss return them, as {"loss": ..., "output": ..., "target": ...}.'
             )
         output = output.float() if output.dtype == torch.bfloat16 else output
-        pair = [output.cpu(), target.cpu()]
+        self._batches.append([torch.atleast_1d(each.cpu()) for each in (output, target)])
+        self._held += output.numel()
         self._is_empty = False
-        if self._keeps:
-            self._batches.append(pair)
-        else:
-            self._update(pair)
+        if self._held > _MOST_HELD and not self._keeps:
+            half = len(self._batches) // 2
+            self._update(self._batches[:half])
+            del self._batches[:half]
+            self._held = sum(output.numel() for output, _ in self._batches)
 
-    def _update(self, pair: list[Tensor]) -> None:
-        for metric in self._objects.values():
-            metric.update(*pair)
+    def _update(self, batches: list[list[Tensor]]) -> None:
+        """Give the objects many batches as one.
+
+        torchmetrics guesses at each update whether it has logits or probabilities, and on a few
+        examples it guesses wrong.
+        """
+        by_shape = defaultdict(list)
+        for output, target in batches:
+            by_shape[output.shape[1:], target.shape[1:]].append((output, target))
+        for metric, pairs in itertools.product(self._objects.values(), by_shape.values()):
+            metric.update(*map(torch.cat, zip(*pairs, strict=True)))
 
     def compute(self) -> Metrics:
         """Return the figures. This is a collective call."""
@@ -114,13 +142,14 @@ class WholeSet:
         return self._group.lead(lambda: {} if self._is_empty else self._figures(batches))  # sync
 
     def _figures(self, batches: list[list[Tensor]]) -> Metrics:
-        for pair in batches:
-            self._update(pair)
+        self._update(batches)
         found = {name: metric.compute() for name, metric in self._objects.items()}
         if self._functions:
             outputs, targets = self._joined(batches)
             found |= {name: metric(outputs, targets) for name, metric in self._functions.items()}
         for name, value in found.items():
+            if value is None:
+                raise InputError(f"The metric {name!r} gives None. Let it return a number.")
             if isinstance(value, Mapping) or torch.as_tensor(value).numel() != 1:
                 raise InputError(f"The metric {name!r} gives several numbers. Give one for each.")
         return {name: float(value) for name, value in found.items()}

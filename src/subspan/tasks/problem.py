@@ -15,6 +15,7 @@ from subspan.cluster.group import Group
 from subspan.engine.settings import TrainSettings
 from subspan.engine.task import Metrics, Split, Task
 from subspan.optim.gradients import Gradients
+from subspan.optim.updater import Updater
 from subspan.outer.objective import Sample
 from subspan.runs.settings import Table
 from subspan.runs.storage import require_savable
@@ -96,6 +97,10 @@ class ProblemTask(Task):
                 self._sources[split] = source_of(data, settings, split)
         self.steps_per_epoch = self._sources["train"].steps_per_epoch
 
+    def start(self, updater: Updater) -> None:
+        if self.optimizer:
+            self.optimizer.start()
+
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Batch]:
         return self._sources["train"].training(epoch, start, stride)
 
@@ -133,7 +138,9 @@ def _require_savable(model: nn.Module, group: Group) -> None:
     """Refuse now what could not be saved, or sent to another worker."""
     state = model.state_dict()
     require_savable(state)
-    for name, value in state.items() if group.size > 1 else ():
+    if group.size == 1:
+        return
+    for name, value in state.items():
         if isinstance(value, torch.Tensor) and value.layout != torch.strided:
             raise InputError(
                 f"{name} is sparse, and workers only exchange dense tensors. "

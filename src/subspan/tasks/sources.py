@@ -87,7 +87,7 @@ def _name_ignored(batches: Iterable[Batch], settings: TrainSettings, name: str) 
         ),
     }
     for what in (what for what, is_given in ignored.items() if is_given):
-        log.warning("Of the DataLoader of %s, subspan cannot honour %s.", name, what)
+        log.warning("The DataLoader given as `%s` has a setting that is ignored: %s.", name, what)
     if batches.drop_last and not is_training:
         log.warning("The DataLoader of %s has drop_last, so its figures leave examples out.", name)
 

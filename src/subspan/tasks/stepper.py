@@ -27,7 +27,7 @@ from subspan.tasks.batches import (
     map_tensors,
     size_of,
 )
-from subspan.tasks.metrics import Criterion, Means, MetricChoice, WholeSet, mean_of
+from subspan.tasks.metrics import Criterion, Means, MetricChoice, WholeSet, checked, mean_of
 
 Loss = Callable[..., Any]
 Outputs = dict[str, Any]
@@ -44,7 +44,7 @@ class Stepper:
             parameter is called `target`. It is given the model's output and the batch's last part,
             or of a dict the key `target`, `targets`, `label`, `labels` or `y`. Any other function
             is called as `loss(model, batch)`, and returns a scalar tensor, or a dict that holds one
-            as `"loss"` beside extra outputs. If the loss is a mean over something else than the
+            as `"loss"` beside extra outputs. If the loss is a mean over anything but the
             examples, such as tokens, give their number as `"loss_count"`.
         updater: Changes the weights in `step`. Evaluating needs none.
         metrics: Figures for `evaluate` that are no means over examples, such as F1 or AUC. Under
@@ -80,12 +80,10 @@ class Stepper:
                 "Give the model as an nn.Module, "
                 "then the loss as a function or a module such as nn.MSELoss()."
             )
-        if metrics is not None and not hasattr(metrics, "items"):
-            raise InputError('Give the metrics by their names, as in metrics={"f1": ...}.')
         if autocast not in (None, "bfloat16"):
             raise InputError(f"autocast is {autocast!r}. Give 'bfloat16', or None.")
         self.model = model
-        self._metrics = dict(metrics.items()) if metrics else {}
+        self._metrics = checked(metrics)
         self._autocasts = autocast is not None
         self._norms = _norms_of(model)
         self.updater = updater

@@ -158,7 +158,7 @@ def test_a_lost_worker_is_an_error_and_never_a_hang(fate, timeout, cause, tmp_pa
         if epoch.number == 2 and os.getpid() != parent:
             os.kill(os.getpid(), fate)
 
-    settings = {"train.timeout": timeout, "train.checkpoint_every": 0, "task.hidden": [4]}
+    settings = {"train.timeout": timeout, "train.checkpoint_every": 0, "task.hidden": [4], "outer.every": 1000}
     arguments = {"config": EXAMPLES / "regression.toml", "out": tmp_path, "epochs": 3, "settings": settings}
     with pytest.raises(WorkerLost, match=cause):
         subspan.train(**arguments, workers=2, on_epoch=vanish)

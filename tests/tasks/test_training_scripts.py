@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 from torchmetrics.classification import BinaryAUROC, MulticlassAUROC, MulticlassF1Score
+from torchmetrics.functional.classification import multiclass_f1_score
 from torchmetrics.regression import MeanSquaredError
 
 import subspan
@@ -34,8 +35,7 @@ def network(outputs=1):
     return nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, outputs))
 
 
-def f1(outputs, targets):
-    return MulticlassF1Score(3, ignore_index=-100, sync_on_compute=False)(outputs, targets)
+f1 = partial(multiclass_f1_score, num_classes=3, ignore_index=-100)
 
 
 def wrong_figures(batch_size, workers=1):

@@ -1,5 +1,7 @@
 """The subspace search, against closed forms and explicit matrices."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -225,3 +227,14 @@ def test_gauss_newton_on_awkward_outputs_does_as_on_the_plain_ones(kind):
         return flat(model.parameters()).detach()
 
     torch.testing.assert_close(search(True), search(False))
+
+
+def test_gauss_newton_shortens_a_step_that_overshoots():
+    model = nn.Sequential(nn.Linear(1, 1, bias=False), nn.Tanh()).double()
+    weight, x = nn.init.constant_(model[0].weight, 1.49), torch.ones(1, 1).double()
+    rounds = Rounds(model, OuterSettings(rule="subspace", solver="gauss_newton", base="nesterov", damping=0), Group())
+    rounds.begin()
+    nn.init.constant_(weight, 1.49 + 0.01 / (0.7 * 1.9))  # Nesterov takes it to 1.5
+    rounds.end(lambda *_: (sample(model, x, 0 * x),) * 2)
+    newton = math.tanh(1.5) * math.cosh(1.5) ** 2  # 5.0, which would end further from 0 than it began
+    assert weight.item() == pytest.approx(1.5 - newton / 3, abs=0.01)

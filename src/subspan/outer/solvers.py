@@ -72,9 +72,12 @@ def _gauss_newton(
     if not (curvature.isfinite().all() and curvature.trace() > 0):
         return None if gradient.any() else (start, start)
     ridge = (damping + 1e-9) * curvature.diagonal().mean() * torch.eye(len(gradient))
-    at = -torch.linalg.solve(curvature + ridge, gradient)
-    there = Point(at, objective.loss(sample, at), gradient + curvature @ at)  # sync
-    return start, there if there.loss < loss else start
+    step = -torch.linalg.solve(curvature + ridge, gradient)
+    for at in (step, step / 3, step / 9):  # far from a minimum, the whole step overshoots
+        there = Point(at, objective.loss(sample, at), gradient + curvature @ at)  # sync
+        if there.loss < loss:
+            return start, there
+    return start, start
 
 
 class _Done(Exception):

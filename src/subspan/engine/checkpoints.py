@@ -72,7 +72,7 @@ class Checkpoints:
 
         self.group.lead(write)
         end = time.perf_counter()
-        self._next_due = end + (max(10, 33 * (end - start)) if self.every is None else self.every)
+        self._next_due = end + (max(10, 99 * (end - start)) if self.every is None else self.every)
 
     def sync_save_weights(self, step: int, task: Task) -> tuple[str, str]:
         """Write the model's weights, and return the file's name and their digest."""

@@ -41,7 +41,7 @@ class TrainSettings(Placement):
     """Stop after this much training and validating, summed over resumes: seconds, or `90s`, `5m`,
     `1.5h`."""
     checkpoint_every: Duration | None = Field(None, ge=0)
-    """Time between checkpoints. By default ten seconds, or more if saving would take over 3% of the
+    """Time between checkpoints. By default ten seconds, or more if saving would take over 1% of the
     run."""
     trainable: dict[NonNegativeInt, tuple[str, ...]] = {}
     """After this many epochs, train only the parameters that match: `{0 = ["head"], 5 = ["*"]}`."""

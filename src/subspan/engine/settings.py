@@ -31,7 +31,7 @@ class TrainSettings(Placement):
     """Examples to evaluate at a time, where subspan makes the batches. By default as many as in a
     step."""
     validate_every: int | None = Field(None, ge=1)
-    """Also validate after each this many steps. These are then the checks that `stop.patience` and
+    """Also validate once in this many steps. These are then the checks that `stop.patience` and
     the `plateau` schedule count."""
     autocast: Literal["bfloat16"] | None = None
     """For `fit` and for a `Problem`: run the model and the loss under `torch.autocast`."""

@@ -80,7 +80,7 @@ class Trainer:
         self._on_progress = on_progress
         self._on_epoch = on_epoch
         self._hooks = hooks or StepHooks()
-        self._examples = 0  # that this worker has stepped on in the round
+        self._examples = 0  # that this worker has stepped on in the round, for `outer.share`
         self._seed = seeds.of_worker(settings.train.seed, group.rank)
         self._total_steps = task.steps_per_epoch and task.steps_per_epoch * settings.train.epochs
         self._checked: dict[int, tuple[Metrics, Metrics]] = {}  # the last check, by its step
@@ -271,7 +271,7 @@ class Trainer:
             losses.add(loss, self._record(step, loss, gradients) if is_due else None)
             self._updater.step(gradients)
             self._call(self._hooks.after, step, batch, loss)
-            if self._rounds:
+            if settings.outer.share:
                 self._examples += self._task.examples_in(batch) or settings.train.batch_size
             if self._on_progress:
                 self._on_progress(Progress("Training", step + 1, self._total_steps, self._detail))

@@ -117,7 +117,7 @@ def at_equal_time(sweep: Sweep) -> Sweep:
     whole = [run for run in done if run.status != "stopped_early"] or done
     limit = min((run.train_seconds for run in whole), default=0)
     log.info("Each run counts by its best validation within %.3g s of training.", limit)
-    sign = 1 if sweep.goal == "min" else -1
+    best_of = min if sweep.goal == "min" else max
 
     def cut(run: SweepRun) -> SweepRun:
         lines = [
@@ -129,7 +129,7 @@ def at_equal_time(sweep: Sweep) -> Sweep:
         if len(measured) < 2:  # the first is of the untrained model
             log.warning("%s was not yet validated by then, and has no score.", label(run.settings))
             measured = []
-        best = min(measured, key=lambda line: sign * line["valid"][sweep.metric], default={})
+        best = best_of(measured, key=lambda line: line["valid"][sweep.metric], default={})
         seconds = min(run.train_seconds, limit)
         epochs = lines[-1]["epoch"] if lines else 0
         return replace(

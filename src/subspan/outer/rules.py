@@ -25,7 +25,7 @@ class Round(NamedTuple):
     """How far this worker has come from there, as a vector over the region."""
     samples: Samples
     examples: int
-    """That all workers have stepped on in the round."""
+    """That all workers have stepped on in the round. Only counted for `outer.share`."""
 
 
 @dataclass

@@ -80,14 +80,12 @@ def _name_ignored(batches: Iterable[Batch], settings: TrainSettings, name: str) 
             f"The DataLoader of {name} has a DistributedSampler, but subspan deals the batches to "
             "its workers itself, so most would be left out. Give shuffle=True in its place."
         )
-    ignored = {
-        "its generator's seed, since each epoch's comes from train.seed": batches.generator,
-        "persistent_workers in a resume, which is then inexact if they draw random numbers": (
-            is_training and batches.persistent_workers
-        ),
-    }
-    for what in (what for what, is_given in ignored.items() if is_given):
-        log.warning("The DataLoader given as `%s` has a setting that is ignored: %s.", name, what)
+    ignored = "The DataLoader given as `%s` has a setting that is ignored: %s."
+    if batches.generator:
+        log.warning(ignored, name, "its generator's seed, since each epoch's comes from train.seed")
+    if is_training and batches.persistent_workers:
+        what = "persistent_workers in a resume, which is then inexact if they draw random numbers"
+        log.warning(ignored, name, what)
     if batches.drop_last and not is_training:
         log.warning("The DataLoader of %s has drop_last, so its figures leave examples out.", name)
 

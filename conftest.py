@@ -6,7 +6,7 @@ import os
 import pytest
 
 if not importlib.util.find_spec("triton"):
-    collect_ignore_glob = ["src/subspan/kg/vectors/gpu/*", "tests/kg/vectors/gpu/*"]
+    collect_ignore_glob = ["src/subspan/kg/members/embeddings/gpu/*", "tests/kg/members/embeddings/gpu/*"]
 
 
 def pytest_collection():

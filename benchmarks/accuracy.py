@@ -5,7 +5,7 @@ from pathlib import Path
 
 from measuring import print_machine, print_row, train
 
-from subspan.kg.vectors.specs import SPECS
+from subspan.kg.members.embeddings.specs import SPECS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("graphs", nargs="+", type=Path)

@@ -44,7 +44,7 @@ def ask(graph, scratch):
 
     run = kg.load(scratch / "asked")
     run.graph = replace(run.graph, test=test.sample(0))
-    run.predictor = run.predictor.on(run.graph)
+    run.predictor = run.predictor.with_known(run.graph)
     commonest = np.argsort(-np.bincount(names.train.relation), kind="stable")[:25]
     start = time.perf_counter()
     found = pl.concat(kg.predict(run, relation=names.relations[r], top=20) for r in commonest)

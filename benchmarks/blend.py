@@ -53,7 +53,7 @@ def draw(runs, path):
     import numpy as np
 
     from subspan import kg
-    from subspan.kg.answers.missing import hidden_among_suggestions
+    from subspan.kg.queries.top_facts import hidden_among_suggestions
 
     figure, axes = plt.subplots(figsize=(5, 4.6), layout="constrained")
     axes.plot([0, 1], [0, 1], color="0.7", linewidth=1)

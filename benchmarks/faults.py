@@ -25,7 +25,7 @@ from measuring import print_machine, print_row
 
 import subspan.cli
 import subspan.experiments.registry
-import subspan.kg.answers.evaluate
+import subspan.kg.evaluation.evaluate
 import subspan.kg.train
 import subspan.kg.update
 import subspan.stream.score

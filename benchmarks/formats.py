@@ -15,7 +15,7 @@ from measuring import print_row, run
 
 E = "http://example.org/"
 TIMED = (
-    "import sys, time; from subspan.kg.graph.read import read_facts; t = time.perf_counter(); "
+    "import sys, time; from subspan.kg.io.read import read_facts; t = time.perf_counter(); "
     "graph, _ = read_facts(sys.argv[1], {}); "
     """print('{"seconds": %f, "facts": %d}' % (time.perf_counter() - t, len(graph.facts)))"""
 )

@@ -8,7 +8,7 @@ import torch
 from measuring import print_machine, print_row
 
 from subspan import kg
-from subspan.kg.predictor.ranks import filtered_ranks
+from subspan.kg.ranking.ranks import filtered_ranks
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")

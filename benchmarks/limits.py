@@ -15,8 +15,8 @@ from measuring import print_machine, print_row
 from subspan.compiled import simd
 from subspan.compiled.rows import aligned_zeros
 from subspan.compiled.simd import LANES
-from subspan.kg.vectors.kernels import estimates, metrics, quantizers
-from subspan.kg.vectors.kernels.points import new_block
+from subspan.kg.members.embeddings.kernels import estimates, metrics, quantizers
+from subspan.kg.members.embeddings.kernels.points import new_block
 from subspan.optim.gradients import RowGradient
 from subspan.optim.kernels import RowAdagrad, update_rows
 

@@ -15,13 +15,13 @@ import torch
 from measuring import print_machine, print_row, run, subspan, train
 
 from subspan.kg.graph.graph import SPLITS
-from subspan.kg.graph.read import read_graph
-from subspan.kg.predictor.metrics import summarize
-from subspan.kg.predictor.ranks import filtered_ranks
-from subspan.kg.vectors.predictor import VectorPredictor
-from subspan.kg.vectors.settings import GraphSettings
-from subspan.kg.vectors.store import EntityStore
-from subspan.kg.vectors.vectors import Vectors
+from subspan.kg.io.read import read_graph
+from subspan.kg.members.embeddings.predictor import VectorPredictor
+from subspan.kg.members.embeddings.settings import GraphSettings
+from subspan.kg.members.embeddings.store import EntityStore
+from subspan.kg.members.embeddings.vectors import Vectors
+from subspan.kg.ranking.metrics import summarize
+from subspan.kg.ranking.ranks import filtered_ranks
 
 
 def run_subspan(data, *flags):

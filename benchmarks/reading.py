@@ -9,7 +9,7 @@ from measuring import print_machine, print_row, run, subspan
 
 # Each prints the time of the reading alone, without its imports.
 TIMED = "import time; {}; t = time.perf_counter(); {}; print('{{\"seconds\": %f}}' % (time.perf_counter() - t))"
-OURS = TIMED.format("from subspan.kg.graph.read import read_graph", "read_graph(sys.argv[1]).known")
+OURS = TIMED.format("from subspan.kg.io.read import read_graph", "read_graph(sys.argv[1]).known")
 PYKEEN = TIMED.format("from pykeen.triples import TriplesFactory", "TriplesFactory.from_path(sys.argv[1])")
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -9,7 +9,7 @@ from pathlib import Path
 from measuring import print_machine, print_row
 
 from subspan import kg
-from subspan.kg.vectors.presets import rounds
+from subspan.kg.members.embeddings.presets import rounds
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")

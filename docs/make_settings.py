@@ -5,8 +5,8 @@ from pathlib import Path
 
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.settings import BlendSettings
-from subspan.kg.rules.settings import RuleSettings
-from subspan.kg.vectors.settings import GraphSettings, UpdateSettings
+from subspan.kg.members.embeddings.settings import GraphSettings, UpdateSettings
+from subspan.kg.members.settings import RuleSettings
 from subspan.stream.settings import StreamSettings
 from subspan.tasks.images import ImageSettings
 from subspan.tasks.regression import RegressionSettings

@@ -25,9 +25,9 @@ from pathlib import Path
 import subspan
 from subspan import InputError
 from subspan.engine.settings import RunSettings
-from subspan.kg.graph.ontology import read_ontology
-from subspan.kg.graph.read import read_facts
-from subspan.kg.vectors.evaluation import GraphRunSettings
+from subspan.kg.io.ontology import read_ontology
+from subspan.kg.io.read import read_facts
+from subspan.kg.members.embeddings.evaluation import GraphRunSettings
 from subspan.runs.settings import merge, over_defaults, parse_assignments
 from subspan.tasks.images.read import read_images
 from subspan.tasks.numbers import read_numbers

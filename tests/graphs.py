@@ -7,10 +7,10 @@ import toy_model  # noqa: F401
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.names import names_of
-from subspan.kg.predictor.kernels import Standings
-from subspan.kg.predictor.ranks import rank_remaining
-from subspan.kg.vectors.evaluation import GraphRunSettings
-from subspan.kg.vectors.task import GraphTask
+from subspan.kg.members.embeddings.evaluation import GraphRunSettings
+from subspan.kg.members.embeddings.task import GraphTask
+from subspan.kg.ranking.kernels import RankCounts
+from subspan.kg.ranking.ranks import rank_remaining
 from subspan.runs.settings import merge
 
 # Every combination of projection, query and metric that a preset uses, both distances, and a model from outside.
@@ -100,16 +100,16 @@ def naive_ranks(graph, asked, score):
         unknown = {e for e in free if (head, relation, e) not in known}
         ranks.append(
             [
-                1 + sum(1 if scores[e] > scores[tail] else 0.5 * (scores[e] == scores[tail]) for e in rivals)
-                for rivals in (free, free & typed, unknown, unknown & typed)
+                1 + sum(1 if scores[e] > scores[tail] else 0.5 * (scores[e] == scores[tail]) for e in competitors)
+                for competitors in (free, free & typed, unknown, unknown & typed)
             ]
         )
     return np.array(ranks)
 
 
 def all_ranks(predictor, facts):
-    rank_remaining(predictor, facts, standings := Standings.blank(len(facts)))
-    return standings.ranks
+    rank_remaining(predictor, facts, rank_counts := RankCounts.blank(len(facts)))
+    return rank_counts.ranks
 
 
 def named(graph, split):

@@ -11,8 +11,8 @@ from runs import EXAMPLES
 
 import subspan
 from subspan import kg
-from subspan.kg.vectors.autograd import AutogradGradients
-from subspan.kg.vectors.task import GraphTask
+from subspan.kg.members.embeddings.autograd import AutogradGradients
+from subspan.kg.members.embeddings.task import GraphTask
 from subspan.runs.settings import flatten
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -9,7 +9,7 @@ import pytest
 from graphs import learnable_facts, write_facts
 
 from subspan import kg
-from subspan.kg.answers.save import save_answers
+from subspan.kg.io.save import save_answers
 
 E = "http://e.org/é#"
 FACTS = [tuple(E + name for name in fact) for fact in learnable_facts(20)]

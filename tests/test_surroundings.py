@@ -12,7 +12,7 @@ from graphs import learnable_facts, write_facts
 
 from subspan import InputError, Progress, kg
 from subspan.cli import meter, output
-from subspan.kg.vectors.task import GraphTask
+from subspan.kg.members.embeddings.task import GraphTask
 from subspan.runtime import clock, machine
 
 FACTS = learnable_facts(20)

@@ -1,8 +1,8 @@
 """An eighth model, which subspan does not know of: a spec and a definition are all that it takes."""
 
-from subspan.kg.vectors import metrics, specs
-from subspan.kg.vectors.kernels import queries
-from subspan.kg.vectors.model import Model
+from subspan.kg.members.embeddings import metrics, specs
+from subspan.kg.members.embeddings.kernels import queries
+from subspan.kg.members.embeddings.model import Model
 
 
 class ToySpec(specs.ModelSpec):

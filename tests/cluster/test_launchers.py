@@ -9,7 +9,7 @@ import pytest
 from runs import EXAMPLES, dies, wait_for_checkpoint
 
 from subspan import InputError, kg
-from subspan.kg.plan import origin_of
+from subspan.kg.families.plan import origin_of
 from subspan.runs.folder import RunFolder
 
 WORLD = EXAMPLES / "world.tsv"

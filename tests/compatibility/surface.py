@@ -18,9 +18,9 @@ import subspan
 from subspan.cli import app, main
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.settings import BlendSettings
-from subspan.kg.graph.options import ReadOptions
-from subspan.kg.rules.settings import RuleSettings
-from subspan.kg.vectors.settings import GraphSettings, UpdateSettings
+from subspan.kg.io.options import ReadOptions
+from subspan.kg.members.embeddings.settings import GraphSettings, UpdateSettings
+from subspan.kg.members.settings import RuleSettings
 from subspan.stream.settings import StreamSettings
 from subspan.tasks.images import ImageSettings
 from subspan.tasks.regression import RegressionSettings

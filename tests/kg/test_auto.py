@@ -4,7 +4,7 @@ import pytest
 from graphs import learnable_facts
 
 from subspan import InputError, kg
-from subspan.kg.plan import origin_of
+from subspan.kg.families.plan import origin_of
 from subspan.optim.schedule import Schedule, ScheduleSettings
 from subspan.runs.folder import RunFolder
 

@@ -11,7 +11,7 @@ from graphs import QUICK_BLEND, family_facts, named
 
 import subspan
 from subspan import kg
-from subspan.kg.predictor.ranks import filtered_ranks
+from subspan.kg.ranking.ranks import filtered_ranks
 from subspan.runtime import machine
 
 pytestmark = pytest.mark.slow
@@ -66,10 +66,10 @@ def test_nothing_depends_on_blocks_or_threads(run):
     found = []
     facts = run.graph.facts.with_inverses()
     for block, threads in ((128, 1), (3, 3)):
-        predictor = run.calibrated().on(run.graph)
+        predictor = run.calibrated().with_known(run.graph)
         predictor.block = block
         with machine.using_threads(threads):
-            found.append([filtered_ranks(predictor, facts).tolist(), predictor.assess(run.graph.test).odds.tolist()])
+            found.append([filtered_ranks(predictor, facts).tolist(), predictor.assess(run.graph.test).logits.tolist()])
     assert found[0] == found[1]
     assert kg.suggest(run, threads=1).equals(kg.suggest(run, threads=3))
 

@@ -6,7 +6,7 @@ from runs import EXAMPLES
 
 from subspan import InputError, kg
 from subspan.kg.graph.graph import SPLITS
-from subspan.kg.graph.read import read_graph
+from subspan.kg.io.read import read_graph
 
 WORLD = EXAMPLES / "world.tsv"
 

@@ -7,10 +7,10 @@ from graphs import learnable_facts, random_graph
 from runs import EXAMPLES, snapshot
 
 from subspan import InputError, RunError, kg
-from subspan.kg.vectors import presets
-from subspan.kg.vectors.evaluation import GraphRunSettings
-from subspan.kg.vectors.settings import PRESETS
-from subspan.kg.vectors.specs import SPECS
+from subspan.kg.members.embeddings import presets
+from subspan.kg.members.embeddings.evaluation import GraphRunSettings
+from subspan.kg.members.embeddings.settings import PRESETS
+from subspan.kg.members.embeddings.specs import SPECS
 from subspan.optim.catalogue import NAMED
 from subspan.runs.settings import merge
 

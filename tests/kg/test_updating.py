@@ -12,13 +12,13 @@ from runs import EXAMPLES
 
 from subspan import InputError, RunError, kg
 from subspan.engine.settings import TrainSettings
+from subspan.kg.families.plan import origin_of
 from subspan.kg.graph.change import grow
 from subspan.kg.graph.graph import SPLITS
-from subspan.kg.graph.read import read_facts
-from subspan.kg.plan import origin_of
-from subspan.kg.vectors.sampling import Sampler
-from subspan.kg.vectors.settings import GraphSettings
-from subspan.kg.vectors.update.replay import replay
+from subspan.kg.io.read import read_facts
+from subspan.kg.members.embeddings.sampling import Sampler
+from subspan.kg.members.embeddings.settings import GraphSettings
+from subspan.kg.members.embeddings.update.replay import replay
 from subspan.runs.folder import RunFolder
 
 every_model = pytest.mark.parametrize("model", VARIANTS.values(), ids=VARIANTS)

@@ -281,8 +281,8 @@ def show_answers(
 ) -> None:
     """Print or save a table of answers, and then report any bad rows."""
     from subspan.cli import output
-    from subspan.kg.answers import save
-    from subspan.kg.answers.tables import with_labels_merged
+    from subspan.kg.io import save
+    from subspan.kg.io.answers import with_labels_merged
     from subspan.runs.folder import RunFolder
 
     failure = None

@@ -42,7 +42,7 @@ def complete(
     **reading: Any,
 ) -> None:
     """List a graph's likeliest missing facts, with probabilities and reasons. Start here."""
-    from subspan.kg.graph.sources import files_of
+    from subspan.kg.io.sources import files_of
 
     settings = reading.pop("settings")
 

@@ -88,7 +88,7 @@ def describing(
 
 def side_files(flags: dict[str, Any]) -> list[Path]:
     """Return the files that the flags of `describing` stand for."""
-    from subspan.kg.graph.sources import files_of
+    from subspan.kg.io.sources import files_of
 
     kinds = inspect.signature(describing).parameters
     return files_of([file for kind in kinds for file in flags[kind] or ()])

@@ -121,9 +121,9 @@ class Resolver:
         return self._names[key]
 
     def _for_graph(self, given: Table) -> Resolved:
-        from subspan.kg.graph.read import read_graph
-        from subspan.kg.plan import check, plan_training
-        from subspan.kg.predictor.metrics import summarize
+        from subspan.kg.families.plan import check, plan_training
+        from subspan.kg.io.read import read_graph
+        from subspan.kg.ranking.metrics import summarize
         from subspan.kg.train import train
 
         # Presets would each validate on a sample of their own, and runs could not be compared.
@@ -149,7 +149,7 @@ def _is_graph(given: Table) -> bool:
 
 def _parts(given: Table) -> tuple[Any, Any, Table]:
     """Return a graph's data, the options for reading it, and the settings that `kg.train` takes."""
-    from subspan.kg.graph.options import ReadOptions
+    from subspan.kg.io.options import ReadOptions
 
     task = dict(given["task"]) if isinstance(given["task"], dict) else {}
     if "data" not in task:

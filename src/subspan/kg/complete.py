@@ -9,13 +9,13 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from subspan.kg.answers.load import TrainedModel, load
-from subspan.kg.answers.missing import trust
-from subspan.kg.answers.suggest import check_wishes, relation_ids, suggest
+from subspan.kg.families.plan import check, user_settings
 from subspan.kg.graph.facts import Ids
-from subspan.kg.graph.options import ReadOptions, Triples
-from subspan.kg.graph.read import read_graph
-from subspan.kg.plan import check, user_settings
+from subspan.kg.io.options import ReadOptions, Triples
+from subspan.kg.io.read import read_graph
+from subspan.kg.queries.suggest import relation_ids, suggest, validate_options
+from subspan.kg.queries.top_facts import trust
+from subspan.kg.run import TrainedModel, load
 from subspan.kg.train import train
 from subspan.runs.settings import PathLike
 from subspan.runtime import machine
@@ -66,7 +66,7 @@ def complete(
         ('n2', 'knows', 'n1')
     """
     # Mistakes show before a large graph is read, or a model trained.
-    check_wishes(top, 0, None, None)
+    validate_options(top, 0, None, None)
     given = user_settings(
         None, settings, {"model": "blend", "preset": preset}, seed=seed, threads=threads
     )

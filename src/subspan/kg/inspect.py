@@ -8,8 +8,8 @@ import polars as pl
 
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
-from subspan.kg.graph.options import ReadOptions, Triples
-from subspan.kg.graph.read import read_facts
+from subspan.kg.io.options import ReadOptions, Triples
+from subspan.kg.io.read import read_facts
 from subspan.runtime import progress
 
 
@@ -57,9 +57,9 @@ def inspect(data: Triples, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
     """
     graph, tally = read_facts(data, reading)
     # These load the kernels and torch, which `read` does without, and so does a refusal.
-    from subspan.kg.plan import plan_training
-    from subspan.kg.predictor.metrics import categories
-    from subspan.kg.vectors.memory import estimate
+    from subspan.kg.families.plan import plan_training
+    from subspan.kg.members.embeddings.memory import estimate
+    from subspan.kg.ranking.metrics import categories
 
     progress.announce("Counting")
     category = categories(graph)

@@ -10,12 +10,12 @@ import numpy as np
 
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
-from subspan.kg.graph.ontology import read_ontology
-from subspan.kg.graph.options import ReadOptions, Triples
-from subspan.kg.graph.read import read_facts
 from subspan.kg.graph.split import cut, hold_out
-from subspan.kg.graph.triples import describe
-from subspan.kg.graph.write import write_openke, write_tsv
+from subspan.kg.io.ontology import read_ontology
+from subspan.kg.io.options import ReadOptions, Triples
+from subspan.kg.io.read import read_facts
+from subspan.kg.io.triples import describe
+from subspan.kg.io.write import write_openke, write_tsv
 from subspan.runs.settings import PathLike
 from subspan.runtime import files
 from subspan.runtime.errors import InputError, suggest

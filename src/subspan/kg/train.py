@@ -10,12 +10,10 @@ from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
 from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
-from subspan.kg.auto import DEFAULT_BUDGET, AutoResult, choose
-from subspan.kg.blend.run import BlendRun
 from subspan.kg.blend.run_settings import BlendRunSettings
-from subspan.kg.graph.options import ReadOptions, Triples
-from subspan.kg.graph.read import Spill, as_begun, read_graph
-from subspan.kg.plan import (
+from subspan.kg.blend.stages import BlendRun
+from subspan.kg.families.auto import DEFAULT_BUDGET, AutoResult, choose
+from subspan.kg.families.plan import (
     Sources,
     check,
     is_auto,
@@ -25,9 +23,11 @@ from subspan.kg.plan import (
     sized_to_fit,
     user_settings,
 )
-from subspan.kg.predictor.metrics import warn_unless_above
-from subspan.kg.vectors.choose import training_task
-from subspan.kg.vectors.memory import require_partitions_for
+from subspan.kg.io.options import ReadOptions, Triples
+from subspan.kg.io.read import Spill, as_begun, read_graph
+from subspan.kg.members.embeddings.choose import training_task
+from subspan.kg.members.embeddings.memory import require_partitions_for
+from subspan.kg.ranking.metrics import warn_unless_above
 from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, Table, merge

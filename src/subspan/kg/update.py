@@ -14,23 +14,23 @@ from subspan.cluster.launch import launch
 from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.task import Metrics
-from subspan.kg.answers.load import Run, TrainedModel, load
-from subspan.kg.answers.rows import NoRows, facts_in
 from subspan.kg.blend.predictor import BlendPredictor
-from subspan.kg.blend.run import BlendResult
+from subspan.kg.blend.stages import BlendResult
 from subspan.kg.blend.update import BlendUpdate, BlendUpdateSettings
+from subspan.kg.families.plan import Plan, Sources, origin_of, user_settings
 from subspan.kg.graph.change import Change, grow, then
-from subspan.kg.graph.decisions import ACCEPT, REJECT, Decisions, graph_of, marked
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.options import ReadOptions, SideFiles, Triples
-from subspan.kg.graph.read import as_begun, read_facts
-from subspan.kg.graph.side_files import report_matches
-from subspan.kg.plan import Plan, Sources, origin_of, user_settings
-from subspan.kg.vectors.choose import update_task
-from subspan.kg.vectors.predictor import VectorPredictor
-from subspan.kg.vectors.update.presets import update_defaults, update_settings
-from subspan.kg.vectors.update.task import UpdateRunSettings
+from subspan.kg.io.decisions import ACCEPT, REJECT, Decisions, graph_of, marked
+from subspan.kg.io.options import ReadOptions, SideFiles, Triples
+from subspan.kg.io.read import as_begun, read_facts
+from subspan.kg.io.rows import NoRows, facts_in
+from subspan.kg.io.side_files import report_matches
+from subspan.kg.members.embeddings.choose import update_task
+from subspan.kg.members.embeddings.predictor import VectorPredictor
+from subspan.kg.members.embeddings.update.presets import update_defaults, update_settings
+from subspan.kg.members.embeddings.update.task import UpdateRunSettings
+from subspan.kg.run import Run, TrainedModel, load
 from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, Table, over_defaults

@@ -90,7 +90,7 @@ def test_evaluate_counts_the_test_facts_among_the_suggestions(whole):
     (first, _) = kg.evaluate(run)["suggestions"]
     graph = run.graph
     hidden = graph.with_splits(graph.train, graph.valid)
-    run._calibrated[None] = run.calibrated().on(hidden)
+    run._calibrated[None] = run.calibrated().with_known(hidden)
     run.graph = hidden
     table = kg.suggest(run, evidence="train")
     precision = np.mean([fact in named(graph, "test") for fact in table.select(FACT).rows()])

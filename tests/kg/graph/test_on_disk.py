@@ -17,9 +17,9 @@ from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.name_list import NameList
 from subspan.kg.graph.names import names_of
-from subspan.kg.graph.read import Spill, read_graph
 from subspan.kg.graph.split import hold_out
-from subspan.kg.predictor.metrics import baseline_ranks, categories
+from subspan.kg.io.read import Spill, read_graph
+from subspan.kg.ranking.metrics import baseline_ranks, categories
 from subspan.runs import arrays, scratch
 from subspan.runs.storage import load_state, save_state
 from subspan.runtime.errors import DamagedFile
@@ -126,7 +126,7 @@ def test_names_on_disk_are_the_same_names(names):
 
 
 def test_spilled_rows_give_the_graph_that_memory_does(tmp_path, monkeypatch):
-    from subspan.kg.graph.triples import Reader
+    from subspan.kg.io.triples import Reader
 
     whole = Reader.facts
     monkeypatch.setattr(Reader, "facts", lambda self: (b for block in whole(self) for b in block.iter_slices(50)))

@@ -118,7 +118,7 @@ def _evaluate(sweep: Sweep, **options: Any) -> Table | None:
     if not (best and best.test and RunFolder(Path(best.folder)).description()["kind"] == "kg"):
         return None
     from subspan import kg
-    from subspan.kg.answers.tables import with_labels_merged
+    from subspan.kg.io.answers import with_labels_merged
 
     run = kg.load(best.folder)
     missing = kg.suggest(run, top=20, max_queries=5000, on_progress=options["on_progress"])

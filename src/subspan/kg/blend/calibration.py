@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from subspan.kg.graph.facts import Facts, Flags
-from subspan.kg.predictor.calibration import Calibration, Numbers
+from subspan.kg.calibration.probabilities import Calibration
+from subspan.kg.graph.facts import Facts, Flags, Numbers
 
 
 @dataclass(frozen=True)
@@ -18,18 +18,18 @@ class BlendCalibration(Calibration):
     def is_for_lists(self, base_rate: float | None) -> bool:
         return base_rate is not None or self.given > 0
 
-    def probabilities(self, odds: Numbers, base_rate: float | None = None) -> Numbers:
+    def probabilities(self, logits: Numbers, base_rate: float | None = None) -> Numbers:
         if self.is_for_lists(base_rate):
-            return super().probabilities(self.in_lists(odds), base_rate)
-        probabilities: Numbers = np.exp(-np.logaddexp(0, -odds))
+            return super().probabilities(self.in_lists(logits), base_rate)
+        probabilities: Numbers = np.exp(-np.logaddexp(0, -logits))
         return probabilities
 
-    def verdicts(self, facts: Facts, odds: Numbers, base_rate: float | None = None) -> Flags:
+    def verdicts(self, facts: Facts, logits: Numbers, base_rate: float | None = None) -> Flags:
         if self.is_for_lists(base_rate):
-            return super().verdicts(facts, self.in_lists(odds), base_rate)
-        return odds > 0
+            return super().verdicts(facts, self.in_lists(logits), base_rate)
+        return logits > 0
 
-    def in_lists(self, odds: Numbers) -> Numbers:
+    def in_lists(self, logits: Numbers) -> Numbers:
         """Return the log-odds among true facts and as many negatives."""
-        converted: Numbers = self.weights[0] + self.weights[1] * odds
+        converted: Numbers = self.weights[0] + self.weights[1] * logits
         return converted

@@ -11,13 +11,12 @@ from subspan.cluster.group import Group
 from subspan.compiled.rows import Floats
 from subspan.compiled.threads import for_each
 from subspan.kg.blend.predictor import BlendPredictor
-from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids
-from subspan.kg.predictor.calibration import Numbers
-from subspan.kg.predictor.promise import choose_queries
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, Numbers
+from subspan.kg.graph.query_prior import choose_queries
 from subspan.runtime.progress import OnProgress, Progress
 
 PARTS = 5
-_LEAST_PROMISE = 0.002  # so that absurd queries are sampled too, and learn to have no answer
+_LEAST_PRIOR = 0.002  # so that absurd queries are sampled too, and learn to have no answer
 _FEWEST_OTHERS = 3000
 _BLOCKS_PER_EXCHANGE = 32
 
@@ -74,16 +73,16 @@ def _sample(
     # Priority sampling (Duffield et al. 2007) draws the promising queries more often, without bias.
     def priority(relation: int) -> Numbers:
         draws = np.random.default_rng([seed, relation])
-        promise = blend.promise(relation) + _LEAST_PROMISE
-        promise[answered.of_relations(relation).ids()[0]] = 0
-        return promise / (1 - draws.random(len(promise)))
+        query_prior = blend.query_prior(relation) + _LEAST_PRIOR
+        query_prior[answered.of_relations(relation).ids()[0]] = 0
+        return query_prior / (1 - draws.random(len(query_prior)))
 
     directed = range(2 * held_out.relations)
     others, bar, _ = choose_queries(
         blend.graph, directed, priority, max(len(taken) // 2, _FEWEST_OTHERS)
     )
-    promise = [blend.promise(r)[others.of_relations(r).ids()[0]] for r in directed]
-    other_weights = np.maximum(1, bar / (np.concatenate(promise) + _LEAST_PROMISE))
+    query_prior = [blend.query_prior(r)[others.of_relations(r).ids()[0]] for r in directed]
+    other_weights = np.maximum(1, bar / (np.concatenate(query_prior) + _LEAST_PRIOR))
     weights = np.append(np.full(len(taken), len(answered) / max(len(taken), 1)), other_weights)
     order = (taken + others).order()
     return (taken + others)[order], weights[order].astype(np.float32)

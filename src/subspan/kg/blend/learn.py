@@ -12,14 +12,14 @@ from subspan.cluster.group import Group
 from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings
-from subspan.kg.blend.definition import Weigher
 from subspan.kg.blend.examples import Examples
 from subspan.kg.blend.members import Members
+from subspan.kg.blend.network import RerankerNetwork
 from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.blend.run_settings import BlendRunSettings
-from subspan.kg.blend.scaling import Scaling
-from subspan.kg.blend.task import BATCH, WeigherTask
+from subspan.kg.blend.task import BATCH, RerankerTask
 from subspan.kg.blend.validation import Validation
+from subspan.kg.calibration.blend import Scaling
 from subspan.kg.graph.facts import evenly
 from subspan.kg.graph.graph import Graph
 from subspan.runs.settings import merge
@@ -34,13 +34,13 @@ _MOST_PASSES = 6  # over the examples; more would only overfit
 def fixed_blend(graph: Graph, members: Members) -> BlendPredictor:
     """Return the members under a weigher that has learned nothing, and so is the fixed guess."""
     sample = torch.zeros(1, members.shape[1])
-    weigher = Weigher(
+    reranker = RerankerNetwork(
         sample, 2 * len(graph.relations), 1, members.settings.width, torch.Generator()
     )
-    return BlendPredictor(graph, members, weigher.weights(), Scaling())
+    return BlendPredictor(graph, members, reranker.weights(), Scaling())
 
 
-def learn_weigher(
+def train_reranker(
     fixed: BlendPredictor,
     examples: Examples,
     validation: Validation,
@@ -57,31 +57,33 @@ def learn_weigher(
     assumed = graph.with_splits(graph.train, graph.valid).lacking
     with machine.using_threads(None):  # which puts torch's count back afterwards
         torch.set_num_threads(1)
-        model = _new_weigher(examples, len(graph.relations), settings)
-        task = WeigherTask(model, examples, validation, assumed, training.train, group)
+        model = _new_network(examples, len(graph.relations), settings)
+        task = RerankerTask(model, examples, validation, assumed, training.train, group)
         result = run_task(task, training, out, on_progress=on_progress, on_epoch=on_epoch)  # sync
         result = replace(result, status="finished", valid=task.evaluate("valid"))
         rows = np.flatnonzero(examples.parts() < model.networks)
-        odds = task.out_of_fold(rows)
+        logits = task.out_of_fold(rows)
         # The networks' mean is less extreme than any one of them, and ranks at least as well. So it
         # lends its values to the order that was found out of fold.
-        odds.flat[np.argsort(odds, None, "stable")] = np.sort(task.together(rows), None)
+        logits.flat[np.argsort(logits, None, "stable")] = np.sort(task.together(rows), None)
     weights = examples.weights[rows, None]
     ratios = examples.held_out[rows, None] / graph.lacking
     offset = math.log(graph.lacking / assumed)
-    scaling = Scaling.fit(odds, examples.is_answer[rows], weights, ratios, offset)
+    scaling = Scaling.fit(logits, examples.is_answer[rows], weights, ratios, offset)
     if not (graph.test and result.epochs):  # then nothing shows how many facts the graph lacks
         scaling = scaling._replace(others=0.0)
     return BlendPredictor(graph, fixed.members, model.weights(), scaling), result
 
 
-def _new_weigher(examples: Examples, relations: int, settings: BlendRunSettings) -> Weigher:
+def _new_network(examples: Examples, relations: int, settings: BlendRunSettings) -> RerankerNetwork:
     rows = evenly(np.arange(len(examples.heads)), 2000)
     sample = torch.from_numpy(examples.features[rows][examples.candidates[rows] >= 0]).float()
     if not len(sample):  # every possible fact is in the graph
         sample = torch.zeros(1, sample.shape[1])
     random = seeds.generator(settings.train.seed, "weigher")
-    return Weigher(sample, 2 * relations, settings.blend.networks, settings.blend.width, random)
+    return RerankerNetwork(
+        sample, 2 * relations, settings.blend.networks, settings.blend.width, random
+    )
 
 
 def _training_settings(settings: BlendRunSettings, examples: Examples) -> RunSettings:

@@ -8,21 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from subspan.compiled.rows import Floats
-from subspan.kg.blend import kernels
-from subspan.kg.blend.frequency import Frequency
 from subspan.kg.blend.settings import BlendSettings
-from subspan.kg.content.content import Content
 from subspan.kg.graph.adjacency import Adjacency, adjacency_of
 from subspan.kg.graph.facts import Flags, Ids, locate
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.query_prior import prior_from_counts
 from subspan.kg.graph.types import PLAUSIBLE
-from subspan.kg.predictor.promise import promise_by_counts
-from subspan.kg.rules import walk
-from subspan.kg.rules.ranker import RuleRanker
-from subspan.kg.rules.rules import Rules
-from subspan.kg.vectors.fold_in import fold_in
-from subspan.kg.vectors.predictor import VectorPredictor
-from subspan.kg.vectors.vectors import Vectors
+from subspan.kg.members import kernels
+from subspan.kg.members.attributes import Content
+from subspan.kg.members.embeddings.fold_in import fold_in
+from subspan.kg.members.embeddings.predictor import VectorPredictor
+from subspan.kg.members.embeddings.vectors import Vectors
+from subspan.kg.members.frequency import Frequency
+from subspan.kg.members.rules import walk
+from subspan.kg.members.rules.member import RuleRanker
+from subspan.kg.members.rules.rules import Rules
 
 Scorer = VectorPredictor | Frequency
 _LATER_PROPOSALS = 16
@@ -58,7 +58,7 @@ class _Side(NamedTuple):
     """What counts alone say of a relation, for each entity."""
 
     affinity: Floats
-    promise: Floats
+    query_prior: Floats
     plausible: Ids  # the entities among which answers are proposed
 
 
@@ -96,17 +96,17 @@ class Members:
         self.side = functools.lru_cache(4 + _CACHED_NUMBERS // len(graph.entities))(self._side)
         self._scratch = threading.local()
 
-    def on(self, graph: Graph) -> "Members":
+    def with_known(self, graph: Graph) -> "Members":
         """Return the same members, with other facts as their evidence."""
         return Members(graph, self.vectors, self.rules.rules, self.content, self.settings)
 
-    def moved_to(self, graph: Graph) -> "Members":
+    def for_graph(self, graph: Graph) -> "Members":
         """Like `on`, for a graph with other entities. Vectors are made for those that follow."""
         vectors = {
             name: fold_in(each, graph, graph.directed_train, VectorPredictor)
             for name, each in self.vectors.items()
         }
-        content = self.content.moved_to(graph)
+        content = self.content.for_graph(graph)
         return Members(graph, vectors, self.rules.rules, content, self.settings)
 
     @functools.cached_property
@@ -118,8 +118,8 @@ class Members:
         types = self.graph.training_types
         affinity = self.graph.affinity(relation)
         plausible = np.union1d(np.flatnonzero(affinity >= PLAUSIBLE), types.tails(relation))
-        promise = promise_by_counts(self.graph, relation).astype(np.float32)
-        return _Side(affinity, promise, plausible if len(plausible) else self.proposer.everyone)
+        query_prior = prior_from_counts(self.graph, relation).astype(np.float32)
+        return _Side(affinity, query_prior, plausible if len(plausible) else self.proposer.everyone)
 
     def evidence(self, heads: Ids, relation: int) -> Evidence:
         """Propose candidates for one block of queries, and describe them."""
@@ -155,18 +155,20 @@ class Members:
         behind = [row - row.max(1, keepdims=True, where=is_real, initial=-99) for row in leading]
 
         side = self.side(relation)
-        promise = np.log(side.promise[heads, None] + 1e-3)
+        query_prior = np.log(side.query_prior[heads, None] + 1e-3)
         by_content = [testimony.describe(candidates) for testimony in testimonies]
         chance = summaries[..., walk.BEST] + 0.3 * np.exp(shares[0]) + 1e-4
-        guess = np.log(sum((features[..., 0] for features in by_content), chance)) + promise
+        guess = np.log(sum((features[..., 0] for features in by_content), chance)) + query_prior
         of_candidate = [
             tails == heads[:, None],  # a self-link
             ~locate(tails, self.graph.training_types.tails(relation))[1],  # outside the type
             np.log(side.affinity[tails] + 0.01),
-            np.log(self.side(inverse).promise[tails] + 1e-3),  # whether it lacks such a fact too
+            np.log(
+                self.side(inverse).query_prior[tails] + 1e-3
+            ),  # whether it lacks such a fact too
         ]
         of_query = [
-            promise,
+            query_prior,
             np.log(self.side(inverse).affinity[heads, None] + 0.01),
             np.log(self.graph.directed_train.count_answers(heads, relation) + 0.5)[:, None],
             np.log(self.adjacency.degrees[heads, None] + 0.5),

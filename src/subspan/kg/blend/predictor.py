@@ -10,23 +10,22 @@ import polars as pl
 from subspan.compiled.rows import Floats
 from subspan.kg.blend.calibration import BlendCalibration
 from subspan.kg.blend.members import Evidence, Members
-from subspan.kg.blend.scaling import Scaling
+from subspan.kg.blend.reranker import Weights, weigh
 from subspan.kg.blend.settings import BlendSettings
-from subspan.kg.blend.weigher import Weights, weigh
-from subspan.kg.content.content import Content
-from subspan.kg.content.encoder import Encodings
-from subspan.kg.graph.facts import FactIndex, Facts, Ids, evenly, locate
+from subspan.kg.calibration.blend import Scaling
+from subspan.kg.calibration.classification import thresholds
+from subspan.kg.calibration.logistic import fit_logistic
+from subspan.kg.calibration.negatives import opposing
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, evenly, locate
 from subspan.kg.graph.graph import Graph
-from subspan.kg.predictor.calibration import Numbers
-from subspan.kg.predictor.classification import thresholds
-from subspan.kg.predictor.logistic import fit_logistic
-from subspan.kg.predictor.negatives import opposing
-from subspan.kg.predictor.predictor import Assessment, Path, Predictor
-from subspan.kg.predictor.promise import MISSING, within
-from subspan.kg.predictor.ranks import for_each_block
-from subspan.kg.rules.rules import Rules
-from subspan.kg.vectors.settings import GraphSettings
-from subspan.kg.vectors.vectors import Vectors
+from subspan.kg.graph.query_prior import MISSING, within
+from subspan.kg.members.attributes import Content
+from subspan.kg.members.embeddings.settings import GraphSettings
+from subspan.kg.members.embeddings.vectors import Vectors
+from subspan.kg.members.rules.rules import Rules
+from subspan.kg.members.text.encoder import Encodings
+from subspan.kg.predictor import Assessment, Path, Predictor
+from subspan.kg.ranking.ranks import for_each_block
 from subspan.runs.settings import Table
 from subspan.runtime.errors import DamagedFile
 from subspan.runtime.progress import OnProgress
@@ -46,7 +45,7 @@ class BlendPredictor(Predictor):
     """
 
     mixes_relations = False
-    weighs_types = True
+    uses_types = True
     calibration: BlendCalibration
 
     def __init__(self, graph: Graph, members: Members, weights: Weights, scaling: Scaling) -> None:
@@ -55,9 +54,9 @@ class BlendPredictor(Predictor):
         self.weights = weights
         self.scaling = scaling
         self._odds = scaling.of_test
-        self.opinions = 1 + len(members.scorers)
+        self.member_count = 1 + len(members.scorers)
         if not members.vectors:
-            self.likeness = "by its facts"
+            self.similarity = "by its facts"
         width = members.first.relations.shape[1] if members.first else 16
         self.query_cost = _EVIDENCE_COST + width * len(graph.entities) // 4
         # A fact is asked from the end whose queries have far fewer answers, if one has.
@@ -100,15 +99,15 @@ class BlendPredictor(Predictor):
         members = Members(graph.with_splits(graph.train), vectors, rules, content, settings)
         return cls(graph, members, state["weigher"], Scaling(*state["scaling"]))
 
-    def knowing_all(self) -> Self:
-        members = self.members.on(self.graph.with_splits(self.graph.facts))
+    def with_all_evidence(self) -> Self:
+        members = self.members.with_known(self.graph.with_splits(self.graph.facts))
         twin = type(self)(self.graph, members, self.weights, self.scaling)
         twin.calibration = self.calibration
         twin._odds = self.scaling.of_missing
         return twin
 
-    def moved_to(self, graph: Graph, evidence: FactIndex) -> Self:
-        members = self.members.moved_to(graph.with_splits(evidence))
+    def for_graph(self, graph: Graph, evidence: FactIndex) -> Self:
+        members = self.members.for_graph(graph.with_splits(evidence))
         twin = type(self)(graph, members, self.weights, self.scaling)
         twin.calibration = self.calibration
         twin._odds = self._odds
@@ -202,40 +201,40 @@ class BlendPredictor(Predictor):
         false, known = (given, 0) if given else opposing(self.graph, facts)
         cases = facts + false
         truth = np.arange(len(cases)) < len(facts)
-        odds = self.assess(cases, on_progress).odds
-        weights = fit_logistic(odds[:, None], truth, np.zeros(len(cases), np.int64), 1)[0]
+        logits = self.assess(cases, on_progress).logits
+        weights = fit_logistic(logits[:, None], truth, np.zeros(len(cases), np.int64), 1)[0]
         weights[1] = max(weights[1], 0.01)  # on a tiny graph, the order must still be kept
-        odds = weights[0] + weights[1] * odds
-        cuts = thresholds(odds, truth, cases.relation, len(self.graph.relations))
-        accuracy = float(np.mean((odds > cuts[cases.relation]) == truth))
+        logits = weights[0] + weights[1] * logits
+        cuts = thresholds(logits, truth, cases.relation, len(self.graph.relations))
+        accuracy = float(np.mean((logits > cuts[cases.relation]) == truth))
         counts = len(facts), len(cases) - len(facts), len(given)
-        twin = self.on(self.graph)
+        twin = self.with_known(self.graph)
         twin.calibration = BlendCalibration(*counts, weights, cuts, accuracy, known)
         return twin
 
     def restored(self, state: dict[str, Any]) -> Self:
-        twin = self.on(self.graph)
+        twin = self.with_known(self.graph)
         twin.calibration = BlendCalibration(**state)
         return twin
 
-    def logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
+    def member_logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
         relations = np.full(len(heads), relation)
         yield self.scores(heads, relations, candidates)
         for scorer in self.members.scorers:
             yield scorer.scores(heads, relations, candidates) * scorer.sharpness
 
-    def promise(self, relation: int) -> Numbers:
+    def query_prior(self, relation: int) -> Numbers:
         return self._promise(relation)
 
     def _find_promise(self, relation: int) -> Numbers:
-        promise = self.members.side(relation).promise.copy()
+        query_prior = self.members.side(relation).query_prior.copy()
         if self.asked_as(np.array(relation % len(self.graph.relations))) == relation:
             # A confidence is for queries that lack an answer, and only so many can.
-            heads = np.flatnonzero(promise)
+            heads = np.flatnonzero(query_prior)
             missing = MISSING * len(self.evidence.of_relations(relation))
             by_rules = within(self.members.rules.strongest(heads, relation), missing)
-            promise[heads] = np.maximum(promise[heads], by_rules)
-        return promise
+            query_prior[heads] = np.maximum(query_prior[heads], by_rules)
+        return query_prior
 
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
         evidence, scores, _ = self._weigh(heads, relation)
@@ -243,7 +242,7 @@ class BlendPredictor(Predictor):
         is_real = evidence.candidates >= 0
         return facts[is_real], self._odds(scores[is_real])
 
-    def pair_odds(
+    def pair_logits(
         self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None
     ) -> Callable[[slice], Numbers]:
         return lambda block: self.scores(heads[block], np.full(len(heads[block]), relation), tails)

@@ -4,7 +4,7 @@ import math
 
 from subspan.kg.blend.settings import FIRST_MEMBER
 from subspan.kg.graph.graph import Graph
-from subspan.kg.vectors import presets
+from subspan.kg.members.embeddings import presets
 from subspan.runs.settings import Table, merge
 
 FOLD_SHARE = 0.1

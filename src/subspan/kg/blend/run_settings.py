@@ -9,9 +9,9 @@ from subspan.engine.settings import RunSettings
 from subspan.kg.blend.presets import member_defaults
 from subspan.kg.blend.settings import FIRST_MEMBER, BlendSettings, BlendTaskSettings
 from subspan.kg.graph.graph import Graph
-from subspan.kg.rules.settings import RuleSettings
-from subspan.kg.vectors.evaluation import GraphRunSettings
-from subspan.kg.vectors.presets import in_partitions
+from subspan.kg.members.embeddings.evaluation import GraphRunSettings
+from subspan.kg.members.embeddings.presets import in_partitions
+from subspan.kg.members.settings import RuleSettings
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table, merge
 

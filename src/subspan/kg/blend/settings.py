@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from subspan.kg.vectors.settings import BLENDS, GraphSettings
-from subspan.kg.vectors.specs import SPECS, ModelSpec
+from subspan.kg.members.embeddings.settings import BLENDS, GraphSettings
+from subspan.kg.members.embeddings.specs import SPECS, ModelSpec
 from subspan.runs.settings import Section
 from subspan.runtime.errors import InputError, suggest
 

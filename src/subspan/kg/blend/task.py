@@ -13,12 +13,11 @@ from subspan.compiled.rows import Floats
 from subspan.compiled.threads import for_each
 from subspan.engine.settings import TrainSettings
 from subspan.engine.task import Metrics, Split, Task
-from subspan.kg.blend.definition import Weigher
 from subspan.kg.blend.examples import Examples
+from subspan.kg.blend.network import RerankerNetwork
+from subspan.kg.blend.reranker import ABSENT, Weights
 from subspan.kg.blend.validation import Validation
-from subspan.kg.blend.weigher import ABSENT, Weights
-from subspan.kg.graph.facts import Flags, Ids
-from subspan.kg.predictor.calibration import Numbers
+from subspan.kg.graph.facts import Flags, Ids, Numbers
 from subspan.optim.gradients import Gradients
 from subspan.runs.settings import Table
 from subspan.runs.storage import digest
@@ -37,7 +36,7 @@ class Batch(NamedTuple):
     seed: int
 
 
-class WeigherTask(Task):
+class RerankerTask(Task):
     """Network k learns from the queries outside part k, and is validated on those within it.
 
     Each network's gradients are computed on one thread, so the bits do not depend on how many
@@ -45,11 +44,11 @@ class WeigherTask(Task):
     """
 
     kind = "weigher"
-    model: Weigher
+    model: RerankerNetwork
 
     def __init__(
         self,
-        model: Weigher,
+        model: RerankerNetwork,
         examples: Examples,
         validation: Validation,
         lacking: float,
@@ -97,8 +96,8 @@ class WeigherTask(Task):
     ) -> tuple[Tensor, Tensor]:
         torch.set_num_threads(1)  # each thread has its own count
         inputs = features, counts, self._examples.relations[rows]
-        shares, odds = self.model(network, *map(torch.from_numpy, inputs))
-        return shares, odds
+        shares, logits = self.model(network, *map(torch.from_numpy, inputs))
+        return shares, logits
 
     def _sample(self, batch: Batch) -> tuple[Ids, Floats]:
         """Return some of each query's candidates, and the log of how many each stands for.
@@ -122,16 +121,16 @@ class WeigherTask(Task):
         examples = self._examples
         rows = batch.rows
         taken, logs = self._sample(batch)
-        shares, odds = self._forward(network, rows, examples.features[rows[:, None], taken], logs)
+        shares, logits = self._forward(network, rows, examples.features[rows[:, None], taken], logs)
         counts = torch.from_numpy(logs)
         is_answer = torch.from_numpy(examples.is_answer[rows[:, None], taken])
         # Each held-out answer is set against the candidates that are none.
-        rivals = (shares + counts).masked_fill(is_answer, ABSENT).logsumexp(1, keepdim=True)
-        ranking = (functional.softplus(rivals - shares) * is_answer * counts.exp()).sum()
+        competitors = (shares + counts).masked_fill(is_answer, ABSENT).logsumexp(1, keepdim=True)
+        ranking = (functional.softplus(competitors - shares) * is_answer * counts.exp()).sum()
         # No fact is known to be false. If a candidate is missing with probability p, then its odds
         # of being one of the held-out facts are p times their number over that of the missing ones.
         ratio = torch.from_numpy(examples.held_out[rows, None] / np.float32(self._lacking))
-        held = functional.logsigmoid(odds) + ratio.log()
+        held = functional.logsigmoid(logits) + ratio.log()
         weights = torch.from_numpy(examples.weights[rows, None]) * counts.exp()
         likelihood = functional.binary_cross_entropy_with_logits(
             held, is_answer.float(), weights, reduction="sum"
@@ -144,7 +143,7 @@ class WeigherTask(Task):
         """Return each row's mean log-odds by the networks that `asks` [network, row] marks."""
         examples = self._examples
         counts = np.where(examples.candidates[rows] >= 0, 0, ABSENT).astype(np.float32)
-        odds = np.zeros((len(asks), *counts.shape), np.float32)
+        logits = np.zeros((len(asks), *counts.shape), np.float32)
 
         @torch.no_grad()
         def work(number: int) -> None:
@@ -152,10 +151,10 @@ class WeigherTask(Task):
             places = np.flatnonzero(asks[number])
             for some in np.split(places, range(_SCORED, len(places), _SCORED)):
                 features = examples.features[rows[some]]
-                odds[number, some] = self._forward(network, rows[some], features, counts[some])[1]
+                logits[number, some] = self._forward(network, rows[some], features, counts[some])[1]
 
         for_each(work, range(len(asks)), len(asks))
-        mean: Floats = counts + odds.sum(0) / asks.sum(0, np.float32)[:, None]
+        mean: Floats = counts + logits.sum(0) / asks.sum(0, np.float32)[:, None]
         return mean
 
     def out_of_fold(self, rows: Ids) -> Floats:

@@ -7,19 +7,19 @@ from subspan.cluster.group import Group
 from subspan.engine.hooks import OnEpoch
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.predictor import BlendPredictor
-from subspan.kg.blend.run import BlendRun
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.blend.settings import FIRST_MEMBER
-from subspan.kg.content.encoder import Encodings, encode_again
+from subspan.kg.blend.stages import BlendRun
 from subspan.kg.graph.change import Change
 from subspan.kg.graph.graph import Graph
-from subspan.kg.vectors.choose import update_task
-from subspan.kg.vectors.evaluation import EvaluatedTask
-from subspan.kg.vectors.predictor import VectorPredictor
-from subspan.kg.vectors.settings import UpdateSettings
-from subspan.kg.vectors.update.presets import update_defaults, update_settings
-from subspan.kg.vectors.update.report import compare, movement
-from subspan.kg.vectors.update.task import UpdateRunSettings
+from subspan.kg.members.embeddings.choose import update_task
+from subspan.kg.members.embeddings.evaluation import EvaluatedTask
+from subspan.kg.members.embeddings.predictor import VectorPredictor
+from subspan.kg.members.embeddings.settings import UpdateSettings
+from subspan.kg.members.embeddings.update.presets import update_defaults, update_settings
+from subspan.kg.members.embeddings.update.task import UpdateRunSettings
+from subspan.kg.members.text.encoder import Encodings, encode_again
+from subspan.kg.ranking.comparison import compare, movement
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table, merge, over_defaults
 from subspan.runs.storage import digest, digest_of

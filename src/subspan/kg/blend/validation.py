@@ -7,9 +7,8 @@ from subspan.compiled.rows import Floats
 from subspan.kg.blend.examples import Examples
 from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.graph.facts import Facts, evenly, locate
-from subspan.kg.predictor.classification import Metrics
-from subspan.kg.predictor.metrics import summarize
-from subspan.kg.predictor.ranks import filtered_ranks
+from subspan.kg.ranking.metrics import Metrics, summarize
+from subspan.kg.ranking.ranks import filtered_ranks
 
 
 class Validation:
@@ -31,15 +30,15 @@ class Validation:
         candidates = examples.candidates[self.rows]
         self._is_answer = candidates == tails[:, None]
         is_known = graph.known.holds(facts.like(heads[:, None], relations[:, None], candidates))
-        self._is_rival = (candidates >= 0) & ~is_known
+        self._is_competitor = (candidates >= 0) & ~is_known
         # An answer that was not proposed follows all that were, whatever the weigher.
         self._is_missed = ~self._is_answer.any(1)
         self._missed_ranks = filtered_ranks(blend, facts[self._is_missed], None, group)  # sync
 
-    def metrics(self, odds: Floats) -> Metrics:
+    def metrics(self, logits: Floats) -> Metrics:
         """Return filtered ranking metrics, given the log-odds of the examples at `rows`."""
-        answer = odds.max(1, keepdims=True, where=self._is_answer, initial=-np.inf)
-        halves = ((odds > answer).astype(np.int64) + (odds >= answer)) * self._is_rival
+        answer = logits.max(1, keepdims=True, where=self._is_answer, initial=-np.inf)
+        halves = ((logits > answer).astype(np.int64) + (logits >= answer)) * self._is_competitor
         ranks = 1 + halves.sum(1) / 2
         ranks[self._is_missed] = self._missed_ranks
         return summarize(ranks)

@@ -1,1 +1,1 @@
-"""A graph: its names and its facts, and how they are read, split, changed and written."""
+"""A graph in memory: facts, their indexes, names, attributes, types and splits."""

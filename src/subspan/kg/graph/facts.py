@@ -24,6 +24,7 @@ from subspan.runtime.errors import InputError
 
 Ids = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Numbers = NDArray[np.floating[Any]]
 _NARROW = 2**63
 _EXACT = 2**53  # in a part of a complex number
 
@@ -321,3 +322,10 @@ def evenly(numbers: Ids, size: int) -> Ids:
     """Return a sample of evenly spaced numbers."""
     size = min(size, len(numbers))
     return numbers[(2 * np.arange(size) + 1) * len(numbers) // max(2 * size, 1)]
+
+
+def groups(labels: Ids) -> dict[int, Ids]:
+    """Return the places of each label."""
+    order = np.argsort(labels, kind="stable")
+    found, starts = np.unique(labels[order], return_index=True)
+    return dict(zip(found.tolist(), np.split(order, starts)[1:], strict=True))

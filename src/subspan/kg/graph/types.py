@@ -81,16 +81,18 @@ class Types:
         """Say of each fact whether both of its ends are allowed."""
         return self.allow_tail(facts) & self.allow_tail(facts.inverses())
 
-    def has_alien_tail(self, facts: Facts) -> Flags:
+    def has_incompatible_tail(self, facts: Facts) -> Flags:
         """Say of each fact whether its tail is known, and of another kind than its relation's."""
         starts, _ = self._roles
-        is_alien: Flags = ~self.allow_tail(facts) & (starts[facts.tail + 1] > starts[facts.tail])
-        rows = np.flatnonzero(is_alien)
+        is_incompatible: Flags = ~self.allow_tail(facts) & (
+            starts[facts.tail + 1] > starts[facts.tail]
+        )
+        rows = np.flatnonzero(is_incompatible)
         _, relations, tails = facts[rows].ids()
         for relation in distinct(relations):
             is_its = relations == relation
-            is_alien[rows[is_its]] = self.affinity(relation, tails[is_its]) < PLAUSIBLE
-        return is_alien
+            is_incompatible[rows[is_its]] = self.affinity(relation, tails[is_its]) < PLAUSIBLE
+        return is_incompatible
 
     def affinity(self, relation: int, entities: Ids | None = None) -> NDArray[np.float32]:
         """Say how well the other roles of these entities, or of all, go with answering a relation.

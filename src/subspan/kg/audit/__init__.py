@@ -1,0 +1,1 @@
+"""Find the facts of a graph that are probably wrong."""

@@ -1,0 +1,161 @@
+"""`subspan kg audit`. A model believes what it trained on, so this trains some that do without."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from subspan.cluster.group import Group
+from subspan.cluster.launch import Placement
+from subspan.engine.run import run_task
+from subspan.kg.audit.findings import FINDINGS, STORED, findings_of, ranked
+from subspan.kg.blend.run_settings import BlendRunSettings
+from subspan.kg.blend.stages import BlendRun
+from subspan.kg.families.plan import origin_of, parse
+from subspan.kg.graph.facts import FactIndex
+from subspan.kg.graph.graph import Graph
+from subspan.kg.io.answers import Answers
+from subspan.kg.io.triples import Triples
+from subspan.kg.members.embeddings.choose import training_task
+from subspan.kg.members.embeddings.evaluation import GraphRunSettings
+from subspan.kg.members.embeddings.tiled import predictor_of
+from subspan.kg.predictor import Predictor
+from subspan.kg.queries.notes import check_base_rate, read_negatives
+from subspan.kg.queries.reasons import MAX_REASONS
+from subspan.kg.queries.search import Search
+from subspan.kg.queries.stored import store
+from subspan.kg.run import Run, TrainedModel, load
+from subspan.runs import scratch
+from subspan.runs.folder import RunFolder
+from subspan.runs.settings import merge, over_defaults
+from subspan.runtime import files, machine
+from subspan.runtime.errors import InputError
+from subspan.runtime.progress import OnProgress, labelled
+
+log = logging.getLogger(__name__)
+MAX_FOLDS = 20
+
+
+def audit(
+    run: Run,
+    *,
+    top: int = 100,
+    folds: int = 5,
+    negatives: Triples | None = None,
+    base_rate: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    on_progress: OnProgress | None = None,
+) -> pl.DataFrame:
+    """Return the facts of the graph that are likeliest to be wrong, the most doubtful first.
+
+    The facts are dealt into folds, and each fold is scored by a model that was trained without it.
+    Those models stay in the run's folder, so a second audit trains nothing. The list is kept
+    there too, for the page of `serve`. Decided facts are left out.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        top: How many facts to list. 0 lists all.
+        folds: How many models to train, from 2 to 20.
+        negatives: False facts that show what the graph's mistakes are like. By default a mistake is
+            taken to be a true fact with one end replaced.
+        base_rate: The share of the graph's facts that you expect to be true. By default it is
+            estimated.
+        settings: Changes to the run's settings, for the folds' models.
+        threads, device, on_progress: As for `train`.
+
+    Returns:
+        A table of `head`, `relation`, `tail`, `score`, `probability`, `known` and `checked`, which
+        is false for a fact with a name that is in no other. `replacement_head`, `replacement_tail`
+        and `replacement_probability` give the fact that was probably meant, if there is one. The
+        `reason` says what speaks against the fact.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> _ = kg.train([*facts, ("n3", "plus1", "n40")], "runs/typo", epochs=30)
+        >>> ("n3", "plus1", "n40") in kg.audit("runs/typo", top=10)[:, :3].rows()
+        True
+    """
+    check_base_rate(base_rate)
+    if not 2 <= folds <= MAX_FOLDS:
+        raise InputError(f"folds is {folds}. Give a number from 2 to {MAX_FOLDS}.")
+    Search(top)
+    trained = load(run)
+    graph = trained.graph
+    false = read_negatives(graph, negatives)
+    given = merge(settings, {"train": {"threads": threads, "device": device}})
+    chosen = parse(over_defaults(origin_of(trained.folder, given), given))
+    parts = _deal(graph, folds)
+    if not all(part and graph.train.without(part) for part in parts):
+        raise InputError(
+            f"{len(graph.train):,} training facts are too few for {folds} folds. Give more facts."
+        )
+    decided = trained.decisions.standing()[:, :3]
+    findings = []
+    unchecked = 0
+    with machine.using_threads(threads):
+        for number, facts in enumerate(parts, 1):
+            progress = labelled(on_progress, f"Fold {number} of {folds}")
+            predictor = _trained_without(trained, facts, chosen, progress)
+            predictor = predictor.calibrated(graph.valid or facts, None, progress)
+            search = Search(top and max(top, STORED) + len(decided), on_progress=progress)
+            findings.append(findings_of(predictor, facts, false, search))
+            unchecked += int((~predictor.graph.is_seen(facts)).sum())
+    table, base_rate = ranked(findings, base_rate)
+    log.info(
+        "Probabilities assume that %.4g%% of the graph's facts are true (--base-rate), "
+        "and the rest like %s (--negatives).",
+        100 * base_rate,
+        "typed corruptions" if negatives is None else "the given negatives",
+    )
+    if unchecked:
+        message = "%s fact(s) have a name too rare to check, and get the median probability."
+        log.info(message, f"{unchecked:,}")
+    store(
+        trained, FINDINGS, table.head(max(min(top, MAX_REASONS), STORED) + len(decided)).to_dicts()
+    )
+    table = table.join(decided, on=decided.columns, how="anti", maintain_order="left")
+    return Answers(table.slice(0, min(top, 2**31) or None))
+
+
+def _deal(graph: Graph, folds: int) -> list[FactIndex]:
+    """Cut all facts into folds. A rare entity's are dealt in turn, so that every model knows it."""
+    facts = graph.facts[np.random.default_rng(0).permutation(len(graph.facts))]
+    head, _, tail = facts.ids()
+    degree = graph.degrees(facts)
+    facts = facts[np.argsort(np.where(degree[head] <= degree[tail], head, tail), kind="stable")]
+    return [facts[fold::folds].index() for fold in range(folds)]
+
+
+def _trained_without(
+    trained: TrainedModel,
+    facts: FactIndex,
+    settings: GraphRunSettings,
+    on_progress: OnProgress | None,
+) -> Predictor:
+    """Train a model that never sees `facts`, unless that is done already."""
+    whole = trained.graph
+    rest = whole.train.union(whole.test).without(facts)
+    graph = replace(whole, train=rest, test=facts.sample(0))
+    placeless = settings.model_dump(mode="json", exclude={"train": set(Placement.model_fields)})
+    out = trained.folder.side_run([placeless, graph.fingerprint()])
+    if RunFolder(out).result():
+        predictor = load(out, settings.train.device).predictor
+    else:
+        out = out if files.can_write(out) else scratch.folder() / out.name
+        if isinstance(settings, BlendRunSettings):
+            BlendRun(graph, settings, out, Group(), on_progress).run({})
+            predictor = load(out).predictor
+        else:
+            task = training_task(graph, settings, Group(), is_tested=False)
+            run_task(task, settings, out, on_progress=on_progress)
+            predictor = (
+                predictor_of(task.vectors(), graph) if graph.train.is_on_disk else task.predictor
+            )
+    # The facts that it did without are still no negatives, and no replacements.
+    return predictor.with_known(replace(graph, test=facts))

@@ -1,0 +1,1 @@
+"""Everything that turns a model's scores into probabilities."""

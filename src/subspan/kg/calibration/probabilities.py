@@ -1,0 +1,54 @@
+"""From log-odds to probabilities and verdicts."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from subspan.kg.graph.facts import Facts, Flags, Numbers
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What a predictor has learned from held-out facts and negatives. A run folder stores it."""
+
+    facts: int
+    negatives: int
+    given: int
+    """How many of the negatives were the user's, and not corruptions."""
+    weights: Numbers
+    """The predictor's own, by which it computes log-odds."""
+    thresholds: Numbers
+    """For each relation, the log-odds above which a fact passes."""
+    accuracy: float
+    """Of the verdicts, on the facts and negatives that were fitted."""
+    known: int = 0
+    """How many of the negatives were the graph's own false facts."""
+
+    @property
+    def base_rate(self) -> float:
+        """The share of true facts that the probabilities assume."""
+        return (self.facts + 1) / (self.facts + self.negatives + 2)
+
+    def is_for_lists(self, base_rate: float | None) -> bool:
+        """Say whether the probabilities are for a list of true facts and negatives."""
+        return True
+
+    def probabilities(self, logits: Numbers, base_rate: float | None = None) -> Numbers:
+        """Return the probabilities of log-odds, among facts of which that share is true.
+
+        By Laplace's rule, n validation facts cannot make us surer than n + 1 to 1.
+        """
+        doubt = -math.log(self.facts + 1)
+        bounded = np.logaddexp(logits, doubt) - np.logaddexp(logits + doubt, 0)
+        probabilities: Numbers = 1 / (1 + np.exp(-bounded - self._shift(base_rate)))
+        return probabilities
+
+    def verdicts(self, facts: Facts, logits: Numbers, base_rate: float | None = None) -> Flags:
+        """Say of each fact whether it passes its relation's threshold."""
+        passes: Flags = logits + self._shift(base_rate) > self.thresholds[facts.relation]
+        return passes
+
+    def _shift(self, base_rate: float | None) -> float:
+        wanted = self.base_rate if base_rate is None else base_rate
+        return math.log(wanted / (1 - wanted)) - math.log(self.base_rate / (1 - self.base_rate))

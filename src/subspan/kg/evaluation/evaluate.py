@@ -1,0 +1,249 @@
+"""`subspan kg evaluate`."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from subspan.cluster.launch import Placement, launch
+from subspan.kg.calibration import classification
+from subspan.kg.calibration.negatives import corruptions
+from subspan.kg.evaluation.breakdown import Classified, Ranked, breakdown
+from subspan.kg.evaluation.hierarchy import kinds_of_error, warn_of_gaps
+from subspan.kg.evaluation.measure import Measurement
+from subspan.kg.evaluation.plot import draw, prepare
+from subspan.kg.graph.change import with_relations
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, locate
+from subspan.kg.graph.graph import Graph
+from subspan.kg.io.ontology import read_ontology
+from subspan.kg.io.options import ReadOptions, require_known
+from subspan.kg.io.read import read_facts, read_graph, warn_of_leak
+from subspan.kg.io.rows import facts_in
+from subspan.kg.io.triples import Triples, describe
+from subspan.kg.queries.candidates import chosen_entities, read_candidates
+from subspan.kg.queries.notes import describe_negatives, read_negatives
+from subspan.kg.queries.suggest import relation_ids
+from subspan.kg.queries.top_facts import trust
+from subspan.kg.ranking.kernels import FILTERED
+from subspan.kg.ranking.metrics import baseline_ranks, summarize, warn_unless_above
+from subspan.kg.run import Run, TrainedModel, load
+from subspan.runs.settings import PathLike
+from subspan.runtime.errors import InputError, suggest
+from subspan.runtime.machine import is_follower, using_threads
+from subspan.runtime.progress import OnProgress
+from subspan.tables.formats import paths_among
+
+log = logging.getLogger(__name__)
+SIDES = ("head", "tail", "both")
+
+
+def evaluate(
+    run: Run,
+    *,
+    test: Triples | None = None,
+    graph: Triples | None = None,
+    type: str | Sequence[str] | None = None,
+    candidates: Triples | None = None,
+    relation: str | None = None,
+    side: str = "both",
+    ontology: Triples | None = None,
+    equivalent: Triples | None = None,
+    negatives: tuple[Triples, Triples] | None = None,
+    plot: PathLike | None = None,
+    force: bool = False,
+    threads: int | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    spark: Any = None,
+    on_progress: OnProgress | None = None,
+    **reading: Unpack[ReadOptions],
+) -> dict[str, Any]:
+    """Measure a model on test facts, by ranking and by classification.
+
+    Each fact's head and tail are ranked among all entities: raw, and filtered, which leaves out the
+    query's other known answers. MRR is the mean of 1 / rank. Each fact is also classified, beside
+    as many false ones. An interrupted call resumes.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        test: Facts to test, in place of the run's own: a file, a DataFrame or rows.
+        graph: Another graph with the same relations, in any form that `train` takes. A run of
+            `rules` answers its test facts from its training facts, and nothing is fitted to it.
+        type, candidates: Rank within these entities alone, as for `predict`. A query whose answer
+            is not one of them is left out.
+        relation: Test this relation's facts alone.
+        side: The end to rank: `head`, `tail` or `both`.
+        ontology: A class hierarchy, by which wrong answers are sorted into kinds of error: a file,
+            a list of files, or a table of (child, parent).
+        equivalent: Pairs of equivalent classes, in the same forms.
+        negatives: Two tables of false facts, for validation and for the test. By default they are
+            those that the data marked, or else true facts with one end replaced.
+        plot: A `.png`, `.svg` or `.pdf` file, in which to draw the ROC and the calibration.
+        force: Let the plot replace a file that is not an earlier one.
+        threads, device, workers, spark, on_progress: As for `train`.
+        **reading: How to read `graph`, and the files that describe its entities, as for `read`.
+
+    Returns:
+        What `subspan kg evaluate --json` prints. docs/evaluating.md explains the keys.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> result = kg.train(facts, "runs/line", epochs=5)
+        >>> kg.evaluate("runs/line")["ranking"]["filtered"]["both"] == result.test
+        True
+    """
+    if side not in SIDES:
+        raise InputError(f"Unknown side {side!r}. {suggest(side, SIDES)}")
+    if negatives is not None and not (isinstance(negatives, tuple | list) and len(negatives) == 2):
+        raise InputError(
+            "Give two tables of negatives: "
+            "one for the validation facts, and one for the test facts."
+        )
+    if plot is not None:
+        prepare(
+            Path(plot),
+            paths_among([test, graph, candidates, ontology, equivalent, negatives]),
+            force,
+        )
+    placement = Placement.parse(
+        {"threads": threads, "device": device, "workers": workers, "spark": spark}
+    )
+    placement.check_device()
+    trained = load(run)
+    other = _other_graph(trained, graph, reading, is_whole=test is not None)
+    if other and negatives:
+        raise InputError("Nothing is fitted to --graph, so give its false facts with --false.")
+    facts, known_false, graph = _test_facts(other or trained.graph, test)
+    among = chosen_entities(graph, read_candidates(graph, candidates), type)
+    hierarchy = read_ontology(other or trained.graph, ontology, equivalent)
+    sources = negatives or (None, None)
+    valid_false, test_false = (read_negatives(trained.graph, source) for source in sources)
+    false = (
+        _negatives(graph, facts, known_false) if test_false is None else test_false.without(facts)
+    )
+    if valid_false and (repeated := int(valid_false.holds(false).sum())):
+        message = "%s test negative(s) are validation negatives too, which flatters the scores."
+        log.warning(message, f"{repeated:,}")
+    if relation is not None:
+        facts = facts.of_relations(graph.relations.id(relation))
+        false = false[false.relation == graph.relations.id(relation)]
+        if not facts:
+            raise InputError(
+                f"No test fact has the relation {relation!r}. "
+                "Choose another, or give some with --test."
+            )
+    if 2 * len(false) < len(facts):
+        message = "There are %d negative(s) to %d facts, so accuracy and precision say little."
+        log.warning(message, len(false), len(facts))
+    ranked: Facts = {
+        "tail": facts,
+        "head": facts.inverses().index(),
+        "both": facts.with_inverses(),
+    }[side]
+    if among is not None:
+        ranked = _answered_among(ranked, among)
+    cases = facts + false
+    if hierarchy:
+        warn_of_gaps(hierarchy, graph, ranked)
+
+    job = Measurement(
+        trained, device, graph.test, ranked, bool(hierarchy), cases, valid_false, among, other
+    )
+    rank_counts, seconds, logits, calibration = launch(job.run, placement, on_progress)
+
+    kinds = kinds_of_error(hierarchy, ranked.tail, rank_counts) if hierarchy else None
+    truth = np.arange(len(cases)) < len(facts)
+    probability = calibration.probabilities(logits, calibration.base_rate)
+    verdicts = calibration.verdicts(cases, logits, calibration.base_rate)
+    classified = Classified(cases, probability, verdicts, truth)
+    filtered = rank_counts.ranks[:, FILTERED]
+    baseline = summarize(baseline_ranks(graph, ranked, among))
+    if baseline["mrr"] < 1:  # among very few candidates, nothing could be better
+        warn_unless_above(summarize(filtered), baseline)
+    report = breakdown(graph, Ranked(ranked, rank_counts.ranks, kinds), classified, side) | {
+        "seen_entities": summarize(filtered[graph.is_seen(ranked)]),
+        "baseline": baseline,
+        "types_from": "type_constrain.txt" if graph.given_types else "training facts",
+        "rank_seconds": seconds,
+        "probabilities": {
+            "negatives": describe_negatives(calibration, sources[0]),
+            "base_rate": calibration.base_rate,
+            "tested": {"true": len(facts), "false": len(false)},
+            "known_false": int(known_false.holds(false).sum()),
+            "roc": classification.roc(probability, truth),
+            "reliability": classification.reliability(probability, truth),
+        },
+    }
+    if among is not None:
+        report["candidates"] = len(among)
+    if trained.is_blend:
+        with using_threads(threads):
+            predictor = (
+                job._replace(valid_negatives=None).predictor(trained, None).with_known(graph)
+            )
+            report["suggestions"] = trust(predictor, relation_ids(graph, relation), on_progress)
+    if plot is not None and not is_follower():
+        draw(report, Path(plot))
+    return report
+
+
+def _other_graph(
+    trained: TrainedModel, data: Triples | None, reading: ReadOptions, is_whole: bool
+) -> Graph | None:
+    """Read `--graph`. Unless it `is_whole`, facts that come with no test are split."""
+    if data is None:
+        require_known(reading)
+        for key in (key for key, value in reading.items() if value):
+            raise InputError(f"--{key.replace('_', '-')} is for reading --graph. Leave it out.")
+        return None
+    if trained.settings.model != "rules":
+        raise InputError(
+            f"{trained.folder.path} has vectors, which say nothing of another graph's entities. "
+            "Train with --model rules, or take that graph in with `kg update`."
+        )
+    other = read_facts(data, reading)[0] if is_whole else read_graph(data, reading)
+    if not (other.train and (other.test or is_whole)):
+        raise InputError(f"{describe(data)} needs training facts and test facts. Give it both.")
+    for kind, rows in trained.graph.attributes.tables().items():
+        if rows.height and not getattr(other.attributes, kind).height:
+            log.warning(
+                "The run was trained with %s, and that graph has none. See --%s.", kind, kind
+            )
+    return with_relations(other, trained.graph.relations)
+
+
+def _answered_among(ranked: Facts, among: Ids) -> Facts:
+    kept = ranked[locate(ranked.tail, among)[1]]
+    if not kept:
+        raise InputError("No test fact has an answer among those entities. Choose others.")
+    if len(kept) < len(ranked):
+        message = "%s of %s queries have an answer that is not among them, and are left out."
+        log.info(message, f"{len(ranked) - len(kept):,}", f"{len(ranked):,}")
+    return kept
+
+
+def _test_facts(graph: Graph, source: Triples | None) -> tuple[FactIndex, FactIndex, Graph]:
+    """Return the true and the false facts to test, and a graph that knows the true ones."""
+    if source is None:
+        if not graph.test:
+            raise InputError(
+                "This run has no test facts. Give some with --test, or train on more facts."
+            )
+        return graph.test, graph.false_test or graph.test.sample(0), graph
+    facts, false = facts_in(graph, source)
+    if not facts:
+        raise InputError("All the facts to test are marked as false. Give some that are true.")
+    warn_of_leak(facts, "test", graph.train, "training")
+    warn_of_leak(facts, "test", graph.valid, "validation")
+    return facts, false, replace(graph, test=(graph.test + facts).index())
+
+
+def _negatives(graph: Graph, facts: FactIndex, known_false: FactIndex) -> Facts:
+    """Return the facts known to be false. If they are few, corruptions make up the number."""
+    if 2 * len(known_false) >= len(facts):
+        return known_false
+    return known_false + corruptions(graph, facts.sample(len(facts) - len(known_false)), seed=3)

@@ -1,0 +1,1 @@
+"""The model families: embeddings, rules and the blend. Each trains, updates and loads itself."""

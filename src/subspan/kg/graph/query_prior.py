@@ -1,0 +1,95 @@
+"""Which queries are likely to lack an answer, going by counts alone."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from subspan.compiled.threads import for_each
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.types import PLAUSIBLE
+from subspan.runtime.progress import OnProgress, Progress
+
+_AT_ONCE = 16  # relations
+MISSING = 0.1
+"""The share of facts that a graph is taken to lack. It hardly changes the order of queries."""
+
+
+def prior_from_counts(graph: Graph, relation: int) -> Numbers:
+    """Return for each head the rough chance that training lacks one of its answers.
+
+    A query with n answers lacks one if it should have n + 1, so this asks how often the relation's
+    queries go on from n to n + 1 (Robbins' formula). For a query with none, the head's affinity
+    says that, though no more such queries can have lost their only answer than still have one. The
+    chance is 0 for a head of another kind.
+    """
+    counts = np.zeros(len(graph.entities), np.int64)
+    for block in graph.directed_train.of_relations(relation).blocks():
+        np.add.at(counts, block.ids()[0], 1)
+    at_least = np.bincount(counts, minlength=counts.max() + 2)[::-1].cumsum()[::-1]
+    goes_on = (at_least[counts + 1] + 0.5) / (at_least[counts] + 1)
+    affinity = graph.affinity(graph.inverse(relation))
+    begins = np.where(affinity >= PLAUSIBLE, affinity / (1.02 - affinity), 0)
+    begins = within(begins * (counts == 0), int((counts == 1).sum()))
+    expected = MISSING * np.where(counts > 0, (counts + 1) * goes_on, begins)
+    query_prior: Numbers = (expected / (1 + expected)).astype(np.float32)
+    return query_prior
+
+
+def within(values: Numbers, total: float) -> Numbers:
+    """Scale values down to a sum of `total` + 1, if they have more."""
+    return values * min(1, (total + 1) / max(float(values.sum()), 1))
+
+
+class Chosen(NamedTuple):
+    """The queries with the highest priorities."""
+
+    queries: FactIndex
+    """As facts whose tail is 0, in the order of an index."""
+    bar: float
+    """The highest priority among the others, or 0."""
+    eligible: int
+    """How many queries had a priority above 0."""
+
+
+def choose_queries(
+    graph: Graph,
+    relations: Sequence[int],
+    priority: Callable[[int], Numbers],
+    most: int,
+    on_progress: OnProgress | None = None,
+) -> Chosen:
+    """Keep the `most` queries of highest `priority`, which rates all of a relation's heads."""
+    queries: Facts = graph.train[:0]
+    values: Numbers = np.empty(0)
+    bar = 0.0
+    eligible = 0
+    for relation, priorities in _rated(relations, priority, on_progress):
+        eligible += int(np.count_nonzero(priorities))
+        heads: Ids = np.flatnonzero(priorities > bar)
+        queries += graph.facts_of(heads, relation, 0)
+        values = np.concatenate([values, priorities[heads]])
+        if len(values) > most:
+            order = np.argsort(-values, kind="stable")
+            bar = float(values[order[most]])
+            queries = queries[order[:most]]
+            values = values[order[:most]]
+    return Chosen(queries.index(), bar, eligible)
+
+
+def _rated(
+    relations: Sequence[int], priority: Callable[[int], Numbers], on_progress: OnProgress | None
+) -> Iterator[tuple[int, Numbers]]:
+    """Yield each relation with its priorities, which threads compute a few at a time."""
+    found: dict[int, Numbers] = {}
+
+    def work(relation: int) -> None:
+        found[relation] = priority(relation)
+
+    for first in range(0, len(relations), _AT_ONCE):
+        some = relations[first : first + _AT_ONCE]
+        for_each(work, some, len(some))
+        if on_progress:
+            on_progress(Progress("Choosing queries", first + len(some), len(relations)))
+        yield from ((relation, found.pop(relation)) for relation in some)

@@ -1,0 +1,154 @@
+"""Signs that a table was misread, which show only once all its rows are in."""
+
+import logging
+import re
+
+import polars as pl
+
+from subspan.kg.io import denials, headers
+from subspan.kg.io.options import Tally
+from subspan.kg.io.roles import OTHER_SHAPES, PARTS, Roles
+from subspan.kg.io.triples import Reader, describe, place
+from subspan.runtime.errors import InputError
+from subspan.tables.numbers import FIGURES
+
+_FEWEST = 12  # rows, to judge the columns by
+_SAMPLE = 200_000
+
+
+def without_header(
+    reader: Reader, rows: pl.DataFrame, everything: pl.DataFrame, tally: Tally
+) -> pl.DataFrame:
+    """Deal with a first row that looks like a header of unusual words: no other has its names.
+
+    Pairs lose it. Triples are refused, since the order of their columns is in doubt too.
+    """
+    roles = reader.roles
+    if reader.unsure_line is None or roles is None or not rows.height:
+        return rows
+    head, relation, tail, _ = rows.row(0)
+    is_pairs = roles.relation is not None
+    cells = [head, tail] if is_pairs else [head, relation, tail]
+    if not all(re.fullmatch(r"[:_#]?[^\W\d].{0,50}", cell) for cell in cells):
+        return rows
+    has_ends = (pl.col("head") == head) & (pl.col("tail") == tail)
+    is_same = has_ends & (pl.col("relation") == relation)
+    others = (rows if is_pairs else everything).filter(~is_same)
+    has_its_name = pl.any_horizontal(pl.col("head", "tail").is_in([head, tail]))
+    has_its_name |= (pl.col("relation") == relation) & (not is_pairs)
+    if others.height < 4 or others.select(has_its_name.any()).item():
+        return rows
+    where = place(reader.source, reader.unsure_line)
+    shown = ", ".join(cells)
+    if is_pairs and _stands_out(cells, others):
+        note = f"{shown} shares no name with any other row, and is taken for a header."
+        tally.say(where, f"{note} Say --no-header if it is a fact.", logging.INFO)
+        tally.titles += rows.height - others.height - 1
+        roles.names = [*cells, *roles.names[2:]]
+        return others
+    if is_pairs:
+        tally.say(where, f"{shown} is read as a fact. If it is a header, say --header.")
+    elif 5 * others["relation"].is_unique().sum() <= others.height or _are_numbers(others):
+        raise InputError(
+            f"{where}: {shown} shares no name with any other row, so it may be a header or a "
+            f"title. Say --header to skip it, or --no-header if it is a fact. {OTHER_SHAPES}"
+        )
+    return rows
+
+
+def _are_numbers(rows: pl.DataFrame) -> bool:
+    return bool(rows["relation"].head(_SAMPLE).cast(pl.String).str.contains(FIGURES).all())
+
+
+def _stands_out(pair: list[str], others: pl.DataFrame) -> bool:
+    """Say whether hardly any other pair is as isolated as this one, or none is written like it."""
+    names = pl.concat([others["head"], others["tail"]])
+    is_lone = names.is_unique()
+    isolated = (is_lone[: others.height] & is_lone[others.height :]).sum()
+    texts = others.head(_SAMPLE).select(pl.concat_str("head", "tail")).to_series()
+    marks = r"\d", "[A-Z]", "[a-z]", "[:/]"
+    is_unlike = any(texts.str.contains(m).all() and not re.search(m, "".join(pair)) for m in marks)
+    return bool(is_unlike or 50 * isolated < others.height)
+
+
+def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, tally: Tally) -> None:
+    """Warn if a column holds what its role seldom does, and name the cure."""
+    roles = reader.roles
+    if roles is None or rows.height < _FEWEST or not roles.places("tail"):
+        return
+    sample = rows.gather_every(1 + rows.height // _SAMPLE)
+    names = {part: sample[part].unique().cast(pl.String) for part in PARTS}
+    if roles.relation is not None:
+        note = _shared_ids(roles, names)
+    elif _is_marker(roles, names["relation"]):
+        note = (
+            "its relations look like labels of true and false. If they are, choose another "
+            "relation with --columns, or name one with --as-relation NAME."
+        )
+    elif roles.is_by_place or roles.is_doubtful or _are_fractions(names["relation"]):
+        note = _measure(roles, names) or _misplaced_relation(roles, names)
+    else:
+        note = None
+    if note:
+        tally.say(describe(reader.source), note)
+
+
+def _is_marker(roles: Roles, relations: pl.Series) -> bool:
+    (column,) = roles.places("relation")
+    role = headers.marker_role(roles.names[column])
+    return role is not None and denials.fits(relations, "truth", is_named=False)
+
+
+def _measure(roles: Roles, names: dict[str, pl.Series]) -> str | None:
+    """Names that are whole numbers are usual, unless only one column has them."""
+    are_figures = {part: names[part].str.contains(FIGURES).all() for part in PARTS}
+    for part in reversed(PARTS):
+        is_alone = sum(are_figures.values()) == 1 and (part == "tail" or roles.is_doubtful)
+        (column,) = roles.places(part)
+        is_named = headers.is_measure(roles.names[column])
+        if are_figures[part] and (is_alone or is_named or _are_fractions(names[part])):
+            others = ",".join(str(p + 1) for p in roles.places(*PARTS) if p != column)
+            return (
+                f"column {column + 1} looks like a weight or a date, but each of its values is "
+                f"read as a {part}. If the rows are pairs, say --columns {others} "
+                "--as-relation NAME, which leaves that column out."
+            )
+    return None
+
+
+def _are_fractions(names: pl.Series) -> bool:
+    return bool(names.str.contains(FIGURES).all() and names.str.contains(r"\d[-.,/:]\d").any())
+
+
+def _misplaced_relation(roles: Roles, names: dict[str, pl.Series]) -> str | None:
+    """Relations are far fewer than entities, and are seldom named like one."""
+    relations = names["relation"]
+    end, other = sorted(("tail", "head"), key=lambda part: len(names[part]))
+    few = names[end]
+    is_apart = not few.is_in(names[other].implode()).any()
+    are_entities = 2 * relations.is_in(names[other].implode()).sum() > len(relations)
+    are_ids = few.str.contains(r"^\d+$").all()  # relation 1 need not be entity 1
+    is_fewer = 2 * len(few) < len(relations) or (are_entities and len(few) < len(relations))
+    if is_fewer and (is_apart or are_ids):
+        (column,) = roles.places(end)
+        first, second = (p + 1 for p in roles.places(*PARTS) if p != column)
+        return (
+            f"read as head, relation and tail, it has {len(relations):,} relations. Column "
+            f"{column + 1} has only {len(few):,} value(s). If that is the relation, say "
+            f"--columns {first},{column + 1},{second}."
+        )
+    return None
+
+
+def _shared_ids(roles: Roles, names: dict[str, pl.Series]) -> str | None:
+    """Columns such as `user` and `item` may each count from 1."""
+    titles = [roles.names[p] for p in roles.places("head", "tail")]
+    stems = {re.sub(r"\d|[ab]$", "", headers.word_of(title)) for title in titles}
+    shared = names["head"].filter(names["head"].is_in(names["tail"].implode()))
+    are_numbers = len(shared) and shared.str.contains(r"^\d+$").all()
+    if len(stems) < 2 or headers.find_ends(titles) or not are_numbers:
+        return None
+    return (
+        f"{titles[0]} {shared.min()!s} and {titles[1]} {shared.min()!s} are read as one entity. "
+        "If each column has its own ids, say --separate-ids."
+    )

@@ -1,0 +1,234 @@
+"""A class hierarchy, read from any of its usual forms."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.graph.facts import Ids
+from subspan.kg.graph.graph import Graph
+from subspan.kg.io import openke
+from subspan.kg.io.options import Tally
+from subspan.kg.io.rdf import rdf_format, read_rdf
+from subspan.kg.io.triples import Reader, Triples, is_path
+from subspan.runtime.errors import InputError
+from subspan.tables.formats import open_table
+from subspan.tables.parquet import is_parquet
+from subspan.tables.text import read_text
+from subspan.tables.workbook import is_workbook
+
+log = logging.getLogger(__name__)
+Link = tuple[str, str]
+"""A class and one of its ancestors. Equivalent classes are linked both ways."""
+
+_CHILD = "child|sub|narrower"
+_PARENT = "parent|super|broader"
+_COLUMN_NAME = (
+    rf"({_CHILD}|{_PARENT}|equivalent|same)?(class|type|concept|term)?(of|as)?"
+    r"(name|label|id|uri|iri|[12ab])?"
+)
+_SUBCLASS = r"(?i)(^|[#/:_])sub_?class_?of>?$"
+_EQUIVALENT = r"(?i)(^|[#/:_])equivalent_?class>?$"
+
+
+class Ontology:
+    """Says which classes lie above which. A class may have several parents, even in a cycle."""
+
+    def __init__(self, links: Iterable[tuple[int, int]]) -> None:
+        self._parents: defaultdict[int, set[int]] = defaultdict(set)
+        self.classes: set[int] = set()
+        for child, parent in links:
+            self._parents[child].add(parent)
+            self.classes |= {child, parent}
+
+    def is_above(self, uppers: Iterable[int], lowers: Iterable[int]) -> list[bool]:
+        """Say of each pair whether the first is an ancestor of the second."""
+        pairs = list(zip(uppers, lowers, strict=True))
+        wanted = defaultdict(set)
+        for upper, lower in pairs:
+            wanted[lower].add(upper)
+        found = {lower: candidates & self.ancestors(lower) for lower, candidates in wanted.items()}
+        return [upper in found[lower] for upper, lower in pairs]
+
+    def ancestors(self, start: int) -> set[int]:
+        """Return all classes above one."""
+        found: set[int] = set()
+        waiting = [start]
+        while waiting:
+            new = self._parents.get(waiting.pop(), set()) - found
+            found |= new
+            waiting += new
+        return found
+
+
+def read_ontology(
+    graph: Graph, hierarchy: Triples | None, equivalent: Triples | None
+) -> Ontology | None:
+    """Return the ontology in some files or tables. `hierarchy` defaults to the graph's."""
+    links = [
+        link
+        for given, are_equal in ((hierarchy, False), (equivalent, True))
+        for source in _each(given)
+        for link in _read_links(source, graph, are_equal)
+    ]
+    if hierarchy is None and graph.given_ontology is not None:
+        lower, _, upper = graph.given_ontology.ids()
+        links += zip(graph.entities.of(lower), graph.entities.of(upper), strict=True)
+    if not links:
+        return None
+    names = list(dict.fromkeys(name for link in links for name in link))
+    ids = _class_ids(graph, names)
+    if (ids < 0).all():
+        log.warning(
+            "No class of the ontology is an entity of the graph. "
+            "It has names like %r, and the graph has %r.",
+            names[0],
+            graph.entities[0],
+        )
+    # A class that the graph lacks may still link two that it has.
+    number = dict(
+        zip(names, np.where(ids < 0, -2 - np.arange(len(ids)), ids).tolist(), strict=True)
+    )
+    return Ontology((number[child], number[parent]) for child, parent in links)
+
+
+def _class_ids(graph: Graph, names: list[str]) -> Ids:
+    """Return each class's id, or −1. A bare name such as `Person` stands for an IRI that ends so.
+
+    Of several such IRIs, the one is meant whose namespace has the most classes.
+    """
+    ids = graph.entities.ids(names)
+    bare = {name: row for row, name in enumerate(names) if ids[row] < 0}
+    matches = [
+        (iri[:cut], bare[iri[cut:]], entity)
+        for entity, iri in enumerate(name.strip("<>") for name in graph.entities if bare)
+        for cut in {iri.rfind("/") + 1, iri.rfind("#") + 1} - {0}
+        if iri[cut:] in bare
+    ]
+    classes = Counter(namespace for namespace, _, _ in matches)
+    for _, row, entity in sorted(matches, key=lambda match: (classes[match[0]], match[0])):
+        ids[row] = entity
+    return ids
+
+
+def _each(given: Triples | None) -> Sequence[Triples]:
+    if isinstance(given, list | tuple) and all(map(is_path, given)):
+        return given
+    return [] if given is None else [given]
+
+
+def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
+    """Return the links in a file, or in a table of pairs."""
+    are_pairs = not is_path(source)
+    if not is_path(source):
+        links = list(_from_memory(source))
+    else:
+        path = Path(source)
+        is_text = not (is_parquet(path) or is_workbook(path))
+        if syntax := rdf_format(path):
+            links = list(_from_facts(read_rdf(path, syntax)))
+        elif is_text and (path.name.startswith("ontology_con") or openke.has_class_lists(path)):
+            return openke.read_class_lists(path, graph)
+        elif is_text and _is_tree(lines := read_text(path).split("\n")):
+            links = list(_from_tree(lines))
+        else:
+            links, are_pairs = _from_table(path)
+            if are_pairs and not equivalent and re.match("(?i)equiv", path.name):
+                equivalent = True
+                log.info("%s is read as pairs of equivalent classes, as its name says.", path)
+    if not links:
+        raise InputError(
+            f"{source if is_path(source) else 'The ontology'} has no classes. "
+            "Give rows of child and parent, "
+            "RDF with subClassOf, a tree indented by tabs, or OpenKE's ontology_constrain.txt."
+        )
+    return links + [(b, a) for a, b in links if equivalent and are_pairs]
+
+
+def _from_memory(source: Triples) -> Iterator[Link]:
+    rows = source
+    if hasattr(source, "columns") and len(source.columns) >= 2:
+        names = [str(name) for name in source.columns]
+        rows = source.to_numpy()[
+            :, _find_columns(names) or ([0, 1] if len(names) == 2 else slice(None))
+        ]
+    for number, row in enumerate(rows):
+        if isinstance(row, str) or len(row) != 2:
+            raise InputError(
+                f"Row {number} of the ontology is {row!r}. Each row must be (child, parent)."
+            )
+        yield str(row[0]), str(row[1])
+
+
+def _from_facts(blocks: Iterable[pl.DataFrame]) -> Iterator[Link]:
+    for block in blocks:
+        equal = block.filter(pl.col("relation").str.contains(_EQUIVALENT))
+        yield from (
+            block.filter(pl.col("relation").str.contains(_SUBCLASS))
+            .select("head", "tail")
+            .iter_rows()
+        )
+        yield from equal.select("head", "tail").iter_rows()
+        yield from equal.select("tail", "head").iter_rows()
+
+
+def _is_tree(lines: list[str]) -> bool:
+    filled = [line for line in lines if line.strip()]
+    depths = {len(line) - len(line.lstrip()) for line in filled}
+    if len(depths) < 2 or any("\t" in line.strip() for line in filled):
+        return False
+    # Stray spaces before some pairs do not make a tree, but a root on a line of its own does.
+    return any(line[0] == "\t" for line in filled) or not re.search(
+        r"[,;| ]|^\d+$", filled[0].strip()
+    )
+
+
+def _from_tree(lines: list[str]) -> Iterator[Link]:
+    above: list[tuple[int, str]] = []  # the depth and name of each class above this line
+    for line in filter(str.strip, lines):
+        depth = len(line[: -len(line.lstrip())].expandtabs())
+        name = line.strip()
+        while above and above[-1][0] >= depth:
+            above.pop()
+        if above:
+            yield name, above[-1][1]
+        above.append((depth, name))
+
+
+def _find_columns(header: list[str]) -> list[int] | None:
+    """Return the places of child and parent in a row of column names, or None if it is not one."""
+    words = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
+    named = [
+        i for i, word in enumerate(words) if len(word) > 2 and re.fullmatch(_COLUMN_NAME, word)
+    ][:2]
+    is_parent = [bool(re.match(_PARENT, word) or word.endswith("of")) for word in words]
+    return sorted(named, key=is_parent.__getitem__) if len(named) == 2 else None
+
+
+def _from_table(path: Path) -> tuple[list[Link], bool]:
+    """Return the links in rows of pairs or of facts, and whether they were pairs."""
+    table = open_table(path, lambda cells: _find_columns(cells) is not None, min_width=2)
+    rows = pl.concat(table.blocks(range(max(table.width, 2))))
+    cells = pl.exclude("line", "problem")
+    is_link = pl.any_horizontal(cells.str.contains(_SUBCLASS) | cells.str.contains(_EQUIVALENT))
+    if table.width > 2 and rows.filter(is_link).height:
+        return list(_from_facts(Reader(path, {}, Tally()).facts())), False
+    child, parent = _find_columns(table.header or []) or [0, 1]
+    links = []
+    for line, problem, *row in rows.iter_rows():
+        if problem or (not table.header and any(row[2:])):
+            raise InputError(
+                f"{path}, line {line}: more cells than a child and a parent. "
+                "Separate the two by a tab."
+            )
+        if not row[child]:
+            raise InputError(
+                f"{path}, line {line}: there is no child. Complete the row or remove it."
+            )
+        if row[parent]:  # a root has none, and neither has the count that opens some files
+            links.append((row[child], row[parent]))
+    return links, True

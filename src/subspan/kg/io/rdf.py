@@ -1,0 +1,206 @@
+"""RDF files, through pyoxigraph. An IRI becomes a name without its angle brackets."""
+
+import hashlib
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
+
+from subspan.kg.io.denials import Statements
+from subspan.kg.io.listings import NAMESPACE
+from subspan.kg.io.rdf_limits import within_limits
+from subspan.runtime.errors import InputError
+from subspan.tables.json_rows import opens_as_json
+from subspan.tables.packed import COMPRESSED, MAX_EXPANSION, SMALL
+from subspan.tables.parquet import is_parquet
+from subspan.tables.text import MAX_LINE, text_blocks, text_chunks
+from subspan.tables.workbook import is_workbook
+
+Row = tuple[int, str | None, str | None, str | None, bool, str | None]
+_SCHEMA = {
+    "line": int,
+    "head": str,
+    "relation": str,
+    "tail": str,
+    "is_literal": bool,
+    "problem": str,
+}
+_BY_SUFFIX = {
+    ".nt": RdfFormat.N_TRIPLES,
+    ".nq": RdfFormat.N_QUADS,
+    ".ttl": RdfFormat.TURTLE,
+    ".trig": RdfFormat.TRIG,
+    ".jsonld": RdfFormat.JSON_LD,
+}
+_BY_LINE = (RdfFormat.N_TRIPLES, RdfFormat.N_QUADS)
+_NODE = r"(<[^<>\s]*>|_:\S+)"
+_OPENINGS = (
+    (r"<\?xml|<!DOCTYPE|<!--|<rdf:RDF", RdfFormat.RDF_XML),
+    (r"(@prefix|PREFIX)\s+[\w.-]*:\s*<|(@base|BASE)\s*<", RdfFormat.TURTLE),
+    # N-Triples are N-Quads too.
+    (rf'{_NODE}\s*<[^<>\s]*>\s*({_NODE}|").*\.[ \t]*(#.*)?$', RdfFormat.N_QUADS),
+)
+_BASE = "http://relative.invalid/"  # lets relative IRIs parse, and is taken off again
+_OPENING = 2**16  # characters
+_BLOCK = 2**16  # statements
+_LINES = 1000  # that are parsed again, one by one, if any of them is bad
+
+
+def rdf_format(path: Path) -> RdfFormat | None:
+    """Return the RDF syntax that a file's name or first statement shows, if it is RDF."""
+    if is_parquet(path) or is_workbook(path):
+        return None
+    opening = next(text_chunks(path), "")[:_OPENING]
+    suffix = Path(re.sub(f"{COMPRESSED}$", "", path.name.lower())).suffix
+    if opens_as_json(opening):
+        is_linked = suffix == ".jsonld" or re.search(r'"@(context|graph|id)"\s*:', opening)
+        return RdfFormat.JSON_LD if is_linked else None
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    lines = (line.strip() for line in opening.split("\n"))
+    first = next((line for line in lines if line and not line.startswith("#")), "")
+    return next(
+        (syntax for pattern, syntax in _OPENINGS if re.match(pattern, first, re.IGNORECASE)), None
+    )
+
+
+def read_rdf(path: Path, syntax: RdfFormat, is_lenient: bool = False) -> Iterator[pl.DataFrame]:
+    """Yield blocks as a `Reader` does, with `is_literal` too. Named graphs are merged.
+
+    If it `is_lenient`, an IRI or a language tag need not be valid, and a line that cannot be parsed
+    has a `problem`. Otherwise `line` counts statements.
+    """
+    rows = _Parser(path, syntax, is_lenient).rows()
+    statements = Statements()
+    while True:
+        block = pl.DataFrame(list(itertools.islice(rows, _BLOCK)), _SCHEMA, orient="row")
+        yield statements.sift(block).with_columns(is_false=False)
+        if block.height < _BLOCK:
+            break
+    no_problem = pl.lit(None, pl.String)
+    yield statements.denied().with_columns(
+        line=0, is_literal=False, is_false=True, problem=no_problem
+    )
+
+
+class _Parser:
+    """Parses one file, within the limits."""
+
+    def __init__(self, path: Path, syntax: RdfFormat, is_lenient: bool) -> None:
+        self._path = path
+        self._syntax = syntax
+        self._is_lenient = is_lenient
+        self._allowed = 0  # characters that names may take, by the text that has been read
+        self._taken = 0
+        chunks = text_chunks(path)
+        first = next(chunks, "")
+        opening = first[:_OPENING]
+        if syntax == RdfFormat.RDF_XML:  # the text is decoded, whatever encoding it states
+            stated = r"""\A\s*(<\?xml[^>]*?)\s+encoding\s*=\s*["'][^"']*["']"""
+            opening = re.sub(stated, r"\1", opening)
+        self._name = _Namer(None if syntax in _BY_LINE else opening)
+        whole = itertools.chain([opening + first[_OPENING:]], chunks)
+        self._chunks = map(self._allow, within_limits(path, syntax, whole))
+
+    def _allow(self, text: str) -> str:
+        self._allowed += MAX_EXPANSION * len(text)
+        return text
+
+    def rows(self) -> Iterator[Row]:
+        try:
+            if self._is_lenient and self._syntax in _BY_LINE:
+                yield from self._by_line()
+            else:
+                yield from self._parse(_AsUtf8(self._chunks), self._is_lenient)
+        except SyntaxError as error:
+            where = f"{self._path}, line {error.lineno}" if error.lineno else self._path
+            raise InputError(f"{where}: {self._explain(error)}") from None
+        except MemoryError:
+            raise InputError(
+                f"{self._path} has a name or text longer than the limit of {MAX_LINE:,} characters."
+            ) from None
+
+    def _by_line(self) -> Iterator[Row]:
+        """After a lone quote the parser would take sound lines for text, so each is tried alone."""
+        for first, text in text_blocks(self._path, self._chunks):
+            lines = text.split("\n")
+            for start in range(0, len(lines), _LINES):
+                some = lines[start : start + _LINES]
+                try:
+                    yield from list(self._parse("\n".join(some), is_lenient=False))
+                except SyntaxError:
+                    for number, line in enumerate(some, first + start):
+                        yield from self._one_line(number, line)
+
+    def _one_line(self, number: int, line: str) -> list[Row]:
+        try:
+            return list(self._parse(line, is_lenient=True))
+        except SyntaxError as error:
+            return [(number, None, None, None, False, self._explain(error))]
+
+    def _parse(self, source: Any, is_lenient: bool) -> Iterator[Row]:
+        name = self._name
+        base = None if self._syntax in _BY_LINE else _BASE
+        quads = parse(source, self._syntax, base_iri=base, lenient=is_lenient)
+        for number, (subject, predicate, value, _) in enumerate(quads, 1):
+            head = name(subject)
+            relation = name(predicate)
+            tail = name(value)
+            self._taken += len(head) + len(relation) + len(tail)
+            if self._taken > SMALL and self._taken > self._allowed:
+                raise InputError(
+                    f"{self._path} has names that come to over {MAX_EXPANSION} times its size, "
+                    "which is the limit. Shorten its prefixes, or save it as N-Triples."
+                )
+            yield number, head, relation, tail, type(value) is Literal, None
+
+    def _explain(self, error: SyntaxError) -> str:
+        problem = re.sub(r"^Parser error .*?\d: ", "", error.msg)[:300]
+        if "remote context" in problem:
+            return "its @context is an address, and nothing is fetched. Paste that context in."
+        cure = "Correct it there."
+        if not self._is_lenient and self._syntax in _BY_LINE:
+            cure += " Or say --skip-bad-rows, which accepts odd IRIs and leaves out bad lines."
+        elif not self._is_lenient and re.search("(?i)iri|language|subtag", problem):
+            cure += " Or say --skip-bad-rows, which accepts odd IRIs and language tags."
+        return f"not valid {self._syntax.name} ({problem}). {cure}"
+
+
+class _Namer:
+    """Numbers the blank nodes that the parser labels at random, so a file always reads alike."""
+
+    def __init__(self, opening: str | None) -> None:
+        # The hash keeps the numbers of different files apart.
+        self._file = opening and hashlib.sha256(opening.encode()).hexdigest()[:8]
+        self._numbers: dict[str, int] = {}
+
+    def __call__(self, term: Any) -> str:
+        if type(term) is NamedNode:
+            if term.value.startswith(NAMESPACE):  # from a list of answers
+                return unquote(term.value.removeprefix(NAMESPACE))
+            return term.value.removeprefix(_BASE) or "<>"
+        if type(term) is BlankNode and self._file and re.fullmatch("[0-9a-f]{22,32}", term.value):
+            return f"_:{self._file}.{self._numbers.setdefault(term.value, len(self._numbers))}"
+        if type(term) in (BlankNode, Literal):
+            return str(term)
+        return f"<<( {' '.join(map(self, term))} )>>"  # a statement about a statement
+
+
+class _AsUtf8(io.RawIOBase):
+    """Text in any encoding, as the UTF-8 that the parser wants."""
+
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self._chunks = filter(None, chunks)
+        self._ready = io.BytesIO()
+
+    def read(self, size: int = -1) -> bytes:
+        if piece := self._ready.read(size):
+            return piece
+        self._ready = io.BytesIO(next(self._chunks, "").encode())
+        return self._ready.read(size)

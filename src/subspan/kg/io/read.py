@@ -1,0 +1,297 @@
+"""From whatever the user has to a Graph."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.graph.attributes import KINDS, Attributes
+from subspan.kg.graph.change import with_false
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, index_of, require_fit
+from subspan.kg.graph.graph import SPLITS, Graph
+from subspan.kg.graph.name_list import NameList
+from subspan.kg.graph.names import composed, names_of
+from subspan.kg.graph.split import hold_out, hold_out_false
+from subspan.kg.io import checks
+from subspan.kg.io.openke import is_batch, is_openke, read_batch, read_openke
+from subspan.kg.io.options import ReadOptions, SideFiles, Tally, require_known
+from subspan.kg.io.side_files import is_node_table, read_side_files, report_matches
+from subspan.kg.io.sources import Source, false_sources, files_of, find_sources, locate
+from subspan.kg.io.spark import read_on_spark
+from subspan.kg.io.triples import Reader, Triples, describe
+from subspan.runs import arrays
+from subspan.runs.folder import RunFolder
+from subspan.runtime import machine, progress
+from subspan.runtime.errors import InputError, listed
+from subspan.runtime.forks import require_unforked
+from subspan.tables.formats import paths_among
+from subspan.tables.frames import is_spark_frame
+
+log = logging.getLogger(__name__)
+_BYTES_PER_ROW = 50
+_NO_CODES = np.zeros((0, 4), np.uint32)
+
+
+class Spill(NamedTuple):
+    """Lets a graph of any size be read, by keeping its facts in the scratch folder."""
+
+    after: int
+    """Rows that are held in memory first."""
+    is_on_spark: bool = False
+    """Whether Spark's executors share that folder, so that they can read a DataFrame into it."""
+
+
+class _Rows(NamedTuple):
+    """The rows of one source. Each name is stored once, as a category."""
+
+    first: pl.DataFrame
+    rest: arrays.Array
+    """The codes of the rows that were spilled, in the same four columns."""
+
+    def codes(self) -> Iterator[arrays.Array]:
+        yield from map(_codes_of, self.first.iter_slices(arrays.BLOCK))
+        yield from arrays.blocks(self.rest)
+
+
+def read_graph(
+    data: Triples, options: ReadOptions | None = None, spill: Spill | None = None
+) -> Graph:
+    """Read a graph to train on. Training facts that come with no other split are split here."""
+    if isinstance(data, Graph):  # a sweep reads it once for all its runs
+        return data
+    graph, _ = read_facts(data, options or {}, spill=spill)
+    if not graph.train:
+        raise InputError(
+            f"{describe(data)} holds no training facts. Give rows of head, relation and tail."
+        )
+    if not graph.valid and not graph.test:
+        train, valid, test = hold_out(graph.train)
+        if not test:
+            log.warning(
+                "Too few facts share their names to hold any out, so the model cannot be tested."
+            )
+        graph = replace(graph, train=train, valid=valid, test=test)
+    else:
+        for split in ("valid", "test"):
+            warn_of_leak(getattr(graph, split), split, graph.train, "training")
+    if graph.false and not graph.false_test:
+        graph = replace(graph, false_test=hold_out_false(graph.false, len(graph.test)))
+    return graph
+
+
+def as_begun(graph: Graph, folder: RunFolder) -> Graph:
+    """Return a graph without its attributes, if the run in a folder was begun without any."""
+    if not (graph.attributes and folder.exists()) or folder.description()["data"].keys() & KINDS:
+        return graph
+    log.warning(
+        "%s was begun without labels, types, text or numbers, so they are not used. "
+        "--force starts over with them.",
+        folder.path,
+    )
+    return graph.described_by(Attributes())
+
+
+def warn_of_leak(held_out: Facts, split: str, used: FactIndex, use: str) -> None:
+    """Say so if facts that should be held out have been put to another use."""
+    if leaked := int(used.holds(held_out).sum()):
+        message = "%s %s fact(s) are also %s facts, which flatters the scores."
+        log.warning(message, f"{leaked:,}", split, use)
+
+
+def read_facts(
+    data: Triples, options: ReadOptions, earlier: Graph | None = None, spill: Spill | None = None
+) -> tuple[Graph, Tally]:
+    """Read tables, a folder or mapping of splits, an OpenKE folder or a benchmark.
+
+    `earlier` is the graph that these facts are to join. Only then are OpenKEonSpark's batch files
+    read. Whatever is left out is counted, and said in the log.
+    """
+    require_unforked()
+    require_known(options)
+    tally = Tally()
+    with ExitStack() as stack:
+        found = locate(data, stack)
+        false = false_sources(options.get("false"), options.get("sheet"), stack)
+        nodes: list[Source] = []
+        if isinstance(found, Path) and (is_batch(found) or is_openke(found)):
+            is_new = is_batch(found) and (earlier or not is_openke(found))
+            graph, tally.rows = read_batch(found, earlier) if is_new else read_openke(found)
+            if false:
+                graph = with_false(graph, _read_named(false, options, tally, earlier))
+        else:
+            given = [options.get(kind) for kind in (*SideFiles.__annotations__, "false")]
+            sources = find_sources(found, options.get("sheet"), stack, files_of(paths_among(given)))
+            nodes = list(filter(is_node_table, sources)) if len(sources) > 1 else []
+            sources = [each for each in sources if not any(each is table for table in nodes)]
+            if not (earlier or any(source.split == "train" for source in sources)):
+                raise InputError(
+                    f"The splits are {sorted({source.split for source in sources})}. "
+                    "Name them train and, optionally, valid and test."
+                )
+            sources += false
+            if spill and spill.is_on_spark and all(is_spark_frame(each.data) for each in sources):
+                graph = read_on_spark(sources, options, tally)
+            else:
+                graph = _read_named(sources, options, tally, earlier, spill)
+        attributes = read_side_files(options, tally, nodes)
+    tally.report(repeats=tally.rows - sum(len(getattr(graph, split)) for split in SPLITS))
+    graph = graph.described_by(attributes)
+    if not earlier:
+        tally.attributes = report_matches(attributes, graph)
+    return _without_denied(graph, tally), tally
+
+
+def _without_denied(graph: Graph, tally: Tally) -> Graph:
+    """Where one row states a fact and another denies it, believe the denial."""
+    if not graph.false:
+        return graph
+    log.info(
+        "%s fact(s) are known to be false. They are kept as negatives, and never suggested.",
+        f"{len(graph.false):,}",
+    )
+    disputed = graph.false.select(graph.facts.holds(graph.false))
+    if disputed:
+        message = "%s fact(s) are both stated and denied, and are taken to be false. The first: %s"
+        log.warning(message, f"{len(disputed):,}", " ".join(graph.named(disputed[:1]).row(0)))
+        tally.rows -= len(disputed)
+    return replace(graph, **{split: getattr(graph, split).without(disputed) for split in SPLITS})
+
+
+def _read_named(
+    sources: Sequence[Source],
+    options: ReadOptions,
+    tally: Tally,
+    earlier: Graph | None,
+    spill: Spill | None = None,
+) -> Graph:
+    readers = [Reader(each.data, options, tally, each.is_false, each.relation) for each in sources]
+    parts = _read_rows(sources, readers, spill)
+    tables = _checked([rows.first for rows in parts], readers, options, tally, earlier)
+    parts = [rows._replace(first=table) for rows, table in zip(parts, tables, strict=True)]
+    on_disk = any(len(rows.rest) for rows in parts)
+    progress.announce("Numbering the names")
+    entities, entity_ids = _number(_used(parts, "head", "tail"))
+    relations, relation_ids = _number(_used(parts, "relation"))
+    counts = len(entities), len(relations)
+    require_fit(*counts)
+    names = names_of("entity", NameList.written(entities) if on_disk else entities.to_list())
+    del entities
+    progress.announce("Indexing")
+
+    def facts_in(codes: arrays.Array, is_false: bool) -> Facts:
+        head, relation, tail, _ = codes[codes[:, 3] == is_false].T
+        tally.rows += 0 if is_false else len(head)
+        return Facts.of(entity_ids[head], relation_ids[relation], entity_ids[tail], *counts)
+
+    def facts_of(splits: Sequence[str], is_false: bool) -> Iterator[Facts]:
+        yield facts_in(_NO_CODES, is_false)
+        for source, rows in zip(sources, parts, strict=True):
+            if source.split in splits:
+                yield from (facts_in(codes, is_false) for codes in rows.codes())
+
+    train = index_of(facts_of(["train"], False), on_disk)
+    valid, test = (index_of(facts_of([split], False), on_disk=False) for split in SPLITS[1:])
+    false, false_test = (index_of(facts_of(some, True), False) for some in (SPLITS, ["test"]))
+    graph = Graph(names, names_of("relation", relations.to_list()), train, valid, test)
+    return replace(graph, false=false, false_test=false_test)
+
+
+def _read_rows(
+    sources: Sequence[Source], readers: Sequence[Reader], spill: Spill | None
+) -> list[_Rows]:
+    entity, relation = (pl.Categorical(pl.Categories.random()) for _ in range(2))
+    schema = pl.Schema(
+        {"head": entity, "relation": relation, "tail": entity, "is_false": pl.Boolean()}
+    )
+    most = spill.after if spill else machine.memory_bytes() // _BYTES_PER_ROW
+    count = 0
+    parts = []
+    for source, reader in zip(sources, readers, strict=True):
+        blocks = (block.cast(schema) for block in reader.facts())
+        first = [schema.to_frame()]
+        rest = _NO_CODES
+        for block in blocks:
+            first.append(block)
+            count += block.height
+            if count > most and not spill:
+                raise InputError(
+                    f"{describe(source.data)} has more rows than the {most:,} that fit in memory. "
+                    "Give a part. `kg train` takes any number."
+                )
+            if count > most and not source.is_false and (more := next(blocks, None)) is not None:
+                rest = arrays.joined(map(_codes_of, itertools.chain([more], blocks)), on_disk=True)
+        table = pl.concat(first)
+        if source.is_false:  # where it marks some rows as false, it means those
+            table = table.filter("is_false") if table["is_false"].any() else table
+            table = table.with_columns(is_false=True)
+        parts.append(_Rows(table, rest))
+    return parts
+
+
+def _codes_of(block: pl.DataFrame) -> arrays.Array:
+    return block.select(pl.all().to_physical().cast(pl.UInt32)).to_numpy()
+
+
+def _checked(
+    tables: list[pl.DataFrame],
+    readers: Sequence[Reader],
+    options: ReadOptions,
+    tally: Tally,
+    earlier: Graph | None,
+) -> list[pl.DataFrame]:
+    """Look for signs of a misreading among the rows in memory, and drop any header."""
+    progress.announce("Checking the columns")
+    everything = pl.concat(tables)
+    for number, reader in enumerate(readers):
+        rows = tables[number]
+        is_pairs = reader.roles and reader.roles.relation
+        if is_pairs or not (earlier and rows.height and rows["relation"][0] in earlier.relations):
+            rows = tables[number] = checks.without_header(reader, rows, everything, tally)
+        checks.warn_of_odd_columns(reader, rows, tally)
+        if not rows.height and reader.roles and len(readers) > 1:
+            note = "it holds only a header, which does not apply to the other files."
+            tally.say(describe(reader.source), f"{note} If it should, join them into one.")
+    pairs = [each.roles.relation for each in readers if each.roles and each.roles.relation]
+    if pairs and options.get("as_relation") is None:
+        log.info("Lists of pairs take their own names as their relations: %s.", listed(pairs))
+    return tables
+
+
+def _used(parts: Sequence[_Rows], *columns: str) -> pl.Series:
+    """Return each category that these columns have, once."""
+    schema = parts[0].first.schema
+    places = [schema.names().index(column) for column in columns]
+    is_used = np.zeros(0, np.bool_)
+    for rows in parts:
+        for block in rows.codes():
+            codes = block[:, places]
+            is_used = np.pad(is_used, (0, max(int(codes.max(initial=0)) + 1 - len(is_used), 0)))
+            is_used[codes] = True
+    return pl.Series(np.flatnonzero(is_used), dtype=pl.UInt32).cat.to(schema[columns[0]])
+
+
+def _number(used: pl.Series) -> tuple[pl.Series, Ids]:
+    """Return the sorted names of categories, and each category's place among them.
+
+    Names that look alike, but for blanks round them or how accents are composed, are one name.
+    """
+    table = pl.DataFrame({"name": used.cast(pl.String), "code": used.to_physical()}).sort("name")
+    codes = table["code"].to_numpy()
+    ids = np.zeros(int(codes.max(initial=0)) + 1, np.int64)
+    names = table["name"]
+    is_plain = pl.col("name") == composed(pl.col("name"))
+    if all(block.select(is_plain.all()).item() for block in table.iter_slices(arrays.BLOCK)):
+        ids[codes] = np.arange(len(codes))
+        return names, ids
+    plain = pl.select(composed(pl.lit(names))).to_series()
+    spelt = plain.zip_with(plain.is_duplicated(), names)
+    names = spelt.unique().sort()
+    ids[codes] = names.search_sorted(spelt).to_numpy()
+    Tally.note_merged(len(spelt) - len(names))
+    return names, ids

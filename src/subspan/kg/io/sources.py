@@ -1,0 +1,260 @@
+"""Which files `DATA` stands for, and the split of each."""
+
+import glob
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from subspan.kg.graph.graph import SPLITS
+from subspan.kg.io.downloads import BENCHMARKS, fetch
+from subspan.kg.io.listings import holds_answers
+from subspan.kg.io.openke import holds_ids
+from subspan.kg.io.triples import Triples, describe, is_path, is_paths
+from subspan.runtime.errors import InputError, listed, suggest
+from subspan.tables.packed import COMPRESSED, as_file, extracted, is_zip, reading
+from subspan.tables.workbook import Sheet, is_workbook, read_sheets
+
+log = logging.getLogger(__name__)
+_SPLIT_WORDS = {
+    "train": "train|training",
+    "valid": "valid|validation|val|dev",
+    "test": "test|testing",
+}
+_SUFFIX = (
+    r"\.(txt|tsv|csv|tab|sif|parquet|jsonl|ndjson|json|jsonld|nt|nq|ttl|trig|rdf|owl|xml|"
+    r"xlsx|xlsm|xlsb|xls|ods|zip)"
+)
+_SHARD = r"[-_.]?\d+(-of-\d+)?"
+_HIDDEN = r"[._~]"
+_PAPERWORK = r"(?i)readme.*|(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff|bib))?"
+_FALSE = "neg|negs|negatives?|negated|false|denied|rejected"
+_FILLER = "pos|positives?|true|facts|triples|triplets|edges|links|pairs|samples|examples|set|data"
+
+
+class Source(NamedTuple):
+    """One file, sheet or table of a graph."""
+
+    data: Triples
+    split: str = "train"
+    relation: str | None = None
+    """That of its rows, if they turn out to be pairs."""
+    is_false: bool = False
+
+
+def locate(data: Triples, stack: ExitStack) -> Triples:
+    """Return what `data` names: files, a folder, or failing that a benchmark's folder.
+
+    A pipe is copied and an archive is unpacked, for as long as the `stack` is open.
+    """
+    if is_paths(data):
+        found = [locate(path, stack) for path in data]
+        paths = [path for some in found for path in (some if is_paths(some) else [some])]
+        return paths[0] if len(paths) == 1 else paths
+    if not is_path(data):
+        return data
+    path = Path(data)
+    name = str(data).lower()
+    with reading(path):
+        is_there = name == "-" or path.exists()
+    if is_there:
+        path = stack.enter_context(as_file(path))
+        is_archive = is_zip(path) and not is_workbook(path)
+        return stack.enter_context(extracted(path)) if is_archive else path
+    if re.search(r"[*?[]", name):
+        if matches := matching(data):
+            return locate(matches, stack)
+        raise InputError(f"No file matches {data}. Check the pattern.")
+    if path.suffix or len(path.parts) != 1:
+        return path
+    if name not in BENCHMARKS:
+        raise InputError(
+            f"{data} does not exist, and is no benchmark's name. {suggest(name, BENCHMARKS)}"
+        )
+    return fetch(name)
+
+
+def matching(pattern: Triples) -> list[Path]:
+    """Return the files that a glob matches."""
+    paths = map(Path, glob.glob(str(Path(pattern).expanduser()), recursive=True))  # noqa: PTH207
+    return sorted(path for path in paths if path.is_file())
+
+
+def files_of(data: Sequence[Triples]) -> list[Path]:
+    """Return every file that these paths, folders and globs may stand for."""
+    paths = [Path(each) for each in data]
+    inside = (path.iterdir() if path.is_dir() else [path, *matching(path)] for path in paths)
+    return [file for files in inside for file in files]
+
+
+def false_sources(data: Triples | None, sheet: str | None, stack: ExitStack) -> list[Source]:
+    """Return the sources of `--false`. Those that are named for the test are kept for it."""
+    if data is None:
+        return []
+    found = locate(data, stack)
+    if not (is_path(found) or is_paths(found)):
+        return [Source(found, is_false=True)]
+    return [
+        Source(table, split_of(name) or "train", is_false=True)
+        for path in ([found] if is_path(found) else found)
+        for file in (_data_files(_entries(path)) if path.is_dir() else [path])
+        for table, name in _tables_of(file, sheet)
+    ]
+
+
+def tables_in(found: Path | list[Path]) -> Iterator[Path | Sheet]:
+    """Yield each file or sheet in what `locate` returned."""
+    for path in [found] if isinstance(found, Path) else found:
+        for file in _data_files(_entries(path)) if path.is_dir() else [path]:
+            yield from (table for table, _ in _tables_of(file, None))
+
+
+def find_sources(
+    data: Triples, sheet: str | None, stack: ExitStack, others: Sequence[Path] = ()
+) -> list[Source]:
+    """Return the sources in what `locate` returned, but for `others` that are read elsewhere."""
+    if isinstance(data, Mapping):
+        if data.keys() - set(SPLITS):
+            raise InputError(
+                f"The splits are {list(data)}. Name them train and, optionally, valid and test."
+            )
+        return [
+            source._replace(split=split)
+            for split, each in data.items()
+            for source in find_sources(locate(each, stack), sheet, stack, others)
+        ]
+    if not (is_path(data) or is_paths(data)):
+        return [Source(data)]
+    taken = {path.resolve() for path in others}
+    paths = [data] if is_path(data) else data
+    if len(paths) > 1:  # as a shell's * gives them
+        paths = _facts_among([path for path in paths if path.resolve() not in taken]) or paths
+    files = [file for path in paths for file in _within(path, taken, stack)]
+    tables = [table for file in files for table in _tables_of(file, sheet)]
+    if len(tables) == 1 and not paths[0].is_dir():
+        return [Source(tables[0][0])]
+    return [_source(table, name) for table, name in tables]
+
+
+def _source(table: Path | Sheet, name: str) -> Source:
+    split = split_of(name) or "train"
+    if isinstance(table, Sheet) and _is_negative(name):
+        log.info("%s is named like false facts, and is read as such.", table.name)
+        return Source(table, split, is_false=True)
+    if re.search(rf"\b({_FALSE})\b", _spaced(name)):
+        log.warning("%s is read as true facts. Give false ones with --false.", describe(table))
+    return Source(table, split, _relation_of(name))
+
+
+def _within(path: Path, taken: set[Path], stack: ExitStack) -> list[Path]:
+    """Return a file, or the files of facts in a folder. Name those that are passed over."""
+    if holds_ids(path):
+        raise InputError(f"{path} is one file of an OpenKE folder, and holds ids. Give the folder.")
+    if not path.is_dir():
+        return [path]
+    if (path / "run.json").exists():
+        raise InputError(f"{path} is a run's folder. Give the facts, as a file or a folder.")
+    entries = _facts_among([entry for entry in _entries(path) if entry.resolve() not in taken])
+    files = _chosen(path, entries)
+    if others := sorted(set(entries) - set(files)):
+        log.info("%s: not read: %s.", describe(path), _listed(others))
+    found = [locate(file, stack) for file in files]
+    return [file for each in found for file in _within(each, taken, stack)]
+
+
+def _entries(folder: Path) -> list[Path]:
+    with reading(folder):
+        return sorted(each for each in folder.iterdir() if not re.match(_HIDDEN, each.name))
+
+
+def _facts_among(paths: list[Path]) -> list[Path]:
+    """Pass over paperwork, false facts and earlier answers, and say so."""
+    kinds: dict[str, Callable[[Path], object]] = {
+        "Not read: %s.": lambda path: re.fullmatch(_PAPERWORK, path.name),
+        "Not read, being named like false facts: %s. --false FILE keeps those as such.": (
+            lambda path: _is_negative(_stem(path))
+        ),
+        "Not read, being subspan's own answers: %s.": (
+            lambda path: _data_files([path]) and not split_of(_stem(path)) and holds_answers(path)
+        ),
+    }
+    for message, is_of_kind in kinds.items():
+        if others := list(filter(is_of_kind, paths)):
+            log.info(message, _listed(others))
+            paths = [path for path in paths if path not in others]
+    return paths
+
+
+def _is_negative(name: str) -> bool:
+    """`treats_neg` and `negative samples` are false facts, but `negative_regulation` is not."""
+    after = "|".join([_FILLER, *_SPLIT_WORDS.values(), r"\d+"])
+    return re.search(rf"\b({_FALSE})( ({after}))*$", _spaced(name)) is not None
+
+
+def _spaced(name: str) -> str:
+    """Return `testNeg` or `test_neg` as `test neg`."""
+    return re.sub(r"[-_. ]+|(?<=[a-z])(?=[A-Z\d])", " ", name).lower().strip()
+
+
+def _data_files(entries: list[Path]) -> list[Path]:
+    pattern = re.compile(rf"(?i).*{_SUFFIX}({COMPRESSED})?|[^.]+({COMPRESSED})?")
+    return [entry for entry in entries if entry.is_file() and pattern.fullmatch(entry.name)]
+
+
+def _chosen(folder: Path, entries: list[Path]) -> list[Path]:
+    """Return the files of the splits if one is named train, and otherwise all files of data."""
+    files = _data_files(entries)
+    by_split = {s: [file for file in files if split_of(_stem(file)) == s] for s in SPLITS}
+    if not by_split["train"]:
+        if all(split_of(_stem(file)) for file in files):
+            raise InputError(
+                f"{folder} has no file named train, such as train.tsv or train2id.txt, and no "
+                "other file of facts. Give a folder that does, or the files themselves."
+            )
+        return files
+    chosen = []
+    for split, words in _SPLIT_WORDS.items():
+        paths = by_split[split]
+        paths = [path for path in paths if re.fullmatch(f"(?i){words}", _stem(path))] or paths
+        if len(paths) > 1 and not all(re.search(rf"{_SHARD}$", _stem(path)) for path in paths):
+            raise InputError(f"{folder} has several {split} files: {_listed(paths)}. Keep one.")
+        chosen += paths
+    return chosen
+
+
+def _tables_of(file: Path, sheet: str | None) -> Iterator[tuple[Path | Sheet, str]]:
+    """Yield a file or each of its sheets, with the name that may say its split or relation."""
+    if not is_workbook(file):
+        yield file, _stem(file)
+        return
+    sheets = read_sheets(file, sheet)
+    sheets = [each for each in sheets if not re.fullmatch(_PAPERWORK, each.title)] or sheets
+    if len(sheets) > 1:
+        titles = ", ".join(repr(each.title) for each in sheets)
+        log.info("%s: reading the sheets %s. --sheet chooses one.", describe(file), titles)
+    for each in sheets:
+        yield each, each.title if len(sheets) > 1 else _stem(file)
+
+
+def split_of(name: str) -> str | None:
+    """Return the split that a name such as `train`, `wn_dev` or `test-00001-of-00002` says."""
+    for split, words in _SPLIT_WORDS.items():
+        ending = rf"( \d+( of \d+)?| ({_FILLER}|{_FALSE}))*"
+        if re.fullmatch(rf"(.* )?({words}){ending}", _spaced(name)):
+            return split
+    return None
+
+
+def _relation_of(name: str) -> str | None:
+    is_meaningless = re.fullmatch(rf"(?i)(part|chunk|shard|sheet)?{_SHARD}([-_.].*)?", name)
+    return None if is_meaningless or split_of(name) else name
+
+
+def _stem(path: Path) -> str:
+    return re.sub(rf"(?i)({_SUFFIX})?({COMPRESSED})?$", "", path.name)
+
+
+def _listed(paths: Sequence[Path]) -> str:
+    return listed([path.name for path in paths], 10)

@@ -1,0 +1,192 @@
+"""Rows of names, from a file of any form or from a table in memory."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from subspan.kg.io.options import ReadOptions, Tally
+from subspan.kg.io.options import Triples as Triples
+from subspan.kg.io.rdf import rdf_format, read_rdf
+from subspan.kg.io.roles import PARTS, Choice, Roles, unclear
+from subspan.kg.io.table_rows import HeaderIsFact, TableRows
+from subspan.runtime.errors import InputError, listed
+from subspan.tables.delimited import DelimitedTable
+from subspan.tables.formats import is_path as is_path
+from subspan.tables.formats import open_table
+from subspan.tables.frames import MemoryTable
+from subspan.tables.packed import as_file, describe_path
+from subspan.tables.table import Table, is_nested
+from subspan.tables.workbook import Sheet, is_workbook, read_sheets
+
+
+def describe(source: Triples) -> str:
+    """Name a file or a table, in a message."""
+    if isinstance(source, Sheet):
+        return source.name
+    if is_paths(source):
+        return listed([describe(path) for path in source], 3)
+    return describe_path(Path(source)) if is_path(source) else "The table"
+
+
+def place(source: Triples, line: int) -> str:
+    """Name a line of a file, or a row of a table."""
+    is_file = is_path(source) or isinstance(source, Sheet)
+    return f"{describe(source)}, line {line}" if is_file else f"Row {line} of the table"
+
+
+def is_paths(source: Triples) -> bool:
+    """Say whether `source` is a list of files."""
+    return type(source) in (list, tuple) and len(source) > 0 and all(map(is_path, source))
+
+
+class Reader:
+    """Reads one file, sheet or table. The last three arguments are as for `Choice`."""
+
+    def __init__(
+        self,
+        source: Triples,
+        options: ReadOptions,
+        tally: Tally,
+        first_three: bool = False,
+        file_relation: str | None = None,
+        names_only: bool = False,
+    ) -> None:
+        self.source = source
+        self._options = options
+        self._tally = tally
+        self._choice = Choice(options, first_three, file_relation, names_only)
+        self.roles: Roles | None = None
+        """Those of a table's columns, once it is read."""
+        self.others: pl.DataFrame | None = None
+        """With `names_only`, a table's other columns. A nameless one has the lines."""
+        self._table: Table | None = None
+        self.unsure_line: int | None = None
+        """The first row, if it was taken for a fact though nobody said that there is no header."""
+
+    def facts(self) -> Iterator[pl.DataFrame]:
+        """Yield blocks of `head`, `relation`, `tail` and `is_false`. No name is empty."""
+        are_skipped = self._options.get("skip_bad_rows", False)
+        for block in self.rows():
+            bad = block.drop_nulls("problem")
+            if bad.height:
+                problem = f"{place(self.source, bad['line'][0])}: {bad['problem'][0]}"
+                self._tally.note_bad_rows(bad.height, problem, are_skipped)
+                if bad["line"][0] == self.unsure_line:
+                    self.unsure_line = None
+            yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false")
+
+    def rows(self) -> Iterator[pl.DataFrame]:
+        """Like `facts`, but with each row's `line`, and its `problem` if it is no fact."""
+        with ExitStack() as stack:
+            source = self.source
+            if is_path(source):
+                source = stack.enter_context(as_file(Path(source)))
+            syntax = rdf_format(source) if is_path(source) else None
+            blocks = self._from_rdf(source, syntax) if syntax else self._from_table(source)
+            for block in blocks:
+                problem = pl.coalesce("problem", _missing_names())
+                yield block.select(pl.col("line").cast(pl.Int64), *PARTS, "is_false", problem)
+            if self._choice.names_only and self._table and self.roles:
+                self.others = self._other_columns(source, self._table, self.roles)
+
+    def _other_columns(self, source: Triples, table: Table, roles: Roles) -> pl.DataFrame | None:
+        places = [place for place in range(table.width) if place not in roles.places(*PARTS)]
+        if not places:
+            return None
+        is_in_memory = isinstance(table, MemoryTable)
+        table = table if is_in_memory else self._open(source)
+        table.joined = table.nested
+        rows = pl.concat(table.blocks(places, keep_types=True), how="vertical_relaxed")
+        others = {"": rows["line"] - int(is_in_memory)}
+        for place, column in zip(places, rows.drop("line", "problem"), strict=True):
+            name = table.header[place] if table.header else ""
+            if not is_nested(column.dtype) and (name or column.count()):
+                others[f"column_{place + 1}" if name in others else name] = column
+        return pl.DataFrame(others) if len(others) > 1 else None
+
+    def _from_rdf(self, path: Path, syntax: Any) -> Iterator[pl.DataFrame]:
+        is_kept = ~pl.col("is_literal") | self._options.get("keep_literals", False)
+        for block in read_rdf(path, syntax, self._options.get("skip_bad_rows", False)):
+            kept = block.filter(is_kept)
+            self._tally.literals += block.height - kept.height
+            self._tally.described.append(block.filter(~is_kept).select(PARTS))
+            yield kept
+
+    def _from_table(self, source: Triples) -> Iterator[pl.DataFrame]:
+        try:
+            yield from self._table_rows(source)
+        except HeaderIsFact:  # before any row has been yielded
+            if self._options.get("header") or not is_path(source):
+                raise unclear(self._open(source)) from None
+            self._options = {**self._options, "header": False}
+            yield from self._table_rows(source)
+
+    def _table_rows(self, source: Triples) -> Iterator[pl.DataFrame]:
+        options = self._options
+        table = self._table = self._open(source)
+        is_text = isinstance(table, DelimitedTable)
+        if not table.width:  # an empty file holds no facts, but lacks no column
+            return
+        if isinstance(table, DelimitedTable) and table.width == 1:
+            raise InputError(
+                f"{place(source, table.first_line)}: rows have 1 cell when cut at "
+                f"{table.separator!r}, and need a head, a relation and a tail. If something else "
+                "separates them, give it with --separator."
+            )
+        rows = TableRows(table, self._choice, options.get("separate_ids", False), self._tally)
+        self.roles = rows.roles
+        is_unsure = is_text and table.header is None and options.get("header") is None
+        offset = isinstance(table, MemoryTable)  # as Python counts rows
+        for block in rows.blocks():
+            if is_unsure and block.height:
+                is_unsure = False
+                self.unsure_line = block["line"][0]
+            yield block.with_columns(pl.col("line") - int(offset))
+
+    def _open(self, source: Triples) -> Table:
+        if isinstance(source, Table):
+            return source
+        options = self._options
+        if is_path(source) and options.get("sheet") and is_workbook(source):
+            (source,) = read_sheets(source, options["sheet"])
+        is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
+        if not (is_frame or is_path(source) or isinstance(source, Sheet)):
+            return open_rows(source)
+        return open_table(
+            source,
+            self._choice.is_header,
+            min_width=self._choice.least_width,
+            separator=options.get("separator"),
+            has_header=options.get("header"),
+        )
+
+
+def _missing_names() -> pl.Expr:
+    gaps = [pl.when(pl.col(part).fill_null("") == "").then(pl.lit(part)) for part in PARTS]
+    parts = pl.concat_str(gaps, separator=" or ", ignore_nulls=True).replace("", None)
+    return pl.format("there is no {}. Complete the row or remove it.", parts)
+
+
+def open_rows(source: Any) -> Table:
+    """Open an array, or rows that are sequences or mappings."""
+    try:
+        rows = source.tolist() if hasattr(source, "tolist") else list(source)
+        header = None
+        if rows and isinstance(rows[0], Mapping):
+            header = list(dict.fromkeys(key for row in rows for key in row))
+            rows = [[row.get(key) for key in header] for row in rows]
+        width = max(len(rows[0]), 2) if rows else 0
+        for number, row in enumerate(rows):
+            if isinstance(row, str) or len(row) != width:
+                raise InputError(
+                    f"Row {number} of the table is {row!r}. "
+                    "Each row must be (head, relation, tail)."
+                )
+    except (TypeError, AttributeError):
+        raise InputError(
+            f"Cannot read facts from a {type(source).__name__}. Give a path, a DataFrame or rows."
+        ) from None
+    return MemoryTable(header, [[row[i] for row in rows] for i in range(width)])

@@ -1,0 +1,58 @@
+"""The training facts, sorted on disk by the shards of their two ends."""
+
+import numpy as np
+
+from subspan.kg.graph.facts import Facts, Ids, index_of, spans
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.names import names_of
+from subspan.kg.members.embeddings.partitions.schedule import Layout
+from subspan.runs import arrays
+from subspan.runtime import progress
+
+
+class Buckets:
+    """Gives the facts among any shards. A cell is those from one shard to one other."""
+
+    def __init__(self, graph: Graph, layout: Layout) -> None:
+        self._layout = layout
+        self._relations = graph.relations
+        self._nameless = names_of("entity", [""] * (2 * layout.size))
+        shards = layout.shards
+        relations = len(graph.relations)
+        counts = np.zeros(shards * shards, np.int64)
+
+        def by_cell(facts: Facts) -> Facts:
+            """Take each relation within each cell for a relation of its own, between rows."""
+            progress.announce("Dealing facts into buckets", int(counts.sum()), len(graph.train))
+            head, relation, tail = facts.ids()
+            cell = head % shards * shards + tail % shards
+            np.add.at(counts, cell, 1)
+            ids = head // shards, cell * relations + relation, tail // shards
+            return Facts.of(*ids, layout.rows, len(counts) * relations)
+
+        self._facts = index_of(map(by_cell, graph.train.blocks()), graph.train.is_on_disk)
+        self.counts = counts.reshape(shards, shards)
+        """The facts in each cell."""
+        self._ends = counts.cumsum().reshape(shards, shards)
+
+    def empty(self) -> Graph:
+        """Return a graph of two partitions, without facts."""
+        return self.among(np.zeros(0, np.int64), np.zeros(0, np.int64))[0]
+
+    def among(self, shards: Ids, wanted: Ids) -> tuple[Graph, Facts]:
+        """Return the graph of some shards, and those of its facts that are in the `wanted` cells.
+
+        Its entities are the rows of those shards, one shard after another.
+        """
+        cells = np.ix_(shards, shards)
+        ends = self._ends[cells].ravel()
+        cell, places = spans(ends - self.counts[cells].ravel(), ends)
+        head, relation, tail = self._facts[places].ids()
+        arrays.release()
+        head += cell // max(len(shards), 1) * self._layout.rows
+        tail += cell % max(len(shards), 1) * self._layout.rows
+        relations = len(self._relations)
+        facts = Facts.of(head, relation % relations, tail, len(self._nameless), relations)
+        none = facts[:0].index()
+        graph = Graph(self._nameless, self._relations, facts.index(), none, none)
+        return graph, facts[wanted.ravel()[cell] > 0]

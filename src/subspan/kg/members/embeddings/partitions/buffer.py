@@ -1,0 +1,161 @@
+"""The partitions that a worker holds, and the files of all the others."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from subspan.cluster.group import Group
+from subspan.compiled.rows import Floats
+from subspan.compiled.threads import for_each
+from subspan.kg.members.embeddings.partitions.schedule import Layout
+from subspan.kg.members.embeddings.store import EntityStore
+from subspan.runs import array_files, arrays
+from subspan.runtime import machine, progress
+from subspan.runtime.errors import Divergence
+
+Files = dict[str, list[Path]]
+"""For the weights and for each part of the optimizer's state, the file of each shard."""
+
+
+@dataclass(frozen=True)
+class BucketStore(EntityStore):
+    """The entities of one bucket's two partitions, which may be in any two slots of the table."""
+
+    slots: list[int]
+
+    def rows(self, entities: Any) -> Any:
+        size = self.count // 2
+        first, second = self.slots
+        slots = first * (entities < size) + second * (entities >= size)  # for torch and NumPy alike
+        return slots * size + entities % size
+
+
+class ShardFiles:
+    """Knows where each shard's latest rows are.
+
+    A checkpoint's files never change. A shard that has changed since is in a working file, which is
+    written over in place until the next checkpoint takes it. So a kill spoils only working files,
+    and no later attempt reads those. The methods whose names begin with `sync` are collective.
+    """
+
+    def __init__(self, layout: Layout, working: Path, group: Group) -> None:
+        self._layout = layout
+        self._working = working
+        self._group = group
+        self._saved: Files = {}
+        self._changed: set[int] = set()
+
+    def path(self, table: str, shard: int) -> Path:
+        """Return the file that has a shard of a table."""
+        if shard in self._changed:
+            return self._working / f"{table}-{shard}.npy"
+        return self._saved[table][shard]
+
+    def paths(self, table: str) -> list[Path]:
+        """Return the files of all shards of a table."""
+        return [self.path(table, shard) for shard in range(self._layout.shards)]
+
+    def write(self, shard: int, rows: Mapping[str, Floats]) -> None:
+        """Store a shard of each table. No other worker may use it before `sync`."""
+        self._changed.add(shard)
+        for table, values in rows.items():
+            arrays.write(self.path(table, shard), values)
+
+    def sync(self) -> None:
+        """Learn what the other workers have written."""
+        self._changed.update(*self._group.gather(sorted(self._changed)))
+
+    def sync_save(self, tables: Sequence[str], run: Path) -> Files:
+        """Give the changed shards to a run, and return the files of all."""
+        self.sync()
+        changed = [(table, shard) for shard in sorted(self._changed) for table in tables]
+        mine = changed[self._group.part(len(changed))]
+        found = {}
+
+        def save(place: int) -> None:
+            progress.announce("Saving", place, len(mine))
+            path = self.path(*mine[place])
+            if not all(
+                np.isfinite(rows).all() for rows in arrays.blocks(arrays.mapped(path), 2**12)
+            ):
+                raise Divergence("the weights of entities are no longer finite")
+            found[place] = array_files.keep(path, run).stem
+            path.unlink()
+
+        def save_mine() -> list[str]:
+            for_each(save, range(len(mine)), machine.thread_count())
+            return [found[place] for place in range(len(mine))]
+
+        checksums = [each for some in self._group.agree(save_mine) for each in some]
+        saved = {table: self.paths(table) for table in tables}
+        for (table, shard), checksum in zip(changed, checksums, strict=True):
+            saved[table][shard] = array_files.place_of(checksum, run)
+        self.restore(saved)
+        return saved
+
+    def sync_from_leader(self) -> None:
+        """Take the files that the first worker has restored, if it has."""
+        saved = {table: list(map(str, paths)) for table, paths in self._saved.items()}
+        if found := self._group.lead(lambda: saved):
+            self.restore({table: list(map(Path, paths)) for table, paths in found.items()})
+
+    def restore(self, saved: Files) -> None:
+        """Go back to what `sync_save` returned."""
+        self._saved = saved
+        self._changed = set()
+
+
+class Buffer:
+    """Tables with a slot for each of a few partitions. A thread fills one while two are trained."""
+
+    def __init__(self, tables: Mapping[str, Floats], layout: Layout, files: ShardFiles) -> None:
+        shape = -1, layout.per_partition, layout.rows
+        self._tables = {name: rows.reshape(*shape, rows.shape[1]) for name, rows in tables.items()}
+        self._files = files
+        self._held: dict[int, list[int]] = {}  # the shards in each slot
+        self.changed: set[int] = set()
+        """The slots whose files are out of date. Whoever trains on one adds it."""
+        self._thread = ThreadPoolExecutor(1, "subspan-partitions")
+        self._fetching: list[Future[None]] = []
+
+    def fetch(self, slot: int, shards: list[int]) -> None:
+        """Begin to fill a slot that is not in use. What it held is written back first."""
+        self._fetching.append(self._thread.submit(self._swap, slot, shards))
+
+    def wait(self) -> None:
+        """Return once every slot has what was asked for."""
+        while self._fetching:
+            self._fetching.pop(0).result()
+
+    def flush(self) -> None:
+        """Bring the files up to date. The slots stay as they are."""
+        self.wait()
+        for slot in sorted(self.changed):
+            self._write(slot)
+
+    def forget(self) -> None:
+        """Empty the slots, without writing."""
+        wait(self._fetching)
+        self._fetching.clear()
+        self._held.clear()
+        self.changed.clear()
+
+    def _swap(self, slot: int, shards: list[int]) -> None:
+        if self._held.get(slot) == shards:
+            return
+        if slot in self.changed:
+            self._write(slot)
+        self._held.pop(slot, None)
+        for place, shard in enumerate(shards):
+            for name, table in self._tables.items():
+                arrays.read_into(self._files.path(name, shard), table[slot, place])
+        self._held[slot] = shards
+
+    def _write(self, slot: int) -> None:
+        for place, shard in enumerate(self._held[slot]):
+            self._files.write(shard, {name: t[slot, place] for name, t in self._tables.items()})
+        self.changed.remove(slot)

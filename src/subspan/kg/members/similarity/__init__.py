@@ -1,0 +1,1 @@
+"""Nearest-neighbour search over entities, which the members for text and types share."""

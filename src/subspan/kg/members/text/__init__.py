@@ -1,0 +1,1 @@
+"""Members that read the entities' labels and descriptions."""

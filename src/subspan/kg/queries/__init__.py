@@ -1,0 +1,1 @@
+"""Ask a trained model: predict, suggest, explain, score and export."""

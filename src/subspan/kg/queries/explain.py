@@ -1,0 +1,134 @@
+"""`subspan kg explain` and `subspan kg rules`."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.graph.graph import Graph
+from subspan.kg.io.options import SideFiles, Triples
+from subspan.kg.queries.assume import with_assumptions
+from subspan.kg.queries.notes import announce
+from subspan.kg.queries.reasons import conflicts, named, similar
+from subspan.kg.queries.search import Search
+from subspan.kg.queries.suggest import relation_ids
+from subspan.kg.run import Run, load
+from subspan.runtime.errors import InputError
+
+_SHOWN = 5
+
+
+def explain(
+    run: Run,
+    *,
+    head: str,
+    relation: str,
+    tail: str,
+    evidence: str = "all",
+    assume: Triples | None = None,
+    **side_files: Unpack[SideFiles],
+) -> dict[str, Any]:
+    """Say how likely one fact is, what speaks for it, and what against.
+
+    Every fact that is named is in the graph. One that the graph holds is explained by the others.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        head, relation, tail: The fact's names or labels.
+        evidence: Draw on `all` known facts, or only on those of `train`.
+        assume, **side_files: As for `predict`.
+
+    Returns:
+        The fact's `head`, `relation`, `tail`, `probability` and `known`, and three ranked lists.
+        Each of the `paths` has a `rule`, its `confidence` and `support`, and the `facts` that lead
+        from the head to the tail. A run of vectors alone has none. Each of `similar` is an `entity`
+        that is `like` one end, with their `similarity` and the `fact` that it has in that end's
+        place. Each of the `conflicts` is a `fact` that speaks against this one, and `why`.
+        If the graph has attributes, `attributes` lists what those say for the fact. With labels,
+        `head_label` and the others are there too, and `labels` has that of every name mentioned.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2)]
+        >>> _ = kg.train({"train": facts}, "runs/rules", model="rules")
+        >>> kg.explain("runs/rules", head="n7", relation="plus2", tail="n9")["paths"][0]["facts"]
+        [['n7', 'plus1', 'n8'], ['n8', 'plus1', 'n9']]
+    """
+    trained = load(run)
+    assumed = with_assumptions(trained.graph, assume, side_files, [head, tail])
+    graph = assumed.graph
+    ids = graph.entities.id(head), graph.relations.id(relation), graph.entities.id(tail)
+    fact = graph.facts_of(*np.array(ids)[:, None])
+    predictor = assumed.applied_to(trained.answering(evidence=evidence))
+    announce(predictor, None, None)
+    (probability,) = predictor.calibration.probabilities(predictor.assess(fact).logits)
+    found = graph.labelled(fact).row(0, named=True) | {
+        "probability": float(probability),
+        "known": bool(graph.known.holds(fact)[0]),
+        "paths": [
+            path._asdict() | {"facts": named(graph, path.facts)}
+            for path in predictor.paths(fact, _SHOWN)
+        ],
+        "similar": [
+            {
+                "entity": graph.entities[entity],
+                "like": graph.entities[like],
+                "similarity": similarity,
+                "fact": named(graph, theirs)[0],
+            }
+            for entity, like, similarity, theirs in similar(predictor, fact, _SHOWN)
+        ],
+        "conflicts": [
+            {"fact": named(graph, other)[0], "why": why}
+            for other, why in conflicts(predictor, fact)
+        ],
+    }
+    if graph.attributes:
+        found["attributes"] = predictor.remarks(fact)
+    return found | {"labels": _labels(graph, found)} if "head_label" in found else found
+
+
+def _labels(graph: Graph, found: dict[str, Any]) -> dict[str, str]:
+    facts = [[found["head"], found["relation"], found["tail"]]]
+    facts += [fact for path in found["paths"] for fact in path["facts"]]
+    facts += [each["fact"] for each in (*found["similar"], *found["conflicts"])]
+    kinds = graph.entities, graph.relations, graph.entities
+    parts = (pair for fact in facts for pair in zip(kinds, fact, strict=True))
+    return {name: names.label(names.id(name)) for names, name in parts}
+
+
+def rules(run: Run, *, relation: str | Sequence[str] | None = None, top: int = 20) -> pl.DataFrame:
+    """Return the best rules that a run of `blend` or `rules` has found.
+
+    Each of a sample of a relation's facts was taken out of the graph in turn, and the rule's body
+    was followed from one of its ends. The `support` is how often that led to the other end. The
+    `confidence` is the support over all the new facts to which it led.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        relation: List only the rules of this relation, or of these.
+        top: How many to list. 0 lists all.
+
+    Returns:
+        A table of `relation`, `rule`, `confidence` and `support`. The most confident come first,
+        but a long rule, or one with little support, is put lower.
+
+    Raises:
+        InputError: The run has only vectors.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2)]
+        >>> _ = kg.train({"train": facts}, "runs/rules", model="rules")
+        >>> kg.rules("runs/rules", relation="plus2", top=1).select("rule", "confidence").row(0)
+        ('plus2(X, Y) <= plus1(X, A), plus1(A, Y)', 1.0)
+    """
+    search = Search(top)
+    trained = load(run)
+    table = trained.predictor.rules(relation_ids(trained.graph, relation), search.top)
+    if table is None:
+        raise InputError(
+            f"{trained.folder.path} has vectors and no rules. Train with --model blend or rules."
+        )
+    return table

@@ -1,0 +1,181 @@
+"""`subspan kg predict`."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Unpack
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.graph.facts import Facts
+from subspan.kg.graph.graph import Graph
+from subspan.kg.io.answers import Answers
+from subspan.kg.io.options import SideFiles
+from subspan.kg.io.rows import ASKED, Rows, look_up, read_rows
+from subspan.kg.io.triples import Triples
+from subspan.kg.predictor import Predictor
+from subspan.kg.queries.assume import with_assumptions
+from subspan.kg.queries.candidates import (
+    announce_filters,
+    announce_types,
+    chosen_entities,
+    read_candidates,
+)
+from subspan.kg.queries.notes import announce, check_base_rate, read_negatives, warn_of_untrained
+from subspan.kg.queries.reasons import reasons
+from subspan.kg.queries.search import Search, best_facts, best_relations, best_tails
+from subspan.kg.run import Run, load
+from subspan.runtime import machine
+from subspan.runtime.errors import InputError
+from subspan.runtime.progress import OnProgress
+
+log = logging.getLogger(__name__)
+
+
+def predict(
+    run: Run,
+    *,
+    head: str | None = None,
+    relation: str | None = None,
+    tail: str | None = None,
+    queries: Triples | None = None,
+    top: int = 10,
+    keep_known: bool = False,
+    any_type: bool = False,
+    type: str | Sequence[str] | None = None,
+    candidates: Triples | None = None,
+    assume: Triples | None = None,
+    negatives: Triples | None = None,
+    base_rate: float | None = None,
+    explain: bool = False,
+    evidence: str = "all",
+    threads: int | None = None,
+    device: str | None = None,
+    on_progress: OnProgress | None = None,
+    **side_files: Unpack[SideFiles],
+) -> pl.DataFrame:
+    """Return the likeliest missing facts that have two given parts, or a given relation.
+
+    A missing head or tail is listed in order of score, as `evaluate` ranks it. A missing relation,
+    or the facts of a relation given alone, are listed in order of probability.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        head, relation, tail: Two of these, or the relation alone. Each is a name or a label.
+            An entity that has attributes and no facts will do.
+        queries: Many questions at once, in place of those: a file, a DataFrame or rows of triples,
+            each with `?` in one place.
+        top: How many answers to list for each query. 0 lists all.
+        keep_known: Also list facts that the graph holds.
+        any_type: Also list entities that were never seen on that side of the relation, and
+            self-links where the relation has none.
+        type: List only entities with this declared type, or with any of these.
+        candidates: List only these entities: a file, or a list of names. This and `type` take the
+            place of the filter that `any_type` lifts. With a relation alone, they limit the tails.
+        assume: Facts to take as true for this call, in any form that `train` takes. They may bring
+            new entities. Nothing is trained, and the run is not changed.
+        negatives: Facts known to be false, to calibrate the probabilities against. By default they
+            are calibrated against validation facts with one end replaced.
+        base_rate: The share of such facts that you expect to be true. By default about half.
+            Without this and `negatives`, a blend gives the chance of being a missing fact instead.
+        explain: Add a `reason` to each answer.
+        evidence: A blend draws on `all` known facts, or as in `evaluate` only on those of `train`.
+        threads: CPU threads. By default all cores.
+        device: Where to score: `cpu` (the default), `cuda`, `cuda:N` or `mps`.
+        on_progress: Called with a `Progress` as long work advances.
+        **side_files: `labels`, `types`, `text`, `numbers` or `nodes`, to hold for this call too.
+
+    Returns:
+        A table of `query` (its row, from 0), `rank`, `head`, `relation`, `tail`, `score`,
+        `probability` and `known`. Scores compare within a query, and probabilities everywhere.
+        With labels, `head_label`, `relation_label` and `tail_label` follow the names.
+
+    Raises:
+        InputError: A name is unknown. The message gives the nearest ones.
+        BadRows: Only some rows of `queries` are bad. It holds the answers to the others.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> _ = kg.train(facts, "runs/line", model="complex")
+        >>> answers = kg.predict("runs/line", head="n20", relation="plus2", top=1, keep_known=True)
+        >>> answers.select("tail", "known").rows()
+        [('n22', True)]
+    """
+    check_base_rate(base_rate)
+    head, relation, tail = (None if name == "?" else name for name in (head, relation, tail))
+    given = sum(name is not None for name in (head, relation, tail))
+    if queries is not None and given:
+        raise InputError("Give either a table of queries or one query's names, not both.")
+    if queries is None and given != 2 and (given != 1 or relation is None):
+        hint = " To judge a whole fact, use `kg score`." if given == 3 else ""
+        raise InputError(
+            f"Give two of head, relation and tail; a relation alone; or a table of queries.{hint}"
+        )
+    search = Search(top, keep_known, any_type, on_progress)
+    trained = load(run, device)
+    table = None if queries is None else read_rows(trained.graph, queries, names_only=True)
+    names = read_candidates(trained.graph, candidates)
+    ends = [head, tail] if table is None else [*table["head"], *table["tail"]]
+    assumed = with_assumptions(trained.graph, assume, side_files, [*ends, *(names or ())])
+    graph = assumed.graph
+    if table is None:
+        rows = _one_query(graph, head, relation, tail)
+    else:
+        rows = look_up(graph, table, queries, as_queries=True)
+    if (type or names) and (rows.relation == ASKED).all():
+        raise InputError("--type and --candidates limit entities, and this asks for a relation.")
+    among = chosen_entities(graph, names, type)
+    search = replace(search, among=among, decided=trained.decided(graph))
+    false = read_negatives(trained.graph, negatives)
+    with machine.using_threads(threads):
+        predictor = assumed.applied_to(trained.answering(false, evidence, on_progress))
+        found = _complete(predictor, rows, search)
+        query = np.repeat(np.arange(len(found)), list(map(len, found)))
+        asked = Facts.join(found)
+        facts = asked.forward()
+        scores, logits = predictor.assess_answers(asked, on_progress)
+        columns = {
+            "query": rows.numbers[query],
+            "rank": np.arange(len(query)) - np.searchsorted(query, query) + 1,
+            **graph.labelled(facts).to_dict(),
+            "score": scores,
+            "probability": predictor.calibration.probabilities(logits, base_rate),
+            "known": graph.known.holds(facts),
+        }
+        if explain:
+            columns["reason"] = reasons(predictor, facts, on_progress)
+    announce(predictor, negatives, base_rate)
+    if predictor.calibration.is_for_lists(base_rate) and base_rate is None:
+        log.info("Far fewer of a query's new answers are true. `kg complete` allows for that.")
+    warn_of_untrained(graph, facts)
+    return rows.answered_by(Answers(columns))
+
+
+def _one_query(graph: Graph, *given: str | None) -> Rows:
+    pairs = zip((graph.entities, graph.relations, graph.entities), given, strict=True)
+    head, relation, tail = np.array([[ASKED if n is None else names.id(n)] for names, n in pairs])
+    return Rows(np.zeros(1, np.int64), head, relation, tail, np.zeros(1, np.bool_), [])
+
+
+def _complete(predictor: Predictor, rows: Rows, search: Search) -> list[Facts]:
+    """Return the facts that answer each query, best first, each the way round that it was asked."""
+    graph = predictor.graph
+    _, head, relation, tail, *_ = rows
+    if head[0] == tail[0] == ASKED:
+        if not search.any_type:
+            sides = np.append(graph.inverse(relation), relation[: search.among is None])
+            announce_types(predictor, sides, "--any-type ranks all.")
+        return [predictor.oriented(best_facts(predictor, int(relation[0]), search))]
+    pairs = np.flatnonzero(relation == ASKED)
+    links = best_relations(predictor, head[pairs], tail[pairs], search)
+    found = dict(zip(pairs, map(predictor.oriented, links), strict=True))
+    ends = np.flatnonzero(relation != ASKED)
+    given = np.maximum(head, tail)[ends]
+    directed = relation[ends] + (head[ends] == ASKED) * len(graph.relations)
+    announce_filters(predictor, given, directed, search)
+    answers = best_tails(predictor, given, directed, search)
+    for row, *ids in zip(ends, given, directed, answers, strict=True):
+        found[row] = graph.facts_of(*ids)
+    return [found[row] for row in sorted(found)]

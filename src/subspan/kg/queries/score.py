@@ -1,0 +1,98 @@
+"""`subspan kg score`."""
+
+import logging
+from typing import Unpack
+
+import polars as pl
+
+from subspan.kg.io.answers import Answers
+from subspan.kg.io.options import SideFiles
+from subspan.kg.io.rows import look_up, read_rows
+from subspan.kg.io.triples import Triples
+from subspan.kg.queries.assume import with_assumptions
+from subspan.kg.queries.notes import announce, check_base_rate, read_negatives, warn_of_untrained
+from subspan.kg.run import Run, load
+from subspan.runtime import machine
+from subspan.runtime.progress import OnProgress
+
+log = logging.getLogger(__name__)
+
+
+def score(
+    run: Run,
+    triples: Triples,
+    *,
+    assume: Triples | None = None,
+    negatives: Triples | None = None,
+    base_rate: float | None = None,
+    evidence: str = "all",
+    threads: int | None = None,
+    device: str | None = None,
+    on_progress: OnProgress | None = None,
+    **side_files: Unpack[SideFiles],
+) -> pl.DataFrame:
+    """Give each of some triples a probability and a verdict.
+
+    A model believes what it trained on, so use `audit` to check the graph's own facts.
+
+    Args:
+        run: The run's folder, or what `load` returned.
+        triples: A file, a DataFrame or rows of (head, relation, tail).
+        assume, negatives, base_rate, evidence, threads, device, on_progress, **side_files: As for
+            `predict`.
+
+    Returns:
+        A row for each triple, in their order: `head`, `relation`, `tail`, `score`, `probability`,
+        `known`, and `verdict`, which says whether it passes its relation's threshold. If the run
+        has false facts, `known_false` marks those, and the other columns are still the model's.
+        Any other columns of `triples` follow. One whose name is taken gets `input_` before it.
+
+    Raises:
+        BadRows: Only some rows are bad. It holds the answers to the others.
+
+    Example:
+        >>> from subspan import kg
+        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
+        >>> _ = kg.train(facts, "runs/line", model="complex")
+        >>> scored = kg.score("runs/line", [("n7", "plus1", "n8"), ("n7", "plus1", "n40")])
+        >>> scored["probability"][0] > scored["probability"][1]
+        True
+    """
+    check_base_rate(base_rate)
+    trained = load(run, device)
+    table = read_rows(trained.graph, triples, names_only=True)
+    assumed = with_assumptions(trained.graph, assume, side_files, [*table["head"], *table["tail"]])
+    graph = assumed.graph
+    rows = look_up(graph, table, triples)
+    facts = graph.facts_of(rows.head, rows.relation, rows.tail)
+    false = read_negatives(trained.graph, negatives)
+    with machine.using_threads(threads):
+        predictor = assumed.applied_to(trained.answering(false, evidence, on_progress))
+        scores, logits = predictor.assess(facts, on_progress)
+    announce(predictor, negatives, base_rate)
+    warn_of_untrained(graph, facts)
+    if learned := int(predictor.evidence.holds(facts).sum()):
+        message = "The model was given %s of these, so it believes them. `kg audit` checks those."
+        log.info(message, f"{learned:,}")
+    answers = graph.labelled(facts).with_columns(
+        score=scores,
+        probability=predictor.calibration.probabilities(logits, base_rate),
+        verdict=predictor.calibration.verdicts(facts, logits, base_rate),
+        known=graph.known.holds(facts),
+    )
+    if graph.false:
+        answers = answers.with_columns(known_false=graph.denied.holds(facts))
+    if "others" in table:
+        answers = _beside(answers, table["others"].gather(rows.numbers).struct.unnest())
+    return rows.answered_by(Answers(answers))
+
+
+def _beside(answers: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    for column in others:
+        name = column.name
+        if name.endswith("_label") and name in answers:
+            continue
+        while name in answers or (name != column.name and name in others) or name == "known_false":
+            name = f"input_{name}"
+        answers = answers.with_columns(column.alias(name))
+    return answers

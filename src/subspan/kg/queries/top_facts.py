@@ -1,0 +1,93 @@
+"""Search a whole graph for its likeliest missing facts, and measure how often they are right."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers
+from subspan.kg.graph.query_prior import Chosen, choose_queries
+from subspan.kg.predictor import Predictor
+from subspan.kg.queries.search import Search
+from subspan.kg.ranking.ranks import for_each_block
+from subspan.runtime.progress import OnProgress
+
+log = logging.getLogger(__name__)
+TOPS = (100, 1000)
+_WORK = 5 * 10**11  # in a search, unless more is asked for; about half a minute of one core
+
+
+def queries_to_search(
+    predictor: Predictor, relations: Ids, most: int | None, on_progress: OnProgress | None
+) -> Chosen:
+    """Return the queries to search: `most` of them, all for 0, or by default a bounded amount."""
+    if most is None:
+        most = max(_WORK // predictor.query_cost, 1000)
+    asked = predictor.asked_as(relations).tolist()
+    return choose_queries(predictor.graph, asked, predictor.query_prior, most or 2**62, on_progress)
+
+
+def likeliest(
+    predictor: Predictor, queries: Facts, excluded: Sequence[FactIndex], search: Search
+) -> tuple[Facts, Numbers]:
+    """Return the `search.top` likeliest answers to sorted queries, and their log-odds.
+
+    `excluded` facts have their inverses. Only the best so far are kept, so memory does not grow.
+    """
+    graph = predictor.graph
+    heads, relations, _ = queries.ids()
+    best: Facts = graph.train[:0]
+    best_logits: Numbers = np.empty(0)
+    lock = threading.Lock()
+
+    def work(block: slice) -> None:
+        nonlocal best, best_logits
+        facts, logits = predictor.propose(heads[block], int(relations[block.start]))
+        with lock:
+            floor = best_logits[-1] if len(best_logits) == search.top else -np.inf
+            rows = np.flatnonzero(logits >= floor)
+            head, relation, tail = facts[rows].ids()
+            rows = rows[(head != tail) | graph.has_loops[relation]]
+            for index in excluded:
+                rows = rows[~index.holds(facts[rows])]
+            rows = rows[~graph.is_mistyped(facts[rows])]
+            facts = best + facts[rows].forward()
+            order = facts.order()  # so that ties do not depend on which thread came first
+            logits = np.concatenate([best_logits, logits[rows]])
+            kept = order[search.best(logits[order])]
+            best = facts[kept]
+            best_logits = logits[kept]
+
+    for_each_block(predictor, work, predictor.blocks(relations), "Searching", search.on_progress)
+    return best, best_logits
+
+
+def hidden_among_suggestions(
+    predictor: Predictor, relations: Ids, on_progress: OnProgress | None
+) -> tuple[Numbers, Numbers]:
+    """Suggest facts with the test facts hidden. Return their probabilities, and which are those."""
+    graph = predictor.graph
+    predictor = predictor.with_known(replace(graph, test=graph.test.sample(0)))
+    queries, *_ = queries_to_search(predictor, relations, None, on_progress)
+    excluded = predictor.graph.known, graph.false_valid.with_inverses()
+    search = Search(max(TOPS), on_progress=on_progress)
+    facts, logits = likeliest(predictor, queries, excluded, search)
+    return predictor.calibration.probabilities(logits), graph.test.holds(facts).astype(np.float64)
+
+
+def trust(
+    predictor: Predictor, relations: Ids, on_progress: OnProgress | None
+) -> list[dict[str, float]]:
+    """Return the mean probability of the top suggestions, and the share that are test facts."""
+    stated, observed = hidden_among_suggestions(predictor, relations, on_progress)
+    return [
+        {
+            "top": min(top, len(stated)),
+            "probability": float(stated[:top].mean()),
+            "precision": float(observed[:top].mean()),
+        }
+        for top in TOPS
+        if len(stated)
+    ]

@@ -1,0 +1,1 @@
+"""Rank answers among all entities, and compute metrics from the ranks."""

@@ -1,0 +1,1 @@
+"""A reviewer's decisions, the HTTP server, and its page."""

@@ -1,0 +1,87 @@
+"""Pages of the long lists: missing facts and doubtful ones, less those that are decided."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from subspan.kg.audit.findings import FINDINGS
+from subspan.kg.io.roles import PARTS
+from subspan.kg.queries.reasons import MAX_REASONS
+from subspan.kg.queries.stored import stored
+from subspan.kg.queries.suggest import relation_ids, suggest
+from subspan.kg.review.requests import MAX_EXPLAINED, Findings, Suggest
+from subspan.kg.review.service import Service
+from subspan.kg.run import TrainedModel
+from subspan.runtime.errors import InputError
+from subspan.runtime.progress import OnProgress
+
+Row = dict[str, Any]
+_FIRST_SIZE = 1000
+
+
+class NoAudit(InputError):
+    """Nothing is stored that the doubts could come from."""
+
+
+async def missing_facts(service: Service, asked: Suggest) -> list[Row]:
+    """Return a page of what `suggest` would."""
+    trained = service.trained
+    end = asked.offset + asked.top
+    if asked.head is not None or asked.tail is not None:
+        if end > MAX_EXPLAINED:
+            raise InputError(f"The limit is {MAX_EXPLAINED:,} facts about one entity. Lower top.")
+        options = asked.model_dump(exclude={"offset", "top"})
+        table = await service.ask(
+            lambda: suggest(trained, top=end, on_progress=service.go_on, **options)
+        )
+        return table[asked.offset :].to_dicts()
+
+    relations = await service.ask(lambda: relation_ids(trained.graph, asked.relation).tolist())
+    options = asked.model_dump(include={"relation", "max_queries", "evidence"})
+    # Only the lists that the page offers go to disk, so that the folder cannot grow without end.
+    is_stored = asked.max_queries is None and len(asked.relation) <= 1
+    size = _FIRST_SIZE
+    while True:
+
+        def search(on_progress: OnProgress, size: int = size) -> list[Row]:
+            # Decisions come and go, so the stored list takes no notice of them.
+            return suggest(
+                trained.undecided(), top=size, on_progress=on_progress, **options
+            ).to_dicts()
+
+        rows = await service.kept(
+            ["suggest", relations, asked.max_queries, asked.evidence, size], search, is_stored
+        )
+        likely = [row for row in rows if row["probability"] >= asked.min_probability]
+        found = await service.ask(partial(_undecided, trained, likely))
+        if len(found) >= end or len(likely) < size or size == MAX_REASONS:
+            return found[asked.offset : end]
+        size = min(4 * size, MAX_REASONS)
+
+
+def findings_of(trained: TrainedModel, asked: Findings) -> list[Row]:
+    """Return a page of the latest audit."""
+    rows = stored(trained, FINDINGS)
+    if rows is None:
+        raise NoAudit(
+            f"This run has not been audited yet. Run: subspan kg audit {trained.folder.path}"
+        )
+    wanted = set(trained.graph.relations.of(relation_ids(trained.graph, asked.relation)))
+    rows = [
+        row
+        for row in rows
+        if row["relation"] in wanted and row["probability"] <= asked.max_probability
+    ]
+    return _undecided(trained, rows)[asked.offset :][: asked.top]
+
+
+def _undecided(trained: TrainedModel, rows: Sequence[Row]) -> list[Row]:
+    facts = pl.DataFrame(
+        [[row[part] for part in PARTS] for row in rows],
+        dict.fromkeys(PARTS, pl.String),
+        orient="row",
+    )
+    left = facts.with_row_index().join(trained.decisions.standing(), on=PARTS, how="anti")
+    return [rows[index] for index in left["index"].sort()]

@@ -1,0 +1,249 @@
+"""The routes. Each parses a question, calls the library, and returns the command's JSON."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import polars as pl
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+from pydantic import ValidationError
+
+from subspan.kg.evaluation.quality import quality
+from subspan.kg.io.listings import MARK
+from subspan.kg.io.roles import PARTS
+from subspan.kg.io.rows import BadRows
+from subspan.kg.io.save import statements
+from subspan.kg.queries.explain import explain
+from subspan.kg.queries.predict import predict
+from subspan.kg.queries.score import score
+from subspan.kg.review import lists
+from subspan.kg.review import requests as questions
+from subspan.kg.review.decide import decisions_of
+from subspan.kg.review.entities import Entities
+from subspan.kg.review.service import Service
+from subspan.runtime.errors import DamagedFile, InputError, RunError
+from subspan.runtime.files import strict_json
+from subspan.runtime.version import __version__
+from subspan.tables.save import as_csv
+
+Asked = TypeVar("Asked", bound=questions.Question)
+_PAGE = Path(__file__).parent / "page"
+_MEDIA = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".csv": "text/csv",
+    ".nt": "application/n-triples",
+    ".ttl": "text/turtle",
+}
+
+
+class Json(JSONResponse):
+    """As the commands print it: in ASCII, and with null for a number that JSON lacks."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(strict_json(content)).encode()
+
+
+def new_app(service: Service, read_only: bool) -> FastAPI:
+    """Return the application for one run."""
+    # FastAPI's own pages of documentation would load their scripts from the network.
+    app = FastAPI(
+        title="subspan",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        default_response_class=Json,
+    )
+    for kind in (InputError, RunError, RequestValidationError, ValidationError):
+        app.add_exception_handler(kind, _refuse)
+    _add_answers(app, service)
+    _add_review(app, service, read_only)
+    _add_decisions(app, service, read_only)
+    for path in _PAGE.iterdir():
+        address = "/" if path.name == "index.html" else f"/page/{path.name}"
+        app.add_route(address, partial(_page_file, path), include_in_schema=False, name=path.name)
+    return app
+
+
+async def _page_file(path: Path, _: Request) -> Response:
+    return FileResponse(path, media_type=_MEDIA[path.suffix])
+
+
+def _with_parameters(body: Asked, request: Request) -> Asked:
+    """A POST may have options in its address too."""
+    given = request.query_params
+    parameters = {
+        key: given.getlist(key) if key in ("type", "candidates") else given[key] for key in given
+    }
+    return body.model_validate(body.model_dump() | parameters) if parameters else body
+
+
+def _add_answers(app: FastAPI, service: Service) -> None:
+    trained = service.trained
+
+    async def records(ask: Callable[..., pl.DataFrame]) -> Response:
+        return await service.ask(lambda: Json(ask(on_progress=service.go_on).to_dicts()))
+
+    def ranking(asked: questions.Ranking, queries: int) -> dict[str, Any]:
+        most = len(asked.candidates) or max(
+            len(trained.graph.entities), len(trained.graph.relations)
+        )
+        limit = questions.MAX_EXPLAINED if asked.explain else questions.MAX_ANSWERS
+        if (count := queries * (asked.top or most)) > limit:
+            raise InputError(
+                f"That may be {count:,} answers, and the limit is {limit:,}. "
+                "Lower top, or send fewer queries."
+            )
+        return asked.model_dump() | {"candidates": asked.candidates or None}
+
+    @app.get("/predict")
+    async def predict_one(asked: Annotated[questions.Predict, Query()]) -> Response:
+        """List the likeliest missing facts that have two given parts, or a given relation."""
+        options = ranking(asked, 1)
+        if asked.head is not None or asked.tail is not None:
+            return await records(partial(predict, trained, **options))
+        if not asked.top:
+            raise InputError("A relation alone has too many facts to list them all. Give top.")
+        table = await service.search(lambda report: predict(trained, on_progress=report, **options))
+        return Json(table.to_dicts())
+
+    @app.post("/predict")
+    async def predict_many(body: questions.PredictMany, request: Request) -> Response:
+        """Answer many queries."""
+        asked = _with_parameters(body, request)
+        queries = [["?" if part is None else part for part in query] for query in asked.queries]
+        options: dict[str, Any] = ranking(asked, len(queries)) | {"queries": queries}
+        return await records(partial(predict, trained, **options))
+
+    @app.post("/score")
+    async def score_many(body: questions.ScoreMany, request: Request) -> Response:
+        """Give each fact a probability and a verdict."""
+        options = _with_parameters(body, request).model_dump()
+        return await records(partial(score, trained, options.pop("queries"), **options))
+
+    @app.get("/suggest")
+    async def suggest(asked: Annotated[questions.Suggest, Query()]) -> Response:
+        """List the likeliest missing facts that are not decided yet."""
+        return Json(await lists.missing_facts(service, asked))
+
+    @app.get("/explain")
+    async def explain_one(asked: Annotated[questions.Explain, Query()]) -> Response:
+        """Say how likely one fact is, what speaks for it, and what against."""
+        return Json(await service.ask(lambda: explain(trained, **asked.model_dump())))
+
+
+def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
+    trained = service.trained
+    graph = trained.graph
+    entities = Entities(trained)
+
+    @app.get("/health")
+    async def health() -> Response:
+        """Say what is being served, and how far any search is."""
+        progress = service.progress
+        found = {
+            "status": "ok",
+            "run": trained.folder.path.resolve().name,
+            "model": trained.settings.model,
+            "read_only": read_only,
+            "searching": progress and progress._asdict(),
+        }
+        return Json(found | graph.sizes())
+
+    @app.get("/relations")
+    async def relations() -> Response:
+        """List the relations."""
+        names = graph.relations
+        return Json([{"name": name, "label": names.label(i)} for i, name in enumerate(names)])
+
+    @app.get("/entities")
+    async def search(asked: Annotated[questions.Lookup, Query()]) -> Response:
+        """Find entities by a part of a name or a label."""
+        return Json(await service.ask(lambda: entities.search(asked.q, asked.top)))
+
+    @app.get("/entity")
+    async def entity(asked: Annotated[questions.Entity, Query()]) -> Response:
+        """Give an entity's attributes, its facts, and similar entities."""
+        return Json(await service.ask(lambda: entities.describe(asked.name)))
+
+    @app.get("/doubts")
+    async def findings(asked: Annotated[questions.Findings, Query()]) -> Response:
+        """List the doubtful facts of the latest audit that are not decided yet."""
+        return Json(await service.ask(lambda: lists.findings_of(trained, asked)))
+
+    @app.get("/quality")
+    async def how_good() -> Response:
+        """Give the test's metrics, and stated against observed probabilities."""
+        return Json(await service.kept("quality", partial(quality, trained)))
+
+
+def _add_decisions(app: FastAPI, service: Service, read_only: bool) -> None:
+    trained = service.trained
+    graph = trained.graph
+
+    # These are plain functions, so they wait for the disk on FastAPI's threads, behind no question.
+    @app.post("/decisions")
+    def decide(asked: questions.Decision) -> Response:
+        """Record a decision. It is on disk before the reply."""
+        if read_only:
+            raise HTTPException(403, "This server is read-only. Start it without --read-only.")
+        names = asked.head, asked.relation, asked.tail
+        if not trained.decisions.on(*names):  # it can be undone even if the graph has lost a name
+            kinds = graph.entities, graph.relations, graph.entities
+            head, relation, tail = (
+                known[known.id(name)] for known, name in zip(kinds, names, strict=True)
+            )
+            names = head, relation, tail
+        previous = trained.decisions.on(*names)
+        trained.decisions.record([(*names, asked.decision)])
+        return Json(
+            dict(zip(PARTS, names, strict=True), decision=asked.decision, previous=previous)
+        )
+
+    def chosen(asked: questions.Download) -> pl.DataFrame:
+        return decisions_of(trained).filter(True, **asked.model_dump(exclude_none=True))
+
+    @app.get("/decisions")
+    def decisions(asked: Annotated[questions.Download, Query()]) -> Response:
+        """List the decisions that stand, the earliest first."""
+        return Json(chosen(asked).to_dicts())
+
+    @app.get("/decisions.{kind}")
+    def download(
+        kind: Literal["csv", "nt", "ttl"], asked: Annotated[questions.Download, Query()]
+    ) -> Response:
+        """Give them as a file. In RDF, a rejected fact is OWL's negative property assertion."""
+        table = chosen(asked)
+        content = as_csv(table) if kind == "csv" else "".join([MARK, *statements(table)])
+        name = f"{asked.decision}ed" if asked.decision else "decisions"
+        headers = {"content-disposition": f'attachment; filename="{name}.{kind}"'}
+        return Response(content, media_type=_MEDIA[f".{kind}"], headers=headers)
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError | ValidationError):
+        return Json({"detail": " ".join(map(_problem, error.errors()[:10]))}, 422)
+    if isinstance(error, BadRows):
+        found = {"problems": error.problems, "answers": error.answers.to_dicts()}
+        return Json({"detail": str(error)} | found, 400)
+    kinds = ((lists.NoAudit, 404), (DamagedFile, 500), (InputError, 400), (RunError, 500))
+    return Json(
+        {"detail": str(error)}, next(status for kind, status in kinds if isinstance(error, kind))
+    )
+
+
+def _problem(found: Mapping[str, Any]) -> str:
+    place = ".".join(map(str, found["loc"][1:] or found["loc"]))
+    if found["type"] == "extra_forbidden":
+        return f"Unknown parameter {place[:100]!r}. /openapi.json lists them."
+    if found["type"] == "json_invalid" or (place == "body" and found["type"] != "missing"):
+        return "The body must be a JSON object, sent with Content-Type: application/json."
+    if re.fullmatch(r"(queries|assume)\.\d+\.\d", place) and found["type"] == "missing":
+        return f"{place[:-2]} needs three parts: head, relation and tail."
+    return f"{place}: {found['msg']}."

@@ -1,1 +1,0 @@
-"""Answers over HTTP, and the page on which a curator reviews them."""

@@ -121,7 +121,7 @@ class Resolver:
         return self._names[key]
 
     def _for_graph(self, given: Table) -> Resolved:
-        from subspan.kg.families.plan import check, plan_training
+        from subspan.kg.families.plan import check, planned
         from subspan.kg.io.read import read_graph
         from subspan.kg.ranking.metrics import summarize
         from subspan.kg.train import train
@@ -132,7 +132,7 @@ class Resolver:
             self._graphs = {key: read_graph(data, reading)}
             self._fingerprints[key] = self._graphs[key].fingerprint()
         graph = self._graphs[key]
-        settings = plan_training(graph, rest, check(rest).train.workers or 1).settings
+        settings = planned(graph, rest, check(rest).train.workers or 1)
         return Resolved(
             settings,
             self._fingerprints[key],

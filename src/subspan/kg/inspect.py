@@ -1,4 +1,4 @@
-"""`subspan kg inspect`: what subspan makes of a graph, before any training."""
+"""Show how a graph is read, before any training."""
 
 from collections import Counter
 from typing import Any, Unpack
@@ -8,23 +8,20 @@ import polars as pl
 
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
-from subspan.kg.io.options import ReadOptions, Triples
+from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import read_facts
 from subspan.runtime import progress
 
 
-def read(data: Triples, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
+def read(data: Tables, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
     """Return a graph's distinct true facts, of all splits, exactly as training would read them.
 
     Args:
-        data: The facts, in any form that `train` takes.
-        **reading: What settles a table that cannot be read unaided. `columns` names head, relation
-            and tail, by name or by position from 1. `header` says whether the first row is one, and
-            `separator` what divides cells. `as_relation` names the relation of a list of pairs, and
-            `subject` the first column of a wide table. `roles` marks columns that deny facts, and
-            `false` is a table of false ones. `skip_bad_rows` counts incomplete rows and goes on.
-            docs/reading.md has these and the others. `labels`, `types`, `text`, `numbers` and
-            `nodes` are tables that describe the entities, as docs/entities.md explains.
+        data: As for `train`.
+        **reading: How to read a table: `columns`, `as_relation`, `subject`, `roles`, `separate_ids`,
+            `false`, `header`, `separator`, `sheet`, `skip_bad_rows` and `keep_literals`. Also the
+            tables that describe entities: `labels`, `types`, `text`, `numbers` and `nodes`.
+            `subspan kg inspect --help` explains each.
 
     Returns:
         A sorted table of `head`, `relation` and `tail`, all text.
@@ -40,11 +37,11 @@ def read(data: Triples, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
     return graph.named(graph.facts).sort(pl.all())
 
 
-def inspect(data: Triples, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
+def inspect(data: Tables, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
     """Count a graph's facts and names, and look for duplicates and for leaks between its splits.
 
     Args:
-        data: The facts, in any form that `train` takes.
+        data: As for `train`.
         **reading: How to read a table, as for `read`.
 
     Returns:
@@ -56,15 +53,15 @@ def inspect(data: Triples, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
         (3, {'borders': {'triples': 2, 'category': '1-N'}})
     """
     graph, tally = read_facts(data, reading)
-    # These load the kernels and torch, which `read` does without, and so does a refusal.
-    from subspan.kg.families.plan import plan_training
+    # These load the kernels and torch, so they are imported only once the graph has been read.
+    from subspan.kg.families.plan import planned
     from subspan.kg.members.embeddings.memory import estimate
     from subspan.kg.ranking.metrics import categories
 
     progress.announce("Counting")
     category = categories(graph)
     counts = np.bincount(graph.facts.relation, minlength=len(graph.relations))
-    memory = estimate(graph, plan_training(graph, {}, 1).settings) if graph.train else {}
+    memory = estimate(graph, planned(graph, {}, 1)) if graph.train else {}
     return {
         "entities": len(graph.entities),
         "relations": len(graph.relations),

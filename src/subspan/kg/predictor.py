@@ -1,4 +1,4 @@
-"""What the answering commands know of a model."""
+"""The interface through which queries, the audit and evaluation use any trained model."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -15,12 +15,12 @@ from subspan.runtime.progress import OnProgress
 
 
 class Assessment(NamedTuple):
-    """What a calibrated predictor makes of some facts."""
+    """A calibrated predictor's output for some facts."""
 
     scores: Floats
-    """Of each fact's tail, as an answer to its head and relation."""
+    """The score of each fact's tail, as an answer to its head and relation."""
     logits: Numbers
-    """The log-odds of being true."""
+    """The logit of being true."""
 
 
 class Path(NamedTuple):
@@ -33,35 +33,40 @@ class Path(NamedTuple):
 
 
 class Predictor(Ranker):
-    """Ranks candidates, says how likely whole facts are, and why. Vectors, rules and blends do.
+    """Ranks candidates, says how likely whole facts are, and why.
 
-    A score orders the candidates of one query. Log-odds compare across the whole graph, and
-    `calibration` turns them into probabilities.
+    A score orders the candidates of one query. A logit compares facts across the whole graph, and
+    `calibration` turns it into a probability.
     """
 
     calibration: Calibration
-    """Set by `calibrated`, or from a run folder. Only log-odds need it."""
-    similarity = "by the vectors"
+    """Set by `with_calibration`. Scores and ranks do not need it."""
+    calibration_type = Calibration
+    similarity: str
     """What `similarities` goes by, as a reason puts it."""
     uses_types = False
-    """Whether a high probability can be trusted for a fact outside its relation's types."""
+    """Whether entity types are among its features, so that it needs no type filter."""
     member_count = 1
-    """How many tables `logits` gives."""
-    most_competitors = 2**62
-    """A probability sets a fact against at most this many others of its type, evenly spaced."""
+    """How many tables `member_logits` gives."""
     query_cost: int
-    """The work of `propose` for one query, counted in the multiply-adds that take as long."""
+    """The time that `propose` takes for one query, counted in multiply-adds."""
 
     @abstractmethod
+    def fit_calibration(
+        self, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
+    ) -> Calibration:
+        """Learn to tell held-out `facts` from `negatives`, or by default from corruptions."""
+
     def calibrated(
         self, facts: Facts, negatives: Facts | None = None, on_progress: OnProgress | None = None
     ) -> Self:
-        """Return a copy that is fitted to tell held-out `facts` from `negatives`."""
+        """Return a copy with the calibration that `fit_calibration` finds."""
+        return self.with_calibration(self.fit_calibration(facts, negatives, on_progress))
 
-    def restored(self, state: dict[str, Any]) -> Self:
-        """Return a copy with the calibration that a run folder stored."""
+    def with_calibration(self, calibration: Calibration) -> Self:
+        """Return a copy that has this calibration."""
         twin = self.with_known(self.graph)
-        twin.calibration = Calibration(**state)
+        twin.calibration = calibration
         return twin
 
     def with_all_evidence(self) -> Self:
@@ -72,11 +77,11 @@ class Predictor(Ranker):
     def for_graph(self, graph: Graph, evidence: FactIndex) -> "Predictor":
         """Return the same model for a graph with the same relations, drawing on `evidence`.
 
-        Nothing is fitted. If the model has vectors, its entities must come first in that graph.
+        Nothing is fitted. If the model has embeddings, its entities must come first in that graph.
         """
 
     def asked_as(self, relations: Ids) -> Ids:
-        """Return the way in which each relation's facts are assessed: as it is, or its inverse."""
+        """Return for each relation the one that its facts are assessed under: it, or its inverse."""
         return relations
 
     def oriented(self, facts: Facts) -> Facts:
@@ -84,7 +89,7 @@ class Predictor(Ranker):
         return facts.turned(self.asked_as(facts.relation) != facts.relation)
 
     def assess(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
-        """Return the scores and log-odds of whole facts, in any order and without inverses."""
+        """Return the scores and logits of whole facts, in any order and without inverses."""
         return self.assess_answers(self.oriented(facts), on_progress)
 
     @abstractmethod
@@ -93,7 +98,7 @@ class Predictor(Ranker):
 
     @abstractmethod
     def member_logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
-        """Yield a block's scores on the scale of a softmax, and then those of any members."""
+        """Yield a block's softmax logits: the model's own, and then those of each scoring member."""
 
     @abstractmethod
     def query_prior(self, relation: int) -> Numbers:
@@ -101,7 +106,7 @@ class Predictor(Ranker):
 
     @abstractmethod
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
-        """Return the likeliest answers to one block of queries, and their log-odds."""
+        """Return the likeliest answers to one block of queries, and their logits."""
 
     @abstractmethod
     def pair_logits(
@@ -109,7 +114,7 @@ class Predictor(Ranker):
     ) -> Callable[[slice], Numbers]:
         """Return a function from a block of `heads` to a number for each of them and each tail.
 
-        Among the facts that training lacks, those numbers are in the order of the log-odds.
+        Among the facts that training lacks, those numbers are in the order of the logits.
         `relation` is one that `asked_as` gave.
         """
 
@@ -119,11 +124,11 @@ class Predictor(Ranker):
         """The facts from which answers are drawn, and their inverses. Reasons name only these."""
 
     def paths(self, fact: Facts, most: int) -> list[Path]:
-        """Return the best paths that speak for one fact, and do not use it."""
+        """Return the best paths that support one fact, and do not use it."""
         return []
 
-    def remarks(self, fact: Facts) -> list[str]:
-        """Return what the entities' attributes say for one fact, a line for each kind."""
+    def attribute_reasons(self, fact: Facts) -> list[str]:
+        """Return how the entities' attributes support one fact, in a line for each kind."""
         return []
 
     def rules(self, relations: Ids, top: int = 0) -> pl.DataFrame | None:
@@ -132,7 +137,7 @@ class Predictor(Ranker):
 
     @abstractmethod
     def similarities(self, entity: int, others: Ids) -> Numbers:
-        """Return how like `entity` each of the others is."""
+        """Return how similar each of the others is to `entity`."""
 
     @abstractmethod
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""`subspan kg split`."""
+"""Write a graph as train, valid and test files."""
 
 import logging
 import shutil
@@ -12,7 +12,7 @@ from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.split import cut, hold_out
 from subspan.kg.io.ontology import read_ontology
-from subspan.kg.io.options import ReadOptions, Triples
+from subspan.kg.io.options import ReadOptions, Tables, Triples, names_in
 from subspan.kg.io.read import read_facts
 from subspan.kg.io.triples import describe
 from subspan.kg.io.write import write_openke, write_tsv
@@ -26,7 +26,7 @@ MAX_BATCHES = 1000
 
 
 def split(
-    data: Triples,
+    data: Tables,
     out: PathLike,
     *,
     batches: int | None = None,
@@ -35,22 +35,23 @@ def split(
     test: float | None = None,
     seed: int = 0,
     format: str = "tsv",
-    ontology: Triples | None = None,
+    ontology: Tables | None = None,
     equivalent: Triples | None = None,
     **reading: Unpack[ReadOptions],
 ) -> list[dict[str, Any]]:
     """Split a graph's facts afresh into train, valid and test, with every name left in training.
 
     Args:
-        data: The facts, in any form that `train` takes. Their splits are pooled.
+        data: The facts, in any form that training takes. Their splits are pooled.
         out: A new or empty folder to write.
         batches: Cut the graph into this many successive parts, in the folders 0, 1 and so on.
         target: Hold out facts of these relations alone.
         valid: The share to hold out for validation. By default 5%, or up to 10% of a small graph.
-        test: The same for the test.
+        test: The share to hold out for the test, with the same default.
         seed: Decides which facts are held out.
-        format: `tsv`, or `openke` for OpenKEonSpark's files.
-        ontology, equivalent: A class hierarchy to write with those, as for `evaluate`.
+        format: tsv, or openke for OpenKEonSpark's files.
+        ontology: A class hierarchy to write with OpenKEonSpark's files.
+        equivalent: Pairs of equivalent classes, to write with it.
         **reading: How to read a table, as for `read`.
 
     Returns:
@@ -69,8 +70,7 @@ def split(
         raise InputError(
             f"{describe(data)} holds {len(graph.facts)} fact(s), too few to split. Give more."
         )
-    names = [target] if isinstance(target, str) else target or ()
-    targets = {graph.relations.id(name) for name in names}
+    targets = {graph.relations.id(name) for name in names_in("target", target)}
     parts = []
     trained = graph.train[:0]
     for facts in cut(graph.facts, batches or 1, seed):

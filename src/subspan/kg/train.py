@@ -1,6 +1,7 @@
-"""`subspan kg train`."""
+"""Train a model of a graph, in a run folder."""
 
-import logging
+from subspan.kg.families.registry import family_of
+from subspan.kg.job import Job
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,20 +11,9 @@ from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
 from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
-from subspan.kg.blend.run_settings import BlendRunSettings
-from subspan.kg.blend.stages import BlendRun
-from subspan.kg.families.auto import DEFAULT_BUDGET, AutoResult, choose
-from subspan.kg.families.plan import (
-    Sources,
-    check,
-    is_auto,
-    is_blend,
-    needed_bytes,
-    plan_training,
-    sized_to_fit,
-    user_settings,
-)
-from subspan.kg.io.options import ReadOptions, Triples
+from subspan.kg.families.auto import DEFAULT_BUDGET, choose
+from subspan.kg.families.plan import check, is_auto, needed_bytes, resolve, sized_to_fit, user_settings
+from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import Spill, as_begun, read_graph
 from subspan.kg.members.embeddings.choose import training_task
 from subspan.kg.members.embeddings.memory import require_partitions_for
@@ -31,22 +21,21 @@ from subspan.kg.ranking.metrics import warn_unless_above
 from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, Table, merge
-from subspan.runtime import machine
+from subspan.runtime import machine, progress
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
-log = logging.getLogger(__name__)
 _BYTES_PER_ROW = 100  # of a graph in memory
 _ROWS_IF_BOUNDED = 2**20
 
 
 def train(
-    data: Triples,
+    data: Tables,
     out: PathLike,
     *,
     model: str | None = None,
     preset: str | None = None,
-    text_model: PathLike | None = None,
+    text_model: str | Path | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     epochs: int | None = None,
@@ -69,28 +58,29 @@ def train(
     Named arguments win over `settings`, which win over `config`, which wins over the preset.
 
     Args:
-        data: The facts. A file, several, a glob, a DataFrame (Spark's too) or rows of (head,
-            relation, tail) are split for you. A folder or a mapping of train, valid and test, an
-            OpenKE folder, or a benchmark's name keeps its splits.
+        data: The facts: files, a glob, - for standard input, a DataFrame (Spark's too) or rows.
+            Those are split for you. A folder or a mapping of train, valid and test, an OpenKE
+            folder, or a benchmark's name keeps its splits.
         out: The run folder to write or to resume.
-        model: `transe` (the default), `transh`, `transr`, `transd`, `distmult`, `complex` or
-            `rotate`. `auto` tries three of them, and fits all its work into `budget`.
-        preset: `fast` (the default), `best` or `openke`. It sizes every setting to the graph.
-        text_model: A sentence encoder, by its name on the model hub or its folder, through which a
-            blend reads the entities' text. It needs the `text` extra.
+        model: transe (the default), transh, transr, transd, distmult, complex or rotate for
+            embeddings, and auto to choose among them within `budget`. blend gives the best answers,
+            and rules is a blend without embeddings.
+        preset: fast (the default), best or openke. It sizes every setting to the graph.
+        text_model: A sentence encoder through which a blend reads the entities' text: its name on
+            the model hub, or its folder. It needs the extra "text".
         config: A TOML file of settings.
-        settings: Settings by key, such as `{"task.dim": 64}`. See docs/settings.md.
+        settings: Settings by key, such as `settings={"task.dim": 64}`. See docs/settings.md.
         epochs: Passes over the training facts, at most.
-        seed: Decides every random draw.
-        threads: CPU threads for each worker. The weights do not depend on it.
-        device: `cpu` (the default), `cuda`, `cuda:N` or `mps`.
-        workers: Processes that divide each epoch among them.
+        seed: Decides every random draw. By default 0.
+        threads: CPU threads for each worker. By default all cores. Results do not depend on it.
+        device: cpu (the default), cuda, cuda:N or mps.
+        workers: Processes that divide the work among them. By default 1.
         spark: A Spark master or session, on whose executors the workers run.
-        budget: Stop after this much time: seconds, or text such as `"5m"`.
-        partitions: Keep the graph and its vectors on disk, and train on two of this many parts of
-            the entities at a time. By default only if they do not fit in memory.
-        memory: What each worker may use: bytes, or text such as `"2GB"`. It chooses `partitions`.
-        force: Start over, replacing the run in `out`.
+        budget: Stop after this much time: seconds, or text such as 5m.
+        partitions: Keep the graph and its embeddings on disk, and train on two of this many parts
+            of the entities at a time. By default only if they do not fit in memory.
+        memory: What each worker may use: bytes, or text such as 2GB. It chooses `partitions`.
+        force: Start over, replacing the run in the folder.
         on_progress: Called with a `Progress` as the work advances.
         on_epoch: Called with an `Epoch` before the first epoch and after each.
         **reading: How to read a table, and the files that describe entities, as for `read`.
@@ -122,46 +112,32 @@ def train(
         spark=spark,
         budget=budget,
     )
-    if text_model and not is_blend(given):
-        raise InputError("--text-model is for a model that weighs text. Add --model blend.")
-    chosen = check(given)  # a mistake shows before a large graph is read
+    chosen = check(given)  # first, because reading can take minutes
     placement = chosen.train
     placement.check_device()
     is_bounded = chosen.task.is_partitioned or chosen.task.memory is not None
     if is_bounded and is_auto(given):
-        raise InputError("--model auto does not work with --partitions or --memory. Name a model.")
+        raise InputError('`model="auto"` does not work with `partitions` or `memory`. Name a model.')
     if chosen.task.is_partitioned:
         require_partitions_for(chosen.task.partitions, placement.workers or 1)
     folder = RunFolder(Path(out))
     folder.require_ours()
 
+    family = family_of(given)
+    if family.steps:
+        progress.plan(["Reading", *family.steps])
+
     def work(group: Group, on_progress: OnProgress | None) -> Result:
-        earlier = None if force else group.lead(lambda: _earlier_sources(folder, given))  # sync
-        sources = Sources(*earlier) if earlier else None
-        if is_auto(given) and not sources:
+        job = Job(folder, group, force, on_progress, on_epoch)
+        defaults = _resumable(job.recorded_defaults(), given, folder)  # sync
+        if is_auto(given) and not defaults:
             start = time.perf_counter() - reading_seconds
-            sources = choose(graph.in_memory(), given, start, group, on_progress)
-        sources = sources or sized_to_fit(graph, given, group)  # sync
-        settings, sources = plan_training(graph, given, group.size, sources)
+            defaults = choose(graph.in_memory(), given, start, group, on_progress)
+        defaults = defaults or sized_to_fit(graph, given, group)  # sync
+        settings = resolve(given, defaults)
         with scratch.inside(folder.path):
             placed = graph.on_disk() if settings.task.is_partitioned else graph.in_memory()
-            if isinstance(settings, BlendRunSettings):
-                blend = BlendRun(placed, settings, folder.path, group, on_progress, on_epoch)
-                return blend.run(sources.record(), force)
-            if graph.attributes.text.height or graph.attributes.numbers.height:
-                log.info("Vectors alone do not learn from text or numbers. --model blend does.")
-            task = training_task(placed, settings, group, on_progress)  # sync
-            task.extras = {"choice": sources.choice} if sources.choice else {}
-            return run_task(
-                task,
-                settings,
-                out,
-                kind=AutoResult if sources.choice else Result,
-                defaults=sources.record(),
-                force=force,
-                on_progress=on_progress,
-                on_epoch=on_epoch,
-            )
+            return family.train(placed, settings, defaults, job)
 
     with scratch.inside(folder.path):
         rows = _ROWS_IF_BOUNDED if is_bounded else machine.memory_bytes() // _BYTES_PER_ROW
@@ -175,23 +151,22 @@ def train(
     return result
 
 
-def _earlier_sources(folder: RunFolder, given: Table) -> Sources | None:
-    """Return what the preset or the trials chose when this run was started, if it has been."""
-    if not folder.exists():
-        return None
-    sources = Sources.of(folder)
+def _resumable(recorded: Table, given: Table, folder: RunFolder) -> Table:
+    """Return the defaults that the run in a folder began with, if `given` asks for that run."""
+    if not recorded:
+        return {}
     chosen = check(given)
     if is_auto(given):
-        if (sources.choice or {}).get("budget") != (chosen.train.budget or DEFAULT_BUDGET):
+        if recorded.get("choice", {}).get("budget") != (chosen.train.budget or DEFAULT_BUDGET):
             raise InputError(
-                f"{folder.path} holds a run that --model auto did not plan for this budget. "
-                "Choose another --out, or --force to start over."
+                f'{folder.path} holds a run that `model="auto"` did not plan for this budget. '
+                "Choose another folder, or start over with `force=True`."
             )
-        return sources
-    if sources.choice:
+        return recorded
+    if "choice" in recorded:
         raise InputError(
-            f"{folder.path} was started with --model auto. Say that again, or choose another --out."
+            f'{folder.path} was started with `model="auto"`. Give that again, or another folder.'
         )
-    named = sources.preset.get("task", {})
-    is_same = (named.get("model"), named.get("preset")) == (chosen.task.model, chosen.task.preset)
-    return sources if is_same and not sources.origin else None
+    task = recorded.get("task", {})
+    is_same = (task.get("model"), task.get("preset")) == (chosen.task.model, chosen.task.preset)
+    return recorded if is_same else {}

@@ -1,5 +1,8 @@
-"""`subspan kg update`."""
+"""Take new facts, retractions and decisions into a trained model."""
 
+from subspan.kg.job import Job, Update
+from subspan.kg.results import UpdateResult
+from subspan.kg.members.embeddings.settings import GraphSettings
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,23 +17,16 @@ from subspan.cluster.launch import launch
 from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.task import Metrics
-from subspan.kg.blend.predictor import BlendPredictor
-from subspan.kg.blend.stages import BlendResult
-from subspan.kg.blend.update import BlendUpdate, BlendUpdateSettings
-from subspan.kg.families.plan import Plan, Sources, origin_of, user_settings
+from subspan.kg.families.plan import origin_of, user_settings
 from subspan.kg.graph.change import Change, grow, then
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.decisions import ACCEPT, REJECT, Decisions, graph_of, marked
-from subspan.kg.io.options import ReadOptions, SideFiles, Triples
+from subspan.kg.io.options import ReadOptions, SideFiles, Tables, Triples
 from subspan.kg.io.read import as_begun, read_facts
 from subspan.kg.io.rows import NoRows, facts_in
 from subspan.kg.io.side_files import report_matches
-from subspan.kg.members.embeddings.choose import update_task
-from subspan.kg.members.embeddings.predictor import VectorPredictor
-from subspan.kg.members.embeddings.update.presets import update_defaults, update_settings
-from subspan.kg.members.embeddings.update.task import UpdateRunSettings
-from subspan.kg.run import Run, TrainedModel, load
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, Table, over_defaults
@@ -39,43 +35,13 @@ from subspan.runtime.machine import is_follower
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
-# These say what the vectors mean.
+# These say what the embeddings mean.
 _FIXED = ("model", "preset", "dim", "relation_dim", "norm", "normalize", "inverses")
 
 
-@dataclass(frozen=True)
-class UpdateResult(Result):
-    """How an update ended. The fields are the keys that `--json` prints."""
-
-    added: dict[str, int]
-    """New `entities` and `relations`, and new facts in `train`, `valid` and `test`."""
-    retracted: int
-    """Facts that the graph held, and no longer does."""
-    before: dict[str, Metrics]
-    """The earlier model's metrics on the `old` and `new` test facts, and the `retracted` ones."""
-    after: dict[str, Metrics]
-    """The same for the updated model."""
-    moved: Metrics
-    """The `mean`, `median` and `max` distance that old entities moved, over their mean length."""
-
-    def _rows(self) -> dict[str, Metrics]:
-        times = {"before": self.before, "after": self.after}
-        rows = {
-            f"{facts} facts, {time}": found[facts]
-            for facts in self.after
-            for time, found in times.items()
-        }
-        return super()._rows() | rows
-
-
-@dataclass(frozen=True)
-class _BlendUpdateResult(BlendResult, UpdateResult):
-    pass
-
-
 def update(
-    run: Run,
-    new: Triples | None = None,
+    run: RunLike,
+    new: Tables | None = None,
     *,
     out: PathLike,
     retract: Triples | None = None,
@@ -97,29 +63,29 @@ def update(
 
     The model starts from the earlier weights and optimizer state. It trains on the new facts beside
     a sample of old ones, so that those are not forgotten. The earlier run is left as it is, and the
-    same call resumes an interrupted update. A blend's vectors are updated so, and then its rules
-    and its weigher are learned again.
+    same call resumes an interrupted update. A blend's embeddings are updated in that way, and then
+    its rules and its reranker are learned again. Settings default to the earlier run's.
 
     The run's accepted facts are added too, and its rejected ones become false facts. All decisions
     pass to the new run.
 
     Args:
-        run: The run to start from: its folder, or what `load` returned.
-        new: New facts, in any form that `train` takes, or a folder of OpenKEonSpark's batch files.
-            They may bring new entities and relations.
-            Labels, types, text and numbers are kept, and new ones replace those of the same id.
-            A fact that they mark as false is retracted, and kept as a negative.
+        run: The run to start from: its folder, or a `TrainedModel`.
+        new: New facts, in any form that training takes, or a folder of OpenKEonSpark's batch files.
+            They may bring new entities and relations. Labels, types, text and numbers are kept, and
+            new ones replace those of the same id. A fact that is marked as false is retracted, and
+            kept as a negative.
         out: The folder for the updated run.
-        retract: Facts that no longer hold. If a fact is also in `new`, it is retracted.
+        retract: Facts that no longer hold. A fact that is among the new ones too is retracted.
         config, settings, epochs, seed, threads, device, workers, spark, budget, force, on_progress,
-            on_epoch, **reading: As for `train`, over the earlier run's settings.
+            on_epoch, **reading: As for `train`.
 
     Returns:
         How the update ended, with the metrics before it and after.
 
     Raises:
         InputError: A fact to retract has an unknown name, or a setting would change what the
-            vectors mean, as `task.dim` would.
+            embeddings mean, as `task.dim` would.
 
     Example:
         >>> from subspan import kg
@@ -142,31 +108,31 @@ def update(
         spark=spark,
         budget=budget,
     )
-    earlier = load(run)
+    earlier = open_run(run)
     decisions = earlier.decisions.standing()
     if not (is_given or (decisions.height and _are_pending(decisions, earlier.graph))):
         raise InputError(
-            "Give new facts, facts to retract with --retract, false ones (--false), or a file that "
-            "describes entities, such as --labels. Or first make decisions, with `kg decide`."
+            "Give new facts, facts to retract with `retract`, false ones with `false`, or a file that "
+            "describes entities, such as `labels`. Or first make decisions, with `kg decide`."
         )
     folder = RunFolder(Path(out))
     if folder.path.exists() and folder.path.samefile(earlier.folder.path):
         raise InputError(
-            f"{out} is the run to be updated, which stays as it is. Give --out a new folder."
+            f"{out} is the run to be updated, which stays as it is. Give `out` a new folder."
         )
     folder.require_ours()
     origin = origin_of(earlier.folder, given)
-    # A mistake shows before a large graph is read.
-    kind = BlendUpdateSettings if earlier.is_blend else UpdateRunSettings
-    chosen = kind.parse(over_defaults(origin, given))
-    for key in _FIXED:
-        if getattr(chosen.task, key) != getattr(earlier.settings, key):
-            raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
-    if chosen.task.is_partitioned != earlier.settings.is_partitioned:
-        raise InputError(
-            "An update cannot add partitions or drop them. Train from the start for that."
-        )
+    # The settings are checked first, because reading can take minutes.
+    chosen = earlier.family.parse(over_defaults(origin, given), is_update=True)
+    _require_same_model(earlier.settings, chosen.task)
     chosen.train.check_device()
+
+    def work(group: Group, on_progress: OnProgress | None) -> Result:
+        start = earlier.folder, earlier.predictor, earlier.weights_sha256
+        job = Job(folder, group, force, on_progress, on_epoch)
+        with scratch.inside(folder.path):
+            return earlier.family.update(Update(*start, change, origin, given), job)
+
     with scratch.inside(folder.path):
         change = _read_change(earlier.graph, new, retract, reading)
         retracted = change.graph.named(change.retracted)
@@ -174,8 +140,7 @@ def update(
         if not change.graph.train:
             raise InputError("No training fact would be left. Retract fewer.")
         change = change if force else change._replace(graph=as_begun(change.graph, folder))
-        job = _Job(earlier, change, folder, origin, given, chosen, force, on_epoch)
-        result = launch(job.run, chosen.train, on_progress, folder.path)
+        result = launch(work, chosen.train, on_progress, folder.path)
     assert isinstance(result, UpdateResult)
     if not is_follower():
         Decisions(folder.decisions).inherit(earlier.decisions, retracted)
@@ -187,55 +152,18 @@ def update(
     return result
 
 
-class _Job(NamedTuple):
-    """What each worker does."""
-
-    earlier: TrainedModel
-    change: Change
-    folder: RunFolder
-    origin: Table
-    given: Table
-    chosen: BlendUpdateSettings | UpdateRunSettings
-    force: bool
-    on_epoch: OnEpoch | None
-
-    def run(self, group: Group, on_progress: OnProgress | None) -> Result:
-        earlier, change, folder, origin, given, chosen, force, on_epoch = self
-        predictor = earlier.predictor
-        with scratch.inside(folder.path):
-            if isinstance(chosen, BlendUpdateSettings):
-                assert isinstance(predictor, BlendPredictor)
-                start = earlier.folder, predictor, change, chosen, given
-                stages = BlendUpdate(*start, folder.path, group, on_progress, on_epoch)
-                return stages.run(
-                    Sources(origin, origin=origin).record(), force, _BlendUpdateResult
-                )
-            assert isinstance(predictor, VectorPredictor)
-            settings, sources = self._plan(group, chosen)  # sync
-            return run_task(
-                update_task(earlier.folder, predictor, change, settings, group, on_progress),
-                settings,
-                folder.path,
-                kind=UpdateResult,
-                defaults=sources.record(),
-                force=force,
-                on_progress=on_progress,
-                on_epoch=on_epoch,
-            )
-
-    def _plan(self, group: Group, chosen: UpdateRunSettings) -> Plan[UpdateRunSettings]:
-        folder = self.folder
-        stored = group.lead(lambda: folder.exists() and not self.force and Sources.of(folder))
-        sources = Sources(*stored) if stored else Sources({})
-        if not sources.origin:
-            graph = self.earlier.graph
-            defaults, grown = update_defaults(self.origin, chosen, graph, self.change, group.size)
-            sources = Sources(defaults, origin=grown)
-        return Plan(update_settings(sources.preset, self.given, self.change), sources)
+def _require_same_model(earlier: GraphSettings, chosen: GraphSettings) -> None:
+    for key in _FIXED:
+        if getattr(chosen, key) != getattr(earlier, key):
+            raise InputError(f"An update cannot change task.{key}. Train from the start for that.")
+    if chosen.is_partitioned != earlier.is_partitioned:
+        raise InputError(
+            "An update cannot add partitions or drop them. Train from the start for that."
+        )
 
 
 def _read_change(
-    graph: Graph, new: Triples | None, retract: Triples | None, reading: ReadOptions
+    graph: Graph, new: Tables | None, retract: Triples | None, reading: ReadOptions
 ) -> Change:
     unwanted = graph.train.sample(0)
     with suppress(NoRows):  # a day without retractions
@@ -248,9 +176,9 @@ def _read_change(
         (graph.entities, change.graph.entities),
         (graph.relations, change.graph.relations),
     ):
-        if twins := [name for name in names[len(old) :] if old.bearing(name)]:
+        if labels := [name for name in names[len(old) :] if old.bearing(name)]:
             message = "%s new name(s) are labels of known ones, such as %r. New facts must use ids."
-            log.warning(message, f"{len(twins):,}", twins[0])
+            log.warning(message, f"{len(labels):,}", labels[0])
     if change.known_already:
         log.info("%s of the new facts are known already.", f"{change.known_already:,}")
     if absent := len(unwanted.without(graph.known)):

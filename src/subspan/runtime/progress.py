@@ -1,7 +1,7 @@
 """How long work tells its caller how far it is. The library itself never prints."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 stages = logging.getLogger("subspan.stages")
@@ -40,6 +40,11 @@ def announce(label: str, done: int = 0, total: int | None = None, unit: str = ""
     """
     detail = f"{done / 1e6:,.0f} MB" if unit == "bytes" else f"{done:,} {unit}" * bool(unit)
     report_stage(Progress(label, done, total, detail))
+
+
+def plan(steps: Sequence[str]) -> None:
+    """Name the steps of a long job. Each begins with the first report that has it as its label."""
+    stages.debug("Steps: %s", ", ".join(steps), extra={"steps": steps})
 
 
 def report_stage(stage: Progress) -> None:

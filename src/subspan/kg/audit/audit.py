@@ -1,4 +1,4 @@
-"""`subspan kg audit`. A model believes what it trained on, so this trains some that do without."""
+"""The audit. A model believes what it trained on, so each fact is judged by one that did not."""
 
 import logging
 from collections.abc import Mapping
@@ -26,8 +26,7 @@ from subspan.kg.predictor import Predictor
 from subspan.kg.queries.notes import check_base_rate, read_negatives
 from subspan.kg.queries.reasons import MAX_REASONS
 from subspan.kg.queries.search import Search
-from subspan.kg.queries.stored import store
-from subspan.kg.run import Run, TrainedModel, load
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import merge, over_defaults
@@ -40,7 +39,7 @@ MAX_FOLDS = 20
 
 
 def audit(
-    run: Run,
+    run: RunLike,
     *,
     top: int = 100,
     folds: int = 5,
@@ -51,17 +50,17 @@ def audit(
     device: str | None = None,
     on_progress: OnProgress | None = None,
 ) -> pl.DataFrame:
-    """Return the facts of the graph that are likeliest to be wrong, the most doubtful first.
+    """Return the facts of the graph that are likeliest to be wrong, the least probable first.
 
-    The facts are dealt into folds, and each fold is scored by a model that was trained without it.
+    The facts are divided into folds, and each fold is scored by a model that was trained without it.
     Those models stay in the run's folder, so a second audit trains nothing. The list is kept
     there too, for the page of `serve`. Decided facts are left out.
 
     Args:
-        run: The run's folder, or what `load` returned.
+        run: The run's folder, or a `TrainedModel`.
         top: How many facts to list. 0 lists all.
         folds: How many models to train, from 2 to 20.
-        negatives: False facts that show what the graph's mistakes are like. By default a mistake is
+        negatives: False facts that show what the graph's errors are like. By default an error is
             taken to be a true fact with one end replaced.
         base_rate: The share of the graph's facts that you expect to be true. By default it is
             estimated.
@@ -85,31 +84,26 @@ def audit(
     if not 2 <= folds <= MAX_FOLDS:
         raise InputError(f"folds is {folds}. Give a number from 2 to {MAX_FOLDS}.")
     Search(top)
-    trained = load(run)
-    graph = trained.graph
-    false = read_negatives(graph, negatives)
+    trained = open_run(run)
+    from subspan.kg.audit.folds import split_into_folds, trained_without  # it needs torch
+
+    false = read_negatives(trained.graph, negatives)
     given = merge(settings, {"train": {"threads": threads, "device": device}})
-    chosen = parse(over_defaults(origin_of(trained.folder, given), given))
-    parts = _deal(graph, folds)
-    if not all(part and graph.train.without(part) for part in parts):
-        raise InputError(
-            f"{len(graph.train):,} training facts are too few for {folds} folds. Give more facts."
-        )
+    parts = split_into_folds(trained.graph, folds)
     decided = trained.decisions.standing()[:, :3]
     findings = []
     unchecked = 0
     with machine.using_threads(threads):
         for number, facts in enumerate(parts, 1):
             progress = labelled(on_progress, f"Fold {number} of {folds}")
-            predictor = _trained_without(trained, facts, chosen, progress)
-            predictor = predictor.calibrated(graph.valid or facts, None, progress)
+            predictor = trained_without(trained, facts, given, progress)
             search = Search(top and max(top, STORED) + len(decided), on_progress=progress)
             findings.append(findings_of(predictor, facts, false, search))
             unchecked += int((~predictor.graph.is_seen(facts)).sum())
     table, base_rate = ranked(findings, base_rate)
     log.info(
-        "Probabilities assume that %.4g%% of the graph's facts are true (--base-rate), "
-        "and the rest like %s (--negatives).",
+        "Probabilities assume that %.4g%% of the graph's facts are true (`base_rate`), "
+        "and the rest like %s (`negatives`).",
         100 * base_rate,
         "typed corruptions" if negatives is None else "the given negatives",
     )
@@ -121,41 +115,3 @@ def audit(
     )
     table = table.join(decided, on=decided.columns, how="anti", maintain_order="left")
     return Answers(table.slice(0, min(top, 2**31) or None))
-
-
-def _deal(graph: Graph, folds: int) -> list[FactIndex]:
-    """Cut all facts into folds. A rare entity's are dealt in turn, so that every model knows it."""
-    facts = graph.facts[np.random.default_rng(0).permutation(len(graph.facts))]
-    head, _, tail = facts.ids()
-    degree = graph.degrees(facts)
-    facts = facts[np.argsort(np.where(degree[head] <= degree[tail], head, tail), kind="stable")]
-    return [facts[fold::folds].index() for fold in range(folds)]
-
-
-def _trained_without(
-    trained: TrainedModel,
-    facts: FactIndex,
-    settings: GraphRunSettings,
-    on_progress: OnProgress | None,
-) -> Predictor:
-    """Train a model that never sees `facts`, unless that is done already."""
-    whole = trained.graph
-    rest = whole.train.union(whole.test).without(facts)
-    graph = replace(whole, train=rest, test=facts.sample(0))
-    placeless = settings.model_dump(mode="json", exclude={"train": set(Placement.model_fields)})
-    out = trained.folder.side_run([placeless, graph.fingerprint()])
-    if RunFolder(out).result():
-        predictor = load(out, settings.train.device).predictor
-    else:
-        out = out if files.can_write(out) else scratch.folder() / out.name
-        if isinstance(settings, BlendRunSettings):
-            BlendRun(graph, settings, out, Group(), on_progress).run({})
-            predictor = load(out).predictor
-        else:
-            task = training_task(graph, settings, Group(), is_tested=False)
-            run_task(task, settings, out, on_progress=on_progress)
-            predictor = (
-                predictor_of(task.vectors(), graph) if graph.train.is_on_disk else task.predictor
-            )
-    # The facts that it did without are still no negatives, and no replacements.
-    return predictor.with_known(replace(graph, test=facts))

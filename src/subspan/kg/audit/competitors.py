@@ -1,4 +1,4 @@
-"""What a fact's two queries seem to lack, beside the fact itself."""
+"""A fact's competitors: the other answers that its queries could have."""
 
 from typing import NamedTuple
 
@@ -16,21 +16,24 @@ _NOTHING = -30  # the logit of a query that has no open answer
 
 
 class Competitors(NamedTuple):
-    """The open answers to each fact's query. Logits are [opinion, fact], less the usual one."""
+    """The unknown answers to each fact's query. Logits are [member, fact], less their median."""
 
     own: Numbers
     """The fact's own logit."""
     total: Numbers
     """The log of the sum of the others' exponentials."""
     best: Ids
-    """By the first opinion. Without any, it is the fact's own tail."""
+    """The model's best competitor. If there is none, it is the fact's own tail."""
     best_logit: Numbers
 
 
 def competitors_of(
     predictor: Predictor, facts: Facts, reopened: Ids, on_progress: OnProgress | None
 ) -> Competitors:
-    """Look at facts or inverses. Each may have a known answer `reopened`, or else its own tail."""
+    """Score the competitors of facts or inverses.
+
+    `reopened` has for each fact a known answer that competes too, or else the fact's own tail.
+    """
     graph = predictor.graph
     order = facts.order()
     first_fact = facts[order].query_starts()

@@ -1,10 +1,11 @@
-"""How likely a fact is to be a mistake, and what was meant.
+"""Features that show whether a fact is an error, and which fact was meant.
 
-A model's low probability is no proof, since many true facts are unusual. A mistake usually stands
-in the place of a true fact, so it also leaves its query lacking an answer. This compares each fact
-with what its two queries seem to lack, and learns how much that says from mistakes made on purpose.
+A low probability is no proof, because many true facts are unusual. An error usually replaces a true
+fact, so it also leaves its query lacking an answer. The features therefore compare each fact with
+its competitors from both ends. Their weights are learned from corruptions that are made on purpose.
 """
 
+from subspan.kg.calibration.audit import log_ratios, robust_log_ratios
 import math
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from subspan.kg.audit.competitors import Competitors, competitors_of
 from subspan.kg.calibration.embeddings import has_incompatible_tail
-from subspan.kg.calibration.logistic import fit_logistic
+from subspan.kg.calibration.logistic import fit_logistic, sigmoid
 from subspan.kg.calibration.negatives import corruption_pairs, recombined
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers
 from subspan.kg.graph.graph import Graph
@@ -21,28 +22,24 @@ from subspan.kg.graph.types import Types
 from subspan.kg.predictor import Predictor
 from subspan.runtime.progress import OnProgress
 
-_MOST_SPOILED = 20_000
-_FEWEST_SPOILED = 2000
-_ADDED = 0.01  # of all facts
-_PARTS = 4
-# These two are logs of likelihood ratios.
-_SUSPECT = -3.5
-_ONE_WAY = -3
+_MOST_CORRUPTED = 20_000
+_FEWEST_CORRUPTED = 2000
+_ONE_WAY = -3  # the log of a likelihood ratio
 _LARGEST = 10  # input; a logit beyond it says no more
-# The share of added mistakes that are taken to have an end of another kind, and to be self-links.
+# The share of added errors that are taken to have an incompatible end, and to be self-links.
 _ODD = 0.1
 
 
-class Verdicts(NamedTuple):
-    """What is made of each fact."""
+class Ratios(NamedTuple):
+    """How each fact compares with true facts and with errors."""
 
     ratios: Numbers
-    """[kind, fact]. The log of how much likelier it is among true facts than among mistakes.
+    """[kind, fact]. The log of how much likelier it is among true facts than among errors.
 
-    A mistake of the first kind replaces a true fact, and one of the second is merely added.
+    An error of the first kind replaces a true fact, and one of the second is merely added.
     """
     plain: Numbers
-    """The first kind's ratios, of the facts that can be checked, by a fit that doubted none."""
+    """The first kind's ratios, of the facts that can be checked, by a fit that takes them all as true."""
     replacement: Facts
     """The likeliest fact that it stands for, if it replaces one."""
     share: Numbers
@@ -51,13 +48,13 @@ class Verdicts(NamedTuple):
 
 def judge(
     predictor: Predictor, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
-) -> Verdicts:
-    """Weigh facts that the predictor has not seen, though its graph knows them."""
+) -> Ratios:
+    """Judge facts that the predictor did not train on, though its graph knows them."""
     graph = predictor.graph
-    sample = facts.sample(_MOST_SPOILED)
-    sample = Facts.join([sample] * math.ceil(_FEWEST_SPOILED / len(sample)))
+    sample = facts.sample(_MOST_CORRUPTED)
+    sample = Facts.join([sample] * math.ceil(_FEWEST_CORRUPTED / len(sample)))
     made, meant = corruption_pairs(graph, sample, seed=4)
-    # The user's own negatives show what an added mistake is like, for the relations that they have.
+    # The user's own negatives show what an added error is like, for the relations that they have.
     given = negatives or facts[:0]
     unopposed = made[~np.isin(made.relation, given.relation)]
     added = given + unopposed if given else recombined(graph, sample, seed=5)
@@ -76,12 +73,12 @@ def judge(
 
     is_true = is_fact & graph.is_seen(cases)
     everywhere = np.zeros(len(cases), np.int64)
-    plain = _fitted(inputs, is_true, is_made, cases.relation)
-    of_replaced = _without_suspects(inputs, is_true, is_made, cases.relation)
+    plain = log_ratios(inputs, is_true, is_made, cases.relation)
+    of_replaced = robust_log_ratios(inputs, is_true, is_made, cases.relation)
     if given:
-        of_added = _without_suspects(inputs, is_true, is_added, cases.relation)
+        of_added = robust_log_ratios(inputs, is_true, is_added, cases.relation)
     else:
-        of_added = _fitted(inputs, is_true, is_added, everywhere)
+        of_added = log_ratios(inputs, is_true, is_added, everywhere)
         # Where a fact lacks its reverse, that may as well be missing as the fact be added.
         is_one_way = (_mutuality(graph)[cases.relation] > 0.5) & ~graph.known.holds(
             _reverses(cases)
@@ -92,74 +89,21 @@ def judge(
     sizes = np.bincount(graph.facts.relation, minlength=len(graph.relations))
     ratios = np.logaddexp(ratios, -np.log(2 * sizes[cases.relation] + 1))
 
-    replacement, clues = _replacements(graph, directed, competitors)
-    clues = np.column_stack([clues, ratios[0].clip(-15, 5)])
+    replacement, features = _replacements(graph, directed, competitors)
+    features = np.column_stack([features, ratios[0].clip(-15, 5)])
     is_right = replacement.to_array() == originals.to_array()
-    weights = np.zeros(clues.shape[1] + 1)
+    weights = np.zeros(features.shape[1] + 1)
     if made:
-        (weights,) = fit_logistic(clues[is_made], is_right[is_made], everywhere[is_made], 1)
-    share = np.exp(-np.logaddexp(0, -weights[0] - clues[is_fact] @ weights[1:]))
+        (weights,) = fit_logistic(features[is_made], is_right[is_made], everywhere[is_made], 1)
+    share = sigmoid(weights[0] + features[is_fact] @ weights[1:])
     share *= ~graph.known.holds(replacement[is_fact])
     ratios = ratios[:, is_fact]
     ratios[1] = np.minimum(ratios[1], _oddities(graph, facts))
-    return Verdicts(ratios, plain[is_true], replacement[is_fact], share)
-
-
-def estimate_rates(plain: Numbers) -> Numbers:
-    """Return the share of all facts that each kind of mistake has.
-
-    That of replaced facts is found by expectation-maximisation, which on planted ones sees about a
-    third. Added ones are too like true facts to be counted so.
-    """
-    rates = np.array([_ADDED])
-    for _ in range(200):
-        rates = (chances(plain[None], rates).sum(1) + 2) / (len(plain) + 100)
-    return np.array([min(3 * rates[0], 0.5), _ADDED])
-
-
-def chances(ratios: Numbers, rates: Numbers) -> Numbers:
-    """Return the chance [kind, fact] of being a mistake of each kind."""
-    odds = np.exp(-ratios) * rates[:, None] / (1 - rates.sum())
-    found: Numbers = odds / (1 + odds.sum(0))
-    return found
-
-
-def _without_suspects(inputs: Numbers, is_true: Flags, is_false: Flags, groups: Ids) -> Numbers:
-    """Like `_fitted`, without the facts that are probably mistakes, which it would learn by heart.
-
-    Each fact is first judged by a fit for all groups at once, that did without it.
-    """
-    parts = np.random.default_rng(0).integers(_PARTS, size=len(inputs))
-    as_one = np.zeros_like(groups)
-    unseen = np.empty(len(inputs))
-    for part in range(_PARTS):
-        is_out = parts == part
-        unseen[is_out] = _fitted(inputs, is_true & ~is_out, is_false, as_one)[is_out]
-    # The mean of two ratios is low only if both are, so no quirk of one group's fit tops the list.
-    fits = (
-        _fitted(inputs, is_true & (unseen > _SUSPECT), is_false, each) for each in (groups, as_one)
-    )
-    # With few facts, these learn the other mistakes by heart, and so may not overrule the first.
-    ratios: Numbers = np.minimum(np.logaddexp(*fits) - np.log(2), unseen.clip(_SUSPECT))
-    return ratios
-
-
-def _fitted(inputs: Numbers, is_true: Flags, is_false: Flags, groups: Ids) -> Numbers:
-    """Return the log of how much likelier each case is among true facts than among mistakes."""
-    if not (is_true.any() and is_false.any()):
-        return np.zeros(len(inputs))
-    count = int(groups.max()) + 1
-    is_used = is_true | is_false
-    weights = fit_logistic(inputs[is_used], is_true[is_used], groups[is_used], count)[groups]
-    true, false = (np.bincount(groups[rows], minlength=count) + 1 for rows in (is_true, is_false))
-    ratios: Numbers = (
-        weights[:, 0] + (weights[:, 1:] * inputs).sum(1) - np.log(true / false)[groups]
-    )
-    return ratios
+    return Ratios(ratios, plain[is_true], replacement[is_fact], share)
 
 
 def _oddities(graph: Graph, facts: Facts) -> Numbers:
-    """Return such ratios for the absurd facts, which no typed corruption is like, and else inf."""
+    """Return log ratios for self-links and facts of incompatible types, and inf for the others."""
     heads, relations, tails = facts.ids()
     is_incompatible = has_incompatible_tail(graph, facts) | has_incompatible_tail(
         graph, facts.inverses()
@@ -172,14 +116,14 @@ def _oddities(graph: Graph, facts: Facts) -> Numbers:
     return ratios
 
 
-def _mistaken(graph: Graph, directed: Facts, logits: Numbers) -> Numbers:
-    """Turn the logits of missing answers into those of a mistake for them, which is one of many."""
+def _as_error(graph: Graph, directed: Facts, logits: Numbers) -> Numbers:
+    """Turn a missing answer's logit into that of one particular wrong entity in its place."""
     found: Numbers = logits - np.log(graph.types.sizes[directed.relation] + 1)
     return found
 
 
 def _ends(values: NDArray[Any]) -> list[NDArray[Any]]:
-    """Split what is said of facts and then of their inverses."""
+    """Split values into those of the facts and those of their inverses."""
     return np.split(values, 2, axis=-1)
 
 
@@ -187,7 +131,7 @@ def _by_model(predictor: Predictor, directed: Facts, competitors: Competitors) -
     graph = predictor.graph
     heads, relations, tails = directed.ids()
     own, total, *_ = competitors
-    ratios = np.mean(_ends(own), 0) - np.logaddexp(*_ends(_mistaken(graph, directed, total)))
+    ratios = np.mean(_ends(own), 0) - np.logaddexp(*_ends(_as_error(graph, directed, total)))
     answers = predictor.evidence.count_answers(heads, relations)
     other_heads = predictor.evidence.count_answers(tails, graph.inverse(relations))
     by_end = [
@@ -201,7 +145,7 @@ def _by_model(predictor: Predictor, directed: Facts, competitors: Competitors) -
 
 
 def _by_graph(graph: Graph, directed: Facts, reopened: Ids) -> list[NDArray[Any]]:
-    """Return what all other facts say, those too that the predictor did without."""
+    """Return features from all other facts, including those that the predictor never saw."""
     known = graph.known
     heads, relations, tails = directed.ids()
     is_known = known.holds(directed)
@@ -213,7 +157,7 @@ def _by_graph(graph: Graph, directed: Facts, reopened: Ids) -> list[NDArray[Any]
     pair = known.like(heads, 0, tails).to_array()
     is_linked = pairs.searchsorted(pair, "right") - pairs.searchsorted(pair) > is_known
 
-    # In a relation that holds both ways, a mistake lacks its reverse, and so does the original's.
+    # In a relation that holds both ways, an error lacks its reverse, and so does the original's.
     is_mutual = known.holds(_reverses(directed))
     one_way = _mutuality(graph)[directed.forward_relation] * ~is_mutual
     lacking = _reverses(known[~known.holds(_reverses(known))]).index()
@@ -247,15 +191,15 @@ def _mutuality(graph: Graph) -> Numbers:
 
 
 def _replacements(graph: Graph, directed: Facts, competitors: Competitors) -> tuple[Facts, Numbers]:
-    """Return the likelier of each fact's two best rivals, and the clues to whether it is right."""
+    """Return the likelier of each fact's two best competitors, and features of that choice."""
     count = len(directed) // 2
-    either = np.logaddexp(*_ends(_mistaken(graph, directed, competitors.total)))
-    shares = _mistaken(graph, directed, competitors.best_logit) - np.tile(either, 2)
+    either = np.logaddexp(*_ends(_as_error(graph, directed, competitors.total)))
+    shares = _as_error(graph, directed, competitors.best_logit) - np.tile(either, 2)
     chosen = np.argmax(_ends(shares[0]), 0) * count + np.arange(count)
     heads, relations, _ = directed.ids()
     replacement = graph.facts_of(heads, relations, competitors.best)[chosen].forward()
     shares = shares[:, chosen].clip(-10, -0.01)
     is_mutual = graph.known.holds(_reverses(replacement))
     by_reverse = _mutuality(graph)[replacement.relation] * [is_mutual, ~is_mutual]
-    clues = shares - np.log1p(-np.exp(shares)), competitors.best_logit[:, chosen], by_reverse
-    return replacement, np.vstack(clues).T
+    features = shares - np.log1p(-np.exp(shares)), competitors.best_logit[:, chosen], by_reverse
+    return replacement, np.vstack(features).T

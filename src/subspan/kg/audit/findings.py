@@ -1,4 +1,4 @@
-"""The audit's answer: which facts a model doubts, why, and what it would put in their place."""
+"""The audit's findings: the least probable facts, the reasons, and their likely replacements."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from subspan.kg.audit.errors import chances, estimate_rates, judge
+from subspan.kg.audit.errors import judge
+from subspan.kg.calibration.audit import chances, estimate_rates
 from subspan.kg.graph.facts import Facts, Numbers, evenly
 from subspan.kg.predictor import Predictor
-from subspan.kg.queries.reasons import conflicts, said
+from subspan.kg.queries.reasons import as_text, conflicts
 from subspan.kg.queries.search import Search
 from subspan.runtime.progress import OnProgress, Progress
 
@@ -22,10 +23,10 @@ _RARE = 3
 
 
 class Findings(NamedTuple):
-    """What one fold's model makes of the facts that it did without."""
+    """One model's findings in the fold that it did not train on."""
 
     plain: Numbers
-    """As in `Verdicts`."""
+    """As in `Ratios`."""
     worst: pl.DataFrame
     """As `audit` returns them, but for the probabilities, which take all folds."""
     ratios: Numbers
@@ -58,7 +59,7 @@ def findings_of(
 
 
 def ranked(folds: Sequence[Findings], base_rate: float | None) -> tuple[pl.DataFrame, float]:
-    """Return all folds' facts, the most doubtful first, and the share that is taken to be true."""
+    """Return all folds' facts, the least probable first, and the share that is taken to be true."""
     rates = estimate_rates(np.hstack([fold.plain for fold in folds]))
     if base_rate:
         rates = rates * (1 - base_rate) / rates.sum()
@@ -91,7 +92,7 @@ def _against(predictor: Predictor, fact: Facts) -> list[str]:
     if not graph.is_seen(fact)[0]:
         return ["one of its names is in too few other facts to check it"]
     points = ["it links an entity to itself"] * int(head == tail)
-    points += [f"{said(graph, other)}, and {why}" for other, why in conflicts(predictor, fact)[:1]]
+    points += [f"{as_text(graph, other)}, and {why}" for other, why in conflicts(predictor, fact)[:1]]
     its_facts = graph.known.of_relations(relation)
     reverse = fact.like(fact.tail, relation, head)
     heads, _, tails = its_facts.sample(1000).ids()

@@ -1,5 +1,6 @@
-"""Learn a weigher from examples."""
+"""Train the reranker on examples, and fit the scaling of its logits."""
 
+from subspan.kg.job import Job
 import logging
 import math
 from dataclasses import replace
@@ -13,7 +14,8 @@ from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.examples import Examples
-from subspan.kg.blend.members import Members
+from subspan.kg.blend.ensemble import GUESS, Ensemble
+from subspan.kg.blend.reranker import Reranker
 from subspan.kg.blend.network import RerankerNetwork
 from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.blend.run_settings import BlendRunSettings
@@ -27,44 +29,38 @@ from subspan.runtime import machine, seeds
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
-_FEWEST_ANSWERS = 100  # among the candidates, for a weigher to be learned
+_FEWEST_ANSWERS = 100  # among the candidates, for a reranker to be learned
 _MOST_PASSES = 6  # over the examples; more would only overfit
 
 
-def fixed_blend(graph: Graph, members: Members) -> BlendPredictor:
-    """Return the members under a weigher that has learned nothing, and so is the fixed guess."""
-    sample = torch.zeros(1, members.shape[1])
-    reranker = RerankerNetwork(
-        sample, 2 * len(graph.relations), 1, members.settings.width, torch.Generator()
-    )
-    return BlendPredictor(graph, members, reranker.weights(), Scaling())
+def untrained_blend(graph: Graph, ensemble: Ensemble) -> BlendPredictor:
+    """Return the members with a reranker that has learned nothing, and gives the fixed guess."""
+    network = RerankerNetwork(torch.zeros(1, 1), 2 * len(graph.relations), 1, 2, torch.Generator())
+    return BlendPredictor(graph, ensemble, Reranker([GUESS], network.weights()), Scaling())
 
 
 def train_reranker(
-    fixed: BlendPredictor,
+    untrained: BlendPredictor,
     examples: Examples,
     validation: Validation,
     settings: BlendRunSettings,
-    out: Path,
-    group: Group,
-    on_progress: OnProgress | None,
-    on_epoch: OnEpoch | None,
+    job: Job,
 ) -> tuple[BlendPredictor, Result]:
-    """Train in the folder `out`, and return the finished blend. This is a collective call."""
-    graph = fixed.graph
-    training = settings.as_begun(_training_settings(settings, examples), out, group)  # sync
+    """Train in the job's folder, and return the finished blend. This is a collective call."""
+    graph = untrained.graph
+    training = settings.as_begun(_training_settings(settings, examples), job.folder.path, job.group)  # sync
     # No weight may depend on the test facts, so their number is used only in the scaling.
     assumed = graph.with_splits(graph.train, graph.valid).lacking
     with machine.using_threads(None):  # which puts torch's count back afterwards
         torch.set_num_threads(1)
         model = _new_network(examples, len(graph.relations), settings)
-        task = RerankerTask(model, examples, validation, assumed, training.train, group)
-        result = run_task(task, training, out, on_progress=on_progress, on_epoch=on_epoch)  # sync
+        task = RerankerTask(model, examples, validation, assumed, training.train, job.group)
+        result = job._replace(force=False).run_task(task, training)  # sync
         result = replace(result, status="finished", valid=task.evaluate("valid"))
         rows = np.flatnonzero(examples.parts() < model.networks)
         logits = task.out_of_fold(rows)
-        # The networks' mean is less extreme than any one of them, and ranks at least as well. So it
-        # lends its values to the order that was found out of fold.
+        # The networks' mean is less extreme than any one of them, and ranks at least as well. So the
+        # scaling is fitted to the mean's values, put in the order that was found out of fold.
         logits.flat[np.argsort(logits, None, "stable")] = np.sort(task.together(rows), None)
     weights = examples.weights[rows, None]
     ratios = examples.held_out[rows, None] / graph.lacking
@@ -72,7 +68,9 @@ def train_reranker(
     scaling = Scaling.fit(logits, examples.is_answer[rows], weights, ratios, offset)
     if not (graph.test and result.epochs):  # then nothing shows how many facts the graph lacks
         scaling = scaling._replace(others=0.0)
-    return BlendPredictor(graph, fixed.members, model.weights(), scaling), result
+    _, features = untrained.ensemble.layout
+    reranker = Reranker(features, model.weights())
+    return BlendPredictor(graph, untrained.ensemble, reranker, scaling), result
 
 
 def _new_network(examples: Examples, relations: int, settings: BlendRunSettings) -> RerankerNetwork:
@@ -80,7 +78,7 @@ def _new_network(examples: Examples, relations: int, settings: BlendRunSettings)
     sample = torch.from_numpy(examples.features[rows][examples.candidates[rows] >= 0]).float()
     if not len(sample):  # every possible fact is in the graph
         sample = torch.zeros(1, sample.shape[1])
-    random = seeds.generator(settings.train.seed, "weigher")
+    random = seeds.generator(settings.train.seed, "reranker")
     return RerankerNetwork(
         sample, 2 * relations, settings.blend.networks, settings.blend.width, random
     )
@@ -90,8 +88,8 @@ def _training_settings(settings: BlendRunSettings, examples: Examples) -> RunSet
     steps = min(settings.blend.steps, _MOST_PASSES * len(examples.heads) // BATCH)
     if (answers := int(examples.is_answer.sum())) < _FEWEST_ANSWERS:
         log.warning(
-            "Only %d held-out answers were proposed, too few to learn a weigher from. "
-            "A fixed one is used, and its probabilities are rough.",
+            "Only %d held-out answers were proposed, too few to train the reranker. "
+            "A fixed formula is used, and its probabilities are rough.",
             answers,
         )
         steps = 0

@@ -1,14 +1,14 @@
-"""The weigher in torch.
+"""The reranker in torch.
 
-A network scores each candidate by two layers over its evidence, which correct the fixed guess. The
-second layer also sees a summary of the query's other candidates. A softmax turns the scores into
-shares, which rank.
+A network scores each candidate with two layers over its features, which correct the fixed guess.
+The second layer also sees a summary of the query's other candidates. A softmax turns the scores
+into shares, by which the candidates are ranked.
 
-Most queries lack no answer, so a share is no probability. A small second part reads the evidence on
-the leading candidates, and gives the query an offset and a steepness, which turn the shares' logs
-into log-odds. That keeps their order.
+Most queries lack no answer, so a share is not a probability. A small second network reads the
+features of the leading candidates, and gives the query an offset and a slope. Those turn the logs
+of the shares into logits, and keep their order.
 
-The last layers begin at zero, so an untrained weigher gives the fixed guess.
+The last layers start at zero, so an untrained reranker returns the fixed guess.
 """
 
 import torch
@@ -59,7 +59,7 @@ class RerankerNetwork(nn.Module):
             self.register_parameter(name, nn.Parameter(torch.zeros(networks, *size)))
 
     def weights(self) -> Weights:
-        """Return the arrays that `weigh` takes, which share this module's memory."""
+        """Return the arrays that `Reranker` takes, which share this module's memory."""
         return {name: tensor.numpy() for name, tensor in self.state_dict().items()}
 
     def network(self, number: int) -> dict[str, Tensor]:
@@ -69,9 +69,10 @@ class RerankerNetwork(nn.Module):
     def forward(
         self, network: Weights, features: Tensor, counts: Tensor, relation: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return the logs of the shares, and the log-odds, for [query, candidate].
+        """Return the logs of the shares, and the logits, for [query, candidate].
 
-        `counts` are the logs of how many candidates each stands for, and ABSENT in an empty place.
+        Candidates may be a sample. `counts` has the log of how many candidates each one represents,
+        and ABSENT in an empty place.
         """
         guess = features[..., 0].float()
         inputs = features.float().sub(self.mean).div_(self.scale).clamp_(-CLIP, CLIP)
@@ -83,7 +84,7 @@ class RerankerNetwork(nn.Module):
         scores = guess + hidden @ network["last"] + (linear[:, None] @ inputs.mT)[:, 0]
         shares = scores - (scores + counts).logsumexp(1, keepdim=True)
 
-        # The probability's loss is noisy, and is kept from disturbing the ranking.
+        # The probability's loss is noisy, so its gradient must not reach the ranking.
         fixed = shares.detach()
         masses = (fixed + counts).exp()
         entropy = -(masses * fixed).sum(1, keepdim=True)

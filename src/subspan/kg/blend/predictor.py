@@ -1,5 +1,6 @@
-"""A blend as a Predictor. Without vectors it is the model `rules`."""
+"""A blend as a Predictor: members propose, the reranker scores, and the scaling calibrates."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
@@ -8,110 +9,77 @@ import numpy as np
 import polars as pl
 
 from subspan.compiled.rows import Floats
-from subspan.kg.blend.calibration import BlendCalibration
-from subspan.kg.blend.members import Evidence, Members
-from subspan.kg.blend.reranker import Weights, weigh
-from subspan.kg.blend.settings import BlendSettings
-from subspan.kg.calibration.blend import Scaling
-from subspan.kg.calibration.classification import thresholds
-from subspan.kg.calibration.logistic import fit_logistic
-from subspan.kg.calibration.negatives import opposing
-from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, evenly, locate
+from subspan.kg.blend.ensemble import Candidates, Ensemble
+from subspan.kg.blend.reranker import Reranker
+from subspan.kg.calibration.blend import BlendCalibration, Scaling, fit_calibration
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, locate
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.query_prior import MISSING, within
-from subspan.kg.members.attributes import Content
-from subspan.kg.members.embeddings.settings import GraphSettings
-from subspan.kg.members.embeddings.vectors import Vectors
-from subspan.kg.members.rules.rules import Rules
-from subspan.kg.members.text.encoder import Encodings
+from subspan.kg.graph.query_prior import MISSING, scaled_down
+from subspan.kg.members.evidence import Evidence
+from subspan.kg.members.settings import MemberSettings
 from subspan.kg.predictor import Assessment, Path, Predictor
 from subspan.kg.ranking.ranks import for_each_block
 from subspan.runs.settings import Table
-from subspan.runtime.errors import DamagedFile
 from subspan.runtime.progress import OnProgress
 
 _KNOWN = 100  # the score of a fact that is among the evidence
-_UNLIKELY = -7  # an answer that nobody proposed scores less than this
-_EVIDENCE_COST = 10**7  # apart from the vectors' proposing
-_CALIBRATED = 700
-_COMPARED = 1000
+_UNLIKELY = -7  # an answer that no member proposed scores less than this
+_FEATURES_COST = 10**7  # multiply-adds for one query, besides the lead's scores
+_CALIBRATED_FACTS = 700  # if a query costs no more than that
 
 
 class BlendPredictor(Predictor):
-    """A score is the weigher's log-odds, so in one query scores and probabilities have one order.
+    """A score is the reranker's logit, so in one query scores and probabilities have one order.
 
-    The weigher sees only the proposed candidates. The others follow them all, in the order of the
-    proposer's scores.
+    The reranker sees only the proposed candidates. All other entities rank below those, in the
+    order of the lead's scores.
     """
 
     mixes_relations = False
     uses_types = True
-    calibration: BlendCalibration
+    calibration_type = BlendCalibration
 
-    def __init__(self, graph: Graph, members: Members, weights: Weights, scaling: Scaling) -> None:
-        super().__init__(graph, members.proposer.block)
-        self.members = members
-        self.weights = weights
+    def __init__(
+        self, graph: Graph, ensemble: Ensemble, reranker: Reranker, scaling: Scaling
+    ) -> None:
+        super().__init__(graph, 128)
+        self.ensemble = ensemble
+        self.reranker = reranker
         self.scaling = scaling
-        self._odds = scaling.of_test
-        self.member_count = 1 + len(members.scorers)
-        if not members.vectors:
-            self.similarity = "by its facts"
-        width = members.first.relations.shape[1] if members.first else 16
-        self.query_cost = _EVIDENCE_COST + width * len(graph.entities) // 4
-        # A fact is asked from the end whose queries have far fewer answers, if one has.
+        self._scaled = scaling.of_test
+        self.similarity = ensemble.lead.similarity
+        self.member_count = 1 + len(ensemble.scorers)
+        self.query_cost = _FEATURES_COST + ensemble.lead.width * len(graph.entities) // 4
+        # A fact is asked from the end whose queries have far fewer possible answers, if one has.
         sizes = graph.training_types.sizes.reshape(2, -1)
-        self._is_turned = sizes[0] > 2 * sizes[1]
-        self._promise = functools.lru_cache(members.side.cache_info().maxsize)(self._find_promise)
+        self._is_inverted = sizes[0] > 2 * sizes[1]
+        self._query_prior = functools.lru_cache(ensemble.evidence.cached_relations)(self._prior)
 
     def to_state(self) -> Table:
         """Return the whole model, as a run folder stores it."""
-        members = self.members
-        vectors = {
-            name: {"settings": each.settings.model_dump(mode="json"), "weights": each.weights()}
-            for name, each in members.vectors.items()
-        }
-        rules = {name: getattr(members.rules.rules, name) for name in Rules.__annotations__}
-        content = members.content
-        encodings = content.encodings and content.encodings._asdict()
-        weighed = {"content": {"kinds": list(content.kinds), "encodings": encodings}}
         return {
-            **(weighed if content.kinds else {}),
-            "vectors": vectors,
-            "rules": rules,
-            "weigher": self.weights,
+            "members": self.ensemble.to_state(),
+            "reranker": self.reranker._asdict(),
             "scaling": self.scaling,
         }
 
     @classmethod
-    def from_state(cls, graph: Graph, state: Mapping[str, Any], settings: BlendSettings) -> Self:
+    def from_state(cls, graph: Graph, state: Mapping[str, Any], settings: MemberSettings) -> Self:
         """Return the model that `to_state` described, with the training facts as its evidence."""
-        vectors = {
-            name: Vectors.of(GraphSettings.parse(each["settings"]), each["weights"], graph)
-            for name, each in state["vectors"].items()
-        }
-        rules = Rules(**state["rules"])
-        if not rules.is_sound(len(graph.relations)):
-            raise DamagedFile("The run's rules do not fit its graph. Restore its files.")
-        weighed = state.get("content", {})
-        encodings = weighed.get("encodings") and Encodings(**weighed["encodings"])
-        content = Content(graph, weighed.get("kinds", ()), encodings)
-        members = Members(graph.with_splits(graph.train), vectors, rules, content, settings)
-        return cls(graph, members, state["weigher"], Scaling(*state["scaling"]))
+        ensemble = Ensemble.from_state(state["members"], Evidence(graph, settings))
+        return cls(graph, ensemble, Reranker(**state["reranker"]), Scaling(*state["scaling"]))
 
     def with_all_evidence(self) -> Self:
-        members = self.members.with_known(self.graph.with_splits(self.graph.facts))
-        twin = type(self)(self.graph, members, self.weights, self.scaling)
-        twin.calibration = self.calibration
-        twin._odds = self.scaling.of_missing
+        twin = self.for_graph(self.graph, self.graph.facts)
+        twin._scaled = self.scaling.of_missing
         return twin
 
     def for_graph(self, graph: Graph, evidence: FactIndex) -> Self:
-        members = self.members.for_graph(graph.with_splits(evidence))
-        twin = type(self)(graph, members, self.weights, self.scaling)
+        ensemble = self.ensemble.with_evidence(graph.with_splits(evidence))
+        twin = type(self)(graph, ensemble, self.reranker, self.scaling)
         twin.calibration = self.calibration
-        twin._odds = self._odds
-        twin._is_turned = self._is_turned
+        twin._scaled = self._scaled
+        twin._is_inverted = self._is_inverted
         return twin
 
     def threads_for(self, queries: int) -> int:
@@ -119,61 +87,64 @@ class BlendPredictor(Predictor):
 
     @property
     def evidence(self) -> FactIndex:
-        return self.members.graph.directed_train
+        return self.ensemble.evidence.facts
 
-    def _weigh(self, heads: Ids, relation: int) -> tuple[Evidence, Floats, Floats]:
-        """Return the evidence, the candidates' scores, and for each query a score below them."""
-        evidence = self.members.evidence(heads, relation)
-        is_real = evidence.candidates >= 0
-        scores = weigh(self.weights, evidence.features, is_real, relation)
-        # The least score would be an erratic place for the other entities to follow from, so the
-        # worse half of the scores are pressed into the unit below their median.
-        middle = np.sort(scores)[np.arange(len(heads)), -1 - is_real.sum(1) // 2, None]
-        level = middle.clip(-_KNOWN, _UNLIKELY)
+    def _rerank(self, heads: Ids, relation: int) -> tuple[Candidates, Floats, Floats]:
+        """Return the candidates, their scores, and for each query a floor below those scores."""
+        candidates = self.ensemble.candidates(heads, relation, self.reranker.features)
+        is_real = candidates.ids >= 0
+        scores = self.reranker.logits(candidates.features, is_real, relation)
+        # The lowest score is too noisy to serve as the floor. So the worse half of the scores are
+        # squeezed into the unit interval below their median, and the floor lies under that.
+        median = np.sort(scores)[np.arange(len(heads)), -1 - is_real.sum(1) // 2, None]
+        level = median.clip(-_KNOWN, _UNLIKELY)
         below = (level - scores).clip(0)
         scores = np.where(below > 0, level - below / (1 + below), scores.clip(max=_KNOWN / 2))
-        return evidence, scores, level - 1
+        return candidates, scores, level - 1
 
     def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
-        return self._table(heads, int(relations[0]), candidates)
+        return self._scores(heads, int(relations[0]), candidates)
 
     def scores_to_rank(self, facts: Facts, heads: Ids, relations: Ids) -> Floats:
-        return self._table(heads, int(relations[0]), self.everyone, facts)
+        return self._scores(heads, int(relations[0]), self.everyone, facts)
 
-    def _table(self, heads: Ids, relation: int, among: Ids, ranked: Facts | None = None) -> Floats:
-        """Return the scores of some entities, or those that the ranks of some facts depend on."""
-        evidence, scores, level = self._weigh(heads, relation)
-        # No entity that was not proposed scores more than `level`.
-        table = np.repeat(level, len(among), 1)
+    def _scores(self, heads: Ids, relation: int, among: Ids, ranked: Facts | None = None) -> Floats:
+        """Return the scores of the entities `among`.
+
+        If only the ranks of the facts `ranked` are wanted, entities that were not proposed are
+        scored only for the queries where they can matter.
+        """
+        candidates, scores, floor = self._rerank(heads, relation)
+        table = np.repeat(floor, len(among), 1)
         is_needed = np.ones(len(heads), np.bool_)
         if ranked is not None:
             given, _, tails = ranked.ids()
             query = heads.searchsorted(given)
-            is_ahead = (evidence.candidates[query] == tails[:, None]) & (scores > level)[query]
+            is_ahead = (candidates.ids[query] == tails[:, None]) & (scores > floor)[query]
             is_needed = np.bincount(query[~is_ahead.any(1)], minlength=len(heads)) > 0
         if is_needed.any():
-            others = self._unproposed(heads[is_needed], relation, among, evidence.cut[is_needed])
-            others += level[is_needed] - 1
+            cutoff = candidates.cutoff[is_needed]
+            others = self._unproposed(heads[is_needed], relation, among, cutoff)
+            others += floor[is_needed] - 1
             table[is_needed] = others
-        columns, is_there = locate(evidence.candidates, among)
+        columns, is_there = locate(candidates.ids, among)
         table[np.nonzero(is_there)[0], columns[is_there]] = scores[is_there]
         table[self.evidence.cells(heads, relation, among)] = _KNOWN
         return table
 
-    def _unproposed(self, heads: Ids, relation: int, among: Ids, cut: Floats) -> Floats:
-        """Return scores under 1 that are in the proposer's order."""
-        proposer = self.members.proposer
-        padded = proposer.padded_scores(heads, np.full(len(heads), relation), among)
-        table = padded[: len(heads), : len(among)]
-        table -= cut[:, None]
-        table *= proposer.sharpness
-        # The few that score above the cut are implausible, and are pressed into the unit above it.
+    def _unproposed(self, heads: Ids, relation: int, among: Ids, cutoff: Floats) -> Floats:
+        """Return scores under 1 that are in the order of the lead's scores."""
+        lead = self.ensemble.lead
+        table = lead.scores(heads, relation, among)
+        table -= cutoff[:, None]
+        table *= lead.inverse_temperature
+        # The few that score above the cutoff have an implausible type. They are squeezed below 1.
         is_above = table > 0
         table[is_above] /= 1 + table[is_above]
         return table
 
     def asked_as(self, relations: Ids) -> Ids:
-        return np.where(self._is_turned[relations], self.graph.inverse(relations), relations)
+        return np.where(self._is_inverted[relations], self.graph.inverse(relations), relations)
 
     def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
         order = facts.order()
@@ -190,57 +161,41 @@ class BlendPredictor(Predictor):
             scores[order[span]] = table[heads[block].searchsorted(given), column]
 
         for_each_block(self, work, self.blocks(relations), "Scoring", on_progress)
-        return Assessment(scores, self._odds(scores))
+        return Assessment(scores, self._scaled(scores))
 
-    def calibrated(
-        self, facts: Facts, negatives: Facts | None = None, on_progress: OnProgress | None = None
-    ) -> Self:
-        share = min(1, _CALIBRATED * _EVIDENCE_COST / self.query_cost / len(facts))
-        facts = facts.sample(max(1, round(share * len(facts))))
-        given = negatives.sample(max(1, round(share * len(negatives)))) if negatives else facts[:0]
-        false, known = (given, 0) if given else opposing(self.graph, facts)
-        cases = facts + false
-        truth = np.arange(len(cases)) < len(facts)
-        logits = self.assess(cases, on_progress).logits
-        weights = fit_logistic(logits[:, None], truth, np.zeros(len(cases), np.int64), 1)[0]
-        weights[1] = max(weights[1], 0.01)  # on a tiny graph, the order must still be kept
-        logits = weights[0] + weights[1] * logits
-        cuts = thresholds(logits, truth, cases.relation, len(self.graph.relations))
-        accuracy = float(np.mean((logits > cuts[cases.relation]) == truth))
-        counts = len(facts), len(cases) - len(facts), len(given)
-        twin = self.with_known(self.graph)
-        twin.calibration = BlendCalibration(*counts, weights, cuts, accuracy, known)
-        return twin
+    def fit_calibration(
+        self, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
+    ) -> BlendCalibration:
+        def logits_of(cases: Facts) -> Numbers:
+            return self.assess(cases, on_progress).logits
 
-    def restored(self, state: dict[str, Any]) -> Self:
-        twin = self.with_known(self.graph)
-        twin.calibration = BlendCalibration(**state)
-        return twin
+        most = _CALIBRATED_FACTS * _FEATURES_COST / self.query_cost
+        return fit_calibration(self.graph, logits_of, facts, negatives, most)
 
     def member_logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
-        relations = np.full(len(heads), relation)
-        yield self.scores(heads, relations, candidates)
-        for scorer in self.members.scorers:
-            yield scorer.scores(heads, relations, candidates) * scorer.sharpness
+        yield self.scores(heads, np.full(len(heads), relation), candidates)
+        for scorer in self.ensemble.scorers:
+            yield scorer.scores(heads, relation, candidates) * scorer.inverse_temperature
 
     def query_prior(self, relation: int) -> Numbers:
-        return self._promise(relation)
+        return self._query_prior(relation)
 
-    def _find_promise(self, relation: int) -> Numbers:
-        query_prior = self.members.side(relation).query_prior.copy()
+    def _prior(self, relation: int) -> Numbers:
+        """Return the prior from counts, raised where a strong rule finds a new answer."""
+        prior = self.ensemble.evidence.statistics(relation).query_prior.copy()
         if self.asked_as(np.array(relation % len(self.graph.relations))) == relation:
-            # A confidence is for queries that lack an answer, and only so many can.
-            heads = np.flatnonzero(query_prior)
+            heads = np.flatnonzero(prior)
+            confidences = self.ensemble.rules.strongest(heads, relation)
+            # A confidence assumes that the query lacks an answer, and only so many queries can.
             missing = MISSING * len(self.evidence.of_relations(relation))
-            by_rules = within(self.members.rules.strongest(heads, relation), missing)
-            query_prior[heads] = np.maximum(query_prior[heads], by_rules)
-        return query_prior
+            prior[heads] = np.maximum(prior[heads], scaled_down(confidences, missing))
+        return prior
 
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
-        evidence, scores, _ = self._weigh(heads, relation)
-        facts = self.graph.facts_of(heads[:, None], relation, evidence.candidates)
-        is_real = evidence.candidates >= 0
-        return facts[is_real], self._odds(scores[is_real])
+        candidates, scores, _ = self._rerank(heads, relation)
+        facts = self.graph.facts_of(heads[:, None], relation, candidates.ids)
+        is_real = candidates.ids >= 0
+        return facts[is_real], self._scaled(scores[is_real])
 
     def pair_logits(
         self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None
@@ -248,28 +203,19 @@ class BlendPredictor(Predictor):
         return lambda block: self.scores(heads[block], np.full(len(heads[block]), relation), tails)
 
     def paths(self, fact: Facts, most: int) -> list[Path]:
-        return self.members.rules.paths(self.oriented(fact), most)
+        asked = self.oriented(fact)
+        return [path for each in self.ensemble.members for path in each.paths(asked, most)][:most]
 
-    def remarks(self, fact: Facts) -> list[str]:
+    def attribute_reasons(self, fact: Facts) -> list[str]:
         head, relation, tail = (int(ids[0]) for ids in fact.ids())
-        found = (witness.reason(head, relation, tail) for witness in self.members.witnesses)
+        found = (member.reason(head, relation, tail) for member in self.ensemble.members)
         return list(dict.fromkeys(filter(None, found)))
 
     def rules(self, relations: Ids, top: int = 0) -> pl.DataFrame:
-        return self.members.rules.rules.table(self.asked_as(relations), self.graph.relations, top)
+        return self.ensemble.rules.rules.table(self.asked_as(relations), self.graph.relations, top)
 
     def similarities(self, entity: int, others: Ids) -> Numbers:
-        """By the vectors, or else by the cosine of the two entities' sets of facts."""
-        if vectors := self.members.first:
-            return vectors.similarities(entity, others)
-        relations, neighbours = self.evidence.neighbours(entity)
-        some = evenly(np.arange(len(relations)), _COMPARED)
-        _, peers = self.evidence.answers(neighbours[some], self.graph.inverse(relations[some]))
-        shared = np.bincount(peers, minlength=len(self.everyone))[others]
-        degrees = self.members.adjacency.degrees.clip(1)
-        scale = len(relations) / max(len(some), 1)
-        cosines: Numbers = shared * scale / np.sqrt(degrees[entity] * degrees[others])
-        return cosines.clip(max=1)
+        return self.ensemble.lead.similarities(entity, others)
 
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
-        return self.members.first.export() if self.members.first else ({}, {"model": "rules"})
+        return self.ensemble.lead.export()

@@ -1,72 +1,94 @@
-"""The presets of `blend` and `rules`. Like those of vectors, they look at counts alone."""
+"""The presets of `blend` and `rules`. They depend only on the graph's counts."""
 
 import math
 
-from subspan.kg.blend.settings import FIRST_MEMBER
+from subspan.kg.members.settings import LEAD_MODEL
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings import presets
 from subspan.runs.settings import Table, merge
 
 FOLD_SHARE = 0.1
+_SMALL = 50_000  # facts; with fewer, features and the reranker take little of the time
 _AT_THE_END = {"metric": "epoch_loss", "every": 10**9, "patience": 0}
 _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
-_SCORES = 4 * 10**9  # that the vectors may spend on the weigher's queries
+_SCORES = 4 * 10**9  # that the lead may compute for the reranker's queries
 _FOLD_VISITS = 17 * 10**6  # of facts by ComplEx, in all the folds of `best`
 _FOLD_FACTS = 50_000  # in all the folds of `rules`
 
 
-def defaults(
-    preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1
-) -> Table:
-    """Return the settings that a preset gives one of those models on this graph."""
+def blend_defaults(preset: str, graph: Graph, optimizer: str | None, workers: int) -> Table:
+    """Return the settings that a preset gives `blend` on this graph."""
     is_best = preset == "best"
-    facts = len(graph.train)
-    is_small = facts < 50_000  # then the weigher and the evidence take little of the time
-    is_sparse = facts < 6 * len(graph.entities)
-    # A large, dense graph shows its rules in few facts, and gives the weigher many examples.
-    is_hurried = model == "blend" and not (is_best or is_small or is_sparse)
     # In a sparse graph the rules matter most, and the time is better spent on folds.
-    strength = "best" if is_best and not is_sparse else "fast"
-    table = member_defaults(strength, FIRST_MEMBER, graph, optimizer, workers)
-    visits = 2 * facts * table["train"]["epochs"] * (3 if strength == "best" else 1)
-    if model == "rules":
-        table = {"train": {"epochs": 5}, "schedule": {"name": "linear"}}
+    strength = "best" if is_best and not _is_sparse(graph) else "fast"
+    table = member_defaults(strength, LEAD_MODEL, graph, optimizer, workers)
+    table = merge(table, _common_defaults(preset, graph, _affordable_folds(preset, graph)))
+    changes: Table = {"task.model": "blend", "blend.proposals": 64}
+    if is_best:
+        return merge(table, changes, {"blend.members": ["transe", "rotate"]})
+    changes["blend.rule_proposals"] = 32
+    # A large, dense graph shows its rules in few facts, and gives the reranker many examples.
+    if not (len(graph.train) < _SMALL or _is_sparse(graph)):
+        changes |= {"rules.mined": 30, "rules.counted": 80, "blend.steps": 300}
+    return merge(table, changes)
 
+
+def rules_defaults(preset: str, graph: Graph) -> Table:
+    """Return the settings that a preset gives `rules` on this graph."""
+    # With no embeddings to train, a fold of a small graph takes a second.
+    folds = max(_affordable_folds(preset, graph), min(_FOLD_FACTS // len(graph.train), 8))
+    own = {"task.model": "rules", "train.epochs": 5, "schedule.name": "linear"}
+    return merge(own, _common_defaults(preset, graph, folds))
+
+
+def _is_sparse(graph: Graph) -> bool:
+    return len(graph.train) < 6 * len(graph.entities)
+
+
+def _affordable_folds(preset: str, graph: Graph) -> int:
+    facts = len(graph.train)
+    if preset != "best":
+        return 3 if facts < 5000 else 1
+    strength, cost = ("fast", 1) if _is_sparse(graph) else ("best", 3)
+    epochs: int = member_defaults(strength, LEAD_MODEL, graph)["train"]["epochs"]
+    return min(_FOLD_VISITS // (2 * facts * epochs * cost), 5)
+
+
+def _common_defaults(preset: str, graph: Graph, affordable_folds: int) -> Table:
+    is_best = preset == "best"
+    is_small = len(graph.train) < _SMALL
     # In a sparse graph few paths are short, and long ones are cheap to follow.
-    effort = (3 if is_sparse else 1) * (3 if is_best else 1)
+    effort = (3 if _is_sparse(graph) else 1) * (3 if is_best else 1)
     rules = {
-        "longest": (6 if is_best else 5) if is_sparse else 3,
+        "longest": (6 if is_best else 5) if _is_sparse(graph) else 3,
         "bodies": 100 * effort,
-        "mined": 30 if is_hurried else 40 * effort,
+        "mined": 40 * effort,
         "paths": 200 + 100 * effort,
-        "counted": 80 if is_hurried else 200 * effort,
+        "counted": 200 * effort,
         "floor": round(0.002 / effort, 6),
     }
-    wanted = math.ceil(((40_000 if is_best else 8000) - len(graph.valid)) / (FOLD_SHARE * facts))
-    affordable = min(_FOLD_VISITS // visits, 5) if is_best else 3 if facts < 5000 else 1
-    if model == "rules":  # with no vectors to train, a fold of a small graph takes a second
-        affordable = max(affordable, min(_FOLD_FACTS // facts, 8))
+    lacking_examples = max((40_000 if is_best else 8000) - len(graph.valid), 0)
+    wanted_folds = math.ceil(lacking_examples / (FOLD_SHARE * len(graph.train)))
     blend = {
-        "members": ["transe", "rotate"] if is_best and model == "blend" else [],
-        "proposals": 64 if model == "blend" else 32,
-        "rule_proposals": 32 if model == "blend" and not is_best else 64,
+        "members": [],
+        "proposals": 32,
+        "rule_proposals": 64,
         "text_proposals": 48 if is_best else 32,
         "peers": 256 if is_best else 128 if is_small else 64,
-        "folds": min(max(wanted, 0), affordable),
+        "folds": min(wanted_folds, affordable_folds),
         "queries": max(2000, min(40_000 if is_best else 12_000, _SCORES // len(graph.entities))),
         "networks": 4 if is_best or is_small else 2,
         "width": 64 if is_best else 48,
-        "steps": 2000 if is_best else 300 if is_hurried else 400,
+        "steps": 2000 if is_best else 400,
     }
-    named = {"task": {"model": model, "preset": preset}}
-    return merge(table, {"rules": rules, "blend": blend}, named)
+    return {"task.preset": preset, "rules": rules, "blend": blend}
 
 
 def member_defaults(
     preset: str, model: str, graph: Graph, optimizer: str | None = None, workers: int = 1
 ) -> Table:
-    """Return a preset of vectors that serves its last weights, whose rate has reached zero."""
+    """Return an embedding model's preset, changed to keep its last weights and not its best."""
     table = presets.defaults(preset, model, graph, optimizer, workers)
     epochs = min(table["train"]["epochs"], _MOST_EPOCHS)
     if preset == "fast":

@@ -1,7 +1,7 @@
-"""The weigher as it answers, on NumPy arrays. `definition.py` explains it, and is what learns."""
+"""The reranker as it answers, in NumPy. `network.py` explains it, and is the version that learns."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,22 +12,30 @@ from subspan.kg.graph.facts import Flags
 ABSENT = -1e4
 """The score of an empty place."""
 CLIP = 8
-"""Deviations from its mean that a feature may have."""
+"""A feature is clipped to this many standard deviations from its mean."""
 Weights = Mapping[str, Any]
-"""`mean` and `scale`, and each parameter with a first axis for the networks."""
 
 
-def weigh(weights: Weights, features: Floats, is_real: Flags, relation: int) -> Floats:
-    """Return the log-odds [query, candidate] that a candidate is a missing answer."""
-    inputs = ((features - weights["mean"]) / weights["scale"]).clip(-CLIP, CLIP)
-    guess = np.where(is_real, features[..., 0], ABSENT)
-    total: Floats = np.zeros_like(guess)
-    networks = len(weights["first"])
-    for number in range(networks):
-        network = {name: weights[name][number] for name in weights.keys() - {"mean", "scale"}}
-        total += _one_network(network, inputs, guess, relation)
-    total /= networks
-    return total
+class Reranker(NamedTuple):
+    """The mean of a few small networks over a candidate's features."""
+
+    features: Sequence[str]
+    """The names of its inputs, in order. The first is the fixed guess."""
+    weights: Weights
+    """The inputs' `mean` and `scale`, and each parameter with a first axis for the networks."""
+
+    def logits(self, features: Floats, is_real: Flags, relation: int) -> Floats:
+        """Return the logit [query, candidate] that a candidate is a missing answer."""
+        weights = self.weights
+        inputs = ((features - weights["mean"]) / weights["scale"]).clip(-CLIP, CLIP)
+        guess = np.where(is_real, features[..., 0], ABSENT)
+        total: Floats = np.zeros_like(guess)
+        networks = len(weights["first"])
+        for number in range(networks):
+            network = {name: weights[name][number] for name in weights.keys() - {"mean", "scale"}}
+            total += _one_network(network, inputs, guess, relation)
+        total /= networks
+        return total
 
 
 def _one_network(network: Weights, inputs: Floats, guess: Floats, relation: int) -> Floats:
@@ -48,8 +56,8 @@ def _one_network(network: Weights, inputs: Floats, guess: Floats, relation: int)
     summary = np.hstack([_pooled(inputs, shares), entropy])
     hidden = product(summary, network["query_first"]) + network["query_bias"]
     hidden = np.maximum(hidden + network["relation_query_bias"][relation], 0)
-    offset, steepness = (product(hidden, network["query_last"]) + network["query_last_bias"]).T
-    logits: Floats = shares * np.exp(np.tanh(steepness))[:, None] + guess_total + offset[:, None]
+    offset, slope = (product(hidden, network["query_last"]) + network["query_last_bias"]).T
+    logits: Floats = shares * np.exp(np.tanh(slope))[:, None] + guess_total + offset[:, None]
     return logits
 
 

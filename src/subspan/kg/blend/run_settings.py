@@ -1,5 +1,6 @@
 """The whole configuration of a blend, and that of each of its members."""
 
+from subspan.kg.members.embeddings.settings import UpdateSettings
 from pathlib import Path
 from typing import TypeVar
 
@@ -7,11 +8,11 @@ from subspan.cluster.group import Group
 from subspan.cluster.launch import Placement
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.presets import member_defaults
-from subspan.kg.blend.settings import FIRST_MEMBER, BlendSettings, BlendTaskSettings
+from subspan.kg.blend.settings import BlendSettings, BlendTaskSettings
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.evaluation import GraphRunSettings
 from subspan.kg.members.embeddings.presets import in_partitions
-from subspan.kg.members.settings import RuleSettings
+from subspan.kg.members.settings import LEAD_MODEL, RuleSettings
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table, merge
 
@@ -21,28 +22,30 @@ _Stage = TypeVar("_Stage", bound=RunSettings)
 class BlendRunSettings(GraphRunSettings):
     """The whole configuration of `blend` or `rules`. The usual sections are those of ComplEx."""
 
-    # The weigher's steps are spread over the epochs, and the budget over the members.
+    # The reranker's steps are spread over the epochs, and the budget over the members.
     may_change = GraphRunSettings.may_change - {"train.epochs", "train.budget"}
 
     task: BlendTaskSettings
     rules: RuleSettings = RuleSettings()
     blend: BlendSettings = BlendSettings()
 
+    def stored_format(self) -> int:
+        return 3
+
     @property
-    def members(self) -> tuple[str, ...]:
-        """The names of the models with vectors."""
-        return (FIRST_MEMBER, *self.blend.members) if self.task.model == "blend" else ()
+    def embedding_models(self) -> tuple[str, ...]:
+        """The models that are trained as members. A run of `rules` has none."""
+        return (LEAD_MODEL, *self.blend.members) if self.task.model == "blend" else ()
 
     def of_member(self, model: str, graph: Graph, workers: int) -> GraphRunSettings:
-        """Return the settings that train one of the `members`."""
+        """Return the settings that train one of the `embedding_models`."""
         table = self.model_dump(include=set(GraphRunSettings.model_fields))
-        if model != FIRST_MEMBER:
+        if model != LEAD_MODEL:
             table = member_defaults("fast", model, graph, workers=workers)
             if self.task.is_partitioned:
                 table = merge(table, in_partitions(graph, self.task.partitions, self.task.dim))
-        budget = self.train.budget and self.train.budget / len(self.members) / (
-            1 + self.blend.folds
-        )
+        trainings = len(self.embedding_models) * (1 + self.blend.folds)
+        budget = self.train.budget and self.train.budget / trainings
         # A member serves its last weights, so its validation only goes to its log.
         given = {"task.model": model, "task.valid_facts": 100, "train.budget": budget}
         return GraphRunSettings.parse(merge(table, self.common(), given))
@@ -60,3 +63,9 @@ class BlendRunSettings(GraphRunSettings):
         """Return the settings that all stages have in common."""
         keys = {"seed", "checkpoint_every", *Placement.model_fields}
         return {"train": self.train.model_dump(include=keys)}
+
+
+class BlendUpdateSettings(BlendRunSettings):
+    """The whole configuration of a blend's update."""
+
+    update: UpdateSettings = UpdateSettings()

@@ -1,5 +1,6 @@
-"""The settings that a run of `blend` or `rules` adds to those of its vectors."""
+"""The settings that a run of `blend` or `rules` adds to those of ComplEx."""
 
+from subspan.kg.members.settings import LEAD_MODEL, MemberSettings
 from typing import Any
 
 from pydantic import Field, field_validator
@@ -10,7 +11,6 @@ from subspan.runs.settings import Section
 from subspan.runtime.errors import InputError, suggest
 
 PRESETS = ("fast", "best")
-FIRST_MEMBER = "complex"
 
 
 class BlendTaskSettings(GraphSettings):
@@ -26,42 +26,29 @@ class BlendTaskSettings(GraphSettings):
 
     @property
     def spec(self) -> ModelSpec:
-        return SPECS[FIRST_MEMBER]
+        return SPECS[LEAD_MODEL]
 
 
-class BlendSettings(Section):
-    """Who proposes and gives evidence, and how the weigher learns."""
+class BlendSettings(MemberSettings):
+    """What the members propose, and how the reranker is trained."""
 
-    members: tuple[str, ...] = ()
-    """Models that are trained beside ComplEx, by their preset `fast`. Each adds 16 candidates, and
-    its evidence on all."""
-    text_model: str | None = None
-    """A sentence encoder for the entities' text, as `--text-model` names it."""
-    proposals: int = Field(64, ge=1, le=1024)
-    """Candidates that ComplEx proposes for a query. Without vectors, the commonest answers."""
-    rule_proposals: int = Field(32, ge=1, le=1024)
-    """Candidates that the rules add."""
-    text_proposals: int = Field(32, ge=1, le=1024)
-    """Candidates that the words of the entities' text add, and as many again for an encoder."""
-    peers: int = Field(128, ge=8, le=4096)
-    """Rules with a constant are weighed on at most this many entities that share it."""
     folds: int = Field(0, ge=0, le=100)
-    """This many times, all members are trained again without a tenth of the training facts, which
-    then teach the weigher as validation facts do."""
+    """How many times all members are trained again without a tenth of the training facts. The
+    reranker learns from those held-out facts, as it does from the validation facts."""
     queries: int = Field(20_000, ge=1)
-    """The weigher learns from at most this many queries with a held-out answer, in each fold."""
+    """The reranker learns from at most this many queries with a held-out answer, in each fold."""
     networks: int = Field(2, ge=1, le=5)
-    """The weigher is the mean of this many networks. Each does without another fifth of the
-    queries, on which it is validated."""
+    """The reranker is the mean of this many networks. Each is validated on another fifth of
+    the queries, and trained on the rest."""
     width: int = Field(64, ge=2, le=1024)
-    """Of a network's first layer. The second is half as wide."""
+    """The width of a network's first layer. The second is half as wide."""
     steps: int = Field(1000, ge=0)
-    """The weigher's training steps, at most. With 0 it stays a fixed formula."""
+    """The reranker's training steps, at most. With 0 it stays a fixed formula."""
 
     @field_validator("members")
     @classmethod
     def _check_members(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        valid = [name for name in SPECS if name != FIRST_MEMBER]
+        valid = [name for name in SPECS if name != LEAD_MODEL]
         for name in names:
             if name not in valid:
                 raise InputError(f"blend.members cannot have {name!r}. {suggest(name, valid)}")

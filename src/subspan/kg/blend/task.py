@@ -1,4 +1,4 @@
-"""The weigher as a task for the Trainer."""
+"""The reranker as a task for the Trainer."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class RerankerTask(Task):
     threads there are.
     """
 
-    kind = "weigher"
+    kind = "reranker"
     model: RerankerNetwork
 
     def __init__(
@@ -55,7 +55,7 @@ class RerankerTask(Task):
         train: TrainSettings,
         group: Group,
     ) -> None:
-        """The log-odds will be those in a graph that lacks that many facts."""
+        """The logits will be right for a graph that lacks `lacking` facts."""
         self.model = model
         self.group = group
         self.steps_per_epoch = train.batches
@@ -66,12 +66,12 @@ class RerankerTask(Task):
         guesses = examples.features[..., 0].astype(np.float32)
         self._guesses = np.where(examples.candidates >= 0, guesses, ABSENT)
         self._parts = parts = examples.parts()
-        self._taught = [np.flatnonzero(parts != number) for number in range(model.networks)]
+        self._training_rows = [np.flatnonzero(parts != number) for number in range(model.networks)]
 
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[list[Batch]]:
         random = np.random.default_rng(seeds.derive(self._seed, "order", epoch))
         steps = self.steps_per_epoch or 0
-        orders = [np.resize(random.permutation(rows), (steps, BATCH)) for rows in self._taught]
+        orders = [np.resize(random.permutation(rows), (steps, BATCH)) for rows in self._training_rows]
         for step in range(start, steps, stride):
             seed = seeds.derive(self._seed, "candidates", epoch, step)
             yield [Batch(order[step], seed + number) for number, order in enumerate(orders)]
@@ -100,10 +100,10 @@ class RerankerTask(Task):
         return shares, logits
 
     def _sample(self, batch: Batch) -> tuple[Ids, Floats]:
-        """Return some of each query's candidates, and the log of how many each stands for.
+        """Return some of each query's candidates, and the log of how many each represents.
 
-        Most candidates are hopeless, so this is priority sampling by the root of the fixed guess.
-        Held-out answers come before the best guess.
+        Most candidates are very unlikely, so this uses priority sampling, by the square root of the
+        fixed guess. Held-out answers get the highest priority.
         """
         examples = self._examples
         rows = batch.rows
@@ -124,7 +124,7 @@ class RerankerTask(Task):
         shares, logits = self._forward(network, rows, examples.features[rows[:, None], taken], logs)
         counts = torch.from_numpy(logs)
         is_answer = torch.from_numpy(examples.is_answer[rows[:, None], taken])
-        # Each held-out answer is set against the candidates that are none.
+        # Each held-out answer is set against the candidates that are not answers.
         competitors = (shares + counts).masked_fill(is_answer, ABSENT).logsumexp(1, keepdim=True)
         ranking = (functional.softplus(competitors - shares) * is_answer * counts.exp()).sum()
         # No fact is known to be false. If a candidate is missing with probability p, then its odds
@@ -139,8 +139,8 @@ class RerankerTask(Task):
         penalty = _RELATION_PENALTY / 2 * sum(p.square().sum() for p in by_relation)
         return (ranking + likelihood) / len(rows) + penalty / len(examples.heads)
 
-    def _odds(self, rows: Ids, asks: Flags) -> Floats:
-        """Return each row's mean log-odds by the networks that `asks` [network, row] marks."""
+    def _logits(self, rows: Ids, asks: Flags) -> Floats:
+        """Return each row's mean logits by the networks that `asks` [network, row] marks."""
         examples = self._examples
         counts = np.where(examples.candidates[rows] >= 0, 0, ABSENT).astype(np.float32)
         logits = np.zeros((len(asks), *counts.shape), np.float32)
@@ -158,12 +158,12 @@ class RerankerTask(Task):
         return mean
 
     def out_of_fold(self, rows: Ids) -> Floats:
-        """Return the log-odds of some examples, each by the network that did without it."""
-        return self._odds(rows, self._parts[rows] == np.arange(self.model.networks)[:, None])
+        """Return the logits of some examples, each by the network that did not train on it."""
+        return self._logits(rows, self._parts[rows] == np.arange(self.model.networks)[:, None])
 
     def together(self, rows: Ids) -> Floats:
-        """Return the log-odds of some examples by all the networks, as the weigher answers."""
-        return self._odds(rows, np.ones((self.model.networks, len(rows)), np.bool_))
+        """Return the logits of some examples by all the networks, as the reranker answers."""
+        return self._logits(rows, np.ones((self.model.networks, len(rows)), np.bool_))
 
     def evaluate(self, split: Split) -> Metrics:
         if split != "valid":

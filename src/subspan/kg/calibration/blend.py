@@ -1,35 +1,42 @@
-"""From the weigher's log-odds to the final ones. No step of this changes their order."""
+"""A blend's probabilities. `Scaling` corrects the reranker's logits, and keeps their order."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from subspan.kg.calibration.logistic import fit_logistic, sigmoid
+from subspan.kg.calibration.negatives import opposing
+from subspan.kg.calibration.probabilities import Calibration, verdict_thresholds
+from subspan.kg.graph.facts import Facts
+from subspan.kg.graph.graph import Graph
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from subspan.kg.graph.facts import Flags, Numbers
 
-_LIKELY = -4  # only log-odds above this are fitted, since the top of a list matters most
+_LIKELY = -4  # only logits above this are fitted, since the top of a list matters most
 _PRIOR = np.diag([4.0, 25.0, 10.0])  # the precisions of the offset, the slope and the bend
 _LEAST_SLOPE = 0.1
-_SUREST = 20  # candidates, that show how high a probability can be
+_SUREST = 20  # the number of top candidates that show how high a probability can be
 _CAUTION = 0.1
 
 
 class Scaling(NamedTuple):
-    """Fitted out of fold, and stored with the weights."""
+    """A piecewise linear map of logits. It is fitted out of fold, and stored with the weights."""
 
     offset: float = 0
     slope: float = 1
     bend: float = 0
-    """More slope, for log-odds above −1."""
+    """More slope, for logits above −1."""
     others: float = 0
     """Facts that the whole graph seems to lack, for each test fact."""
 
     def of_test(self, logits: Numbers) -> Numbers:
-        """Return the log-odds of being a test fact, for candidates while those are hidden."""
+        """Return the logit of being a test fact, for candidates while those are hidden."""
         scaled: Numbers = (_terms(logits) * self[:3]).sum(-1)
         return scaled
 
     def of_missing(self, logits: Numbers) -> Numbers:
-        """Return the log-odds of being missing, if the graph lacks as many as the test has.
+        """Return the logit of being missing, if the graph lacks as many as the test has.
 
         `of_test` counts the facts that the whole graph lacks as false, so even a sure fact is a
         test fact only some of the time. This takes them out of the false ones.
@@ -56,9 +63,9 @@ class Scaling(NamedTuple):
         start = np.array([offset, 1.0, 0.0])
         fitted = start.copy()
         for _ in range(50):
-            chance = _sigmoid(x @ fitted)
+            chance = sigmoid(x @ fitted)
             held = ratios * chance / (1 + ratios * chance)
-            slopes = x * (1 - chance)[:, None]  # of the log-odds of being held out
+            slopes = x * (1 - chance)[:, None]  # of the logits of being held out
             gradient = (weights * (is_answer[is_used] - held)) @ slopes - _PRIOR @ (fitted - start)
             information = slopes.T * (weights * held * (1 - held)) @ slopes + _PRIOR
             fitted += np.linalg.solve(information, gradient).clip(-0.2, 0.2)
@@ -68,7 +75,7 @@ class Scaling(NamedTuple):
 
         # The graph is taken to lack as many facts as the test has, so a sure fact would be a test
         # fact half of the time. If the surest are more often, it lacks fewer.
-        surest = _sigmoid(scaling.of_test(np.sort(logits, None)[-_SUREST:])).mean()
+        surest = sigmoid(scaling.of_test(np.sort(logits, None)[-_SUREST:])).mean()
         ceiling = min(max(float(surest), 0.5) + _CAUTION, 1)
         return scaling._replace(others=1 / ceiling - 1)
 
@@ -78,6 +85,49 @@ def _terms(logits: Numbers) -> Numbers:
     return np.stack([np.ones_like(logits), logits, (logits + 1).clip(0)], -1)
 
 
-def _sigmoid(logits: Numbers) -> Numbers:
-    chance: Numbers = (1 + np.tanh(logits / 2)) / 2
-    return chance
+@dataclass(frozen=True)
+class BlendCalibration(Calibration):
+    """A blend's scaled logit already gives the chance that a fact is a missing one.
+
+    A base rate, or the user's negatives, asks about a list of true and false facts instead.
+    `weights` are the offset and the slope that convert the logit for such a list.
+    """
+
+    def is_for_lists(self, base_rate: float | None) -> bool:
+        return base_rate is not None or self.given > 0
+
+    def probabilities(self, logits: Numbers, base_rate: float | None = None) -> Numbers:
+        if self.is_for_lists(base_rate):
+            return super().probabilities(self._in_lists(logits), base_rate)
+        return sigmoid(logits)
+
+    def verdicts(self, facts: Facts, logits: Numbers, base_rate: float | None = None) -> Flags:
+        if self.is_for_lists(base_rate):
+            return super().verdicts(facts, self._in_lists(logits), base_rate)
+        return logits > 0
+
+    def _in_lists(self, logits: Numbers) -> Numbers:
+        converted: Numbers = self.weights[0] + self.weights[1] * logits
+        return converted
+
+
+def fit_calibration(
+    graph: Graph,
+    logits_of: Callable[[Facts], Numbers],
+    facts: Facts,
+    negatives: Facts | None,
+    most: float,
+) -> BlendCalibration:
+    """Fit the conversion for lists, on at most `most` of the held-out facts."""
+    share = min(1, most / len(facts))
+    facts = facts.sample(max(1, round(share * len(facts))))
+    given = negatives.sample(max(1, round(share * len(negatives)))) if negatives else facts[:0]
+    false, known = (given, 0) if given else opposing(graph, facts)
+    cases = facts + false
+    truth = np.arange(len(cases)) < len(facts)
+    logits = logits_of(cases)
+    (weights,) = fit_logistic(logits[:, None], truth, np.zeros(len(cases), np.int64), 1)
+    weights[1] = max(weights[1], 0.01)  # on a tiny graph, the order must still be kept
+    logits = weights[0] + weights[1] * logits
+    cuts, accuracy = verdict_thresholds(logits, cases, len(facts), len(graph.relations))
+    return BlendCalibration(len(facts), len(false), len(given), weights, cuts, accuracy, known)

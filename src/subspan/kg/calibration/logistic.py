@@ -10,6 +10,12 @@ _GROUP_OFFSET = 1.0
 _GROUP_SLOPE = 0.5
 
 
+def sigmoid(logits: Numbers) -> Numbers:
+    """Return the probabilities of logits, without overflow."""
+    probabilities: Numbers = np.exp(-np.logaddexp(0, -logits))
+    return probabilities
+
+
 def fit_logistic(inputs: Numbers, truth: Flags, group: Ids, count: int) -> Numbers:
     """Return an offset and slopes for each of `count` groups: common weights plus its deviation.
 
@@ -37,7 +43,7 @@ def fit_logistic(inputs: Numbers, truth: Flags, group: Ids, count: int) -> Numbe
     after = loss(common, deviations)
     for _ in range(100):
         for number, (rows, labels) in examples.items():
-            chance = (1 + np.tanh(rows @ (common + deviations[number]) / 2)) / 2
+            chance = sigmoid(rows @ (common + deviations[number]))
             gradient[number] = (chance - labels) @ rows
             hessian[number] = rows.T * (chance * (1 - chance)) @ rows
         pull = (gradient + deviations @ group_prior)[..., None]

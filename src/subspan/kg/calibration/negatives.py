@@ -1,4 +1,4 @@
-"""Negatives. They depend on the graph alone, so all models meet the same."""
+"""Make false facts. They depend only on the graph, so every model gets the same ones."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _PAIRS_PER_RELATION = 8
 def opposing(graph: Graph, facts: Facts) -> tuple[Facts, int]:
     """Return about as many negatives as facts of each relation, and how many are known to be false.
 
-    Those come first. So however many a graph has, the share of true facts stays a half.
+    Those come first, and corruptions make up the number. So the share of true facts is a half.
     """
     false = graph.false_valid
     if not false:
@@ -52,7 +52,7 @@ def corruption_pairs(graph: Graph, facts: Facts, seed: int) -> tuple[Facts, Fact
 def recombined(graph: Graph, facts: Facts, seed: int) -> Facts:
     """Return about as many unknown facts of each relation, whose ends are those of two known ones.
 
-    So each end is as common as among true facts, and only their meeting is wrong.
+    So each end is as common as among true facts, and only the pair is wrong.
     """
     random = np.random.default_rng(seed)
     relations = facts.relation
@@ -72,7 +72,7 @@ def recombined(graph: Graph, facts: Facts, seed: int) -> Facts:
 def nonsense(graph: Graph, facts: Facts, seed: int) -> Facts:
     """Return a few unknown facts that break their relation's types, or link an entity to itself."""
     random = np.random.default_rng(seed)
-    # Every relation gets some pairs, since a rare one has no facts to spoil.
+    # Every relation gets some pairs, since a rare one has no facts to corrupt.
     relations = np.repeat(np.arange(len(graph.relations)), _PAIRS_PER_RELATION)
     heads, tails = random.integers(len(graph.entities), size=(2, len(relations)))
     wild = _replace_one_end(graph, facts[::3], random, typed=False)

@@ -1,5 +1,6 @@
-"""From log-odds to probabilities and verdicts."""
+"""From logits to probabilities and verdicts."""
 
+from subspan.kg.calibration.classification import thresholds
 import math
 from dataclasses import dataclass
 
@@ -17,11 +18,11 @@ class Calibration:
     given: int
     """How many of the negatives were the user's, and not corruptions."""
     weights: Numbers
-    """The predictor's own, by which it computes log-odds."""
+    """The coefficients of the logistic regression, in the predictor's own layout."""
     thresholds: Numbers
-    """For each relation, the log-odds above which a fact passes."""
+    """For each relation, the logit above which a fact passes."""
     accuracy: float
-    """Of the verdicts, on the facts and negatives that were fitted."""
+    """The accuracy of the verdicts, on the facts and negatives that were fitted."""
     known: int = 0
     """How many of the negatives were the graph's own false facts."""
 
@@ -35,12 +36,12 @@ class Calibration:
         return True
 
     def probabilities(self, logits: Numbers, base_rate: float | None = None) -> Numbers:
-        """Return the probabilities of log-odds, among facts of which that share is true.
+        """Return the probabilities of logits, in a list of facts of which `base_rate` are true.
 
-        By Laplace's rule, n validation facts cannot make us surer than n + 1 to 1.
+        By Laplace's rule, n validation facts cannot support odds beyond n + 1 to 1.
         """
-        doubt = -math.log(self.facts + 1)
-        bounded = np.logaddexp(logits, doubt) - np.logaddexp(logits + doubt, 0)
+        floor = -math.log(self.facts + 1)
+        bounded = np.logaddexp(logits, floor) - np.logaddexp(logits + floor, 0)
         probabilities: Numbers = 1 / (1 + np.exp(-bounded - self._shift(base_rate)))
         return probabilities
 
@@ -52,3 +53,12 @@ class Calibration:
     def _shift(self, base_rate: float | None) -> float:
         wanted = self.base_rate if base_rate is None else base_rate
         return math.log(wanted / (1 - wanted)) - math.log(self.base_rate / (1 - self.base_rate))
+
+
+def verdict_thresholds(
+    logits: Numbers, cases: Facts, true: int, relations: int
+) -> tuple[Numbers, float]:
+    """Return each relation's threshold, and their accuracy. The first `true` cases are true."""
+    truth = np.arange(len(cases)) < true
+    cuts = thresholds(logits, truth, cases.relation, relations)
+    return cuts, float(np.mean((logits > cuts[cases.relation]) == truth))

@@ -21,7 +21,7 @@ class Ranked(NamedTuple):
 
 
 class Classified(NamedTuple):
-    """True and false facts, with what the model made of them."""
+    """True and false facts, with the model's probabilities and verdicts."""
 
     facts: Facts
     probability: Numbers

@@ -1,10 +1,10 @@
-"""`subspan kg evaluate`."""
+"""Measure a model on test facts."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -19,17 +19,17 @@ from subspan.kg.graph.change import with_relations
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.ontology import read_ontology
-from subspan.kg.io.options import ReadOptions, require_known
+from subspan.kg.io.options import ReadOptions, Tables, require_known
 from subspan.kg.io.read import read_facts, read_graph, warn_of_leak
 from subspan.kg.io.rows import facts_in
 from subspan.kg.io.triples import Triples, describe
 from subspan.kg.queries.candidates import chosen_entities, read_candidates
 from subspan.kg.queries.notes import describe_negatives, read_negatives
 from subspan.kg.queries.suggest import relation_ids
-from subspan.kg.queries.top_facts import trust
+from subspan.kg.evaluation.quality import Trial
 from subspan.kg.ranking.kernels import FILTERED
 from subspan.kg.ranking.metrics import baseline_ranks, summarize, warn_unless_above
-from subspan.kg.run import Run, TrainedModel, load
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runs.settings import PathLike
 from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.machine import is_follower, using_threads
@@ -41,15 +41,15 @@ SIDES = ("head", "tail", "both")
 
 
 def evaluate(
-    run: Run,
+    run: RunLike,
     *,
     test: Triples | None = None,
-    graph: Triples | None = None,
+    graph: Tables | None = None,
     type: str | Sequence[str] | None = None,
     candidates: Triples | None = None,
-    relation: str | None = None,
-    side: str = "both",
-    ontology: Triples | None = None,
+    relation: str | Sequence[str] | None = None,
+    side: Literal["head", "tail", "both"] = "both",
+    ontology: Tables | None = None,
     equivalent: Triples | None = None,
     negatives: tuple[Triples, Triples] | None = None,
     plot: PathLike | None = None,
@@ -68,21 +68,22 @@ def evaluate(
     as many false ones. An interrupted call resumes.
 
     Args:
-        run: The run's folder, or what `load` returned.
-        test: Facts to test, in place of the run's own: a file, a DataFrame or rows.
-        graph: Another graph with the same relations, in any form that `train` takes. A run of
-            `rules` answers its test facts from its training facts, and nothing is fitted to it.
-        type, candidates: Rank within these entities alone, as for `predict`. A query whose answer
+        run: The run's folder, or a `TrainedModel`.
+        test: Facts to test, in place of the run's own.
+        graph: Another graph with the same relations. A run of rules answers that graph's test facts
+            from its training facts, and nothing is fitted to it.
+        type: Rank only entities with this declared type, or with any of these. A query whose answer
             is not one of them is left out.
-        relation: Test this relation's facts alone.
-        side: The end to rank: `head`, `tail` or `both`.
-        ontology: A class hierarchy, by which wrong answers are sorted into kinds of error: a file,
-            a list of files, or a table of (child, parent).
-        equivalent: Pairs of equivalent classes, in the same forms.
+        candidates: Rank only these entities, in the same way.
+        relation: Test only the facts of this relation, or of these.
+        side: The end of each fact to rank.
+        ontology: A class hierarchy, by which wrong answers are sorted into kinds of error: files,
+            or a table of (child, parent).
+        equivalent: Pairs of equivalent classes.
         negatives: Two tables of false facts, for validation and for the test. By default they are
             those that the data marked, or else true facts with one end replaced.
-        plot: A `.png`, `.svg` or `.pdf` file, in which to draw the ROC and the calibration.
-        force: Let the plot replace a file that is not an earlier one.
+        plot: A .png, .svg or .pdf file, in which to draw the ROC and the calibration.
+        force: Let the plot replace a file that is not an earlier plot.
         threads, device, workers, spark, on_progress: As for `train`.
         **reading: How to read `graph`, and the files that describe its entities, as for `read`.
 
@@ -113,10 +114,10 @@ def evaluate(
         {"threads": threads, "device": device, "workers": workers, "spark": spark}
     )
     placement.check_device()
-    trained = load(run)
+    trained = open_run(run)
     other = _other_graph(trained, graph, reading, is_whole=test is not None)
     if other and negatives:
-        raise InputError("Nothing is fitted to --graph, so give its false facts with --false.")
+        raise InputError("Nothing is fitted to `graph`, so give its false facts with `false`.")
     facts, known_false, graph = _test_facts(other or trained.graph, test)
     among = chosen_entities(graph, read_candidates(graph, candidates), type)
     hierarchy = read_ontology(other or trained.graph, ontology, equivalent)
@@ -128,13 +129,14 @@ def evaluate(
     if valid_false and (repeated := int(valid_false.holds(false).sum())):
         message = "%s test negative(s) are validation negatives too, which flatters the scores."
         log.warning(message, f"{repeated:,}")
+    relations = relation_ids(graph, relation)
     if relation is not None:
-        facts = facts.of_relations(graph.relations.id(relation))
-        false = false[false.relation == graph.relations.id(relation)]
+        facts = facts[np.isin(facts.relation, relations)].index()
+        false = false[np.isin(false.relation, relations)]
         if not facts:
             raise InputError(
                 f"No test fact has the relation {relation!r}. "
-                "Choose another, or give some with --test."
+                "Choose another, or give some with `test`."
             )
     if 2 * len(false) < len(facts):
         message = "There are %d negative(s) to %d facts, so accuracy and precision say little."
@@ -180,30 +182,30 @@ def evaluate(
     }
     if among is not None:
         report["candidates"] = len(among)
-    if trained.is_blend:
+    if trained.family.tests_suggestions:
         with using_threads(threads):
             predictor = (
                 job._replace(valid_negatives=None).predictor(trained, None).with_known(graph)
             )
-            report["suggestions"] = trust(predictor, relation_ids(graph, relation), on_progress)
+            report["suggestions"] = Trial.of(predictor, relations, on_progress).tops()
     if plot is not None and not is_follower():
         draw(report, Path(plot))
     return report
 
 
 def _other_graph(
-    trained: TrainedModel, data: Triples | None, reading: ReadOptions, is_whole: bool
+    trained: Run, data: Triples | None, reading: ReadOptions, is_whole: bool
 ) -> Graph | None:
-    """Read `--graph`. Unless it `is_whole`, facts that come with no test are split."""
+    """Read the option `graph`. Its facts are split, unless it has splits or `is_whole`."""
     if data is None:
         require_known(reading)
         for key in (key for key, value in reading.items() if value):
-            raise InputError(f"--{key.replace('_', '-')} is for reading --graph. Leave it out.")
+            raise InputError(f"`{key}` is for reading `graph`. Leave it out.")
         return None
-    if trained.settings.model != "rules":
+    if not trained.family.is_inductive:
         raise InputError(
-            f"{trained.folder.path} has vectors, which say nothing of another graph's entities. "
-            "Train with --model rules, or take that graph in with `kg update`."
+            f"{trained.folder.path} has embeddings, which say nothing of another graph's entities. "
+            'Train with `model="rules"`, or take that graph in with `kg update`.'
         )
     other = read_facts(data, reading)[0] if is_whole else read_graph(data, reading)
     if not (other.train and (other.test or is_whole)):
@@ -211,7 +213,7 @@ def _other_graph(
     for kind, rows in trained.graph.attributes.tables().items():
         if rows.height and not getattr(other.attributes, kind).height:
             log.warning(
-                "The run was trained with %s, and that graph has none. See --%s.", kind, kind
+                "The run was trained with %s, and that graph has none. See `%s`.", kind, kind
             )
     return with_relations(other, trained.graph.relations)
 
@@ -231,7 +233,7 @@ def _test_facts(graph: Graph, source: Triples | None) -> tuple[FactIndex, FactIn
     if source is None:
         if not graph.test:
             raise InputError(
-                "This run has no test facts. Give some with --test, or train on more facts."
+                "This run has no test facts. Give some with `test`, or train on more facts."
             )
         return graph.test, graph.false_test or graph.test.sample(0), graph
     facts, false = facts_in(graph, source)

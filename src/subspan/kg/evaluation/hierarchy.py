@@ -25,7 +25,7 @@ def warn_of_gaps(ontology: Ontology, graph: Graph, facts: Facts) -> None:
     elif not classes and max(ontology.classes, default=0) >= 0:
         log.warning(
             "Most answers of the ranked relations are not in the ontology. "
-            "Check its names, and --relation."
+            "Check its names, and `relation`."
         )
 
 

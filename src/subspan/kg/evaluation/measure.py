@@ -13,7 +13,7 @@ from subspan.kg.predictor import Predictor
 from subspan.kg.ranking.kernels import RankCounts
 from subspan.kg.ranking.ranker import Limited, Ranker
 from subspan.kg.ranking.ranks import rank_remaining
-from subspan.kg.run import TrainedModel, load
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runs.resumable import Resumable
 from subspan.runs.storage import digest
 from subspan.runtime.errors import InputError
@@ -32,11 +32,12 @@ class Measured(NamedTuple):
 
 
 class Measurement(NamedTuple):
-    """Rank some facts, with `test` among the known ones, and classify others."""
+    """Computes filtered ranks for `ranked`, and logits for `classified`."""
 
-    trained: TrainedModel
+    trained: Run
     device: str | None
     test: FactIndex
+    """All test facts, which the filter counts as known."""
     ranked: Facts
     with_competitors: bool
     classified: Facts
@@ -46,14 +47,14 @@ class Measurement(NamedTuple):
     other: Graph | None
     """The graph of these facts, if it is not the run's."""
 
-    def predictor(self, trained: TrainedModel, on_progress: OnProgress | None) -> Predictor:
+    def predictor(self, trained: Run, on_progress: OnProgress | None) -> Predictor:
         """Return the model that is measured."""
         predictor = trained.calibrated(self.valid_negatives, on_progress)
         return predictor.for_graph(self.other, self.other.train) if self.other else predictor
 
     def run(self, group: Group, on_progress: OnProgress | None) -> Measured:
         """Do this worker's part, and return the whole."""
-        trained = load(self.trained, self.device)
+        trained = open_run(self.trained, self.device)
         predictor = self.predictor(trained, on_progress)
         ranker: Ranker = predictor
         if len(self.test) > len(predictor.graph.test):
@@ -86,9 +87,9 @@ class Measurement(NamedTuple):
 def _classify(
     predictor: Predictor, facts: Facts, logits: Numbers, group: Group, on_progress: OnProgress
 ) -> None:
-    """Fill in the log-odds that are missing."""
+    """Fill in the logits that are missing."""
     waiting = np.flatnonzero(np.isnan(logits))
-    waiting = waiting[facts[waiting].order()]  # a fact and its corruption have one query
+    waiting = waiting[facts[waiting].order()]  # so that a fact and its corruption share a query
     size = _FACTS_PER_REPORT * group.size
     for start in range(0, len(waiting), size):
         rows = waiting[start : start + size]

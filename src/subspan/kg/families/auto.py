@@ -1,4 +1,4 @@
-"""`--model auto`: a short trial of each family of models, and the remaining time for the winner."""
+"""`model="auto"`: try three embedding models briefly, and give the remaining time to the best."""
 
 import logging
 import math
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from subspan.cluster.group import Group
 from subspan.engine.run import Result, run_task
-from subspan.kg.families.plan import AUTO_MODELS, Sources, check, preset_defaults
+from subspan.kg.families.plan import AUTO_MODELS, check, preset_defaults
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.choose import training_task
 from subspan.kg.members.embeddings.evaluation import GraphRunSettings
@@ -24,14 +24,6 @@ _LEAST_SHARE = 0.25  # for the winner, even if compiling has used up the budget
 _VALID_SCORES = 10**8
 
 
-@dataclass(frozen=True)
-class AutoResult(Result):
-    """How a run with `model="auto"` ended. The other fields are those of the winner's run."""
-
-    choice: Table
-    """The `model`, `preset`, `budget` and `reason`, and the validation MRR of the `trials`."""
-
-
 class _Trial(NamedTuple):
     defaults: Table
     result: Result
@@ -41,11 +33,11 @@ class _Trial(NamedTuple):
 
 def choose(
     graph: Graph, given: Table, began: float, group: Group, on_progress: OnProgress | None
-) -> Sources:
+) -> Table:
     """Return the defaults for the winner's run. The budget is wall time, counted from `began`."""
     if not graph.valid:
         raise InputError(
-            "--model auto chooses on validation facts, and there are none. "
+            '`model="auto"` chooses on validation facts, and there are none. '
             "Give some, or name a model."
         )
     each = {model: merge(given, {"task.model": model}) for model in AUTO_MODELS}
@@ -74,7 +66,7 @@ def choose(
     )
     log.info("Training %s, which did best in the trials.", model)
     choice = {"model": model, "preset": preset, "budget": budget, "reason": reason}
-    return Sources(final, choice | {"trials": scores})
+    return final | {"choice": choice | {"trials": scores}}
 
 
 def _try(

@@ -1,4 +1,4 @@
-"""Which queries are likely to lack an answer, going by counts alone."""
+"""The query prior: how likely each query is to lack an answer, estimated from counts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -19,10 +19,10 @@ MISSING = 0.1
 def prior_from_counts(graph: Graph, relation: int) -> Numbers:
     """Return for each head the rough chance that training lacks one of its answers.
 
-    A query with n answers lacks one if it should have n + 1, so this asks how often the relation's
-    queries go on from n to n + 1 (Robbins' formula). For a query with none, the head's affinity
-    says that, though no more such queries can have lost their only answer than still have one. The
-    chance is 0 for a head of another kind.
+    A query with n answers lacks one if it should have n + 1. So this counts how often the
+    relation's queries that have n answers also have one more (Robbins' formula). For a query with
+    no answer, the head's affinity is used, capped so that no more queries have lost their only
+    answer than still have exactly one. The chance is 0 for a head of an incompatible type.
     """
     counts = np.zeros(len(graph.entities), np.int64)
     for block in graph.directed_train.of_relations(relation).blocks():
@@ -31,13 +31,13 @@ def prior_from_counts(graph: Graph, relation: int) -> Numbers:
     goes_on = (at_least[counts + 1] + 0.5) / (at_least[counts] + 1)
     affinity = graph.affinity(graph.inverse(relation))
     begins = np.where(affinity >= PLAUSIBLE, affinity / (1.02 - affinity), 0)
-    begins = within(begins * (counts == 0), int((counts == 1).sum()))
+    begins = scaled_down(begins * (counts == 0), int((counts == 1).sum()))
     expected = MISSING * np.where(counts > 0, (counts + 1) * goes_on, begins)
-    query_prior: Numbers = (expected / (1 + expected)).astype(np.float32)
-    return query_prior
+    prior: Numbers = (expected / (1 + expected)).astype(np.float32)
+    return prior
 
 
-def within(values: Numbers, total: float) -> Numbers:
+def scaled_down(values: Numbers, total: float) -> Numbers:
     """Scale values down to a sum of `total` + 1, if they have more."""
     return values * min(1, (total + 1) / max(float(values.sum()), 1))
 
@@ -47,7 +47,7 @@ class Chosen(NamedTuple):
 
     queries: FactIndex
     """As facts whose tail is 0, in the order of an index."""
-    bar: float
+    threshold: float
     """The highest priority among the others, or 0."""
     eligible: int
     """How many queries had a priority above 0."""
@@ -63,19 +63,19 @@ def choose_queries(
     """Keep the `most` queries of highest `priority`, which rates all of a relation's heads."""
     queries: Facts = graph.train[:0]
     values: Numbers = np.empty(0)
-    bar = 0.0
+    threshold = 0.0
     eligible = 0
     for relation, priorities in _rated(relations, priority, on_progress):
         eligible += int(np.count_nonzero(priorities))
-        heads: Ids = np.flatnonzero(priorities > bar)
+        heads: Ids = np.flatnonzero(priorities > threshold)
         queries += graph.facts_of(heads, relation, 0)
         values = np.concatenate([values, priorities[heads]])
         if len(values) > most:
             order = np.argsort(-values, kind="stable")
-            bar = float(values[order[most]])
+            threshold = float(values[order[most]])
             queries = queries[order[:most]]
             values = values[order[:most]]
-    return Chosen(queries.index(), bar, eligible)
+    return Chosen(queries.index(), threshold, eligible)
 
 
 def _rated(

@@ -1,4 +1,4 @@
-"""A curator's decisions on facts, as a run folder keeps them."""
+"""A reviewer's decisions on facts, as a run folder keeps them."""
 
 import sqlite3
 import threading

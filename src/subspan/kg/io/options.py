@@ -1,8 +1,8 @@
-"""What the user may say of how a graph is read, and what reading has to say in return."""
+"""The options for reading a graph, and the counts that reading reports."""
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -12,39 +12,75 @@ from subspan.runtime.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
 Triples = Any
-"""A path, a glob, a list of those, or `-`; a Polars, pandas or Spark DataFrame; or rows."""
+"""One table: a path, a Polars or pandas DataFrame, or rows."""
+Tables = Any
+"""One table or several: also a list of paths, a folder, a glob, `-`, or a Spark DataFrame."""
 Columns = str | Sequence[str | int]
 """Names, or positions from 1. As one string, they are separated by commas."""
 _LITERALS = (
     "statement(s) with a literal are left out of the facts, and describe their subjects. "
-    "--keep-literals makes entities of them"
+    "`keep_literals=True` makes entities of them"
 )
 
 
 class SideFiles(TypedDict, total=False):
-    """The tables that describe entities. docs/entities.md explains each."""
+    """The tables that describe entities.
 
-    labels: Triples | None
-    types: Triples | None
-    text: Triples | None
-    numbers: Triples | None
-    nodes: Triples | None
+    Attributes:
+        labels: A table of ids and their labels.
+        types: A table of ids and their types.
+        text: A table of ids and their descriptions.
+        numbers: A table of ids, attributes, and numbers or dates.
+        nodes: A table with a row for each entity, and a header.
+    """
+
+    labels: Tables | None
+    types: Tables | None
+    text: Tables | None
+    numbers: Tables | None
+    nodes: Tables | None
 
 
 class ReadOptions(SideFiles, total=False):
-    """What settles a table that cannot be read unaided. docs/reading.md explains each."""
+    """How to read a table whose layout cannot be guessed.
+
+    Attributes:
+        columns: The columns of head, relation and tail, by name or by position from 1: H,R,T.
+        as_relation: The rows are pairs, and all have this relation.
+        subject: The table is wide: each other column is a relation of this one.
+        roles: A role for a column: truth, denial, qualifier, list or ignore.
+        separate_ids: Each type or column has ids of its own.
+        false: Facts that are known to be false.
+        header: Whether the first row is a header. By default it is guessed.
+        separator: The character between cells. By default it is guessed.
+        sheet: The sheet of a workbook to read. By default all are read.
+        skip_bad_rows: Count bad rows and go on, and accept odd IRIs.
+        keep_literals: Make entities of RDF's literals.
+    """
 
     columns: Columns | None
     as_relation: str | None
     subject: str | int | None
     roles: Mapping[str, str] | None
     separate_ids: bool
+    false: Tables | None
     header: bool | None
     separator: str | None
     sheet: str | None
     skip_bad_rows: bool
     keep_literals: bool
-    false: Triples | None
+
+
+def names_in(option: str, value: Any) -> list[str]:
+    """Return the names in an option that takes one name or a list. None gives no names."""
+    if value is None:
+        return []
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return [str(value)]
+    names = [str(name) for name in value]
+    if not names:
+        raise InputError(f"`{option}` is an empty list. Give at least one name, or leave it out.")
+    return names
 
 
 def require_known(options: Mapping[str, Any], kind: type = ReadOptions) -> None:
@@ -56,7 +92,7 @@ def require_known(options: Mapping[str, Any], kind: type = ReadOptions) -> None:
 
 @dataclass
 class Tally:
-    """What reading met, besides the facts."""
+    """Counts what reading found, besides the facts."""
 
     rows: int = 0
     """Rows of true facts, with repeats."""
@@ -76,7 +112,7 @@ class Tally:
     def note_bad_rows(self, count: int, first: str, are_skipped: bool) -> None:
         """Count bad rows if they are to be skipped, and otherwise refuse the first."""
         if not are_skipped:
-            raise InputError(f"{first} Or leave such rows out with --skip-bad-rows.")
+            raise InputError(f"{first} Or leave such rows out with `skip_bad_rows=True`.")
         self.bad_rows += count
         self.first_bad_row = self.first_bad_row or first
 

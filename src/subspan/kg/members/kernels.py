@@ -1,6 +1,6 @@
-"""Kernels for the evidence on each query's candidates. A candidate of −1 is an empty place.
+"""Kernels that propose candidates and compute their features. A candidate of −1 is an empty place.
 
-Where an entity has very many facts, evenly spaced ones stand for them all.
+Where an entity has very many facts, an evenly spaced sample of them is used.
 """
 
 import math
@@ -25,22 +25,27 @@ from subspan.kg.graph.adjacency import (
 )
 
 _PARTNERS = 12
-COSINES = 5
+COSINES = ("answers_max", "answers_mean", "other_heads_max", "other_heads_mean", "cosine")
+"""The columns that `compare` fills."""
 
-# The columns that `describe` fills.
+# Each kind of rule with a constant gives five summaries of its confidences.
+_SUMMARIES = ("best", "best_same_relation", "squares", "mean", "mean_root")
+COUNTS = (
+    *("other_heads", "tail_degree", "is_linked", "common_neighbours", "rare_neighbours"),
+    *(f"peers_{summary}" for summary in _SUMMARIES),
+    *(f"answers_{summary}" for summary in _SUMMARIES),
+)
+"""The columns that `describe` fills."""
 OTHER_HEADS, DEGREE, LINKED, NEIGHBOURS, RARE_NEIGHBOURS = range(5)
-# Each kind of rule with a constant has five: of the confidences, the best, the best by the query's
-# own relation, the sum of squares, the mean, and the mean root.
 BY_PEERS = 5
 BY_ANSWERS = 10
-COLUMNS = 15
 
 
 @kernel("proposes candidates")
 def propose(
-    scores: Floats, entities: Ids, sharpness: Scalar, best: Ids, values: Floats, totals: Floats
+    scores: Floats, entities: Ids, scale: Scalar, best: Ids, values: Floats, totals: Floats
 ) -> None:
-    """Find each row's `best` entities and their `values`, and log Σ exp(sharpness · score).
+    """Find each row's `best` entities and their `values`, and log Σ exp(scale · score).
 
     A score of −inf is left out. `values` must begin at −inf, and the rows are overwritten.
     """
@@ -57,8 +62,8 @@ def propose(
             if row[j] > kept[-1]:
                 rows.insert(kept, best[q], row[j], entities[j])
         top = max(kept[0], f32(-1e30))
-        mass = rows.exponentials(row, top, sharpness, row)
-        totals[q] = sharpness * top + math.log(max(mass, f32(1)))
+        mass = rows.exponentials(row, top, scale, row)
+        totals[q] = scale * top + math.log(max(mass, f32(1)))
 
 
 class Directions(NamedTuple):
@@ -96,7 +101,7 @@ def _similarity(vectors: Directions, entity: int, partners: Entities, out: Float
 def compare(
     graph: Adjacency, vectors: Directions, relation: int, heads: Ids, candidates: Ids, out: Floats
 ) -> None:
-    """Give each candidate COSINES: with the head's answers, the head's with its own, and theirs."""
+    """Compare each candidate with the known answers, and the head with the candidate's heads."""
     for q in range(len(heads)):
         head = heads[q]
         known = answers(graph, head, relation)
@@ -105,8 +110,8 @@ def compare(
             if tail >= 0:
                 row = out[q, j]
                 _similarity(vectors, tail, known, row)
-                competitors = answers(graph, tail, inverse(graph, relation))
-                _similarity(vectors, head, competitors, row[2:])
+                other_heads = answers(graph, tail, inverse(graph, relation))
+                _similarity(vectors, head, other_heads, row[2:])
                 row[4] = _cosine(vectors, head, tail)
 
 
@@ -144,7 +149,7 @@ def _take_means(out: Floats, rules: int) -> None:
 
 @inner
 def _by_peers(graph: Adjacency, relation: int, head: int, marks: Marks, out: Floats) -> None:
-    """Weigh the rules r(X, candidate) <= s(X, c), for each fact s(head, c)."""
+    """Count the rules r(X, candidate) <= s(X, c), for each fact s(head, c)."""
     counts = marks.counts
     rules = 0
     for query in queries_of(graph, head):
@@ -186,7 +191,7 @@ def _share(graph: Adjacency, known: Entities, marks: Marks, keep: Scalar) -> Non
 def _by_answers(
     graph: Adjacency, relation: int, tail: int, is_answered: bool, marks: Marks, out: Floats
 ) -> None:
-    """Weigh the rules r(head, Y) <= s(Y, c) for each fact s(candidate, c); count neighbours."""
+    """Count the rules r(head, Y) <= s(Y, c) for each fact s(candidate, c); count neighbours."""
     rules = 0
     neighbours = f32(0)
     rare_neighbours = f32(0)
@@ -224,7 +229,7 @@ def _mark_neighbours(graph: Adjacency, head: int, marks: Marks, keep: Scalar) ->
 def describe(
     graph: Adjacency, relation: int, heads: Ids, candidates: Ids, marks: Marks, out: Floats
 ) -> None:
-    """Fill in each candidate's COLUMNS, which begin at zero."""
+    """Fill in each candidate's COUNTS, which begin at zero."""
     for q in range(len(heads)):
         head = heads[q]
         row = candidates[q]

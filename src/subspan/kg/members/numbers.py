@@ -1,5 +1,9 @@
-"""Numbers and dates: how far apart the values of a relation's two ends usually are."""
+"""The member for numbers and dates. It learns how the values at a relation's two ends differ."""
 
+from collections.abc import Mapping
+from typing import Any
+from subspan.kg.members.attribute import AttributeMember
+from subspan.kg.members.evidence import Evidence
 import functools
 from typing import NamedTuple
 
@@ -12,7 +16,7 @@ from subspan.kg.graph.adjacency import Adjacency
 from subspan.kg.graph.facts import Flags, Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.names import Names, names_of
-from subspan.kg.members.member import Testimony, Witness
+from subspan.kg.members.member import Features, Queries, Training
 
 MAX_ATTRIBUTES = 64
 _SAMPLE = 4000  # of a relation's facts
@@ -46,26 +50,36 @@ def measures_of(graph: Graph) -> Measures:
 
 
 class Gap(NamedTuple):
-    """A histogram of the tail's value of one attribute, less the head's value of one."""
+    """A histogram of the difference between an attribute of the tail and one of the head."""
 
     of_head: int
     of_tail: int
     edges: Values
     ratios: Values
     """For each bin, the log of how much commoner it is in facts than in their shuffled ends."""
-    evidence: float
+    chi_square: float
     """Pearson's χ² between the two."""
 
 
-class NumberWitness(Witness):
-    """Gives each candidate the log-likelihood ratios of the gaps that tell most of a relation."""
+class NumberMember(AttributeMember[Measures]):
+    """Gives each candidate the log-likelihood ratios of its relation's most informative gaps."""
 
-    paired = 3
+    name = "numbers"
+    subject = "The numbers"
+    pair_features = ("mean", "max", "min")
 
-    def __init__(self, graph: Graph, adjacency: Adjacency, measures: Measures) -> None:
-        super().__init__(graph, adjacency)
-        self._names, self._values = measures
+    def __init__(self, evidence: Evidence, index: Measures) -> None:
+        super().__init__(evidence, index)
+        self._names, self._values = index
         self._gaps = functools.cache(self._find_gaps)
+
+    @classmethod
+    def initial_state(cls, training: Training) -> Mapping[str, Any] | None:
+        return {} if training.graph.attributes.numbers.height else None
+
+    @classmethod
+    def index_of(cls, graph: Graph, state: Mapping[str, Any]) -> Measures:
+        return measures_of(graph)
 
     def _find_gaps(self, relation: int) -> list[Gap]:
         heads, _, tails = self.graph.train.of_relations(relation).sample(_SAMPLE).ids()
@@ -77,8 +91,8 @@ class NumberWitness(Witness):
         tried = np.argsort(-merit, None, "stable")[: min(_TRIED, np.count_nonzero(merit))]
         pairs = zip(*np.divmod(tried, len(both)), strict=True)
         gaps = [_gap(i, j, of_heads[i], of_tails[j]) for i, j in pairs]
-        gaps.sort(key=lambda gap: -gap.evidence)
-        return [gap for gap in gaps[:_KEPT] if gap.evidence > _SIGNIFICANT]
+        gaps.sort(key=lambda gap: -gap.chi_square)
+        return [gap for gap in gaps[:_KEPT] if gap.chi_square > _SIGNIFICANT]
 
     def _ratios(self, heads: Ids, relation: int, tails: Ids) -> Values:
         """Return [gap, ...] for facts whose ends broadcast. It is NaN where a value is missing."""
@@ -91,16 +105,12 @@ class NumberWitness(Witness):
             np.copyto(row, gap.ratios[gap.edges.searchsorted(apart)], where=np.isfinite(apart))
         return found
 
-    def testify(self, heads: Ids, relation: int, given: Ids, may_propose: Flags) -> Testimony:
-        def describe(candidates: Ids) -> Floats:
-            ratios = self._ratios(heads[:, None], relation, candidates)
-            counts = np.isfinite(ratios).sum(0)
-            ratios = np.nan_to_num(ratios)
-            mean = ratios.sum(0) / counts.clip(1)
-            columns = 0 * mean, mean, ratios.max(0), ratios.min(0), counts > 0
-            return np.stack(columns, -1, dtype=np.float32)
-
-        return Testimony(given, describe)
+    def features(self, queries: Queries, candidates: Ids) -> Features:
+        ratios = self._ratios(queries.heads[:, None], queries.relation, candidates)
+        counts = np.isfinite(ratios).sum(0)
+        ratios = np.nan_to_num(ratios)
+        mean = ratios.sum(0) / counts.clip(1)
+        return {"mean": mean, "max": ratios.max(0), "min": ratios.min(0), "has_values": counts > 0}
 
     def reason(self, head: int, relation: int, tail: int) -> str | None:
         ratios = np.nan_to_num(self._ratios(np.array([head]), relation, np.array([tail]))[:, 0])
@@ -130,5 +140,5 @@ def _gap(of_head: int, of_tail: int, heads: Values, tails: Values) -> Gap:
         np.bincount(edges.searchsorted(apart), minlength=len(edges) + 1) * len(real) / len(apart)
         for apart in (real, shuffled)
     )
-    evidence = np.sum((seen - expected) ** 2 / (1.25 * expected + 1))
-    return Gap(of_head, of_tail, edges, np.log((seen + 2) / (expected + 2)), float(evidence))
+    chi_square = np.sum((seen - expected) ** 2 / (1.25 * expected + 1))
+    return Gap(of_head, of_tail, edges, np.log((seen + 2) / (expected + 2)), float(chi_square))

@@ -1,8 +1,29 @@
-"""The `rules` section of a run."""
+"""The settings that members read."""
 
 from pydantic import Field
 
 from subspan.runs.settings import Section
+
+LEAD_MODEL = "complex"
+"""The embedding model that every blend has, and that proposes first."""
+
+
+class MemberSettings(Section):
+    """The part of the `blend` section that is about members."""
+
+    members: tuple[str, ...] = ()
+    """Embedding models that are trained beside ComplEx, with their preset `fast`. Each adds 16
+    candidates, and features for all candidates."""
+    text_model: str | None = None
+    """A sentence encoder for the entities' text, as `--text-model` names it."""
+    proposals: int = Field(64, ge=1, le=1024)
+    """Candidates that ComplEx proposes for a query. For `rules`, the most frequent answers."""
+    rule_proposals: int = Field(32, ge=1, le=1024)
+    """Candidates that the rules add."""
+    text_proposals: int = Field(32, ge=1, le=1024)
+    """Candidates that the words of the entities' text add, and as many again for an encoder."""
+    peers: int = Field(128, ge=8, le=4096)
+    """A rule with a constant is counted on at most this many entities that share the constant."""
 
 
 class RuleSettings(Section):

@@ -14,12 +14,14 @@ from subspan.kg.graph.names import names_of
 from subspan.kg.io.options import ReadOptions, SideFiles, Triples, require_known
 from subspan.kg.io.read import read_facts
 from subspan.kg.io.side_files import report_matches
-from subspan.kg.members.attributes import Content
+from subspan.kg.members.text.words import words_of
+from subspan.kg.members.types import type_space
 from subspan.kg.predictor import Predictor
 from subspan.runtime.errors import InputError, listed
 
 log = logging.getLogger(__name__)
 MAX_NEW = 10_000
+_STAND_INS = 5
 
 
 class Assumed(NamedTuple):
@@ -113,6 +115,7 @@ def _renamed(graph: Graph, entities: list[str], relations: list[str]) -> Graph:
 
 
 def _with_stand_ins(graph: Graph, known: int) -> Graph:
+    """Give each new entity that has no facts some old ones with similar text or types."""
     new = np.arange(known, len(graph.entities))
     if len(new) > MAX_NEW:
         raise InputError(
@@ -125,4 +128,10 @@ def _with_stand_ins(graph: Graph, known: int) -> Graph:
     if not len(factless):
         return graph
     is_old = np.arange(len(graph.entities)) < known
-    return replace(graph, stand_ins=Content(graph).stand_ins(factless, graph.is_trained & is_old))
+    stand_ins = {}
+    for space in (type_space(graph), words_of(graph).whole):  # so text wins over types
+        nearest = space.nearest(factless, graph.is_trained & is_old, _STAND_INS).entities
+        for entity, others in zip(factless.tolist(), nearest, strict=True):
+            if others[0] >= 0:
+                stand_ins[entity] = others[others >= 0]
+    return replace(graph, stand_ins=stand_ins)

@@ -1,5 +1,6 @@
-"""The user's own limits on the answers, and a word on whatever a filter leaves out."""
+"""The user's limits on the answers, and notes on what each filter leaves out."""
 
+from subspan.kg.io.options import names_in
 import functools
 import logging
 from collections.abc import Sequence
@@ -56,22 +57,22 @@ def chosen_entities(
         declared = graph.declared
         if not declared:
             raise InputError(
-                "This run's entities have no declared types. Give them with --types or --nodes, "
-                "or list the answers with --candidates."
+                "This run's entities have no declared types. Give them with `types` or `nodes`, "
+                "or list the answers with `candidates`."
             )
-        wanted = [types] if isinstance(types, str) else types
+        wanted = names_in("type", types)
         limits.append(declared.members(np.array([declared.names.id(name) for name in wanted])))
     if not limits:
         return None
     chosen: Ids = functools.reduce(np.intersect1d, limits)
     if not len(chosen):
-        raise InputError("None of the candidates has that type. Leave out --type.")
-    flags = ["--candidates"] * (names is not None) + ["--type"] * bool(types)
+        raise InputError("None of the candidates has that type. Leave out `type`.")
+    options = [f"`{name}`" for name, value in (("candidates", names), ("type", types)) if value]
     log.info(
         "Ranking among %s entities. The other %s are left out, and come back without %s.",
         f"{len(chosen):,}",
         f"{len(graph.entities) - len(chosen):,}",
-        " and ".join(flags),
+        " and ".join(options),
     )
     return chosen
 
@@ -107,10 +108,10 @@ def announce_filters(predictor: Predictor, heads: Ids, relations: Ids, search: S
     """Say what a search for the answers to some queries leaves out, and how to get it back."""
     graph = predictor.graph
     if not search.any_type and search.among is None:
-        announce_types(predictor, relations, "--any-type ranks all, and --candidates any set.")
+        announce_types(predictor, relations, "`any_type=True` ranks all, and `candidates` any set.")
     known = int(graph.known.count_answers(heads, relations).sum())
     if known and not search.keep_known:
-        log.info("%s known answer(s) are left out. --keep-known lists them.", f"{known:,}")
+        log.info("%s known answer(s) are left out. `keep_known=True` lists them.", f"{known:,}")
     if search.decided and (count := int(search.decided.both.count_answers(heads, relations).sum())):
         log.info("%s answer(s) are decided already. `kg decide` lists them.", f"{count:,}")
     if false := int(graph.denied.count_answers(heads, relations).sum()):

@@ -1,48 +1,54 @@
-"""`subspan kg explain` and `subspan kg rules`."""
+"""Explain one fact, and list a model's rules."""
 
+import itertools
+from subspan.kg.predictor import Predictor
+from subspan.kg.graph.facts import Facts
+from subspan.kg.queries.reasons import MAX_REASONS
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import polars as pl
 
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.options import SideFiles, Triples
+from subspan.kg.io.options import SideFiles, Triples, names_in
 from subspan.kg.queries.assume import with_assumptions
 from subspan.kg.queries.notes import announce
 from subspan.kg.queries.reasons import conflicts, named, similar
 from subspan.kg.queries.search import Search
 from subspan.kg.queries.suggest import relation_ids
-from subspan.kg.run import Run, load
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runtime.errors import InputError
 
 _SHOWN = 5
 
 
 def explain(
-    run: Run,
+    run: RunLike,
     *,
-    head: str,
-    relation: str,
-    tail: str,
-    evidence: str = "all",
+    head: str | Sequence[str],
+    relation: str | Sequence[str],
+    tail: str | Sequence[str],
+    evidence: Literal["all", "train"] = "all",
     assume: Triples | None = None,
     **side_files: Unpack[SideFiles],
-) -> dict[str, Any]:
+) -> Any:
     """Say how likely one fact is, what speaks for it, and what against.
 
     Every fact that is named is in the graph. One that the graph holds is explained by the others.
 
     Args:
-        run: The run's folder, or what `load` returned.
-        head, relation, tail: The fact's names or labels.
-        evidence: Draw on `all` known facts, or only on those of `train`.
-        assume, **side_files: As for `predict`.
+        run: The run's folder, or a `TrainedModel`.
+        head: The fact's head, by name or label.
+        relation: Its relation.
+        tail: Its tail.
+        evidence, assume, **side_files: As for `predict`.
 
     Returns:
-        The fact's `head`, `relation`, `tail`, `probability` and `known`, and three ranked lists.
+        A dict, or if any part is given as a list, a list with a dict for every combination. It has
+        the fact's `head`, `relation`, `tail`, `probability` and `known`, and three ranked lists.
         Each of the `paths` has a `rule`, its `confidence` and `support`, and the `facts` that lead
-        from the head to the tail. A run of vectors alone has none. Each of `similar` is an `entity`
+        from the head to the tail. Embeddings alone have none. Each of `similar` is an `entity`
         that is `like` one end, with their `similarity` and the `fact` that it has in that end's
         place. Each of the `conflicts` is a `fact` that speaks against this one, and `why`.
         If the graph has attributes, `attributes` lists what those say for the fact. With labels,
@@ -55,13 +61,24 @@ def explain(
         >>> kg.explain("runs/rules", head="n7", relation="plus2", tail="n9")["paths"][0]["facts"]
         [['n7', 'plus1', 'n8'], ['n8', 'plus1', 'n9']]
     """
-    trained = load(run)
-    assumed = with_assumptions(trained.graph, assume, side_files, [head, tail])
+    parts = {"head": head, "relation": relation, "tail": tail}
+    heads, relations, tails = (names_in(*each) for each in parts.items())
+    count = len(heads) * len(relations) * len(tails)
+    if not 0 < count <= MAX_REASONS:
+        raise InputError(f"That is {count:,} facts. Give from 1 to {MAX_REASONS:,}, in all three parts.")
+    trained = open_run(run)
+    assumed = with_assumptions(trained.graph, assume, side_files, heads + tails)
     graph = assumed.graph
-    ids = graph.entities.id(head), graph.relations.id(relation), graph.entities.id(tail)
-    fact = graph.facts_of(*np.array(ids)[:, None])
+    names = itertools.product(heads, relations, tails)
+    ids = [(graph.entities.id(h), graph.relations.id(r), graph.entities.id(t)) for h, r, t in names]
     predictor = assumed.applied_to(trained.answering(evidence=evidence))
     announce(predictor, None, None)
+    found = [_explanation(predictor, graph.facts_of(*each[:, None])) for each in np.array(ids)]
+    return found[0] if all(map(np.isscalar, parts.values())) else found
+
+
+def _explanation(predictor: Predictor, fact: Facts) -> dict[str, Any]:
+    graph = predictor.graph
     (probability,) = predictor.calibration.probabilities(predictor.assess(fact).logits)
     found = graph.labelled(fact).row(0, named=True) | {
         "probability": float(probability),
@@ -85,7 +102,7 @@ def explain(
         ],
     }
     if graph.attributes:
-        found["attributes"] = predictor.remarks(fact)
+        found["attributes"] = predictor.attribute_reasons(fact)
     return found | {"labels": _labels(graph, found)} if "head_label" in found else found
 
 
@@ -98,7 +115,7 @@ def _labels(graph: Graph, found: dict[str, Any]) -> dict[str, str]:
     return {name: names.label(names.id(name)) for names, name in parts}
 
 
-def rules(run: Run, *, relation: str | Sequence[str] | None = None, top: int = 20) -> pl.DataFrame:
+def rules(run: RunLike, *, relation: str | Sequence[str] | None = None, top: int = 20) -> pl.DataFrame:
     """Return the best rules that a run of `blend` or `rules` has found.
 
     Each of a sample of a relation's facts was taken out of the graph in turn, and the rule's body
@@ -106,7 +123,7 @@ def rules(run: Run, *, relation: str | Sequence[str] | None = None, top: int = 2
     `confidence` is the support over all the new facts to which it led.
 
     Args:
-        run: The run's folder, or what `load` returned.
+        run: The run's folder, or a `TrainedModel`.
         relation: List only the rules of this relation, or of these.
         top: How many to list. 0 lists all.
 
@@ -115,7 +132,7 @@ def rules(run: Run, *, relation: str | Sequence[str] | None = None, top: int = 2
         but a long rule, or one with little support, is put lower.
 
     Raises:
-        InputError: The run has only vectors.
+        InputError: The run has only embeddings.
 
     Example:
         >>> from subspan import kg
@@ -125,10 +142,10 @@ def rules(run: Run, *, relation: str | Sequence[str] | None = None, top: int = 2
         ('plus2(X, Y) <= plus1(X, A), plus1(A, Y)', 1.0)
     """
     search = Search(top)
-    trained = load(run)
+    trained = open_run(run)
     table = trained.predictor.rules(relation_ids(trained.graph, relation), search.top)
     if table is None:
         raise InputError(
-            f"{trained.folder.path} has vectors and no rules. Train with --model blend or rules."
+            f'{trained.folder.path} has only embeddings. For rules, train with `model="blend"`.'
         )
     return table

@@ -1,4 +1,4 @@
-"""`subspan kg export`, and the nearest entities: a model's vectors, for use elsewhere."""
+"""A model's embeddings for use elsewhere: as files, and as nearest neighbours."""
 
 import itertools
 import json
@@ -14,7 +14,7 @@ import polars as pl
 from subspan.compiled.rows import Floats
 from subspan.kg.graph.names import Names
 from subspan.kg.queries.search import Search
-from subspan.kg.run import Run, load
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runs import arrays, outputs
 from subspan.runs.settings import PathLike
 from subspan.runtime import files
@@ -28,17 +28,17 @@ _MOST_NPZ_CHARACTERS = 2**29
 
 
 def export(
-    run: Run, out: PathLike, *, format: str | None = None, force: bool = False
+    run: RunLike, out: PathLike, *, format: str | None = None, force: bool = False
 ) -> dict[str, Any]:
     """Write a model's names and vectors, for a vector index or for other code.
 
     A blend gives the vectors of its ComplEx, and its rules as one more table.
 
     Args:
-        run: The run's folder, or what `load` returned.
-        out: The file to write. `npz` and `json` hold everything. With `parquet` and `tsv` it holds
+        run: The run's folder, or a `TrainedModel`.
+        out: The file to write. In npz and json it holds everything. In parquet and tsv it holds
             the entities, and the other tables and the recipe are written beside it.
-        format: One of those four. By default the suffix of `out`.
+        format: parquet, tsv, npz or json. By default the suffix of `out`.
         force: Replace files that are not an earlier export.
 
     Returns:
@@ -60,7 +60,7 @@ def export(
         path /= f"vectors.{kind}"
     if path.suffix.lower()[1:] in {*FORMATS, *save.FORMATS} - {kind}:
         raise InputError(f"{path} is named for another format than {kind}. End it with .{kind}.")
-    trained = load(run)
+    trained = open_run(run)
     tables, recipe = trained.predictor.export()
     rules = trained.predictor.rules(np.arange(len(trained.graph.relations)))
     contents = [*tables] if rules is None else [*tables, "rules"]
@@ -152,11 +152,11 @@ def _write_json(
         file.write("}\n")
 
 
-def nearest(run: Run, entity: str, *, top: int = 10) -> pl.DataFrame:
+def nearest(run: RunLike, entity: str, *, top: int = 10) -> pl.DataFrame:
     """Return the other entities whose vectors are most like one entity's.
 
     Args:
-        run: The run's folder, or what `load` returned.
+        run: The run's folder, or a `TrainedModel`.
         entity: The entity's name.
         top: How many to list. 0 lists all.
 
@@ -172,7 +172,7 @@ def nearest(run: Run, entity: str, *, top: int = 10) -> pl.DataFrame:
         ['n19', 'n21']
     """
     search = Search(top)
-    predictor = load(run).predictor
+    predictor = open_run(run).predictor
     names = predictor.graph.entities
     asked = names.id(entity)
     others = np.delete(predictor.everyone, asked)

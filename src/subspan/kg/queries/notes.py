@@ -1,4 +1,4 @@
-"""What probabilities rest on: the negatives and the base rate. Every answer says which."""
+"""The negatives and the base rate that probabilities assume, and the notes that state them."""
 
 import logging
 
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def check_base_rate(base_rate: float | None) -> None:
-    """Refuse a base rate that is no share."""
+    """Refuse a base rate that is not between 0 and 1."""
     if base_rate is not None and not 0 < base_rate < 1:
         raise InputError(
             f"The base rate is {base_rate}. "
@@ -67,15 +67,15 @@ def announce(predictor: Predictor, negatives: Triples | None, base_rate: float |
         )
         return
     log.info(
-        "Probabilities assume that %.3g%% of such facts are true (--base-rate), "
-        "and the rest like %s (--negatives).",
+        "Probabilities assume that %.3g%% of such facts are true (`base_rate`), "
+        "and the rest like %s (`negatives`).",
         100 * (base_rate or calibration.base_rate),
         describe_negatives(calibration, negatives),
     )
 
 
 def warn_of_untrained(graph: Graph, facts: Facts) -> None:
-    """Say so if some answers rest on vectors that never learned anything."""
+    """Say so if some answers involve a name that training never saw."""
     if count := int((~graph.is_seen(facts)).sum()):
         verdict = "rest on its attributes at best" if graph.attributes else "mean little"
         message = "%s answer(s) have a name that is in no training fact, so they %s."

@@ -1,9 +1,10 @@
-"""`subspan kg predict`."""
+"""Complete queries that have two given parts, or a given relation."""
 
+import math
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ import polars as pl
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.answers import Answers
-from subspan.kg.io.options import SideFiles
+from subspan.kg.io.options import SideFiles, names_in
 from subspan.kg.io.rows import ASKED, Rows, look_up, read_rows
 from subspan.kg.io.triples import Triples
 from subspan.kg.predictor import Predictor
@@ -24,8 +25,8 @@ from subspan.kg.queries.candidates import (
 )
 from subspan.kg.queries.notes import announce, check_base_rate, read_negatives, warn_of_untrained
 from subspan.kg.queries.reasons import reasons
-from subspan.kg.queries.search import Search, best_facts, best_relations, best_tails
-from subspan.kg.run import Run, load
+from subspan.kg.queries.search import MAX_ANSWERS, Search, best_facts, best_relations, best_tails
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
@@ -34,11 +35,11 @@ log = logging.getLogger(__name__)
 
 
 def predict(
-    run: Run,
+    run: RunLike,
     *,
-    head: str | None = None,
-    relation: str | None = None,
-    tail: str | None = None,
+    head: str | Sequence[str] | None = None,
+    relation: str | Sequence[str] | None = None,
+    tail: str | Sequence[str] | None = None,
     queries: Triples | None = None,
     top: int = 10,
     keep_known: bool = False,
@@ -49,7 +50,7 @@ def predict(
     negatives: Triples | None = None,
     base_rate: float | None = None,
     explain: bool = False,
-    evidence: str = "all",
+    evidence: Literal["all", "train"] = "all",
     threads: int | None = None,
     device: str | None = None,
     on_progress: OnProgress | None = None,
@@ -58,32 +59,31 @@ def predict(
     """Return the likeliest missing facts that have two given parts, or a given relation.
 
     A missing head or tail is listed in order of score, as `evaluate` ranks it. A missing relation,
-    or the facts of a relation given alone, are listed in order of probability.
+    or the facts of a relation given alone, are listed in order of probability. `head`, `relation`
+    and `tail` each take one name or a list, and every combination is one query.
 
     Args:
-        run: The run's folder, or what `load` returned.
-        head, relation, tail: Two of these, or the relation alone. Each is a name or a label.
-            An entity that has attributes and no facts will do.
-        queries: Many questions at once, in place of those: a file, a DataFrame or rows of triples,
-            each with `?` in one place.
+        run: The run's folder, or a `TrainedModel`.
+        head: The head of the facts, by name or label. An entity that has only attributes will do.
+        relation: Their relation. It may be given alone.
+        tail: Their tail.
+        queries: Many questions at once, in place of those three: triples with ? in one place.
         top: How many answers to list for each query. 0 lists all.
         keep_known: Also list facts that the graph holds.
         any_type: Also list entities that were never seen on that side of the relation, and
             self-links where the relation has none.
         type: List only entities with this declared type, or with any of these.
-        candidates: List only these entities: a file, or a list of names. This and `type` take the
-            place of the filter that `any_type` lifts. With a relation alone, they limit the tails.
-        assume: Facts to take as true for this call, in any form that `train` takes. They may bring
-            new entities. Nothing is trained, and the run is not changed.
+        candidates: List only these entities: a file with one on each line, or a list. This and
+            `type` replace the usual type filter. With a relation alone, they limit the tails.
+        assume: Facts to take as true for this call. They may bring new entities. Nothing is
+            trained, and the run is not changed.
         negatives: Facts known to be false, to calibrate the probabilities against. By default they
             are calibrated against validation facts with one end replaced.
         base_rate: The share of such facts that you expect to be true. By default about half.
             Without this and `negatives`, a blend gives the chance of being a missing fact instead.
-        explain: Add a `reason` to each answer.
-        evidence: A blend draws on `all` known facts, or as in `evaluate` only on those of `train`.
-        threads: CPU threads. By default all cores.
-        device: Where to score: `cpu` (the default), `cuda`, `cuda:N` or `mps`.
-        on_progress: Called with a `Progress` as long work advances.
+        explain: Add a reason to each answer.
+        evidence: The facts that a blend draws on: all known facts, or only those of train.
+        threads, device, on_progress: As for `train`.
         **side_files: `labels`, `types`, `text`, `numbers` or `nodes`, to hold for this call too.
 
     Returns:
@@ -104,28 +104,30 @@ def predict(
         [('n22', True)]
     """
     check_base_rate(base_rate)
-    head, relation, tail = (None if name == "?" else name for name in (head, relation, tail))
-    given = sum(name is not None for name in (head, relation, tail))
+    parts = {"head": head, "relation": relation, "tail": tail}
+    heads, relations, tails = (names_in(*each) for each in parts.items())
+    heads, relations, tails = ([] if names == ["?"] else names for names in (heads, relations, tails))
+    given = bool(heads) + bool(relations) + bool(tails)
     if queries is not None and given:
         raise InputError("Give either a table of queries or one query's names, not both.")
-    if queries is None and given != 2 and (given != 1 or relation is None):
+    if queries is None and given != 2 and (given != 1 or not relations):
         hint = " To judge a whole fact, use `kg score`." if given == 3 else ""
         raise InputError(
             f"Give two of head, relation and tail; a relation alone; or a table of queries.{hint}"
         )
     search = Search(top, keep_known, any_type, on_progress)
-    trained = load(run, device)
+    trained = open_run(run, device)
     table = None if queries is None else read_rows(trained.graph, queries, names_only=True)
     names = read_candidates(trained.graph, candidates)
-    ends = [head, tail] if table is None else [*table["head"], *table["tail"]]
+    ends = heads + tails if table is None else [*table["head"], *table["tail"]]
     assumed = with_assumptions(trained.graph, assume, side_files, [*ends, *(names or ())])
     graph = assumed.graph
     if table is None:
-        rows = _one_query(graph, head, relation, tail)
+        rows = _every_combination(graph, heads, relations, tails)
     else:
         rows = look_up(graph, table, queries, as_queries=True)
     if (type or names) and (rows.relation == ASKED).all():
-        raise InputError("--type and --candidates limit entities, and this asks for a relation.")
+        raise InputError("`type` and `candidates` limit entities, and this asks for a relation.")
     among = chosen_entities(graph, names, type)
     search = replace(search, among=among, decided=trained.decided(graph))
     false = read_negatives(trained.graph, negatives)
@@ -153,10 +155,14 @@ def predict(
     return rows.answered_by(Answers(columns))
 
 
-def _one_query(graph: Graph, *given: str | None) -> Rows:
-    pairs = zip((graph.entities, graph.relations, graph.entities), given, strict=True)
-    head, relation, tail = np.array([[ASKED if n is None else names.id(n)] for names, n in pairs])
-    return Rows(np.zeros(1, np.int64), head, relation, tail, np.zeros(1, np.bool_), [])
+def _every_combination(graph: Graph, *given: list[str]) -> Rows:
+    """Return the queries that lists of heads, relations and tails make. An empty list is asked."""
+    kinds = graph.entities, graph.relations, graph.entities
+    ids = [[kind.id(name) for name in names] or [ASKED] for kind, names in zip(kinds, given, strict=True)]
+    if (count := math.prod(map(len, ids))) > MAX_ANSWERS:
+        raise InputError(f"That is {count:,} queries, and the limit is {MAX_ANSWERS:,}. Give fewer names.")
+    head, relation, tail = (part.ravel() for part in np.meshgrid(*ids, indexing="ij"))
+    return Rows(np.arange(count), head, relation, tail, np.zeros(count, np.bool_), [])
 
 
 def _complete(predictor: Predictor, rows: Rows, search: Search) -> list[Facts]:
@@ -165,9 +171,9 @@ def _complete(predictor: Predictor, rows: Rows, search: Search) -> list[Facts]:
     _, head, relation, tail, *_ = rows
     if head[0] == tail[0] == ASKED:
         if not search.any_type:
-            sides = np.append(graph.inverse(relation), relation[: search.among is None])
-            announce_types(predictor, sides, "--any-type ranks all.")
-        return [predictor.oriented(best_facts(predictor, int(relation[0]), search))]
+            sides = np.append(graph.inverse(relation), relation if search.among is None else relation[:0])
+            announce_types(predictor, sides, "`any_type=True` ranks all.")
+        return [predictor.oriented(best_facts(predictor, int(each), search)) for each in relation]
     pairs = np.flatnonzero(relation == ASKED)
     links = best_relations(predictor, head[pairs], tail[pairs], search)
     found = dict(zip(pairs, map(predictor.oriented, links), strict=True))

@@ -14,7 +14,7 @@ from subspan.runtime.progress import OnProgress, Progress
 MAX_REASONS = 100_000
 _COMPARED = 500
 _ALIKE = 0.9  # a similar entity is nearer than this share of all
-_TELLING = 0.1  # with less confidence than this, a path is a poorer reason than similar entities
+_STRONG = 0.1  # with less confidence than this, a path is a poorer reason than similar entities
 _NEARLY_ALWAYS = 0.95
 _ENOUGH = 10  # facts, to say what a relation nearly always does
 
@@ -82,7 +82,7 @@ def reasons(predictor: Predictor, facts: Facts, on_progress: OnProgress | None) 
     if len(facts) > MAX_REASONS:
         raise InputError(
             f"That is {len(facts):,} facts to explain, and the limit is {MAX_REASONS:,}. "
-            "Lower --top."
+            "Lower `top`."
         )
     lines = []
     for row in range(len(facts)):
@@ -97,23 +97,23 @@ def _reason(predictor: Predictor, fact: Facts) -> str:
     if predictor.evidence.holds(fact):
         return "It is in the graph."
     paths = predictor.paths(fact, 1)
-    is_telling = paths and paths[0].confidence >= _TELLING
+    is_strong = paths and paths[0].confidence >= _STRONG
     opening = "No strong rule" if paths else "No rule"
-    if remarks := [] if is_telling else predictor.remarks(fact):
-        return f"{opening}; {remarks[0]}"
-    alike = [] if is_telling else similar(predictor, fact, 2)
+    if by_attributes := [] if is_strong else predictor.attribute_reasons(fact):
+        return f"{opening}; {by_attributes[0]}"
+    alike = [] if is_strong else similar(predictor, fact, 2)
     if alike:
         same_end = [each for each in alike if each.like == alike[0].like]
         names = " and ".join(graph.entities.label(each.entity) for each in same_end)
         similarity = f"{predictor.similarity} {graph.entities.label(alike[0].like)} is like {names}"
-        return f"{opening}; {similarity}: {said(graph, alike[0].fact)}"
+        return f"{opening}; {similarity}: {as_text(graph, alike[0].fact)}"
     if paths:
         _, confidence, support, facts = paths[0]
-        return f"{said(graph, facts)} (confidence {confidence:.2g}, support {support:,})"
+        return f"{as_text(graph, facts)} (confidence {confidence:.2g}, support {support:,})"
     return "No rule, and no similar entity has such a fact."
 
 
-def said(graph: Graph, facts: Facts) -> str:
+def as_text(graph: Graph, facts: Facts) -> str:
     """Return facts in a line of text, by their labels."""
     entity = graph.entities.label
     ids = zip(*facts.ids(), strict=True)

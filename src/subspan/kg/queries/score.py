@@ -1,7 +1,7 @@
-"""`subspan kg score`."""
+"""Give probabilities to the user's own triples."""
 
 import logging
-from typing import Unpack
+from typing import Literal, Unpack
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from subspan.kg.io.rows import look_up, read_rows
 from subspan.kg.io.triples import Triples
 from subspan.kg.queries.assume import with_assumptions
 from subspan.kg.queries.notes import announce, check_base_rate, read_negatives, warn_of_untrained
-from subspan.kg.run import Run, load
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
 
@@ -19,13 +19,13 @@ log = logging.getLogger(__name__)
 
 
 def score(
-    run: Run,
+    run: RunLike,
     triples: Triples,
     *,
     assume: Triples | None = None,
     negatives: Triples | None = None,
     base_rate: float | None = None,
-    evidence: str = "all",
+    evidence: Literal["all", "train"] = "all",
     threads: int | None = None,
     device: str | None = None,
     on_progress: OnProgress | None = None,
@@ -36,8 +36,8 @@ def score(
     A model believes what it trained on, so use `audit` to check the graph's own facts.
 
     Args:
-        run: The run's folder, or what `load` returned.
-        triples: A file, a DataFrame or rows of (head, relation, tail).
+        run: The run's folder, or a `TrainedModel`.
+        triples: The triples to judge: a file, a DataFrame or rows of (head, relation, tail).
         assume, negatives, base_rate, evidence, threads, device, on_progress, **side_files: As for
             `predict`.
 
@@ -59,7 +59,7 @@ def score(
         True
     """
     check_base_rate(base_rate)
-    trained = load(run, device)
+    trained = open_run(run, device)
     table = read_rows(trained.graph, triples, names_only=True)
     assumed = with_assumptions(trained.graph, assume, side_files, [*table["head"], *table["tail"]])
     graph = assumed.graph

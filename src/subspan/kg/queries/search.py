@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 MAX_PAIRS = 10**10
 MAX_ANSWERS = 20_000_000
 _FACTS_PER_BLOCK = 2**18
-# The log-odds of 0.05. Above them, a predictor that weighs types overrules the filter.
+# The logit of 0.05. Above it, a predictor that uses types as features overrules the type filter.
 _CONVINCING = -3
 
 
@@ -53,7 +53,7 @@ class Search:
         count = int(np.minimum(candidates, min(self.top or 2**62, 2**62)).sum())
         if count > MAX_ANSWERS:
             raise InputError(
-                f"That is {count:,} answers, and the limit is {MAX_ANSWERS:,}. Lower --top."
+                f"That is {count:,} answers, and the limit is {MAX_ANSWERS:,}. Lower `top`."
             )
 
     def candidates(self, predictor: Predictor, relation: int) -> Ids:
@@ -65,17 +65,17 @@ class Search:
     def admits(self, graph: Graph, facts: Facts) -> Flags:
         """Say of each fact whether it may be listed, if its types are in order."""
         head, relation, tail = facts.ids()
-        is_sane: Flags = (head != tail) | graph.has_loops[relation] | self.any_type
+        is_allowed: Flags = (head != tail) | graph.has_loops[relation] | self.any_type
         for unwanted in self._unwanted(graph):
-            is_sane &= ~unwanted.holds(facts)
-        return is_sane
+            is_allowed &= ~unwanted.holds(facts)
+        return is_allowed
 
     def _unwanted(self, graph: Graph) -> list[FactIndex]:
         pairs = [(graph.known, graph.denied), *([self.decided] if self.decided else [])]
         return [false for _, false in pairs] + [true for true, _ in pairs if not self.keep_known]
 
-    def strike(self, graph: Graph, table: Numbers, heads: Ids, relation: int, tails: Ids) -> None:
-        """Set to −inf what `admits` would refuse, in a table of heads and sorted tails."""
+    def mask(self, graph: Graph, table: Numbers, heads: Ids, relation: int, tails: Ids) -> None:
+        """In a table of heads and sorted tails, set to −inf the facts that `admits` refuses."""
         for unwanted in self._unwanted(graph):
             table[unwanted.cells(heads, relation, tails)] = -np.inf
         if not (self.any_type or graph.has_loops[relation]):
@@ -83,7 +83,7 @@ class Search:
             table[np.flatnonzero(is_tail), column[is_tail]] = -np.inf
 
     def convincing(self, predictor: Predictor, heads: Ids, relation: int) -> Facts:
-        """Return the answers to some queries that are listed though never seen in that place."""
+        """Return the answers that are likely enough to be listed despite the type filter."""
         if self.any_type or self.among is not None or not predictor.uses_types:
             return predictor.graph.train[:0]
         facts, logits = predictor.propose(heads, relation)
@@ -112,7 +112,7 @@ def best_tails(predictor: Predictor, heads: Ids, relations: Ids, search: Search)
             ~convincing.holds(graph.facts_of(given[:, None], relation, candidates[untyped]))
         )
         table[row, untyped[column]] = -np.inf
-        search.strike(graph, table, given, relation, candidates)
+        search.mask(graph, table, given, relation, candidates)
         for query, scores in zip(asked, table, strict=True):
             best = search.best(scores)
             found[query] = candidates[best[scores[best] > -np.inf]]
@@ -142,13 +142,13 @@ def best_relations(predictor: Predictor, heads: Ids, tails: Ids, search: Search)
         for pair, wanted in enumerate(is_wanted):
             found.append(facts[pair, wanted][search.best(logits[pair, wanted])])
     if unfit:
-        message = "%s answer(s) do not fit the types, and are left out. --any-type ranks all."
+        message = "%s answer(s) do not fit the types, and are left out. `any_type=True` ranks all."
         log.info(message, f"{unfit:,}")
     return found
 
 
 def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
-    """Return a relation's facts in order of probability, weighing a block of heads at a time."""
+    """Return a relation's facts in order of probability, scoring a block of heads at a time."""
     graph = predictor.graph
     known: Facts = graph.known.of_relations(relation)
     unlimited = replace(search, among=None)
@@ -162,7 +162,7 @@ def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
         raise InputError(
             f"This relation has {len(heads):,} possible heads and {len(tails):,} tails, past the "
             f"limit of {MAX_PAIRS:,} pairs. "
-            "Ask about the entities that matter to you with --queries."
+            "Ask about the entities that matter to you with `queries`."
         )
     search.require_few(np.array([len(heads) * len(tails)]))
     logits_of = predictor.pair_logits(heads, relation, tails, search.on_progress)
@@ -172,7 +172,7 @@ def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
     def work(block: slice) -> None:
         nonlocal floor
         logits = logits_of(block)
-        replace(search, keep_known=False).strike(graph, logits, heads[block], relation, tails)
+        replace(search, keep_known=False).mask(graph, logits, heads[block], relation, tails)
         places = np.flatnonzero((logits >= floor) & (logits > -np.inf))
         row, column = np.divmod(places[search.best(logits.ravel()[places])], len(tails))
         kept.append(
@@ -186,7 +186,7 @@ def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
     facts = Facts.join(facts for facts, _ in kept)
     order = facts.order()  # so that ties do not depend on which thread came first
     facts = facts[order][search.best(np.concatenate([logits for _, logits in kept])[order])]
-    # Known facts were struck, and are assessed one by one, as are those outside the types.
+    # Known facts were masked, and are assessed one by one, as are those outside the types.
     others = known
     if predictor.uses_types:
         heads = np.flatnonzero(predictor.query_prior(relation))

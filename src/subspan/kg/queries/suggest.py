@@ -1,10 +1,10 @@
-"""`subspan kg suggest`."""
+"""List the likeliest missing facts of a whole graph, or of some entities."""
 
 import logging
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 import polars as pl
@@ -12,14 +12,14 @@ import polars as pl
 from subspan.kg.graph.facts import Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.answers import Answers
-from subspan.kg.io.options import SideFiles, Triples
+from subspan.kg.io.options import SideFiles, Triples, names_in
 from subspan.kg.queries.assume import with_assumptions
 from subspan.kg.queries.candidates import announce_types
 from subspan.kg.queries.notes import announce
 from subspan.kg.queries.reasons import MAX_REASONS, reasons
 from subspan.kg.queries.search import Search
 from subspan.kg.queries.top_facts import likeliest, queries_to_search
-from subspan.kg.run import Run, load
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
@@ -29,15 +29,15 @@ _REASSESSED = 100
 
 
 def suggest(
-    run: Run,
+    run: RunLike,
     *,
     top: int = 100,
-    head: str | None = None,
-    tail: str | None = None,
+    head: str | Sequence[str] | None = None,
+    tail: str | Sequence[str] | None = None,
     relation: str | Sequence[str] | None = None,
     min_probability: float = 0,
     max_queries: int | None = None,
-    evidence: str = "all",
+    evidence: Literal["all", "train"] = "all",
     assume: Triples | None = None,
     threads: int | None = None,
     on_progress: OnProgress | None = None,
@@ -49,17 +49,16 @@ def suggest(
     such queries it takes the most promising, and says what share that is.
 
     Args:
-        run: The run's folder, or what `load` returned. A blend gives far better lists than vectors.
+        run: The run's folder, or a `TrainedModel`. A blend gives the best lists.
         top: How many facts to list, up to 100,000. 0 lists that many.
-        head: List only facts with this head, of any relation: what is missing about one entity.
+        head: List only facts with this head, or with any of these.
         tail: List only facts with this tail. Given both, a fact needs only one of the two, so the
             same name for both lists all that the entity lacks, in either direction.
         relation: List only facts of this relation, or of these.
         min_probability: List only facts that are at least this likely.
         max_queries: How many queries to search. 0 searches all. By default it is about 45,000, and
             fewer on a graph with over 50,000 entities.
-        evidence: Draw on `all` known facts, or only on those of `train`.
-        assume, threads, on_progress, **side_files: As for `predict`.
+        evidence, assume, threads, on_progress, **side_files: As for `predict`.
 
     Returns:
         A table of `head`, `relation`, `tail`, `probability` and `reason`, the likeliest first.
@@ -73,13 +72,15 @@ def suggest(
         ('n7', 'plus2', 'n9')
     """
     search = validate_options(top, min_probability, max_queries, on_progress)
-    trained = load(run)
-    assumed = with_assumptions(trained.graph, assume, side_files, [head, tail])
+    trained = open_run(run)
+    heads = names_in("head", head)
+    tails = names_in("tail", tail)
+    assumed = with_assumptions(trained.graph, assume, side_files, heads + tails)
     graph = assumed.graph
     relations = relation_ids(graph, relation)
-    ends = (head, relations), (tail, graph.inverse(relations))
+    ends = (heads, relations), (tails, graph.inverse(relations))
     about = [
-        graph.facts_of(graph.entities.id(end), some, 0) for end, some in ends if end is not None
+        graph.facts_of(graph.entities.id(end), some, 0) for names, some in ends for end in names
     ]
     decided = trained.decided(graph).both
     with machine.using_threads(threads):
@@ -92,7 +93,7 @@ def suggest(
             if len(queries) < eligible:
                 log.info(
                     "Searched the %s most promising of %s plausible queries (%.2g%%). "
-                    "`kg suggest --max-queries 0` searches all.",
+                    "`kg suggest` with `max_queries=0` searches all.",
                     f"{len(queries):,}",
                     f"{eligible:,}",
                     100 * len(queries) / eligible,
@@ -111,12 +112,12 @@ def suggest(
         table = graph.labelled(facts).with_columns(probability=probabilities[:count])
         table = table.with_columns(reasons(predictor, facts, on_progress))
     if graph.declared or not predictor.uses_types:
-        announce_types(predictor, queries.relation, "`kg predict --any-type` ranks all.")
-    if head is not None and tail is None:
-        log.info("These have that head. Add --tail with the same name for facts that point to it.")
+        announce_types(predictor, queries.relation, "`kg predict` with `any_type=True` ranks all.")
+    if heads and not tails:
+        log.info("These have that head. Add `tail` with the same name for facts that point to it.")
     announce(predictor, None, None)
-    if not trained.is_blend:
-        log.warning("Vectors overstate the top of such a list. `kg complete` gives honest figures.")
+    if predictor.calibration.is_for_lists(None):
+        log.warning("Embeddings alone overstate the top of such a list. `kg complete` gives honest figures.")
     if decided:
         log.info(
             "%s decided fact(s) are left out. `kg decide` lists them.", f"{len(decided) // 2:,}"
@@ -129,7 +130,7 @@ def validate_options(
 ) -> Search:
     """Refuse arguments of `suggest` that are out of range."""
     if Search(top).top > MAX_REASONS:
-        raise InputError(f"top is {top:,}, and the limit is {MAX_REASONS:,}. Lower --top.")
+        raise InputError(f"top is {top:,}, and the limit is {MAX_REASONS:,}. Lower `top`.")
     if not 0 <= min_probability <= 1:
         raise InputError(f"The least probability is {min_probability}. Give one from 0 to 1.")
     if max_queries is not None and not (
@@ -141,7 +142,5 @@ def validate_options(
 
 def relation_ids(graph: Graph, names: str | Sequence[str] | None) -> Ids:
     """Return the sorted ids of one relation or several, or of all if none is named."""
-    if isinstance(names, str):
-        names = [names]
-    ids = [graph.relations.id(name) for name in names] if names else range(len(graph.relations))
-    return distinct(np.array(ids))
+    ids = [graph.relations.id(name) for name in names_in("relation", names)]
+    return distinct(np.array(ids or range(len(graph.relations))))

@@ -1,6 +1,5 @@
 """Search a whole graph for its likeliest missing facts, and measure how often they are right."""
 
-import logging
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,8 +13,6 @@ from subspan.kg.queries.search import Search
 from subspan.kg.ranking.ranks import for_each_block
 from subspan.runtime.progress import OnProgress
 
-log = logging.getLogger(__name__)
-TOPS = (100, 1000)
 _WORK = 5 * 10**11  # in a search, unless more is asked for; about half a minute of one core
 
 
@@ -32,9 +29,9 @@ def queries_to_search(
 def likeliest(
     predictor: Predictor, queries: Facts, excluded: Sequence[FactIndex], search: Search
 ) -> tuple[Facts, Numbers]:
-    """Return the `search.top` likeliest answers to sorted queries, and their log-odds.
+    """Return the `search.top` likeliest answers to sorted queries, and their logits.
 
-    `excluded` facts have their inverses. Only the best so far are kept, so memory does not grow.
+    `excluded` must include each fact's inverse. Only the best facts so far are kept in memory.
     """
     graph = predictor.graph
     heads, relations, _ = queries.ids()
@@ -62,32 +59,3 @@ def likeliest(
 
     for_each_block(predictor, work, predictor.blocks(relations), "Searching", search.on_progress)
     return best, best_logits
-
-
-def hidden_among_suggestions(
-    predictor: Predictor, relations: Ids, on_progress: OnProgress | None
-) -> tuple[Numbers, Numbers]:
-    """Suggest facts with the test facts hidden. Return their probabilities, and which are those."""
-    graph = predictor.graph
-    predictor = predictor.with_known(replace(graph, test=graph.test.sample(0)))
-    queries, *_ = queries_to_search(predictor, relations, None, on_progress)
-    excluded = predictor.graph.known, graph.false_valid.with_inverses()
-    search = Search(max(TOPS), on_progress=on_progress)
-    facts, logits = likeliest(predictor, queries, excluded, search)
-    return predictor.calibration.probabilities(logits), graph.test.holds(facts).astype(np.float64)
-
-
-def trust(
-    predictor: Predictor, relations: Ids, on_progress: OnProgress | None
-) -> list[dict[str, float]]:
-    """Return the mean probability of the top suggestions, and the share that are test facts."""
-    stated, observed = hidden_among_suggestions(predictor, relations, on_progress)
-    return [
-        {
-            "top": min(top, len(stated)),
-            "probability": float(stated[:top].mean()),
-            "precision": float(observed[:top].mean()),
-        }
-        for top in TOPS
-        if len(stated)
-    ]

@@ -1,18 +1,17 @@
-"""What an update did: its effect on old, new and retracted facts, and on old vectors."""
+"""Compare a model before and after an update, on old, new and retracted facts."""
 
 import logging
 from dataclasses import replace
 
 import numpy as np
 
-from subspan.engine.task import Metrics
 from subspan.kg.graph.change import Change
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, index_of
 from subspan.kg.graph.graph import SPLITS
 from subspan.kg.members.embeddings.vectors import Vectors
-from subspan.kg.predictor import Predictor
+from subspan.kg.ranking.ranker import Ranker
 from subspan.kg.ranking.kernels import Ranks
-from subspan.kg.ranking.metrics import summarize
+from subspan.kg.ranking.metrics import Metrics, summarize
 from subspan.kg.ranking.ranks import filtered_ranks
 from subspan.runs.settings import Table
 from subspan.runtime.progress import OnProgress, labelled
@@ -22,8 +21,8 @@ _RETRACTED_RANKED = 2000
 
 
 def compare(
-    earlier: Predictor,
-    updated: Predictor,
+    earlier: Ranker,
+    updated: Ranker,
     change: Change,
     tested: FactIndex,
     tested_ranks: Ranks,
@@ -83,16 +82,3 @@ def compare(
         "before": metrics(ranks_before(test), ranks_before(retracted)),
         "after": metrics(test_ranks, filtered_ranks(updated, retracted)),
     }
-
-
-def movement(old: Vectors, new: Vectors) -> Metrics:
-    """Return how far the old entities moved, as shares of their mean length."""
-    lengths, distances = np.hstack(
-        [
-            np.linalg.norm([old.entities(ids), new.entities(ids) - old.entities(ids)], axis=2)
-            for ids in old.entity_blocks(np.arange(old.store.count))
-        ]
-    ).astype(np.float64)
-    shares = np.sort(distances) / max(lengths.mean(), 1e-30)
-    median = shares[(len(shares) - 1) // 2]
-    return {"mean": float(shares.mean()), "median": float(median), "max": float(shares[-1])}

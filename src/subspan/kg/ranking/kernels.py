@@ -1,4 +1,4 @@
-"""The kernel that counts who beats each answer."""
+"""The kernel that counts the competitors that score above each answer."""
 
 import math
 from typing import NamedTuple
@@ -19,7 +19,7 @@ Lists = tuple[Ids, Ids]
 
 
 class RankCounts(NamedTuple):
-    """How facts fare, with a row for each fact and a column for each of SETTINGS."""
+    """The ranks of facts, with a row for each fact and a column for each of SETTINGS."""
 
     ranks: Ranks
     """NaN until the fact is ranked. Ties have their mean rank."""
@@ -47,10 +47,10 @@ class RankCounts(NamedTuple):
 
 
 class RankingState(NamedTuple):
-    """Some facts, as their queries meet one range of the entities after another."""
+    """Facts that are being ranked against one range of the entities after another."""
 
     relations: Ids
-    """Of each query."""
+    """The relation of each query."""
     asked: Lists
     """The tails that are ranked, for each query."""
     known: Lists
@@ -58,7 +58,7 @@ class RankingState(NamedTuple):
     answers: Floats
     """The score of each asked tail."""
     rank_counts: RankCounts
-    """So far."""
+    """The counts over the ranges so far."""
     competitor_scores: Floats
 
 
@@ -89,7 +89,7 @@ def count_competitors(row: Floats, q: int, first: int, types: Lists, ranking: Ra
             held = np.float32(0)
             if 0 <= own < count:
                 held = row[own]
-                row[own] = -np.inf  # the answer is not its own rival
+                row[own] = -np.inf  # the answer is not its own competitor
             halves, typed_halves = _halves(row, typed, first, ranking.answers[i])
             ranks[i, column] += base + halves / 2
             ranks[i, column + 1] += base + typed_halves / 2
@@ -114,7 +114,7 @@ def _within(entities: Ids, first: int, count: int) -> Ids:
 
 @inner
 def _halves(scores: Floats, typed: Ids, first: int, answer: rows.Scalar) -> tuple[int, int]:
-    """Count a better rival as two half places and an equal one as one, among all and `typed`."""
+    """Count a better competitor as two half places and an equal one as one, among all and `typed`."""
     among_all = np.int32(0)  # narrow, so that the loop vectorises well
     among_typed = 0
     for j in range(len(scores)):

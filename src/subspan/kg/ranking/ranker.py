@@ -1,4 +1,4 @@
-"""Scoring and ranking candidates, which is all that a member of a blend needs to do."""
+"""The interface of anything that scores and ranks candidates."""
 
 import copy
 import itertools
@@ -36,6 +36,10 @@ class Ranker(ABC):
     mixes_relations = True
     """Whether one block may hold queries of several relations."""
     scores_per_block = 2**26
+    inverse_temperature = np.float32(1)
+    """The factor that turns scores into the logits of a softmax."""
+    most_competitors = 2**62
+    """A softmax is estimated from an even sample of at most this many candidates."""
 
     def __init__(self, graph: Graph, block: int) -> None:
         self.graph = graph
@@ -87,7 +91,7 @@ class Ranker(ABC):
         return self.padded_scores(heads, relations, self.everyone)
 
     def rank(self, facts: Facts, rank_counts: RankCounts) -> None:
-        """Fill in the standings of one portion's facts, which are in the order of an index."""
+        """Fill in the rank counts of one portion's facts, which are in the order of an index."""
         first_fact = facts.query_starts()
         heads, relations, _ = facts[first_fact[:-1]].ids()
         if rank_counts.competitors.shape[1]:
@@ -101,7 +105,7 @@ class Ranker(ABC):
         rank_counts.fill(ranking.rank_counts)
 
     def _start_ranking(self, facts: Facts, answers: Floats, like: RankCounts) -> RankingState:
-        """Start facts in first place, in standings of their own: a rank marks a fact as done."""
+        """Start all facts at rank 1. The counts are new arrays, since any rank marks a fact done."""
         first_fact = facts.query_starts()
         heads, relations, _ = facts[first_fact[:-1]].ids()
         query, known = self.graph.known.answers(heads, relations)
@@ -118,7 +122,7 @@ class Ranker(ABC):
 
 
 class Limited(Ranker):
-    """Another ranker, under which all entities but some fall behind every answer."""
+    """Wraps a ranker, and gives the lowest score to every entity that is not `among`."""
 
     def __init__(self, ranker: Ranker, among: Ids) -> None:
         super().__init__(ranker.graph, ranker.block)

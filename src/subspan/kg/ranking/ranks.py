@@ -1,4 +1,4 @@
-"""Put a ranker to work on threads and workers, and rank known answers with it."""
+"""Run a ranker on threads and workers, and rank known answers with it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -51,7 +51,7 @@ def rank_remaining(
     on_progress: OnProgress | None = None,
     group: Group | None = None,
 ) -> None:
-    """Fill in the standings from the first fact that has none. A `group` divides the work."""
+    """Fill in the rank counts from the first fact that has none. A `group` divides the work."""
     if group is None or group.size == 1:
         _rank_here(ranker, facts, rank_counts, on_progress)
         return

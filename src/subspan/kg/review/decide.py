@@ -1,4 +1,4 @@
-"""`subspan kg decide`."""
+"""Record a reviewer's decisions."""
 
 import logging
 
@@ -11,14 +11,14 @@ from subspan.kg.io.decisions import ACCEPT, REJECT, UNDO
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.rows import NoRows, facts_in, look_up, read_rows
 from subspan.kg.io.triples import Triples, describe
-from subspan.kg.run import Run, TrainedModel, load
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
 def decide(
-    run: Run,
+    run: RunLike,
     *,
     accept: Triples | None = None,
     reject: Triples | None = None,
@@ -26,14 +26,14 @@ def decide(
 ) -> pl.DataFrame:
     """Record which facts are true and which are false, and return all decisions so far.
 
-    A decided fact is not suggested or doubted again. The model changes only with `update`, which
+    A decided fact is not listed again by `suggest` or `audit`. The model changes only with `update`, which
     takes the accepted facts in, and keeps the rejected ones as false facts. This may be called
     while the run is being served.
 
     Args:
-        run: The run's folder, or what `load` returned.
-        accept: True facts: a file, a DataFrame or rows of (head, relation, tail).
-        reject: False facts. They may be suggestions, or facts of the graph.
+        run: The run's folder, or a `TrainedModel`.
+        accept: Facts that are true: a file, a DataFrame or rows of (head, relation, tail).
+        reject: Facts that are false. They may be suggestions, or facts of the graph.
         undo: Facts whose decisions are taken back.
 
     Returns:
@@ -48,7 +48,7 @@ def decide(
         >>> kg.decide("runs/tiny", reject=[("c", "r", "a")]).row(0)[:4]
         ('c', 'r', 'a', 'reject')
     """
-    trained = load(run)
+    trained = open_run(run)
     graph = trained.graph
     tables = {
         ACCEPT: graph.named(_read(graph, accept, ACCEPT)),
@@ -65,7 +65,7 @@ def decide(
     return decisions_of(trained)
 
 
-def _read_undone(trained: TrainedModel, source: Triples | None) -> pl.DataFrame:
+def _read_undone(trained: Run, source: Triples | None) -> pl.DataFrame:
     """A decision can be undone even if its names have since left the graph."""
     graph = trained.graph
     try:
@@ -99,7 +99,7 @@ def _read(graph: Graph, source: Triples | None, kind: str) -> FactIndex:
     return (stated + marked).index()
 
 
-def decisions_of(trained: TrainedModel) -> pl.DataFrame:
+def decisions_of(trained: Run) -> pl.DataFrame:
     """Return the decisions that stand, with labels if the graph has any."""
     graph = trained.graph
     rows = trained.decisions.standing()

@@ -8,7 +8,7 @@ import polars as pl
 
 from subspan.kg.graph.names import plain
 from subspan.kg.queries.export import nearest
-from subspan.kg.run import TrainedModel
+from subspan.kg.run import Run, RunLike, open_run
 
 MAX_FACTS = 200
 _SIMILAR = 10
@@ -17,7 +17,7 @@ _SIMILAR = 10
 class Entities:
     """A run's entities."""
 
-    def __init__(self, trained: TrainedModel) -> None:
+    def __init__(self, trained: Run) -> None:
         self._trained = trained
         self._graph = trained.graph
 

@@ -1,4 +1,4 @@
-"""Pages of the long lists: missing facts and doubtful ones, less those that are decided."""
+"""Pages of the long lists: suggestions and audit findings, without the decided facts."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,11 +9,10 @@ import polars as pl
 from subspan.kg.audit.findings import FINDINGS
 from subspan.kg.io.roles import PARTS
 from subspan.kg.queries.reasons import MAX_REASONS
-from subspan.kg.queries.stored import stored
 from subspan.kg.queries.suggest import relation_ids, suggest
 from subspan.kg.review.requests import MAX_EXPLAINED, Findings, Suggest
 from subspan.kg.review.service import Service
-from subspan.kg.run import TrainedModel
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
@@ -22,10 +21,10 @@ _FIRST_SIZE = 1000
 
 
 class NoAudit(InputError):
-    """Nothing is stored that the doubts could come from."""
+    """The run has no stored audit."""
 
 
-async def missing_facts(service: Service, asked: Suggest) -> list[Row]:
+async def missing_facts(service: Service, asked: Any) -> list[Row]:
     """Return a page of what `suggest` would."""
     trained = service.trained
     end = asked.offset + asked.top
@@ -34,14 +33,14 @@ async def missing_facts(service: Service, asked: Suggest) -> list[Row]:
             raise InputError(f"The limit is {MAX_EXPLAINED:,} facts about one entity. Lower top.")
         options = asked.model_dump(exclude={"offset", "top"})
         table = await service.ask(
-            lambda: suggest(trained, top=end, on_progress=service.go_on, **options)
+            lambda: suggest(trained, top=end, on_progress=service.check_running, **options)
         )
         return table[asked.offset :].to_dicts()
 
     relations = await service.ask(lambda: relation_ids(trained.graph, asked.relation).tolist())
     options = asked.model_dump(include={"relation", "max_queries", "evidence"})
     # Only the lists that the page offers go to disk, so that the folder cannot grow without end.
-    is_stored = asked.max_queries is None and len(asked.relation) <= 1
+    is_stored = asked.max_queries is None and len(asked.relation or ()) <= 1
     size = _FIRST_SIZE
     while True:
 
@@ -51,7 +50,7 @@ async def missing_facts(service: Service, asked: Suggest) -> list[Row]:
                 trained.undecided(), top=size, on_progress=on_progress, **options
             ).to_dicts()
 
-        rows = await service.kept(
+        rows = await service.cached(
             ["suggest", relations, asked.max_queries, asked.evidence, size], search, is_stored
         )
         likely = [row for row in rows if row["probability"] >= asked.min_probability]
@@ -61,9 +60,9 @@ async def missing_facts(service: Service, asked: Suggest) -> list[Row]:
         size = min(4 * size, MAX_REASONS)
 
 
-def findings_of(trained: TrainedModel, asked: Findings) -> list[Row]:
+def audit_findings(trained: Run, asked: Findings) -> list[Row]:
     """Return a page of the latest audit."""
-    rows = stored(trained, FINDINGS)
+    rows = trained.stored(FINDINGS)
     if rows is None:
         raise NoAudit(
             f"This run has not been audited yet. Run: subspan kg audit {trained.folder.path}"
@@ -77,7 +76,7 @@ def findings_of(trained: TrainedModel, asked: Findings) -> list[Row]:
     return _undecided(trained, rows)[asked.offset :][: asked.top]
 
 
-def _undecided(trained: TrainedModel, rows: Sequence[Row]) -> list[Row]:
+def _undecided(trained: Run, rows: Sequence[Row]) -> list[Row]:
     facts = pl.DataFrame(
         [[row[part] for part in PARTS] for row in rows],
         dict.fromkeys(PARTS, pl.String),

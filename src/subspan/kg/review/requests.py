@@ -1,8 +1,10 @@
-"""What each route takes, within its limits. The names are those of the commands' options."""
+"""What each route takes, within its limits. A route that calls a verb takes that verb's options."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+
+from subspan.kg.options import options_of
 
 MAX_QUERIES = 1000
 MAX_TOP = 10_000
@@ -10,14 +12,22 @@ MAX_ANSWERS = 20_000
 MAX_EXPLAINED = 1000
 
 Name = Annotated[str, Field(max_length=2000)]
-Names = Annotated[list[Name], Field(max_length=10_000)]
-Facts = Annotated[list[tuple[Name, Name, Name]], Field(min_length=1, max_length=MAX_QUERIES)]
-Evidence = Literal["all", "train"]
+Names = Annotated[list[Name] | None, Field(max_length=10_000)]
+Rows = Field(min_length=1, max_length=MAX_QUERIES)
+Facts = Annotated[list[tuple[Name, Name, Name]], Rows]
 Share = Annotated[float, Field(ge=0, le=1)]
+_TYPES: dict[str, Any] = {
+    "bool": bool,
+    "int": Annotated[int, Field(ge=0, le=10**9)],
+    "float": Share,
+    "str | Sequence[str]": Names,
+    "Literal['all', 'train']": Literal["all", "train"],
+}
+_SERVERS_OWN = ("threads", "device", "on_progress")
 
 
-class Question(BaseModel):
-    """A misspelt parameter is refused, since it would otherwise be ignored. No value is a path."""
+class Request(BaseModel):
+    """Refuses a misspelt parameter, which would otherwise be ignored."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -29,84 +39,57 @@ class Question(BaseModel):
         return {key.replace("-", "_"): value for key, value in given.items()}
 
 
-class Page(Question):
-    """A stretch of a list."""
+def _derived(name: str, verb: str, base: type[Request]) -> Any:
+    """Add a verb's options to a route's own. A request may never name a file on the server."""
+    fields: dict[str, Any] = {}
+    for option in options_of(verb).values():
+        if not (option.is_file or option.name in (*_SERVERS_OWN, *base.model_fields)):
+            kind = _TYPES[option.type]
+            fields[option.name] = kind | None if option.default is None else kind, option.default
+    return create_model(name, __base__=base, **fields)
+
+
+class Page(Request):
+    """A part of a long list."""
 
     top: int = Field(100, ge=1, le=MAX_TOP)
     offset: int = Field(0, ge=0, le=MAX_TOP)
-    relation: Names = []
-
-
-class Suggest(Page):
-    """As for `kg suggest`."""
-
-    head: Name | None = None
-    tail: Name | None = None
-    min_probability: Share = 0
-    max_queries: int | None = Field(None, ge=0, le=10**9)
-    evidence: Evidence = "all"
 
 
 class Findings(Page):
-    """Of the latest `kg audit`."""
+    """A page of the latest audit."""
 
+    relation: Names = None
     max_probability: Share = 1
 
 
-class Scoring(Question):
-    """As for `kg score`."""
-
-    base_rate: float | None = None
-    evidence: Evidence = "all"
-
-
-class Ranking(Scoring):
-    """As for `kg predict`."""
-
-    top: int = Field(10, ge=0, le=MAX_ANSWERS)
-    keep_known: bool = False
-    any_type: bool = False
-    explain: bool = False
-    type: Names = []
-    candidates: Names = []
-
-
-class Predict(Ranking):
-    """One query."""
-
-    head: Name | None = None
-    relation: Name | None = None
-    tail: Name | None = None
-
-
-class PredictMany(Ranking):
-    """Each query has `?` or null in one place."""
-
-    queries: list[tuple[Name | None, Name | None, Name | None]] = Field(
-        min_length=1, max_length=MAX_QUERIES
-    )
-    assume: Facts | None = None
-
-
-class ScoreMany(Scoring):
-    """Each query is a whole fact."""
-
-    queries: Facts
-    assume: Facts | None = None
-
-
-class Fact(Question):
-    """By names or labels."""
+class Fact(Request):
+    """One fact, by names or labels."""
 
     head: Name
     relation: Name
     tail: Name
 
 
-class Explain(Fact):
-    """As for `kg explain`."""
+class _Predict(Request):
+    candidates: Names = None
 
-    evidence: Evidence = "all"
+
+class _PredictMany(_Predict):
+    queries: Annotated[list[tuple[Name | None, Name | None, Name | None]], Rows]
+    assume: Facts | None = None
+
+
+class _ScoreMany(Request):
+    queries: Facts
+    assume: Facts | None = None
+
+
+Suggest = _derived("Suggest", "suggest", Page)
+Explain = _derived("Explain", "explain", Fact)
+Predict = _derived("Predict", "predict", _Predict)
+PredictMany = _derived("PredictMany", "predict", _PredictMany)
+ScoreMany = _derived("ScoreMany", "score", _ScoreMany)
 
 
 class Decision(Fact):
@@ -115,7 +98,7 @@ class Decision(Fact):
     decision: Literal["accept", "reject", "undo"]
 
 
-class Download(Question):
+class Download(Request):
     """By default all. Names must be ids."""
 
     head: Name | None = None
@@ -124,13 +107,13 @@ class Download(Question):
     decision: Literal["accept", "reject"] | None = None
 
 
-class Entity(Question):
+class Entity(Request):
     """By its name or label."""
 
     name: Name
 
 
-class Lookup(Question):
+class Lookup(Request):
     """`q` is a part of a name or a label."""
 
     q: Name = ""

@@ -1,6 +1,7 @@
-"""The routes. Each parses a question, calls the library, and returns the command's JSON."""
+"""The routes. Each parses a request, calls the library, and returns the command's JSON."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,7 +14,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from pydantic import ValidationError
 
-from subspan.kg.evaluation.quality import quality
+from subspan.kg.evaluation.quality import quality_of
 from subspan.kg.io.listings import MARK
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.rows import BadRows
@@ -22,7 +23,7 @@ from subspan.kg.queries.explain import explain
 from subspan.kg.queries.predict import predict
 from subspan.kg.queries.score import score
 from subspan.kg.review import lists
-from subspan.kg.review import requests as questions
+from subspan.kg.review import requests
 from subspan.kg.review.decide import decisions_of
 from subspan.kg.review.entities import Entities
 from subspan.kg.review.service import Service
@@ -31,7 +32,7 @@ from subspan.runtime.files import strict_json
 from subspan.runtime.version import __version__
 from subspan.tables.save import as_csv
 
-Asked = TypeVar("Asked", bound=questions.Question)
+Asked = TypeVar("Asked", bound=requests.Request)
 _PAGE = Path(__file__).parent / "page"
 _MEDIA = {
     ".html": "text/html",
@@ -88,24 +89,25 @@ def _add_answers(app: FastAPI, service: Service) -> None:
     trained = service.trained
 
     async def records(ask: Callable[..., pl.DataFrame]) -> Response:
-        return await service.ask(lambda: Json(ask(on_progress=service.go_on).to_dicts()))
+        return await service.ask(lambda: Json(ask(on_progress=service.check_running).to_dicts()))
 
-    def ranking(asked: questions.Ranking, queries: int) -> dict[str, Any]:
-        most = len(asked.candidates) or max(
+    def ranking(asked: Any, queries: int) -> dict[str, Any]:
+        most = len(asked.candidates or ()) or max(
             len(trained.graph.entities), len(trained.graph.relations)
         )
-        limit = questions.MAX_EXPLAINED if asked.explain else questions.MAX_ANSWERS
+        limit = requests.MAX_EXPLAINED if asked.explain else requests.MAX_ANSWERS
         if (count := queries * (asked.top or most)) > limit:
             raise InputError(
                 f"That may be {count:,} answers, and the limit is {limit:,}. "
                 "Lower top, or send fewer queries."
             )
-        return asked.model_dump() | {"candidates": asked.candidates or None}
+        return asked.model_dump()
 
     @app.get("/predict")
-    async def predict_one(asked: Annotated[questions.Predict, Query()]) -> Response:
+    async def predict_one(asked: Annotated[requests.Predict, Query()]) -> Response:
         """List the likeliest missing facts that have two given parts, or a given relation."""
-        options = ranking(asked, 1)
+        parts = asked.head, asked.relation, asked.tail
+        options = ranking(asked, math.prod(len(names) for names in parts if names))
         if asked.head is not None or asked.tail is not None:
             return await records(partial(predict, trained, **options))
         if not asked.top:
@@ -114,7 +116,7 @@ def _add_answers(app: FastAPI, service: Service) -> None:
         return Json(table.to_dicts())
 
     @app.post("/predict")
-    async def predict_many(body: questions.PredictMany, request: Request) -> Response:
+    async def predict_many(body: requests.PredictMany, request: Request) -> Response:
         """Answer many queries."""
         asked = _with_parameters(body, request)
         queries = [["?" if part is None else part for part in query] for query in asked.queries]
@@ -122,18 +124,18 @@ def _add_answers(app: FastAPI, service: Service) -> None:
         return await records(partial(predict, trained, **options))
 
     @app.post("/score")
-    async def score_many(body: questions.ScoreMany, request: Request) -> Response:
+    async def score_many(body: requests.ScoreMany, request: Request) -> Response:
         """Give each fact a probability and a verdict."""
         options = _with_parameters(body, request).model_dump()
         return await records(partial(score, trained, options.pop("queries"), **options))
 
     @app.get("/suggest")
-    async def suggest(asked: Annotated[questions.Suggest, Query()]) -> Response:
+    async def suggest(asked: Annotated[requests.Suggest, Query()]) -> Response:
         """List the likeliest missing facts that are not decided yet."""
         return Json(await lists.missing_facts(service, asked))
 
     @app.get("/explain")
-    async def explain_one(asked: Annotated[questions.Explain, Query()]) -> Response:
+    async def explain_one(asked: Annotated[requests.Explain, Query()]) -> Response:
         """Say how likely one fact is, what speaks for it, and what against."""
         return Json(await service.ask(lambda: explain(trained, **asked.model_dump())))
 
@@ -163,24 +165,24 @@ def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
         return Json([{"name": name, "label": names.label(i)} for i, name in enumerate(names)])
 
     @app.get("/entities")
-    async def search(asked: Annotated[questions.Lookup, Query()]) -> Response:
+    async def search(asked: Annotated[requests.Lookup, Query()]) -> Response:
         """Find entities by a part of a name or a label."""
         return Json(await service.ask(lambda: entities.search(asked.q, asked.top)))
 
     @app.get("/entity")
-    async def entity(asked: Annotated[questions.Entity, Query()]) -> Response:
+    async def entity(asked: Annotated[requests.Entity, Query()]) -> Response:
         """Give an entity's attributes, its facts, and similar entities."""
         return Json(await service.ask(lambda: entities.describe(asked.name)))
 
     @app.get("/doubts")
-    async def findings(asked: Annotated[questions.Findings, Query()]) -> Response:
-        """List the doubtful facts of the latest audit that are not decided yet."""
-        return Json(await service.ask(lambda: lists.findings_of(trained, asked)))
+    async def audit_findings(asked: Annotated[requests.Findings, Query()]) -> Response:
+        """List the findings of the latest audit that are not decided yet."""
+        return Json(await service.ask(lambda: lists.audit_findings(trained, asked)))
 
     @app.get("/quality")
     async def how_good() -> Response:
         """Give the test's metrics, and stated against observed probabilities."""
-        return Json(await service.kept("quality", partial(quality, trained)))
+        return Json(await service.cached("quality", partial(quality_of, trained)))
 
 
 def _add_decisions(app: FastAPI, service: Service, read_only: bool) -> None:
@@ -189,7 +191,7 @@ def _add_decisions(app: FastAPI, service: Service, read_only: bool) -> None:
 
     # These are plain functions, so they wait for the disk on FastAPI's threads, behind no question.
     @app.post("/decisions")
-    def decide(asked: questions.Decision) -> Response:
+    def decide(asked: requests.Decision) -> Response:
         """Record a decision. It is on disk before the reply."""
         if read_only:
             raise HTTPException(403, "This server is read-only. Start it without --read-only.")
@@ -206,17 +208,17 @@ def _add_decisions(app: FastAPI, service: Service, read_only: bool) -> None:
             dict(zip(PARTS, names, strict=True), decision=asked.decision, previous=previous)
         )
 
-    def chosen(asked: questions.Download) -> pl.DataFrame:
+    def chosen(asked: requests.Download) -> pl.DataFrame:
         return decisions_of(trained).filter(True, **asked.model_dump(exclude_none=True))
 
     @app.get("/decisions")
-    def decisions(asked: Annotated[questions.Download, Query()]) -> Response:
+    def decisions(asked: Annotated[requests.Download, Query()]) -> Response:
         """List the decisions that stand, the earliest first."""
         return Json(chosen(asked).to_dicts())
 
     @app.get("/decisions.{kind}")
     def download(
-        kind: Literal["csv", "nt", "ttl"], asked: Annotated[questions.Download, Query()]
+        kind: Literal["csv", "nt", "ttl"], asked: Annotated[requests.Download, Query()]
     ) -> Response:
         """Give them as a file. In RDF, a rejected fact is OWL's negative property assertion."""
         table = chosen(asked)

@@ -1,4 +1,4 @@
-"""`subspan kg serve`."""
+"""Start the HTTP server."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
-from subspan.kg.run import Run, load
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runtime import files, progress
 from subspan.runtime.errors import InputError
 from subspan.runtime.imports import require_extra
@@ -18,7 +18,7 @@ _SHORTEST_TOKEN = 8
 
 
 def serve(
-    run: Run,
+    run: RunLike,
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
@@ -32,10 +32,10 @@ def serve(
     This needs the `serve` extra, and no torch. docs/serving.md lists the routes.
 
     Args:
-        run: The run's folder, or what `load` returned.
+        run: The run's folder, or a `TrainedModel`.
         host: The address to listen on. Any but a loopback address needs a `token`.
         port: The port. With 0 a free one is taken, and logged.
-        token: A secret that every request must carry. By default `SUBSPAN_TOKEN`, if that is set.
+        token: A secret that every request must carry. By default SUBSPAN_TOKEN, if that is set.
         allow_host: Further names under which the server may be reached, such as a proxy's.
         read_only: Allow no decisions.
         threads: How many questions are answered at once. By default one for each core.
@@ -59,7 +59,7 @@ def serve(
     if not (token or is_loopback(host)):
         raise InputError(
             f"Other machines can reach {host or 'that address'}, so it needs a token. "
-            "Set SUBSPAN_TOKEN to a long secret, or give --token."
+            "Set SUBSPAN_TOKEN to a long secret, or give `token`."
         )
     if token and not (
         len(token) >= _SHORTEST_TOKEN and re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII)
@@ -67,7 +67,7 @@ def serve(
         raise InputError(
             f"A token needs at least {_SHORTEST_TOKEN} letters, digits or marks among _-.~+/=."
         )
-    trained = load(run)
+    trained = open_run(run)
     if not (read_only or files.can_write(trained.folder.path)):
         log.warning("%s cannot be written, so it is served read-only.", trained.folder.path)
         read_only = True
@@ -101,7 +101,7 @@ def _listening(host: str, port: int) -> socket.socket:
     except (OSError, OverflowError, TypeError) as error:
         cause = getattr(error, "strerror", error)
         raise InputError(
-            f"Cannot listen on {host}, port {port}: {cause}. Choose another --port or --host."
+            f"Cannot listen on {host}, port {port}: {cause}. Choose another `port` or `host`."
         ) from None
     # Connections inherit this. Otherwise each reply would wait 40 ms between its header and body.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -111,7 +111,7 @@ def _listening(host: str, port: int) -> socket.socket:
 @contextmanager
 def _without_notes() -> Iterator[None]:
     """Keep the notes that accompany each answer from filling the terminal."""
-    packages = (logging.getLogger(f"subspan.kg.{name}") for name in ("answers", "vectors", "graph"))
+    packages = (logging.getLogger(f"subspan.kg.{name}") for name in ("run", "queries", "members", "io"))
     loggers = *packages, progress.stages
     levels = [logger.level for logger in loggers]
     for logger in loggers:

@@ -1,5 +1,6 @@
-"""The threads that answer, and the answers that are worth keeping."""
+"""The threads that answer requests, and the cache of slow answers."""
 
+from subspan.runtime.version import __version__
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
@@ -8,33 +9,32 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from subspan.kg.queries.predict import predict
-from subspan.kg.queries.stored import store, stored
-from subspan.kg.run import TrainedModel
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runtime import machine
 from subspan.runtime.errors import RunError
 from subspan.runtime.progress import OnProgress, Progress
 
 T = TypeVar("T")
-_KEPT = 32  # lists, in memory
+_CACHED = 32  # lists, in memory
 
 
 class Service(AbstractContextManager["Service"]):
     """Runs a model's work off the event loop.
 
-    Each thread has scratch memory as large as the graph, so there are few, and they last. Searches
-    of the whole graph take turns on a thread of their own, and hold up no question.
+    Each thread has scratch memory as large as the graph, so the threads are few and long-lived.
+    Searches of the whole graph queue on a thread of their own, so they delay no other request.
     """
 
-    def __init__(self, trained: TrainedModel, threads: int | None) -> None:
+    def __init__(self, trained: Run, threads: int | None) -> None:
         self.trained = trained
         with machine.using_threads(threads):
             self._threads = machine.thread_count()
         self._questions = ThreadPoolExecutor(self._threads, "subspan-question")
         self._searches = ThreadPoolExecutor(1, "subspan-search")
-        self._kept: OrderedDict[str, asyncio.Future[Any]] = OrderedDict()
+        self._cached: OrderedDict[str, asyncio.Future[Any]] = OrderedDict()
         self.is_closing = False
         self.progress: Progress | None = None
-        """That of the search that is under way."""
+        """The progress of the search that is under way."""
         # The first answer loads the kernels and builds the indexes.
         head, relation, _ = trained.graph.named(trained.graph.train[:1]).row(0)
         predict(trained, head=head, relation=relation, explain=True, threads=1)
@@ -57,36 +57,36 @@ class Service(AbstractContextManager["Service"]):
         """Return the result of slow work."""
         return await asyncio.wrap_future(self._searches.submit(self._search, work))
 
-    async def kept(
+    async def cached(
         self, key: object, work: Callable[[OnProgress], Any], is_stored: bool = True
     ) -> Any:
         """Like `search`, but the work is done once, and may be stored in the run's folder."""
         name = repr(key)
-        if name not in self._kept:
-            self._kept[name] = asyncio.ensure_future(self._stored_or_found(key, work, is_stored))
-        task = self._kept[name]
-        self._kept.move_to_end(name)
-        if len(self._kept) > _KEPT:
-            self._kept.popitem(last=False)
+        if name not in self._cached:
+            self._cached[name] = asyncio.ensure_future(self._stored_or_found(key, work, is_stored))
+        task = self._cached[name]
+        self._cached.move_to_end(name)
+        if len(self._cached) > _CACHED:
+            self._cached.popitem(last=False)
         try:
             return await asyncio.shield(task)
         except Exception:
-            self._kept.pop(name, None)
+            self._cached.pop(name, None)
             raise
 
     async def _stored_or_found(
         self, key: object, work: Callable[[OnProgress], Any], is_stored: bool
     ) -> Any:
-        value = await self.ask(lambda: stored(self.trained, key))
+        value = await self.ask(lambda: self.trained.stored([key, __version__]))
         if value is None:
             value = await self.search(work)
             if is_stored:
-                await self.ask(lambda: store(self.trained, key, value))
+                await self.ask(lambda: self.trained.store([key, __version__], value))
         return value
 
     def _search(self, work: Callable[[OnProgress], T]) -> T:
         def report(progress: Progress) -> None:
-            self.go_on(progress)
+            self.check_running(progress)
             self.progress = progress
 
         try:
@@ -95,7 +95,7 @@ class Service(AbstractContextManager["Service"]):
         finally:
             self.progress = None
 
-    def go_on(self, _: Progress) -> None:
-        """End the work that reports to this, if the server is stopping."""
+    def check_running(self, _: Progress) -> None:
+        """A progress callback that ends the work if the server is stopping."""
         if self.is_closing:
             raise RunError("The server is stopping.")

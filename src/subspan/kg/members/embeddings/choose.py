@@ -1,4 +1,4 @@
-"""Choose the task that trains or updates vectors: in memory, or in partitions."""
+"""Choose the task that trains or updates embeddings: in memory, or in partitions."""
 
 from subspan.cluster.group import Group
 from subspan.kg.graph.change import Change
@@ -10,7 +10,8 @@ from subspan.kg.members.embeddings.partitions.task import PartitionedTask
 from subspan.kg.members.embeddings.partitions.update import PartitionedUpdate
 from subspan.kg.members.embeddings.predictor import VectorPredictor
 from subspan.kg.members.embeddings.task import GraphTask
-from subspan.kg.members.embeddings.update.task import UpdateRunSettings, UpdateTask
+from subspan.kg.members.embeddings.update.task import UpdateTask
+from subspan.kg.members.embeddings.evaluation import UpdateRunSettings
 from subspan.runs.folder import RunFolder
 from subspan.runtime.progress import OnProgress
 

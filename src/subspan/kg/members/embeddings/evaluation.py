@@ -1,4 +1,4 @@
-"""What all tasks that learn vectors share: their settings, and how the vectors are measured."""
+"""What all tasks that learn embeddings share: their settings, validation and test."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from subspan.engine.task import Metrics, Split, Task
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.model import Model
 from subspan.kg.members.embeddings.predictor import VectorPredictor
-from subspan.kg.members.embeddings.settings import GraphSettings
+from subspan.kg.members.embeddings.settings import GraphSettings, UpdateSettings
 from subspan.kg.members.embeddings.vectors import Vectors
 from subspan.kg.ranking.kernels import Ranks
 from subspan.kg.ranking.metrics import baseline_ranks, summarize
@@ -30,8 +30,14 @@ class GraphRunSettings(RunSettings):
 
     task: GraphSettings = GraphSettings()
 
-    def has_large_arrays(self) -> bool:
-        return self.task.is_partitioned
+    def stored_format(self) -> int:
+        return 2 if self.task.is_partitioned else 1
+
+
+class UpdateRunSettings(GraphRunSettings):
+    """The whole configuration of an update."""
+
+    update: UpdateSettings = UpdateSettings()
 
 
 class EvaluatedTask(Task):
@@ -75,8 +81,8 @@ class EvaluatedTask(Task):
         try:
             metrics = summarize(self._ranks(split))  # sync
             if split == "valid" and metrics and self._classifies:
-                calibrated = self.predictor.calibrated(self._ranked["valid"])
-                metrics["accuracy"] = calibrated.calibration.accuracy
+                calibration = self.predictor.fit_calibration(self._ranked["valid"], None, None)
+                metrics["accuracy"] = calibration.accuracy
         except Divergence:
             raise Divergence("scores are no longer finite") from None
         return metrics
@@ -90,7 +96,7 @@ class EvaluatedTask(Task):
         if not self.is_tested:
             return {}
         facts = self.graph.valid or self.graph.train.sample(_CALIBRATED)
-        return vars(self.predictor.calibrated(facts, None, self._on_progress).calibration)
+        return vars(self.predictor.fit_calibration(facts, None, self._on_progress))
 
     def summary(self) -> Table:
         if self.is_tested and len(self._ranked["test"]) < len(self.graph.test):

@@ -1,4 +1,4 @@
-"""Vectors for entities that training never saw, with no training."""
+"""Embeddings for new entities, without training."""
 
 import logging
 from collections.abc import Callable
@@ -63,7 +63,7 @@ def fold_in(
         waiting = [entity for entity in waiting if not is_placed[entity]]
     if waiting:
         names = listed([graph.entities.label(entity) for entity in waiting], 5)
-        log.warning("Nothing ties %s to the graph, so the vectors only guess.", names)
+        log.warning("Nothing ties %s to the graph, so the embeddings only guess.", names)
     return grown
 
 

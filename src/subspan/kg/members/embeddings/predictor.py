@@ -1,4 +1,4 @@
-"""Vectors as a Predictor: calibrated by a logistic regression, and scored by the CPU kernels."""
+"""Embeddings as a Predictor, scored by the CPU kernels."""
 
 import math
 import threading
@@ -9,13 +9,7 @@ import numpy as np
 
 from subspan.compiled.rows import Floats
 from subspan.kg.calibration.classification import thresholds
-from subspan.kg.calibration.embeddings import (
-    Context,
-    evidence,
-    features,
-    has_incompatible_tail,
-    survey,
-)
+from subspan.kg.calibration import embeddings as regression
 from subspan.kg.calibration.logistic import fit_logistic
 from subspan.kg.calibration.negatives import corruptions, nonsense, opposing
 from subspan.kg.calibration.probabilities import Calibration
@@ -33,26 +27,21 @@ from subspan.kg.ranking.kernels import RankCounts
 from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
 
-_MOST_SCORES = 1e9  # some seconds' work; where calibrating would take more, a sample is used
-_FEWEST_FACTS = 500
-_INCOMPATIBLE_PENALTY = 4  # on the log-odds, for each end that is of another kind
 _RANKED_AT_ONCE = 2048
 _NUMBERS_PER_TILE = 2**20
 PROPOSALS = 4  # for each query; assessing one costs another query
 
 
 class VectorPredictor(Predictor):
-    """Every score comes from the same arithmetic, wherever it falls in a block.
+    """Every score comes from the same arithmetic, wherever it falls in a block."""
 
-    The log-odds are linear in the `evidence`. Each relation has its own weights, an offset and
-    then slopes, which are drawn towards common ones.
-    """
+    similarity = "by the vectors"
 
     def __init__(self, vectors: Vectors, graph: Graph, block: int = 128) -> None:
         super().__init__(graph, block)
         self.vectors = vectors
         self.mixes_relations = not vectors.settings.spec.projects
-        self.sharpness = np.float32(vectors.settings.sharpness)
+        self.inverse_temperature = np.float32(vectors.settings.sharpness)
         self.ranked_at_once = _RANKED_AT_ONCE
         self._tile = max(_NUMBERS_PER_TILE // vectors.store.table.shape[1], 1)
         self._parts = vectors.parts()
@@ -90,7 +79,7 @@ class VectorPredictor(Predictor):
         return list(map(slice, bounds, bounds[1:]))
 
     def rank(self, facts: Facts, rank_counts: RankCounts) -> None:
-        """Fetching and rounding an entity is dear, so each tile of them meets many queries."""
+        """Loading and rounding entities is slow, so each tile of them serves many queries."""
         all_heads, all_relations, tails = facts.ids()
         answers = np.empty(len(facts), np.float32)
         for relation, rows in groups(all_relations).items():
@@ -111,39 +100,10 @@ class VectorPredictor(Predictor):
         for span, ranking in zip(spans, rankings, strict=True):
             rank_counts.part(span).fill(ranking.rank_counts)
 
-    def calibrated(
-        self, facts: Facts, negatives: Facts | None = None, on_progress: OnProgress | None = None
-    ) -> Self:
-        graph = self.graph
-        relations = len(graph.relations)
-        candidates = graph.types.sizes.reshape(2, -1).sum(0)[facts.relation].sum()
-        share = min(1, max(_MOST_SCORES / max(2.5 * candidates, 1), _FEWEST_FACTS / len(facts)))
-        facts = facts.sample(math.ceil(share * len(facts)))
-        given = negatives.sample(math.ceil(share * len(negatives))) if negatives else facts[:0]
-        # A relation without negatives would seem to be always true.
-        unopposed = facts[~np.isin(facts.relation, given.relation)]
-        others, known = (
-            (corruptions(graph, unopposed, seed=1), 0) if given else opposing(graph, facts)
-        )
-        real = facts + given + others
-
-        # Plausible negatives alone would leave the fit free to believe an absurd fact. These extra
-        # ones are so unlike the others that they hardly move their probabilities.
-        examples = real + nonsense(graph, facts, seed=2)
-        _, inputs = evidence(self, self.sharpness, examples, on_progress)
-        truth = np.arange(len(examples)) < len(facts)
-        weights = fit_logistic(inputs, truth, examples.relation, relations)
-        # Those that are drawn score low, so the fit cannot learn that a high score is no excuse.
-        weights[:, [inputs.shape[1] // 2, -1]] -= _INCOMPATIBLE_PENALTY
-
-        odds = _odds(weights, real, inputs[: len(real)])
-        truth = truth[: len(real)]
-        cuts = thresholds(odds, truth, real.relation, relations)
-        accuracy = float(np.mean((odds > cuts[real.relation]) == truth))
-        twin = self.with_known(graph)
-        counts = len(facts), len(real) - len(facts), len(given)
-        twin.calibration = Calibration(*counts, weights, cuts, accuracy, known)
-        return twin
+    def fit_calibration(
+        self, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
+    ) -> Calibration:
+        return regression.fit_calibration(self, facts, negatives, on_progress)
 
     def for_graph(self, graph: Graph, evidence: FactIndex) -> "VectorPredictor":
         kind = VectorPredictor if self.vectors.store.is_whole else type(self)
@@ -153,27 +113,28 @@ class VectorPredictor(Predictor):
 
     def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
         scores = np.empty((2, len(facts)), np.float32)
-        odds = np.empty(len(facts))
+        logits = np.empty(len(facts))
         forward = facts.forward()
         order = forward.order()
         for block in forward[order].blocks() if facts else ():
             rows, order = np.split(order, [len(block)])
-            scores[:, rows], inputs = evidence(self, self.sharpness, block, on_progress)
-            odds[rows] = _odds(self.calibration.weights, block, inputs)
-        return Assessment(np.where(facts.relation == forward.relation, scores[0], scores[1]), odds)
+            scores[:, rows], inputs = regression.scores_and_features(self, block, on_progress)
+            logits[rows] = regression.logits_of(self.calibration.weights, block, inputs)
+        return Assessment(np.where(facts.relation == forward.relation, scores[0], scores[1]), logits)
 
     @property
     def evidence(self) -> FactIndex:
         return self.graph.directed_train
 
     def member_logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
-        yield self.scores(heads, np.full(len(heads), relation), candidates) * self.sharpness
+        scores = self.scores(heads, np.full(len(heads), relation), candidates)
+        yield scores * self.inverse_temperature
 
     def query_prior(self, relation: int) -> Numbers:
-        query_prior = np.zeros(len(self.everyone), np.float32)
+        prior = np.zeros(len(self.everyone), np.float32)
         typed = self.graph.may_answer(self.graph.inverse(relation))
-        query_prior[typed] = prior_from_counts(self.graph, relation)[typed]
-        return query_prior
+        prior[typed] = prior_from_counts(self.graph, relation)[typed]
+        return prior
 
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
         tails = self.graph.may_answer(relation)
@@ -192,48 +153,41 @@ class VectorPredictor(Predictor):
         forward = self._one_way(heads, relation, slopes[0], on_progress)
         backward = self._one_way(tails, inverse, slopes[1], on_progress)
 
-        def odds(block: slice) -> Numbers:
+        def logits(block: slice) -> Numbers:
             found = forward(block, tails)
             for some in self.blocks(np.full(len(tails), inverse)):
                 found[:, some] += backward(some, heads[block]).T
             return found
 
-        return odds
+        return logits
 
     def _one_way(
         self, heads: Ids, relation: int, slopes: Numbers, on_progress: OnProgress | None
     ) -> Callable[[slice, Ids], Numbers]:
-        """Return a function that gives one direction's part of the log-odds, for new facts."""
+        """Return a function that gives one direction's part of the logits, for new facts."""
         any_facts = self.graph.facts_of(heads, relation, 0)
-        _, context = survey(self, self.sharpness, any_facts, on_progress)
+        _, context = regression.scores_in_context(self, any_facts, on_progress)
         context.answers[:] += self.graph.directed_train.holds(any_facts)
 
-        def odds(block: slice, candidates: Ids) -> Numbers:
+        def logits(block: slice, candidates: Ids) -> Numbers:
             given = heads[block]
-            logits = self.scores(given, np.full(len(given), relation), candidates) * self.sharpness
+            (own,) = self.member_logits(given, relation, candidates)
             _, is_typed = locate(candidates, self.graph.types.tails(relation))
-            by_row = Context(*(column[block, None] for column in context))
-            is_incompatible = has_incompatible_tail(
+            by_row = regression.Context(*(column[block, None] for column in context))
+            is_incompatible = regression.has_incompatible_tail(
                 self.graph, self.graph.facts_of(0, relation, candidates)
             )
-            inputs = features(
-                logits, by_row, given[:, None] == candidates, is_typed, is_incompatible
+            inputs = regression.features(own, by_row, given[:, None] == candidates, is_typed, is_incompatible
             )
-            total = np.zeros_like(logits)
+            total = np.zeros_like(own)
             for slope, values in zip(slopes, inputs, strict=True):
                 total += slope * values
             return total
 
-        return odds
+        return logits
 
     def similarities(self, entity: int, others: Ids) -> Numbers:
         return self.vectors.similarities(entity, others)
 
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         return self.vectors.export()
-
-
-def _odds(weights: Numbers, facts: Facts, inputs: Numbers) -> Numbers:
-    by_fact = weights[facts.relation]
-    odds: Numbers = by_fact[:, 0] + (by_fact[:, 1:] * inputs).sum(1)
-    return odds

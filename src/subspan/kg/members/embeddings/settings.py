@@ -55,7 +55,7 @@ class GraphSettings(Section):
     negatives: int | Literal["all"] = 64
     """Random entities that each fact is set against, or `all`."""
     self_negative: bool = False
-    """Also set each fact against its own given entity, a strong rival that sampling hardly ever
+    """Also set each fact against its own given entity, a strong competitor that sampling hardly ever
     draws."""
     relation_negatives: int = Field(0, ge=0, le=1024)
     """Random relations that each fact is also set against, under the same loss."""
@@ -117,7 +117,7 @@ class GraphSettings(Section):
     @classmethod
     def _check_memory(cls, size: ByteSize | None) -> ByteSize | None:
         if size is not None and size < 10**6:
-            raise InputError(f"--memory is {size:d} bytes. Give it with a unit, such as 2GB.")
+            raise InputError(f"`memory` is {size:d} bytes. Give it with a unit, such as 2GB.")
         return size
 
     @model_validator(mode="after")

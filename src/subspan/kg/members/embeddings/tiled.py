@@ -1,4 +1,4 @@
-"""Vectors as a Predictor, when their table is on disk. It is read a tile of rows at a time."""
+"""Embeddings as a Predictor, when their table is on disk. It is read a tile of rows at a time."""
 
 import numpy as np
 
@@ -58,5 +58,5 @@ class TiledPredictor(VectorPredictor):
 
 
 def predictor_of(vectors: Vectors, graph: Graph) -> VectorPredictor:
-    """Return the predictor that suits the place where the vectors are."""
+    """Return the predictor that suits the place where the embeddings are."""
     return (VectorPredictor if vectors.store.is_whole else TiledPredictor)(vectors, graph)

@@ -96,6 +96,19 @@ class Vectors(NamedTuple):
         between = self.settings.metric.between
         return np.concatenate([between(point, points(ids)) for ids in self.entity_blocks(others)])
 
+    def movement_from(self, old: "Vectors") -> dict[str, float]:
+        """Return how far the old entities have moved, as shares of their mean length."""
+        lengths = []
+        distances = []
+        for ids in old.entity_blocks(np.arange(old.store.count)):
+            before = old.entities(ids)
+            lengths.append(np.linalg.norm(before, axis=1))
+            distances.append(np.linalg.norm(self.entities(ids) - before, axis=1))
+        mean_length = np.concatenate(lengths, dtype=np.float64).mean()
+        shares = np.sort(np.concatenate(distances, dtype=np.float64)) / max(mean_length, 1e-30)
+        median = shares[(len(shares) - 1) // 2]
+        return {"mean": float(shares.mean()), "median": float(median), "max": float(shares[-1])}
+
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         """Return the tables under OpenKE's names, and NumPy expressions that score (h, r, t).
 

@@ -1,54 +1,92 @@
-"""Rules at work on a graph: the candidates that they propose, and the paths that they follow."""
+"""Path rules as a member of a blend: the candidates that they reach, and the paths to them."""
 
 import functools
 import threading
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from subspan.compiled.rows import Floats
-from subspan.kg.graph.adjacency import Adjacency
 from subspan.kg.graph.facts import Facts, Ids, locate
-from subspan.kg.graph.graph import Graph
-from subspan.kg.members.rules.mine import count
+from subspan.kg.members.evidence import Evidence
+from subspan.kg.members.member import Features, Member, Queries, Training, gap_to_best, named
+from subspan.kg.members.rules.mine import count, mine_rules
 from subspan.kg.members.rules.rules import Rules, with_beginnings
-from subspan.kg.members.rules.walk import BEST, SQUARES, SUMMARIES, Walk, apply_rules, new_walk
+from subspan.kg.members.rules.walk import BEST, BY_CHANCE, COUNT, SQUARES, SUMMARIES, SUMMARY_NAMES, Walk, apply_rules, new_walk
 from subspan.kg.predictor import Path
 from subspan.kg.ranking.ranker import Ranker
+from subspan.runs.settings import Table
+from subspan.runtime.errors import DamagedFile
 
-_PROPOSALS = 128
+_PROPOSALS_ALONE = 128
 _STRONG = 0.3
 _STRONG_FLOOR = 0.05
+# Added before a log is taken. Each is about the least value of its feature that means anything.
+_LEAST = np.full(SUMMARIES, 1e-4, np.float32)
+_LEAST[[COUNT, SQUARES, BY_CHANCE]] = 1, 1e-7, 1e-7
 
 
-class RuleRanker(Ranker):
-    """Walks rules over the training facts of a graph.
+class RuleMember(Member):
+    """Follows each rule's body from the head. Its features summarise the rules that arrive."""
 
-    On its own, with no weigher, it ranks its best candidates by the sum of the squared confidences
-    of the rules that reach them. The others tie.
-    """
+    name = "rules"
 
-    mixes_relations = False
-
-    def __init__(self, rules: Rules, graph: Graph, adjacency: Adjacency) -> None:
-        super().__init__(graph, 128)
+    def __init__(self, evidence: Evidence, rules: Rules) -> None:
+        super().__init__(evidence)
         self.rules = rules
-        self._adjacency = adjacency
-        self._facts = graph.directed_train
+        self._adjacency = evidence.adjacency
         self._weighted = functools.lru_cache(8)(rules.weighted)
         self._scratch = threading.local()
 
+    @classmethod
+    def fit(cls, evidence: Evidence, training: Training) -> list[Self]:
+        graph = evidence.facts, evidence.adjacency
+        rules = mine_rules(*graph, training.rules, training.seed, training.on_progress)
+        return [cls(evidence, rules)]
+
+    def to_state(self) -> Table:
+        return {name: getattr(self.rules, name) for name in Rules.__annotations__}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], evidence: Evidence) -> Self:
+        rules = Rules(**state)
+        if not rules.is_sound(len(evidence.graph.relations)):
+            raise DamagedFile("The run's rules do not fit its graph. Restore its files.")
+        return cls(evidence, rules)
+
     def _walk(self) -> Walk:
         if not hasattr(self._scratch, "walk"):
-            self._scratch.walk = new_walk(len(self.everyone), self.rules.floor)
+            self._scratch.walk = new_walk(len(self.graph.entities), self.rules.floor)
         walk: Walk = self._scratch.walk
         return walk
 
-    def propose(self, heads: Ids, relation: int, given: Ids, more: int) -> tuple[Ids, Floats]:
+    def propose(self, queries: Queries, given: Ids) -> Ids:
+        more = self.evidence.settings.rule_proposals
+        candidates, summaries = self.walk_from(queries.heads, queries.relation, given, more)
+        queries.cache[self.name] = candidates, summaries
+        return candidates[:, -more:]
+
+    def features(self, queries: Queries, candidates: Ids) -> Features:
+        walked, summaries = queries.cache.get(self.name, (None, None))
+        if not np.array_equal(walked, candidates):
+            # The kernel always proposes, so its one proposal is dropped.
+            _, summaries = self.walk_from(queries.heads, queries.relation, candidates, 1)
+            summaries = summaries[:, :-1]
+        features = named(SUMMARY_NAMES, np.log(summaries + _LEAST))
+        for name in ("best", "sum", "squares"):
+            features[f"{name}_gap"] = gap_to_best(features[name], candidates)
+        return features | {"chance": summaries[..., BEST]}
+
+    def ranker(self) -> Ranker:
+        return _RulesAlone(self)
+
+    def walk_from(self, heads: Ids, relation: int, given: Ids, more: int) -> tuple[Ids, Floats]:
         """Add `more` candidates to those `given` for each head, and return all with summaries."""
         return self._apply(heads, relation, given, more, self._walk(), 0)
 
     def strongest(self, heads: Ids, relation: int) -> Floats:
-        """Return quickly each head's best confidence in a new answer, if that is a high one."""
+        """Return each head's best confidence in a new answer. For speed, weak rules are skipped."""
         walk = self._walk()._replace(floor=np.float32(_STRONG_FLOOR))
         _, summaries = self._apply(heads, relation, heads[:, None][:, :0], 1, walk, _STRONG)
         return summaries[:, 0, BEST]
@@ -63,14 +101,6 @@ class RuleRanker(Ranker):
         graph = self._adjacency
         apply_rules(graph, rules, relation, heads.copy(), candidates, room, walk, summaries)
         return candidates, summaries
-
-    def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
-        none = heads[:, None][:, :0]
-        proposed, summaries = self.propose(heads, int(relations[0]), none, _PROPOSALS)
-        scores = np.zeros((len(heads), len(candidates)), np.float32)
-        columns, is_there = locate(proposed, candidates)
-        scores[np.nonzero(is_there)[0], columns[is_there]] = summaries[is_there, SQUARES]
-        return scores
 
     def paths(self, fact: Facts, most: int) -> list[Path]:
         """Return a path for each of the best rules that lead from a fact's head to its tail."""
@@ -96,11 +126,11 @@ class RuleRanker(Ranker):
         return paths
 
     def _route(self, fact: Facts, rule: int) -> list[int]:
-        """Return the entities along a rule's body from head to tail, if none need be met twice."""
+        """Return the entities on a rule's path from head to tail, or [] if one would repeat."""
         walk = self._walk()
         steps = self.rules.steps(rule)
         bodies = with_beginnings(self.rules.bodies[rule, None], self.rules.relations)
-        count(self._adjacency, bodies, int(fact.relation[0]), fact, walk)  # to see where it leads
+        count(self._adjacency, bodies, int(fact.relation[0]), fact, walk)  # this fills `walk`
 
         def go_back(stops: list[int]) -> list[int]:
             length = len(steps) - len(stops)
@@ -108,8 +138,26 @@ class RuleRanker(Ranker):
                 return stops
             likeliest = np.argsort(-walk.chances[length, : walk.sizes[length]], kind="stable")
             reached = walk.reached[length, likeliest].astype(np.int64)
-            options = reached[self._facts.holds(fact.like(reached, steps[length], stops[0]))]
+            options = reached[self.evidence.facts.holds(fact.like(reached, steps[length], stops[0]))]
             routes = (go_back([stop, *stops]) for stop in options[:4].tolist() if stop not in stops)
             return next(filter(None, routes), [])
 
         return go_back(fact.tail.tolist())
+
+
+class _RulesAlone(Ranker):
+    """Ranks by the sum of the squared confidences of the rules. Beyond the best 128, all tie."""
+
+    mixes_relations = False
+
+    def __init__(self, member: RuleMember) -> None:
+        super().__init__(member.graph, 128)
+        self._member = member
+
+    def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:
+        none = heads[:, None][:, :0]
+        found, summaries = self._member.walk_from(heads, int(relations[0]), none, _PROPOSALS_ALONE)
+        scores = np.zeros((len(heads), len(candidates)), np.float32)
+        columns, is_there = locate(found, candidates)
+        scores[np.nonzero(is_there)[0], columns[is_there]] = summaries[is_there, SQUARES]
+        return scores

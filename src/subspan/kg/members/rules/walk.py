@@ -32,6 +32,10 @@ NEARNESS = 7  # by a walk over all relations, which needs no rule
 BEST_OF_LENGTH = 8  # for bodies of 1, 2, 3 and more steps
 SUM_OF_LENGTH = 12
 SUMMARIES = 16
+SUMMARY_NAMES = (
+    *("count", "sum", "squares", "path_weighted", "best", "second", "third", "nearness"),
+    *(f"{summary}_of_length_{length}" for summary in ("best", "sum") for length in (1, 2, 3, 4)),
+)
 WANDERED = 6  # steps
 
 

@@ -20,10 +20,14 @@ from subspan.kg.graph.adjacency import (
 )
 from subspan.kg.graph.facts import Flags
 
-# The highest and the mean likeness of the candidate with the head's known answers and with its
-# neighbours, and of the head with the candidate's other heads and with its neighbours.
+# The highest and the mean similarity of the candidate with the head's known answers and with the
+# head's neighbours. Then those of the head with the candidate's other heads and its neighbours.
 WITH_ANSWERS, WITH_HEADS_NEIGHBOURS, WITH_OTHER_HEADS, WITH_ITS_NEIGHBOURS = range(0, 8, 2)
-COLUMNS = 8
+COLUMNS = tuple(
+    f"{partners}_{summary}"
+    for partners in ("answers", "head_neighbours", "other_heads", "tail_neighbours")
+    for summary in ("max", "mean")
+)
 _PARTNERS = 12
 _SIDES = 4  # of an entity's relations, that give it neighbours
 TILE = 512

@@ -1,4 +1,4 @@
-"""A vector for each entity, by which alike ones are found: bags of terms, or an encoder's."""
+"""A vector for each entity, in which similar ones are found: sparse, or dense."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ _LEVELS = 255  # of a posting's weight
 
 
 class Nearest(NamedTuple):
-    """For each query, the likest entities, best first. An empty place holds −1 and 0."""
+    """For each query, the most similar entities, best first. An empty place holds −1 and 0."""
 
     entities: Ids
     similarity: Floats
@@ -68,8 +68,8 @@ class Space(ABC):
         return found.reshape(entities.shape)
 
     def compare(self, graph: Adjacency, heads: Ids, relation: int, candidates: Ids) -> Floats:
-        """Return how like each end of a fact is to the partners of the other end."""
-        found = np.zeros((*candidates.shape, kernels.COLUMNS), np.float32)
+        """Return how similar each end of a fact is to the entities linked to its other end."""
+        found = np.zeros((*candidates.shape, len(kernels.COLUMNS)), np.float32)
         scratch = self._room(), kernels.new_partners()
         queries = relation, heads.copy(), candidates.copy()
         kernels.compare(self.layout, self.table, graph, *queries, scratch, found)

@@ -1,34 +1,65 @@
-"""The witness of a sentence encoder's vectors, which also learns what answers sound like."""
+"""The member that reads the entities' text through a sentence encoder."""
 
 import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from subspan.compiled.matrices import product, solve
 from subspan.compiled.rows import Floats
-from subspan.kg.graph.adjacency import Adjacency
 from subspan.kg.graph.facts import Flags, Ids
 from subspan.kg.graph.graph import Graph
-from subspan.kg.members.similarity.member import Likeness
+from subspan.kg.members.evidence import Evidence
+from subspan.kg.members.member import Features, Training
+from subspan.kg.members.similarity.member import SimilarityMember
 from subspan.kg.members.similarity.spaces import Nearest, VectorSpace
+from subspan.kg.members.text.encoder import Encodings, encode_again
+from subspan.runs.settings import Table
 
 _SAMPLE = 40_000  # of a relation's facts
 _RIDGE = 3
 
 
-class EncodedWitness(Likeness):
-    """Also predicts an answer's vector from its head's, by a ridge regression for each relation.
+class Encoded(NamedTuple):
+    """The encoder's vectors as they are stored, and ready for search."""
 
-    So it finds `tree` as the hypernym of `oak`, where likeness alone would find `elm`.
-    """
-
+    encodings: Encodings
     space: VectorSpace
 
-    def __init__(
-        self, graph: Graph, adjacency: Adjacency, space: VectorSpace, proposals: int
-    ) -> None:
-        super().__init__(graph, adjacency, space, "its text", proposals)
+
+class EncoderMember(SimilarityMember[Encoded]):
+    """Predicts an answer's vector from its head's, by a ridge regression for each relation.
+
+    So it finds `tree` as the hypernym of `oak`, where similarity alone would find `elm`.
+    """
+
+    name = "encoder"
+    subject = "The encoder's vectors"
+    compared = "its text"
+
+    def __init__(self, evidence: Evidence, index: Encoded) -> None:
+        super().__init__(evidence, index)
         self._regression = functools.lru_cache(32)(self._regress)
+
+    @classmethod
+    def initial_state(cls, training: Training) -> Mapping[str, Any] | None:
+        return training.encodings
+
+    @classmethod
+    def index_of(cls, graph: Graph, state: Mapping[str, Any]) -> Encoded:
+        encodings = Encodings(**state)
+        return Encoded(encodings, VectorSpace(encodings.vectors.astype(np.float32)))
+
+    def to_state(self) -> Table:
+        return self.index.encodings._asdict()
+
+    def state_for(self, graph: Graph) -> Mapping[str, Any]:
+        return encode_again(graph, self.graph, self.index.encodings)._asdict()
+
+    @property
+    def space(self) -> VectorSpace:
+        return self.index.space
 
     def _regress(self, relation: int) -> tuple[Floats, Floats]:
         """Return a matrix, which is drawn towards a multiple of the identity, and an offset."""
@@ -54,10 +85,11 @@ class EncodedWitness(Likeness):
     def nearest(self, heads: Ids, relation: int, is_wanted: Flags, count: int) -> Nearest:
         return self.space.nearest_to(self._predicted(heads, relation), heads, is_wanted, count)
 
-    def matches(self, heads: Ids, relation: int, candidates: Ids) -> list[Floats]:
+    def matches(self, heads: Ids, relation: int, candidates: Ids) -> Features:
         space = self.space
         # A candidate's prediction of the head, with the matrix moved to the head's side.
         back, _ = self._regression(self.graph.inverse(relation))
         queries = self._predicted(heads, relation), product(space.table[heads], back.T)
         forward, backward = (space.products(each, candidates) for each in queries)
-        return [forward, 3 * backward, space.cosines(heads, candidates)]
+        cosines = space.cosines(heads, candidates)
+        return {"match": forward, "inverse_match": 3 * backward, "cosine": cosines}

@@ -37,7 +37,7 @@ def require_encoder(graph: Graph, model: str) -> None:
     """Refuse a model that cannot be loaded, or has nothing to read."""
     if not texts_of(graph).height:
         raise InputError(
-            "--text-model has no text to read. Give the entities' --text, --labels or --nodes."
+            "`text_model` has no text to read. Give the entities' `text`, `labels` or `nodes`."
         )
     load_encoder(model)
 

@@ -1,5 +1,9 @@
 """Text as bags of words, weighted by TF-IDF. It needs no model, and knows no language."""
 
+from collections.abc import Mapping
+from typing import Any
+from subspan.kg.members.member import Features, Training
+from subspan.runtime import progress
 import re
 from typing import NamedTuple
 
@@ -10,7 +14,7 @@ from subspan.compiled.rows import Floats
 from subspan.kg.graph.adjacency import Adjacency
 from subspan.kg.graph.facts import Ids, distinct
 from subspan.kg.graph.graph import Graph
-from subspan.kg.members.similarity.member import Likeness
+from subspan.kg.members.similarity.member import SimilarityMember
 from subspan.kg.members.similarity.spaces import BagSpace
 
 # Scripts that put no blanks between words are read a character at a time.
@@ -31,7 +35,7 @@ class Words(NamedTuple):
 
 
 def texts_of(graph: Graph) -> pl.DataFrame:
-    """Return the `title` and whole `text` of each entity that has any, with its id, the `place`.
+    """Return the `title` and whole `text` of each entity that has any, and its id as `place`.
 
     The title is its label, or else a few words that open its text and end at a comma or the like.
     """
@@ -108,21 +112,40 @@ def _stems_by_code(words: pl.Series) -> tuple[Ids, int]:
     return table, int(terms.max(initial=0)) + 1
 
 
-class WordWitness(Likeness):
-    """Also notes when one end's text mentions the other's title."""
+class WordMember(SimilarityMember[Words]):
+    """Compares entities by their words, and notes when one's text mentions the other's title."""
 
-    def __init__(self, graph: Graph, adjacency: Adjacency, words: Words, proposals: int) -> None:
-        super().__init__(graph, adjacency, words.whole, "its text", proposals)
-        self._titles = words.titles
-        self._texts = words.texts
+    name = "words"
+    subject = "The words of the labels and text"
+    compared = "its text"
 
-    def matches(self, heads: Ids, relation: int, candidates: Ids) -> list[Floats]:
-        spaces = self.space, self._titles
-        return [ours.cosines(heads, candidates, theirs) for ours in spaces for theirs in spaces]
+    @classmethod
+    def initial_state(cls, training: Training) -> Mapping[str, Any] | None:
+        attributes = training.graph.attributes
+        has_text = attributes.labels.height or attributes.text.height
+        return {} if has_text and texts_of(training.graph).height else None
+
+    @classmethod
+    def index_of(cls, graph: Graph, state: Mapping[str, Any]) -> Words:
+        progress.announce("Indexing the text")
+        return words_of(graph)
+
+    @property
+    def space(self) -> BagSpace:
+        return self.index.whole
+
+    def matches(self, heads: Ids, relation: int, candidates: Ids) -> Features:
+        whole, titles, _ = self.index
+        return {
+            "match": whole.cosines(heads, candidates),
+            "text_with_title": whole.cosines(heads, candidates, titles),
+            "title_with_text": titles.cosines(heads, candidates, whole),
+            "title_with_title": titles.cosines(heads, candidates),
+        }
 
     def reason(self, head: int, relation: int, tail: int) -> str | None:
         label = self.graph.entities.label
-        rows = self._texts.filter(pl.col("place").is_in([head, tail]))
+        rows = self.index.texts.filter(pl.col("place").is_in([head, tail]))
         texts = {place: (title, text.casefold()) for place, title, text in rows.iter_rows()}
         if len(texts) < 2:
             return super().reason(head, relation, tail)

@@ -19,7 +19,8 @@ from subspan.kg.members.embeddings.partitions.schedule import Layout
 from subspan.kg.members.embeddings.predictor import VectorPredictor
 from subspan.kg.members.embeddings.store import EntityStore, Overlay, Shards
 from subspan.kg.members.embeddings.tiled import TiledPredictor
-from subspan.kg.members.embeddings.update.task import UpdateRunSettings, UpdateTask
+from subspan.kg.members.embeddings.update.task import UpdateTask
+from subspan.kg.members.embeddings.evaluation import UpdateRunSettings
 from subspan.kg.members.embeddings.vectors import OPTIMIZER, Vectors
 from subspan.optim.updater import Updater, lend_state
 from subspan.runs import array_files

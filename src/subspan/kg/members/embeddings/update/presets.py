@@ -6,16 +6,17 @@ The constants were chosen on the validation facts of a graph that grew sevenfold
 from subspan.kg.graph.change import Change
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings import presets
-from subspan.kg.members.embeddings.update.task import UpdateRunSettings
+from subspan.kg.members.embeddings.evaluation import UpdateRunSettings
 from subspan.runs.settings import Table, merge, over_defaults
 
 _STEPS = 12  # at least, since a new entity needs them however few facts it brings
 
 
 def update_defaults(
-    origin: Table, chosen: UpdateRunSettings, earlier: Graph, change: Change, workers: int
+    origin: Table, given: Table, earlier: Graph, change: Change, workers: int
 ) -> tuple[Table, Table]:
     """Return an update's settings, and those that would now train its graph from the start."""
+    chosen = UpdateRunSettings.parse(over_defaults(origin, given))
     task = chosen.task
     before = presets.defaults(task.preset, task.model, earlier)
     now = presets.defaults(task.preset, task.model, change.graph)
@@ -30,14 +31,14 @@ def update_defaults(
     steps = max((new + chosen.update.replayed(new, retracted, batch)) / batch, 1)
     epochs = round(task.ends * now["train"]["epochs"] * min(0.25 + 1.25 * share, 1))
     epochs = max(epochs, round(_STEPS / steps), 1)
-    # Distances are easily shaken. Products have such large accumulators that they hardly move.
+    # Distance models need a low rate. Bilinear ones have large accumulators, and need a high one.
     rate = min(1 + 2 * share, 2) if task.spec.is_bilinear else min(0.2 + share, 1)
     optimizer = origin["optimizer"]
     name = chosen.optimizer.model_dump()["name"]
     if name != optimizer["name"]:
         optimizer = presets.defaults(task.preset, task.model, change.graph, name)["optimizer"]
     update = {
-        # One end of twice as many facts keeps more than both ends do.
+        # Training one end of twice as many facts forgets less than training both ends.
         "task": origin["task"] | {"sides": "even" if task.ends == 2 else task.sides},
         "train": {"epochs": epochs, "batch_size": batch, "seed": chosen.train.seed},
         "optimizer": optimizer | {"lr": optimizer.get("lr", chosen.optimizer.rate) * rate},

@@ -9,14 +9,14 @@ import torch
 from subspan.cluster.group import Group
 from subspan.engine.task import Loss, Metrics, Split
 from subspan.kg.graph.change import Change
-from subspan.kg.members.embeddings.evaluation import GraphRunSettings
+from subspan.kg.members.embeddings.evaluation import UpdateRunSettings
 from subspan.kg.members.embeddings.predictor import VectorPredictor
 from subspan.kg.members.embeddings.settings import UpdateSettings
 from subspan.kg.members.embeddings.task import GraphTask
 from subspan.kg.members.embeddings.update.replay import replay
 from subspan.kg.members.embeddings.update.retraction import Retraction, RetractionBatch
 from subspan.kg.members.embeddings.update.warm_start import WarmStart
-from subspan.kg.ranking.comparison import compare, movement
+from subspan.kg.ranking.comparison import compare
 from subspan.kg.ranking.metrics import summarize
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import Updater
@@ -25,12 +25,6 @@ from subspan.runs.settings import Table
 from subspan.runs.storage import digest, digest_of
 from subspan.runtime import clock
 from subspan.runtime.progress import OnProgress
-
-
-class UpdateRunSettings(GraphRunSettings):
-    """The whole configuration of an update."""
-
-    update: UpdateSettings = UpdateSettings()
 
 
 class UpdateTask(GraphTask):
@@ -97,7 +91,7 @@ class UpdateTask(GraphTask):
         earlier = self._earlier
         tested = self._ranked["test"], self._test_ranks
         report = compare(earlier, self.predictor, self._change, *tested, self._on_progress)
-        moved = movement(earlier.vectors, self.vectors())
+        moved = self.vectors().movement_from(earlier.vectors)
         return report | {"moved": moved, "valid": self.evaluate("valid")}  # sync
 
     def fingerprint(self) -> Table:

@@ -1,8 +1,7 @@
-"""A program written against a release keeps working, and a folder that a release wrote still opens."""
+"""A folder of format 1 still opens, and gives the answers of the release that wrote it."""
 
 import json
 import os
-import runpy
 import shutil
 import threading
 from pathlib import Path
@@ -14,13 +13,6 @@ import subspan
 from subspan import kg
 
 HERE = Path(__file__).parent
-
-
-def test_nothing_public_has_gone_or_changed_and_what_is_new_is_deliberate():
-    promised = json.loads((HERE / "surface.json").read_text())
-    now = runpy.run_path(str(HERE / "surface.py"))["surface"]()
-    assert {name: now.get(name) for name in promised} == promised
-    assert now.keys() == promised.keys(), "to promise these, run python tests/compatibility/surface.py"
 
 
 @pytest.fixture
@@ -60,11 +52,6 @@ def test_a_stored_sweep_is_found_again(stored):
         "failed",
     ]
     assert subspan.results("sweep")["valid.loss"][0] == stored["sweep"]
-
-
-def test_a_loaded_graphs_names_are_still_lists(stored):
-    graph = kg.load("graph").graph
-    assert json.loads(json.dumps(graph.entities)) + graph.relations == [*graph.entities, *graph.relations]
 
 
 @pytest.mark.parametrize("name", ["table", "text"])

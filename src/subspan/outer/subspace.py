@@ -148,9 +148,8 @@ class Subspace(Average):
             self._history.append(
                 {n: RowGradient(placed(n, rows), placed(n, v)) for n, (rows, v) in step.items()}
             )
-        ways = state.get("averages", [])  # the first release had neither these nor an allowance
-        self._averages = [{n: placed(n, v) for n, v in way.items()} for way in ways]
-        self._allowance.load_state_dict(state.get("allowance", {}))
+        self._averages = [{n: placed(n, v) for n, v in way.items()} for way in state["averages"]]
+        self._allowance.load_state_dict(state["allowance"])
         self._anchors = {
             int(r): {n: placed(n, v) for n, v in way.items()} for r, way in state["anchors"].items()
         }

@@ -12,7 +12,7 @@ from typing import Any
 
 import filelock
 
-from subspan.runs import array_files, scratch
+from subspan.runs import array_files, migrations, scratch
 from subspan.runs.settings import Recorded, Table, flatten
 from subspan.runs.storage import Framework, files_of, load_state, peek, save_state
 from subspan.runtime import files
@@ -81,7 +81,7 @@ class RunFolder:
             )
         if not all(isinstance(description.get(key), kind) for key, kind in _DESCRIBED.items()):
             raise files.damaged(self._description)
-        return description
+        return migrations.upgrade_description(description)
 
     def exists(self) -> bool:
         """Say whether a run has been started here."""
@@ -190,7 +190,8 @@ class RunFolder:
 
     def stored_list(self, identity: object) -> Path:
         """Return the file for answers that are slow to find, named after `identity`."""
-        return self._lists / f"list-{_name_of([identity, __version__])}.json"
+        name = _name_of([identity, migrations.STORED_LIST_VERSION])
+        return self._lists / f"list-{name}.json"
 
     def files(self) -> list[Path]:
         """Return the run's own files, which no output may replace."""
@@ -249,7 +250,7 @@ class RunFolder:
                 log.warning("%s Falling back to the previous checkpoint.", error)
             else:
                 self._kept = [(path, state["weights"])]
-                return state
+                return migrations.upgrade_checkpoint(self.description()["kind"], state)
         return None
 
     def save_weights(

@@ -23,7 +23,7 @@ FORMATS = ("csv", "jsonl")
 STDOUT = Path("-")
 _OF_EVERY_FILE = ["score", "contributors", "problem"]
 _TYPES = {"rarity": pl.Float32(), "alert": pl.Boolean()}
-_ADDED = list(_TYPES)  # after those. The first release wrote neither.
+_ADDED = list(_TYPES)  # after those. A file that is appended to may lack them.
 RESERVED_COLUMNS = ("line", *_OF_EVERY_FILE, "_day", "_is_positive")
 _PROBLEMS_SHOWN = 20
 
@@ -178,7 +178,7 @@ class Scores:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there, or refuse if the file no longer holds what was written."""
-        added = state.get("added", [])
+        added = state["added"]
         self.summary.load_state_dict(state["summary"], {name: _TYPES[name] for name in added})
         if self.path == STDOUT:  # what went there is the reader's, and the rest gets its own header
             return

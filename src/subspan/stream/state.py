@@ -42,15 +42,13 @@ class State:
         is_stale = (
             not named
             and earlier is not None
-            and (not call or earlier["data"].get("call") != self._call)
+            and (not call or earlier["data"]["call"] != self._call)
         )
         self._force = (force or is_stale) and not frozen
-        self._stored: list[Table] = []  # the columns as written, by whichever release
         self.columns = None
         """Those of the model, or None if there is no model yet."""
         if earlier and not self._force:
-            self._stored = earlier["data"].get("columns", [])
-            self.columns = [Column.parse(column) for column in self._stored]
+            self.columns = [Column.parse(column) for column in earlier["data"]["columns"]]
             require_trusted(earlier["settings"].get("optimizer", {}), given)
             usual = merge(earlier["settings"])
         else:
@@ -76,10 +74,8 @@ class State:
 
     def learn(self, task: StreamTask, columns: list[Column]) -> None:
         """Score the task's input and learn from it. A new model's `columns` are recorded."""
-        data = {
-            "columns": self._stored or [column.model_dump() for column in columns],
-            "call": self._call,
-        }
+        recorded = self.columns or columns  # a later input may spell the names in another case
+        data = {"columns": [column.model_dump() for column in recorded], "call": self._call}
         trainer = Trainer(task, self.settings, self._folder)
         with self._folder.claim(task.kind, self.settings, {}, data, self._force):
             trainer.run(self._force)
@@ -96,7 +92,7 @@ class State:
                 f"Give it {WARM_UP} rows or more, unfrozen."
             )
         stored = self._folder.description()["settings"]["task"]
-        if stored.get("by") != self.settings.task.by:
+        if stored["by"] != self.settings.task.by:
             raise InputError(f"The model in {path} was learned with another --by. Leave it out.")
         try:
             task.model.load_state_dict(checkpoint["model"])

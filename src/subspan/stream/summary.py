@@ -112,7 +112,7 @@ class Summary:
     def load_state_dict(self, state: Mapping[str, Any], added: Mapping[str, pl.DataType]) -> None:
         """Continue from what `state_dict` returned. `added` are the columns after `problem`."""
         self.rows, self.malformed, self._closed_hits, self._dropped_bits = state["totals"]
-        self.alerts = state.get("alerts", 0)
+        self.alerts = state["alerts"]
         types = {"line": pl.Int64(), "score": pl.Float32(), "_is_positive": pl.Boolean(), **added}
         self._leaders = [
             pl.DataFrame(rows, {name: types.get(name, pl.String) for name in rows})

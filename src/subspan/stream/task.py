@@ -169,9 +169,8 @@ class StreamTask(Task):
         arrays = _converted(state, torch.Tensor, torch.Tensor.numpy)
         self.learned = state["learned"]
         self._pending = arrays["pending"]
-        # The first release had one detector, whose state it kept among the task's, and no rarity.
-        self._scorer.detector.load_state_dict(arrays.get("detector", arrays))
-        self._scores.rarity.recent = arrays.get("recent", self._scores.rarity.recent)
+        self._scorer.detector.load_state_dict(arrays["detector"])
+        self._scores.rarity.recent = arrays["recent"]
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with the last input if this is it, perhaps grown since, or start on a new one."""

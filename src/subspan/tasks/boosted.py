@@ -14,6 +14,7 @@ from subspan.cluster.group import Group
 from subspan.engine.settings import TrainSettings
 from subspan.outer.rounds import Rounds
 from subspan.outer.settings import OuterSettings
+from subspan.runs import migrations
 from subspan.runs.settings import Table
 from subspan.runtime.errors import InputError
 from subspan.runtime.machine import is_under_torchrun
@@ -173,6 +174,6 @@ class Boosted(Optimizer):
         self.optimizer.load_state_dict(state_dict["optimizer"])
         self._steps = state_dict["steps"]
         if self._rounds and (outer := state_dict["outer"]):
-            self._rounds.load_state_dict(outer)
+            self._rounds.load_state_dict(migrations.upgrade_rounds(outer))
             for name, weights in self._rounds.snapshot.items():
                 weights.copy_(outer["snapshot"][name])

@@ -85,7 +85,11 @@ def test_awkward_values_give_finite_scores_and_blind_no_column(error, tmp_path):
     values = [[f"{x:.3f}", "7", "", f"{y:.3f}"] for x, y in RANDOM.normal(size=(900, 2))]
     values[3][0], values[200][0], values[201][0], values[202][0], values[203][0] = "1e308", "-inf", "", "NA", "1e999"
     values[850][1], values[860][3], values[100][3] = "8", "1000", "1e300"
-    found = rows("\n".join(map(",".join, ["abcd", *values])), tmp_path, settings={"task.error": error})
+    found = rows(
+        "\n".join(map(",".join, ["abcd", *values])),
+        tmp_path,
+        settings={"task.detectors": ["network"], "task.error": error},
+    )
     scores = np.array([float(row["score"]) for row in found])
     assert np.isfinite(scores).all()
     assert sorted(300 + np.argsort(scores[300:])[-2:]) == [850, 860]

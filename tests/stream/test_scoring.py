@@ -19,13 +19,14 @@ from subspan import InputError
 from subspan.stream import read, summary, task
 from subspan.stream.columns import Column
 
+NETWORK = {"task.detectors": ["network"]}
 MODES = {
     "default": {},
     "by host": {"by": "host"},
     "templates": {"text": True},
-    "squared": {"settings": {"task.error": "squared"}},
-    "full with replay": {"settings": {"task.error": "full", "task.replay": 0.5, "task.memory": 100}},
-    "language model": {"text": True, "settings": {"task.vocabulary": 128}},
+    "squared": {"settings": NETWORK | {"task.error": "squared"}},
+    "full with replay": {"settings": NETWORK | {"task.error": "full", "task.replay": 0.5, "task.memory": 100}},
+    "language model": {"text": True, "settings": NETWORK | {"task.vocabulary": 128}},
 }
 every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
 
@@ -82,9 +83,16 @@ def test_a_row_is_scored_by_a_model_that_has_not_seen_it_and_a_state_carries_on(
 
 def test_the_second_batch_scores_are_squared_deviations_from_the_first(tmp_path):
     values = np.random.default_rng(0).uniform(5, 9, (64, 3))
-    settings = {"task.error": "squared", "optimizer.lr": 0}
+    settings = NETWORK | {"task.error": "squared", "optimizer.lr": 0}
     expected = (((values[32:] - values[:32].mean(0)) / values[:32].std(0)) ** 2).sum(1)
     np.testing.assert_allclose(scores(values, tmp_path, settings=settings)["score"][32:], expected, rtol=1e-5)
+
+
+def test_a_setting_of_the_network_changes_no_detector_and_is_reported(tmp_path, caplog):
+    usual = scores(events(100), tmp_path)
+    assert "Only the network" not in caplog.text
+    assert scores(events(100), tmp_path, settings={"task.error": "full", "optimizer.lr": 1}).equals(usual)
+    assert "Only the network uses task.error, optimizer.lr" in caplog.text
 
 
 def test_labels_and_kept_columns_change_no_score_and_the_figures_are_sklearns(tmp_path, monkeypatch):
@@ -119,7 +127,7 @@ def test_what_only_a_trained_model_can_see(tmp_path):
     pair = events(6000).filter(bad=0).select("a", "b")
     pair[5000, "a"], pair[5000, "b"] = 1.0, -1.0
     for table, more in ((series, {}), (pair, {}), (pair, {"task.error": "full"})):
-        found = scores(table, tmp_path, settings={"optimizer.lr": 0.02, "train.batch_size": 32} | more)
+        found = scores(table, tmp_path, settings=NETWORK | {"optimizer.lr": 0.02, "train.batch_size": 32} | more)
         assert found["score"][5000] > found["score"][2000:].quantile(0.995)
     lines = [f"- user {i} {verb}" for i in range(400) for verb in ("logged in", "has left")] + [
         "alert user 7 in logged"
@@ -146,7 +154,7 @@ def test_a_new_value_is_a_surprise_unless_all_are_new_and_the_state_stays_one_si
 @pytest.mark.parametrize("ending", [KeyboardInterrupt, signal.SIGINT])
 def test_an_interrupted_file_resumes_to_the_same_bytes(state, ending, tmp_path, monkeypatch):
     (path := tmp_path / "in.csv").write_text(events(1500).write_csv().replace(",db,1\n", ",db\n"))
-    settings = {"train.checkpoint_every": 0.02} | ({"task.replay": 1} if state else {})  # the network alone, or all
+    settings = {"train.checkpoint_every": 0.02} | (NETWORK | {"task.replay": 1} if state else {})
     options = {"label": "bad", "settings": settings, "per_day": True, "alert": 0.01}
     whole = subspan.stream(path, tmp_path / "whole.csv", **options)
     calls, gradients = itertools.count(), task.StreamTask.gradients

@@ -6,7 +6,7 @@ import polars as pl
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from subspan.engine.settings import RunSettings
-from subspan.runs.settings import Section, Table, flatten
+from subspan.runs.settings import Section, Table
 from subspan.runtime.errors import InputError
 
 Kind = Literal["number", "category", "time", "ignore"]
@@ -16,15 +16,20 @@ DetectorName = Literal[
 WINDOW = 20_000
 WARM_UP = 32
 """Rows that settle the columns' kinds. The model knows nothing before them, so they score 0."""
-
-
-_OF_THE_NETWORK = {"error", "variance_floor", "hidden", "vocabulary", "trim", "replay", "memory"}
-
-
-def is_for_the_network(given: Table) -> bool:
-    """Say whether the user gives a setting that would mean nothing without the network."""
-    keys = {key.removeprefix("task.").partition(".")[0] for key in flatten(given)}
-    return bool(keys & {*_OF_THE_NETWORK, "digits", "optimizer", "schedule", "gradient"})
+NETWORK_SETTINGS = (
+    "task.error",
+    "task.variance_floor",
+    "task.hidden",
+    "task.vocabulary",
+    "task.trim",
+    "task.replay",
+    "task.memory",
+    "task.digits",
+    "optimizer",
+    "schedule",
+    "gradient",
+)
+"""The keys and sections that only the detector `network` uses."""
 
 
 def defaults(is_text: bool) -> Table:
@@ -45,7 +50,7 @@ class StreamSettings(Section):
     """Model lines of text, and not a table's rows."""
     detectors: tuple[DetectorName, ...] = Field(("network",), min_length=1)
     """Any of `neighbours`, `forest`, `extremes`, `counts`, `habits`, `templates` and `network`. A
-    new model gets those that suit its columns, or `network` if one of its settings is given."""
+    new model gets those that suit its columns."""
     by: str | None = None
     """The column of the entity against whose own history each event is judged."""
     window: int = Field(WINDOW, ge=1, le=10**7)

@@ -1,6 +1,7 @@
 """The run folder that holds a stream's model."""
 
 import json
+import logging
 import math
 import sys
 from pathlib import Path
@@ -8,12 +9,14 @@ from pathlib import Path
 from subspan.engine.trainer import Trainer
 from subspan.optim.catalogue import require_trusted
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import Table, merge, over_defaults
+from subspan.runs.settings import Table, flatten, merge, over_defaults
 from subspan.runtime.errors import DamagedFile, InputError
 from subspan.stream.choose import usual_detectors
 from subspan.stream.columns import Column
-from subspan.stream.settings import WARM_UP, WINDOW, StreamRunSettings, defaults, is_for_the_network
+from subspan.stream.settings import NETWORK_SETTINGS, WARM_UP, WINDOW, StreamRunSettings, defaults
 from subspan.stream.task import StreamTask
+
+log = logging.getLogger(__name__)
 
 
 class State:
@@ -67,10 +70,15 @@ class State:
 
     def choose_detectors(self, columns: list[Column]) -> None:
         """Give a new model the detectors that suit its columns, unless the user has chosen."""
-        task = self.settings.task
-        if task.by or not is_for_the_network(self._given):
-            usual = merge(self._usual, {"task.detectors": usual_detectors(columns, task)})
-            self.settings = StreamRunSettings.parse(over_defaults(usual, self._given))
+        detectors = usual_detectors(columns, self.settings.task)
+        usual = merge(self._usual, {"task.detectors": detectors})
+        self.settings = StreamRunSettings.parse(over_defaults(usual, self._given))
+        unused = [key for key in flatten(self._given) if key.startswith(NETWORK_SETTINGS)]
+        if unused and "network" not in self.settings.task.detectors:
+            log.warning(
+                'Only the network uses %s. To score with it, set task.detectors to ["network"].',
+                ", ".join(unused),
+            )
 
     def learn(self, task: StreamTask, columns: list[Column]) -> None:
         """Score the task's input and learn from it. A new model's `columns` are recorded."""

@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from subspan.cluster.group import T
-from subspan.cluster.launch import Placement, Work
+from subspan.cluster.placement import Placement, Work
 from subspan.cluster.relay import Relay
 from subspan.cluster.spark_session import (
     check_settings,

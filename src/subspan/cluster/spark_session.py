@@ -9,12 +9,10 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from subspan.cluster.placement import Placement
 from subspan.runtime.errors import InputError, RunError
-
-if TYPE_CHECKING:
-    from subspan.cluster.launch import Placement
 
 log = logging.getLogger(__name__)
 _SLOT_CHECK = "spark.scheduler.barrier.maxConcurrentTasksCheck"
@@ -32,7 +30,7 @@ _MIB = 2**20
 _LEAST_BYTES = 1024 * _MIB  # of a worker, with torch and its libraries
 
 
-def check_settings(conf: Mapping[str, str], placement: "Placement", needed: int) -> None:
+def check_settings(conf: Mapping[str, str], placement: Placement, needed: int) -> None:
     """Refuse what cannot work and warn of what may not. Each worker takes `needed` bytes."""
     master = conf.get("spark.master", "")
     if conf.get(_DYNAMIC, "").lower() == "true" and not re.match(r"local($|\[)", master):
@@ -151,7 +149,7 @@ def too_few_slots(workers: int) -> InputError:
 
 
 @contextmanager
-def session_for(master: str, placement: "Placement", needed: int) -> Iterator[Any]:
+def session_for(master: str, placement: Placement, needed: int) -> Iterator[Any]:
     """Yield the caller's session, or else one that lasts for the block."""
     import pyspark
     from pyspark.sql import SparkSession

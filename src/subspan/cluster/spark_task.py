@@ -91,10 +91,11 @@ def prepare(job: Job, payload: bytes, host: str | None) -> int:
 
 def take_part(job: Job, host: str, port: int, rank: int, size: int) -> Any:
     """Join the other workers, and do the work."""
+    # Only the child loads torch. Spark's own Python process imports this module too.
     from torch import distributed as dist
 
-    from subspan.cluster.launch import launch
     from subspan.cluster.local import joined
+    from subspan.cluster.workers import run_as_member
 
     # Given no socket, torch would listen on every interface.
     listener = None if rank else _prepared["listener"].detach()
@@ -106,5 +107,5 @@ def take_part(job: Job, host: str, port: int, rank: int, size: int) -> Any:
         relaying(job.relay) if is_heard else nullcontext() as on_progress,
     ):
         work, placement = _prepared["work"]
-        result = launch(work, placement, on_progress)
+        result = run_as_member(work, placement, on_progress)
     return None if rank else result

@@ -15,8 +15,8 @@ from torch import distributed as dist
 from subspan.cluster.devices import find_device
 from subspan.cluster.distributed import DistributedGroup
 from subspan.cluster.group import T
-from subspan.cluster.launch import Placement, Work
 from subspan.cluster.local import local_workers
+from subspan.cluster.placement import Placement, Work
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError, WorkerLost
 from subspan.runtime.progress import OnProgress

@@ -21,6 +21,6 @@ def find_device(name: str | None) -> torch.device:
         raise InputError(
             f"Device {name!r} is not available: "
             f"torch {torch.__version__} finds {count} of that kind. "
-            "Use --device cpu, or install a build of torch for your accelerator."
+            'Use `device="cpu"`, or install a build of torch for your accelerator.'
         )
     return torch.device(name.lower())

@@ -126,7 +126,7 @@ def not_shared(out: Path, who: str) -> InputError:
     """Return the error for a run's folder that is on one machine's own disk."""
     return InputError(
         f"{who} does not share {out.absolute()} with the driver. "
-        "Give an --out on storage that every machine mounts at the same path, such as NFS."
+        "Choose a folder on storage that every machine mounts at the same path, such as NFS."
     )
 
 
@@ -144,7 +144,7 @@ def too_few_slots(workers: int) -> InputError:
     """Return the error for more workers than can run at once."""
     return InputError(
         f"Spark has too few slots to run {workers} workers at once. "
-        "Lower --workers, or give Spark more executor cores."
+        "Lower `workers`, or give Spark more executor cores."
     )
 
 

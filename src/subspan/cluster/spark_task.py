@@ -65,7 +65,7 @@ def _outcome(message: Message, rank: int) -> Any:
         return message.value
     return RunError(
         f"Worker {rank}, on {socket.gethostname()}, ended with code {message.value}. If it was "
-        "killed for its memory, raise spark.executor.memoryOverhead or give --memory. Run the same "
+        "killed for its memory, raise spark.executor.memoryOverhead or give `memory`. Run the same "
         "command again to continue from the last checkpoint."
     )
 

@@ -29,7 +29,7 @@ def run_as_member(work: Work[T], placement: Placement, on_progress: OnProgress |
     if placement.workers not in (None, size):
         raise InputError(
             f"workers is {placement.workers}, but this process is one of {size} already. "
-            "Under torchrun, leave --workers out."
+            "Under torchrun, leave `workers` out."
         )
     return _run(work, placement, int(os.environ.get("LOCAL_RANK", 0)), on_progress)
 

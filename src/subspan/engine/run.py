@@ -103,7 +103,7 @@ def run_task(
             reason = trainer.run(force)  # sync
         except (KeyboardInterrupt, SystemExit):
             if out is not None:
-                advice = " without --force" if force else ""
+                advice = " without `force=True`" if force else ""
                 log.info("Stopped. To go on from the last checkpoint, run this again%s.", advice)
             raise
         at = trainer.position
@@ -153,7 +153,7 @@ def claimed(
     """Hold a run's folder on behalf of workers that agree on the run. This is a collective call."""
     if force and may_restart():
         raise InputError(
-            "With --force, each restart by torchrun would start over. "
+            "With `force=True`, each restart by torchrun would start over. "
             "Delete the run's folder instead."
         )
     launched = settings.model_dump(mode="json")
@@ -191,6 +191,6 @@ def _finished(
         task.load_weights(folder.load_weights(saved["weights"]))
     except (KeyError, DamagedFile) as error:
         raise DamagedFile(
-            f"The result in {folder.path} cannot be used: {error} Use --force to start over."
+            f"The result in {folder.path} cannot be used: {error} Use `force=True` to start over."
         ) from None
     return result

@@ -141,7 +141,8 @@ class Trainer:
                 raise Divergence(
                     f"Training diverged at step {at.step:,}: {error}. "
                     "The last good checkpoint is kept. "
-                    "Start over (--force) with a lower optimizer.lr, or with gradient.clip_norm."
+                    "Start over (`force=True`) with a lower optimizer.lr, "
+                    "or with gradient.clip_norm."
                 ) from None
             finally:
                 if at.best_file:
@@ -432,8 +433,7 @@ class Trainer:
         if not self._reason() and self._updater.lr and not self._updater.scheduled_lr:
             log.warning(
                 "The schedule keeps its first length and has reached a rate of zero, "
-                "so more epochs "
-                "change nothing. To train longer, start over with --force."
+                "so more epochs change nothing. To train longer, start over with `force=True`."
             )
         return position
 

@@ -116,7 +116,7 @@ def read_grid(source: PathLike | Mapping[str, Any], settings: Mapping[str, Any] 
             )
         if key in flatten(merge(settings)):
             raise InputError(
-                f"{key} is both set and varied. Take it out of --set, or out of the file."
+                f"{key} is both set and varied. Take it out of `settings`, or out of the file."
             )
     return found
 

@@ -198,8 +198,7 @@ class SweepFolder:
             self.index()
         elif files.holds_other_than(self.path, expected):
             raise InputError(
-                f"{self.path} exists and is not a sweep's folder. "
-                "Choose a new or empty one for --out."
+                f"{self.path} exists and is not a sweep's folder. Choose a new or empty one."
             )
 
     def run(self, name: str) -> Path:
@@ -228,7 +227,7 @@ class SweepFolder:
     def save_index(self, sweep: Sweep) -> None:
         """Record which runs make up the sweep."""
         if not files.can_write(self.path / "notes"):
-            raise InputError(f"Cannot write to {self.path}. Choose another --out.")
+            raise InputError(f"Cannot write to {self.path}. Choose another folder.")
         runs = [
             {"settings": run.settings, "name": Path(run.folder).name}
             for run in sweep.runs

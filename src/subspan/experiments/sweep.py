@@ -83,7 +83,7 @@ def sweep(
     if is_under_torchrun():
         raise InputError(
             "A sweep starts its own processes. "
-            "To use several machines, run it on each, with one --out."
+            "To use several machines, run it on each, with the same folder."
         )
     folder.require_ours()
     with ExitStack() as stack:
@@ -103,7 +103,7 @@ def _places(grid: Grid, jobs: int | None) -> list[Table]:
     """Return the `threads` and `device` of each job, so that together they fit the machine."""
     trains = [merge({"train": {}}, grid.base, cell)["train"] for cell in grid.examples()]
     if (jobs is not None and jobs < 1) or not all(isinstance(train, dict) for train in trains):
-        raise InputError("Give --jobs as 1 or more, and train as a table of settings.")
+        raise InputError("Give `jobs` as 1 or more, and train as a table of settings.")
     asked = [train.get("threads") for train in trains]
     threads = max([1] + [count for count in asked if isinstance(count, int)])
     most = max(1, usable_cores() // threads)
@@ -246,7 +246,7 @@ class _Dealer:
             elif kind == "ended":
                 raise RunError(
                     f"A process of the sweep ended as it started, with code {value}. "
-                    "Try fewer --jobs."
+                    "Try fewer `jobs`."
                 )
             elif value != "ready":
                 return value

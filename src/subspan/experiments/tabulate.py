@@ -31,7 +31,7 @@ def load(folder: PathLike) -> Sweep:
     if not run.exists():
         raise InputError(
             f"{folder} is neither a run's folder nor a sweep's. "
-            "Give one that was written with --out."
+            "Give one that training or a sweep wrote."
         )
     description = run.description()
     result = run.result() or {}

@@ -68,7 +68,7 @@ def require_trusted(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> No
     if not is_known and name_in(changes, "optimizer") is None:
         raise InputError(
             f"This run's optimizer is {name}, and a run folder may not choose code to import. "
-            "If you trust it, repeat it with --set optimizer.name=..."
+            "If you trust it, repeat it as optimizer.name in `settings`."
         )
 
 

@@ -37,9 +37,8 @@ _NUMBERED = re.compile(r"(checkpoint|weights)-(\d+)\.safetensors")
 class RunFolder:
     """One run on disk. Anyone may read it; writing is for the holder of `claim`."""
 
-    def __init__(self, path: Path, flag: str = "--out") -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self._flag = flag  # by which the user names it
         self.metrics = path / "metrics.jsonl"
         self._description = path / "run.json"
         self._result = path / "result.json"
@@ -65,9 +64,7 @@ class RunFolder:
                     "Give the folder of one of its runs, as the sweep lists them."
                 )
             problem = "is not a run folder" if self.path.exists() else "does not exist"
-            raise InputError(
-                f"{self.path} {problem}. Give the folder that training wrote with {self._flag}."
-            )
+            raise InputError(f"{self.path} {problem}. Give the folder that training wrote.")
         description = files.read_json(self._description)
         if not (isinstance(description.get("format"), int) and "subspan" in description):
             raise InputError(
@@ -103,11 +100,11 @@ class RunFolder:
             lock.acquire()
         except filelock.Timeout:
             raise InputError(
-                f"Another process is training in {self.path}. Wait, or choose another {self._flag}."
+                f"Another process is training in {self.path}. Wait, or choose another folder."
             ) from None
         except OSError as error:
             raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another {self._flag}."
+                f"Cannot write to {self.path}: {error.strerror}. Choose another folder."
             ) from None
         self._wanted = {
             "format": FORMAT if settings.has_large_arrays() else 1,
@@ -133,8 +130,7 @@ class RunFolder:
             self.description()
         elif files.holds_other_than(self.path, {_LOCK, scratch.NAME, "run.json" + files.PARTIAL}):
             raise InputError(
-                f"{self.path} exists and is not a run folder. "
-                f"Choose a new or empty folder for {self._flag}."
+                f"{self.path} exists and is not a run folder. Choose a new or empty folder."
             )
 
     def _require_same(self, settings: Recorded) -> None:
@@ -147,7 +143,7 @@ class RunFolder:
         if changes := differences(stored, wanted, settings.may_change | added, wording):
             raise InputError(
                 f"{self.path} holds a different run: {changes}. "
-                f"Choose another {self._flag}, or --force to discard it."
+                f"Choose another folder, or use `force=True` to discard it."
             )
 
     def begin(self, data: Mapping[str, Any], afresh: bool) -> None:
@@ -231,8 +227,7 @@ class RunFolder:
         paths = self._numbered("checkpoint")
         if not paths and self._result.exists():
             raise DamagedFile(
-                f"{self.path} has lost its checkpoints, so it cannot go on. "
-                f"Choose another {self._flag}."
+                f"{self.path} has lost its checkpoints, so it cannot go on. Choose another folder."
             )
         for path in paths:
             try:
@@ -245,7 +240,7 @@ class RunFolder:
             except DamagedFile as error:
                 if path == paths[-1]:
                     raise DamagedFile(
-                        f"{error} No whole checkpoint is left. Use --force to start over."
+                        f"{error} No whole checkpoint is left. Use `force=True` to start over."
                     ) from None
                 log.warning("%s Falling back to the previous checkpoint.", error)
             else:
@@ -278,7 +273,9 @@ class RunFolder:
             try:
                 return self.load_weights(result["weights"], framework)
             except DamagedFile as error:
-                raise DamagedFile(f"{error} Restore it, or train again with --force.") from None
+                raise DamagedFile(
+                    f"{error} Restore it, or train again with `force=True`."
+                ) from None
         checkpoint = self.load_checkpoint(framework)
         if checkpoint is None:
             raise InputError(f"{self.path} has no weights yet. Run its training command again.")

@@ -28,7 +28,7 @@ def make_way(
             raise InputError(
                 f"{path} is an input of this command. Choose another name for the output."
             )
-    cure = "Choose another name, or " + ("remove it." if force is None else "say --force.")
+    cure = "Choose another name, or " + ("remove it." if force is None else "use `force=True`.")
     if not force and is_part_of_run(path):
         raise InputError(f"{path} belongs to a run, which needs it. {cure}")
     if not force and path.exists() and _has_content(path) and not is_earlier(path):

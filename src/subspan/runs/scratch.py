@@ -42,7 +42,7 @@ class _Scratch(ExitStack):
             path.mkdir()
         except OSError as error:
             raise InputError(
-                f"Cannot write to {self._run}: {error.strerror}. Choose another --out."
+                f"Cannot write to {self._run}: {error.strerror}. Choose another folder."
             ) from None
         for other in set(common.glob("[0-9a-f]" * 32 + "/")) - {path}:
             with suppress(filelock.Timeout, OSError), _held(other):

@@ -142,7 +142,7 @@ def parse_assignments(assignments: Iterable[str]) -> Table:
         key, equals, text = (piece.strip() for piece in assignment.partition("="))
         if not equals or not 0 < key.count(".") < _DEEPEST:
             raise InputError(
-                f"Cannot read --set {assignment[:200]!r}. Write it as section.key=value."
+                f"Cannot read the setting {assignment[:200]!r}. Write it as section.key=value."
             )
         try:
             (value,) = tomllib.loads(f"value = {text}").values()

@@ -27,8 +27,8 @@ _NEEDS = {
     "extremes": "a column of numbers",
     "forest": "a column of numbers",
     "counts": "a column of categories",
-    "habits": "--by, and a column of numbers",
-    "templates": "--text",
+    "habits": "`by`, and a column of numbers",
+    "templates": "`text=True`",
 }
 
 

@@ -174,7 +174,7 @@ def _kind_of(name: str, sample: pl.DataFrame, events: Events, settings: StreamSe
     if fits(cell.str.contains(r"^\d\d?[-/]\d\d?[-/]\d\d(\d\d)?\b")):
         raise InputError(
             f"The column {name!r} has dates such as {sample['cell'][0]!r}, whose day could come "
-            "first or second. Say which, as in --set 'task.time_format=%d/%m/%Y %H:%M', "
-            f"or leave it out with --kind '{name}=ignore'."
+            "first or second. Say which with task.time_format in `settings`, such as "
+            "'%d/%m/%Y %H:%M', or give the column the kind 'ignore' with `kinds`."
         )
     return "category"

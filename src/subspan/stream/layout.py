@@ -45,7 +45,7 @@ class Layout:
             ):
                 raise InputError(
                     "Text has no columns to choose. "
-                    "Only --label 1 applies, and takes the first word."
+                    "Only `label=1` applies, and takes the first word."
                 )
             if choices.label:
                 events = events._replace(names=["text", "label"], blocks=_labelled(events.blocks))
@@ -70,7 +70,7 @@ class Layout:
         self._copied = list(self._hidden)
         if self._by:
             if self._by == self.label or self._kinds.get(self._by, "category") != "category":
-                raise InputError(f"--by needs {self._by!r} as a category. Choose another column.")
+                raise InputError(f"`by` needs {self._by!r} as a category. Choose another column.")
             self._kinds[self._by] = "category"  # even if the entities have numbers for names
             self._hidden = [name for name in self._hidden if name != self._by]
             self._copied.insert(0, self._by)
@@ -141,7 +141,7 @@ class Layout:
                 raise InputError(
                     f"The state's model takes the column {name!r} as "
                     f"{kinds.get(name, 'ignored')}, and that cannot change. "
-                    "Give the options that it was started with, or a new --state."
+                    "Give the options that it was started with, or a new `state`."
                 )
         unknown = [name for name in self.events.names if name not in ("", *kinds, *self._hidden)]
         if unknown:

@@ -72,7 +72,7 @@ def read_events(
     if repeats_a_name(names):
         raise InputError(
             f"{table.name} has two columns of one name. "
-            "Rename one, or say --no-header if that row is an event."
+            "Rename one, or use `header=False` if that row is an event."
         )
     nested = [names[place] for place in sorted(table.nested)]
     if isinstance(table, JsonTable) and table.header and not is_text:
@@ -98,7 +98,7 @@ def _rows(table: Table) -> Iterator[pl.DataFrame]:
         block.columns = ["line", "problem", *map(str, places)]
         yield block.with_columns(**nulls)
     if table.titles:
-        cure = " If the first row is an event, say --no-header." if table.header else ""
+        cure = " If the first row is an event, use `header=False`." if table.header else ""
         log.info(
             "%s title, comment or repeated header row(s) are left out.%s", f"{table.titles:,}", cure
         )

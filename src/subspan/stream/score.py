@@ -129,7 +129,7 @@ def stream(
         daily_budget: How many events of a day can be looked into, for `recall_in_budget`.
         header: Whether the first row is a header. By default it is if it holds no number.
         separator: What separates cells. By default it is inferred.
-        settings: Settings by their dotted names, such as `{"task.error": "full"}`.
+        settings: Settings by their dotted names, such as `{"task.window": 5000}`.
         seed: Seeds the detectors' samples and first weights.
         threads: The threads that torch may use. The default is one.
         force: Discard the model in `state`.
@@ -154,11 +154,11 @@ def stream(
     keep = [keep] if isinstance(keep, str) else list(map(str, keep))
     if not (0 <= top <= _MOST_LISTED and 1 <= daily_budget <= _MOST_LISTED):
         raise InputError(
-            f"Give --top from 0 and --daily-budget from 1, both up to {_MOST_LISTED:,}."
+            f"Give `top` from 0 and `daily_budget` from 1, both up to {_MOST_LISTED:,}."
         )
     if alert is not None and not _LEAST_ALERT <= alert < 1:
         raise InputError(
-            f"--alert is a share of the events, from {_LEAST_ALERT:g} to under 1. Try 1e-4."
+            f"`alert` is a share of the events, from {_LEAST_ALERT:g} to under 1. Try 1e-4."
         )
     file = Path(source) if is_path(source) and not is_pipe(Path(source)) else None
     specification, folder = (Path(path) if path else None for path in (features, state))
@@ -250,7 +250,7 @@ def _warm_up(events: Events, live: Scores | None) -> tuple[pl.DataFrame, Iterato
         if held.height > _MOST_BAD_AT_FIRST:
             raise InputError(
                 f"Nearly every row is malformed, with {held['problem'].drop_nulls()[0]}. "
-                "Check --separator."
+                "Check `separator`."
             )
         if live and block.height:
             _write_unscored(live, block)
@@ -273,5 +273,5 @@ def _write_unscored(scores: Scores, events: pl.DataFrame) -> None:
 def _announce(columns: list[Column]) -> None:
     for kind in dict.fromkeys(column.kind for column in columns):
         names = [repr(column.name)[1:-1] for column in columns if column.kind == kind]
-        more = f" and {len(names) - 20:,} more, which --json lists" if len(names) > 20 else ""
+        more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
         log.info("Columns of the kind %s: %s%s.", kind, ", ".join(names[:20]), more)

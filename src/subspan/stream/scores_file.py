@@ -89,7 +89,7 @@ class Scores:
         if has_rows and not is_same:
             raise InputError(
                 f"{self.path} holds earlier scores with other columns, so these cannot be added. "
-                "Give the same --keep, --label and --alert, or another --out."
+                "Give the same `keep`, `label` and `alert`, or another `out`."
             )
         with self.path.open("rb+") as file, mmap.mmap(file.fileno(), 0) as content:
             self._bytes = content.rfind(b"\n") + 1
@@ -192,8 +192,8 @@ class Scores:
         if left or checksum != state["checksum"]:
             raise InputError(
                 f"The model has learned from {self._source} already, and {self.path} does not hold "
-                "those scores. Give the same --out as before, --frozen to score it all the same, "
-                "or --force to discard the model."
+                "those scores. Give the same `out` as before, `frozen=True` to score it all the same, "
+                "or `force=True` to discard the model."
             )
         self._bytes = state["bytes"]
         self._checksum = checksum

@@ -117,7 +117,7 @@ class StreamRunSettings(RunSettings):
                 "Only its end stops a stream. Take out stop, train.budget and train.batches."
             )
         if self.task.by and self.task.text:
-            raise InputError("Text has no columns, so --by does not apply. Give a table.")
+            raise InputError("Text has no columns, so `by` does not apply. Give a table.")
         if train.batch_size > 2**16:
             raise InputError("A stream's train.batch_size is at most 65,536.")
         return self

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class State:
-    """The user's `--state`, or else a folder beside the scores that only resumes this `call`."""
+    """The user's `state`, or else a folder beside the scores that only resumes this `call`."""
 
     def __init__(
         self,
@@ -33,15 +33,15 @@ class State:
         alert: float | None,
     ) -> None:
         if frozen and not named:
-            raise InputError("--frozen needs a model. Name one with --state.")
-        folder = RunFolder(named or out.with_name(out.name + ".run"), "--state")
+            raise InputError("`frozen=True` needs a model. Name one with `state`.")
+        folder = RunFolder(named or out.with_name(out.name + ".run"))
         self._folder = folder
         self._is_named = named is not None
         self._call = json.dumps(call, default=str) if call and not named else None
         folder.require_ours()
         earlier = folder.description() if frozen or folder.exists() else None
         if earlier and earlier["kind"] != StreamTask.kind:
-            raise InputError(f"{folder.path} is not a stream's state. Choose another --state.")
+            raise InputError(f"{folder.path} is not a stream's state. Choose another `state`.")
         is_stale = (
             not named
             and earlier is not None
@@ -65,7 +65,7 @@ class State:
         if alert and alert * (self.settings.task.window + 1) < 1:
             raise InputError(
                 f"No event can be as rare as {alert:g} among task.window, which is "
-                f"{self.settings.task.window:,} events. Raise --alert, or start a new state."
+                f"{self.settings.task.window:,} events. Raise `alert`, or start a new state."
             )
 
     def choose_detectors(self, columns: list[Column]) -> None:
@@ -101,12 +101,12 @@ class State:
             )
         stored = self._folder.description()["settings"]["task"]
         if stored["by"] != self.settings.task.by:
-            raise InputError(f"The model in {path} was learned with another --by. Leave it out.")
+            raise InputError(f"The model in {path} was learned with another `by`. Leave it out.")
         try:
             task.model.load_state_dict(checkpoint["model"])
             task.load_learned(checkpoint["task"])
         except (RuntimeError, KeyError):
             raise DamagedFile(
-                f"The model in {path} does not fit these settings. Leave out --set and --text."
+                f"The model in {path} does not fit these settings. Leave out `settings` and `text=True`."
             ) from None
         task.score_only()

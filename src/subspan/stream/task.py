@@ -187,7 +187,7 @@ class StreamTask(Task):
             if last["options"] != self._options:
                 raise InputError(
                     f"{file} was scored with other options. "
-                    "Give the same, or --frozen to score it anew."
+                    "Give the same, or `frozen=True` to score it anew."
                 )
             self._scores.load_state_dict(state["scores"])
             self._cursor = last["cursor"]
@@ -199,7 +199,7 @@ class StreamTask(Task):
         elif any(tuple(mark) in splits_line for mark in earlier):
             raise InputError(
                 f"The model has learned from {file}, or its start. "
-                "Say --frozen to score it all the same."
+                "Use `frozen=True` to score it all the same."
             )
         self._files += earlier
 

@@ -42,8 +42,8 @@ def open_table(
         source: A path, a `Sheet`, or a Polars, pandas or Spark DataFrame.
         is_header: Recognises the row of column names in delimited text.
         min_width: A separator is believed only if it gives a typical row this many cells.
-        separator: The user's `--separator`, if any.
-        has_header: The user's `--header` or `--no-header`, if either.
+        separator: The separator that the user gave, if any.
+        has_header: Whether the first row is a header, if the user said so.
         is_stream: Read lines as they arrive, also from a pipe, and let no bad row end the reading.
     """
     require_unforked()

@@ -94,7 +94,7 @@ def _as_text(column: pl.Series) -> pl.Series:
     if is_nested(column.dtype):
         raise InputError(
             f"A column holds {column.dtype} values, which are not names. "
-            "Choose others with --columns."
+            "Choose others with `columns`."
         )
     if column.dtype.is_float():
         # pandas turns whole numbers into floats once a cell is missing, and 7 must not become 7.0.

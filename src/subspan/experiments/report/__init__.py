@@ -82,7 +82,7 @@ def report(
     for path in paths:
         save.format_of(path)
     if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("--csv and --curves name one file. Give each its own.")
+        raise InputError("`csv` and `curves` name one file. Give each its own.")
     outputs.make_way(page, _is_page, protected, force)
     for path in paths:
         outputs.make_way(path, _is_table, protected, force)

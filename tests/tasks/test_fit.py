@@ -244,3 +244,12 @@ def test_other_layers_or_another_loss_are_not_resumed(layer, smoothing, message,
         subspan.fit(
             nn.Sequential(nn.Linear(2, 2), layer), nn.CrossEntropyLoss(label_smoothing=smoothing), data, out=tmp_path
         )
+
+
+def test_progress_shows_no_loss_before_there_is_one():
+    reports = []
+    data = torch.eye(4), torch.ones(4, 1)
+    subspan.fit(nn.Linear(4, 1), nn.MSELoss(), data, epochs=2, on_progress=reports.append)
+    assert reports[0].detail == ""
+    assert reports[-1].detail.startswith("after epoch 1, loss ")
+    assert not any("nan" in report.detail for report in reports)

@@ -376,8 +376,10 @@ class Trainer:
             for name in dict.fromkeys([self._task.metric, "accuracy"])
             if name in valid
         ]
-        figures = ", ".join(shown) or f"loss {epoch_loss:.4g}"
-        self._detail = f"after epoch {at.epoch}, {figures}"
+        if not shown and not math.isnan(epoch_loss):  # there is no loss before the first step
+            shown = [f"loss {epoch_loss:.4g}"]
+        if shown:
+            self._detail = f"after epoch {at.epoch}, {', '.join(shown)}"
         return improved
 
     def _log_metrics(self, train: Metrics, valid: Metrics, epoch_loss: float) -> None:

@@ -77,14 +77,14 @@ def suggest(name: str, valid: Iterable[str]) -> str:
         folded = other.casefold()
         return sum(pair in folded for pair in pairs) / (len(wanted) + len(other) + 1)
 
-    def likeness(other: str) -> float:
+    def similarity(other: str) -> float:
         folded = other.casefold()
         ratio = difflib.SequenceMatcher(None, wanted, folded).ratio()
         return max(ratio, 0.6) if len(wanted) > 2 and wanted in folded else ratio
 
     names = heapq.nlargest(200, valid, key=overlap)
-    nearest = heapq.nlargest(3, names, key=likeness)
-    if close := [other for other in nearest if likeness(other) >= 0.6]:
+    nearest = heapq.nlargest(3, names, key=similarity)
+    if close := [other for other in nearest if similarity(other) >= 0.6]:
         return f"Did you mean {' or '.join(map(repr, close))}?"
     if len(names) <= 30:
         return printable(f"Choose from: {', '.join(sorted(names))}.")

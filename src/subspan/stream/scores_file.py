@@ -192,8 +192,8 @@ class Scores:
         if left or checksum != state["checksum"]:
             raise InputError(
                 f"The model has learned from {self._source} already, and {self.path} does not hold "
-                "those scores. Give the same `out` as before, `frozen=True` to score it all the same, "
-                "or `force=True` to discard the model."
+                "those scores. Give the same `out` as before, "
+                "`frozen=True` to score it all the same, or `force=True` to discard the model."
             )
         self._bytes = state["bytes"]
         self._checksum = checksum

@@ -107,6 +107,7 @@ class State:
             task.load_learned(checkpoint["task"])
         except (RuntimeError, KeyError):
             raise DamagedFile(
-                f"The model in {path} does not fit these settings. Leave out `settings` and `text=True`."
+                f"The model in {path} does not fit these settings. "
+                "Leave out `settings` and `text=True`."
             ) from None
         task.score_only()

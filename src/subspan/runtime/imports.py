@@ -1,5 +1,6 @@
 """Import late: the user's code by its name, optional packages, and subspan's public names."""
 
+import copyreg
 import importlib
 import pkgutil
 import sys
@@ -29,6 +30,18 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
         raise InputError(
             f"{purpose} needs {module}. Install it: pip install 'subspan[{extra}]'"
         ) from None
+
+
+def pickle_by_name(package: str) -> None:
+    """Let a function that refers to a lazy package be sent to other workers.
+
+    lazy-loader gives the package a subclass of `ModuleType`, which cloudpickle does not know.
+    """
+    copyreg.pickle(type(sys.modules[package]), _reduce_module)
+
+
+def _reduce_module(module: ModuleType) -> tuple[Any, ...]:
+    return importlib.import_module, (module.__name__,)
 
 
 def export_lazily(package: str, homes: Mapping[str, str]) -> None:

@@ -178,8 +178,8 @@ def test_a_key_that_comes_late_in_a_pipe_is_a_surprise_however_the_lines_arrive(
         ({"by": "user", "text": True}, "Text has no columns"),
         ({"alert": 5}, "share of the events"),
         ({"alert": 1e-3, "settings": {"task.window": 100}}, "No event can be as rare"),
-        ({"settings": {"task.detectors": ["habits"]}}, "needs --by"),
-        ({"settings": {"task.detectors": ["templates"]}}, "needs --text"),
+        ({"settings": {"task.detectors": ["habits"]}}, "needs `by`"),
+        ({"settings": {"task.detectors": ["templates"]}}, "needs `text=True`"),
     ],
 )
 def test_refusals(options, message, tmp_path):

@@ -140,7 +140,7 @@ def test_no_events_give_a_file_with_no_scores(content, tmp_path):
         (CSV, {"keep": TABLE.columns}, "No column is left"),
         (CSV, {"frozen": True}, "needs a model"),
         (CSV, {"settings": {"stop.rises": True}}, "Only its end"),
-        (CSV, {"text": True, "label": "n"}, "Only --label 1"),
+        (CSV, {"text": True, "label": "n"}, "Only `label=1`"),
         ("d,x\n01/02/2026,1\n", {}, "first or second"),
         (gzip.compress(CSV.encode())[:-20], {}, "cut short"),
         (b"PK\3\4" + bytes(99), {}, "is not text"),

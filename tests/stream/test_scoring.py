@@ -89,9 +89,10 @@ def test_the_second_batch_scores_are_squared_deviations_from_the_first(tmp_path)
 
 
 def test_a_setting_of_the_network_changes_no_detector_and_is_reported(tmp_path, caplog):
-    usual = scores(events(100), tmp_path)
+    table = events(100).select("a", "b")
+    usual = scores(table, tmp_path)
     assert "Only the network" not in caplog.text
-    assert scores(events(100), tmp_path, settings={"task.error": "full", "optimizer.lr": 1}).equals(usual)
+    assert scores(table, tmp_path, settings={"task.error": "full", "optimizer.lr": 1}).equals(usual)
     assert "Only the network uses task.error, optimizer.lr" in caplog.text
 
 

@@ -17,6 +17,8 @@ ROWS: dict[str, Any] = {"line": pl.Int64, "cells": pl.List(pl.String), "count": 
 _SEPARATORS = ("\t", ",", ";", "|", " ")  # in order of preference
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _BLANKS = " \t\xa0\ufeff\x1a"
+# Polars takes in strings far faster than lists. No cell holds this, since line ends are line feeds.
+_JOINER = "\r"
 
 # Otherwise a long cell would be refused only if it is quoted.
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
@@ -66,11 +68,8 @@ class Dialect(NamedTuple):
         return trimmed(rows.with_columns(count=pl.col("cells").list.len()), cell)
 
     def _split_quoted(self, first_line: int, text: str, strict: bool) -> pl.DataFrame:
-        if self.separator != " ":
-            if '" ' in text:
-                text = re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text)
-            if (simple := self._split_simply(first_line, text)) is not None:
-                return simple
+        if self.separator != " " and '" ' in text:  # `csv` refuses blanks after a closing quote
+            text = re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text)
         reader = csv.reader(
             io.StringIO(text), delimiter=self.separator, skipinitialspace=True, strict=strict
         )
@@ -80,24 +79,15 @@ class Dialect(NamedTuple):
         try:
             for cells in reader:
                 lines.append(line)
-                rows.append(cells)
+                rows.append(_JOINER.join(cells))
                 line = first_line + reader.line_num
         except csv.Error as error:
             if strict:
                 raise BadQuote(line, error) from None
-        return pl.DataFrame(
-            {"line": lines, "cells": rows}, {"line": pl.Int64, "cells": ROWS["cells"]}
+        joined = pl.DataFrame(
+            {"line": lines, "cells": rows}, {"line": pl.Int64, "cells": pl.String}
         )
-
-    def _split_simply(self, first_line: int, text: str) -> pl.DataFrame | None:
-        """Cut lines far faster than `csv` does, if no cell holds a quote or a line end."""
-        mark = f"\\x{{{ord(self.separator):x}}}"
-        cell = f'(?:"[^"]*"|[^"{mark}]*){mark}'
-        lines = numbered_lines(first_line, text).with_columns(pl.col("text") + self.separator)
-        if not lines["text"].str.contains(f"^(?:{cell})*$").all():
-            return None
-        bare = pl.element().str.strip_suffix(self.separator).str.strip_chars('"')
-        return lines.select("line", cells=pl.col("text").str.extract_all(cell).list.eval(bare))
+        return joined.with_columns(pl.col("cells").str.split(_JOINER))
 
 
 def numbered_lines(first_line: int, text: str) -> pl.DataFrame:

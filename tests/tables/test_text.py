@@ -28,7 +28,7 @@ both_readers = pytest.mark.parametrize("read", [text.read_text, streamed])
 
 
 @both_readers
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
 def test_every_promised_encoding(read, encoding, tmp_path):
     for sample in TEXTS:
         for end in ("\n", "\r\n", "\r"):
@@ -36,7 +36,7 @@ def test_every_promised_encoding(read, encoding, tmp_path):
 
 
 @both_readers
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_mixed_scripts_wherever_the_sample_ends(read, encoding, tmp_path):
     for shift in range(25):
         sample = "x" * shift + CHAOTIC
@@ -74,7 +74,7 @@ def test_the_first_accent_may_come_late_and_at_the_end_of_a_chunk(encoding, tmp_
 
 
 @both_readers
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_symbols_do_not_mislead(read, encoding, tmp_path):
     for sample in (
         "a\t£5\t¥7\n",
@@ -86,6 +86,23 @@ def test_symbols_do_not_mislead(read, encoding, tmp_path):
         "NESTLÉ®,NESTLÉ®\n" * 9,
     ):
         assert read(stored(sample.encode(encoding), tmp_path)) == sample
+
+
+@both_readers
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_either_byte_order_is_read_with_a_mark_and_refused_without(read, encoding, tmp_path):
+    for sample in (CHAOTIC, "😀,é\n" * 20, "a,b,c\n" * 20):
+        assert read(stored(f"\ufeff{sample}".encode(encoding), tmp_path)) == sample
+        with pytest.raises(InputError, match=r"is not (a )?text"):
+            read(stored(sample.encode(encoding), tmp_path))
+
+
+def test_any_first_character_shows_the_encoding():
+    windows = bytes(range(0x80, 0x100)).decode("cp1252", "ignore")
+    for character in [*windows, "ÿþ"]:
+        assert text.detect_encoding(f"a{character}b".encode("cp1252")) == "cp1252"
+    for character in [*windows, *map(chr, range(0x80, 0xD000, 17)), "😀"]:
+        assert text.detect_encoding(f"a{character}b".encode()) == "utf_8"
 
 
 @both_readers

@@ -13,7 +13,7 @@ from queue import Empty, Queue
 
 from subspan.runtime.errors import InputError
 from subspan.tables.packed import SMALL, byte_chunks, describe_path, is_pipe, reading
-from subspan.tables.text import detect_encoding, is_wide, peek
+from subspan.tables.text import detect_encoding, peek
 
 MAX_LINE = 2**20  # characters; a longer line is replaced by TOO_LONG
 TOO_LONG = "\0"
@@ -77,8 +77,11 @@ def _as_windows(line: re.Match[str]) -> str:
 
 def _decoded(path: Path) -> Iterator[str]:
     opening, chunks = peek(_pipe_chunks(path) if is_pipe(path) else byte_chunks(path, _CHUNK))
-    encoding = detect_encoding(opening) if is_wide(opening) else "utf_8_sig"
-    errors = "replace" if is_wide(opening) else "surrogateescape"
+    encoding = detect_encoding(opening)
+    errors = "replace"
+    if encoding in ("utf_8", "cp1252"):  # `_mended` chooses between these for each line
+        encoding = "utf_8_sig"
+        errors = "surrogateescape"
     start = opening[:512].decode(encoding, errors)
     if opening.startswith((b"PAR1", b"PK\3\4")) or start.count("\0") > 8:
         raise InputError(

@@ -13,9 +13,9 @@ from subspan.tables.packed import byte_chunks
 
 MAX_LINE = 2**24  # characters
 _CHUNK = 2**23
-_WIDE = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
-_NARROW = ["utf_8", "cp1252"]
-_NAMES = {"utf_8": "UTF-8", "cp1252": "Windows-1252", "utf_32": "UTF-32"}
+_ENCODINGS = {"utf_8": "UTF-8", "cp1252": "Windows-1252", "utf_16": "UTF-16", "utf_32": "UTF-32"}
+_BYTE_ORDER_MARK = re.compile(rb"\xff\xfe\0\0|\0\0\xfe\xff|\xff\xfe|\xfe\xff")
+_PAST_ASCII = re.compile(rb"[\x80-\xff]+")
 
 
 def read_text(path: Path) -> str:
@@ -61,7 +61,7 @@ def _decoded(path: Path) -> Iterator[str]:
     chunks = byte_chunks(path, _CHUNK)
     line = 1
     for chunk in chunks:
-        if not chunk.isascii() or b"\0" in chunk:
+        if not chunk.isascii():
             break
         yield chunk.decode()
         line += chunk.count(b"\n")
@@ -78,37 +78,30 @@ def _decoded(path: Path) -> Iterator[str]:
         if "\0" in chunk.decode(codec, "replace"):
             raise _not_text(path) from None
         line += error.object[: error.start].decode(error.encoding).count("\n")
-        name = _NAMES.get(encoding, "UTF-16")
+        name = _ENCODINGS[encoding]
         raise InputError(
             f"{path}, line {line}: not {name}, unlike the text before. Save it as UTF-8."
         ) from None
 
 
 def detect_encoding(opening: bytes) -> str:
-    """Ask charset-normalizer which of the promised encodings a text is in."""
+    """Return a text's encoding, by its byte order mark or else its first bytes past ASCII."""
     from charset_normalizer import from_bytes
 
-    if is_wide(opening):
-        candidates = _WIDE
-        # It must decode wherever it is cut: whole code units, and no half of a surrogate pair.
-        sample = opening[: min(len(opening), 512) // 4 * 4] or opening
-        sample = re.sub(rb"[\xd8-\xdf]", b"\xe9", sample)
-    else:
-        candidates = _NARROW
-        # One character decides, so that a later stray byte is an error and garbles nothing.
-        first = re.search(rb"[\x80-\xff][\x80-\xbf]{0,3}", opening)
-        sample = first[0] if first else b""
-    matches = from_bytes(sample, cp_isolation=candidates, threshold=math.inf)
-    # A wrong reading has more characters past ASCII. The library's own ranking is made for prose:
-    # it takes UTF-8's £ for Windows-1252, and swaps the bytes of some UTF-16 tables.
-    match = min(matches, key=lambda match: sum(c > "\x7f" for c in str(match)), default=None)
+    # The library's statistics are made for prose, and misjudge tables of symbols. With a chunk of
+    # one byte and no threshold, it takes the first of the encodings that fits.
+    match = from_bytes(
+        _sample(opening), cp_isolation=list(_ENCODINGS), steps=1, chunk_size=1, threshold=math.inf
+    ).best()
     return match.encoding if match else "utf_8"
 
 
-def is_wide(opening: bytes) -> bool:
-    """Say whether a text can only be UTF-16 or UTF-32. A few stray NULs do not make it so."""
-    has_mark = opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return has_mark or opening[:512].count(0) > len(opening[:512]) / 4
+def _sample(opening: bytes) -> bytes:
+    """Return only the first clue, so that a later stray byte is an error and garbles nothing."""
+    if mark := _BYTE_ORDER_MARK.match(opening):
+        return mark[0]
+    first = _PAST_ASCII.search(opening)
+    return b" " + first[0] if first else b""  # after a space, no bytes can pass for a mark
 
 
 def _not_text(path: Path) -> InputError:

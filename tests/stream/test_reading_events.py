@@ -85,7 +85,11 @@ def test_awkward_values_give_finite_scores_and_blind_no_column(error, tmp_path):
     values = [[f"{x:.3f}", "7", "", f"{y:.3f}"] for x, y in RANDOM.normal(size=(900, 2))]
     values[3][0], values[200][0], values[201][0], values[202][0], values[203][0] = "1e308", "-inf", "", "NA", "1e999"
     values[850][1], values[860][3], values[100][3] = "8", "1000", "1e300"
-    found = rows("\n".join(map(",".join, ["abcd", *values])), tmp_path, settings={"task.error": error})
+    found = rows(
+        "\n".join(map(",".join, ["abcd", *values])),
+        tmp_path,
+        settings={"task.detectors": ["network"], "task.error": error},
+    )
     scores = np.array([float(row["score"]) for row in found])
     assert np.isfinite(scores).all()
     assert sorted(300 + np.argsort(scores[300:])[-2:]) == [850, 860]
@@ -136,7 +140,7 @@ def test_no_events_give_a_file_with_no_scores(content, tmp_path):
         (CSV, {"keep": TABLE.columns}, "No column is left"),
         (CSV, {"frozen": True}, "needs a model"),
         (CSV, {"settings": {"stop.rises": True}}, "Only its end"),
-        (CSV, {"text": True, "label": "n"}, "Only --label 1"),
+        (CSV, {"text": True, "label": "n"}, "Only `label=1`"),
         ("d,x\n01/02/2026,1\n", {}, "first or second"),
         (gzip.compress(CSV.encode())[:-20], {}, "cut short"),
         (b"PK\3\4" + bytes(99), {}, "is not text"),

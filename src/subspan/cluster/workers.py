@@ -15,8 +15,8 @@ from torch import distributed as dist
 from subspan.cluster.devices import find_device
 from subspan.cluster.distributed import DistributedGroup
 from subspan.cluster.group import T
-from subspan.cluster.launch import Placement, Work
 from subspan.cluster.local import local_workers
+from subspan.cluster.placement import Placement, Work
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError, WorkerLost
 from subspan.runtime.progress import OnProgress
@@ -29,7 +29,7 @@ def run_as_member(work: Work[T], placement: Placement, on_progress: OnProgress |
     if placement.workers not in (None, size):
         raise InputError(
             f"workers is {placement.workers}, but this process is one of {size} already. "
-            "Under torchrun, leave --workers out."
+            "Under torchrun, leave `workers` out."
         )
     return _run(work, placement, int(os.environ.get("LOCAL_RANK", 0)), on_progress)
 

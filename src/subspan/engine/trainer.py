@@ -141,7 +141,8 @@ class Trainer:
                 raise Divergence(
                     f"Training diverged at step {at.step:,}: {error}. "
                     "The last good checkpoint is kept. "
-                    "Start over (--force) with a lower optimizer.lr, or with gradient.clip_norm."
+                    "Start over (`force=True`) with a lower optimizer.lr, "
+                    "or with gradient.clip_norm."
                 ) from None
             finally:
                 if at.best_file:
@@ -375,8 +376,10 @@ class Trainer:
             for name in dict.fromkeys([self._task.metric, "accuracy"])
             if name in valid
         ]
-        figures = ", ".join(shown) or f"loss {epoch_loss:.4g}"
-        self._detail = f"after epoch {at.epoch}, {figures}"
+        if not shown and not math.isnan(epoch_loss):  # there is no loss before the first step
+            shown = [f"loss {epoch_loss:.4g}"]
+        if shown:
+            self._detail = f"after epoch {at.epoch}, {', '.join(shown)}"
         return improved
 
     def _log_metrics(self, train: Metrics, valid: Metrics, epoch_loss: float) -> None:
@@ -432,8 +435,7 @@ class Trainer:
         if not self._reason() and self._updater.lr and not self._updater.scheduled_lr:
             log.warning(
                 "The schedule keeps its first length and has reached a rate of zero, "
-                "so more epochs "
-                "change nothing. To train longer, start over with --force."
+                "so more epochs change nothing. To train longer, start over with `force=True`."
             )
         return position
 

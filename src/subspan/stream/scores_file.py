@@ -23,7 +23,7 @@ FORMATS = ("csv", "jsonl")
 STDOUT = Path("-")
 _OF_EVERY_FILE = ["score", "contributors", "problem"]
 _TYPES = {"rarity": pl.Float32(), "alert": pl.Boolean()}
-_ADDED = list(_TYPES)  # after those. The first release wrote neither.
+_ADDED = list(_TYPES)  # after those. A file that is appended to may lack them.
 RESERVED_COLUMNS = ("line", *_OF_EVERY_FILE, "_day", "_is_positive")
 _PROBLEMS_SHOWN = 20
 
@@ -89,7 +89,7 @@ class Scores:
         if has_rows and not is_same:
             raise InputError(
                 f"{self.path} holds earlier scores with other columns, so these cannot be added. "
-                "Give the same --keep, --label and --alert, or another --out."
+                "Give the same `keep`, `label` and `alert`, or another `out`."
             )
         with self.path.open("rb+") as file, mmap.mmap(file.fileno(), 0) as content:
             self._bytes = content.rfind(b"\n") + 1
@@ -178,7 +178,7 @@ class Scores:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there, or refuse if the file no longer holds what was written."""
-        added = state.get("added", [])
+        added = state["added"]
         self.summary.load_state_dict(state["summary"], {name: _TYPES[name] for name in added})
         if self.path == STDOUT:  # what went there is the reader's, and the rest gets its own header
             return
@@ -192,8 +192,8 @@ class Scores:
         if left or checksum != state["checksum"]:
             raise InputError(
                 f"The model has learned from {self._source} already, and {self.path} does not hold "
-                "those scores. Give the same --out as before, --frozen to score it all the same, "
-                "or --force to discard the model."
+                "those scores. Give the same `out` as before, "
+                "`frozen=True` to score it all the same, or `force=True` to discard the model."
             )
         self._bytes = state["bytes"]
         self._checksum = checksum

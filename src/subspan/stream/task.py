@@ -169,9 +169,8 @@ class StreamTask(Task):
         arrays = _converted(state, torch.Tensor, torch.Tensor.numpy)
         self.learned = state["learned"]
         self._pending = arrays["pending"]
-        # The first release had one detector, whose state it kept among the task's, and no rarity.
-        self._scorer.detector.load_state_dict(arrays.get("detector", arrays))
-        self._scores.rarity.recent = arrays.get("recent", self._scores.rarity.recent)
+        self._scorer.detector.load_state_dict(arrays["detector"])
+        self._scores.rarity.recent = arrays["recent"]
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with the last input if this is it, perhaps grown since, or start on a new one."""
@@ -188,7 +187,7 @@ class StreamTask(Task):
             if last["options"] != self._options:
                 raise InputError(
                     f"{file} was scored with other options. "
-                    "Give the same, or --frozen to score it anew."
+                    "Give the same, or `frozen=True` to score it anew."
                 )
             self._scores.load_state_dict(state["scores"])
             self._cursor = last["cursor"]
@@ -200,7 +199,7 @@ class StreamTask(Task):
         elif any(tuple(mark) in splits_line for mark in earlier):
             raise InputError(
                 f"The model has learned from {file}, or its start. "
-                "Say --frozen to score it all the same."
+                "Use `frozen=True` to score it all the same."
             )
         self._files += earlier
 

@@ -9,6 +9,7 @@ import typer
 
 import subspan
 from subspan.cli import experiments, kg, options, stream
+from subspan.cli.spelling import as_flags
 from subspan.cli.stdout import reserved_stdout
 from subspan.runtime.errors import InputError, RunError, is_out_of_memory, printable
 
@@ -82,7 +83,8 @@ def main() -> None:
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         sys.exit(1)
     except (InputError, RunError, OSError) as error:
-        print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        lines = as_flags(str(error)).split("\n")
+        print("Error:", "\n".join(map(printable, lines)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):

@@ -1,109 +1,205 @@
-"""`subspan kg ...`."""
+"""`subspan kg ...`. Each function shows the result of the verb that it is named after."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, NamedTuple
 
-from typer import Argument, Option, Typer
+from typer import Option, Typer
 
 import subspan
-from subspan.cli import answers, graphs, missing, options, review
+from subspan.cli import output, reports
+from subspan.cli.derive import Call, Command, derived
+from subspan.cli.options import Json, Replace
 
 app = Typer(help="Complete a knowledge graph.", no_args_is_help=True)
+Save = Annotated[
+    Path | None,
+    Option("--out", metavar="FILE", help="Save as .csv, .tsv, .parquet, .json(l), .nt or .ttl."),
+]
+_NOTHING_MISSING = "No missing fact was found."
 
 
-@options.taking(options.training, options.reading, options.describing)
-def train(
-    data: options.Data,
-    out: options.Out,
-    model: Annotated[
-        str | None,
-        Option(
-            help="transe (default), transh, transr, transd, distmult, complex, rotate, "
-            "auto to choose among those, rules, or blend for the best answers."
-        ),
-    ] = None,
-    preset: Annotated[str | None, Option(help="fast (default), best or openke.")] = None,
-    text_model: options.TextModel = None,
-    partitions: Annotated[
-        int | None,
-        Option(help="Keep the graph on disk, and hold 3 of this many parts of its vectors."),
-    ] = None,
-    memory: Annotated[
-        str | None, Option(metavar="2GB", help="Memory for each worker. It chooses --partitions.")
-    ] = None,
-    config: options.Config = None,
-    as_json: options.Json = False,
-    **flags: Any,
+class Output(NamedTuple):
+    """Where a table of answers goes."""
+
+    path: Path | None
+    force: bool
+    as_json: bool
+    are_facts: bool = True
+
+
+def command(show: Command) -> Command:
+    """Register a command."""
+    app.command(show.__name__)(derived(show.__name__, show))
+    return show
+
+
+@command
+def complete(
+    call: Call,
+    out: Save = None,
+    force: Annotated[
+        bool, Option("--force", help="Start over, replacing the run, and whatever --out holds.")
+    ] = False,
+    as_json: Json = False,
 ) -> None:
-    """Train a model of a graph. The same command resumes it."""
-    from subspan.cli import output
+    """List a graph's likeliest missing facts, with probabilities and reasons. Start here."""
+    _show_answers(call, Output(out, force, as_json), if_empty=_NOTHING_MISSING)
 
-    with output.working() as on_progress:
-        result = subspan.kg.train(
-            data,
-            out,
-            model=model,
-            preset=preset,
-            text_model=text_model,
-            partitions=partitions,
-            memory=memory,
-            config=config,
-            on_progress=on_progress,
-            **flags,
-        )
-    output.show_result(result, out, as_json)
-    if not (as_json or model or config):
+
+@command
+def train(call: Call, as_json: Json = False) -> None:
+    """Train a model of a graph. The same command resumes it."""
+    output.show_result(output.run(call), call.arguments["out"], as_json)
+    if not (as_json or call.arguments["model"] or call.arguments["config"]):
         print("For better answers, with reasons, try `subspan kg complete` or --model blend.")
 
 
-@options.taking(options.training, options.reading, options.describing)
-def update(
-    run: options.Run,
-    out: options.Out,
-    new: Annotated[
-        list[str] | None,
-        Argument(metavar="NEW...", help="New facts: any DATA, or a batch's folder."),
-    ] = None,
-    retract: Annotated[
-        Path | None, Option(metavar="FILE", help="Facts that no longer hold.")
-    ] = None,
-    config: options.Config = None,
-    as_json: options.Json = False,
-    **flags: Any,
-) -> None:
+@command
+def update(call: Call, as_json: Json = False) -> None:
     """Take in new facts and retractions, without starting over. The same command resumes it."""
-    from subspan.cli import output, reports
-
-    with output.working() as on_progress:
-        result = subspan.kg.update(
-            run,
-            new or None,
-            out=out,
-            retract=retract,
-            config=config,
-            on_progress=on_progress,
-            **flags,
-        )
-    output.show_result(result, out, as_json)
+    result = output.run(call)
+    output.show_result(result, call.arguments["out"], as_json)
     if not as_json:
         reports.show_update(result)
 
 
-for command in (
-    missing.complete,
-    train,
-    update,
-    missing.suggest,
-    review.serve,
-    review.decide,
-    missing.explain,
-    missing.rules,
-    answers.evaluate,
-    answers.predict,
-    answers.score,
-    answers.audit,
-    answers.export,
-    graphs.inspect,
-    graphs.split,
-):
-    app.command()(command)
+@command
+def suggest(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+    """List the likeliest missing facts of a run's whole graph."""
+    if_empty = _NOTHING_MISSING
+    if least := call.arguments["min_probability"]:
+        if_empty = f"No missing fact has a probability of {least:g}. Lower --min-probability."
+    _show_answers(call, Output(out, force, as_json), if_empty=if_empty)
+
+
+@command
+def serve(call: Call) -> None:
+    """Serve answers over HTTP, and a page on which to accept or reject them."""
+    output.run(call, with_meter=False)
+
+
+@command
+def decide(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+    """Record which facts are true and which false, and list all decisions so far."""
+    if_empty = "Nothing is decided. Give --accept or --reject, or use `kg serve`."
+    _show_answers(call, Output(out, force, as_json), if_empty=if_empty)
+
+
+@command
+def explain(call: Call, as_json: Json = False) -> None:
+    """Say how likely a fact is, what speaks for it, and what against."""
+    show = output.show_json if as_json else reports.show_explanations
+    show(output.run(call))
+
+
+@command
+def rules(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+    """List the rules that a blend has found, the most confident first."""
+    destination = Output(out, force, as_json, are_facts=False)
+    _show_answers(call, destination, ["relation"], "No rule was found.")
+
+
+@command
+def evaluate(
+    call: Call,
+    by_relation: Annotated[
+        bool, Option("--by-relation", help="Also print a row for each relation.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Rank and classify the test facts. The same command resumes it."""
+    as_text = partial(reports.show_evaluation, side=call.arguments["side"], by_relation=by_relation)
+    show = output.show_json if as_json else as_text
+    show(output.run(call))
+
+
+@command
+def predict(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+    """List the likeliest missing facts, given two of their parts or their relation."""
+    given = call.arguments
+    hidden = [] if given["keep_known"] else ["known"]
+    has_list = any(isinstance(given[part], list) for part in ("head", "relation", "tail"))
+    if not (given["queries"] or has_list):
+        hidden.append("query")
+    if_empty = "No candidate both fits the types and is new. Try --any-type or --keep-known."
+    if given["type"] or given["candidates"]:
+        if_empty = "None of those candidates is a new answer. Try --keep-known."
+    _show_answers(call, Output(out, force, as_json), hidden, if_empty)
+
+
+@command
+def score(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+    """Give a probability and a verdict for each triple in a file."""
+    _show_answers(call, Output(out, force, as_json))
+
+
+@command
+def audit(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+    """List the graph's facts that are likeliest to be wrong. The same command resumes it."""
+    _show_answers(call, Output(out, force, as_json), hidden=["known"])
+
+
+@command
+def export(call: Call, as_json: Json = False) -> None:
+    """Write names and vectors, with the recipe that a vector index needs."""
+    show = output.show_json if as_json else reports.show_export
+    show(output.run(call))
+
+
+@command
+def inspect(
+    call: Call,
+    triples: Annotated[bool, Option("--triples", help="Print the facts as they are read.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Count a graph's facts, and look for duplicates and leaks."""
+    if triples:
+        show_facts = output.show_records if as_json else output.show_lines
+        show_facts(output.run(lambda _: subspan.kg.read(**call.arguments)))
+    else:
+        show_report = output.show_json if as_json else reports.show_inspection
+        show_report(output.run(call))
+
+
+@command
+def split(call: Call, as_json: Json = False) -> None:
+    """Write train, valid and test files, with every name left in training."""
+    parts = output.run(call)
+    if as_json:
+        output.show_json(parts)
+    else:
+        output.show_table(list(parts[0]), [list(part.values()) for part in parts])
+
+
+def _show_answers(
+    call: Call, out: Output, hidden: Sequence[str] = (), if_empty: str = "There is nothing to list."
+) -> None:
+    """Print or save a table of answers, and then report any bad rows."""
+    from subspan.kg.io import save
+    from subspan.kg.io.answers import with_labels_merged
+
+    failure = None
+    with output.working() as on_progress:
+        if out.path:
+            scored = call.arguments.get("triples")  # its other columns are carried over
+            save.prepare(out.path, call.input_files(), out.force, out.are_facts, scored)
+        try:
+            table = call(on_progress)
+        except subspan.kg.BadRows as error:
+            table = error.answers
+            failure = error
+        written = save.save_answers(table, out.path) if out.path else 0
+    if out.as_json:
+        output.show_records(table)
+    elif out.path:
+        print(f"Wrote {written:,} row(s) to {out.path}.")
+    elif table.height:
+        shown = with_labels_merged(table.drop(hidden))
+        output.show_table(shown.columns, shown.rows())
+    else:
+        print(if_empty)
+    output.show_closing_notes(out.as_json)
+    if failure:
+        raise failure

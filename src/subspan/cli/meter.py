@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from typing import Self
 
 from rich import progress as bars
@@ -29,6 +30,8 @@ class Meter:
         self._lock = threading.Lock()
         self._first = self._latest = Progress("Starting", 0, None)
         self._began = self._heard = time.perf_counter()
+        self._steps: Sequence[str] = ()
+        self._step = 0  # counted from 1
         self._is_over = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -42,8 +45,18 @@ class Meter:
         if self._bar.live.is_started:
             self._bar.stop()
 
+    def plan(self, steps: Sequence[str]) -> None:
+        """Show all later reports under these steps, unless they are part of a longer plan."""
+        if not self._steps:
+            self._steps = steps
+            self(Progress(steps[0], 0, None))
+
     def __call__(self, progress: Progress) -> None:
         with self._lock:
+            if progress.label in self._steps[self._step :]:
+                self._step = self._steps.index(progress.label) + 1
+                if self._thread.is_alive() and not self._is_live:
+                    print(self._title(progress.label), file=sys.stderr)
             self._heard = time.perf_counter()
             # A count that goes back is other work under the same name.
             if progress.label != self._latest.label or progress.done < self._latest.done:
@@ -77,4 +90,11 @@ class Meter:
             parts.append(f"{done / total:.0%} done, at most {(total - done) / rate:.0f} s left")
         else:
             parts.append(f"{now - self._began:.0f} s so far")
-        return printable(f"{label}: " + ", ".join(filter(None, parts)))
+        return printable(f"{self._title(label)}: " + ", ".join(filter(None, parts)))
+
+    def _title(self, label: str) -> str:
+        if not self._step:
+            return label
+        step = self._steps[self._step - 1]
+        title = f"{self._step} of {len(self._steps)}: {step.lower()}"
+        return title if label == step else f"{title} ({label[:1].lower()}{label[1:]})"

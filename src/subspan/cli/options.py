@@ -6,12 +6,11 @@ from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from subspan.runtime.errors import InputError
 
 Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write, or to resume.")]
-Run = Annotated[Path, Argument(metavar="RUN", help="A folder that training wrote.")]
 Epochs = Annotated[int | None, Option(help="Passes over the data, at most.")]
 Seed = Annotated[int | None, Option(help="Decides every random draw. Default: 0.")]
 Threads = Annotated[int | None, Option(help="CPU threads for each worker. Default: all cores.")]
@@ -31,16 +30,8 @@ Set = Annotated[
 ]
 Force = Annotated[bool, Option("--force", help="Start over, replacing the run in the folder.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
-Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML. Flags win over it.")]
 Replace = Annotated[
     bool, Option("--force", help="Replace a file that is not an earlier output of this kind.")
-]
-Data = Annotated[
-    list[str],
-    Argument(
-        metavar="DATA...",
-        help="Files of facts, a folder, a glob, - for standard input or a benchmark's name.",
-    ),
 ]
 Ontology = Annotated[
     list[Path] | None, Option(metavar="FILE", help="A class hierarchy. Repeatable.")
@@ -55,83 +46,7 @@ Header = Annotated[
 Separator = Annotated[
     str | None, Option(metavar="CHAR", help="What separates cells. By default guessed.")
 ]
-TextModel = Annotated[
-    str | None,
-    Option(metavar="NAME", help="A sentence encoder for the text: a model hub's name or a folder."),
-]
-_SIDE: dict[str, Any] = {"rich_help_panel": "What is known of entities (each is repeatable)"}
 Equivalent = Annotated[Path | None, Option(metavar="FILE", help="Pairs of equivalent classes.")]
-
-
-def describing(
-    *,
-    labels: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Ids and their labels.", **_SIDE)
-    ] = None,
-    types: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Ids and their types.", **_SIDE)
-    ] = None,
-    text: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Ids and their descriptions.", **_SIDE)
-    ] = None,
-    numbers: Annotated[
-        list[str] | None,
-        Option(metavar="FILE", help="Ids, attributes, and numbers or dates.", **_SIDE),
-    ] = None,
-    nodes: Annotated[
-        list[str] | None,
-        Option(metavar="FILE", help="A table of entities, with a header.", **_SIDE),
-    ] = None,
-) -> None:
-    """Declare the flags of the files that describe entities."""
-
-
-def side_files(flags: dict[str, Any]) -> list[Path]:
-    """Return the files that the flags of `describing` stand for."""
-    from subspan.kg.io.sources import files_of
-
-    kinds = inspect.signature(describing).parameters
-    return files_of([file for kind in kinds for file in flags[kind] or ()])
-
-
-def reading(
-    *,
-    columns: Annotated[
-        str | None, Option(metavar="H,R,T", help="The columns to read, by name or from 1.")
-    ] = None,
-    as_relation: Annotated[
-        str | None, Option(metavar="NAME", help="The rows are pairs, all of this relation.")
-    ] = None,
-    subject: Annotated[
-        str | None, Option(metavar="COLUMN", help="Each other column is a relation of this one.")
-    ] = None,
-    roles: Annotated[
-        list[str] | None,
-        Option(
-            "--role",
-            metavar="COLUMN=ROLE",
-            help="truth, denial, qualifier, list or ignore. Repeatable.",
-        ),
-    ] = None,
-    separate_ids: Annotated[
-        bool, Option("--separate-ids", help="Each type or column has ids of its own.")
-    ] = False,
-    false: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Facts known to be false. Repeatable.")
-    ] = None,
-    header: Header = None,
-    separator: Separator = None,
-    sheet: Annotated[
-        str | None, Option(metavar="NAME", help="A workbook's sheet. By default all are read.")
-    ] = None,
-    skip_bad_rows: Annotated[
-        bool, Option("--skip-bad-rows", help="Count bad rows and go on, and accept odd IRIs.")
-    ] = False,
-    keep_literals: Annotated[
-        bool, Option("--keep-literals", help="Make entities of RDF's literals.")
-    ] = False,
-) -> None:
-    """Declare the flags of every command that reads a graph."""
 
 
 def training(
@@ -146,7 +61,7 @@ def training(
     assignments: Set = None,
     force: Force = False,
 ) -> None:
-    """Declare the flags of every command that trains."""
+    """Declare the flags that `subspan.train` takes."""
 
 
 def by_column(assignments: list[str] | None, flag: str, example: str) -> dict[str, str]:
@@ -175,8 +90,6 @@ def taking(
                 from subspan.runs.settings import parse_assignments
 
                 flags["settings"] = parse_assignments(flags.pop("assignments") or ())
-            if "roles" in flags:
-                flags["roles"] = by_column(flags["roles"], "role", "status=qualifier")
             command(**{name: None if value == [] else value for name, value in flags.items()})
 
         *parameters, _ = inspect.signature(command).parameters.values()

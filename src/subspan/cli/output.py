@@ -4,15 +4,16 @@ import json
 import logging
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.cells import cell_len
 
 from subspan.cli.meter import Meter
+from subspan.cli.spelling import as_flags
 from subspan.runtime.errors import printable
 from subspan.runtime.files import strict_json
 from subspan.runtime.machine import is_follower
@@ -33,22 +34,25 @@ _REASONS = {
 }
 
 
+T = TypeVar("T")
 _closing_notes: list[str] = []
 
 
 class _Notes(logging.Handler):
-    def __init__(self, on_progress: OnProgress) -> None:
+    def __init__(self, meter: Meter) -> None:
         super().__init__()
-        self._on_progress = on_progress
+        self._meter = meter
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         if progress := getattr(record, "progress", None):
-            self._on_progress(progress)
+            self._meter(progress)
+        elif steps := getattr(record, "steps", None):
+            self._meter.plan(steps)
         elif getattr(record, "closing", False):
-            _closing_notes.append(printable(record.getMessage()))
+            _closing_notes.append(printable(as_flags(record.getMessage())))
         else:
-            print(prefix + printable(record.getMessage()), file=sys.stderr)
+            print(prefix + printable(as_flags(record.getMessage())), file=sys.stderr)
 
 
 def show_closing_notes(as_json: bool) -> None:
@@ -75,6 +79,12 @@ def working(with_meter: bool = True) -> Iterator[OnProgress]:
     finally:
         log.removeHandler(notes)
         stages.setLevel(logging.NOTSET)
+
+
+def run(work: Callable[[OnProgress], T], with_meter: bool = True) -> T:
+    """Return the result of a call to the library, and show its notes and progress meanwhile."""
+    with working(with_meter) as on_progress:
+        return work(on_progress)
 
 
 def show_json(value: Any) -> None:
@@ -134,7 +144,7 @@ def show_metrics(rows: Mapping[str, Mapping[str, float]]) -> None:
         )
 
 
-def show_result(result: "Result", out: Path, as_json: bool) -> None:
+def show_result(result: "Result", out: Path | str, as_json: bool) -> None:
     """Print how a run ended."""
     if as_json:
         show_json(asdict(result))

@@ -3,7 +3,7 @@
 import itertools
 from typing import TYPE_CHECKING, Any
 
-from subspan.cli.output import show_metrics
+from subspan.cli.output import show_metrics, show_table
 from subspan.experiments.results import as_named_rows
 from subspan.runtime.errors import printable
 
@@ -53,8 +53,18 @@ def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> Non
     )
 
 
-def show_explanation(found: dict[str, Any]) -> None:
+def show_export(recipe: dict[str, Any]) -> None:
+    """Print what `kg.export` returned."""
+    print(f"Wrote {', '.join(dict.fromkeys(recipe.pop('files').values()))}.")
+    show_table(["Recipe", ""], [(key, str(value)) for key, value in recipe.items()])
+
+
+def show_explanations(found: dict[str, Any] | list[dict[str, Any]]) -> None:
     """Print what `kg.explain` returned."""
+    print("\n\n".join(map(_explanation, found if isinstance(found, list) else [found])))
+
+
+def _explanation(found: dict[str, Any]) -> str:
 
     def label(name: str) -> str:
         return str(found.get("labels", {}).get(name, name))
@@ -74,13 +84,13 @@ def show_explanation(found: dict[str, Any]) -> None:
     lines += [f"  {remark}" for remark in found.get("attributes", ())]
     lines += ["", "Similar entities"] if found["similar"] else []
     for each in found["similar"]:
-        likeness = (
+        similar = (
             f"{label(each['entity'])} is like {label(each['like'])} ({each['similarity']:.2f})"
         )
-        lines.append(f"  {likeness}, and {said(each['fact'])}")
+        lines.append(f"  {similar}, and {said(each['fact'])}")
     lines += ["", "Against it"] if found["conflicts"] else []
     lines += [f"  {said(each['fact'])} ({each['why']})" for each in found["conflicts"]]
-    print("\n".join(map(printable, lines)))
+    return "\n".join(map(printable, lines))
 
 
 def show_inspection(report: dict[str, Any]) -> None:

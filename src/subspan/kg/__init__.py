@@ -6,4 +6,7 @@ each is imported on first use.
 
 import lazy_loader
 
+from subspan.runtime.imports import pickle_by_name
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+pickle_by_name(__name__)

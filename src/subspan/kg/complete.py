@@ -1,30 +1,22 @@
 """From a file of facts to its missing facts, in one call."""
 
-from pathlib import Path
-from subspan.kg.model import fit
-from subspan.kg.evaluation.quality import quality_of
-from subspan.kg.families.registry import family_of
-from subspan.runtime import progress
 import logging
-import re
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, Unpack
 
 import polars as pl
 
+from subspan.kg.evaluation.quality import quality_of
 from subspan.kg.families.plan import check, user_settings
-from subspan.kg.graph.facts import Ids
+from subspan.kg.families.registry import family_of
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import read_graph
-from subspan.kg.queries.suggest import relation_ids, suggest, validate_options
-from subspan.kg.run import Run, RunLike, open_run
-from subspan.kg.train import train
+from subspan.kg.model import fit
+from subspan.kg.queries.suggest import relation_ids, validate_options
 from subspan.runs.settings import PathLike
-from subspan.runtime import machine
-from subspan.runtime.errors import InputError
-from subspan.runtime.progress import OnProgress, labelled
+from subspan.runtime import machine, progress
+from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
 _FEWEST_HIDDEN = 20
@@ -47,8 +39,8 @@ def complete(
 ) -> pl.DataFrame:
     """Return the likeliest missing facts of a graph, each with a probability and a reason.
 
-    This is `fit` and then `suggest`. It also logs the model's `quality`, which says how far to trust
-    the list.
+    This is `fit` and then `suggest`. It also logs the model's `quality`, which says how far to
+    trust the list.
 
     Args:
         data: As for `train`.
@@ -76,7 +68,9 @@ def complete(
     progress.plan(["Reading", *family_of(given).steps, "Finding missing facts"])
     graph = read_graph(data, reading)
     relations = relation_ids(graph, relation)
-    model = fit(graph, run, text_model=text_model, settings=given, force=force, on_progress=on_progress)
+    model = fit(
+        graph, run, text_model=text_model, settings=given, force=force, on_progress=on_progress
+    )
     with machine.using_threads(threads):
         quality = quality_of(model, progress.labelled(on_progress, "Trial"), relations)
     progress.announce("Finding missing facts")

@@ -18,9 +18,9 @@ def read(data: Tables, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
 
     Args:
         data: As for `train`.
-        **reading: How to read a table: `columns`, `as_relation`, `subject`, `roles`, `separate_ids`,
-            `false`, `header`, `separator`, `sheet`, `skip_bad_rows` and `keep_literals`. Also the
-            tables that describe entities: `labels`, `types`, `text`, `numbers` and `nodes`.
+        **reading: How to read a table: `columns`, `as_relation`, `subject`, `roles`, `false`,
+            `separate_ids`, `header`, `separator`, `sheet`, `skip_bad_rows` and `keep_literals`.
+            The entities are described by `labels`, `types`, `text`, `numbers` and `nodes`.
             `subspan kg inspect --help` explains each.
 
     Returns:

@@ -1,7 +1,5 @@
 """What a family needs in order to train or update a model."""
 
-from subspan.kg.graph.change import Change
-from subspan.kg.predictor import Predictor
 from typing import NamedTuple
 
 from subspan.cluster.group import Group
@@ -9,6 +7,8 @@ from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result, run_task
 from subspan.engine.settings import RunSettings
 from subspan.engine.task import Task
+from subspan.kg.graph.change import Change
+from subspan.kg.predictor import Predictor
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table
 from subspan.runtime.progress import OnProgress
@@ -45,7 +45,7 @@ class Job(NamedTuple):
         )
 
     def recorded_defaults(self) -> Table:
-        """Return the defaults that this run began with, if it resumes. This is a collective call."""
+        """Return the defaults that a resumed run began with. This is a collective call."""
         folder = self.folder
         if self.force:
             return {}

@@ -34,7 +34,7 @@ class TrainedModel(Run):
     """A model of a graph, which `fit` and `load` return.
 
     Its methods are the functions of `subspan.kg` that take a run: `model.suggest(top=5)` is
-    `kg.suggest(model, top=5)`. A model that has no folder of its own lives in a temporary one, which
+    `kg.suggest(model, top=5)`. A model without a folder of its own lives in a temporary one, which
     is deleted with the model. Call `save` to keep it.
     """
 

@@ -2,6 +2,7 @@
 
 A verb's signature and the `Args` of its docstring are the only declaration of its options. They are
 read from the source and not imported, so that `--help` does not wait for Polars, Numba and torch.
+The help of a flag is its entry in `Args`, up to any sentence that begins with "In Python, ".
 """
 
 import ast
@@ -47,7 +48,9 @@ def options_of(verb: str) -> dict[str, Option]:
     for argument, default in zip(arguments.args + arguments.kwonlyargs, defaults, strict=True):
         value = ast.literal_eval(default) if default else REQUIRED
         kind = _type_of(argument.annotation)
-        options.append(Option(argument.arg, kind, value, helps[argument.arg], argument in arguments.args))
+        options.append(
+            Option(argument.arg, kind, value, helps[argument.arg], argument in arguments.args)
+        )
     if arguments.kwarg:
         options += _keys_of(_type_of(arguments.kwarg.annotation).removeprefix("Unpack[")[:-1])
     return {option.name: option for option in options}

@@ -81,7 +81,7 @@ class Predictor(Ranker):
         """
 
     def asked_as(self, relations: Ids) -> Ids:
-        """Return for each relation the one that its facts are assessed under: it, or its inverse."""
+        """Return each relation, or its inverse if its facts are assessed from their tails."""
         return relations
 
     def oriented(self, facts: Facts) -> Facts:
@@ -98,7 +98,7 @@ class Predictor(Ranker):
 
     @abstractmethod
     def member_logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
-        """Yield a block's softmax logits: the model's own, and then those of each scoring member."""
+        """Yield a block's softmax logits: the model's own, and then each scoring member's."""
 
     @abstractmethod
     def query_prior(self, relation: int) -> Numbers:

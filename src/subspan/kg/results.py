@@ -50,6 +50,7 @@ class UpdateResult(Result):
         }
         return super()._rows() | rows
 
+
 @dataclass(frozen=True)
 class BlendUpdateResult(BlendResult, UpdateResult):
     """How the update of a blend ended."""

@@ -89,7 +89,7 @@ def split(
         shutil.rmtree(scratch, ignore_errors=True)  # as a kill leaves it
         scratch.mkdir(parents=True)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from None
     try:  # the folder appears whole or not at all
         whole = scratch / "split"
         folders = {whole / place: part for place, part in zip(places, parts, strict=True)}
@@ -122,14 +122,14 @@ def _check(
     given = [share or 0 for share in shares]
     if not (min(given) >= 0 and sum(given) < 1):
         raise InputError(
-            "--valid and --test are shares of the facts, such as 0.1. "
+            "`valid` and `test` are shares of the facts, such as 0.1. "
             "Together they must be under 1."
         )
     if ontology is not None and kind != "openke":
-        raise InputError("Only OpenKE's folders have an ontology file. Add --format openke.")
+        raise InputError('Only the OpenKE format has an ontology file. Add `format="openke"`.')
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise InputError(
-            f"{path} exists and is not an empty folder. Remove it, or choose another --out."
+            f"{path} exists and is not an empty folder. Remove it, or choose another folder."
         )
 
 
@@ -150,7 +150,7 @@ def _require_held(
                 )
         raise InputError(
             f"No fact of {graph.relations[min(missed)]!r} can be held out: {cause}. "
-            "Add facts about those entities, or choose another --target."
+            "Add facts about those entities, or choose another `target`."
         )
     eligible = np.isin(graph.facts.relation, list(targets)).sum() if targets else len(graph.facts)
     if len(held) < 0.9 * eligible * sum(filter(None, shares)) or (not held and None in shares):

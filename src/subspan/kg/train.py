@@ -1,7 +1,5 @@
 """Train a model of a graph, in a run folder."""
 
-from subspan.kg.families.registry import family_of
-from subspan.kg.job import Job
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,12 +8,20 @@ from typing import Any, Unpack
 from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
 from subspan.engine.hooks import OnEpoch
-from subspan.engine.run import Result, run_task
+from subspan.engine.run import Result
 from subspan.kg.families.auto import DEFAULT_BUDGET, choose
-from subspan.kg.families.plan import check, is_auto, needed_bytes, resolve, sized_to_fit, user_settings
+from subspan.kg.families.plan import (
+    check,
+    is_auto,
+    needed_bytes,
+    resolve,
+    sized_to_fit,
+    user_settings,
+)
+from subspan.kg.families.registry import family_of
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import Spill, as_begun, read_graph
-from subspan.kg.members.embeddings.choose import training_task
+from subspan.kg.job import Job
 from subspan.kg.members.embeddings.memory import require_partitions_for
 from subspan.kg.ranking.metrics import warn_unless_above
 from subspan.runs import scratch
@@ -58,9 +64,9 @@ def train(
     Named arguments win over `settings`, which win over `config`, which wins over the preset.
 
     Args:
-        data: The facts: files, a glob, - for standard input, a DataFrame (Spark's too) or rows.
-            Those are split for you. A folder or a mapping of train, valid and test, an OpenKE
-            folder, or a benchmark's name keeps its splits.
+        data: The facts: files, a glob, or - for standard input. Those are split for you. A folder
+            of train, valid and test, an OpenKE folder, or a benchmark's name keeps its splits.
+            In Python, also rows, a DataFrame (Spark's too), or a mapping of splits to any of those.
         out: The run folder to write or to resume.
         model: transe (the default), transh, transr, transd, distmult, complex or rotate for
             embeddings, and auto to choose among them within `budget`. blend gives the best answers,
@@ -75,7 +81,7 @@ def train(
         threads: CPU threads for each worker. By default all cores. Results do not depend on it.
         device: cpu (the default), cuda, cuda:N or mps.
         workers: Processes that divide the work among them. By default 1.
-        spark: A Spark master or session, on whose executors the workers run.
+        spark: A Spark master, on whose executors the workers run. In Python, also a session.
         budget: Stop after this much time: seconds, or text such as 5m.
         partitions: Keep the graph and its embeddings on disk, and train on two of this many parts
             of the entities at a time. By default only if they do not fit in memory.
@@ -117,7 +123,9 @@ def train(
     placement.check_device()
     is_bounded = chosen.task.is_partitioned or chosen.task.memory is not None
     if is_bounded and is_auto(given):
-        raise InputError('`model="auto"` does not work with `partitions` or `memory`. Name a model.')
+        raise InputError(
+            '`model="auto"` does not work with `partitions` or `memory`. Name a model.'
+        )
     if chosen.task.is_partitioned:
         require_partitions_for(chosen.task.partitions, placement.workers or 1)
     folder = RunFolder(Path(out))

@@ -1,22 +1,17 @@
 """Take new facts, retractions and decisions into a trained model."""
 
-from subspan.kg.job import Job, Update
-from subspan.kg.results import UpdateResult
-from subspan.kg.members.embeddings.settings import GraphSettings
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import polars as pl
 
 from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
 from subspan.engine.hooks import OnEpoch
-from subspan.engine.run import Result, run_task
-from subspan.engine.task import Metrics
+from subspan.engine.run import Result
 from subspan.kg.families.plan import origin_of, user_settings
 from subspan.kg.graph.change import Change, grow, then
 from subspan.kg.graph.facts import Facts
@@ -26,10 +21,13 @@ from subspan.kg.io.options import ReadOptions, SideFiles, Tables, Triples
 from subspan.kg.io.read import as_begun, read_facts
 from subspan.kg.io.rows import NoRows, facts_in
 from subspan.kg.io.side_files import report_matches
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.job import Job, Update
+from subspan.kg.members.embeddings.settings import GraphSettings
+from subspan.kg.results import UpdateResult
+from subspan.kg.run import RunLike, open_run
 from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import PathLike, Table, over_defaults
+from subspan.runs.settings import PathLike, over_defaults
 from subspan.runtime.errors import InputError
 from subspan.runtime.machine import is_follower
 from subspan.runtime.progress import OnProgress
@@ -70,7 +68,7 @@ def update(
     pass to the new run.
 
     Args:
-        run: The run to start from: its folder, or a `TrainedModel`.
+        run: The folder of the run to start from. In Python, also a model.
         new: New facts, in any form that training takes, or a folder of OpenKEonSpark's batch files.
             They may bring new entities and relations. Labels, types, text and numbers are kept, and
             new ones replace those of the same id. A fact that is marked as false is retracted, and
@@ -112,7 +110,7 @@ def update(
     decisions = earlier.decisions.standing()
     if not (is_given or (decisions.height and _are_pending(decisions, earlier.graph))):
         raise InputError(
-            "Give new facts, facts to retract with `retract`, false ones with `false`, or a file that "
+            "Give new facts, retractions (`retract`), false facts (`false`), or a file that "
             "describes entities, such as `labels`. Or first make decisions, with `kg decide`."
         )
     folder = RunFolder(Path(out))

@@ -20,8 +20,8 @@ from subspan.runtime.errors import DamagedFile, InputError
 from subspan.runtime.version import __version__
 
 log = logging.getLogger(__name__)
-FORMAT = 2
-"""The latest. It adds the folder of large arrays, so a run that has none stays in format 1."""
+FORMAT = 3
+"""The latest. Format 2 added large arrays, and 3 the names of a blend's features."""
 _DESCRIBED = {"kind": str, "settings": dict, "defaults": dict, "data": dict}
 # A change in one of these changes other settings too, so it alone is reported.
 _CAUSES = ("kind", r"task\.(name|model|preset)", r"data\..*", r"optimizer\.name")
@@ -46,7 +46,7 @@ class RunFolder:
         self.encodings = path / "encodings.safetensors"
         """The vectors of a graph's text, until its blend is finished."""
         self.decisions = path / "decisions.sqlite"
-        """A curator's work, which nothing here removes."""
+        """A reviewer's work, which nothing here removes."""
         self._lists = path / "lists"
         self._calibration = path / "calibration.safetensors"
         self._side_runs = path / "audit"
@@ -94,6 +94,24 @@ class RunFolder:
         The arguments are as `description` returns them.
         """
         self.require_ours()
+        self._wanted = {
+            "format": settings.stored_format(),
+            "subspan": __version__,
+            "kind": kind,
+            "settings": settings.model_dump(mode="json"),
+            "defaults": defaults,
+            "data": data,
+        }
+        with self._locked():
+            if self._description.exists() and not force:
+                self._require_same(settings)
+            for path in self.path.iterdir():
+                if _LEFT_OVER.fullmatch(path.name):
+                    path.unlink(missing_ok=True)
+            yield
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         lock = filelock.FileLock(self.path / _LOCK, timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -106,20 +124,7 @@ class RunFolder:
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another folder."
             ) from None
-        self._wanted = {
-            "format": FORMAT if settings.has_large_arrays() else 1,
-            "subspan": __version__,
-            "kind": kind,
-            "settings": settings.model_dump(mode="json"),
-            "defaults": defaults,
-            "data": data,
-        }
         try:
-            if self._description.exists() and not force:
-                self._require_same(settings)
-            for path in self.path.iterdir():
-                if _LEFT_OVER.fullmatch(path.name):
-                    path.unlink(missing_ok=True)
             yield
         finally:
             lock.release()
@@ -152,23 +157,55 @@ class RunFolder:
         self._result.unlink(missing_ok=True)
         self._calibration.unlink(missing_ok=True)
         if afresh:
-            evaluations = self.path.glob("evaluation-*.safetensors")
-            for path in (
-                *self._snapshots(),
-                self._data,
-                self.encodings,
-                self.metrics,
-                *evaluations,
-            ):
-                path.unlink(missing_ok=True)
-            for path in [*self._side_runs.glob("*/run.json"), *self.stages.rglob("run.json")]:
-                shutil.rmtree(path.parent, ignore_errors=True)
-            for path in self._lists.glob("list-*.json"):
-                path.unlink()
-            array_files.prune(self.path, ())
+            self._clear()
         files.write_json(self._description, self._wanted)
         if data and not self._data.exists():
             save_state(self._data, data, "numpy")
+
+    def _clear(self) -> None:
+        """Remove all that training and questions have stored. The decisions stay."""
+        evaluations = self.path.glob("evaluation-*.safetensors")
+        for path in (*self._snapshots(), self._data, self.encodings, self.metrics, *evaluations):
+            path.unlink(missing_ok=True)
+        for path in [*self._side_runs.glob("*/run.json"), *self.stages.rglob("run.json")]:
+            shutil.rmtree(path.parent, ignore_errors=True)
+        for path in self._lists.glob("list-*.json"):
+            path.unlink()
+        array_files.prune(self.path, ())
+
+    def copy_to(self, target: "RunFolder", force: bool) -> None:
+        """Copy this run, without its decisions. Only `force` replaces a different run."""
+        target.require_ours()
+        if target.exists() and target._model_identity() == self._model_identity():
+            return
+        if target.exists() and not force:
+            raise InputError(
+                f"{target.path} holds a different run. "
+                "Choose another folder, or use `force=True` to discard it."
+            )
+        if target.path.resolve().is_relative_to(self.path.resolve()):
+            raise InputError(f"{target.path} is inside the run's own folder. Choose another.")
+        # The description goes first and the result last, so that a kill leaves an unfinished run.
+        sources = sorted(
+            self.path.rglob("*"), key=lambda path: (path == self._result, path != self._description)
+        )
+        with target._locked():
+            target._result.unlink(missing_ok=True)
+            target._clear()
+            for source in sources:
+                name = source.relative_to(self.path)
+                if source.is_file() and not name.parts[0].startswith((".", self.decisions.name)):
+                    (target.path / name).parent.mkdir(parents=True, exist_ok=True)
+                    with files.replacing(target.path / name) as temporary:
+                        shutil.copyfile(source, temporary)
+
+    def _model_identity(self) -> list[Any]:
+        """Return what tells this model from others. An unfinished one equals only itself."""
+        result = self.result()
+        return [
+            result["weights_sha256"] if result else self.path.resolve(),
+            self.description()["data"],
+        ]
 
     def delete(self) -> None:
         """Remove the run. Its description goes last, so what a kill leaves is still a run."""

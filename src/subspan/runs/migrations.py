@@ -1,6 +1,6 @@
 """Bring what an earlier release stored up to today's format.
 
-`RunFolder` applies these functions when it reads, so no other code knows an earlier format. Each
+These functions are applied when a folder is read, so no other code knows an earlier format. Each
 returns current data unchanged. They go by which keys are present, because releases added keys
 without raising the format's number.
 """
@@ -66,3 +66,69 @@ def _upgrade_stream_task(task: Table) -> Table:
         "recent": np.empty(0, np.float32),
         "scores": scores | {"added": [], "summary": summary},
     }
+
+
+def upgrade_blend(weights: Table) -> Table:
+    """Before format 3, a blend stored each kind of member apart, and its features had no names."""
+    if "members" in weights:
+        return weights
+    content = weights.get("content", {})
+    attributes = [kind.replace("encoded", "encoder") for kind in content.get("kinds", ())]
+    members = [("embeddings", state) for state in weights["vectors"].values()]
+    members = members or [("frequency", {})]
+    members += [(kind, content["encodings"] if kind == "encoder" else {}) for kind in attributes]
+    members += [("rules", weights["rules"]), ("structure", {})]
+    features = _features_by_position(list(weights["vectors"]), attributes)
+    parameters = dict(weights["weigher"])
+    if "numbers.zero" in features:  # it was always 0, and so had no effect
+        column = features.index("numbers.zero")
+        del features[column]
+        for name in ("mean", "scale", "linear", "relation_linear"):
+            parameters[name] = np.delete(parameters[name], column, -1)
+        for name in ("first", "query_first"):
+            parameters[name] = np.delete(parameters[name], column, 1)
+    return {
+        "members": [{"kind": kind, "state": state} for kind, state in members],
+        "reranker": {"features": features, "weights": parameters},
+        "scaling": weights["scaling"],
+    }
+
+
+def _features_by_position(models: list[str], attributes: list[str]) -> list[str]:
+    """Return today's name for each input of an unnamed reranker."""
+    scorers = models or ["frequency"]
+    groups = [
+        *((scorer, "share_of_new share_of_all") for scorer in scorers),
+        *((scorer, "logit inverse_logit") for scorer in scorers),
+        *((scorer, "logit_gap inverse_logit_gap") for scorer in scorers),
+        ("rules", "best_gap sum_gap squares_gap"),
+        ("structure", "is_self_link is_unseen_tail tail_affinity tail_prior"),
+        ("structure", "query_prior head_affinity known_answers head_degree"),
+        ("rules", "count sum squares path_weighted best second third nearness"),
+        ("rules", "best_of_length_1 best_of_length_2 best_of_length_3 best_of_length_4"),
+        ("rules", "sum_of_length_1 sum_of_length_2 sum_of_length_3 sum_of_length_4"),
+        ("structure", "other_heads tail_degree is_linked common_neighbours rare_neighbours"),
+        ("structure", "peers_best peers_best_same_relation peers_squares peers_mean"),
+        ("structure", "peers_mean_root answers_best answers_best_same_relation answers_squares"),
+        ("structure", "answers_mean answers_mean_root"),
+    ]
+    if models:
+        groups += [(models[0], "answers_max answers_mean other_heads_max other_heads_mean cosine")]
+    groups += [(kind, _attribute_features(kind)) for kind in attributes]
+    return ["guess", *(f"{member}.{name}" for member, names in groups for name in names.split())]
+
+
+def _attribute_features(kind: str) -> str:
+    if kind == "numbers":
+        return "zero mean max min has_values"
+    matches = {
+        "words": "text_with_title title_with_text title_with_title",
+        "encoder": "inverse_match cosine",
+        "types": "",
+    }[kind]
+    gaps = " ".join(f"{name}_gap" for name in ["match", *matches.split(), "best_voter"])
+    return (
+        "chance match vote_share best_voter answers_max answers_mean head_neighbours_max "
+        "head_neighbours_mean other_heads_max other_heads_mean tail_neighbours_max "
+        f"tail_neighbours_mean {matches} {gaps} tail_typicality head_typicality"
+    )

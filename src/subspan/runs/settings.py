@@ -66,9 +66,9 @@ class Recorded(Section):
     may_change: ClassVar[set[str]] = set()
     """The keys that may differ on resuming. Every other setting is part of the run's identity."""
 
-    def has_large_arrays(self) -> bool:
-        """Say whether the run keeps arrays in files of their own, which takes a newer format."""
-        return False
+    def stored_format(self) -> int:
+        """Return the oldest format of run folder that can hold this run."""
+        return 1
 
 
 def _explain(whole: type[BaseModel], problem: Any, prefix: str) -> tuple[str, str]:

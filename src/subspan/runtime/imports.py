@@ -4,7 +4,6 @@ import copyreg
 import importlib
 import pkgutil
 import sys
-from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
@@ -42,30 +41,3 @@ def pickle_by_name(package: str) -> None:
 
 def _reduce_module(module: ModuleType) -> tuple[Any, ...]:
     return importlib.import_module, (module.__name__,)
-
-
-def export_lazily(package: str, homes: Mapping[str, str]) -> None:
-    """Have a package import each public name on first use, from its module in `homes`.
-
-    That is how `subspan --help` loads nothing heavy, and how answering never loads torch.
-    """
-
-    class Package(ModuleType):
-        def __getattr__(self, name: str) -> Any:
-            if name not in homes:
-                raise AttributeError(f"module {package!r} has no attribute {name!r}")
-            module = importlib.import_module(f"{package}.{homes[name]}")
-            return getattr(module, name, module)
-
-        def __setattr__(self, name: str, value: Any) -> None:
-            # Importing the module kg.train would otherwise hide the function kg.train.
-            if not (name in homes and isinstance(value, ModuleType)):
-                super().__setattr__(name, value)
-
-        def __reduce__(self) -> tuple[Any, ...]:
-            return importlib.import_module, (package,)  # for work that is sent to other workers
-
-        def __dir__(self) -> list[str]:
-            return list(self.__all__)
-
-    sys.modules[package].__class__ = Package

@@ -43,7 +43,7 @@ def test_a_run_that_is_interrupted_in_every_stage_ends_with_the_same_bits(whole,
         except KeyboardInterrupt:
             with pytest.raises(InputError, match="no weights yet"):
                 kg.load(tmp_path)
-    assert {"Member complex, training", "Mining rules", "Fold 1, gathering evidence", "Weigher, training"} < {*labels}
+    assert {"Member complex, training", "Mining rules", "Fold 1, computing features", "Reranker, training"} < {*labels}
     assert (result.weights_sha256, result.test, result.valid) == (
         whole[1].weights_sha256,
         whole[1].test,

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from graphs import random_graph, triples
+from subspan.kg.members.attributes import Content
 
 from subspan.compiled.matrices import solve
 from subspan.kg.graph.adjacency import adjacency_of
 from subspan.kg.io.read import read_facts, read_graph
-from subspan.kg.members.attributes import Content
 from subspan.kg.members.similarity import kernels
 from subspan.kg.members.similarity.member import Likeness
 from subspan.kg.members.similarity.spaces import BagSpace, VectorSpace

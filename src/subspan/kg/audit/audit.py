@@ -2,35 +2,19 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from subspan.cluster.group import Group
-from subspan.cluster.launch import Placement
-from subspan.engine.run import run_task
 from subspan.kg.audit.findings import FINDINGS, STORED, findings_of, ranked
-from subspan.kg.blend.run_settings import BlendRunSettings
-from subspan.kg.blend.stages import BlendRun
-from subspan.kg.families.plan import origin_of, parse
-from subspan.kg.graph.facts import FactIndex
-from subspan.kg.graph.graph import Graph
 from subspan.kg.io.answers import Answers
 from subspan.kg.io.triples import Triples
-from subspan.kg.members.embeddings.choose import training_task
-from subspan.kg.members.embeddings.evaluation import GraphRunSettings
-from subspan.kg.members.embeddings.tiled import predictor_of
-from subspan.kg.predictor import Predictor
 from subspan.kg.queries.notes import check_base_rate, read_negatives
 from subspan.kg.queries.reasons import MAX_REASONS
 from subspan.kg.queries.search import Search
-from subspan.kg.run import Run, RunLike, open_run
-from subspan.runs import scratch
-from subspan.runs.folder import RunFolder
-from subspan.runs.settings import merge, over_defaults
-from subspan.runtime import files, machine
+from subspan.kg.run import RunLike, open_run
+from subspan.runs.settings import merge
+from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress, labelled
 
@@ -52,12 +36,12 @@ def audit(
 ) -> pl.DataFrame:
     """Return the facts of the graph that are likeliest to be wrong, the least probable first.
 
-    The facts are divided into folds, and each fold is scored by a model that was trained without it.
+    The facts are divided into folds, and each fold is scored by a model trained without it.
     Those models stay in the run's folder, so a second audit trains nothing. The list is kept
     there too, for the page of `serve`. Decided facts are left out.
 
     Args:
-        run: The run's folder, or a `TrainedModel`.
+        run: The run's folder. In Python, also a model.
         top: How many facts to list. 0 lists all.
         folds: How many models to train, from 2 to 20.
         negatives: False facts that show what the graph's errors are like. By default an error is
@@ -110,8 +94,8 @@ def audit(
     if unchecked:
         message = "%s fact(s) have a name too rare to check, and get the median probability."
         log.info(message, f"{unchecked:,}")
-    store(
-        trained, FINDINGS, table.head(max(min(top, MAX_REASONS), STORED) + len(decided)).to_dicts()
+    trained.store(
+        FINDINGS, table.head(max(min(top, MAX_REASONS), STORED) + len(decided)).to_dicts()
     )
     table = table.join(decided, on=decided.columns, how="anti", maintain_order="left")
     return Answers(table.slice(0, min(top, 2**31) or None))

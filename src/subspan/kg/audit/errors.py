@@ -5,7 +5,6 @@ fact, so it also leaves its query lacking an answer. The features therefore comp
 its competitors from both ends. Their weights are learned from corruptions that are made on purpose.
 """
 
-from subspan.kg.calibration.audit import log_ratios, robust_log_ratios
 import math
 from typing import Any, NamedTuple
 
@@ -13,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subspan.kg.audit.competitors import Competitors, competitors_of
+from subspan.kg.calibration.audit import log_ratios, robust_log_ratios
 from subspan.kg.calibration.embeddings import has_incompatible_tail
 from subspan.kg.calibration.logistic import fit_logistic, sigmoid
 from subspan.kg.calibration.negatives import corruption_pairs, recombined
-from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers
+from subspan.kg.graph.facts import Facts, Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.types import Types
 from subspan.kg.predictor import Predictor
@@ -39,7 +39,7 @@ class Ratios(NamedTuple):
     An error of the first kind replaces a true fact, and one of the second is merely added.
     """
     plain: Numbers
-    """The first kind's ratios, of the facts that can be checked, by a fit that takes them all as true."""
+    """The first kind's ratios for the facts that can be checked, by a fit that trusts them all."""
     replacement: Facts
     """The likeliest fact that it stands for, if it replaces one."""
     share: Numbers

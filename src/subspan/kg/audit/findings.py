@@ -15,7 +15,7 @@ from subspan.kg.queries.search import Search
 from subspan.runtime.progress import OnProgress, Progress
 
 FINDINGS = "doubts"
-"""The key under which the latest audit is stored."""
+"""The key under which the latest audit is stored. Released runs have it, so it cannot change."""
 STORED = 1000
 _EXPLAINED = 2000  # of each fold
 _PROBABLY = 0.55
@@ -92,7 +92,9 @@ def _against(predictor: Predictor, fact: Facts) -> list[str]:
     if not graph.is_seen(fact)[0]:
         return ["one of its names is in too few other facts to check it"]
     points = ["it links an entity to itself"] * int(head == tail)
-    points += [f"{as_text(graph, other)}, and {why}" for other, why in conflicts(predictor, fact)[:1]]
+    points += [
+        f"{as_text(graph, other)}, and {why}" for other, why in conflicts(predictor, fact)[:1]
+    ]
     its_facts = graph.known.of_relations(relation)
     reverse = fact.like(fact.tail, relation, head)
     heads, _, tails = its_facts.sample(1000).ids()

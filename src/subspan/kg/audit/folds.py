@@ -37,7 +37,7 @@ def split_into_folds(graph: Graph, count: int) -> list[FactIndex]:
 def trained_without(
     run: Run, fold: FactIndex, given: Table, on_progress: OnProgress | None
 ) -> Predictor:
-    """Return a calibrated model that never saw the fold. It is trained once, and kept in the run."""
+    """Return a calibrated model that never saw the fold. The run keeps it, for later audits."""
     settings = parse(over_defaults(origin_of(run.folder, given), given))
     whole = run.graph
     graph = replace(whole, train=whole.train.union(whole.test).without(fold), test=fold.sample(0))

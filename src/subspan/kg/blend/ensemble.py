@@ -88,7 +88,7 @@ class Ensemble:
         return candidates
 
     def _features(self, queries: Queries, candidates: Ids) -> Features:
-        features = {}
+        features: Features = {}
         chance = np.float32(1e-4)
         for member in self.members:
             own = member.features(queries, candidates)

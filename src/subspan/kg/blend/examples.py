@@ -35,7 +35,7 @@ class Examples(NamedTuple):
     """How many facts were held out beside this query's."""
 
     def parts(self) -> Ids:
-        """Assign each query to one of five parts by a hash, so that it has one part in all folds."""
+        """Assign each query to one of five parts by a hash, which is the same in all folds."""
         mixed = (self.heads * 2654435761 + self.relations * 40503) % 2**32
         parts: Ids = (mixed ^ mixed >> 15) * 1597334677 % 2**32 * PARTS >> 32
         return parts
@@ -47,7 +47,11 @@ class Examples(NamedTuple):
 
 
 def gather_examples(
-    blend: BlendPredictor, most: int, random: np.random.Generator, group: Group, on_progress: OnProgress | None
+    blend: BlendPredictor,
+    most: int,
+    random: np.random.Generator,
+    group: Group,
+    on_progress: OnProgress | None,
 ) -> Examples:
     """Return examples for `most` queries of the validation facts, and a sample of other queries."""
     held_out = blend.graph.valid

@@ -1,32 +1,28 @@
 """Train the reranker on examples, and fit the scaling of its logits."""
 
-from subspan.kg.job import Job
 import logging
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from subspan.cluster.group import Group
-from subspan.engine.hooks import OnEpoch
-from subspan.engine.run import Result, run_task
+from subspan.engine.run import Result
 from subspan.engine.settings import RunSettings
-from subspan.kg.blend.examples import Examples
 from subspan.kg.blend.ensemble import GUESS, Ensemble
-from subspan.kg.blend.reranker import Reranker
+from subspan.kg.blend.examples import Examples
 from subspan.kg.blend.network import RerankerNetwork
 from subspan.kg.blend.predictor import BlendPredictor
+from subspan.kg.blend.reranker import Reranker
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.blend.task import BATCH, RerankerTask
 from subspan.kg.blend.validation import Validation
 from subspan.kg.calibration.blend import Scaling
 from subspan.kg.graph.facts import evenly
 from subspan.kg.graph.graph import Graph
+from subspan.kg.job import Job
 from subspan.runs.settings import merge
 from subspan.runtime import machine, seeds
-from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
 _FEWEST_ANSWERS = 100  # among the candidates, for a reranker to be learned
@@ -48,7 +44,9 @@ def train_reranker(
 ) -> tuple[BlendPredictor, Result]:
     """Train in the job's folder, and return the finished blend. This is a collective call."""
     graph = untrained.graph
-    training = settings.as_begun(_training_settings(settings, examples), job.folder.path, job.group)  # sync
+    training = settings.as_begun(
+        _training_settings(settings, examples), job.folder.path, job.group
+    )  # sync
     # No weight may depend on the test facts, so their number is used only in the scaling.
     assumed = graph.with_splits(graph.train, graph.valid).lacking
     with machine.using_threads(None):  # which puts torch's count back afterwards
@@ -59,8 +57,8 @@ def train_reranker(
         result = replace(result, status="finished", valid=task.evaluate("valid"))
         rows = np.flatnonzero(examples.parts() < model.networks)
         logits = task.out_of_fold(rows)
-        # The networks' mean is less extreme than any one of them, and ranks at least as well. So the
-        # scaling is fitted to the mean's values, put in the order that was found out of fold.
+        # The networks' mean is less extreme than any one of them, and ranks at least as well. So
+        # the scaling is fitted to the mean's values, in the order that was found out of fold.
         logits.flat[np.argsort(logits, None, "stable")] = np.sort(task.together(rows), None)
     weights = examples.weights[rows, None]
     ratios = examples.held_out[rows, None] / graph.lacking

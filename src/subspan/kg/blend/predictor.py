@@ -1,6 +1,5 @@
 """A blend as a Predictor: members propose, the reranker scores, and the scaling calibrates."""
 
-import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self

@@ -2,9 +2,9 @@
 
 import math
 
-from subspan.kg.members.settings import LEAD_MODEL
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings import presets
+from subspan.kg.members.settings import LEAD_MODEL
 from subspan.runs.settings import Table, merge
 
 FOLD_SHARE = 0.1

@@ -1,4 +1,4 @@
-"""The reranker as it answers, in NumPy. `network.py` explains it, and is the version that learns."""
+"""The reranker as it answers, in NumPy. `network.py` explains it, and learns it in torch."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

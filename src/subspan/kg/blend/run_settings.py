@@ -1,6 +1,5 @@
 """The whole configuration of a blend, and that of each of its members."""
 
-from subspan.kg.members.embeddings.settings import UpdateSettings
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +11,7 @@ from subspan.kg.blend.settings import BlendSettings, BlendTaskSettings
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.evaluation import GraphRunSettings
 from subspan.kg.members.embeddings.presets import in_partitions
+from subspan.kg.members.embeddings.settings import UpdateSettings
 from subspan.kg.members.settings import LEAD_MODEL, RuleSettings
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table, merge

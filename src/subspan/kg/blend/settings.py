@@ -1,13 +1,12 @@
 """The settings that a run of `blend` or `rules` adds to those of ComplEx."""
 
-from subspan.kg.members.settings import LEAD_MODEL, MemberSettings
 from typing import Any
 
 from pydantic import Field, field_validator
 
 from subspan.kg.members.embeddings.settings import BLENDS, GraphSettings
 from subspan.kg.members.embeddings.specs import SPECS, ModelSpec
-from subspan.runs.settings import Section
+from subspan.kg.members.settings import LEAD_MODEL, MemberSettings
 from subspan.runtime.errors import InputError, suggest
 
 PRESETS = ("fast", "best")

@@ -4,11 +4,10 @@ A stage that learns by gradient is a run of its own in the folder's `stages`, so
 The other stages follow from those and the seed, and are computed again after an interruption.
 """
 
-from subspan.kg.results import BlendResult
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
 
@@ -35,9 +34,10 @@ from subspan.kg.members.member import Training
 from subspan.kg.members.registry import MEMBERS
 from subspan.kg.members.text.encoder import Encodings, encode, require_encoder
 from subspan.kg.ranking.kernels import Ranks
-from subspan.kg.ranking.metrics import Metrics, baseline_ranks, summarize
+from subspan.kg.ranking.metrics import baseline_ranks, summarize
 from subspan.kg.ranking.ranker import Ranker
 from subspan.kg.ranking.ranks import filtered_ranks
+from subspan.kg.results import BlendResult
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table
 from subspan.runs.storage import load_state, save_state
@@ -115,7 +115,9 @@ class BlendTraining:
         examples = Examples.join(parts)
         parts.clear()
         stage = RunFolder(self.folder.stages / "reranker")
-        job = self.job._replace(folder=stage, on_progress=labelled(self.job.on_progress, "Reranker"))
+        job = self.job._replace(
+            folder=stage, on_progress=labelled(self.job.on_progress, "Reranker")
+        )
         blend, result = train_reranker(blend, examples, validation, settings, job)  # sync
         self._seconds += result.train_seconds
         return blend, result
@@ -237,5 +239,5 @@ class BlendTraining:
 
 
 def _without_detail(on_progress: OnProgress | None) -> OnProgress | None:
-    """Hide the MRR. A member is validated only before and after, so it would be the untrained one."""
+    """Hide the MRR, which is the untrained model's until the member's training ends."""
     return (lambda done: on_progress(done._replace(detail=""))) if on_progress else None

@@ -71,7 +71,9 @@ class RerankerTask(Task):
     def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[list[Batch]]:
         random = np.random.default_rng(seeds.derive(self._seed, "order", epoch))
         steps = self.steps_per_epoch or 0
-        orders = [np.resize(random.permutation(rows), (steps, BATCH)) for rows in self._training_rows]
+        orders = [
+            np.resize(random.permutation(rows), (steps, BATCH)) for rows in self._training_rows
+        ]
         for step in range(start, steps, stride):
             seed = seeds.derive(self._seed, "candidates", epoch, step)
             yield [Batch(order[step], seed + number) for number, order in enumerate(orders)]

@@ -1,4 +1,4 @@
-"""A blend's validation metrics. They are out of fold, since the reranker learns from those facts."""
+"""A blend's validation metrics. They are out of fold, as the reranker learns from those facts."""
 
 import numpy as np
 
@@ -14,15 +14,15 @@ from subspan.kg.ranking.ranks import filtered_ranks
 class Validation:
     """Ranks a sample of validation facts by networks that never learned from their queries."""
 
-    def __init__(self, blend: BlendPredictor, examples: Examples, size: int, networks: int, group: Group) -> None:
+    def __init__(
+        self, blend: BlendPredictor, examples: Examples, size: int, networks: int, group: Group
+    ) -> None:
         """`examples` are those of the validation facts, and `blend` may have any reranker."""
         graph = blend.graph
         facts: Facts = graph.valid.with_inverses()
         queries = graph.facts_of(examples.heads, examples.relations, 0)
         rows, is_example = locate(facts.query, queries.query)
-        is_example[is_example] = (
-            examples.parts()[rows[is_example]] < networks
-        )
+        is_example[is_example] = examples.parts()[rows[is_example]] < networks
         taken = evenly(np.flatnonzero(is_example), 2 * size)
         facts = facts[taken]
         self.rows = rows[taken]

@@ -42,7 +42,8 @@ def robust_log_ratios(inputs: Numbers, is_true: Flags, is_false: Flags, groups: 
         unseen[is_out] = log_ratios(inputs, is_true & ~is_out, is_false, as_one)[is_out]
     # The mean of two ratios is low only if both are, so no quirk of one group's fit tops the list.
     fits = (
-        log_ratios(inputs, is_true & (unseen > _SUSPECT), is_false, each) for each in (groups, as_one)
+        log_ratios(inputs, is_true & (unseen > _SUSPECT), is_false, each)
+        for each in (groups, as_one)
     )
     # With few facts, these fits memorise the other errors, so they may not overrule the first.
     ratios: Numbers = np.minimum(np.logaddexp(*fits) - np.log(2), unseen.clip(_SUSPECT))

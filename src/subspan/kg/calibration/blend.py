@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from subspan.kg.calibration.logistic import fit_logistic, sigmoid
-from subspan.kg.calibration.negatives import opposing
-from subspan.kg.calibration.probabilities import Calibration, verdict_thresholds
-from subspan.kg.graph.facts import Facts
-from subspan.kg.graph.graph import Graph
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from subspan.kg.graph.facts import Flags, Numbers
+from subspan.kg.calibration.logistic import fit_logistic, sigmoid
+from subspan.kg.calibration.negatives import opposing
+from subspan.kg.calibration.probabilities import Calibration, verdict_thresholds
+from subspan.kg.graph.facts import Facts, Flags, Numbers
+from subspan.kg.graph.graph import Graph
 
 _LIKELY = -4  # only logits above this are fitted, since the top of a list matters most
 _PRIOR = np.diag([4.0, 25.0, 10.0])  # the precisions of the offset, the slope and the bend

@@ -6,21 +6,21 @@ slopes, which are drawn towards common ones.
 """
 
 import math
-from subspan.kg.calibration.logistic import fit_logistic
-from subspan.kg.calibration.negatives import corruptions, nonsense, opposing
-from subspan.kg.calibration.probabilities import Calibration, verdict_thresholds
-from subspan.kg.ranking.ranker import Ranker
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from subspan.compiled.rows import Floats, Scalar
+from subspan.compiled.rows import Floats
+from subspan.kg.calibration.logistic import fit_logistic
+from subspan.kg.calibration.negatives import corruptions, nonsense, opposing
+from subspan.kg.calibration.probabilities import Calibration, verdict_thresholds
 from subspan.kg.graph.facts import Facts, Flags, Numbers, distinct, evenly, locate
 from subspan.kg.graph.graph import Graph
+from subspan.kg.ranking.ranker import Ranker
 from subspan.kg.ranking.ranks import for_each_block
 from subspan.runtime.progress import OnProgress
 
-# A smaller type is filled up with other entities, because a score among few competitors says little.
+# A smaller type is filled up with other entities, since winning among few competitors says little.
 _FEWEST_COMPETITORS = 32
 _MOST_SCORES = 1e9  # some seconds' work; where calibrating would take more, a sample is used
 _FEWEST_FACTS = 500

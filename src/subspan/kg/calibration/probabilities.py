@@ -1,11 +1,11 @@
 """From logits to probabilities and verdicts."""
 
-from subspan.kg.calibration.classification import thresholds
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from subspan.kg.calibration.classification import thresholds
 from subspan.kg.graph.facts import Facts, Flags, Numbers
 
 

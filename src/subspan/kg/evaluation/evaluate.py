@@ -15,6 +15,7 @@ from subspan.kg.evaluation.breakdown import Classified, Ranked, breakdown
 from subspan.kg.evaluation.hierarchy import kinds_of_error, warn_of_gaps
 from subspan.kg.evaluation.measure import Measurement
 from subspan.kg.evaluation.plot import draw, prepare
+from subspan.kg.evaluation.quality import Trial
 from subspan.kg.graph.change import with_relations
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, locate
 from subspan.kg.graph.graph import Graph
@@ -26,7 +27,6 @@ from subspan.kg.io.triples import Triples, describe
 from subspan.kg.queries.candidates import chosen_entities, read_candidates
 from subspan.kg.queries.notes import describe_negatives, read_negatives
 from subspan.kg.queries.suggest import relation_ids
-from subspan.kg.evaluation.quality import Trial
 from subspan.kg.ranking.kernels import FILTERED
 from subspan.kg.ranking.metrics import baseline_ranks, summarize, warn_unless_above
 from subspan.kg.run import Run, RunLike, open_run
@@ -68,7 +68,7 @@ def evaluate(
     as many false ones. An interrupted call resumes.
 
     Args:
-        run: The run's folder, or a `TrainedModel`.
+        run: The run's folder. In Python, also a model.
         test: Facts to test, in place of the run's own.
         graph: Another graph with the same relations. A run of rules answers that graph's test facts
             from its training facts, and nothing is fitted to it.

@@ -13,7 +13,7 @@ from subspan.kg.predictor import Predictor
 from subspan.kg.ranking.kernels import RankCounts
 from subspan.kg.ranking.ranker import Limited, Ranker
 from subspan.kg.ranking.ranks import rank_remaining
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import Run, open_run
 from subspan.runs.resumable import Resumable
 from subspan.runs.storage import digest
 from subspan.runtime.errors import InputError

@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from subspan.cluster.group import Group
@@ -55,7 +54,9 @@ def choose(
     scores = {model: trial.result.valid["mrr"] for model, trial in trials.items()}
     model = max(scores, key=scores.__getitem__)
     left = 0.95 * budget - (time.perf_counter() - began) - trials[model].ending_seconds
-    final = _final(graph, each[model], trials[model], max(left, _LEAST_SHARE * budget), group)
+    final = _final(
+        graph, each[model], trials[model], max(left, _LEAST_SHARE * budget), group
+    )
     final = group.gather(final)[0]  # sync
     preset = final["task"]["preset"]
     listed = ", ".join(f"{score:.3f} for {name}" for name, score in scores.items())
@@ -66,7 +67,7 @@ def choose(
     )
     log.info("Training %s, which did best in the trials.", model)
     choice = {"model": model, "preset": preset, "budget": budget, "reason": reason}
-    return final | {"choice": choice | {"trials": scores}}
+    return {**final, "choice": choice | {"trials": scores}}
 
 
 def _try(

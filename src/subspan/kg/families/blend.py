@@ -10,11 +10,11 @@ from subspan.kg.members.embeddings.settings import GraphSettings
 from subspan.kg.predictor import Predictor
 from subspan.runs import migrations
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import Table, over_defaults
+from subspan.runs.settings import Table
 
 if TYPE_CHECKING:
-    from subspan.kg.blend.run_settings import BlendRunSettings
     from subspan.engine.run import Result
+    from subspan.kg.blend.run_settings import BlendRunSettings
     from subspan.kg.job import Job, Update
     from subspan.kg.members.embeddings.evaluation import GraphRunSettings
 
@@ -24,7 +24,12 @@ class BlendFamily(Family):
 
     task_settings = BlendTaskSettings
     tests_suggestions = True
-    steps: tuple[str, ...] = ("Training embeddings", "Mining rules", "Training the reranker", "Testing")
+    steps: tuple[str, ...] = (
+        "Training embeddings",
+        "Mining rules",
+        "Training the reranker",
+        "Testing",
+    )
 
     def parse(self, table: Table, is_update: bool = False) -> "BlendRunSettings":
         from subspan.kg.blend.run_settings import BlendRunSettings, BlendUpdateSettings
@@ -51,7 +56,12 @@ class BlendFamily(Family):
         return BlendUpdate(update, job).run({"update": update.origin, "origin": update.origin})
 
     def load(
-        self, folder: RunFolder, task: GraphSettings, weights: Table, graph: Graph, device: str | None
+        self,
+        folder: RunFolder,
+        task: GraphSettings,
+        weights: Table,
+        graph: Graph,
+        device: str | None,
     ) -> Predictor:
         """Rules are applied on the CPU, so `device` has no effect."""
         from subspan.kg.blend.predictor import BlendPredictor

@@ -12,7 +12,7 @@ from subspan.kg.members.embeddings.settings import GraphSettings
 from subspan.kg.members.embeddings.tiled import predictor_of
 from subspan.kg.members.embeddings.vectors import Vectors
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import Table, flatten, over_defaults
+from subspan.runs.settings import Table, flatten
 from subspan.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -70,7 +70,12 @@ class EmbeddingsFamily(Family):
         return job.run_task(task, settings, UpdateResult, recorded)
 
     def load(
-        self, folder: RunFolder, task: GraphSettings, weights: Table, graph: Graph, device: str | None
+        self,
+        folder: RunFolder,
+        task: GraphSettings,
+        weights: Table,
+        graph: Graph,
+        device: str | None,
     ) -> VectorPredictor:
         result = folder.result() or {}
         if result.get("best_epoch") == 0 and "added" not in result:

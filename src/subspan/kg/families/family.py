@@ -4,9 +4,8 @@ Loading must work without torch, so a family imports its training code only when
 """
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from subspan.kg.graph.change import Change
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.settings import GraphSettings
 from subspan.kg.predictor import Predictor
@@ -52,6 +51,11 @@ class Family(ABC):
 
     @abstractmethod
     def load(
-        self, folder: RunFolder, task: GraphSettings, weights: Table, graph: Graph, device: str | None
+        self,
+        folder: RunFolder,
+        task: GraphSettings,
+        weights: Table,
+        graph: Graph,
+        device: str | None,
     ) -> Predictor:
         """Return the model that a run folder stores."""

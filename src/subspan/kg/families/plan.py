@@ -6,21 +6,17 @@ the `choice` of `model="auto"`. For an update they hold `update`, its own defaul
 the settings that would train its graph from the start.
 """
 
-from subspan.kg.families.registry import family_of, model_in
-from subspan.kg.members.embeddings.presets import in_partitions
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any
 
 from subspan.cluster.group import Group
 from subspan.cluster.launch import Placement
-from subspan.kg.blend import presets as blend_presets
-from subspan.kg.blend.run_settings import BlendRunSettings
+from subspan.kg.families.registry import family_of, model_in
 from subspan.kg.graph.graph import Graph
-from subspan.kg.members.embeddings import presets as vector_presets
 from subspan.kg.members.embeddings.evaluation import GraphRunSettings
 from subspan.kg.members.embeddings.memory import choose_partitions, estimate
-from subspan.kg.members.embeddings.settings import BLENDS
+from subspan.kg.members.embeddings.presets import in_partitions
 from subspan.optim.catalogue import require_trusted
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike, Table, merge, over_defaults, read_toml
@@ -112,7 +108,9 @@ def origin_of(folder: RunFolder, given: Table) -> Table:
     for key in Placement.model_fields:
         origin["train"].pop(key, None)
     origin["task"].pop("memory", None)
-    if "choice" in description["defaults"]:  # it was fitted to a budget, which later work does not have
+    if (
+        "choice" in description["defaults"]
+    ):  # it was fitted to a budget, which later work does not have
         origin["train"]["budget"] = origin["schedule"]["seconds"] = None
     require_trusted(origin["optimizer"], given)
     return origin

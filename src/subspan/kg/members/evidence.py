@@ -28,7 +28,7 @@ class RelationStatistics(NamedTuple):
 
 
 class Evidence:
-    """The training facts of `graph`. It holds no held-out facts, so none can leak into a feature."""
+    """The training facts of `graph`. Held-out facts are dropped, so none can leak into features."""
 
     def __init__(self, graph: Graph, settings: MemberSettings) -> None:
         self.graph = graph.with_splits(graph.train)

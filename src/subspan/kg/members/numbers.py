@@ -1,21 +1,18 @@
 """The member for numbers and dates. It learns how the values at a relation's two ends differ."""
 
-from collections.abc import Mapping
-from typing import Any
-from subspan.kg.members.attribute import AttributeMember
-from subspan.kg.members.evidence import Evidence
 import functools
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from subspan.compiled.rows import Floats
-from subspan.kg.graph.adjacency import Adjacency
-from subspan.kg.graph.facts import Flags, Ids
+from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.names import Names, names_of
+from subspan.kg.members.attribute import AttributeMember
+from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.member import Features, Queries, Training
 
 MAX_ATTRIBUTES = 64

@@ -1,6 +1,5 @@
 """The user's limits on the answers, and notes on what each filter leaves out."""
 
-from subspan.kg.io.options import names_in
 import functools
 import logging
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import polars as pl
 from subspan.kg.graph.facts import Ids, distinct
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io import node_table
+from subspan.kg.io.options import names_in
 from subspan.kg.io.triples import Triples, describe, is_path
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.search import Search

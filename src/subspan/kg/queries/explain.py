@@ -1,23 +1,22 @@
 """Explain one fact, and list a model's rules."""
 
 import itertools
-from subspan.kg.predictor import Predictor
-from subspan.kg.graph.facts import Facts
-from subspan.kg.queries.reasons import MAX_REASONS
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import polars as pl
 
+from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.options import SideFiles, Triples, names_in
+from subspan.kg.predictor import Predictor
 from subspan.kg.queries.assume import with_assumptions
 from subspan.kg.queries.notes import announce
-from subspan.kg.queries.reasons import conflicts, named, similar
+from subspan.kg.queries.reasons import MAX_REASONS, conflicts, named, similar
 from subspan.kg.queries.search import Search
 from subspan.kg.queries.suggest import relation_ids
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import RunLike, open_run
 from subspan.runtime.errors import InputError
 
 _SHOWN = 5
@@ -38,7 +37,7 @@ def explain(
     Every fact that is named is in the graph. One that the graph holds is explained by the others.
 
     Args:
-        run: The run's folder, or a `TrainedModel`.
+        run: The run's folder. In Python, also a model.
         head: The fact's head, by name or label.
         relation: Its relation.
         tail: Its tail.
@@ -65,7 +64,9 @@ def explain(
     heads, relations, tails = (names_in(*each) for each in parts.items())
     count = len(heads) * len(relations) * len(tails)
     if not 0 < count <= MAX_REASONS:
-        raise InputError(f"That is {count:,} facts. Give from 1 to {MAX_REASONS:,}, in all three parts.")
+        raise InputError(
+            f"That is {count:,} facts. Give from 1 to {MAX_REASONS:,}, in all three parts."
+        )
     trained = open_run(run)
     assumed = with_assumptions(trained.graph, assume, side_files, heads + tails)
     graph = assumed.graph
@@ -115,7 +116,9 @@ def _labels(graph: Graph, found: dict[str, Any]) -> dict[str, str]:
     return {name: names.label(names.id(name)) for names, name in parts}
 
 
-def rules(run: RunLike, *, relation: str | Sequence[str] | None = None, top: int = 20) -> pl.DataFrame:
+def rules(
+    run: RunLike, *, relation: str | Sequence[str] | None = None, top: int = 20
+) -> pl.DataFrame:
     """Return the best rules that a run of `blend` or `rules` has found.
 
     Each of a sample of a relation's facts was taken out of the graph in turn, and the rule's body
@@ -123,7 +126,7 @@ def rules(run: RunLike, *, relation: str | Sequence[str] | None = None, top: int
     `confidence` is the support over all the new facts to which it led.
 
     Args:
-        run: The run's folder, or a `TrainedModel`.
+        run: The run's folder. In Python, also a model.
         relation: List only the rules of this relation, or of these.
         top: How many to list. 0 lists all.
 

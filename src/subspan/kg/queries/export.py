@@ -14,7 +14,7 @@ import polars as pl
 from subspan.compiled.rows import Floats
 from subspan.kg.graph.names import Names
 from subspan.kg.queries.search import Search
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import RunLike, open_run
 from subspan.runs import arrays, outputs
 from subspan.runs.settings import PathLike
 from subspan.runtime import files
@@ -35,7 +35,7 @@ def export(
     A blend gives the vectors of its ComplEx, and its rules as one more table.
 
     Args:
-        run: The run's folder, or a `TrainedModel`.
+        run: The run's folder. In Python, also a model.
         out: The file to write. In npz and json it holds everything. In parquet and tsv it holds
             the entities, and the other tables and the recipe are written beside it.
         format: parquet, tsv, npz or json. By default the suffix of `out`.
@@ -156,7 +156,7 @@ def nearest(run: RunLike, entity: str, *, top: int = 10) -> pl.DataFrame:
     """Return the other entities whose vectors are most like one entity's.
 
     Args:
-        run: The run's folder, or a `TrainedModel`.
+        run: The run's folder. In Python, also a model.
         entity: The entity's name.
         top: How many to list. 0 lists all.
 

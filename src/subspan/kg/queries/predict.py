@@ -1,7 +1,7 @@
 """Complete queries that have two given parts, or a given relation."""
 
-import math
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, Unpack
@@ -26,7 +26,7 @@ from subspan.kg.queries.candidates import (
 from subspan.kg.queries.notes import announce, check_base_rate, read_negatives, warn_of_untrained
 from subspan.kg.queries.reasons import reasons
 from subspan.kg.queries.search import MAX_ANSWERS, Search, best_facts, best_relations, best_tails
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import RunLike, open_run
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
@@ -63,7 +63,7 @@ def predict(
     and `tail` each take one name or a list, and every combination is one query.
 
     Args:
-        run: The run's folder, or a `TrainedModel`.
+        run: The run's folder. In Python, also a model.
         head: The head of the facts, by name or label. An entity that has only attributes will do.
         relation: Their relation. It may be given alone.
         tail: Their tail.
@@ -73,8 +73,9 @@ def predict(
         any_type: Also list entities that were never seen on that side of the relation, and
             self-links where the relation has none.
         type: List only entities with this declared type, or with any of these.
-        candidates: List only these entities: a file with one on each line, or a list. This and
-            `type` replace the usual type filter. With a relation alone, they limit the tails.
+        candidates: List only these entities: a file with one on each line. This and `type` replace
+            the usual type filter. With a relation alone, they limit the tails. In Python, a list
+            will do.
         assume: Facts to take as true for this call. They may bring new entities. Nothing is
             trained, and the run is not changed.
         negatives: Facts known to be false, to calibrate the probabilities against. By default they
@@ -106,7 +107,9 @@ def predict(
     check_base_rate(base_rate)
     parts = {"head": head, "relation": relation, "tail": tail}
     heads, relations, tails = (names_in(*each) for each in parts.items())
-    heads, relations, tails = ([] if names == ["?"] else names for names in (heads, relations, tails))
+    heads, relations, tails = (
+        [] if names == ["?"] else names for names in (heads, relations, tails)
+    )
     given = bool(heads) + bool(relations) + bool(tails)
     if queries is not None and given:
         raise InputError("Give either a table of queries or one query's names, not both.")
@@ -158,9 +161,14 @@ def predict(
 def _every_combination(graph: Graph, *given: list[str]) -> Rows:
     """Return the queries that lists of heads, relations and tails make. An empty list is asked."""
     kinds = graph.entities, graph.relations, graph.entities
-    ids = [[kind.id(name) for name in names] or [ASKED] for kind, names in zip(kinds, given, strict=True)]
+    ids = [
+        [kind.id(name) for name in names] or [ASKED]
+        for kind, names in zip(kinds, given, strict=True)
+    ]
     if (count := math.prod(map(len, ids))) > MAX_ANSWERS:
-        raise InputError(f"That is {count:,} queries, and the limit is {MAX_ANSWERS:,}. Give fewer names.")
+        raise InputError(
+            f"That is {count:,} queries, and the limit is {MAX_ANSWERS:,}. Give fewer names."
+        )
     head, relation, tail = (part.ravel() for part in np.meshgrid(*ids, indexing="ij"))
     return Rows(np.arange(count), head, relation, tail, np.zeros(count, np.bool_), [])
 
@@ -171,7 +179,9 @@ def _complete(predictor: Predictor, rows: Rows, search: Search) -> list[Facts]:
     _, head, relation, tail, *_ = rows
     if head[0] == tail[0] == ASKED:
         if not search.any_type:
-            sides = np.append(graph.inverse(relation), relation if search.among is None else relation[:0])
+            sides = np.append(
+                graph.inverse(relation), relation if search.among is None else relation[:0]
+            )
             announce_types(predictor, sides, "`any_type=True` ranks all.")
         return [predictor.oriented(best_facts(predictor, int(each), search)) for each in relation]
     pairs = np.flatnonzero(relation == ASKED)

@@ -11,7 +11,7 @@ from subspan.kg.io.rows import look_up, read_rows
 from subspan.kg.io.triples import Triples
 from subspan.kg.queries.assume import with_assumptions
 from subspan.kg.queries.notes import announce, check_base_rate, read_negatives, warn_of_untrained
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import RunLike, open_run
 from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
 
@@ -36,8 +36,8 @@ def score(
     A model believes what it trained on, so use `audit` to check the graph's own facts.
 
     Args:
-        run: The run's folder, or a `TrainedModel`.
-        triples: The triples to judge: a file, a DataFrame or rows of (head, relation, tail).
+        run: The run's folder. In Python, also a model.
+        triples: A file of the triples to judge. In Python, also a DataFrame or rows.
         assume, negatives, base_rate, evidence, threads, device, on_progress, **side_files: As for
             `predict`.
 

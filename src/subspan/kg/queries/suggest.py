@@ -19,7 +19,7 @@ from subspan.kg.queries.notes import announce
 from subspan.kg.queries.reasons import MAX_REASONS, reasons
 from subspan.kg.queries.search import Search
 from subspan.kg.queries.top_facts import likeliest, queries_to_search
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import RunLike, open_run
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
@@ -117,7 +117,9 @@ def suggest(
         log.info("These have that head. Add `tail` with the same name for facts that point to it.")
     announce(predictor, None, None)
     if predictor.calibration.is_for_lists(None):
-        log.warning("Embeddings alone overstate the top of such a list. `kg complete` gives honest figures.")
+        log.warning(
+            "Embeddings alone overstate the top of such a list. `kg complete` gives honest figures."
+        )
     if decided:
         log.info(
             "%s decided fact(s) are left out. `kg decide` lists them.", f"{len(decided) // 2:,}"

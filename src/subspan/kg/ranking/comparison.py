@@ -8,10 +8,9 @@ import numpy as np
 from subspan.kg.graph.change import Change
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, index_of
 from subspan.kg.graph.graph import SPLITS
-from subspan.kg.members.embeddings.vectors import Vectors
-from subspan.kg.ranking.ranker import Ranker
 from subspan.kg.ranking.kernels import Ranks
 from subspan.kg.ranking.metrics import Metrics, summarize
+from subspan.kg.ranking.ranker import Ranker
 from subspan.kg.ranking.ranks import filtered_ranks
 from subspan.runs.settings import Table
 from subspan.runtime.progress import OnProgress, labelled

@@ -114,7 +114,7 @@ def _within(entities: Ids, first: int, count: int) -> Ids:
 
 @inner
 def _halves(scores: Floats, typed: Ids, first: int, answer: rows.Scalar) -> tuple[int, int]:
-    """Count a better competitor as two half places and an equal one as one, among all and `typed`."""
+    """Count half places among all and among `typed`: two for a higher score, one for a tie."""
     among_all = np.int32(0)  # narrow, so that the loop vectorises well
     among_typed = 0
     for j in range(len(scores)):

@@ -69,7 +69,7 @@ def warn_unless_above(model: Metrics, baseline: Metrics) -> None:
     if model and model["mrr"] <= baseline["mrr"]:
         log.warning(
             "The model (MRR %.3f) does not beat ranking by frequency (%.3f). "
-            "Try another --model or --preset.",
+            "Try another `model` or `preset`.",
             model["mrr"],
             baseline["mrr"],
         )

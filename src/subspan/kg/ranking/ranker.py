@@ -105,7 +105,7 @@ class Ranker(ABC):
         rank_counts.fill(ranking.rank_counts)
 
     def _start_ranking(self, facts: Facts, answers: Floats, like: RankCounts) -> RankingState:
-        """Start all facts at rank 1. The counts are new arrays, since any rank marks a fact done."""
+        """Start all facts at rank 1. These are new arrays, since any rank marks a fact as done."""
         first_fact = facts.query_starts()
         heads, relations, _ = facts[first_fact[:-1]].ids()
         query, known = self.graph.known.answers(heads, relations)

@@ -26,13 +26,13 @@ def decide(
 ) -> pl.DataFrame:
     """Record which facts are true and which are false, and return all decisions so far.
 
-    A decided fact is not listed again by `suggest` or `audit`. The model changes only with `update`, which
-    takes the accepted facts in, and keeps the rejected ones as false facts. This may be called
-    while the run is being served.
+    A decided fact is not listed again by `suggest` or `audit`. The model changes only with
+    `update`, which takes the accepted facts in, and keeps the rejected ones as false facts. This
+    may be called while the run is being served.
 
     Args:
-        run: The run's folder, or a `TrainedModel`.
-        accept: Facts that are true: a file, a DataFrame or rows of (head, relation, tail).
+        run: The run's folder. In Python, also a model.
+        accept: A file of facts that are true. In Python, also a DataFrame or rows.
         reject: Facts that are false. They may be suggestions, or facts of the graph.
         undo: Facts whose decisions are taken back.
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from subspan.kg.graph.names import plain
 from subspan.kg.queries.export import nearest
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import Run
 
 MAX_FACTS = 200
 _SIMILAR = 10

@@ -10,9 +10,9 @@ from subspan.kg.audit.findings import FINDINGS
 from subspan.kg.io.roles import PARTS
 from subspan.kg.queries.reasons import MAX_REASONS
 from subspan.kg.queries.suggest import relation_ids, suggest
-from subspan.kg.review.requests import MAX_EXPLAINED, Findings, Suggest
+from subspan.kg.review.requests import MAX_EXPLAINED, Findings
 from subspan.kg.review.service import Service
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import Run
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 

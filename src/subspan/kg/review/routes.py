@@ -22,8 +22,7 @@ from subspan.kg.io.save import statements
 from subspan.kg.queries.explain import explain
 from subspan.kg.queries.predict import predict
 from subspan.kg.queries.score import score
-from subspan.kg.review import lists
-from subspan.kg.review import requests
+from subspan.kg.review import lists, requests
 from subspan.kg.review.decide import decisions_of
 from subspan.kg.review.entities import Entities
 from subspan.kg.review.service import Service
@@ -101,7 +100,7 @@ def _add_answers(app: FastAPI, service: Service) -> None:
                 f"That may be {count:,} answers, and the limit is {limit:,}. "
                 "Lower top, or send fewer queries."
             )
-        return asked.model_dump()
+        return dict(asked.model_dump())
 
     @app.get("/predict")
     async def predict_one(asked: Annotated[requests.Predict, Query()]) -> Response:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import RunLike, open_run
 from subspan.runtime import files, progress
 from subspan.runtime.errors import InputError
 from subspan.runtime.imports import require_extra
@@ -32,7 +32,7 @@ def serve(
     This needs the `serve` extra, and no torch. docs/serving.md lists the routes.
 
     Args:
-        run: The run's folder, or a `TrainedModel`.
+        run: The run's folder. In Python, also a model.
         host: The address to listen on. Any but a loopback address needs a `token`.
         port: The port. With 0 a free one is taken, and logged.
         token: A secret that every request must carry. By default SUBSPAN_TOKEN, if that is set.
@@ -111,7 +111,9 @@ def _listening(host: str, port: int) -> socket.socket:
 @contextmanager
 def _without_notes() -> Iterator[None]:
     """Keep the notes that accompany each answer from filling the terminal."""
-    packages = (logging.getLogger(f"subspan.kg.{name}") for name in ("run", "queries", "members", "io"))
+    packages = (
+        logging.getLogger(f"subspan.kg.{name}") for name in ("run", "queries", "members", "io")
+    )
     loggers = *packages, progress.stages
     levels = [logger.level for logger in loggers]
     for logger in loggers:

@@ -1,6 +1,5 @@
 """The threads that answer requests, and the cache of slow answers."""
 
-from subspan.runtime.version import __version__
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
@@ -9,10 +8,11 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from subspan.kg.queries.predict import predict
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import Run
 from subspan.runtime import machine
 from subspan.runtime.errors import RunError
 from subspan.runtime.progress import OnProgress, Progress
+from subspan.runtime.version import __version__
 
 T = TypeVar("T")
 _CACHED = 32  # lists, in memory

@@ -4,14 +4,17 @@ from subspan.cluster.group import Group
 from subspan.kg.graph.change import Change
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.device import TorchPredictor
-from subspan.kg.members.embeddings.evaluation import EvaluatedTask, GraphRunSettings
+from subspan.kg.members.embeddings.evaluation import (
+    EvaluatedTask,
+    GraphRunSettings,
+    UpdateRunSettings,
+)
 from subspan.kg.members.embeddings.memory import device_with_room, require_partitionable
 from subspan.kg.members.embeddings.partitions.task import PartitionedTask
 from subspan.kg.members.embeddings.partitions.update import PartitionedUpdate
 from subspan.kg.members.embeddings.predictor import VectorPredictor
 from subspan.kg.members.embeddings.task import GraphTask
 from subspan.kg.members.embeddings.update.task import UpdateTask
-from subspan.kg.members.embeddings.evaluation import UpdateRunSettings
 from subspan.runs.folder import RunFolder
 from subspan.runtime.progress import OnProgress
 

@@ -3,15 +3,12 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from subspan.compiled.rows import Floats
-from subspan.kg.calibration.classification import thresholds
 from subspan.kg.calibration import embeddings as regression
-from subspan.kg.calibration.logistic import fit_logistic
-from subspan.kg.calibration.negatives import corruptions, nonsense, opposing
 from subspan.kg.calibration.probabilities import Calibration
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, groups, locate
 from subspan.kg.graph.graph import Graph
@@ -120,7 +117,9 @@ class VectorPredictor(Predictor):
             rows, order = np.split(order, [len(block)])
             scores[:, rows], inputs = regression.scores_and_features(self, block, on_progress)
             logits[rows] = regression.logits_of(self.calibration.weights, block, inputs)
-        return Assessment(np.where(facts.relation == forward.relation, scores[0], scores[1]), logits)
+        return Assessment(
+            np.where(facts.relation == forward.relation, scores[0], scores[1]), logits
+        )
 
     @property
     def evidence(self) -> FactIndex:
@@ -177,7 +176,8 @@ class VectorPredictor(Predictor):
             is_incompatible = regression.has_incompatible_tail(
                 self.graph, self.graph.facts_of(0, relation, candidates)
             )
-            inputs = regression.features(own, by_row, given[:, None] == candidates, is_typed, is_incompatible
+            inputs = regression.features(
+                own, by_row, given[:, None] == candidates, is_typed, is_incompatible
             )
             total = np.zeros_like(own)
             for slope, values in zip(slopes, inputs, strict=True):

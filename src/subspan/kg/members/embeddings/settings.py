@@ -55,8 +55,8 @@ class GraphSettings(Section):
     negatives: int | Literal["all"] = 64
     """Random entities that each fact is set against, or `all`."""
     self_negative: bool = False
-    """Also set each fact against its own given entity, a strong competitor that sampling hardly ever
-    draws."""
+    """Also set each fact against its own given entity, a strong competitor that sampling hardly
+    ever draws."""
     relation_negatives: int = Field(0, ge=0, le=1024)
     """Random relations that each fact is also set against, under the same loss."""
     chunk: int = Field(32, ge=1)

@@ -13,7 +13,17 @@ from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.member import Features, Member, Queries, Training, gap_to_best, named
 from subspan.kg.members.rules.mine import count, mine_rules
 from subspan.kg.members.rules.rules import Rules, with_beginnings
-from subspan.kg.members.rules.walk import BEST, BY_CHANCE, COUNT, SQUARES, SUMMARIES, SUMMARY_NAMES, Walk, apply_rules, new_walk
+from subspan.kg.members.rules.walk import (
+    BEST,
+    BY_CHANCE,
+    COUNT,
+    SQUARES,
+    SUMMARIES,
+    SUMMARY_NAMES,
+    Walk,
+    apply_rules,
+    new_walk,
+)
 from subspan.kg.predictor import Path
 from subspan.kg.ranking.ranker import Ranker
 from subspan.runs.settings import Table
@@ -138,7 +148,9 @@ class RuleMember(Member):
                 return stops
             likeliest = np.argsort(-walk.chances[length, : walk.sizes[length]], kind="stable")
             reached = walk.reached[length, likeliest].astype(np.int64)
-            options = reached[self.evidence.facts.holds(fact.like(reached, steps[length], stops[0]))]
+            options = reached[
+                self.evidence.facts.holds(fact.like(reached, steps[length], stops[0]))
+            ]
             routes = (go_back([stop, *stops]) for stop in options[:4].tolist() if stop not in stops)
             return next(filter(None, routes), [])
 

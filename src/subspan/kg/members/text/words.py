@@ -1,21 +1,18 @@
 """Text as bags of words, weighted by TF-IDF. It needs no model, and knows no language."""
 
-from collections.abc import Mapping
-from typing import Any
-from subspan.kg.members.member import Features, Training
-from subspan.runtime import progress
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from subspan.compiled.rows import Floats
-from subspan.kg.graph.adjacency import Adjacency
 from subspan.kg.graph.facts import Ids, distinct
 from subspan.kg.graph.graph import Graph
+from subspan.kg.members.member import Features, Training
 from subspan.kg.members.similarity.member import SimilarityMember
 from subspan.kg.members.similarity.spaces import BagSpace
+from subspan.runtime import progress
 
 # Scripts that put no blanks between words are read a character at a time.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"

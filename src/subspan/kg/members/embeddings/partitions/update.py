@@ -11,7 +11,7 @@ from subspan.kg.graph.change import Change
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.names import Names, names_of
-from subspan.kg.members.embeddings.evaluation import EvaluatedTask
+from subspan.kg.members.embeddings.evaluation import EvaluatedTask, UpdateRunSettings
 from subspan.kg.members.embeddings.memory import device_with_room
 from subspan.kg.members.embeddings.partitions import stored
 from subspan.kg.members.embeddings.partitions.buffer import ShardFiles
@@ -20,7 +20,6 @@ from subspan.kg.members.embeddings.predictor import VectorPredictor
 from subspan.kg.members.embeddings.store import EntityStore, Overlay, Shards
 from subspan.kg.members.embeddings.tiled import TiledPredictor
 from subspan.kg.members.embeddings.update.task import UpdateTask
-from subspan.kg.members.embeddings.evaluation import UpdateRunSettings
 from subspan.kg.members.embeddings.vectors import OPTIMIZER, Vectors
 from subspan.optim.updater import Updater, lend_state
 from subspan.runs import array_files

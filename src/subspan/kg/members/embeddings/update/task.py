@@ -11,7 +11,6 @@ from subspan.engine.task import Loss, Metrics, Split
 from subspan.kg.graph.change import Change
 from subspan.kg.members.embeddings.evaluation import UpdateRunSettings
 from subspan.kg.members.embeddings.predictor import VectorPredictor
-from subspan.kg.members.embeddings.settings import UpdateSettings
 from subspan.kg.members.embeddings.task import GraphTask
 from subspan.kg.members.embeddings.update.replay import replay
 from subspan.kg.members.embeddings.update.retraction import Retraction, RetractionBatch

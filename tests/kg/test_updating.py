@@ -42,7 +42,8 @@ def test_old_scores_and_optimizer_state_carry_over_exactly(model, inverses, tmp_
     kg.train(OLD, tmp_path / "a", epochs=2, settings={"task": {**model, "dim": 16, "inverses": inverses}})
     result = kg.update(tmp_path / "a", NEW, out=tmp_path / "b", epochs=0)
     old, new = kg.load(tmp_path / "a"), kg.load(tmp_path / "b")
-    assert (new.graph.entities[:60], new.graph.relations) == (old.graph.entities, [*old.graph.relations, "minus4"])
+    assert new.graph.entities[:60] == list(old.graph.entities)
+    assert list(new.graph.relations) == [*old.graph.relations, "minus4"]
     assert result.added == {"entities": 10, "relations": 1, "train": len(NEW), "valid": 0, "test": 0}
     assert result.moved["max"] == 0
     queries = [(h, r, "?") for h, r, _ in OLD[::20]] + [("?", r, t) for _, r, t in OLD[::20]]

@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from subspan.kg.graph import facts as packing
-from subspan.kg.graph import name_list, types
+from subspan.kg.graph import names as naming
+from subspan.kg.graph import types
 from subspan.kg.graph.adjacency import adjacency_of
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
-from subspan.kg.graph.name_list import NameList
-from subspan.kg.graph.names import names_of
+from subspan.kg.graph.names import NameFile, Names
 from subspan.kg.graph.split import hold_out
 from subspan.kg.io.read import Spill, read_graph
 from subspan.kg.ranking.metrics import baseline_ranks, categories
@@ -34,7 +34,7 @@ def small_blocks(monkeypatch):
         monkeypatch.setattr(arrays, "_MARKS", 4)
         monkeypatch.setattr(arrays, "_WINDOW", 9)
         monkeypatch.setattr(types, "_AT_ONCE", 5)
-        monkeypatch.setattr(name_list, "_BLOCK", 3)
+        monkeypatch.setattr(naming, "_BLOCK", 3)
 
     return shrink
 
@@ -119,7 +119,7 @@ def test_freebase_fits():
 @settings(max_examples=30)
 @given(st.lists(st.text(max_size=5), unique=True, max_size=8))
 def test_names_on_disk_are_the_same_names(names):
-    stored = names_of("entity", NameList.written(names))
+    stored = Names("entity", NameFile.write(names))
     assert stored.to_array().tobytes().decode() == json.dumps(names)
     assert list(stored) == [stored[i] for i in range(len(names))] == names
     assert stored.ids(names).tolist() == list(range(len(names)))

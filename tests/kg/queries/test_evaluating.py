@@ -81,7 +81,7 @@ def test_every_ranking_figure_is_the_naive_one(tmp_path_factory, seed, block, ke
     links = [tuple(pair) for pair in random.choice([*run.graph.entities, "absent"], (14, 2)).tolist()]
     entity = dict(zip(run.graph.entities, run.predictor.vectors.store.table, strict=True))
     relation = dict(
-        zip(run.graph.relations * 2, run.predictor.vectors.relations.reshape(2, -1, 2).swapaxes(0, 1), strict=False)
+        zip(run.graph.relations, run.predictor.vectors.relations.reshape(2, -1, 2).swapaxes(0, 1), strict=False)
     )
 
     def score(fact, side):

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from subspan.kg.graph.attributes import Attributes
 from subspan.kg.graph.facts import Facts, Flags, Ids, distinct, spans
-from subspan.kg.graph.names import Names, names_of, plain
+from subspan.kg.graph.names import Names, plain
 from subspan.kg.graph.types import PLAUSIBLE
 
 _ENRICHED = 1.5  # times as common among a relation's answers as among all entities
@@ -28,7 +28,7 @@ class Declared:
         # The last part of an IRI or a CURIE serves as a label, where a type has none.
         short = pl.DataFrame({"id": names, "value": names.str.extract(r"([^#/:]+)$")}).drop_nulls()
         labels = pl.concat([short, attributes.labels]) if len(names) else None
-        self.names = names_of("type", names.to_list(), labels)
+        self.names = Names("type", names.to_list(), labels)
         self.entities: Ids = pairs["place"].to_numpy()
         """Sorted. An entity is here once for each of its types, the rarest first."""
         self.types: Ids = names.search_sorted(pairs["value"]).to_numpy().astype(np.int64)

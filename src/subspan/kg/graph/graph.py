@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from subspan.kg.graph.attributes import Attributes
 from subspan.kg.graph.declared import Declared
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, index_of, locate
-from subspan.kg.graph.name_list import NameList
-from subspan.kg.graph.names import Names, names_of
+from subspan.kg.graph.names import NameFile, Names
 from subspan.kg.graph.types import Types
 from subspan.runs import arrays
 from subspan.runtime import progress
@@ -59,8 +58,8 @@ class Graph:
         """Return the graph with these attributes in place of its own, and with their labels."""
         if not (attributes or self.attributes):
             return self
-        entities = names_of("entity", self.entities, attributes.labels)
-        relations = names_of("relation", self.relations, attributes.labels)
+        entities = Names("entity", self.entities.storage, attributes.labels)
+        relations = Names("relation", self.relations, attributes.labels)
         return replace(self, entities=entities, relations=relations, attributes=attributes)
 
     def on_disk(self) -> "Graph":
@@ -69,7 +68,7 @@ class Graph:
         if not self.train.is_on_disk:
             graph = replace(graph, train=index_of(self.train.blocks(), on_disk=True))
         if not self.entities.is_on_disk:
-            names = names_of("entity", NameList.written(self.entities), self.attributes.labels)
+            names = Names("entity", NameFile.write(self.entities), self.attributes.labels)
             graph = replace(graph, entities=names)
         return graph
 
@@ -77,7 +76,7 @@ class Graph:
         """Undo `on_disk`."""
         if not (self.train.is_on_disk or self.entities.is_on_disk):
             return self
-        names = names_of("entity", list(self.entities), self.attributes.labels)
+        names = Names("entity", self.entities, self.attributes.labels)
         return replace(self, entities=names, train=self.train.index())
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -283,8 +282,8 @@ class Graph:
     def to_state(self) -> dict[str, Any]:
         """Return the graph as arrays, or their files. One on disk keeps its slow indexes too."""
         state = self._content()
-        if isinstance(self.entities, NameList):
-            state["entity_starts"] = arrays.stored(self.entities.starts)
+        if isinstance(self.entities.storage, NameFile):
+            state["entity_starts"] = arrays.stored(self.entities.storage.starts)
         if self.train.is_on_disk:
             state["directed_train"] = self.directed_train.to_stored()
             state["known"] = self.known.to_stored()
@@ -296,15 +295,13 @@ class Graph:
         """Return the graph that `to_state` described, after checking the ids that kernels trust."""
         attributes = Attributes.from_state(state)
         if isinstance(state["entities"], Path):
-            names = NameList(
+            names = NameFile(
                 arrays.mapped(state["entities"]), arrays.mapped(state["entity_starts"])
             )
         else:
             names = json.loads(state["entities"].tobytes())
-        entities = names_of("entity", names, attributes.labels)
-        relations = names_of(
-            "relation", json.loads(state["relations"].tobytes()), attributes.labels
-        )
+        entities = Names("entity", names, attributes.labels)
+        relations = Names("relation", json.loads(state["relations"].tobytes()), attributes.labels)
         counts = len(entities), len(relations)
         parts: dict[str, Any] = {
             part: FactIndex.from_stored(state[part], *counts)

@@ -1,19 +1,18 @@
-"""From names to ids and back, and the labels by which people know them."""
+"""Map the names and labels of entities and relations to ids, and back."""
 
 import itertools
 import json
 import re
 import unicodedata
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from subspan.kg.graph.facts import Ids
-from subspan.kg.graph.name_list import NameList, portions
+from subspan.runs import arrays
 from subspan.runs.arrays import Array
 from subspan.runtime.errors import InputError, listed, suggest
 
@@ -22,48 +21,75 @@ _PREFIXES = {
     "rdfs": "http://www.w3.org/2000/01/rdf-schema#",
     "owl": "http://www.w3.org/2002/07/owl#",
 }
+_BLOCK = 2**16  # names that are encoded or decoded at a time
+_SEPARATOR = ", "
 
 
 class Names(Sequence[str]):
-    """The names of a graph's entities or of its relations, each at the place of its id.
+    """The names of a graph's entities or relations. A name's position is its id.
 
-    `names_of` makes them.
+    Args:
+        kind: What messages call a name, such as "entity".
+        names: The names, in order. A `NameFile` stays on disk.
+        labels: A table of `id` and `value`. Rows for other names are ignored.
     """
 
-    kind: str
-    is_on_disk: ClassVar[bool]
-    _label_rows: pl.DataFrame | None
+    def __init__(self, kind: str, names: Iterable[str], labels: pl.DataFrame | None = None) -> None:
+        self.kind = kind
+        self.storage = names if isinstance(names, NameFile) else list(names)
+        self._label_rows = labels
 
-    @abstractmethod
+    def __len__(self) -> int:
+        return len(self.storage)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.storage[place]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.storage)
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether the names are in a memory-mapped file."""
+        return isinstance(self.storage, NameFile)
+
     def to_array(self) -> Array:
-        """Return the bytes of a JSON list."""
-
-    @abstractmethod
-    def _ids_of(self, names: list[str]) -> dict[str, int]:
-        """Return the ids of at least those names that are spelt like one of these."""
+        """Return the names as the bytes of a JSON list, which is how a run stores them."""
+        if isinstance(self.storage, NameFile):
+            return self.storage.text
+        return np.frombuffer(json.dumps(self.storage).encode(), np.uint8)
 
     def extended(self, more: Sequence[str]) -> "Names":
-        """Return these names and then some others, without labels."""
+        """Return these names followed by `more`, without labels."""
         names = itertools.chain(self, more)
-        return names_of(self.kind, NameList.written(names) if self.is_on_disk else names)
+        return Names(self.kind, NameFile.write(names) if self.is_on_disk else names)
 
     def ids(self, names: Iterable[str]) -> Ids:
         """Return each name's id, or −1 where it is unknown."""
         names = list(names)
-        known = self._ids_of(names)
+        known = self._scan_for(names) if self.is_on_disk else self._ids
         return np.array([_find(name, known) for name in names], np.int64)
 
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self)}
+
+    def _scan_for(self, names: list[str]) -> dict[str, int]:
+        """Find some names in one pass, because a dictionary of all names might not fit."""
+        wanted = {*names, *(other for name in names for other in _spellings(name))}
+        return {name: i for i, name in enumerate(self) if name in wanted} if wanted else {}
+
     def look_up(self, words: Iterable[str]) -> Ids:
-        """Like `ids`, but a label will do too, if only one name has it."""
+        """Like `ids`, but also accept a label that belongs to exactly one name."""
         words = list(words)
         ids = self.ids(words)
         for place in np.flatnonzero(ids < 0):
-            if len(bearers := self.bearing(words[place])) == 1:
-                ids[place] = bearers[0]
+            if len(matches := self.bearing(words[place])) == 1:
+                ids[place] = matches[0]
         return ids
 
     def id(self, word: str) -> int:
-        """Return the id of a name or a label, or refuse it with the nearest ones."""
+        """Return the id of a name or label. The error for an unknown one suggests similar names."""
         found = int(self.look_up([str(word)])[0])
         if found < 0:
             raise InputError(self.unknown(str(word)))
@@ -72,17 +98,20 @@ class Names(Sequence[str]):
     def of(self, ids: Ids) -> pl.Series:
         """Return the names of ids."""
         if len(ids) < len(self):
-            return pl.Series([self[i] for i in ids.tolist()], dtype=pl.String)
+            return pl.Series([self.storage[i] for i in ids.tolist()], dtype=pl.String)
         return pl.Series(list(self), dtype=pl.String).gather(ids)  # far quicker for many
 
     def matched(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Return the rows whose `id` is a name here, in order of that name's id, the `place`."""
+        """Return the rows whose `id` is one of these names, sorted by a new column `place`.
+
+        `place` is the name's numeric id.
+        """
         return self._places.join(rows, on="id", maintain_order="left_right")
 
     @cached_property
     def _places(self) -> pl.DataFrame:
-        parts = (pl.Series(some, dtype=pl.String) for some in itertools.chain([[]], portions(self)))
-        names = pl.DataFrame({"id": pl.concat(parts, rechunk=True)})
+        parts = [pl.Series(block, dtype=pl.String) for block in _in_blocks(self)]
+        names = pl.DataFrame({"id": pl.concat([pl.Series(dtype=pl.String), *parts], rechunk=True)})
         return names.select(plain(pl.col("id")), place=pl.int_range(pl.len()))
 
     @cached_property
@@ -95,15 +124,15 @@ class Names(Sequence[str]):
 
     def label(self, number: int) -> str:
         """Return an id's label, or else its name."""
-        return self.labels.get(number, self[number])
+        return self.labels.get(number, self.storage[number])
 
     def labels_of(self, ids: Ids) -> pl.Series:
         """Return the `label` of each id."""
         return pl.Series(list(map(self.label, ids.tolist())), dtype=pl.String)
 
     def bearing(self, label: str) -> list[int]:
-        """Return the ids with this label. Failing any, case does not matter."""
-        label = unicodedata.normalize("NFC", _unguarded(label)).replace("\xa0", " ")
+        """Return the ids that have this label. If none matches exactly, ignore case."""
+        label = unicodedata.normalize("NFC", _unescaped(label)).replace("\xa0", " ")
         alike = self._by_label.get(label.casefold(), [])
         return [number for number in alike if self.labels[number] == label] or alike
 
@@ -115,59 +144,81 @@ class Names(Sequence[str]):
         return found
 
     def unknown(self, word: str, suggesting: bool = True) -> str:
-        """Return the message for a word that is no name here, nor the label of just one."""
-        if len(bearers := self.bearing(word)) > 1:
-            names = listed([self[number] for number in bearers])
+        """Return the error message for an unknown name or an ambiguous label."""
+        if len(matches := self.bearing(word)) > 1:
+            names = listed([self[number] for number in matches])
             return f"The label {word!r} is ambiguous. Give one of its ids: {names}."
         words = itertools.chain(self, dict.fromkeys(self.labels.values()))
         hint = suggest(word, words) if suggesting else ""
         return f"Unknown {self.kind} {word!r}. {hint}".strip()
 
 
-class _InMemory(list[str], Names):
-    """A real list, since programs use `run.graph.entities` as one."""
-
-    is_on_disk = False
-
-    def to_array(self) -> Array:
-        return np.frombuffer(json.dumps(self).encode(), np.uint8)
-
-    @cached_property
-    def _ids(self) -> dict[str, int]:
-        return {name: i for i, name in enumerate(self)}
-
-    def _ids_of(self, names: list[str]) -> dict[str, int]:
-        return self._ids
+names_of = Names
 
 
-class _OnDisk(NameList, Names):
-    """Mapped from a file, which is read once to find any number of names."""
+class NameFile(Sequence[str]):
+    """A memory-mapped JSON list of names, which are decoded on demand.
 
-    is_on_disk = True
+    `starts` has the offset of each name in `text`, and then the offset that one more would have.
+    """
 
-    def to_array(self) -> Array:
-        return self.text
+    def __init__(self, text: Array, starts: Array) -> None:
+        self.text = text
+        self.starts = starts
 
-    def _ids_of(self, names: list[str]) -> dict[str, int]:
-        wanted = {*names, *(other for name in names for other in _spellings(name))}
-        return {name: i for i, name in enumerate(self) if name in wanted} if wanted else {}
+    @classmethod
+    def write(cls, names: Iterable[str]) -> Self:
+        """Write names to scratch files."""
+        sizes = [np.ones(1, np.int32)]  # the opening bracket
+
+        def pieces() -> Iterator[bytes]:
+            yield b"["
+            for number, block in enumerate(_in_blocks(names)):
+                if number:
+                    yield _SEPARATOR.encode()
+                quoted = list(map(json.encoder.encode_basestring_ascii, block))
+                yield _SEPARATOR.join(quoted).encode()
+                sizes.append(np.array(list(map(len, quoted)), np.int32) + len(_SEPARATOR))
+            yield b"]"
+
+        text = arrays.joined((np.frombuffer(piece, np.uint8) for piece in pieces()), on_disk=True)
+        return cls(text, arrays.joined([np.concatenate(sizes).cumsum()], on_disk=True))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, place: Any) -> Any:
+        wanted = range(len(self))[place]
+        if isinstance(wanted, int):
+            return self._decode(wanted, wanted + 1)[0]
+        return [self[number] for number in wanted]
+
+    def __iter__(self) -> Iterator[str]:
+        starts = range(0, len(self), _BLOCK)
+        blocks = (self._decode(start, min(start + _BLOCK, len(self))) for start in starts)
+        return itertools.chain.from_iterable(blocks)
+
+    def _decode(self, first: int, end: int) -> list[str]:
+        text = self.text[self.starts[first] : self.starts[end] - len(_SEPARATOR)].tobytes()
+        if end - first > 1:
+            arrays.release()
+        names: list[str] = json.loads(b"[" + text + b"]")
+        return names
 
 
-def names_of(kind: str, names: Iterable[str], labels: pl.DataFrame | None = None) -> Names:
-    """Number names in their order. `labels` has `id` and `value`, for these and for any others."""
-    made = _OnDisk(names.text, names.starts) if isinstance(names, NameList) else _InMemory(names)
-    made.kind = kind
-    made._label_rows = labels
-    return made
+def _in_blocks(names: Iterable[str]) -> Iterator[list[str]]:
+    names = iter(names)
+    while block := list(itertools.islice(names, _BLOCK)):
+        yield block
 
 
 def composed(names: pl.Expr) -> pl.Expr:
-    """Spell names that look alike in one way: without blanks round them, and accents composed."""
+    """Normalize names: strip whitespace, and compose accents (Unicode NFC)."""
     return names.str.strip_chars().str.normalize("NFC")
 
 
 def plain(names: pl.Expr) -> pl.Expr:
-    """Spell names as all files agree: without blanks or an IRI's brackets, and accents composed."""
+    """Like `composed`, and also strip an IRI's brackets, so that names match across files."""
     return names.str.strip_chars().str.replace(r"^<([^<>]+)>$", "$1").str.normalize("NFC")
 
 
@@ -177,16 +228,17 @@ def _find(name: str, ids: dict[str, int]) -> int:
     return next((ids[other] for other in _spellings(name) if other in ids), -1)
 
 
-def _unguarded(word: str) -> str:
-    return re.sub(r"^'(?=\s*[-=+@])", "", word.strip())  # as our CSV files guard it
+def _unescaped(word: str) -> str:
+    return re.sub(r"^'(?=\s*[-=+@])", "", word.strip())  # our CSV files escape formulas with '
 
 
 def _spellings(name: str) -> Iterator[str]:
     """Yield the other ways in which a graph may hold what the user wrote."""
-    name = _unguarded(name)
+    name = _unescaped(name)
     bare = name[1:-1] if name.startswith("<") and name.endswith(">") else name
     prefix, _, rest = bare.partition(":")
-    for iri in (name, bare, *([_PREFIXES[prefix] + rest] if prefix in _PREFIXES else [])):
+    expanded = _PREFIXES[prefix] + rest if prefix in _PREFIXES else bare
+    for iri in dict.fromkeys([name, bare, expanded]):
         for form in ("NFC", "NFD"):  # a keyboard and a file may compose accents differently
             yield unicodedata.normalize(form, iri)
             yield unicodedata.normalize(form, f"<{iri}>")

@@ -10,7 +10,7 @@ import polars as pl
 
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, locate, require_fit
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import names_of
+from subspan.kg.graph.names import Names
 from subspan.kg.graph.types import Types
 from subspan.runtime.errors import InputError
 from subspan.tables.text import text_blocks
@@ -44,7 +44,7 @@ class _IdFile:
         if with_batch and batch.exists():
             rows = pl.concat([rows, _read_names(batch)], how="diagonal")
             rows = _each_once(batch, rows, "the graph")
-        self.names = names_of(kind, rows.sort("id")["name"].to_list())
+        self.names = Names(kind, rows.sort("id")["name"].to_list())
         self.ids: Ids = rows["id"].sort().to_numpy(writable=True)
 
     def places(self, ids: Ids, path: Path, lines: Ids) -> Ids:

@@ -15,8 +15,7 @@ from subspan.kg.graph.attributes import KINDS, Attributes
 from subspan.kg.graph.change import with_false
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
-from subspan.kg.graph.name_list import NameList
-from subspan.kg.graph.names import composed, names_of
+from subspan.kg.graph.names import NameFile, Names, composed
 from subspan.kg.graph.split import hold_out, hold_out_false
 from subspan.kg.io import checks
 from subspan.kg.io.openke import is_batch, is_openke, read_batch, read_openke
@@ -180,7 +179,7 @@ def _read_named(
     relations, relation_ids = _number(_used(parts, "relation"))
     counts = len(entities), len(relations)
     require_fit(*counts)
-    names = names_of("entity", NameList.written(entities) if on_disk else entities.to_list())
+    names = Names("entity", NameFile.write(entities) if on_disk else entities.to_list())
     del entities
     progress.announce("Indexing")
 
@@ -198,7 +197,7 @@ def _read_named(
     train = index_of(facts_of(["train"], False), on_disk)
     valid, test = (index_of(facts_of([split], False), on_disk=False) for split in SPLITS[1:])
     false, false_test = (index_of(facts_of(some, True), False) for some in (SPLITS, ["test"]))
-    graph = Graph(names, names_of("relation", relations.to_list()), train, valid, test)
+    graph = Graph(names, Names("relation", relations.to_list()), train, valid, test)
     return replace(graph, false=false, false_test=false_test)
 
 

@@ -19,8 +19,7 @@ import polars as pl
 from subspan.cluster.spark_session import explained, not_shared
 from subspan.kg.graph.facts import FactIndex, Facts, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
-from subspan.kg.graph.name_list import NameList
-from subspan.kg.graph.names import composed, names_of
+from subspan.kg.graph.names import NameFile, Names, composed
 from subspan.kg.io.options import ReadOptions, Tally
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.sources import Source
@@ -57,8 +56,8 @@ class _Jobs:
         ends = _union(rows.select("head"), rows.select("tail"))
         entity_ids = self._number("entities", ends)
         relation_ids = self._number("relations", rows.select("relation"))
-        entities = names_of("entity", NameList.written(self._names("entities")))
-        relations = names_of("relation", self._names("relations"))
+        entities = Names("entity", NameFile.write(self._names("entities")))
+        relations = Names("relation", self._names("relations"))
         counts = len(entities), len(relations)
         require_fit(*counts)
         progress.announce("Indexing on Spark")

@@ -4,7 +4,7 @@ import numpy as np
 
 from subspan.kg.graph.facts import Facts, Ids, index_of, spans
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import names_of
+from subspan.kg.graph.names import Names
 from subspan.kg.members.embeddings.partitions.schedule import Layout
 from subspan.runs import arrays
 from subspan.runtime import progress
@@ -16,7 +16,7 @@ class Buckets:
     def __init__(self, graph: Graph, layout: Layout) -> None:
         self._layout = layout
         self._relations = graph.relations
-        self._nameless = names_of("entity", [""] * (2 * layout.size))
+        self._nameless = Names("entity", [""] * (2 * layout.size))
         shards = layout.shards
         relations = len(graph.relations)
         counts = np.zeros(shards * shards, np.int64)

@@ -10,7 +10,7 @@ from subspan.cluster.group import Group
 from subspan.kg.graph.change import Change
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import Names, names_of
+from subspan.kg.graph.names import Names
 from subspan.kg.members.embeddings.evaluation import EvaluatedTask
 from subspan.kg.members.embeddings.memory import device_with_room
 from subspan.kg.members.embeddings.partitions import stored
@@ -167,4 +167,4 @@ def _ends(facts: Facts) -> Ids:
 
 def _nameless(entities: int, relations: Names, train: FactIndex) -> Graph:
     none = train.sample(0)
-    return Graph(names_of("entity", [""] * entities), relations, train, none, none)
+    return Graph(Names("entity", [""] * entities), relations, train, none, none)

@@ -35,6 +35,7 @@ def open_table(
     separator: str | None = None,
     has_header: bool | None = None,
     is_stream: bool = False,
+    chunks: Iterator[str] | None = None,
 ) -> Table:
     """Open Parquet, a workbook, JSON or delimited text, told by its content, or a DataFrame.
 
@@ -45,6 +46,7 @@ def open_table(
         separator: The user's `--separator`, if any.
         has_header: The user's `--header` or `--no-header`, if either.
         is_stream: Read lines as they arrive, also from a pipe, and let no bad row end the reading.
+        chunks: All of the file's `text_chunks`, if the caller has already opened them.
     """
     require_unforked()
     if is_path(source) and is_workbook(Path(source)):
@@ -61,7 +63,7 @@ def open_table(
         return ParquetTable(path)
     name = describe_path(path)
     is_live = is_pipe(path)
-    blocks, is_list = _blocks_of(path, is_stream)
+    blocks, is_list = _blocks_of(path, is_stream, chunks)
     opening = ""
     for _, text in blocks:
         opening += text
@@ -84,9 +86,11 @@ def _only_sheet(path: Path) -> Sheet:
     return first
 
 
-def _blocks_of(path: Path, is_stream: bool) -> tuple[Blocks, bool]:
+def _blocks_of(
+    path: Path, is_stream: bool, chunks: Iterator[str] | None = None
+) -> tuple[Blocks, bool]:
     """Return a text file's blocks of lines, and whether they are the rows of one JSON list."""
-    chunks = arriving_chunks(path) if is_stream else text_chunks(path)
+    chunks = chunks or (arriving_chunks(path) if is_stream else text_chunks(path))
     start = ""
     for chunk in chunks:
         start += chunk

@@ -1,6 +1,7 @@
 """Graphs in the shapes that other tools export. None is misread without a word."""
 
 import bz2
+import gzip
 import io
 import json
 import logging
@@ -17,7 +18,7 @@ import xlsxwriter
 
 from subspan import InputError, kg
 from subspan.kg.io.read import read_facts
-from subspan.tables import text
+from subspan.tables import packed, text
 
 KINDS = {"lives_in": "town", "works_at": "firm", "shops_at": "shop"}
 FACTS = sorted((f"p{i}", relation, f"{kind}{i % 20}") for relation, kind in KINDS.items() for i in range(200))
@@ -426,3 +427,14 @@ def test_columns_that_could_be_read_two_ways_are_refused(content, cure):
 def test_an_unused_column_of_0_and_1_is_pointed_out(name, caplog):
     kg.read(save({"f.tsv": table(marked(name, 1, 0))}))
     assert f"--role '{name}=ROLE'" in warnings(caplog)
+
+
+@pytest.mark.parametrize("facts", [table(FACTS), triples(FACTS)], ids=["table", "RDF"])
+def test_each_file_is_unpacked_once(facts, monkeypatch):
+    files = {"facts.gz": facts, "false.gz": table(FALSE), "labels.json.gz": '{"p1": "Ann"}', "types.gz": "p1\tPerson\n"}
+    save({name: gzip.compress(content.encode()) for name, content in files.items()})
+    opened = []
+    unpack = packed.unpacked
+    monkeypatch.setattr(packed, "unpacked", lambda file, path: opened.append(path.name) or unpack(file, path))
+    read_facts("facts.gz", {"false": "false.gz", "labels": "labels.json.gz", "types": "types.gz"})
+    assert sorted(opened) == sorted(files)

@@ -13,12 +13,12 @@ from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io import openke
 from subspan.kg.io.options import Tally
-from subspan.kg.io.rdf import rdf_format, read_rdf
+from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.triples import Reader, Triples, is_path
 from subspan.runtime.errors import InputError
 from subspan.tables.formats import open_table
 from subspan.tables.parquet import is_parquet
-from subspan.tables.text import read_text
+from subspan.tables.text import text_blocks
 from subspan.tables.workbook import is_workbook
 
 log = logging.getLogger(__name__)
@@ -123,23 +123,26 @@ def _each(given: Triples | None) -> Sequence[Triples]:
 
 def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
     """Return the links in a file, or in a table of pairs."""
-    are_pairs = not is_path(source)
-    if not is_path(source):
-        links = list(_from_memory(source))
-    else:
+    are_pairs = False
+    if is_path(source):
         path = Path(source)
-        is_text = not (is_parquet(path) or is_workbook(path))
-        if syntax := rdf_format(path):
-            links = list(_from_facts(read_rdf(path, syntax)))
-        elif is_text and (path.name.startswith("ontology_con") or openke.has_class_lists(path)):
+        syntax, chunks = detect_rdf(path)
+        text = "" if syntax else "".join(block for _, block in text_blocks(path, chunks))
+        lines = text.split("\n")
+        if syntax:
+            links = list(_from_facts(read_rdf(path, syntax, chunks)))
+        elif _is_openke(path, lines):
             return openke.read_class_lists(path, graph)
-        elif is_text and _is_tree(lines := read_text(path).split("\n")):
+        elif _is_tree(lines):
             links = list(_from_tree(lines))
         else:
-            links, are_pairs = _from_table(path)
+            links, are_pairs = _from_table(path, text)
             if are_pairs and not equivalent and re.match("(?i)equiv", path.name):
                 equivalent = True
                 log.info("%s is read as pairs of equivalent classes, as its name says.", path)
+    else:
+        links = list(_from_memory(source))
+        are_pairs = True
     if not links:
         raise InputError(
             f"{source if is_path(source) else 'The ontology'} has no classes. "
@@ -176,6 +179,18 @@ def _from_facts(blocks: Iterable[pl.DataFrame]) -> Iterator[Link]:
         yield from equal.select("tail", "head").iter_rows()
 
 
+def _is_openke(path: Path, lines: list[str]) -> bool:
+    """Say whether a file is like `ontology_constrain.txt`: two lines of ids for each class."""
+    if path.name.startswith("ontology_con") and not (is_parquet(path) or is_workbook(path)):
+        return True
+    rows = [line.split() for line in lines[:20] if line.strip()]
+    if rows and len(rows[0]) == 1:  # the number of classes
+        del rows[0]
+    # A line has the class, a count, and that many ids.
+    are_lists = all(row[0].isdecimal() and row[1:2] == [str(len(row) - 2)] for row in rows)
+    return len(rows) > 1 and are_lists and rows[0][0] == rows[1][0]
+
+
 def _is_tree(lines: list[str]) -> bool:
     filled = [line for line in lines if line.strip()]
     depths = {len(line) - len(line.lstrip()) for line in filled}
@@ -209,9 +224,11 @@ def _find_columns(header: list[str]) -> list[int] | None:
     return sorted(named, key=is_parent.__getitem__) if len(named) == 2 else None
 
 
-def _from_table(path: Path) -> tuple[list[Link], bool]:
+def _from_table(path: Path, text: str) -> tuple[list[Link], bool]:
     """Return the links in rows of pairs or of facts, and whether they were pairs."""
-    table = open_table(path, lambda cells: _find_columns(cells) is not None, min_width=2)
+    table = open_table(
+        path, lambda cells: bool(_find_columns(cells)), min_width=2, chunks=iter([text])
+    )
     rows = pl.concat(table.blocks(range(max(table.width, 2))))
     cells = pl.exclude("line", "problem")
     is_link = pl.any_horizontal(cells.str.contains(_SUBCLASS) | cells.str.contains(_EQUIVALENT))

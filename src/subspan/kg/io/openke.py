@@ -158,15 +158,6 @@ def read_named_facts(path: Path, earlier: Graph) -> pl.DataFrame:
     ).with_columns(is_false=False, problem=None)
 
 
-def has_class_lists(path: Path) -> bool:
-    """Say whether a file opens with two lines for a class, each of its id, a count and ids."""
-    _, opening = next(text_blocks(path), (1, ""))
-    lines = [line.split() for line in opening.split("\n", 20)[:20] if line.strip()]
-    lines = lines[1:] if lines and len(lines[0]) == 1 else lines
-    are_lists = all(line[0].isdecimal() and line[1:2] == [str(len(line) - 2)] for line in lines)
-    return len(lines) > 1 and are_lists and lines[0][0] == lines[1][0]
-
-
 def read_class_lists(path: Path, earlier: Graph) -> list[tuple[str, str]]:
     """Return each class in such a file with each ancestor, named as by `read_named_facts`."""
     entities = _IdFile(path.parent, "entity", earlier, with_batch=True)

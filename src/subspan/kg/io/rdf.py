@@ -16,6 +16,7 @@ from subspan.kg.io.denials import Statements
 from subspan.kg.io.listings import NAMESPACE
 from subspan.kg.io.rdf_limits import within_limits
 from subspan.runtime.errors import InputError
+from subspan.tables.formats import is_path
 from subspan.tables.json_rows import opens_as_json
 from subspan.tables.packed import COMPRESSED, MAX_EXPANSION, SMALL
 from subspan.tables.parquet import is_parquet
@@ -52,11 +53,20 @@ _BLOCK = 2**16  # statements
 _LINES = 1000  # that are parsed again, one by one, if any of them is bad
 
 
-def rdf_format(path: Path) -> RdfFormat | None:
-    """Return the RDF syntax that a file's name or first statement shows, if it is RDF."""
-    if is_parquet(path) or is_workbook(path):
-        return None
-    opening = next(text_chunks(path), "")[:_OPENING]
+def detect_rdf(source: Any) -> tuple[RdfFormat | None, Iterator[str]]:
+    """Return a source's RDF syntax (None if it is not RDF), and its text if it is a text file.
+
+    Pass the text on to `read_rdf` or `open_table`, so that the file is unpacked only once.
+    """
+    if not is_path(source) or is_parquet(source) or is_workbook(source):
+        return None, iter([])
+    chunks = text_chunks(source)
+    first = next(chunks, "")
+    return _syntax_of(source, first[:_OPENING]), itertools.chain([first], chunks)
+
+
+def _syntax_of(path: Path, opening: str) -> RdfFormat | None:
+    """Detect the syntax from a file's suffix or its first statement."""
     suffix = Path(re.sub(f"{COMPRESSED}$", "", path.name.lower())).suffix
     if opens_as_json(opening):
         is_linked = suffix == ".jsonld" or re.search(r'"@(context|graph|id)"\s*:', opening)
@@ -70,13 +80,15 @@ def rdf_format(path: Path) -> RdfFormat | None:
     )
 
 
-def read_rdf(path: Path, syntax: RdfFormat, is_lenient: bool = False) -> Iterator[pl.DataFrame]:
+def read_rdf(
+    path: Path, syntax: RdfFormat, chunks: Iterator[str], is_lenient: bool = False
+) -> Iterator[pl.DataFrame]:
     """Yield blocks as a `Reader` does, with `is_literal` too. Named graphs are merged.
 
     If it `is_lenient`, an IRI or a language tag need not be valid, and a line that cannot be parsed
     has a `problem`. Otherwise `line` counts statements.
     """
-    rows = _Parser(path, syntax, is_lenient).rows()
+    rows = _Parser(path, syntax, chunks, is_lenient).rows()
     statements = Statements()
     while True:
         block = pl.DataFrame(list(itertools.islice(rows, _BLOCK)), _SCHEMA, orient="row")
@@ -92,13 +104,14 @@ def read_rdf(path: Path, syntax: RdfFormat, is_lenient: bool = False) -> Iterato
 class _Parser:
     """Parses one file, within the limits."""
 
-    def __init__(self, path: Path, syntax: RdfFormat, is_lenient: bool) -> None:
+    def __init__(
+        self, path: Path, syntax: RdfFormat, chunks: Iterator[str], is_lenient: bool
+    ) -> None:
         self._path = path
         self._syntax = syntax
         self._is_lenient = is_lenient
         self._allowed = 0  # characters that names may take, by the text that has been read
         self._taken = 0
-        chunks = text_chunks(path)
         first = next(chunks, "")
         opening = first[:_OPENING]
         if syntax == RdfFormat.RDF_XML:  # the text is decoded, whatever encoding it states

@@ -5,7 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,15 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.io import node_table
 from subspan.kg.io.literals import describe_subjects
 from subspan.kg.io.options import SideFiles, Tally, Triples
-from subspan.kg.io.rdf import rdf_format
+from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.side_table import SideTable, is_header
 from subspan.kg.io.sources import Source, locate, tables_in
-from subspan.kg.io.triples import Reader, describe, is_path, is_paths, open_rows
+from subspan.kg.io.triples import describe, is_path, is_paths, is_rows, open_rows
 from subspan.runtime import progress
 from subspan.runtime.errors import InputError
 from subspan.tables.formats import open_table
 from subspan.tables.frames import MemoryTable
 from subspan.tables.table import Table
-from subspan.tables.text import text_chunks
 from subspan.tables.workbook import Sheet
 
 log = logging.getLogger(__name__)
@@ -51,12 +50,13 @@ def read_side_files(options: SideFiles, tally: Tally, found: list[Source]) -> At
 def is_node_table(source: Source) -> bool:
     """Say whether one of a graph's files is its node table, by its name or by Neo4j's header."""
     data = source.data
-    if not (isinstance(data, Sheet) or (is_path(data) and not rdf_format(data))):
+    syntax, text = detect_rdf(data)
+    if syntax or not (isinstance(data, Sheet) or is_path(data)):
         return False
     name = data.title if isinstance(data, Sheet) else data.name
     is_named = re.search(r"(?i)(?<![a-z])(nodes?|vertices|entities)(?![a-z])", name)
     try:
-        header = open_table(data, node_table.has_id_column, min_width=2).header or []
+        header = open_table(data, node_table.has_id_column, min_width=2, chunks=text).header or []
     except InputError:  # which is for the reader of facts to explain
         return False
     return node_table.is_neo4j(header) or bool(is_named and node_table.has_id_column(header))
@@ -96,39 +96,42 @@ def _sources(data: Triples, stack: ExitStack) -> Iterator[Triples]:
 
 
 def _read(source: Triples, kind: str, options: Mapping[str, Any], tally: Tally) -> Attributes:
-    if is_path(source) and rdf_format(source):
-        found = _from_rdf(source, options)
+    skip_bad_rows = options.get("skip_bad_rows", False)
+    syntax, text = detect_rdf(source)
+    if syntax:
+        found = _from_rdf(read_rdf(source, syntax, text, skip_bad_rows))
         return found if kind not in KINDS else Attributes(**{kind: getattr(found, kind)})
-    opened = _open(source, kind)
+    opened = _open(source, kind, text)
     if not opened.width:
         return Attributes()
-    table = SideTable(opened, tally, options.get("skip_bad_rows", False))
+    table = SideTable(opened, tally, skip_bad_rows)
     if kind == "nodes":
         is_separate = options.get("separate_ids", False)
         return node_table.describe_nodes(table.name, table.rows, is_separate, tally)
     return table.numbers() if kind == "numbers" else table.words(kind)
 
 
-def _from_rdf(path: Path, options: Mapping[str, Any]) -> Attributes:
-    tally = Tally()
-    reader = Reader(path, {"skip_bad_rows": options.get("skip_bad_rows", False)}, tally)
-    is_typing = pl.col("relation").str.ends_with("22-rdf-syntax-ns#type")
-    types = pl.concat(block.filter(is_typing) for block in reader.facts())
-    typed = Attributes(types=types.select(id="head", value="tail"))
-    return Attributes.gather([typed, describe_subjects(pl.concat(tally.described))])
+def _from_rdf(blocks: Iterator[pl.DataFrame]) -> Attributes:
+    is_literal = pl.col("is_literal")
+    is_type = pl.col("relation").str.ends_with("22-rdf-syntax-ns#type")
+    rows = pl.concat(block.filter(is_literal | is_type) for block in blocks)
+    types = Attributes(types=rows.filter(~is_literal).select(id="head", value="tail"))
+    return Attributes.gather([types, describe_subjects(rows.filter(is_literal))])
 
 
-def _open(source: Triples, kind: str) -> Table:
-    if is_path(source):
-        source = _json_by_id(source) or source
+def _open(source: Triples, kind: str, text: Iterator[str]) -> Table:
+    if is_path(source) and ".json" in source.suffixes:
+        text, copy = itertools.tee(text)
+        source = _json_by_id("".join(copy)) or source
     if isinstance(source, Mapping):
         return open_rows(list(itertools.starmap(_row_of, source.items())))
-    is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
-    if not (is_frame or is_path(source) or isinstance(source, Sheet)):
+    if is_rows(source):
         return open_rows(source)
     if kind == "nodes":
-        return open_table(source, node_table.has_id_column, min_width=2, has_header=True)
-    table = open_table(source, partial(is_header, kind=kind), min_width=2)
+        return open_table(
+            source, node_table.has_id_column, min_width=2, has_header=True, chunks=text
+        )
+    table = open_table(source, partial(is_header, kind=kind), min_width=2, chunks=text)
     if table.separator == " " and kind in ("labels", "text"):  # then only the first blank counts
         lines = open_table(source, lambda _: False, separator="\t").blocks([0])
         cells = pl.concat(lines)["0"][bool(table.header) :].str.splitn(" ", 2)
@@ -136,16 +139,13 @@ def _open(source: Triples, kind: str) -> Table:
     return table
 
 
-def _json_by_id(path: Path) -> dict[str, Any] | None:
-    """Return a file's one JSON object, if its keys are ids and not the names of columns."""
-    if ".json" not in path.suffixes:
+def _json_by_id(text: str) -> dict[str, Any] | None:
+    """Parse text that is one JSON object whose keys are ids. Return None for any other text."""
+    try:
+        found = json.loads(text)
+    except (ValueError, RecursionError):  # it may be JSON Lines
         return None
-    with suppress(ValueError, RecursionError):  # it may have an object on each line
-        found = json.loads("".join(text_chunks(path)))
-        return (
-            found if isinstance(found, dict) and not node_table.has_id_column(list(found)) else None
-        )
-    return None
+    return found if isinstance(found, dict) and not node_table.has_id_column(list(found)) else None
 
 
 def _row_of(name: Any, value: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import polars as pl
 
 from subspan.kg.io.options import ReadOptions, Tally
 from subspan.kg.io.options import Triples as Triples
-from subspan.kg.io.rdf import rdf_format, read_rdf
+from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.roles import PARTS, Choice, Roles, unclear
 from subspan.kg.io.table_rows import HeaderIsFact, TableRows
 from subspan.runtime.errors import InputError, listed
@@ -40,6 +40,12 @@ def place(source: Triples, line: int) -> str:
 def is_paths(source: Triples) -> bool:
     """Say whether `source` is a list of files."""
     return type(source) in (list, tuple) and len(source) > 0 and all(map(is_path, source))
+
+
+def is_rows(source: Triples) -> bool:
+    """Say whether `source` is for `open_rows`: neither a file, a sheet nor a DataFrame."""
+    is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
+    return not (is_frame or is_path(source) or isinstance(source, Sheet))
 
 
 class Reader:
@@ -84,8 +90,11 @@ class Reader:
             source = self.source
             if is_path(source):
                 source = stack.enter_context(as_file(Path(source)))
-            syntax = rdf_format(source) if is_path(source) else None
-            blocks = self._from_rdf(source, syntax) if syntax else self._from_table(source)
+            syntax, text = detect_rdf(source)
+            if syntax:
+                blocks = self._from_rdf(source, syntax, text)
+            else:
+                blocks = self._from_table(source, text)
             for block in blocks:
                 problem = pl.coalesce("problem", _missing_names())
                 yield block.select(pl.col("line").cast(pl.Int64), *PARTS, "is_false", problem)
@@ -107,26 +116,27 @@ class Reader:
                 others[f"column_{place + 1}" if name in others else name] = column
         return pl.DataFrame(others) if len(others) > 1 else None
 
-    def _from_rdf(self, path: Path, syntax: Any) -> Iterator[pl.DataFrame]:
+    def _from_rdf(self, path: Path, syntax: Any, text: Iterator[str]) -> Iterator[pl.DataFrame]:
         is_kept = ~pl.col("is_literal") | self._options.get("keep_literals", False)
-        for block in read_rdf(path, syntax, self._options.get("skip_bad_rows", False)):
+        for block in read_rdf(path, syntax, text, self._options.get("skip_bad_rows", False)):
             kept = block.filter(is_kept)
             self._tally.literals += block.height - kept.height
             self._tally.described.append(block.filter(~is_kept).select(PARTS))
             yield kept
 
-    def _from_table(self, source: Triples) -> Iterator[pl.DataFrame]:
+    def _from_table(self, source: Triples, text: Iterator[str]) -> Iterator[pl.DataFrame]:
+        table = self._open(source, text)
         try:
-            yield from self._table_rows(source)
-        except HeaderIsFact:  # before any row has been yielded
+            yield from self._table_rows(source, table)
+        except HeaderIsFact:  # raised before the first row is yielded, so it is safe to start again
             if self._options.get("header") or not is_path(source):
-                raise unclear(self._open(source)) from None
+                raise unclear(table) from None
             self._options = {**self._options, "header": False}
-            yield from self._table_rows(source)
+            yield from self._table_rows(source, self._open(source))
 
-    def _table_rows(self, source: Triples) -> Iterator[pl.DataFrame]:
+    def _table_rows(self, source: Triples, table: Table) -> Iterator[pl.DataFrame]:
         options = self._options
-        table = self._table = self._open(source)
+        self._table = table
         is_text = isinstance(table, DelimitedTable)
         if not table.width:  # an empty file holds no facts, but lacks no column
             return
@@ -146,14 +156,13 @@ class Reader:
                 self.unsure_line = block["line"][0]
             yield block.with_columns(pl.col("line") - int(offset))
 
-    def _open(self, source: Triples) -> Table:
+    def _open(self, source: Triples, text: Iterator[str] | None = None) -> Table:
         if isinstance(source, Table):
             return source
         options = self._options
         if is_path(source) and options.get("sheet") and is_workbook(source):
             (source,) = read_sheets(source, options["sheet"])
-        is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
-        if not (is_frame or is_path(source) or isinstance(source, Sheet)):
+        if is_rows(source):
             return open_rows(source)
         return open_table(
             source,
@@ -161,6 +170,7 @@ class Reader:
             min_width=self._choice.least_width,
             separator=options.get("separator"),
             has_header=options.get("header"),
+            chunks=text,
         )
 
 

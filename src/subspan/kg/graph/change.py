@@ -86,11 +86,8 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
 
     types = None
     if old.given_types:  # they must admit the new facts, whether or not those came with types
-        pairs = [
-            from_old.types(old.given_types),
-            *map(from_new.types, {new.training_types, new.types}),
-        ]
-        types = Types(np.concatenate(pairs), *counts)
+        pairs = [from_new.types(each) for each in {new.training_types, new.types}]
+        types = Types(np.concatenate([from_old.types(old.given_types), *pairs]), *counts)
     links = [
         ids.ontology(graph.given_ontology)
         for graph, ids in ((old, from_old), (new, from_new))
@@ -132,12 +129,14 @@ def then(first: Change, second: Change) -> Change:
 
 def with_false(graph: Graph, other: Graph) -> Graph:
     """Return a graph with the false facts of another, whose names it must have."""
-    ids = graph.entities.ids(other.entities), graph.relations.ids(other.relations)
-    for names, theirs, found in zip(
-        (graph.entities, graph.relations), (other.entities, other.relations), ids, strict=True
-    ):
-        if (found < 0).any():
-            raise InputError(f"In the false facts: {names.unknown(theirs[int(found.argmin())])}")
+
+    def ids_of(ours: Names, theirs: Names) -> Ids:
+        ids = ours.ids(theirs)
+        if (ids < 0).any():
+            raise InputError(f"In the false facts: {ours.unknown(theirs[int(ids.argmin())])}")
+        return ids
+
+    ids = ids_of(graph.entities, other.entities), ids_of(graph.relations, other.relations)
     renumbering = _Renumbering(*ids, (len(graph.entities), len(graph.relations)))
     false_test = renumbering.facts(other.false_test)
     return replace(graph, false=renumbering.facts(other.false), false_test=false_test)

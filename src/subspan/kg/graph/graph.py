@@ -54,6 +54,12 @@ class Graph:
     stand_ins: Mapping[int, Ids] = field(default_factory=dict)
     """For an entity that is asked about and has no facts, others that are described like it."""
 
+    @classmethod
+    def unnamed(cls, relations: Names, train: FactIndex) -> Self:
+        """Return a graph of training facts whose entities have no names, such as one bucket's."""
+        none = train.sample(0)
+        return cls(Names("entity", [""] * train.entities), relations, train, none, none)
+
     def described_by(self, attributes: Attributes) -> "Graph":
         """Return the graph with these attributes in place of its own, and with their labels."""
         if not (attributes or self.attributes):
@@ -93,7 +99,7 @@ class Graph:
         """Return the id of a relation's inverse."""
         return (relation + len(self.relations)) % (2 * len(self.relations))
 
-    @cached_property
+    @property
     def directed_train(self) -> FactIndex:
         """The training facts and their inverses."""
         return self.train.directed
@@ -155,9 +161,13 @@ class Graph:
     def allows_tail(self, facts: Facts) -> Flags:
         """Say of each fact whether its tail `may_answer` its relation."""
         is_allowed = self.types.allow_tail(facts)
-        for relation in distinct(facts.relation[~is_allowed]) if self.declared else ():
-            is_its = facts.relation == relation
-            is_allowed[is_its] = locate(facts[is_its].tail, self.may_answer(relation))[1]
+        if not self.declared:
+            return is_allowed
+        for relation in distinct(facts.relation[~is_allowed]):
+            has_relation = facts.relation == relation
+            is_allowed[has_relation] = locate(facts[has_relation].tail, self.may_answer(relation))[
+                1
+            ]
         return is_allowed
 
     def allows(self, facts: Facts) -> Flags:
@@ -195,11 +205,11 @@ class Graph:
     @cached_property
     def has_loops(self) -> Flags:
         """Whether each relation, or inverse, links some entity to itself."""
-        blocks = (block.ids() for block in self.facts.blocks())
-        loops = np.concatenate(
-            [distinct(relation[head == tail]) for head, relation, tail in blocks]
-        )
-        return np.tile(np.bincount(loops, minlength=len(self.relations)) > 0, 2)
+        has_loops = np.zeros(len(self.relations), np.bool_)
+        for block in self.facts.blocks():
+            head, relation, tail = block.ids()
+            has_loops[relation[head == tail]] = True
+        return np.tile(has_loops, 2)
 
     def sizes(self) -> dict[str, int]:
         """Count its `entities`, `relations` and `facts`."""
@@ -294,13 +304,7 @@ class Graph:
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """Return the graph that `to_state` described, after checking the ids that kernels trust."""
         attributes = Attributes.from_state(state)
-        if isinstance(state["entities"], Path):
-            names = NameFile(
-                arrays.mapped(state["entities"]), arrays.mapped(state["entity_starts"])
-            )
-        else:
-            names = json.loads(state["entities"].tobytes())
-        entities = Names("entity", names, attributes.labels)
+        entities = Names("entity", _stored_entities(state), attributes.labels)
         relations = Names("relation", json.loads(state["relations"].tobytes()), attributes.labels)
         counts = len(entities), len(relations)
         parts: dict[str, Any] = {
@@ -313,7 +317,8 @@ class Graph:
         damaged = [name for name, index in parts.items() if not index.is_sound()]
         if "given_types" in state:
             types = parts["given_types"] = Types(state["given_types"], *counts)
-            damaged += ["given_types"] if types.sizes.sum() < len(types.pairs) else []
+            if types.sizes.sum() < len(types.pairs):
+                damaged.append("given_types")
         if damaged:
             raise InputError(
                 "The run's stored graph is damaged: "
@@ -326,6 +331,12 @@ class Graph:
             vars(graph)["known"] = FactIndex.from_stored(state["known"], *counts)
             vars(graph)["training_types"] = Types.from_state(state["training_types"], *counts)
         return graph
+
+
+def _stored_entities(state: Mapping[str, Any]) -> Any:
+    if isinstance(state["entities"], Path):
+        return NameFile(arrays.mapped(state["entities"]), arrays.mapped(state["entity_starts"]))
+    return json.loads(state["entities"].tobytes())
 
 
 def _hashed(array: NDArray[Any]) -> str:

@@ -14,7 +14,7 @@ from subspan.runtime import progress
 
 Splits = tuple[FactIndex, FactIndex, FactIndex]
 """Train, valid and test."""
-_MOST = 10_000  # more than this would measure no better, and would be lost to training
+_MAX_HELD_OUT = 10_000  # more than this would measure no better, and would be lost to training
 
 
 def hold_out(
@@ -31,11 +31,11 @@ def hold_out(
     """
     progress.announce("Splitting")
     count = sum(len(facts.of_relations(each)) for each in set(targets)) if targets else len(facts)
-    usual = min(max(count // 20, min(count // 10, 200)), _MOST)
+    usual = min(max(count // 20, min(count // 10, 200)), _MAX_HELD_OUT)
     valid, test = (usual if share is None else round(share * count) for share in shares)
 
     def order_of(block: Facts) -> NDArray[np.uint64]:
-        order = _scramble(block, seed)
+        order = _hash(block, seed)
         if not targets:
             return order
         is_other = ~np.isin(block.relation, list(targets))  # those come last
@@ -47,18 +47,19 @@ def hold_out(
         order = order_of(block)
         for names in _names_of(block):
             np.maximum.at(last, names, order)
-    for block in trained_on.blocks() if trained_on else ():
-        last[np.concatenate(_names_of(block))] = 0
+    if trained_on:
+        for block in trained_on.blocks():
+            last[np.concatenate(_names_of(block))] = 0
 
     held: Facts = facts.sample(0)  # the first of the others, so far
-    bar = 2**63 - 1 if targets else 2**64 - 1
+    threshold = 2**63 - 1 if targets else 2**64 - 1
     for block in facts.blocks():
-        block = block[order_of(block) <= bar]
+        block = block[order_of(block) <= threshold]
         order = order_of(block)
         held += block[np.all([last[names] != order for names in _names_of(block)], axis=0)]
         held = held[np.argsort(order_of(held))[: valid + test]]
         if 0 < len(held) == valid + test:
-            bar = int(order_of(held[-1:])[0])
+            threshold = int(order_of(held[-1:])[0])
     # They are dealt in turn, so that both parts get some even if there are too few.
     is_valid = np.diff(-(-np.arange(len(held) + 1) * valid // max(valid + test, 1))) > 0
     return facts.without(held.index()), held[is_valid].index(), held[~is_valid].index()
@@ -66,12 +67,12 @@ def hold_out(
 
 def hold_out_false(false: FactIndex, most: int, seed: int = 0) -> FactIndex:
     """Return half of some false facts, or that many at most, to keep for the test."""
-    return false[np.argsort(_scramble(false, seed))[: min(most, len(false) // 2)]].index()
+    return false[np.argsort(_hash(false, seed))[: min(most, len(false) // 2)]].index()
 
 
 def cut(facts: Facts, parts: int, seed: int) -> list[FactIndex]:
     """Deal facts at random into parts of equal size."""
-    order = np.argsort(_scramble(facts, ~seed))
+    order = np.argsort(_hash(facts, ~seed))
     return [facts[places].index() for places in np.array_split(order, parts)]
 
 
@@ -81,7 +82,7 @@ def _names_of(facts: Facts) -> tuple[Ids, Ids, Ids]:
     return head, relation + facts.entities, tail
 
 
-def _scramble(facts: Facts, seed: int) -> NDArray[np.uint64]:
+def _hash(facts: Facts, seed: int) -> NDArray[np.uint64]:
     """SplitMix64's finaliser, which is one to one."""
     mixed = facts.serials()
     mixed += np.uint64(0x9E3779B97F4A7C15 * (2 * seed + 1) % 2**64)

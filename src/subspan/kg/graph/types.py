@@ -12,7 +12,7 @@ from subspan.runs import arrays
 
 PLAUSIBLE = 0.02
 """With less `affinity` than this, an entity is of another kind than a relation's answers."""
-_TYPICAL = 2**18  # of a relation's answers, that stand for them all
+_SAMPLE = 2**18  # of a relation's answers, that stand for them all
 _AT_ONCE = 2**16  # entities
 _STATE = ("pairs", "members", "first_roles", "roles")
 
@@ -84,14 +84,15 @@ class Types:
     def has_incompatible_tail(self, facts: Facts) -> Flags:
         """Say of each fact whether its tail is known, and of another kind than its relation's."""
         starts, _ = self._roles
-        is_incompatible: Flags = ~self.allow_tail(facts) & (
-            starts[facts.tail + 1] > starts[facts.tail]
-        )
+        has_roles = starts[facts.tail + 1] > starts[facts.tail]
+        is_incompatible: Flags = has_roles & ~self.allow_tail(facts)
         rows = np.flatnonzero(is_incompatible)
         _, relations, tails = facts[rows].ids()
         for relation in distinct(relations):
-            is_its = relations == relation
-            is_incompatible[rows[is_its]] = self.affinity(relation, tails[is_its]) < PLAUSIBLE
+            has_relation = relations == relation
+            is_incompatible[rows[has_relation]] = (
+                self.affinity(relation, tails[has_relation]) < PLAUSIBLE
+            )
         return is_incompatible
 
     def affinity(self, relation: int, entities: Ids | None = None) -> NDArray[np.float32]:
@@ -101,7 +102,7 @@ class Types:
         also answer `relation`, and the affinity is the largest such share. So it is high for a
         person who has no birthplace yet, and zero for a film.
         """
-        answers = evenly(self.tails(relation), _TYPICAL)
+        answers = evenly(self.tails(relation), _SAMPLE)
         counts = np.zeros(len(self.sizes))
         for some in arrays.blocks(answers, _AT_ONCE):
             counts += np.bincount(self._roles_of(some)[1], minlength=len(counts))

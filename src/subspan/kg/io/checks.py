@@ -24,7 +24,7 @@ def without_header(
     Pairs lose it. Triples are refused, since the order of their columns is in doubt too.
     """
     roles = reader.roles
-    if reader.unsure_line is None or roles is None or not rows.height:
+    if reader.possible_header_line is None or roles is None or not rows.height:
         return rows
     head, relation, tail, _ = rows.row(0)
     is_pairs = roles.relation is not None
@@ -38,9 +38,9 @@ def without_header(
     has_its_name |= (pl.col("relation") == relation) & (not is_pairs)
     if others.height < 4 or others.select(has_its_name.any()).item():
         return rows
-    where = place(reader.source, reader.unsure_line)
+    where = place(reader.source, reader.possible_header_line)
     shown = ", ".join(cells)
-    if is_pairs and _stands_out(cells, others):
+    if is_pairs and _is_outlier(cells, others):
         note = f"{shown} shares no name with any other row, and is taken for a header."
         tally.say(where, f"{note} Say --no-header if it is a fact.", logging.INFO)
         tally.titles += rows.height - others.height - 1
@@ -60,7 +60,7 @@ def _are_numbers(rows: pl.DataFrame) -> bool:
     return bool(rows["relation"].head(_SAMPLE).cast(pl.String).str.contains(FIGURES).all())
 
 
-def _stands_out(pair: list[str], others: pl.DataFrame) -> bool:
+def _is_outlier(pair: list[str], others: pl.DataFrame) -> bool:
     """Say whether hardly any other pair is as isolated as this one, or none is written like it."""
     names = pl.concat([others["head"], others["tail"]])
     is_lone = names.is_unique()
@@ -79,14 +79,14 @@ def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, tally: Tally) -> Non
     sample = rows.gather_every(1 + rows.height // _SAMPLE)
     names = {part: sample[part].unique().cast(pl.String) for part in PARTS}
     if roles.relation is not None:
-        note = _shared_ids(roles, names)
+        note = _shared_ids_warning(roles, names)
     elif _is_marker(roles, names["relation"]):
         note = (
             "its relations look like labels of true and false. If they are, choose another "
             "relation with --columns, or name one with --as-relation NAME."
         )
-    elif roles.is_by_place or roles.is_doubtful or _are_fractions(names["relation"]):
-        note = _measure(roles, names) or _misplaced_relation(roles, names)
+    elif roles.is_by_position or roles.is_relation_guessed or _are_fractions(names["relation"]):
+        note = _measure_warning(roles, names) or _misplaced_relation_warning(roles, names)
     else:
         note = None
     if note:
@@ -99,11 +99,11 @@ def _is_marker(roles: Roles, relations: pl.Series) -> bool:
     return role is not None and denials.fits(relations, "truth", is_named=False)
 
 
-def _measure(roles: Roles, names: dict[str, pl.Series]) -> str | None:
+def _measure_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None:
     """Names that are whole numbers are usual, unless only one column has them."""
     are_figures = {part: names[part].str.contains(FIGURES).all() for part in PARTS}
     for part in reversed(PARTS):
-        is_alone = sum(are_figures.values()) == 1 and (part == "tail" or roles.is_doubtful)
+        is_alone = sum(are_figures.values()) == 1 and (part == "tail" or roles.is_relation_guessed)
         (column,) = roles.places(part)
         is_named = headers.is_measure(roles.names[column])
         if are_figures[part] and (is_alone or is_named or _are_fractions(names[part])):
@@ -120,7 +120,7 @@ def _are_fractions(names: pl.Series) -> bool:
     return bool(names.str.contains(FIGURES).all() and names.str.contains(r"\d[-.,/:]\d").any())
 
 
-def _misplaced_relation(roles: Roles, names: dict[str, pl.Series]) -> str | None:
+def _misplaced_relation_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None:
     """Relations are far fewer than entities, and are seldom named like one."""
     relations = names["relation"]
     end, other = sorted(("tail", "head"), key=lambda part: len(names[part]))
@@ -140,7 +140,7 @@ def _misplaced_relation(roles: Roles, names: dict[str, pl.Series]) -> str | None
     return None
 
 
-def _shared_ids(roles: Roles, names: dict[str, pl.Series]) -> str | None:
+def _shared_ids_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None:
     """Columns such as `user` and `item` may each count from 1."""
     titles = [roles.names[p] for p in roles.places("head", "tail")]
     stems = {re.sub(r"\d|[ab]$", "", headers.word_of(title)) for title in titles}

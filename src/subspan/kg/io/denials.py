@@ -77,33 +77,23 @@ def negative_assertion(node: str, *terms: str) -> list[str]:
     return [f"{node} <{_RDF}type> <{_OWL}NegativePropertyAssertion>", *parts]
 
 
-class Statements:
-    """Gathers the RDF statements that deny others, whose parts may lie anywhere in a file.
+def split_statements(block: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return a block of RDF without OWL's denials, and the statements that `denied_by` needs."""
+    relation = pl.col("relation")
+    is_denial = pl.col("tail") == _OWL + "NegativePropertyAssertion"
+    is_owl = relation.is_in(_OWL_PARTS) | (is_denial & (relation == _RDF + "type"))
+    is_reification = relation.is_in([*_RDF_PARTS, _RDF + "reifies"]) | _NEGATED
+    return block.filter(~is_owl.fill_null(False)), block.filter(is_owl | is_reification)
 
-    Those are OWL's negative property assertions, and reified statements that are `negated`.
-    """
 
-    def __init__(self) -> None:
-        self._kept: list[pl.DataFrame] = []
-
-    def sift(self, block: pl.DataFrame) -> pl.DataFrame:
-        """Note what a block says of other statements, and return it without OWL's denials."""
-        relation = pl.col("relation")
-        is_denial = pl.col("tail") == _OWL + "NegativePropertyAssertion"
-        is_owls = relation.is_in(_OWL_PARTS) | (is_denial & (relation == _RDF + "type"))
-        is_about_another = relation.is_in([*_RDF_PARTS, _RDF + "reifies"]) | _NEGATED
-        self._kept.append(block.filter(is_owls | is_about_another))
-        return block.filter(~is_owls.fill_null(False))
-
-    def denied(self) -> pl.DataFrame:
-        """Return the `head`, `relation` and `tail` of the statements that were denied."""
-        kept = pl.concat(self._kept)
-        is_yes = pl.col("tail").str.contains('(?i)^"(true|1)"')
-        negated = kept.join(kept.filter(_NEGATED & is_yes), on="head", how="semi")
-        terms = negated.filter(relation=_RDF + "reifies")["tail"]
-        quoted = terms.str.extract_groups(r"^<<\( (?<head>\S+) (?<relation>\S+) (?<tail>\S+) \)>>$")
-        found = [_assembled(kept, _OWL_PARTS), _assembled(negated, _RDF_PARTS)]
-        return pl.concat([*found, quoted.struct.unnest()]).drop_nulls()
+def denied_by(statements: pl.DataFrame) -> pl.DataFrame:
+    """Return the facts denied by OWL's negative assertions, or by `negated` reified statements."""
+    is_yes = pl.col("tail").str.contains('(?i)^"(true|1)"')
+    negated = statements.join(statements.filter(_NEGATED & is_yes), on="head", how="semi")
+    terms = negated.filter(relation=_RDF + "reifies")["tail"]
+    quoted = terms.str.extract_groups(r"^<<\( (?<head>\S+) (?<relation>\S+) (?<tail>\S+) \)>>$")
+    found = [_assembled(statements, _OWL_PARTS), _assembled(negated, _RDF_PARTS)]
+    return pl.concat([*found, quoted.struct.unnest()]).drop_nulls()
 
 
 def _assembled(statements: pl.DataFrame, parts: list[str]) -> pl.DataFrame:

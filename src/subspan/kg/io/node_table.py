@@ -33,9 +33,7 @@ _PROSE = 3  # words in a cell, on average
 
 def has_id_column(names: Sequence[str]) -> bool:
     """Say whether a row is the header of a node table, and not of a table of facts."""
-    has_id = (
-        _neo4j(names, "ID") is not None or _find(names, (*_ID, _NAMED_BY[0], "name")) is not None
-    )
+    has_id = is_neo4j(names) or _find(names, (*_ID, _NAMED_BY[0], "name")) is not None
     return has_id and headers.find_ends(names) is None
 
 
@@ -46,7 +44,7 @@ def is_heading(cell: str) -> bool:
 
 def is_neo4j(names: Sequence[str]) -> bool:
     """Say whether a header is that of nodes, as `neo4j-admin` imports them."""
-    return _neo4j(names, "ID") is not None
+    return _neo4j_id(names) is not None
 
 
 def role_by_name(name: str) -> str | None:
@@ -60,7 +58,7 @@ def role_by_name(name: str) -> str | None:
 
 def id_column(names: Sequence[str]) -> int:
     """Return the place of the column that the facts refer to. By default it is the first."""
-    found = _neo4j(names, "ID"), _find(names, (*_ID, *_NAMED_BY))
+    found = _neo4j_id(names), _find(names, (*_ID, *_NAMED_BY))
     return next((place for place in found if place is not None), 0)
 
 
@@ -99,7 +97,7 @@ def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: T
             f"{source} has the columns {listed(rows.columns)}, and none holds names, types, text "
             "or numbers. Call them id, name, type and description."
         )
-    _show(source, {key: "id"} | roles, tally)
+    _log_roles(source, {key: "id"} | roles, tally)
 
     parts = []
     if group and not types:
@@ -111,9 +109,8 @@ def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: T
             found = rows.select(id=ids, attribute=attribute, value=quantities(cells, decimal))
             is_unread = found["value"].is_null() & ~rows[name].str.to_lowercase().is_in(BLANK)
             if count := is_unread.sum():
-                tally.say(
-                    source, f"{count:,} cell(s) of {name!r} are no numbers, and are left out."
-                )
+                note = f"{count:,} cell(s) of {name!r} are not numbers, and are left out."
+                tally.say(source, note)
         elif role == "types":
             found = rows.select(id=ids, value=split_types(cells)).explode("value")
         else:
@@ -149,7 +146,7 @@ def _role_by_cells(column: pl.Series, decimal: Mark | None) -> str:
     return "text" if words.sum() >= _PROSE * max(len(words), 1) else "ignore"
 
 
-def _show(source: str, roles: dict[str, str], tally: Tally) -> None:
+def _log_roles(source: str, roles: dict[str, str], tally: Tally) -> None:
     tally.columns += [
         {"source": source, "column": name, "role": role} for name, role in roles.items()
     ]
@@ -162,8 +159,8 @@ def _show(source: str, roles: dict[str, str], tally: Tally) -> None:
     tally.say(source, f"read as nodes, with the {used}.{ignored}", logging.INFO)
 
 
-def _neo4j(names: Sequence[str], word: str) -> int | None:
-    found = (i for i, name in enumerate(names) if re.fullmatch(rf"[^:]*:{word}([({{].*)?", name))
+def _neo4j_id(names: Sequence[str]) -> int | None:
+    found = (i for i, name in enumerate(names) if re.fullmatch(r"[^:]*:ID([({].*)?", name))
     return next(found, None)
 
 

@@ -90,9 +90,8 @@ def read_ontology(
             graph.entities[0],
         )
     # A class that the graph lacks may still link two that it has.
-    number = dict(
-        zip(names, np.where(ids < 0, -2 - np.arange(len(ids)), ids).tolist(), strict=True)
-    )
+    ids = np.where(ids < 0, -2 - np.arange(len(ids)), ids)
+    number = dict(zip(names, ids.tolist(), strict=True))
     return Ontology((number[child], number[parent]) for child, parent in links)
 
 
@@ -103,9 +102,11 @@ def _class_ids(graph: Graph, names: list[str]) -> Ids:
     """
     ids = graph.entities.ids(names)
     bare = {name: row for row, name in enumerate(names) if ids[row] < 0}
+    if not bare:
+        return ids
     matches = [
         (iri[:cut], bare[iri[cut:]], entity)
-        for entity, iri in enumerate(name.strip("<>") for name in graph.entities if bare)
+        for entity, iri in enumerate(name.strip("<>") for name in graph.entities)
         for cut in {iri.rfind("/") + 1, iri.rfind("#") + 1} - {0}
         if iri[cut:] in bare
     ]
@@ -156,9 +157,7 @@ def _from_memory(source: Triples) -> Iterator[Link]:
     rows = source
     if hasattr(source, "columns") and len(source.columns) >= 2:
         names = [str(name) for name in source.columns]
-        rows = source.to_numpy()[
-            :, _find_columns(names) or ([0, 1] if len(names) == 2 else slice(None))
-        ]
+        rows = source.to_numpy()[:, _find_columns(names) or slice(None)]
     for number, row in enumerate(rows):
         if isinstance(row, str) or len(row) != 2:
             raise InputError(
@@ -169,12 +168,9 @@ def _from_memory(source: Triples) -> Iterator[Link]:
 
 def _from_facts(blocks: Iterable[pl.DataFrame]) -> Iterator[Link]:
     for block in blocks:
+        subclass = block.filter(pl.col("relation").str.contains(_SUBCLASS))
         equal = block.filter(pl.col("relation").str.contains(_EQUIVALENT))
-        yield from (
-            block.filter(pl.col("relation").str.contains(_SUBCLASS))
-            .select("head", "tail")
-            .iter_rows()
-        )
+        yield from subclass.select("head", "tail").iter_rows()
         yield from equal.select("head", "tail").iter_rows()
         yield from equal.select("tail", "head").iter_rows()
 
@@ -197,9 +193,8 @@ def _is_tree(lines: list[str]) -> bool:
     if len(depths) < 2 or any("\t" in line.strip() for line in filled):
         return False
     # Stray spaces before some pairs do not make a tree, but a root on a line of its own does.
-    return any(line[0] == "\t" for line in filled) or not re.search(
-        r"[,;| ]|^\d+$", filled[0].strip()
-    )
+    has_root = not re.search(r"[,;| ]|^\d+$", filled[0].strip())
+    return has_root or any(line[0] == "\t" for line in filled)
 
 
 def _from_tree(lines: list[str]) -> Iterator[Link]:
@@ -217,9 +212,8 @@ def _from_tree(lines: list[str]) -> Iterator[Link]:
 def _find_columns(header: list[str]) -> list[int] | None:
     """Return the places of child and parent in a row of column names, or None if it is not one."""
     words = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    named = [
-        i for i, word in enumerate(words) if len(word) > 2 and re.fullmatch(_COLUMN_NAME, word)
-    ][:2]
+    is_name = [len(word) > 2 and re.fullmatch(_COLUMN_NAME, word) for word in words]
+    named = [place for place, found in enumerate(is_name) if found][:2]
     is_parent = [bool(re.match(_PARENT, word) or word.endswith("of")) for word in words]
     return sorted(named, key=is_parent.__getitem__) if len(named) == 2 else None
 

@@ -52,10 +52,10 @@ class _IdFile:
         if len(ids) and 0 <= ids.min() <= ids.max() < len(self.ids) == self.ids[-1] + 1:
             return ids  # no gaps, as is usual
         places, is_found = locate(ids, self.ids)
-        for bad in np.flatnonzero(~is_found)[:1]:
-            order = (
-                ", and batches must come in their order" if path.name.startswith("batch") else ""
-            )
+        if not is_found.all():
+            bad = is_found.argmin()
+            is_batch = path.name.startswith("batch")
+            order = ", and batches must come in their order" if is_batch else ""
             raise InputError(
                 f"{path}, line {lines[bad]}: no name in {self.path.name} has the id {ids[bad]}. "
                 "Add it there, or correct this line. "
@@ -83,9 +83,8 @@ def _read_names(path: Path) -> pl.DataFrame:
 def _each_once(path: Path, rows: pl.DataFrame, other: str) -> pl.DataFrame:
     rows = rows.unique(["name", "id"], keep="first", maintain_order=True)
     for column in ("name", "id"):
-        _refuse(
-            path, rows.filter(~pl.col(column).is_first_distinct()), f"{other} has this {column} too"
-        )
+        repeated = rows.filter(~pl.col(column).is_first_distinct())
+        _refuse(path, repeated, f"{other} has this {column} too")
     return rows
 
 
@@ -126,7 +125,9 @@ def _read_folder(
     folder: Path, stems: Sequence[str], entities: _IdFile, relations: _IdFile
 ) -> tuple[Graph, int]:
     require_fit(len(entities.names), len(relations.names))
-    splits = [_read_facts(_file(folder, stem), entities, relations, True)[0] for stem in stems]
+    splits = [
+        _read_facts(_file(folder, stem), entities, relations, is_optional=True)[0] for stem in stems
+    ]
     train, valid, test = (facts.index() for facts in splits)
     types = _file(folder, "type_constrain")
     classes = _file(folder, "ontology_constrain")
@@ -239,14 +240,9 @@ def _counted_lines(path: Path, lines_each: int = 1) -> Iterator[pl.DataFrame]:
     stated = None
     seen = 0
     for first, text in text_blocks(path):
-        rows = pl.read_lines(
-            text.encode(), name="text", row_index_name="line", row_index_offset=first
-        )
-        rows = rows.select(
-            pl.col("line").cast(pl.Int64),
-            pl.col("text").str.strip_chars().str.strip_chars("\x1a\ufeff"),
-        )
-        rows = rows.filter(pl.col("text") != "")
+        rows = pl.read_lines(text.encode(), name="text").with_row_index("line", first)
+        stripped = pl.col("text").str.strip_chars().str.strip_chars("\x1a\ufeff")
+        rows = rows.select(pl.col("line").cast(pl.Int64), stripped).filter(pl.col("text") != "")
         is_first = rows.height and not seen and stated is None
         if is_first and re.fullmatch("[0-9]{1,18}", rows["text"][0]):
             stated = int(rows["text"][0])
@@ -254,9 +250,8 @@ def _counted_lines(path: Path, lines_each: int = 1) -> Iterator[pl.DataFrame]:
         seen += rows.height
         yield rows
     if stated is not None and stated * lines_each != seen:
-        log.warning(
-            "%s opens with the count %d, but %d lines follow. Using those.", path, stated, seen
-        )
+        message = "%s opens with the count %d, but %d lines follow. Using those."
+        log.warning(message, path, stated, seen)
 
 
 def _with_numbers(path: Path, rows: pl.DataFrame) -> pl.DataFrame:

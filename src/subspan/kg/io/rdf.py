@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import polars as pl
 from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
 
-from subspan.kg.io.denials import Statements
+from subspan.kg.io.denials import denied_by, split_statements
 from subspan.kg.io.listings import NAMESPACE
 from subspan.kg.io.rdf_limits import within_limits
 from subspan.runtime.errors import InputError
@@ -75,9 +75,8 @@ def _syntax_of(path: Path, opening: str) -> RdfFormat | None:
         return _BY_SUFFIX[suffix]
     lines = (line.strip() for line in opening.split("\n"))
     first = next((line for line in lines if line and not line.startswith("#")), "")
-    return next(
-        (syntax for pattern, syntax in _OPENINGS if re.match(pattern, first, re.IGNORECASE)), None
-    )
+    found = (syntax for pattern, syntax in _OPENINGS if re.match(pattern, first, re.IGNORECASE))
+    return next(found, None)
 
 
 def read_rdf(
@@ -89,16 +88,16 @@ def read_rdf(
     has a `problem`. Otherwise `line` counts statements.
     """
     rows = _Parser(path, syntax, chunks, is_lenient).rows()
-    statements = Statements()
+    denials = []  # read last, because the parts of one denial may be anywhere in the file
     while True:
         block = pl.DataFrame(list(itertools.islice(rows, _BLOCK)), _SCHEMA, orient="row")
-        yield statements.sift(block).with_columns(is_false=False)
+        facts, about_others = split_statements(block)
+        denials.append(about_others)
+        yield facts.with_columns(is_false=False)
         if block.height < _BLOCK:
             break
-    no_problem = pl.lit(None, pl.String)
-    yield statements.denied().with_columns(
-        line=0, is_literal=False, is_false=True, problem=no_problem
-    )
+    denied = denied_by(pl.concat(denials))
+    yield denied.with_columns(line=0, is_literal=False, is_false=True, problem=pl.lit(None, str))
 
 
 class _Parser:
@@ -149,13 +148,10 @@ class _Parser:
                     yield from list(self._parse("\n".join(some), is_lenient=False))
                 except SyntaxError:
                     for number, line in enumerate(some, first + start):
-                        yield from self._one_line(number, line)
-
-    def _one_line(self, number: int, line: str) -> list[Row]:
-        try:
-            return list(self._parse(line, is_lenient=True))
-        except SyntaxError as error:
-            return [(number, None, None, None, False, self._explain(error))]
+                        try:
+                            yield from list(self._parse(line, is_lenient=True))
+                        except SyntaxError as error:
+                            yield number, None, None, None, False, self._explain(error)
 
     def _parse(self, source: Any, is_lenient: bool) -> Iterator[Row]:
         name = self._name

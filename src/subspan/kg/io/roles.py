@@ -14,7 +14,7 @@ GIVEN_ROLES = (*MARKERS, "list", "ignore")
 OTHER_SHAPES = "A list of pairs needs --as-relation NAME, and a wide table --subject COLUMN."
 
 
-class Choice:
+class ColumnOptions:
     """What the user has said of the columns.
 
     `first_three` takes those when nothing says which are meant. It is for callers who check every
@@ -65,7 +65,7 @@ class Choice:
         if names := [name for name in given if not name.isdecimal()]:
             return any(_find(name, cells) is not None for name in names)
         is_pairs = self.relation is not None or self._file_relation is not None
-        return self.subject is not None or headers.is_header(cells, 3 - is_pairs)
+        return self.subject is not None or headers.is_header(cells, 2 if is_pairs else 3)
 
     def assign(self, table: Table) -> "Roles":
         """Give each column of a table its role."""
@@ -79,14 +79,14 @@ class Choice:
         if self.wanted:
             places = [_place_of(column, table) for column in self.wanted]
         else:
-            places = self._by_name(table, roles) or self._by_place(table, roles)
+            places = self._by_name(table, roles) or self._by_position(table, roles)
         if len(places) == 2:
             roles.relation = self.relation or self._file_relation
         if len(set(places) - roles.of.keys()) < len(places):
             raise InputError(f"{table.name}: --columns and --role give one column two roles.")
         roles.of |= zip(places, PARTS if len(places) == 3 else ("head", "tail"), strict=True)
-        others = roles.free()
-        for place in () if self.names_only else others:
+        others = [] if self.names_only else roles.free()
+        for place in others:
             marker = headers.marker_role(table.names[place])
             if marker or (not table.header and len(others) == 1):
                 roles.of[place] = marker or "truth"
@@ -101,17 +101,21 @@ class Choice:
         head, tail = ends
         relation = headers.find_relation(names, head)
         # An unusual name will do, if it is the only one left.
-        others = [p for p in _plain(table, roles) if not (p in ends or headers.is_prose(names[p]))]
+        others = [
+            p
+            for p in _ordinary_columns(table, roles)
+            if not (p in ends or headers.is_prose(names[p]))
+        ]
         if len(others) == 1 and relation is None and self.relation is None:
             relation = others[0]
-            roles.is_doubtful = True
+            roles.is_relation_guessed = True
         if self.relation is None and relation is not None:
             if headers.are_in_doubt(names, head, relation, tail):
-                raise unclear(table)
+                raise ambiguous_columns(table)
             return [head, relation, tail]
         if self.relation is None and self._file_relation is None:
             if table.width == 2:
-                raise unclear(table)
+                raise ambiguous_columns(table)
             raise InputError(
                 f"{table.name} has a head and a tail, in {names[head]!r} and {names[tail]!r}, "
                 "but no column that is surely a relation. Name one for all its rows with "
@@ -119,23 +123,23 @@ class Choice:
             )
         return [head, tail]
 
-    def _by_place(self, table: Table, roles: "Roles") -> list[int]:
+    def _by_position(self, table: Table, roles: "Roles") -> list[int]:
         free = roles.free()
-        plain = _plain(table, roles)
+        plain = _ordinary_columns(table, roles)
         if self.relation is not None or (self._file_relation and len(plain) == 2):
             if len(plain) == 2 or (len(plain) > 2 and not table.header):
                 roles.must_be_figures = plain[2:]
                 return plain[:2]
         else:
             unmarked = [place for place in free if not headers.marker_role(table.names[place])]
-            roles.is_by_place = True
+            roles.is_by_position = True
             for places in (free, unmarked):
                 if len(places) == 3 or (len(places) > 3 and self._first_three):
                     return places[:3]
             if len(free) == 4 and not table.header:
                 roles.must_be_marker = free[3]
                 return free[:3]
-        raise unclear(table, self.relation is not None)
+        raise ambiguous_columns(table, self.relation is not None)
 
 
 class Roles:
@@ -148,8 +152,8 @@ class Roles:
         """That of every row, in a list of pairs."""
         self.guessed: set[int] = set()
         """The markers whose cells have yet to bear their roles out."""
-        self.is_by_place = False
-        self.is_doubtful = False
+        self.is_by_position = False
+        self.is_relation_guessed = False
         # Without a header, a column may be passed over only if it cannot be a part of the fact.
         self.must_be_marker: int | None = None
         self.must_be_figures: Sequence[int] = ()
@@ -173,7 +177,7 @@ def _assign_wide(table: Table, roles: Roles) -> None:
             roles.of[place] = "tails"
 
 
-def _plain(table: Table, roles: Roles) -> list[int]:
+def _ordinary_columns(table: Table, roles: Roles) -> list[int]:
     """Return the free columns that are not named like a marker or a measure."""
     names = table.names
     return [
@@ -183,24 +187,24 @@ def _plain(table: Table, roles: Roles) -> list[int]:
     ]
 
 
-def unclear(table: Table, is_pairs: bool = False) -> InputError:
+def ambiguous_columns(table: Table, is_pairs: bool = False) -> InputError:
     """Return the error for a table whose columns cannot be told."""
     found = f"the columns {listed(table.names)}"
     if not table.header or table.width < 3:
         count = {1: "one column", 2: "two columns"}.get(table.width, f"{table.width} columns")
-        found = count + " and no known header" * (table.width > 2)
+        found = f"{count} and no known header" if table.width > 2 else count
     if table.width == 2 and not is_pairs:
-        cure = "If its rows are pairs, name their relation with --as-relation NAME."
+        advice = "If its rows are pairs, name their relation with --as-relation NAME."
     elif table.width < 2:
-        cure = "Give head, relation and tail."
+        advice = "Give head, relation and tail."
     elif is_pairs:
-        cure = "Say which are head and tail with --columns, such as --columns 1,2."
+        advice = "Say which are head and tail with --columns, such as --columns 1,2."
     else:
-        cure = (
+        advice = (
             "Say which are head, relation and tail with --columns, by name or by position, "
             f"such as --columns 1,2,3. {OTHER_SHAPES}"
         )
-    return InputError(f"{table.name} has {found}. {cure}")
+    return InputError(f"{table.name} has {found}. {advice}")
 
 
 def _place_of(column: str, table: Table) -> int:

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -23,7 +22,7 @@ from subspan.kg.io.sources import Source, locate, tables_in
 from subspan.kg.io.triples import describe, is_path, is_paths, is_rows, open_rows
 from subspan.runtime import progress
 from subspan.runtime.errors import InputError
-from subspan.tables.formats import open_table
+from subspan.tables.formats import open_table, paths_among
 from subspan.tables.frames import MemoryTable
 from subspan.tables.table import Table
 from subspan.tables.workbook import Sheet
@@ -87,10 +86,10 @@ def report_matches(attributes: Attributes, graph: Graph) -> dict[str, dict[str, 
 
 def _sources(data: Triples, stack: ExitStack) -> Iterator[Triples]:
     if is_path(data) or is_paths(data):
-        paths = [data] if is_path(data) else list(data)
-        for path in paths:
-            # A bare word would be taken for a benchmark's name.
-            yield from tables_in(locate(path if str(path) == "-" else Path(path).absolute(), stack))
+        for path in paths_among([data]):
+            # The path is made absolute, or a bare word would be taken for a benchmark's name.
+            found = locate(path if str(path) == "-" else path.absolute(), stack)
+            yield from (table for table, _ in tables_in(found, None))
     elif data is not None:
         yield data
 

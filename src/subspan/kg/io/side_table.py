@@ -48,8 +48,8 @@ class SideTable:
         cells = dict.fromkeys(map(str, range(len(columns))), pl.String)
         none = pl.DataFrame(schema={"line": pl.Int64, "problem": pl.String, **cells})
         rows = pl.concat([none, *table.blocks(list(columns.values()))])
-        cure = ". Put quotes round a value that holds the separator."
-        rows = self._without_bad(rows.with_columns(pl.col("problem") + cure))
+        advice = ". Put quotes round a value that holds the separator."
+        rows = self._without_bad(rows.with_columns(pl.col("problem") + advice))
         self._lines = rows["line"]
         self.rows = rows.select(list(cells))
         self.rows.columns = list(columns)
@@ -68,11 +68,10 @@ class SideTable:
         key = names[node_table.id_column(["" if _is(n, _ATTRIBUTE) else n for n in names])]
         return key, [name for name in names if name != key]
 
-    def _show(self, kind: str, key: str, used: Sequence[str]) -> None:
+    def _log_columns(self, kind: str, key: str, used: Sequence[str]) -> None:
         called = repr if self._table.header else "column {}".format
-        note = (
-            f"read with the ids in {called(key)}, and {kind} in {listed(list(map(called, used)))}."
-        )
+        values = listed([called(name) for name in used])
+        note = f"read with the ids in {called(key)}, and {kind} in {values}."
         self._tally.say(self.name, note, logging.INFO)
 
     def words(self, kind: str) -> Attributes:
@@ -80,7 +79,7 @@ class SideTable:
         key, others = self._key_and_others(kind)
         values = self._value_columns(kind, others)
         if len(others) > 1:
-            self._show(kind, key, values)
+            self._log_columns(kind, key, values)
         rows = self.rows
         for name in others:
             if name not in values and rows[name].str.contains(_LANGUAGE).all():
@@ -116,22 +115,20 @@ class SideTable:
             cells = rows.select(line=self._lines, id=key, attribute=columns[0], cell=columns[1])
         else:
             used = [name for name in others if node_table.holds_numbers(rows[name], ".")] or others
-            self._show("numbers", key, used)
+            self._log_columns("numbers", key, used)
             cells = pl.concat(
                 rows.select(line=self._lines, id=key, attribute=pl.lit(name), cell=name)
                 for name in used
             )
         cell = pl.col("cell")
         cells = cells.filter(~cell.str.to_lowercase().is_in(BLANK))
-        cells = cells.with_columns(
-            value=quantities(cell, decimal_mark(cells.select(lexical(cell))))
-        )
+        decimal = decimal_mark(cells.select(lexical(cell)))
+        cells = cells.with_columns(value=quantities(cell, decimal))
         problem = "'" + cell.str.head(50) + "' is not clearly a number or a date. "
         problem += "Write it as 1234.5 or as 2024-12-31."
         unread = pl.when(pl.col("value").is_null()).then(problem)
-        nameless = pl.when(pl.col("attribute").fill_null("") == "").then(
-            pl.lit("there is no attribute.")
-        )
+        is_nameless = pl.col("attribute").fill_null("") == ""
+        nameless = pl.when(is_nameless).then(pl.lit("there is no attribute."))
         cells = cells.with_columns(problem=pl.coalesce(unread, nameless))
         return Attributes(numbers=self._without_bad(cells)["id", "attribute", "value"].drop_nulls())
 
@@ -150,8 +147,7 @@ class SideTable:
         if values:
             return next((name for name in rest if _is(name, _ATTRIBUTE)), rest[0]), values[0]
         first = self.rows[others[0]]
-        is_repeating = 2 * first.n_unique() <= len(first) and not node_table.holds_numbers(
-            first, "."
-        )
-        is_attribute = _is(others[0], _ATTRIBUTE) or is_repeating
+        is_repeating = 2 * first.n_unique() <= len(first)
+        has_names = is_repeating and not node_table.holds_numbers(first, ".")
+        is_attribute = _is(others[0], _ATTRIBUTE) or has_names
         return (others[0], others[1]) if len(others) == 2 and is_attribute else None

@@ -3,7 +3,7 @@
 import glob
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from subspan.kg.io.listings import holds_answers
 from subspan.kg.io.openke import holds_ids
 from subspan.kg.io.triples import Triples, describe, is_path, is_paths
 from subspan.runtime.errors import InputError, listed, suggest
+from subspan.tables.formats import paths_among
 from subspan.tables.packed import COMPRESSED, as_file, extracted, is_zip, reading
 from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
@@ -29,9 +30,13 @@ _SUFFIX = (
 )
 _SHARD = r"[-_.]?\d+(-of-\d+)?"
 _HIDDEN = r"[._~]"
-_PAPERWORK = r"(?i)readme.*|(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff|bib))?"
+_DOCUMENTATION = (
+    r"(?i)readme.*|(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff|bib))?"
+)
 _FALSE = "neg|negs|negatives?|negated|false|denied|rejected"
 _FILLER = "pos|positives?|true|facts|triples|triplets|edges|links|pairs|samples|examples|set|data"
+
+_NAMED_AS_FALSE = "Not read, being named like false facts: %s. Give such files with `false`."
 
 
 class Source(NamedTuple):
@@ -50,8 +55,7 @@ def locate(data: Triples, stack: ExitStack) -> Triples:
     A pipe is copied and an archive is unpacked, for as long as the `stack` is open.
     """
     if is_paths(data):
-        found = [locate(path, stack) for path in data]
-        paths = [path for some in found for path in (some if is_paths(some) else [some])]
+        paths = paths_among([locate(path, stack) for path in data])
         return paths[0] if len(paths) == 1 else paths
     if not is_path(data):
         return data
@@ -96,19 +100,15 @@ def false_sources(data: Triples | None, sheet: str | None, stack: ExitStack) -> 
     found = locate(data, stack)
     if not (is_path(found) or is_paths(found)):
         return [Source(found, is_false=True)]
-    return [
-        Source(table, split_of(name) or "train", is_false=True)
-        for path in ([found] if is_path(found) else found)
-        for file in (_data_files(_entries(path)) if path.is_dir() else [path])
-        for table, name in _tables_of(file, sheet)
-    ]
+    tables = tables_in(found, sheet)
+    return [Source(table, split_of(name) or "train", is_false=True) for table, name in tables]
 
 
-def tables_in(found: Path | list[Path]) -> Iterator[Path | Sheet]:
-    """Yield each file or sheet in what `locate` returned."""
-    for path in [found] if isinstance(found, Path) else found:
+def tables_in(found: Path | list[Path], sheet: str | None) -> Iterator[tuple[Path | Sheet, str]]:
+    """Yield each file or sheet in a result of `locate`, with its name."""
+    for path in paths_among([found]):
         for file in _data_files(_entries(path)) if path.is_dir() else [path]:
-            yield from (table for table, _ in _tables_of(file, None))
+            yield from _tables_of(file, sheet)
 
 
 def find_sources(
@@ -128,7 +128,7 @@ def find_sources(
     if not (is_path(data) or is_paths(data)):
         return [Source(data)]
     taken = {path.resolve() for path in others}
-    paths = [data] if is_path(data) else data
+    paths = paths_among([data])
     if len(paths) > 1:  # as a shell's * gives them
         paths = _facts_among([path for path in paths if path.resolve() not in taken]) or paths
     files = [file for path in paths for file in _within(path, taken, stack)]
@@ -171,20 +171,19 @@ def _entries(folder: Path) -> list[Path]:
 
 def _facts_among(paths: list[Path]) -> list[Path]:
     """Pass over paperwork, false facts and earlier answers, and say so."""
-    kinds: dict[str, Callable[[Path], object]] = {
-        "Not read: %s.": lambda path: re.fullmatch(_PAPERWORK, path.name),
-        "Not read, being named like false facts: %s. --false FILE keeps those as such.": (
-            lambda path: _is_negative(_stem(path))
-        ),
-        "Not read, being subspan's own answers: %s.": (
-            lambda path: _data_files([path]) and not split_of(_stem(path)) and holds_answers(path)
-        ),
-    }
-    for message, is_of_kind in kinds.items():
-        if others := list(filter(is_of_kind, paths)):
-            log.info(message, _listed(others))
-            paths = [path for path in paths if path not in others]
+    for message, is_skipped in [
+        ("Not read: %s.", lambda path: re.fullmatch(_DOCUMENTATION, path.name)),
+        (_NAMED_AS_FALSE, lambda path: _is_negative(_stem(path))),
+        ("Not read, being subspan's own answers: %s.", _is_answers),
+    ]:
+        if skipped := list(filter(is_skipped, paths)):
+            log.info(message, _listed(skipped))
+            paths = [path for path in paths if path not in skipped]
     return paths
+
+
+def _is_answers(path: Path) -> bool:
+    return bool(_data_files([path])) and not split_of(_stem(path)) and holds_answers(path)
 
 
 def _is_negative(name: str) -> bool:
@@ -230,7 +229,7 @@ def _tables_of(file: Path, sheet: str | None) -> Iterator[tuple[Path | Sheet, st
         yield file, _stem(file)
         return
     sheets = read_sheets(file, sheet)
-    sheets = [each for each in sheets if not re.fullmatch(_PAPERWORK, each.title)] or sheets
+    sheets = [each for each in sheets if not re.fullmatch(_DOCUMENTATION, each.title)] or sheets
     if len(sheets) > 1:
         titles = ", ".join(repr(each.title) for each in sheets)
         log.info("%s: reading the sheets %s. --sheet chooses one.", describe(file), titles)

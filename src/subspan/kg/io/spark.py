@@ -50,10 +50,11 @@ class _Jobs:
 
     def graph(self, sources: Sequence[Source]) -> Graph:
         progress.announce("Reading on Spark")
-        rows = functools.reduce(_union, itertools.starmap(self._rows, enumerate(sources)))
+        parts = [self._rows(number, source) for number, source in enumerate(sources)]
+        rows = functools.reduce(lambda one, other: one.union(other), parts)
         self._tally.rows += rows.filter("not is_false").count()
         progress.announce("Numbering the names on Spark")
-        ends = _union(rows.select("head"), rows.select("tail"))
+        ends = rows.select("head").union(rows.select("tail"))
         entity_ids = self._number("entities", ends)
         relation_ids = self._number("relations", rows.select("relation"))
         entities = Names("entity", NameFile.write(self._names("entities")))
@@ -140,10 +141,6 @@ class _Jobs:
 
     def _scan(self, name: str) -> pl.LazyFrame:
         return pl.scan_parquet(self._files(name), glob=False, hive_partitioning=False)
-
-
-def _union(one: Any, other: Any) -> Any:
-    return one.union(other)
 
 
 def _parse(reader: Any, header: list[str], sample: pl.DataFrame, batches: Any) -> Iterator[Any]:

@@ -8,14 +8,14 @@ import polars as pl
 
 from subspan.kg.io import denials, headers
 from subspan.kg.io.options import Tally
-from subspan.kg.io.roles import PARTS, Choice, unclear
+from subspan.kg.io.roles import PARTS, ColumnOptions, ambiguous_columns
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.numbers import FIGURES
 from subspan.tables.table import Table
 
 _SAMPLE = 10_000  # rows
-_MOST_WATCHED = 30
+_MAX_UNUSED = 30
 _LIST_MARK = r"\s*[;|]\s*"
 # What Gephi and Neo4j's JSON say under `type`. Their relation is the `label`.
 _KINDS_OF_EDGE = ["directed", "undirected", "mixed", "relationship", "node"]
@@ -28,13 +28,15 @@ class HeaderIsFact(Exception):
 class TableRows:
     """Reads one table, and says which columns it used and which look as if they should be."""
 
-    def __init__(self, table: Table, choice: Choice, separate_ids: bool, tally: Tally) -> None:
+    def __init__(
+        self, table: Table, columns: ColumnOptions, separate_ids: bool, tally: Tally
+    ) -> None:
         self._table = table
         self._tally = tally
-        self._is_quiet = choice.names_only
-        self._is_pairs = choice.relation is not None
+        self._is_quiet = columns.names_only
+        self._is_pairs = columns.relation is not None
         self._separate_ids = separate_ids
-        self.roles = roles = choice.assign(table)
+        self.roles = roles = columns.assign(table)
         self._names = names = table.names
         self._groups = {
             end: group
@@ -43,12 +45,12 @@ class TableRows:
             and group not in table.nested
             and (separate_ids or not table.is_remote)
         }
-        self._watched = [
+        self._unused = [
             place
             for place in roles.free()
             if not (table.is_remote or place in table.nested)
             and not (headers.is_measure(names[place]) or headers.is_prose(names[place]))
-        ][:_MOST_WATCHED]
+        ][:_MAX_UNUSED]
         self._bits: defaultdict[int, set[str]] = defaultdict(set)
         for place in roles.guessed & set(table.nested) - set(roles.places("qualifier")):
             del roles.of[place]
@@ -60,7 +62,7 @@ class TableRows:
         """Yield blocks of `line`, `head`, `relation`, `tail`, `is_false` and `problem`."""
         roles = self.roles
         used = [place for place, role in roles.of.items() if role != "ignore"]
-        wanted = {*used, *self._watched, *self._groups.values(), *roles.must_be_figures}
+        wanted = {*used, *self._unused, *self._groups.values(), *roles.must_be_figures}
         is_text = isinstance(self._table, DelimitedTable)
         places = sorted(wanted | {0} if is_text else wanted)  # the first cell shows a comment
         is_first = True
@@ -69,21 +71,25 @@ class TableRows:
                 continue
             block.columns = ["line", "problem", *map(str, places)]
             if is_first:
-                self._settle(block.head(_SAMPLE))
+                self._confirm_roles(block.head(_SAMPLE))
                 is_first = False
             if is_text:
                 self._warn_of_comment(block)
-            cure = ". Put quotes round a name that holds the separator." if is_text else "."
-            block = block.with_columns(pl.col("problem") + cure)
-            self._watch(block)
-            yield self._wide(block) if roles.places("tails", "list") else self._narrow(block)
+            advice = ". Put quotes round a name that holds the separator." if is_text else "."
+            block = block.with_columns(pl.col("problem") + advice)
+            self._check_unused(block)
+            yield (
+                self._facts_by_cell(block)
+                if roles.places("tails", "list")
+                else self._facts_by_row(block)
+            )
         self._tally.titles += self._table.titles
         self._warn_of_shared_ids()
-        for place in self._watched:
+        for place in self._unused:
             if self._bits[place] == {"0", "1"}:
                 self._warn_of_denials(place, "only 0 and 1")
 
-    def _settle(self, sample: pl.DataFrame) -> None:
+    def _confirm_roles(self, sample: pl.DataFrame) -> None:
         """Check what was guessed against the first rows, and show the roles."""
         roles = self.roles
         table = self._table
@@ -92,21 +98,21 @@ class TableRows:
         for place in roles.guessed:
             if not denials.fits(sample[str(place)], roles.of[place], bool(table.header)):
                 del roles.of[place]
-                self._watched.append(place)
+                self._unused.append(place)
         if roles.must_be_marker is not None and roles.must_be_marker not in roles.of:
-            raise unclear(table)
+            raise ambiguous_columns(table)
         for place in roles.must_be_figures:
             if place not in roles.of and not sample[str(place)].str.contains(FIGURES).all():
-                raise unclear(table, self._is_pairs)
+                raise ambiguous_columns(table, self._is_pairs)
         if not roles.places("tail", "tails", "list"):
             raise InputError(f"{table.name} has no column left for a relation. Ignore fewer.")
         for place in roles.places("tails"):
             self._check_wide(place, sample[str(place)].drop_nulls())
-        self._show()
+        self._log_roles()
 
     def _check_relation(self, place: int, cells: pl.Series) -> None:
         roles = self.roles
-        if roles.is_doubtful and self._table.width == 3 and self._names[place] in cells:
+        if roles.is_relation_guessed and self._table.width == 3 and self._names[place] in cells:
             raise HeaderIsFact
         labels = [p for p in roles.guessed if headers.word_of(self._names[p]) == "label"]
         if labels and cells.str.to_lowercase().is_in(_KINDS_OF_EDGE).all():
@@ -118,53 +124,55 @@ class TableRows:
         name = self._names[place]
         cells = cells.filter(cells != "")
         if 10 * cells.str.contains(_LIST_MARK).sum() > len(cells):
-            cure = f"If they are lists, say --role '{name}=list'"
-            self._say(f"cells of {name!r} hold ; or |, and each is read as one name. {cure}.")
+            advice = f"If they are lists, say --role '{name}=list'"
+            self._say(f"cells of {name!r} hold ; or |, and each is read as one name. {advice}.")
         elif headers.is_measure(name) and len(cells) and cells.str.contains(FIGURES).all():
-            cure = f"To leave it out, say --role '{name}=ignore'"
-            self._say(f"each number or date in {name!r} becomes an entity. {cure}.")
+            advice = f"To leave it out, say --role '{name}=ignore'"
+            self._say(f"each number or date in {name!r} becomes an entity. {advice}.")
 
-    def _show(self) -> None:
+    def _log_roles(self) -> None:
         roles = self.roles
         shown = {place: roles.of.get(place, "ignore") for place in (*roles.of, *roles.free())}
-        for end, group in self._groups.items() if self._separate_ids else ():
-            shown[group] = f"{roles.of[end]} group"
+        if self._separate_ids:
+            shown |= {group: f"{roles.of[end]} group" for end, group in self._groups.items()}
         self._tally.columns += [
             {"source": self._table.name, "column": self._names[place], "role": role}
             for place, role in sorted(shown.items())
         ]
-        unused = [self._called(p) for p in roles.free() if shown[p] == "ignore"]
+        unused = [self._column_name(p) for p in roles.free() if shown[p] == "ignore"]
         is_plain = set(shown.values()) <= {*PARTS, "ignore"}
-        if is_plain and not unused and not roles.is_doubtful:
+        if is_plain and not unused and not roles.is_relation_guessed:
             return
         used = [
-            f"{role} in {self._called(place)}"
+            f"{role} in {self._column_name(place)}"
             for place, role in sorted(shown.items())
             if role not in ("ignore", "tails", "list")
         ]
-        if relations := [self._called(place) for place in roles.places("tails", "list")]:
+        if relations := [self._column_name(place) for place in roles.places("tails", "list")]:
             used.append(f"relations {listed(relations)}")
         ignored = f" Not used: {listed(unused)}." if unused else ""
         note = f"read with the {', '.join(used)}.{ignored} --columns and --role choose otherwise."
         self._say(note, logging.INFO)
 
-    def _watch(self, block: pl.DataFrame) -> None:
+    def _check_unused(self, block: pl.DataFrame) -> None:
         """Warn of an unused column that seems to deny rows, and note which groups ids are in."""
-        for place in list(self._watched):
+        for place in list(self._unused):
             denying = block.filter(denials.may_deny(pl.col(str(place))))
             if denying.height:
-                self._watched.remove(place)
+                self._unused.remove(place)
                 self._warn_of_denials(place, f"cells such as {denying[str(place)][0]!r}")
             elif "other" not in self._bits[place]:
                 self._bits[place] |= denials.bits(block[str(place)])
-        for end, group in () if self._separate_ids else self._groups.items():
+        if self._separate_ids:
+            return
+        for end, group in self._groups.items():
             pairs = block.select(id=str(end), group=str(group))
             numbered = pairs.filter(pl.col("id").str.contains(r"^\d+$"))
             self._group_of_id = pl.concat([self._group_of_id, numbered]).unique()
 
     def _warn_of_denials(self, place: int, cells: str) -> None:
         self._say(
-            f"{self._called(place)} has {cells}, but its rows are all read as true. If it marks "
+            f"{self._column_name(place)} has {cells}, but its rows are all read as true. If it marks "
             f"false facts, say --role '{self._names[place]}=ROLE', where ROLE is truth (no or 0 "
             "denies), denial (yes or 1 denies) or qualifier (a word such as NOT denies). "
             "Otherwise ROLE is ignore."
@@ -180,26 +188,25 @@ class TableRows:
             )
 
     def _warn_of_comment(self, block: pl.DataFrame) -> None:
-        for line in block["line"].filter(block["0"].str.starts_with("# ")).head(1):
-            self._say(
-                f"line {line} begins like a comment, but is read as a fact. "
-                "Remove any such line that is none."
-            )
+        lines = block["line"].filter(block["0"].str.starts_with("# "))
+        if len(lines):
+            note = f"line {lines[0]} begins like a comment, but is read as a fact."
+            self._say(f"{note} Remove it if it is a comment.")
 
-    def _narrow(self, block: pl.DataFrame) -> pl.DataFrame:
+    def _facts_by_row(self, block: pl.DataFrame) -> pl.DataFrame:
         roles = self.roles
         (head,), (tail,) = roles.places("head"), roles.places("tail")
         relations = [pl.col(str(place)) for place in roles.places("relation")]
-        rows = self._marked(block).with_columns(
+        rows = self._with_is_false(block).with_columns(
             head=self._entities(head),
             relation=relations[0] if relations else pl.lit(str(roles.relation)),
             tail=self._entities(tail),
         )
         return denials.without_not(rows)
 
-    def _wide(self, block: pl.DataFrame) -> pl.DataFrame:
+    def _facts_by_cell(self, block: pl.DataFrame) -> pl.DataFrame:
         (head,) = self.roles.places("head")
-        block = self._marked(block).with_columns(head=self._entities(head))
+        block = self._with_is_false(block).with_columns(head=self._entities(head))
         tail = pl.col("tail")
         # A malformed row is reported once, and an empty cell is no fact.
         is_bad = pl.col("problem").is_not_null()
@@ -215,16 +222,16 @@ class TableRows:
             parts.append(rows.with_columns(tail=self._entities(place, tail)))
         return pl.concat(parts).sort("line", maintain_order=True)
 
-    def _marked(self, block: pl.DataFrame) -> pl.DataFrame:
+    def _with_is_false(self, block: pl.DataFrame) -> pl.DataFrame:
         """Add `is_false`, and a `problem` for a marker that says neither yes nor no."""
         verdicts = [pl.lit(False)]
         problems = []
         for place in self.roles.places(*denials.MARKERS):
             cells = pl.col(str(place))
             verdicts.append(denials.denies(cells, self.roles.of[place]))
-            cure = f"Write 1 or 0, or say --role '{self._names[place]}=ignore'."
-            problem = f"{self._called(place)} is '" + cells.str.head(50)
-            problem += f"', which says neither true nor false. {cure}"
+            advice = f"Write 1 or 0, or say --role '{self._names[place]}=ignore'."
+            problem = f"{self._column_name(place)} is '" + cells.str.head(50)
+            problem += f"', which says neither true nor false. {advice}"
             problems.append(pl.when(verdicts[-1].is_null()).then(problem))
         is_false = pl.any_horizontal(verdicts).fill_null(False)
         return block.with_columns(is_false=is_false, problem=pl.coalesce("problem", *problems))
@@ -240,7 +247,7 @@ class TableRows:
             return cells
         return pl.when(cells != "").then(pl.concat_str(group, cells, separator=":"))
 
-    def _called(self, place: int) -> str:
+    def _column_name(self, place: int) -> str:
         return repr(self._names[place]) if self._table.header else f"column {place + 1}"
 
     def _say(self, note: str, level: int = logging.WARNING) -> None:

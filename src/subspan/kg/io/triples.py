@@ -10,7 +10,7 @@ import polars as pl
 from subspan.kg.io.options import ReadOptions, Tally
 from subspan.kg.io.options import Triples as Triples
 from subspan.kg.io.rdf import detect_rdf, read_rdf
-from subspan.kg.io.roles import PARTS, Choice, Roles, unclear
+from subspan.kg.io.roles import PARTS, ColumnOptions, Roles, ambiguous_columns
 from subspan.kg.io.table_rows import HeaderIsFact, TableRows
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.delimited import DelimitedTable
@@ -49,7 +49,7 @@ def is_rows(source: Triples) -> bool:
 
 
 class Reader:
-    """Reads one file, sheet or table. The last three arguments are as for `Choice`."""
+    """Reads one file, sheet or table. The last three arguments are as for `ColumnOptions`."""
 
     def __init__(
         self,
@@ -63,13 +63,13 @@ class Reader:
         self.source = source
         self._options = options
         self._tally = tally
-        self._choice = Choice(options, first_three, file_relation, names_only)
+        self._columns = ColumnOptions(options, first_three, file_relation, names_only)
         self.roles: Roles | None = None
         """Those of a table's columns, once it is read."""
         self.others: pl.DataFrame | None = None
         """With `names_only`, a table's other columns. A nameless one has the lines."""
         self._table: Table | None = None
-        self.unsure_line: int | None = None
+        self.possible_header_line: int | None = None
         """The first row, if it was taken for a fact though nobody said that there is no header."""
 
     def facts(self) -> Iterator[pl.DataFrame]:
@@ -80,8 +80,8 @@ class Reader:
             if bad.height:
                 problem = f"{place(self.source, bad['line'][0])}: {bad['problem'][0]}"
                 self._tally.note_bad_rows(bad.height, problem, are_skipped)
-                if bad["line"][0] == self.unsure_line:
-                    self.unsure_line = None
+                if bad["line"][0] == self.possible_header_line:
+                    self.possible_header_line = None
             yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false")
 
     def rows(self) -> Iterator[pl.DataFrame]:
@@ -98,7 +98,7 @@ class Reader:
             for block in blocks:
                 problem = pl.coalesce("problem", _missing_names())
                 yield block.select(pl.col("line").cast(pl.Int64), *PARTS, "is_false", problem)
-            if self._choice.names_only and self._table and self.roles:
+            if self._columns.names_only and self._table and self.roles:
                 self.others = self._other_columns(source, self._table, self.roles)
 
     def _other_columns(self, source: Triples, table: Table, roles: Roles) -> pl.DataFrame | None:
@@ -130,7 +130,7 @@ class Reader:
             yield from self._table_rows(source, table)
         except HeaderIsFact:  # raised before the first row is yielded, so it is safe to start again
             if self._options.get("header") or not is_path(source):
-                raise unclear(table) from None
+                raise ambiguous_columns(table) from None
             self._options = {**self._options, "header": False}
             yield from self._table_rows(source, self._open(source))
 
@@ -146,15 +146,15 @@ class Reader:
                 f"{table.separator!r}, and need a head, a relation and a tail. If something else "
                 "separates them, give it with --separator."
             )
-        rows = TableRows(table, self._choice, options.get("separate_ids", False), self._tally)
+        rows = TableRows(table, self._columns, options.get("separate_ids", False), self._tally)
         self.roles = rows.roles
-        is_unsure = is_text and table.header is None and options.get("header") is None
-        offset = isinstance(table, MemoryTable)  # as Python counts rows
+        may_be_header = is_text and table.header is None and options.get("header") is None
+        offset = 1 if isinstance(table, MemoryTable) else 0  # Python counts rows from 0
         for block in rows.blocks():
-            if is_unsure and block.height:
-                is_unsure = False
-                self.unsure_line = block["line"][0]
-            yield block.with_columns(pl.col("line") - int(offset))
+            if may_be_header and block.height:
+                may_be_header = False
+                self.possible_header_line = block["line"][0]
+            yield block.with_columns(pl.col("line") - offset)
 
     def _open(self, source: Triples, text: Iterator[str] | None = None) -> Table:
         if isinstance(source, Table):
@@ -166,8 +166,8 @@ class Reader:
             return open_rows(source)
         return open_table(
             source,
-            self._choice.is_header,
-            min_width=self._choice.least_width,
+            self._columns.is_header,
+            min_width=self._columns.least_width,
             separator=options.get("separator"),
             has_header=options.get("header"),
             chunks=text,
@@ -191,10 +191,8 @@ def open_rows(source: Any) -> Table:
         width = max(len(rows[0]), 2) if rows else 0
         for number, row in enumerate(rows):
             if isinstance(row, str) or len(row) != width:
-                raise InputError(
-                    f"Row {number} of the table is {row!r}. "
-                    "Each row must be (head, relation, tail)."
-                )
+                problem = f"Row {number} of the table is {row!r}."
+                raise InputError(f"{problem} Each row must be (head, relation, tail).")
     except (TypeError, AttributeError):
         raise InputError(
             f"Cannot read facts from a {type(source).__name__}. Give a path, a DataFrame or rows."

@@ -47,9 +47,8 @@ def write_openke(graph: Graph, batches: Mapping[Path, Splits], ontology: Ontolog
         names_file = "batchEntity2id.txt" if number else "entity2id.txt"
         _write_counted(folder / names_file, graph.entities.of(new), ids[new])
         if not number:
-            _write_counted(
-                folder / "relation2id.txt", pl.Series(list(graph.relations)), np.arange(count)
-            )
+            relations = np.arange(count)
+            _write_counted(folder / "relation2id.txt", graph.relations.of(relations), relations)
         for stem, facts in zip(BATCH_FILES if number else SPLIT_FILES, batch, strict=True):
             head, relation, tail = facts.ids()
             _write_counted(folder / f"{stem}.txt", ids[head], ids[tail], relation)
@@ -64,9 +63,7 @@ def write_openke(graph: Graph, batches: Mapping[Path, Splits], ontology: Ontolog
 
 def _class_lists(ontology: Ontology, ids: Ids) -> dict[int, tuple[list[int], list[int]]]:
     """Return the ancestors and the descendants of each class that has an id."""
-    id_of = {
-        entity: int(ids[entity]) for entity in ontology.classes if entity >= 0 and ids[entity] >= 0
-    }
+    id_of = {each: int(ids[each]) for each in ontology.classes if each >= 0 and ids[each] >= 0}
     lists: dict[int, tuple[list[int], list[int]]] = {i: ([], []) for i in sorted(id_of.values())}
     for lower in id_of:
         for upper in ontology.ancestors(lower) & id_of.keys() - {lower}:

@@ -95,7 +95,7 @@ def choose_partitions(graph: Graph, settings: GraphRunSettings, group: Group) ->
         changed = settings.model_copy(update={"task": task})
         return sum(estimate(graph, changed, group.neighbours).values())
 
-    if needed(1) <= free or _obstacle(settings):
+    if needed(1) <= free or _blocking_setting(settings):
         return 1
     step = 2 * group.size  # so that the workers have equal shares
     counts = range(max(step, 4), MOST_PARTITIONS + 1, step)
@@ -108,22 +108,22 @@ def choose_partitions(graph: Graph, settings: GraphRunSettings, group: Group) ->
     return count
 
 
-def _obstacle(settings: GraphRunSettings) -> str:
+def _blocking_setting(settings: GraphRunSettings) -> str:
     """Name any setting that needs all entities at once."""
-    obstacles = {
+    conflicts = {
         "another device than the CPU": not is_cpu(settings.train.device),
         "an optimizer that is not lazy, or has no name here": not steps_by_row(settings.optimizer),
         "gradient.accumulate": settings.gradient.accumulate > 1,
         "outer.rule=subspace": settings.outer.rule == "subspace",
         "outer.whole_epochs": settings.outer.whole_epochs,
     }
-    return next((name for name, is_there in obstacles.items() if is_there), "")
+    return next((name for name, is_there in conflicts.items() if is_there), "")
 
 
 def require_partitionable(settings: GraphRunSettings, workers: int) -> None:
     """Refuse partitions under settings that do not allow them."""
-    if obstacle := _obstacle(settings):
-        raise InputError(f"Partitions do not work with {obstacle}. Leave out one or the other.")
+    if setting := _blocking_setting(settings):
+        raise InputError(f"Partitions do not work with {setting}. Leave out one or the other.")
     require_partitions_for(settings.task.partitions, workers)
 
 
@@ -141,7 +141,7 @@ def _free(settings: GraphRunSettings, workers: int) -> int:
 
 
 def device_with_room(
-    graph: Graph, settings: GraphRunSettings, group: Group, cure: str = ""
+    graph: Graph, settings: GraphRunSettings, group: Group, advice: str = ""
 ) -> torch.device:
     """Return the run's device, or refuse on every worker if any of them lacks the memory."""
     rows = len(graph.entities)
@@ -151,15 +151,15 @@ def device_with_room(
     if is_wide(rows, len(graph.relations)):
         raise InputError(
             f"{rows:,} entities and {len(graph.relations):,} relations are too many to train at "
-            f"once: entities² × relations must stay under 2⁶². {cure or 'Raise --partitions'}."
+            f"once: entities² × relations must stay under 2⁶². {advice or 'Raise --partitions'}."
         )
     device = find_device(settings.train.device)
-    group.agree(lambda: _require_room(graph, settings, device, group.neighbours, cure))  # sync
+    group.agree(lambda: _require_room(graph, settings, device, group.neighbours, advice))  # sync
     return device
 
 
 def _require_room(
-    graph: Graph, settings: GraphRunSettings, device: torch.device, workers: int, cure: str
+    graph: Graph, settings: GraphRunSettings, device: torch.device, workers: int, advice: str
 ) -> None:
     parts = estimate(graph, settings, workers)
     needed = sum(parts.values())
@@ -176,17 +176,17 @@ def _require_room(
         limit = f"--memory allows {free / _GB:.3g} GB"
     raise InputError(
         f"This run needs about {needed / _GB:,.1f} GB of memory ({sizes}), and {limit}. "
-        f"{cure or _cure(settings, parts, free)}."
+        f"{advice or _advice(settings, parts, free)}."
     )
 
 
-def _cure(settings: GraphRunSettings, parts: dict[str, int], free: int) -> str:
+def _advice(settings: GraphRunSettings, parts: dict[str, int], free: int) -> str:
     if parts["a step"] == max(parts.values()):
         return "Lower task.negatives or train.batch_size, or raise task.chunk"
     if free == settings.task.memory and parts["libraries"] + parts["ranking"] > free:
         return "Raise --memory, or lower --threads"
-    if obstacle := _obstacle(settings):
-        return f"Lower task.dim, or do without {obstacle}, which rules out partitions"
+    if setting := _blocking_setting(settings):
+        return f"Lower task.dim, or do without {setting}, which rules out partitions"
     if settings.task.is_partitioned or "partitions" in settings.task.model_fields_set:
         return "Lower task.dim, or raise --partitions"
     return "Raise --memory, or lower task.dim" if free == settings.task.memory else "Lower task.dim"

@@ -40,8 +40,8 @@ class Selection(NamedTuple):
 
     facts: Callable[[int], Facts]
     """Gives the facts of an epoch, always as many."""
-    odds: Numbers | None = None
-    """Each entity's odds of being drawn as a negative, where they are not even."""
+    weights: Numbers | None = None
+    """Each entity's weights of being drawn as a negative, where they are not even."""
 
 
 class BatchShape:
@@ -69,13 +69,15 @@ class Sampler(BatchShape):
         self._seed = train.seed
         self._device = device
         self._by_relation = task.spec.projects or task.typed_negatives > 0
-        self._facts, odds = selection or Selection(lambda _: graph.train)
+        self._facts, weights = selection or Selection(lambda _: graph.train)
         self._bounds = None
-        if odds is not None:
-            self._bounds = self._put((odds.cumsum()[:-1] / odds.sum() * _DRAWS).astype(np.int64))
+        if weights is not None:
+            self._bounds = self._to_device(
+                (weights.cumsum()[:-1] / weights.sum() * _DRAWS).astype(np.int64)
+            )
         if task.typed_negatives or task.sides == "bernoulli":
-            self._typed = self._put(graph.training_types.members)
-            self._first_typed = self._put(graph.training_types.starts)
+            self._typed = self._to_device(graph.training_types.members)
+            self._first_typed = self._to_device(graph.training_types.starts)
 
         visits = len(self._facts(0)) * task.ends
         self._batch_size = train.size_of_batch(visits)
@@ -103,11 +105,9 @@ class Sampler(BatchShape):
             relations = self._integers(2 * len(self._graph.relations), shape, random)
             parts = (ids.split(self.chunks) for ids in (facts, sizes[block], relations))
             drawn = negatives.split(self.chunks) if is_sampled else itertools.repeat(everyone)
-            for step, some, counts, others, competitors in zip(
-                itertools.count(first), *parts, drawn
-            ):
+            for step, some, counts, others, shared in zip(itertools.count(first), *parts, drawn):
                 if step >= start:
-                    yield Batch(some, counts, competitors, others, (salt + step * 104729) % 2**24)
+                    yield Batch(some, counts, shared, others, (salt + step * 104729) % 2**24)
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
         """Return this worker's batches of two separate samples, of about `size` queries each."""
@@ -144,15 +144,17 @@ class Sampler(BatchShape):
         if self._settings.sides == "both":
             is_all = facts is self._graph.train
             both = self._graph.directed_train if is_all else facts.with_inverses()
-            return both.converted(self._put)
-        tail_odds: Tensor | float = 0.5
+            return both.converted(self._to_device)
+        tail_probability: Tensor | float = 0.5
         if self._settings.sides == "bernoulli":
             # hpt / (hpt + tph), where hpt = facts / tails and tph = facts / heads.
             tails, heads = self._first_typed.diff().chunk(2)
-            tail_odds = (heads / (heads + tails))[self._put(facts.relation)]
-        asks_tail = torch.rand(len(facts), generator=random, device=self._device) < tail_odds
-        places = torch.arange(len(facts), device=self._device) + len(facts) * ~asks_tail
-        return (facts + facts.inverses()).converted(self._put)[places]
+            tail_probability = (heads / (heads + tails))[self._to_device(facts.relation)]
+        asks_tail = torch.rand(len(facts), generator=random, device=self._device) < tail_probability
+        places = torch.arange(len(facts), device=self._device) + torch.where(
+            asks_tail, 0, len(facts)
+        )
+        return (facts + facts.inverses()).converted(self._to_device)[places]
 
     def _shuffled_runs(
         self, labels: Tensor, most: int, random: torch.Generator
@@ -178,7 +180,7 @@ class Sampler(BatchShape):
             negatives[:, :typed] = self._typed[first + draws % (end - first)]
         return negatives
 
-    def _put(self, ids: Ids) -> Tensor:
+    def _to_device(self, ids: Ids) -> Tensor:
         return torch.from_numpy(ids).to(self._device)
 
     def _integers(self, end: int, shape: tuple[int, int], random: torch.Generator) -> Tensor:

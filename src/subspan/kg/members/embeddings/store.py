@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from subspan.compiled.rows import Floats
-from subspan.kg.graph.facts import Ids, locate
+from subspan.kg.graph.facts import Ids, groups, locate
 from subspan.runs import arrays
 from subspan.runtime.errors import DamagedFile
 
@@ -57,10 +57,8 @@ class Shards(EntityStore):
 
     def take(self, entities: Ids) -> Floats:
         rows, shards = np.divmod(entities.ravel(), len(self.files))
-        order = np.argsort(shards, kind="stable")
-        used, starts = np.unique(shards[order], return_index=True)
         taken = np.empty((len(rows), self.table.shape[1]), self.table.dtype)
-        for shard, places in zip(used, np.split(order, starts[1:]), strict=False):
+        for shard, places in groups(shards).items():
             taken[places] = arrays.read_rows(self.files[shard], rows[places], self.table)
         return taken.reshape(*entities.shape, taken.shape[1])
 

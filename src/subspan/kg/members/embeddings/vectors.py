@@ -1,6 +1,6 @@
 """A model's weights as NumPy arrays: for the kernels, and for use elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -47,8 +47,7 @@ class Vectors(NamedTuple):
         """Return the same vectors in one table. Shards are copied to one file, and mapped."""
         if self.store.is_whole:
             return self
-        blocks = map(self.entities, self.entity_blocks(np.arange(self.store.count)))
-        table = arrays.joined(blocks, on_disk=True)
+        table = arrays.joined(self._all_entities(), on_disk=True)
         table.flags.writeable = False  # as it will be in a run, so that the same kernels serve
         return self._replace(store=EntityStore(len(table), table))
 
@@ -83,6 +82,9 @@ class Vectors(NamedTuple):
         """Cut ids into portions whose rows fit in memory many times over."""
         size = max(1, _NUMBERS_PER_BLOCK // self.store.table.shape[1])
         return np.split(ids, range(size, len(ids), size))
+
+    def _all_entities(self) -> Iterator[Floats]:
+        return map(self.entities, self.entity_blocks(np.arange(self.store.count)))
 
     def similarities(self, entity: int, others: Any) -> Numbers:
         """Return the others' cosines with an entity for a product, or else minus their distance."""
@@ -133,8 +135,7 @@ class Vectors(NamedTuple):
         """Return one of the entities' tables. If they are on disk, so is this."""
         spec = self.settings.spec
         is_scaled = self.settings.normalize and not spec.projects
-        blocks = map(self.entities, self.entity_blocks(np.arange(self.store.count)))
-        rows = (spec.entity_tables(block)[name] for block in blocks)
+        rows = (spec.entity_tables(block)[name] for block in self._all_entities())
         on_disk = not self.store.is_whole or arrays.is_mapped(self.store.table)
         return arrays.joined(map(unit, rows) if is_scaled else rows, on_disk)
 
@@ -144,5 +145,6 @@ def _store_of(stored: Any, count: int) -> EntityStore:
     if isinstance(stored, list):
         array_files.verify(stored)
         return Shards.of(count, stored)
-    array_files.verify([stored] if isinstance(stored, Path) else [])
+    if isinstance(stored, Path):
+        array_files.verify([stored])
     return EntityStore(count, np.empty(0) if stored is None else arrays.opened(stored))

@@ -64,11 +64,15 @@ class TritonGradients:
             *inputs, queries, own_scores, relation_rows, *counts, **self._constants
         )
         scores = pair_scores(model, queries, negative_rows, chunks)
-        loss, weights, own_weights = self._weigh(facts, batch.sizes, negatives, scores, own_scores)
+        loss, weights, own_weights = self._loss_derivatives(
+            facts, batch.sizes, negatives, scores, own_scores
+        )
 
         d_entities = self._empty(len(rows), self._width)
         d_relations = self._empty(count, self._width)
-        d_queries = self._spread(weights, queries, negative_rows, d_entities[2 * count :])
+        d_queries = self._negative_gradients(
+            weights, queries, negative_rows, d_entities[2 * count :]
+        )
         fact_gradients[tiles, -(-self._width // _COLUMNS)](
             *inputs, own_weights, d_queries, d_entities, d_relations, *counts, **self._constants
         )
@@ -77,7 +81,7 @@ class TritonGradients:
             "relations": RowGradient(relation_rows, d_relations),
         }
 
-    def _weigh(
+    def _loss_derivatives(
         self, facts: Tensor, sizes: Tensor, negatives: Tensor, scores: Tensor, own_scores: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the loss, and its derivatives by `scores` and by `own_scores`."""
@@ -114,7 +118,7 @@ class TritonGradients:
         )
         return losses.sum(), weights, own_weights
 
-    def _spread(
+    def _negative_gradients(
         self, weights: Tensor, queries: Tensor, negative_rows: Tensor, d_negatives: Tensor
     ) -> Tensor:
         """Fill in the negatives' gradients, and return what they add to the queries'."""

@@ -39,11 +39,11 @@ class TritonPredictor(TorchPredictor):
         first_fact = facts.query_starts()
         heads, relations, _ = facts[first_fact[:-1]].ids()
         scores = self.device_scores(heads, relations, self.everyone)
-        is_known = self._marked(len(heads), *self.graph.known.answers(heads, relations))
+        is_known = self._mask(len(heads), *self.graph.known.answers(heads, relations))
         types = self.graph.types
         distinct, type_rows = np.unique(relations, return_inverse=True)
         row, places = spans(types.starts[distinct], types.starts[distinct + 1])
-        is_typed = self._marked(len(distinct), row, types.members[places])
+        is_typed = self._mask(len(distinct), row, types.members[places])
 
         query = np.repeat(np.arange(len(heads)), np.diff(first_fact))
         asked = self._put(np.stack([query, type_rows[query], facts.tail], 1))
@@ -65,7 +65,7 @@ class TritonPredictor(TorchPredictor):
         counts = halves.cpu().numpy()
         rank_counts.ranks[:] = np.where(counts < 0, np.nan, 1 + counts / 2)
 
-    def _marked(self, count: int, rows: Ids, entities: Ids) -> Tensor:
+    def _mask(self, count: int, rows: Ids, entities: Ids) -> Tensor:
         """Return a table of that many rows and all entities, with 1 in the given cells."""
         size = len(self.everyone)
         marks = torch.zeros(count * size, dtype=torch.int8, device=self._device)
@@ -76,8 +76,8 @@ class TritonPredictor(TorchPredictor):
         scores = self.device_scores(heads, np.full(len(heads), relation), tails)
         if not scores.isfinite().all():
             raise NotFinite
-        for settled in (self.graph.known, self.graph.denied):
-            row, column = settled.cells(heads, relation, tails)
+        for excluded in (self.graph.known, self.graph.denied):
+            row, column = excluded.cells(heads, relation, tails)
             scores[self._put(row), self._put(column)] = -torch.inf
         # `topk` would leave the order of equal scores to chance.
         best = scores.argsort(dim=1, descending=True, stable=True)[:, :PROPOSALS].cpu().numpy()

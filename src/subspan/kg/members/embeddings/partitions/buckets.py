@@ -4,7 +4,6 @@ import numpy as np
 
 from subspan.kg.graph.facts import Facts, Ids, index_of, spans
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import Names
 from subspan.kg.members.embeddings.partitions.schedule import Layout
 from subspan.runs import arrays
 from subspan.runtime import progress
@@ -16,7 +15,6 @@ class Buckets:
     def __init__(self, graph: Graph, layout: Layout) -> None:
         self._layout = layout
         self._relations = graph.relations
-        self._nameless = Names("entity", [""] * (2 * layout.size))
         shards = layout.shards
         relations = len(graph.relations)
         counts = np.zeros(shards * shards, np.int64)
@@ -52,7 +50,6 @@ class Buckets:
         head += cell // max(len(shards), 1) * self._layout.rows
         tail += cell % max(len(shards), 1) * self._layout.rows
         relations = len(self._relations)
-        facts = Facts.of(head, relation % relations, tail, len(self._nameless), relations)
-        none = facts[:0].index()
-        graph = Graph(self._nameless, self._relations, facts.index(), none, none)
+        facts = Facts.of(head, relation % relations, tail, 2 * self._layout.size, relations)
+        graph = Graph.unnamed(self._relations, facts.index())
         return graph, facts[wanted.ravel()[cell] > 0]

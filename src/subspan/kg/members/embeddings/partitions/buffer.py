@@ -1,5 +1,7 @@
 """The partitions that a worker holds, and the files of all the others."""
 
+import shutil
+import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -11,12 +13,16 @@ import numpy as np
 from subspan.cluster.group import Group
 from subspan.compiled.rows import Floats
 from subspan.compiled.threads import for_each
+from subspan.kg.members.embeddings.model import Model
 from subspan.kg.members.embeddings.partitions.schedule import Layout
 from subspan.kg.members.embeddings.store import EntityStore
-from subspan.runs import array_files, arrays
+from subspan.kg.members.embeddings.vectors import OPTIMIZER
+from subspan.optim.updater import Updater, lend_state
+from subspan.runs import array_files, arrays, scratch
 from subspan.runtime import machine, progress
-from subspan.runtime.errors import Divergence
+from subspan.runtime.errors import Divergence, InputError
 
+_COPIES = 3  # the least that is on disk at once: two checkpoints, and the working files
 Files = dict[str, list[Path]]
 """For the weights and for each part of the optimizer's state, the file of each shard."""
 
@@ -42,12 +48,22 @@ class ShardFiles:
     and no later attempt reads those. The methods whose names begin with `sync` are collective.
     """
 
-    def __init__(self, layout: Layout, working: Path, group: Group) -> None:
+    def __init__(self, layout: Layout, group: Group) -> None:
         self._layout = layout
-        self._working = working
+        self._working = _working_folder(group)  # sync
         self._group = group
         self._saved: Files = {}
         self._changed: set[int] = set()
+
+    def require_disk(self, tables: Mapping[str, Floats], rows: int) -> None:
+        """Raise an error if the disk has no room for this many rows of each table."""
+        needed = _COPIES * rows * sum(table[0].nbytes for table in tables.values())
+        free = shutil.disk_usage(self._working).free
+        if free < needed:
+            raise InputError(
+                f"The partitions need {needed / 1e9:,.1f} GB of disk, and the run's folder has "
+                f"{free / 1e9:,.1f} GB free. Choose another folder, or lower task.dim."
+            )
 
     def path(self, table: str, shard: int) -> Path:
         """Return the file that has a shard of a table."""
@@ -69,7 +85,7 @@ class ShardFiles:
         """Learn what the other workers have written."""
         self._changed.update(*self._group.gather(sorted(self._changed)))
 
-    def sync_save(self, tables: Sequence[str], run: Path) -> Files:
+    def sync_save(self, tables: Sequence[str], run: Path) -> dict[str, Any]:
         """Give the changed shards to a run, and return the files of all."""
         self.sync()
         changed = [(table, shard) for shard in sorted(self._changed) for table in tables]
@@ -79,9 +95,8 @@ class ShardFiles:
         def save(place: int) -> None:
             progress.announce("Saving", place, len(mine))
             path = self.path(*mine[place])
-            if not all(
-                np.isfinite(rows).all() for rows in arrays.blocks(arrays.mapped(path), 2**12)
-            ):
+            blocks = arrays.blocks(arrays.mapped(path), 2**12)
+            if not all(np.isfinite(rows).all() for rows in blocks):
                 raise Divergence("the weights of entities are no longer finite")
             found[place] = array_files.keep(path, run).stem
             path.unlink()
@@ -95,7 +110,8 @@ class ShardFiles:
         for (table, shard), checksum in zip(changed, checksums, strict=True):
             saved[table][shard] = array_files.place_of(checksum, run)
         self.restore(saved)
-        return saved
+        state = {table: paths for table, paths in saved.items() if table != "entities"}
+        return {"entities": saved["entities"], OPTIMIZER: state}
 
     def sync_from_leader(self) -> None:
         """Take the files that the first worker has restored, if it has."""
@@ -107,6 +123,32 @@ class ShardFiles:
         """Go back to what `sync_save` returned."""
         self._saved = saved
         self._changed = set()
+
+
+def _working_folder(group: Group) -> Path:
+    """Create a scratch folder, and check that every worker sees it. This is a collective call."""
+
+    def make() -> str:
+        path = scratch.folder() / uuid.uuid4().hex
+        path.mkdir()
+        return str(path)
+
+    def check() -> None:
+        if not path.is_dir():
+            raise InputError(
+                f"Partitions pass through the run's folder, and a worker cannot see {path}. "
+                "Choose another folder that has the same path on every machine, such as one on NFS."
+            )
+
+    path = Path(group.lead(make))
+    group.agree(check)
+    return path
+
+
+def entity_tables(model: Model, updater: Updater) -> dict[str, Floats]:
+    """Return the entities' weights and optimizer state, as arrays that share their memory."""
+    tables = {"entities": model.entities, **lend_state(updater, "entities")}
+    return {name: table.detach().numpy() for name, table in tables.items()}
 
 
 class Buffer:

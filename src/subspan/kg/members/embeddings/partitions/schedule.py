@@ -71,7 +71,7 @@ class EpochPlan:
         self, layout: Layout, counts: Ids, workers: int, random: np.random.Generator
     ) -> None:
         """`counts` has the number of facts from each shard to each."""
-        self.shards = _deal(layout, counts.sum(0) + counts.sum(1), random)
+        self.shards = _assign_shards(layout, counts.sum(0) + counts.sum(1), random)
         """Those of each partition."""
         self._counts = counts
         self._groups = np.array_split(np.arange(layout.partitions), 2 * workers)
@@ -106,21 +106,23 @@ class EpochPlan:
         one, other = (self._groups[i].tolist() for i in ((phase + worker) % last, opponent))
         pairs = itertools.product(one, other) if phase else itertools.combinations(one + other, 2)
         buckets = [(min(pair), max(pair)) for pair in pairs]
-        return list(_route([pair for pair in buckets if self.size_of(pair)]))
+        return list(_order_buckets([pair for pair in buckets if self.size_of(pair)]))
 
 
-def _deal(layout: Layout, degrees: Ids, random: np.random.Generator) -> Ids:
-    """Deal random hands of shards, the heaviest of each to the partition with the fewest facts."""
-    hands = random.permutation(layout.shards).reshape(layout.per_partition, layout.partitions)
-    hands = hands[np.argsort(-degrees[hands].max(1), kind="stable")]
+def _assign_shards(layout: Layout, degrees: Ids, random: np.random.Generator) -> Ids:
+    """Deal random rounds of shards, the heaviest of each to the partition with the fewest facts."""
+    rounds = random.permutation(layout.shards).reshape(layout.per_partition, layout.partitions)
+    rounds = rounds[np.argsort(-degrees[rounds].max(1), kind="stable")]
     loads = np.zeros(layout.partitions, np.int64)
-    for hand in hands:
-        hand[np.argsort(loads, kind="stable")] = hand[np.argsort(-degrees[hand], kind="stable")]
-        loads += degrees[hand]
-    return hands.T[random.permutation(layout.partitions)]
+    for shards in rounds:
+        shards[np.argsort(loads, kind="stable")] = shards[
+            np.argsort(-degrees[shards], kind="stable")
+        ]
+        loads += degrees[shards]
+    return rounds.T[random.permutation(layout.partitions)]
 
 
-def _route(buckets: Collection[Pair]) -> Iterator[Visit]:
+def _order_buckets(buckets: Collection[Pair]) -> Iterator[Visit]:
     """Order buckets so that few partitions are fetched, each while another bucket trains.
 
     The best to fetch is one that has buckets with both partitions that are in use.

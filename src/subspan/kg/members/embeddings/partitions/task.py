@@ -15,16 +15,20 @@ from subspan.kg.members.embeddings.autograd import AutogradGradients
 from subspan.kg.members.embeddings.evaluation import EvaluatedTask, GraphRunSettings
 from subspan.kg.members.embeddings.gradients import CompiledGradients
 from subspan.kg.members.embeddings.model import new_model
-from subspan.kg.members.embeddings.partitions import stored
 from subspan.kg.members.embeddings.partitions.buckets import Buckets
-from subspan.kg.members.embeddings.partitions.buffer import BucketStore, Buffer, ShardFiles
+from subspan.kg.members.embeddings.partitions.buffer import (
+    BucketStore,
+    Buffer,
+    ShardFiles,
+    entity_tables,
+)
 from subspan.kg.members.embeddings.partitions.schedule import EpochPlan, Layout, Pair, Visit
 from subspan.kg.members.embeddings.sampling import Batch, BatchShape, Sampler, Selection
 from subspan.kg.members.embeddings.store import Shards
 from subspan.kg.members.embeddings.tiled import TiledPredictor
 from subspan.kg.members.embeddings.vectors import OPTIMIZER, Vectors
 from subspan.optim.gradients import Gradients, RowGradient
-from subspan.optim.updater import Updater, lend_state
+from subspan.optim.updater import Updater
 from subspan.runs.folder import RunFolder
 from subspan.runtime import clock, progress, seeds
 from subspan.runtime.progress import OnProgress
@@ -61,8 +65,7 @@ class PartitionedTask(EvaluatedTask):
         task = settings.task
         self._layout = layout = Layout.of(len(graph.entities), task.partitions)
         self._buckets = Buckets(graph, layout)
-        self._working = stored.working_folder(group)  # sync
-        self._files = ShardFiles(layout, self._working, group)
+        self._files = ShardFiles(layout, group)  # sync
         self._cursor = _Cursor()
 
         self.model = new_model(task, graph, layout.resident)
@@ -89,8 +92,7 @@ class PartitionedTask(EvaluatedTask):
 
     def connect(self, updater: Updater, folder: RunFolder) -> None:
         self._run = folder.path
-        tables = {"entities": self.model.entities, **lend_state(updater, "entities")}
-        self._tables = {name: table.detach().numpy() for name, table in tables.items()}
+        self._tables = entity_tables(self.model, updater)
         self._buffer = Buffer(self._tables, self._layout, self._files)
 
     def close(self) -> None:
@@ -99,8 +101,7 @@ class PartitionedTask(EvaluatedTask):
     def start(self, updater: Updater) -> None:
         layout = self._layout
         seed = self._settings.train.seed
-        row_bytes = sum(table[0].nbytes for table in self._tables.values())
-        stored.require_disk(self._working, row_bytes * layout.shards * layout.rows)
+        self._files.require_disk(self._tables, layout.shards * layout.rows)
         first = new_model(self._settings.task, self.graph, 1)
         first.initialize(seeds.generator(seed, "weights"))
         self._load_shared(first.state_dict())
@@ -150,17 +151,17 @@ class PartitionedTask(EvaluatedTask):
             self._gradients.filter_by(graph)
             self._buffer.wait()
             self._store.slots[:] = visit.slots
-            for following in visits[cursor.visit + 1 :][:1]:
-                self._fetch(plan, following, but=visit.slots)
+            if cursor.visit + 1 < len(visits):
+                self._fetch(plan, visits[cursor.visit + 1], busy=visit.slots)
             for batch in sampler.batches(0, cursor.batch):
                 cursor.batch += 1
                 yield batch
             cursor.visit += 1
             cursor.batch = 0
 
-    def _fetch(self, plan: EpochPlan, visit: Visit, but: tuple[int, ...] = ()) -> None:
+    def _fetch(self, plan: EpochPlan, visit: Visit, busy: tuple[int, ...] = ()) -> None:
         for partition, slot in zip(*visit, strict=True):
-            if slot not in but:
+            if slot not in busy:
                 self._buffer.fetch(slot, plan.shards[partition].tolist())
 
     def gradients(self, batch: Batch) -> tuple[float, Gradients]:
@@ -168,8 +169,9 @@ class PartitionedTask(EvaluatedTask):
         loss, gradients = self._gradients(batch)
         # The loss is a mean, so a step of a few facts would give each a huge gradient.
         weight = 2 * int(batch.sizes.sum()) / self._usual_facts
-        for gradient in gradients.values() if weight < 1 else ():
-            (gradient.values if isinstance(gradient, RowGradient) else gradient).mul_(weight)
+        if weight < 1:
+            for gradient in gradients.values():
+                (gradient.values if isinstance(gradient, RowGradient) else gradient).mul_(weight)
         return loss, gradients
 
     def next_phase(self) -> bool:
@@ -193,8 +195,7 @@ class PartitionedTask(EvaluatedTask):
 
     def weights(self) -> Mapping[str, Any]:
         self._sync_flush()
-        files = self._files.sync_save(list(self._tables), self._run)
-        return self.shared.state_dict() | stored.as_weights(files)
+        return self.shared.state_dict() | self._files.sync_save(list(self._tables), self._run)
 
     def load_weights(self, weights: Mapping[str, Any]) -> None:
         self._buffer.forget()

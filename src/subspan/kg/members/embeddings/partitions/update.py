@@ -10,24 +10,22 @@ from subspan.cluster.group import Group
 from subspan.kg.graph.change import Change
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import Names
 from subspan.kg.members.embeddings.evaluation import EvaluatedTask
 from subspan.kg.members.embeddings.memory import device_with_room
-from subspan.kg.members.embeddings.partitions import stored
-from subspan.kg.members.embeddings.partitions.buffer import ShardFiles
+from subspan.kg.members.embeddings.partitions.buffer import ShardFiles, entity_tables
 from subspan.kg.members.embeddings.partitions.schedule import Layout
 from subspan.kg.members.embeddings.predictor import VectorPredictor
 from subspan.kg.members.embeddings.store import EntityStore, Overlay, Shards
 from subspan.kg.members.embeddings.tiled import TiledPredictor
 from subspan.kg.members.embeddings.update.task import UpdateRunSettings, UpdateTask
 from subspan.kg.members.embeddings.vectors import OPTIMIZER, Vectors
-from subspan.optim.updater import Updater, lend_state
+from subspan.optim.updater import Updater
 from subspan.runs import array_files
 from subspan.runs.folder import RunFolder
 from subspan.runtime import progress
 from subspan.runtime.progress import OnProgress
 
-_CURE = "Update with fewer facts at a time, or lower update.replay"
+_ADVICE = "Update with fewer facts at a time, or lower update.replay"
 _FEWEST_ROWS = 2**16  # that there is always room for
 
 
@@ -54,30 +52,24 @@ class PartitionedUpdate(UpdateTask):
         old = self._held[: len(self._held) - len(new)]
         train = self._local(pool + change.train)
         none = train.sample(0)
-        small = Change(
-            _nameless(len(self._held), graph.relations, train),
-            self._local(change.train),
-            none,
-            none,
-            self._local(change.retracted),
-            0,
-        )
+        added = self._local(change.train)
+        retracted = self._local(change.retracted)
+        small = Change(Graph.unnamed(graph.relations, train), added, none, none, retracted, 0)
         rows = EntityStore(len(old), earlier.vectors.entities(old))
         no_facts = Facts.of(old[:0], 0, 0, len(old), len(earlier.graph.relations)).index()
-        before = _nameless(len(old), earlier.graph.relations, no_facts)
+        before = Graph.unnamed(earlier.graph.relations, no_facts)
         vars(before)["is_trained"] = earlier.graph.is_trained[old]  # which no facts could tell
         part = VectorPredictor(earlier.vectors._replace(store=rows), before)
         whole = settings.task.model_copy(update={"partitions": 1})
         in_memory = settings.model_copy(update={"task": whole})
-        device = device_with_room(small.graph, in_memory, group, _CURE)  # sync
+        device = device_with_room(small.graph, in_memory, group, _ADVICE)  # sync
         super().__init__(folder, part, small, settings, device, group, on_progress)
 
         # Only the steps are the small graph's.
         EvaluatedTask.__init__(self, graph, settings, group, on_progress)
         self._report_on(earlier, change, settings)
         self.predictor = TiledPredictor(self.vectors(), graph)
-        self._working = stored.working_folder(group)  # sync
-        self._files = ShardFiles(self._layout, self._working, group)
+        self._files = ShardFiles(self._layout, group)  # sync
         self._written: tuple[int, dict[str, Any]] | None = None
 
     def _local(self, facts: Facts) -> FactIndex:
@@ -88,25 +80,23 @@ class PartitionedUpdate(UpdateTask):
     def connect(self, updater: Updater, folder: RunFolder) -> None:
         self._run = folder.path
         self._updater = updater
-        tables = {"entities": self.model.entities, **lend_state(updater, "entities")}
-        self._tables = {name: table.detach().numpy() for name, table in tables.items()}
+        self._tables = entity_tables(self.model, updater)
         count = self._earlier.vectors.store.count
-        self._below = {"entities": self._earlier.vectors.store}
+        self._earlier_stores = {"entities": self._earlier.vectors.store}
         inherited = self._folder.served_weights("numpy")[OPTIMIZER] if self._inherits else {}
         for name, table in self._tables.items():
             if name in inherited:
                 array_files.verify(inherited[name])
-                self._below[name] = Shards.of(count, inherited[name])
+                self._earlier_stores[name] = Shards.of(count, inherited[name])
             elif name != "entities":  # every row has the state that the optimizer starts with
                 start = np.broadcast_to(table[0].copy(), (count, table.shape[1]))
-                self._below[name] = EntityStore(count, start)
+                self._earlier_stores[name] = EntityStore(count, start)
 
     def start(self, updater: Updater) -> None:
-        row_bytes = sum(table[0].nbytes for table in self._tables.values())
-        stored.require_disk(self._working, row_bytes * len(self.graph.entities))
+        self._files.require_disk(self._tables, len(self.graph.entities))
         old = self._held[self._held < self._earlier.vectors.store.count]
         for name, table in self._tables.items():
-            table[: len(old)] = self._below[name].take(old)
+            table[: len(old)] = self._earlier_stores[name].take(old)
         super().start(updater)
 
     def vectors(self) -> Vectors:
@@ -117,13 +107,13 @@ class PartitionedUpdate(UpdateTask):
     def weights(self) -> Mapping[str, Any]:
         if not self._written or self._written[0] != self._updater.updates:
             self.group.lead(self._write_shards)  # sync
-            files = self._files.sync_save(list(self._tables), self._run)
-            self._written = self._updater.updates, stored.as_weights(files)
+            saved = self._files.sync_save(list(self._tables), self._run)
+            self._written = self._updater.updates, saved
         return self.model.state_dict() | self._written[1]
 
     def _write_shards(self) -> None:
         stores = {
-            name: Overlay.of(self._below[name], self._held, table)
+            name: Overlay.of(self._earlier_stores[name], self._held, table)
             for name, table in self._tables.items()
         }
         for shard in range(self._layout.shards):
@@ -163,8 +153,3 @@ def _pool(change: Change, settings: UpdateRunSettings, room: int) -> FactIndex:
 
 def _ends(facts: Facts) -> Ids:
     return distinct(np.concatenate(facts.ids()[::2]))
-
-
-def _nameless(entities: int, relations: Names, train: FactIndex) -> Graph:
-    none = train.sample(0)
-    return Graph(Names("entity", [""] * entities), relations, train, none, none)

@@ -21,13 +21,13 @@ def replay(change: Change, count: int, seed: int) -> Selection:
     count = min(count, len(old))
 
     def facts(epoch: int) -> Facts:
-        marks = (np.arange(count) + (offset + epoch * _GOLDEN) % 1) * (len(old) / max(count, 1))
-        return change.train + old[marks.astype(np.int64).clip(max=len(old) - 1)]
+        places = (np.arange(count) + (offset + epoch * _GOLDEN) % 1) * (len(old) / max(count, 1))
+        return change.train + old[places.astype(np.int64).clip(max=len(old) - 1)]
 
     if not count:
         return Selection(facts)
     # A new entity is an answer in every epoch, and an old one only now and then. Unless it is a
     # negative as much more often, it comes to outrank the true answers of old queries.
     rate = count / len(old)
-    odds = rate + (1 - rate) * graph.degrees(change.train) / graph.degrees(graph.train).clip(1)
-    return Selection(facts, odds)
+    weights = rate + (1 - rate) * graph.degrees(change.train) / graph.degrees(graph.train).clip(1)
+    return Selection(facts, weights)

@@ -38,11 +38,10 @@ class Retraction:
 
     def batches(self, epoch: int, start: int) -> Iterator[RetractionBatch]:
         """Yield the steps of an epoch, from number `start`."""
+        seed = self._train.seed
         for step in range(start, self.steps_per_epoch):
             facts = self._facts[step :: self.steps_per_epoch]
-            random = seeds.generator(
-                self._train.seed, "forgetting", epoch, step, device=self._device
-            )
+            random = seeds.generator(seed, "forgetting", epoch, step, device=self._device)
             shape = len(facts), _NEGATIVES
             negatives = torch.randint(facts.entities, shape, generator=random, device=self._device)
             yield RetractionBatch(facts, negatives)

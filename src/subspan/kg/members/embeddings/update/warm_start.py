@@ -100,9 +100,8 @@ class WarmStart:
         is_old[: len(self._old.entities)] = self._old.is_trained
         facts = self._added + self._added.inverses()
         head, _, tail = facts.ids()
-        facts = facts[
-            is_old[head] & ~is_old[tail] & (facts.forward_relation < len(self._old.relations))
-        ]
+        has_old_relation = facts.forward_relation < len(self._old.relations)
+        facts = facts[is_old[head] & ~is_old[tail] & has_old_relation]
         heads, relations, tails = self._ids(facts)
         new, slots, counts = tails.unique(return_inverse=True, return_counts=True)
         totals = model.entities.new_zeros(len(new), model.relations.shape[1])

@@ -136,7 +136,7 @@ def test_shards_keep_their_split_and_are_no_relations():
     save({"a/test.tsv": table(FACTS[590:]), "b/part-00000.csv": table(PAIRS, ","), "b/part-00001.csv": "a,b\n"})
     for data in ("a", "a/*"):
         assert kg.inspect(data)["splits"] == {"train": 590, "valid": 0, "test": 10}
-    with pytest.raises(InputError, match="--as-relation"):
+    with pytest.raises(InputError, match="`as_relation="):
         kg.read("b")
 
 
@@ -148,7 +148,7 @@ def test_pairs(header):
     save({"f.csv": table([*header, *(pair + rest for pair in PAIRS)], ",")})
     assert read("f.csv", as_relation="r")[0] == sorted((h, "r", t) for h, t in PAIRS)
     if not rest:
-        with pytest.raises(InputError, match="--as-relation"):
+        with pytest.raises(InputError, match="`as_relation="):
             kg.read("f.csv")
 
 
@@ -161,7 +161,7 @@ def test_pairs_with_spaces_are_not_cut_at_those():
 def test_lists_in_a_wide_table(caplog):
     save({"f.csv": "id,knows\na,b;c\nb,c\n"})
     assert len(kg.read("f.csv", subject="id")) == 2
-    assert "--role 'knows=list'" in warnings(caplog)
+    assert '`roles={"knows": "list"}`' in warnings(caplog)
     assert read("f.csv", subject="id", roles={"knows": "list"})[0] == [(h, "knows", t) for h, t in ("ab", "ac", "bc")]
 
 
@@ -185,7 +185,7 @@ def test_person_1_is_not_film_1():
 def test_ids_that_may_be_shared_are_pointed_out(rows, options, caplog):
     save({"f.csv": table(rows, ",")})
     assert kg.inspect("f.csv", **options)["entities"] == 10
-    assert "--separate-ids" in warnings(caplog)
+    assert "`separate_ids=True`" in warnings(caplog)
     assert kg.inspect("f.csv", separate_ids=True, **options)["entities"] == 17
 
 
@@ -195,15 +195,15 @@ DICE = random.Random(0)
 @pytest.mark.parametrize(
     ("rows", "cure"),
     [
-        ([(h, t, r) for h, r, t in FACTS], "--columns 1,3,2"),
-        ([(r, h, t) for h, r, t in FACTS], "--columns 2,1,3"),
-        ([(i % 90, i * 7 % 100, i % 3) for i in range(300)], "--columns 1,3,2"),
-        ([(*pair, round(DICE.random(), 3)) for pair in PAIRS], "column 3 looks like a weight.*--columns 1,2 --as-rel"),
+        ([(h, t, r) for h, r, t in FACTS], '`columns="1,3,2"`'),
+        ([(r, h, t) for h, r, t in FACTS], '`columns="2,1,3"`'),
+        ([(i % 90, i * 7 % 100, i % 3) for i in range(300)], '`columns="1,3,2"`'),
+        ([(*pair, round(DICE.random(), 3)) for pair in PAIRS], 'column 3 .* a weight.*`columns="1,2"` and `as_rel'),
         ([(*pair, DICE.randrange(5)) for pair in PAIRS], "column 3 looks like a weight"),
-        ([(h, DICE.random(), t) for h, t in PAIRS], "column 2 looks like a weight.*--columns 1,3 "),
+        ([(h, DICE.random(), t) for h, t in PAIRS], 'column 2 looks like a weight.*`columns="1,3"`'),
         ([(*pair, "2026-01-02") for pair in PAIRS], "or a date"),
         ([("source", "target", "label"), *((*pair, DICE.randrange(2)) for pair in PAIRS)], "labels of true and false"),
-        ([("h", "r", "t", "status"), *((*f, "ok") for f in FACTS), (*FALSE[0], "refuted")], "--role 'status=ROLE'"),
+        ([("h", "r", "t", "status"), *((*f, "ok") for f in FACTS), (*FALSE[0], "refuted")], '"status": "ROLE"'),
     ],
     ids=range(9),
 )
@@ -281,7 +281,7 @@ def test_a_label_that_is_neither_is_a_bad_row_and_a_column_of_words_is_no_label(
     save(
         {"f.tsv": table([*marked("label", 1, 0), ("a", "r", "b", "maybe")]), "g.tsv": table(marked("label", "a", "b"))}
     )
-    with pytest.raises(InputError, match=r"line 632: 'label' is 'maybe'.*--role 'label=ignore'"):
+    with pytest.raises(InputError, match=r"line 632: 'label' is 'maybe'.*`roles=.\"label\": \"ignore\".`"):
         kg.read("f.tsv")
     assert len(kg.read("f.tsv", roles={"label": "ignore"})) == 631
     assert len(kg.read("g.tsv")) == 630
@@ -295,7 +295,7 @@ def test_a_denial_wins_over_a_statement(caplog):
 def test_odd_iris_and_broken_lines_cost_no_other_line():
     odd = f'<{E}a?b[]=1> <{E}p> <{E}`c> .\n<{E}a> <{E}q> "x"@zh-classical .\n<{E}a> <{E}q> "open\n'
     save({"f.nt": odd + triples(FACTS) + f'<{E}a> <{E}q> "x" .\n'})
-    with pytest.raises(InputError, match=r"line 1.*--skip-bad-rows"):
+    with pytest.raises(InputError, match=r"line 1.*`skip_bad_rows=True`"):
         kg.read("f.nt")
     assert read("f.nt", skip_bad_rows=True)[0] == [("a?b[]=1", "p", "`c"), *FACTS]
     assert kg.inspect("f.nt", skip_bad_rows=True)["left_out"] == {"literals": 2, "bad_rows": 1, "titles": 0}
@@ -395,7 +395,7 @@ def test_names_that_mislead(files):
 def test_a_relation_may_be_named_like_negatives_or_a_split_have_a_longer_name(caplog):
     save({"d/negative_regulation.tsv": table(PAIRS), "d/other.tsv": table(FACTS)})
     assert kg.inspect(["d/negative_regulation.tsv", "d/other.tsv"])["triples"] == 1200
-    assert "--false" in warnings(caplog)
+    assert "`false`" in warnings(caplog)
     save({"e/train_pos.tsv": table(FACTS[9:]), "e/testTriples.tsv": table(FACTS[:9])})
     assert kg.inspect("e")["splits"] == {"train": 591, "valid": 0, "test": 9}
 
@@ -412,9 +412,9 @@ def test_a_first_fact_with_a_headers_words_is_kept(first, options):
 @pytest.mark.parametrize(
     ("content", "cure"),
     [
-        (beside(("person", "relation", "company", "start", "end"), 2020, 2021), "--columns"),
-        (beside(("entity", "relation", "object", "source"), "wiki"), "--columns"),
-        (table([("userId", "movieId", "rating"), *((i % 9, i, i % 5) for i in range(99))], ","), "--header"),
+        (beside(("person", "relation", "company", "start", "end"), 2020, 2021), "`columns`"),
+        (beside(("entity", "relation", "object", "source"), "wiki"), "`columns`"),
+        (table([("userId", "movieId", "rating"), *((i % 9, i, i % 5) for i in range(99))], ","), "`header=True`"),
     ],
     ids=range(3),
 )
@@ -426,7 +426,7 @@ def test_columns_that_could_be_read_two_ways_are_refused(content, cure):
 @pytest.mark.parametrize("name", ["y", "gold_label", "exists"])
 def test_an_unused_column_of_0_and_1_is_pointed_out(name, caplog):
     kg.read(save({"f.tsv": table(marked(name, 1, 0))}))
-    assert f"--role '{name}=ROLE'" in warnings(caplog)
+    assert f'`roles={{"{name}": "ROLE"}}`' in warnings(caplog)
 
 
 @pytest.mark.parametrize("facts", [table(FACTS), triples(FACTS)], ids=["table", "RDF"])

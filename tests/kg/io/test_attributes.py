@@ -185,7 +185,7 @@ def test_a_number_in_doubt_is_refused_by_its_line(tmp_path, cell):
 
 
 def test_side_files_of_the_wrong_shape_are_refused(tmp_path):
-    with pytest.raises(InputError, match="--numbers needs an id, an attribute and a value"):
+    with pytest.raises(InputError, match="`numbers` needs an id, an attribute and a value"):
         read(numbers=saved(tmp_path, "pairs.tsv", "Q1\t5\nQ2\t6\n"))
     with pytest.raises(InputError, match="none is named for types"):
         read(types=saved(tmp_path, "wide.csv", "id,name,population\nQ1,Bern,5\n"))

@@ -42,16 +42,17 @@ def without_header(
     shown = ", ".join(cells)
     if is_pairs and _is_outlier(cells, others):
         note = f"{shown} shares no name with any other row, and is taken for a header."
-        tally.say(where, f"{note} Say --no-header if it is a fact.", logging.INFO)
+        tally.say(where, f"{note} Set `header=False` if it is a fact.", logging.INFO)
         tally.titles += rows.height - others.height - 1
         roles.names = [*cells, *roles.names[2:]]
         return others
     if is_pairs:
-        tally.say(where, f"{shown} is read as a fact. If it is a header, say --header.")
+        tally.say(where, f"{shown} is read as a fact. If it is a header, set `header=True`.")
     elif 5 * others["relation"].is_unique().sum() <= others.height or _are_numbers(others):
         raise InputError(
             f"{where}: {shown} shares no name with any other row, so it may be a header or a "
-            f"title. Say --header to skip it, or --no-header if it is a fact. {OTHER_SHAPES}"
+            "title. Set `header=True` to skip it, or `header=False` if it is a fact. "
+            f"{OTHER_SHAPES}"
         )
     return rows
 
@@ -83,7 +84,7 @@ def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, tally: Tally) -> Non
     elif _is_marker(roles, names["relation"]):
         note = (
             "its relations look like labels of true and false. If they are, choose another "
-            "relation with --columns, or name one with --as-relation NAME."
+            'relation with `columns`, or name one with `as_relation="NAME"`.'
         )
     elif roles.is_by_position or roles.is_relation_guessed or _are_fractions(names["relation"]):
         note = _measure_warning(roles, names) or _misplaced_relation_warning(roles, names)
@@ -110,8 +111,8 @@ def _measure_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None:
             others = ",".join(str(p + 1) for p in roles.places(*PARTS) if p != column)
             return (
                 f"column {column + 1} looks like a weight or a date, but each of its values is "
-                f"read as a {part}. If the rows are pairs, say --columns {others} "
-                "--as-relation NAME, which leaves that column out."
+                f'read as a {part}. If the rows are pairs, set `columns="{others}"` and '
+                '`as_relation="NAME"`, which leaves that column out.'
             )
     return None
 
@@ -134,8 +135,8 @@ def _misplaced_relation_warning(roles: Roles, names: dict[str, pl.Series]) -> st
         first, second = (p + 1 for p in roles.places(*PARTS) if p != column)
         return (
             f"read as head, relation and tail, it has {len(relations):,} relations. Column "
-            f"{column + 1} has only {len(few):,} value(s). If that is the relation, say "
-            f"--columns {first},{column + 1},{second}."
+            f"{column + 1} has only {len(few):,} value(s). If that is the relation, set "
+            f'`columns="{first},{column + 1},{second}"`.'
         )
     return None
 
@@ -150,5 +151,5 @@ def _shared_ids_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None
         return None
     return (
         f"{titles[0]} {shared.min()!s} and {titles[1]} {shared.min()!s} are read as one entity. "
-        "If each column has its own ids, say --separate-ids."
+        "If each column has its own ids, set `separate_ids=True`."
     )

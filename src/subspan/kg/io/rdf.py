@@ -173,12 +173,12 @@ class _Parser:
         problem = re.sub(r"^Parser error .*?\d: ", "", error.msg)[:300]
         if "remote context" in problem:
             return "its @context is an address, and nothing is fetched. Paste that context in."
-        cure = "Correct it there."
+        advice = "Correct it there."
         if not self._is_lenient and self._syntax in _BY_LINE:
-            cure += " Or say --skip-bad-rows, which accepts odd IRIs and leaves out bad lines."
+            advice += " Or set `skip_bad_rows=True` to accept odd IRIs and skip bad lines."
         elif not self._is_lenient and re.search("(?i)iri|language|subtag", problem):
-            cure += " Or say --skip-bad-rows, which accepts odd IRIs and language tags."
-        return f"not valid {self._syntax.name} ({problem}). {cure}"
+            advice += " Or set `skip_bad_rows=True` to accept odd IRIs and language tags."
+        return f"not valid {self._syntax.name} ({problem}). {advice}"
 
 
 class _Namer:

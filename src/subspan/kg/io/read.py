@@ -90,7 +90,7 @@ def as_begun(graph: Graph, folder: RunFolder) -> Graph:
         return graph
     log.warning(
         "%s was begun without labels, types, text or numbers, so they are not used. "
-        "--force starts over with them.",
+        "Set `force=True` to start over with them.",
         folder.path,
     )
     return graph.described_by(Attributes())
@@ -221,7 +221,7 @@ def _read_rows(
             if count > most and not spill:
                 raise InputError(
                     f"{describe(source.data)} has more rows than the {most:,} that fit in memory. "
-                    "Give a part. `kg train` takes any number."
+                    "Give a part of it. Only training (kg train) takes any number."
                 )
             if count > most and not source.is_false and (more := next(blocks, None)) is not None:
                 rest = arrays.joined(map(_codes_of, itertools.chain([more], blocks)), on_disk=True)

@@ -1,5 +1,6 @@
 """The role of each column of a table: as the user says, or else as its name or place suggests."""
 
+import json
 from collections.abc import Sequence
 
 from subspan.kg.io import headers
@@ -11,7 +12,7 @@ from subspan.tables.table import Table
 PARTS = ("head", "relation", "tail")
 GIVEN_ROLES = (*MARKERS, "list", "ignore")
 """Those that `--role` gives. The others are the `PARTS`, and `tails` in a wide table."""
-OTHER_SHAPES = "A list of pairs needs --as-relation NAME, and a wide table --subject COLUMN."
+OTHER_SHAPES = 'A list of pairs needs `as_relation="NAME"`, and a wide table `subject="COLUMN"`.'
 
 
 class ColumnOptions:
@@ -41,15 +42,17 @@ class ColumnOptions:
         self.least_width = count = 3 if self.relation is None and self.subject is None else 2
         if self.subject is not None and (columns is not None or self.relation is not None):
             raise InputError(
-                "--subject reads a wide table, whose other columns are its relations. "
-                "Leave out --columns and --as-relation, and drop a column with --role NAME=ignore."
+                "With `subject`, the table is wide: its other columns are its relations. "
+                "Leave out `columns` and `as_relation`, and drop a column with "
+                f"{role_option('NAME', 'ignore')}."
             )
         if self.relation is not None and not str(self.relation).strip():
-            raise InputError("--as-relation is empty. Give the relation a name, such as bought.")
+            raise InputError("The option `as_relation` is empty. Give a name, such as bought.")
         if columns is not None and not count == len(self.wanted) == len(set(self.wanted)):
             raise InputError(
-                f"--columns is {columns!r}. Give three different ones, for head, relation and "
-                "tail, such as from,type,to or 1,3,2. With --as-relation, give head and tail."
+                f"The option `columns` is {columns!r}. Give three different ones, for head, "
+                "relation and tail, such as from,type,to or 1,3,2. "
+                "With `as_relation`, give head and tail."
             )
         for name, role in self.roles.items():
             if role not in GIVEN_ROLES:
@@ -57,7 +60,7 @@ class ColumnOptions:
                     f"Unknown role {role!r} for the column {name!r}. {suggest(role, GIVEN_ROLES)}"
                 )
             if role == "list" and self.subject is None:
-                raise InputError("The role list is for the columns of a wide table. Add --subject.")
+                raise InputError("The role list is for the columns of a wide table. Add `subject`.")
 
     def is_header(self, cells: list[str]) -> bool:
         """Say whether a row is the header: it has a name that the user gave, or else usual ones."""
@@ -83,7 +86,7 @@ class ColumnOptions:
         if len(places) == 2:
             roles.relation = self.relation or self._file_relation
         if len(set(places) - roles.of.keys()) < len(places):
-            raise InputError(f"{table.name}: --columns and --role give one column two roles.")
+            raise InputError(f"{table.name}: `columns` and `roles` give one column two roles.")
         roles.of |= zip(places, PARTS if len(places) == 3 else ("head", "tail"), strict=True)
         others = [] if self.names_only else roles.free()
         for place in others:
@@ -119,7 +122,7 @@ class ColumnOptions:
             raise InputError(
                 f"{table.name} has a head and a tail, in {names[head]!r} and {names[tail]!r}, "
                 "but no column that is surely a relation. Name one for all its rows with "
-                "--as-relation NAME, or choose three columns with --columns."
+                '`as_relation="NAME"`, or choose three columns with `columns`.'
             )
         return [head, tail]
 
@@ -194,17 +197,22 @@ def ambiguous_columns(table: Table, is_pairs: bool = False) -> InputError:
         count = {1: "one column", 2: "two columns"}.get(table.width, f"{table.width} columns")
         found = f"{count} and no known header" if table.width > 2 else count
     if table.width == 2 and not is_pairs:
-        advice = "If its rows are pairs, name their relation with --as-relation NAME."
+        advice = 'If its rows are pairs, name their relation with `as_relation="NAME"`.'
     elif table.width < 2:
         advice = "Give head, relation and tail."
     elif is_pairs:
-        advice = "Say which are head and tail with --columns, such as --columns 1,2."
+        advice = 'Say which are head and tail with `columns`, such as `columns="1,2"`.'
     else:
         advice = (
-            "Say which are head, relation and tail with --columns, by name or by position, "
-            f"such as --columns 1,2,3. {OTHER_SHAPES}"
+            "Say which are head, relation and tail with `columns`, by name or by position, "
+            f'such as `columns="1,2,3"`. {OTHER_SHAPES}'
         )
     return InputError(f"{table.name} has {found}. {advice}")
+
+
+def role_option(column: str, role: str) -> str:
+    """Spell the option that gives a column a role, for a message."""
+    return f"`roles={json.dumps({column: role}, ensure_ascii=False)}`"
 
 
 def _place_of(column: str, table: Table) -> int:

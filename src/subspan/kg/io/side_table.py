@@ -64,7 +64,7 @@ class SideTable:
     def _key_and_others(self, kind: str) -> tuple[str, list[str]]:
         names = self.rows.columns
         if len(names) < 2:
-            raise InputError(f"{self.name} has one column, and --{kind} needs an id and a value.")
+            raise InputError(f"{self.name} has one column, and `{kind}` needs an id and a value.")
         key = names[node_table.id_column(["" if _is(n, _ATTRIBUTE) else n for n in names])]
         return key, [name for name in names if name != key]
 
@@ -99,7 +99,7 @@ class SideTable:
             if not named:
                 raise InputError(
                     f"{self.name} has the columns {listed(self.rows.columns)}, and none is named "
-                    f"for {kind}. Call that one `value`, or give the table with --nodes."
+                    f"for {kind}. Call that one 'value', or give the table with `nodes`."
                 )
             return node_table.english_first(named)
         # Between an id and its value may stand a property, such as rdfs:label, or a language.
@@ -136,8 +136,8 @@ class SideTable:
         if not self._table.header:
             if len(others) != 2:
                 raise InputError(
-                    f"{self.name} has {len(others) + 1} columns and no header. --numbers needs an "
-                    "id, an attribute and a value, or else a header that names each attribute."
+                    f"{self.name} has {len(others) + 1} columns and no header. `numbers` needs "
+                    "an id, an attribute and a value, or else a header that names each attribute."
                 )
             return others[0], others[1]
         values = [name for name in others if _is(name, _VALUE)]

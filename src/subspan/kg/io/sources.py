@@ -144,7 +144,7 @@ def _source(table: Path | Sheet, name: str) -> Source:
         log.info("%s is named like false facts, and is read as such.", table.name)
         return Source(table, split, is_false=True)
     if re.search(rf"\b({_FALSE})\b", _spaced(name)):
-        log.warning("%s is read as true facts. Give false ones with --false.", describe(table))
+        log.warning("%s is read as true facts. Give false ones with `false`.", describe(table))
     return Source(table, split, _relation_of(name))
 
 
@@ -232,7 +232,7 @@ def _tables_of(file: Path, sheet: str | None) -> Iterator[tuple[Path | Sheet, st
     sheets = [each for each in sheets if not re.fullmatch(_DOCUMENTATION, each.title)] or sheets
     if len(sheets) > 1:
         titles = ", ".join(repr(each.title) for each in sheets)
-        log.info("%s: reading the sheets %s. --sheet chooses one.", describe(file), titles)
+        log.info("%s: reading the sheets %s. Choose one with `sheet`.", describe(file), titles)
     for each in sheets:
         yield each, each.title if len(sheets) > 1 else _stem(file)
 

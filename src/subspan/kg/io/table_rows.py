@@ -8,7 +8,7 @@ import polars as pl
 
 from subspan.kg.io import denials, headers
 from subspan.kg.io.options import Tally
-from subspan.kg.io.roles import PARTS, ColumnOptions, ambiguous_columns
+from subspan.kg.io.roles import PARTS, ColumnOptions, ambiguous_columns, role_option
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.numbers import FIGURES
@@ -124,10 +124,10 @@ class TableRows:
         name = self._names[place]
         cells = cells.filter(cells != "")
         if 10 * cells.str.contains(_LIST_MARK).sum() > len(cells):
-            advice = f"If they are lists, say --role '{name}=list'"
+            advice = f"If they are lists, set {role_option(name, 'list')}"
             self._say(f"cells of {name!r} hold ; or |, and each is read as one name. {advice}.")
         elif headers.is_measure(name) and len(cells) and cells.str.contains(FIGURES).all():
-            advice = f"To leave it out, say --role '{name}=ignore'"
+            advice = f"To leave it out, set {role_option(name, 'ignore')}"
             self._say(f"each number or date in {name!r} becomes an entity. {advice}.")
 
     def _log_roles(self) -> None:
@@ -151,8 +151,8 @@ class TableRows:
         if relations := [self._column_name(place) for place in roles.places("tails", "list")]:
             used.append(f"relations {listed(relations)}")
         ignored = f" Not used: {listed(unused)}." if unused else ""
-        note = f"read with the {', '.join(used)}.{ignored} --columns and --role choose otherwise."
-        self._say(note, logging.INFO)
+        note = f"read with the {', '.join(used)}.{ignored}"
+        self._say(f"{note} Choose otherwise with `columns` and `roles`.", logging.INFO)
 
     def _check_unused(self, block: pl.DataFrame) -> None:
         """Warn of an unused column that seems to deny rows, and note which groups ids are in."""
@@ -173,8 +173,8 @@ class TableRows:
     def _warn_of_denials(self, place: int, cells: str) -> None:
         self._say(
             f"{self._column_name(place)} has {cells}, but its rows are all read as true. If it marks "
-            f"false facts, say --role '{self._names[place]}=ROLE', where ROLE is truth (no or 0 "
-            "denies), denial (yes or 1 denies) or qualifier (a word such as NOT denies). "
+            f"false facts, set {role_option(self._names[place], 'ROLE')}, where ROLE is truth "
+            "(no or 0 denies), denial (yes or 1 denies) or qualifier (a word such as NOT denies). "
             "Otherwise ROLE is ignore."
         )
 
@@ -184,7 +184,7 @@ class TableRows:
             (number, one), (_, other) = shared.head(2).rows()
             self._say(
                 f"the id {number} is both a {one!r} and a {other!r}, and is read as one entity. "
-                "If each type has its own ids, say --separate-ids."
+                "If each type has its own ids, set `separate_ids=True`."
             )
 
     def _warn_of_comment(self, block: pl.DataFrame) -> None:
@@ -229,7 +229,7 @@ class TableRows:
         for place in self.roles.places(*denials.MARKERS):
             cells = pl.col(str(place))
             verdicts.append(denials.denies(cells, self.roles.of[place]))
-            advice = f"Write 1 or 0, or say --role '{self._names[place]}=ignore'."
+            advice = f"Write 1 or 0, or set {role_option(self._names[place], 'ignore')}."
             problem = f"{self._column_name(place)} is '" + cells.str.head(50)
             problem += f"', which says neither true nor false. {advice}"
             problems.append(pl.when(verdicts[-1].is_null()).then(problem))

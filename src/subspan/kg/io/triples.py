@@ -144,7 +144,7 @@ class Reader:
             raise InputError(
                 f"{place(source, table.first_line)}: rows have 1 cell when cut at "
                 f"{table.separator!r}, and need a head, a relation and a tail. If something else "
-                "separates them, give it with --separator."
+                "separates them, give it with `separator`."
             )
         rows = TableRows(table, self._columns, options.get("separate_ids", False), self._tally)
         self.roles = rows.roles

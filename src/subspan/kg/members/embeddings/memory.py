@@ -131,8 +131,9 @@ def require_partitions_for(partitions: int, workers: int) -> None:
     """Refuse more workers than a number of partitions can keep busy."""
     if partitions < 2 * workers:
         raise InputError(
-            f"Each worker needs two partitions of its own, and there are {partitions}. Take "
-            f"at most {partitions // 2} worker(s), or start a run with --partitions {2 * workers}."
+            f"Each worker needs two partitions of its own, and there are {partitions}. "
+            f"Take at most {partitions // 2} worker(s), "
+            f"or start a run with `partitions={2 * workers}`."
         )
 
 
@@ -151,7 +152,7 @@ def device_with_room(
     if is_wide(rows, len(graph.relations)):
         raise InputError(
             f"{rows:,} entities and {len(graph.relations):,} relations are too many to train at "
-            f"once: entities² × relations must stay under 2⁶². {advice or 'Raise --partitions'}."
+            f"once: entities² × relations must stay under 2⁶². {advice or 'Raise `partitions`'}."
         )
     device = find_device(settings.train.device)
     group.agree(lambda: _require_room(graph, settings, device, group.neighbours, advice))  # sync
@@ -173,7 +174,7 @@ def _require_room(
     sizes = ", ".join(f"{size / _GB:,.1f} for {name}" for name, size in parts.items())
     limit = f"{where} has {free / _GB:,.1f} GB free"
     if free == settings.task.memory:
-        limit = f"--memory allows {free / _GB:.3g} GB"
+        limit = f"`memory` allows {free / _GB:.3g} GB"
     raise InputError(
         f"This run needs about {needed / _GB:,.1f} GB of memory ({sizes}), and {limit}. "
         f"{advice or _advice(settings, parts, free)}."
@@ -184,9 +185,11 @@ def _advice(settings: GraphRunSettings, parts: dict[str, int], free: int) -> str
     if parts["a step"] == max(parts.values()):
         return "Lower task.negatives or train.batch_size, or raise task.chunk"
     if free == settings.task.memory and parts["libraries"] + parts["ranking"] > free:
-        return "Raise --memory, or lower --threads"
+        return "Raise `memory`, or lower `threads`"
     if setting := _blocking_setting(settings):
         return f"Lower task.dim, or do without {setting}, which rules out partitions"
     if settings.task.is_partitioned or "partitions" in settings.task.model_fields_set:
-        return "Lower task.dim, or raise --partitions"
-    return "Raise --memory, or lower task.dim" if free == settings.task.memory else "Lower task.dim"
+        return "Lower task.dim, or raise `partitions`"
+    if free == settings.task.memory:
+        return "Raise `memory`, or lower task.dim"
+    return "Lower task.dim"

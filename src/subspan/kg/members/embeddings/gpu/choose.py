@@ -84,7 +84,7 @@ def _require_support(
         raise Unsupported("Triton is not installed") from None
     is_interpreted = device.type == "cpu" and triton.knobs.runtime.interpret
     if device.type != "cuda" and not is_interpreted:
-        raise Unsupported("the kernels need --device cuda")
+        raise Unsupported('the kernels need `device="cuda"`')
 
 
 @contextmanager

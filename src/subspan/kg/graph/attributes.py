@@ -1,4 +1,4 @@
-"""What is known of entities besides their facts: labels, types, text and numbers."""
+"""The attributes of entities: labels, types, text and numbers."""
 
 import io
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from subspan.kg.graph.names import plain
 
 MAX_TEXT = 2000
-"""The characters of an entity's text that are kept."""
+"""How many characters of an entity's text are kept."""
 _WORDS = pl.Schema({"id": pl.String, "value": pl.String})
 _NUMBERS = pl.Schema({"id": pl.String, "attribute": pl.String, "value": pl.Float64})
 _SCHEMAS = {"labels": _WORDS, "types": _WORDS, "text": _WORDS, "numbers": _NUMBERS}
@@ -22,10 +22,10 @@ KINDS = tuple(_SCHEMAS)
 
 @dataclass(frozen=True, eq=False)
 class Attributes:
-    """A table of `id` and `value` for each kind. That of numbers has an `attribute` between them.
+    """A table of `id` and `value` for each kind. `numbers` also has the column `attribute`.
 
-    Rows are kept by name, whether or not the graph has that name. So a relation or a type can have
-    a label, and an entity can be described before its first fact arrives.
+    An `id` is a name, and need not be in the graph. So a relation or a type can have a label, and
+    an entity can have attributes before it has facts.
     """
 
     labels: pl.DataFrame = field(default_factory=_WORDS.to_frame)
@@ -43,7 +43,7 @@ class Attributes:
 
     @classmethod
     def gather(cls, parts: Iterable["Attributes"]) -> Self:
-        """Return rows as they were read, in a standard form and order.
+        """Merge, normalize and sort the attributes that were read.
 
         An id keeps its first label, all its types and texts, and the median of a repeated number.
         """
@@ -71,7 +71,7 @@ class Attributes:
         )
 
     def updated(self, later: "Attributes") -> "Attributes":
-        """Return these with later rows, which replace what was said of the same id and kind."""
+        """Add the rows of `later`. They replace earlier rows of the same id and kind."""
         if not later:
             return self
         tables = {}
@@ -83,7 +83,7 @@ class Attributes:
 
     @cached_property
     def ids(self) -> pl.Series:
-        """The ids of which anything is said, sorted."""
+        """The ids that have any attribute, sorted."""
         return pl.concat(table["id"] for table in self.tables().values()).unique().sort()
 
     def to_state(self) -> dict[str, NDArray[np.uint8]]:
@@ -96,7 +96,7 @@ class Attributes:
 
     @classmethod
     def from_state(cls, state: Mapping[str, NDArray[Any]]) -> Self:
-        """Return what `to_state` described. Other keys are passed over."""
+        """Undo `to_state`. Other keys are ignored."""
         tables = {
             kind: pl.read_ndjson(io.BytesIO(state[kind].tobytes()), schema=schema)
             for kind, schema in _SCHEMAS.items()

@@ -1,4 +1,4 @@
-"""Add facts to a graph and retract others. Names keep their ids, and new ones follow."""
+"""Add facts to a graph and retract others. Old names keep their ids, and new ones follow."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,17 +12,17 @@ from subspan.kg.graph.split import hold_out, hold_out_false
 from subspan.kg.graph.types import Types
 from subspan.runtime.errors import InputError
 
-# Fewer would measure nothing, and whoever adds a handful of facts wants them learned.
-_FEWEST_TO_SPLIT = 200
+# Fewer new facts are not split: the test would be too small, and the user wants them learned.
+_MIN_TO_SPLIT = 200
 _NO_IDS = np.empty(0, np.int64)
 
 
 class Change(NamedTuple):
-    """A graph after an update, and how it differs. The facts have this graph's ids."""
+    """A graph after an update, and what changed. All facts use the new graph's ids."""
 
     graph: Graph
     train: FactIndex
-    """The new facts of this split, as are the next two."""
+    """The facts added to this split. The same holds for `valid` and `test`."""
     valid: FactIndex
     test: FactIndex
     retracted: FactIndex
@@ -30,7 +30,7 @@ class Change(NamedTuple):
 
 
 class _Renumbering(NamedTuple):
-    """The ids in the joined graph of one part's entities and relations, and the joined counts."""
+    """Maps one graph's ids to those of a merged graph, which has `counts` names."""
 
     entities: Ids
     relations: Ids
@@ -55,10 +55,10 @@ class _Renumbering(NamedTuple):
 
 
 def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -> Change:
-    """Return `old` with the facts of `new`, less its facts in `retracted`, which wins over `new`.
+    """Add the facts of `new` to `old`, and remove `retracted`, even where `new` has them.
 
-    A fact that is known already stays in its split. When `splitting`, new training facts that come
-    alone are split. The later word counts: a new denial retracts an old fact, and a new fact lifts
+    A known fact stays in its split. With `splitting`, new facts that have no validation or test
+    split are split here. Newer data wins: a new denial retracts an old fact, and a new fact cancels
     an old denial.
     """
     entities, entity_ids = _join(old.entities, new.entities)
@@ -74,7 +74,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
     offered = [from_new.facts(getattr(new, split)) for split in SPLITS]
     added = [facts.without(before).without(unwanted) for facts in offered]
     kept = [from_old.facts(getattr(old, split)).without(unwanted) for split in SPLITS]
-    if splitting and not new.valid and not new.test and len(added[0]) >= _FEWEST_TO_SPLIT:
+    if splitting and not new.valid and not new.test and len(added[0]) >= _MIN_TO_SPLIT:
         added = list(hold_out(added[0], trained_on=kept[0]))
     train, valid, test = map(FactIndex.union, kept, added)
 
@@ -85,7 +85,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
     false_test = (from_old.facts(old.false_test) + for_test).index()
 
     types = None
-    if old.given_types:  # they must admit the new facts, whether or not those came with types
+    if old.given_types:  # the types must allow the new facts, even if those came without types
         pairs = [from_new.types(each) for each in {new.training_types, new.types}]
         types = Types(np.concatenate([from_old.types(old.given_types), *pairs]), *counts)
     links = [
@@ -112,14 +112,14 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
 
 
 def then(first: Change, second: Change) -> Change:
-    """Return two changes as one. The second began from the first one's graph."""
+    """Combine two changes into one. `second` must start from the graph of `first`."""
     graph = second.graph
 
     def both(part: str) -> FactIndex:
         earlier = graph.facts_of(*getattr(first, part).ids())
         return Facts.join([earlier, getattr(second, part)]).index()
 
-    # What one brought and the other took away was never in either graph.
+    # A fact that one change added and the other retracted counts as neither.
     added = [both(split) for split in SPLITS]
     retracted = both("retracted")
     train, valid, test = (facts.without(retracted) for facts in added)
@@ -128,7 +128,7 @@ def then(first: Change, second: Change) -> Change:
 
 
 def with_false(graph: Graph, other: Graph) -> Graph:
-    """Return a graph with the false facts of another, whose names it must have."""
+    """Give `graph` the false facts of `other`. Every name of `other` must be in `graph`."""
 
     def ids_of(ours: Names, theirs: Names) -> Ids:
         ids = ours.ids(theirs)
@@ -143,7 +143,7 @@ def with_false(graph: Graph, other: Graph) -> Graph:
 
 
 def with_relations(graph: Graph, relations: Names) -> Graph:
-    """Return a graph whose relations are numbered as these, which must include them all."""
+    """Renumber a graph's relations to match `relations`, which must include them all."""
     ids = np.array([relations.id(name) for name in graph.relations], np.int64)
     counts = len(graph.entities), len(relations)
     require_fit(*counts)
@@ -163,7 +163,7 @@ def _join(old: Names, new: Names) -> tuple[Names, Ids]:
 
 
 def _join_ids(old: Ids | None, new: Ids | None, places: Ids, size: int) -> Ids | None:
-    """Return OpenKE's ids of all names. New files' ids count only if they continue the old ones."""
+    """Return the OpenKE id of each name. New ids are ignored if they conflict with old ones."""
     joined = np.full(size, -1)
     if old is not None:
         joined[: len(old)] = old

@@ -1,4 +1,4 @@
-"""The types that the data declares of its entities, such as Drug or Person."""
+"""The entity types that the data declares, such as Drug or Person."""
 
 import numpy as np
 import polars as pl
@@ -9,11 +9,11 @@ from subspan.kg.graph.facts import Facts, Flags, Ids, distinct, spans
 from subspan.kg.graph.names import Names, plain
 from subspan.kg.graph.types import PLAUSIBLE
 
-_ENRICHED = 1.5  # times as common among a relation's answers as among all entities
+_ENRICHED = 1.5  # how much more common a type must be among answers than among all entities
 
 
 class Declared:
-    """Each entity's types: those among the attributes, and the tails of its `typing` facts."""
+    """Each entity's types, from its attributes and from the `rdf:type` facts in `typing`."""
 
     def __init__(self, entities: Names, attributes: Attributes, typing: Facts) -> None:
         pairs = pl.DataFrame(schema={"place": pl.Int64, "value": pl.String})
@@ -25,12 +25,12 @@ class Declared:
             pairs = pl.concat([pairs, stated.with_columns(plain(pl.col("value")))]).unique()
         pairs = pairs.sort("place", pl.len().over("value"), "value")
         names = pairs["value"].unique().sort()
-        # The last part of an IRI or a CURIE serves as a label, where a type has none.
+        # A type without a label uses the last part of its IRI or CURIE.
         short = pl.DataFrame({"id": names, "value": names.str.extract(r"([^#/:]+)$")}).drop_nulls()
         labels = pl.concat([short, attributes.labels]) if len(names) else None
         self.names = Names("type", names.to_list(), labels)
         self.entities: Ids = pairs["place"].to_numpy()
-        """Sorted. An entity is here once for each of its types, the rarest first."""
+        """Sorted, with one row for each entity and type. An entity's rarest type comes first."""
         self.types: Ids = names.search_sorted(pairs["value"]).to_numpy().astype(np.int64)
         self.starts = self.entities.searchsorted(np.arange(len(entities) + 1))
         self.sizes = np.bincount(self.types, minlength=len(names))
@@ -44,11 +44,11 @@ class Declared:
         return distinct(self.entities[np.isin(self.types, types)])
 
     def shares(self, answers: Ids) -> NDArray[np.float32]:
-        """Return the share of each type's members that are among a relation's answers, if it fits.
+        """Return for each type the share of its members in `answers`, or 0 if it does not fit.
 
-        A type fits if it is the narrowest that some answer has, or is enriched among the answers.
-        So a type that nearly everything has, such as Thing, lets nothing in. Nor does a stray
-        answer, which is under 2% of both its type and the answers. Other types get 0.
+        A type fits if it is the rarest type of some answer, or is overrepresented among the
+        answers. So a type that nearly every entity has, such as Thing, does not fit. Nor does a
+        type with only a few stray answers: under 2% of both its members and the answers.
         """
         answers = answers[self.is_typed[answers]]
         _, places = spans(self.starts[answers], self.starts[answers + 1])

@@ -1,12 +1,13 @@
-"""Facts as ids. They take eight bytes each, and only this module knows how they are packed.
+"""Facts as packed integer keys. Only this module knows the packing.
 
-A fact's key is (relation · E + head) · E + tail, for E entities. Sorted keys keep each relation's
-facts together, and within those each query's answers. A run folder stores these keys. Where they
-would overflow, as Freebase's do, a key is twice as wide: a complex number, whose real part is
-relation · E + head and whose imaginary part is the tail. NumPy sorts those in the same order.
+A fact's key is (relation · E + head) · E + tail, for E entities, and takes eight bytes. Sorting the
+keys groups the facts by relation, and then by head. A run folder stores these keys.
 
-Every relation r has an inverse, r + R for R relations. So "which head?" is just "which tail?" under
-the inverse, and a query is always a head and a relation.
+In a graph as large as Freebase the keys would overflow, so they are *wide*: complex numbers, with
+relation · E + head as the real part and the tail as the imaginary part. NumPy sorts both alike.
+
+Every relation r has an inverse, r + R for R relations. Asking for a head is asking for a tail of
+the inverse. So a *query* is always a head and a relation, and its *answers* are tails.
 """
 
 import itertools
@@ -26,7 +27,7 @@ Ids = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Numbers = NDArray[np.floating[Any]]
 _NARROW = 2**63
-_EXACT = 2**53  # in a part of a complex number
+_EXACT = 2**53  # a float64 holds integers below this exactly
 
 
 class Facts:
@@ -53,7 +54,7 @@ class Facts:
         return Facts(keys, entities, relations)
 
     def like(self, head: Any, relation: Any, tail: Any) -> "Facts":
-        """Return other facts of the same graph."""
+        """Return the facts with these ids, in the same graph."""
         return Facts.of(head, relation, tail, self.entities, self.relations)
 
     def ids(self) -> tuple[Any, Any, Any]:
@@ -65,12 +66,12 @@ class Facts:
 
     @property
     def is_wide(self) -> bool:
-        """Whether its keys are wide. Kernels and torch take only narrow ones."""
+        """Whether the keys are wide. Kernels and torch accept only narrow keys."""
         return is_wide(self.entities, self.relations)
 
     @property
     def is_on_disk(self) -> bool:
-        """Whether it is mapped from a file. The indexes that are made from it then are too."""
+        """Whether the facts are memory-mapped. If so, indexes built from them are too."""
         return arrays.is_mapped(self._keys)
 
     @property
@@ -80,7 +81,7 @@ class Facts:
 
     @property
     def forward_relation(self) -> Any:
-        """Each fact's relation, or the one whose inverse that is."""
+        """Each fact's relation, with an inverse replaced by its original."""
         return self.relation % self.relations
 
     @property
@@ -90,11 +91,11 @@ class Facts:
 
     @property
     def query(self) -> Any:
-        """A number for each fact's head and relation, which rises in the order of an index."""
+        """One number for each fact's head and relation. It increases along an index."""
         return self._keys.real.astype(np.int64) if self.is_wide else self._keys // self.entities
 
     def serials(self) -> NDArray[np.uint64]:
-        """Return a number for each fact to hash. They differ, but for a rare pair of wide keys."""
+        """Return a number to hash for each fact. Only wide keys can collide, and rarely."""
         keys = self.query * self.entities + self.tail if self.is_wide else self._keys
         return np.array(keys).view(np.uint64)
 
@@ -109,24 +110,24 @@ class Facts:
 
     @staticmethod
     def join(parts: Iterable["Facts"]) -> "Facts":
-        """Return one or more lists of facts, one after another."""
+        """Concatenate one or more lists of facts."""
         first, *rest = parts
         return first.converted(lambda keys: np.concatenate([keys, *(part._keys for part in rest)]))
 
     def converted(self, convert: Callable[[Any], Any]) -> "Facts":
-        """Apply a function that only moves an array's elements, such as `torch.from_numpy`."""
+        """Apply a function to the keys. It must keep their values, as `torch.from_numpy` does."""
         return Facts(convert(self._keys), self.entities, self.relations)
 
     def blocks(self) -> Iterator["Facts"]:
-        """Yield the facts in portions, at least one."""
+        """Yield the facts in blocks. There is always at least one."""
         return (Facts(keys, self.entities, self.relations) for keys in arrays.blocks(self._keys))
 
     def select(self, wanted: Flags) -> Self:
-        """Return the facts that are marked, in their order."""
+        """Return the facts where `wanted` is true."""
         return self._with(self._keys[wanted])
 
     def sample(self, size: int) -> Self:
-        """Return evenly spaced facts. Of an index, each relation gets its share."""
+        """Return `size` evenly spaced facts. From an index, that is stratified by relation."""
         return self._with(evenly(self._keys, size))
 
     def inverses(self) -> "Facts":
@@ -135,15 +136,15 @@ class Facts:
         return self.like(tail, (relation + self.relations) % (2 * self.relations), head)
 
     def turned(self, wanted: Flags) -> "Facts":
-        """Return the inverses of the facts that are marked, and the others as they are."""
+        """Replace each fact by its inverse where `wanted` is true."""
         return self.converted(lambda keys: np.where(wanted, self.inverses()._keys, keys))
 
     def forward(self) -> "Facts":
-        """Return each fact, or the one whose inverse it is."""
+        """Replace each inverse fact by its original."""
         return self.turned(self.relation >= self.relations)
 
     def with_inverses(self) -> Self:
-        """Return these facts, and then their inverses in the order of an index."""
+        """Return these facts, followed by their inverses in sorted order."""
         if self.is_on_disk:
             inverted = (block.inverses() for block in self.blocks())
             return self._with(index_of(itertools.chain(self.blocks(), inverted), True)._keys)
@@ -155,7 +156,7 @@ class Facts:
         return self._with(both)
 
     def order(self) -> Ids:
-        """Return the places of the facts in the order of an index."""
+        """Return the permutation that sorts the facts."""
         return np.argsort(self._keys)
 
     def index(self) -> "FactIndex":
@@ -163,14 +164,14 @@ class Facts:
         return FactIndex(distinct(self._keys), self.entities, self.relations)
 
     def query_starts(self) -> Ids:
-        """Return where each run of facts with one query begins, and lastly their number."""
+        """Return the start of each run of facts that share a query, followed by the length."""
         query = self.query
         is_start = np.ones(len(self) + 1, np.bool_)
         is_start[1:-1] = query[1:] != query[:-1]
         return np.flatnonzero(is_start)
 
     def to_array(self) -> Any:
-        """Return a number for each fact, to store, hash or compare. An index's numbers rise."""
+        """Return the keys, to store, hash or compare. An index's keys are sorted."""
         return self._keys
 
     def _with(self, keys: Any) -> Self:
@@ -189,10 +190,10 @@ class FactIndex(Facts):
 
     @classmethod
     def from_stored(cls, stored: Ids | Path, entities: int, relations: int) -> Self:
-        """Return the index that `to_stored` gave."""
+        """Undo `to_stored`."""
         keys = arrays.opened(stored)
         if is_wide(entities, relations) and not isinstance(stored, Path):
-            keys = keys.view(complex)  # safetensors has no such type
+            keys = keys.view(complex)  # safetensors has no complex type
         return cls(keys, entities, relations)
 
     def to_stored(self) -> Ids | Path:
@@ -206,16 +207,16 @@ class FactIndex(Facts):
         return self.with_inverses()
 
     def holds(self, facts: Facts) -> Flags:
-        """Say of each fact whether it is here."""
+        """Say of each fact whether it is in this index."""
         return locate(facts._keys, self._keys)[1]
 
     def answers(self, heads: Ids | int, relations: Ids | int) -> tuple[Ids, Ids]:
-        """Return all the answers to some queries: for each, its query's number and its tail."""
+        """Return two arrays with a row for each answer: its query's position, and its tail."""
         query, places = spans(*self._bounds(heads, relations))
         return query, self[places].tail
 
     def some_answers(self, heads: Ids, relation: int, most: int) -> tuple[Ids, Ids]:
-        """Like `answers`, but evenly spaced ones stand for a query that has more than `most`."""
+        """Like `answers`, but with at most `most` evenly spaced answers for each query."""
         first, end = self._bounds(heads, relation)
         counts = np.minimum(end - first, most)
         query, number = spans(np.zeros_like(counts), counts)
@@ -223,7 +224,7 @@ class FactIndex(Facts):
         return query, self[places].tail
 
     def cells(self, heads: Ids, relation: int, candidates: Ids) -> tuple[Ids, Ids]:
-        """Return the rows and columns of the facts in a table of heads and sorted candidates."""
+        """Return the rows and columns of these facts in a matrix of heads by sorted candidates."""
         row, answer = self.answers(heads, relation)
         column, is_candidate = locate(answer, candidates)
         return row[is_candidate], column[is_candidate]
@@ -243,7 +244,7 @@ class FactIndex(Facts):
         return self.answers(entity, np.arange(2 * self.relations))
 
     def of_relations(self, first: int, count: int = 1) -> "FactIndex":
-        """Return the facts of one relation, or of several in a row."""
+        """Return the facts of `count` consecutive relations."""
         bounds = self.like(0, np.array([first, first + count]), 0)._keys
         start, end = self._keys.searchsorted(bounds)
         return self._with(self._keys[start:end])
@@ -263,7 +264,7 @@ class FactIndex(Facts):
         return index_of(blocks, self.is_on_disk)
 
     def query_firsts(self) -> Iterator[tuple[Ids, Facts]]:
-        """Yield in portions the first fact of each query, and its place."""
+        """Yield blocks of the positions and the facts that start each query."""
         start = 0
         for block in self.blocks():
             places = start + block.query_starts()[:-1]
@@ -273,7 +274,7 @@ class FactIndex(Facts):
             start += len(block)
 
     def is_sound(self) -> bool:
-        """Say whether stored facts are in order and within the graph, as kernels will trust."""
+        """Say whether the keys are sorted and in range, which kernels rely on."""
         keys = self._keys
         end = self.like(0, self.relations, 0)._keys
         is_within = not len(keys) or 0 <= keys[0] <= keys[-1] < end
@@ -282,7 +283,7 @@ class FactIndex(Facts):
 
 
 def index_of(blocks: Iterable[Facts], on_disk: bool) -> FactIndex:
-    """Index one or more portions of facts. On disk, only a few are in memory at a time."""
+    """Index one or more blocks of facts. With `on_disk`, only a few are in memory at a time."""
     blocks = iter(blocks)
     first = next(blocks)
     keys = (block.to_array() for block in itertools.chain([first], blocks))
@@ -304,7 +305,7 @@ def require_fit(entities: int, relations: int) -> None:
 
 
 def locate(wanted: Ids, ordered: Ids) -> tuple[Ids, Flags]:
-    """Return where each wanted number belongs among sorted ones, and whether it is there."""
+    """Return each wanted number's insertion point in `ordered`, and whether it is present."""
     places = arrays.search(ordered, wanted)
     if not len(ordered):
         return places, places < 0
@@ -312,7 +313,7 @@ def locate(wanted: Ids, ordered: Ids) -> tuple[Ids, Flags]:
 
 
 def spans(starts: Ids, ends: Ids) -> tuple[Ids, Ids]:
-    """Return all the numbers of some ranges: for each, its range's place and the number itself."""
+    """Expand ranges into two arrays: the position of each number's range, and the number."""
     counts = ends - starts
     row = np.repeat(np.arange(len(starts)), counts)
     return row, np.arange(len(row)) + (ends - counts.cumsum())[row]
@@ -325,7 +326,7 @@ def evenly(numbers: Ids, size: int) -> Ids:
 
 
 def groups(labels: Ids) -> dict[int, Ids]:
-    """Return the places of each label."""
+    """Map each label to the positions that have it."""
     order = np.argsort(labels, kind="stable")
     found, starts = np.unique(labels[order], return_index=True)
     return dict(zip(found.tolist(), np.split(order, starts)[1:], strict=True))

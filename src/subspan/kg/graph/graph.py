@@ -27,10 +27,10 @@ _FALSE = ("false", "false_test")
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Names by id, and each split's facts, without their inverses.
+    """The names, and the facts of each split. The splits do not include inverse facts.
 
-    A large graph is `on_disk`: its entities' names, its training facts, and all that is as large as
-    those, are mapped from files.
+    A large graph is `on_disk`: its entity names, its training facts and their indexes are
+    memory-mapped files.
     """
 
     entities: Names
@@ -43,16 +43,16 @@ class Graph:
     given_ontology: FactIndex | None = None
     """A hierarchy that came with the input, as facts of one relation from class to ancestor."""
     entity_ids: Ids | None = None
-    """The id that OpenKE's files give each entity, or −1. Later files of ids are read by these."""
+    """Each entity's id in OpenKE's files, or −1. Later OpenKE batches refer to these ids."""
     relation_ids: Ids | None = None
     false: FactIndex | None = None
     """The facts that are known to be false. None is in a split."""
     false_test: FactIndex | None = None
-    """Those of them that are kept for the test. The others calibrate."""
+    """The false facts that are held out for the test. The others are used for calibration."""
     attributes: Attributes = field(default_factory=Attributes)
     """Set these with `described_by`."""
     stand_ins: Mapping[int, Ids] = field(default_factory=dict)
-    """For an entity that is asked about and has no facts, others that are described like it."""
+    """For a queried entity that has no facts, the entities with the most similar attributes."""
 
     @classmethod
     def unnamed(cls, relations: Names, train: FactIndex) -> Self:
@@ -61,7 +61,7 @@ class Graph:
         return cls(Names("entity", [""] * train.entities), relations, train, none, none)
 
     def described_by(self, attributes: Attributes) -> "Graph":
-        """Return the graph with these attributes in place of its own, and with their labels."""
+        """Return a copy of the graph that has these attributes, and their labels."""
         if not (attributes or self.attributes):
             return self
         entities = Names("entity", self.entities.storage, attributes.labels)
@@ -69,7 +69,7 @@ class Graph:
         return replace(self, entities=entities, relations=relations, attributes=attributes)
 
     def on_disk(self) -> "Graph":
-        """Return the same graph, with what is large in scratch files."""
+        """Return the same graph, with its large parts in scratch files."""
         graph = self
         if not self.train.is_on_disk:
             graph = replace(graph, train=index_of(self.train.blocks(), on_disk=True))
@@ -86,7 +86,7 @@ class Graph:
         return replace(self, entities=names, train=self.train.index())
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """Another worker maps the same files."""
+        """Pickle a graph on disk by its paths, so that other workers map the same files."""
         if self.train.is_on_disk:
             return Graph.from_state, (self.to_state(),)
         return super().__reduce_ex__(protocol)
@@ -117,7 +117,7 @@ class Graph:
 
     @property
     def false_valid(self) -> FactIndex:
-        """The false facts that may calibrate."""
+        """The false facts that calibration may use."""
         none = self.train.sample(0)
         return (self.false or none).without(self.false_test or none)
 
@@ -128,7 +128,7 @@ class Graph:
 
     @cached_property
     def training_types(self) -> Types:
-        """The entities that answer each relation in training."""
+        """For each relation, the entities that are its tails in training."""
         return Types.seen_in(self.directed_train)
 
     @property
@@ -138,12 +138,12 @@ class Graph:
 
     @cached_property
     def declared(self) -> Declared:
-        """The types that the data declares of its entities."""
+        """The entity types that the data declares."""
         return self._declared_in(SPLITS)
 
     @cached_property
     def declared_in_training(self) -> Declared:
-        """Those that no held-out fact gives away. A model may go by these alone."""
+        """The declared types without those from held-out facts. A model may use only these."""
         return self._declared_in(["train"])
 
     def _declared_in(self, splits: Sequence[str]) -> Declared:
@@ -152,14 +152,14 @@ class Graph:
         return Declared(self.entities, self.attributes, Facts.join(typing))
 
     def may_answer(self, relation: int) -> Ids:
-        """Return a relation's `types`, with every entity whose declared type fits it. Sorted."""
+        """Return a relation's allowed tails, sorted. They come from `types` and from `declared`."""
         seen = self.types.tails(relation)
         if not self.declared:
             return seen
         return np.union1d(seen, np.flatnonzero(self.declared.affinity(seen)))
 
     def allows_tail(self, facts: Facts) -> Flags:
-        """Say of each fact whether its tail `may_answer` its relation."""
+        """Say of each fact whether its tail is in `may_answer` for its relation."""
         is_allowed = self.types.allow_tail(facts)
         if not self.declared:
             return is_allowed
@@ -171,21 +171,21 @@ class Graph:
         return is_allowed
 
     def allows(self, facts: Facts) -> Flags:
-        """Say of each fact whether both of its ends may answer."""
+        """Like `allows_tail`, for both the head and the tail."""
         return self.allows_tail(facts) & self.allows_tail(facts.inverses())
 
     def has_mistyped_tail(self, facts: Facts) -> Flags:
-        """Say of each fact whether its tail has declared types, and may not answer."""
+        """Say of each fact whether its tail has declared types, and is still not allowed."""
         is_mistyped: Flags = self.declared.is_typed[facts.tail]
         is_mistyped[is_mistyped] = ~self.allows_tail(facts[is_mistyped])
         return is_mistyped
 
     def is_mistyped(self, facts: Facts) -> Flags:
-        """Say of each fact whether that is so of either end."""
+        """Like `has_mistyped_tail`, for either the head or the tail."""
         return self.has_mistyped_tail(facts) | self.has_mistyped_tail(facts.inverses())
 
     def affinity(self, relation: int) -> NDArray[np.float32]:
-        """Say how well each entity would answer a relation, by its roles and declared types."""
+        """Return how well each entity fits as a relation's tail, by roles and declared types."""
         types = self.training_types
         affinity = types.affinity(relation)
         if declared := self.declared_in_training:
@@ -218,11 +218,11 @@ class Graph:
 
     @property
     def lacking(self) -> int:
-        """How many facts the graph is taken to lack: as many as are held out as a test."""
+        """The assumed number of missing facts, which is the size of the test split."""
         return len(self.test) or len(self.valid) or max(len(self.train) // 20, 1)
 
     def with_splits(self, train: FactIndex, valid: FactIndex | None = None) -> "Graph":
-        """Return a graph of the same names and attributes, that knows only these facts."""
+        """Return a graph with the same names and attributes, but only these facts."""
         none = train.sample(0)
         graph = Graph(self.entities, self.relations, train, valid or none, none)
         return replace(graph, attributes=self.attributes, stand_ins=self.stand_ins)
@@ -251,7 +251,7 @@ class Graph:
         )
 
     def labelled(self, facts: Facts) -> pl.DataFrame:
-        """Return `named` facts. If the graph has labels, `head_label` and the others follow."""
+        """Like `named`, plus columns such as `head_label` if the graph has labels."""
         table = self.named(facts)
         if not (self.entities.labels or self.relations.labels):
             return table
@@ -263,7 +263,7 @@ class Graph:
         )
 
     def fingerprint(self) -> dict[str, str]:
-        """Describe each part by its size and the start of its SHA-256, wherever it is kept."""
+        """Describe each part by its size and SHA-256, the same in memory and on disk."""
         state = {name: arrays.opened(part) for name, part in self._content().items()}
         sizes = {name: len(array) for name, array in state.items()}
         sizes |= {name: len(facts) for name, facts in self._indexes().items()}
@@ -290,7 +290,7 @@ class Graph:
         return {name: array for name, array in state.items() if array is not None}
 
     def to_state(self) -> dict[str, Any]:
-        """Return the graph as arrays, or their files. One on disk keeps its slow indexes too."""
+        """Return the graph as arrays or their files. A graph on disk adds its slow indexes."""
         state = self._content()
         if isinstance(self.entities.storage, NameFile):
             state["entity_starts"] = arrays.stored(self.entities.storage.starts)
@@ -302,7 +302,7 @@ class Graph:
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        """Return the graph that `to_state` described, after checking the ids that kernels trust."""
+        """Undo `to_state`. Validate the ids, because kernels do not check bounds."""
         attributes = Attributes.from_state(state)
         entities = Names("entity", _stored_entities(state), attributes.labels)
         relations = Names("relation", json.loads(state["relations"].tobytes()), attributes.labels)
@@ -326,7 +326,7 @@ class Graph:
             )
         parts |= {name: state.get(name) for name in ("entity_ids", "relation_ids")}
         graph = cls(entities, relations, **parts, attributes=attributes)
-        if "known" in state:  # in the place of what these properties would compute
+        if "known" in state:  # fill the cached properties, which are slow to compute
             vars(graph.train)["directed"] = FactIndex.from_stored(state["directed_train"], *counts)
             vars(graph)["known"] = FactIndex.from_stored(state["known"], *counts)
             vars(graph)["training_types"] = Types.from_state(state["training_types"], *counts)

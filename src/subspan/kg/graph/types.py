@@ -1,4 +1,4 @@
-"""Types: which entities may answer each relation."""
+"""Type constraints: which entities may be the tail of each relation."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -11,20 +11,20 @@ from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, evenl
 from subspan.runs import arrays
 
 PLAUSIBLE = 0.02
-"""With less `affinity` than this, an entity is of another kind than a relation's answers."""
-_SAMPLE = 2**18  # of a relation's answers, that stand for them all
+"""An entity with less `affinity` than this has an incompatible type for the relation."""
+_SAMPLE = 2**18  # at most this many of a relation's answers are used for `affinity`
 _AT_ONCE = 2**16  # entities
 _STATE = ("pairs", "members", "first_roles", "roles")
 
 
 class Types:
-    """The allowed tails of each relation, inverses included, and so its allowed heads too.
+    """The allowed tails of each relation. The allowed heads are the tails of its inverse.
 
-    A run folder stores `pairs`, which are relation · E + entity for E entities.
+    A run folder stores `pairs`. Each is relation · E + entity, for E entities.
     """
 
     def __init__(self, pairs: Ids, entities: int, relations: int) -> None:
-        self._is_on_disk = arrays.is_mapped(pairs)  # then they are sorted already
+        self._is_on_disk = arrays.is_mapped(pairs)  # pairs on disk are already sorted
         self.pairs = pairs if self._is_on_disk else distinct(pairs)
         self._entities = entities
         self.starts = self.pairs.searchsorted(np.arange(2 * relations + 1) * entities)
@@ -33,26 +33,26 @@ class Types:
 
     @classmethod
     def of(cls, relation: Ids, entity: Ids, entities: int, relations: int) -> Self:
-        """Return the types in which each entity may answer the relation beside it."""
+        """Return the types in which `entity[i]` is an allowed tail of `relation[i]`."""
         return cls(relation * entities + entity, entities, relations)
 
     @classmethod
     def seen_in(cls, directed: FactIndex) -> Self:
-        """Return the types that facts and their inverses show."""
-        # An answer is the head of an inverse, and one fact of each query shows all heads.
+        """Return the types that occur in `directed`, which must include each fact's inverse."""
+        # Each tail is the head of an inverse fact, so the first fact of each query is enough.
         answers = (first.inverses().ids() for _, first in directed.query_firsts())
         pairs = (relation * directed.entities + tail for _, relation, tail in answers)
         keep = arrays.merged if directed.is_on_disk else arrays.joined
         return cls(keep(pairs, directed.is_on_disk), directed.entities, directed.relations)
 
     def to_state(self) -> dict[str, Any]:
-        """Return all that is slow to compute for a large graph."""
+        """Return the arrays that are slow to compute for a large graph."""
         parts = self.pairs, self.members, *self._roles
         return dict(zip(_STATE, map(arrays.stored, parts), strict=True))
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], entities: int, relations: int) -> Self:
-        """Return the types that `to_state` described."""
+        """Undo `to_state`."""
         pairs, members, first_roles, roles = (arrays.opened(state[part]) for part in _STATE)
         types = cls(pairs, entities, relations)
         vars(types).update(members=members, _roles=(first_roles, roles))
@@ -60,21 +60,21 @@ class Types:
 
     @cached_property
     def members(self) -> Ids:
-        """The entities of each relation in turn."""
+        """The allowed tails of all relations, concatenated."""
         members = (pairs % self._entities for pairs in arrays.blocks(self.pairs))
         return arrays.joined(members, self._is_on_disk)
 
     @property
     def relation(self) -> Ids:
-        """The relation that each of `members` may answer."""
+        """The relation of each of `members`."""
         return self.pairs // self._entities
 
     def tails(self, relation: int) -> Ids:
-        """Return the entities that may answer a relation, sorted."""
+        """Return a relation's allowed tails, sorted."""
         return self.members[self.starts[relation] : self.starts[relation + 1]]
 
     def allow_tail(self, facts: Facts) -> Flags:
-        """Say of each fact whether its tail may answer its relation."""
+        """Say of each fact whether its tail is allowed."""
         return locate(facts.relation * self._entities + facts.tail, self.pairs)[1]
 
     def allow(self, facts: Facts) -> Flags:
@@ -82,7 +82,7 @@ class Types:
         return self.allow_tail(facts) & self.allow_tail(facts.inverses())
 
     def has_incompatible_tail(self, facts: Facts) -> Flags:
-        """Say of each fact whether its tail is known, and of another kind than its relation's."""
+        """Say of each fact whether its tail has roles, but none that fits the relation."""
         starts, _ = self._roles
         has_roles = starts[facts.tail + 1] > starts[facts.tail]
         is_incompatible: Flags = has_roles & ~self.allow_tail(facts)
@@ -96,11 +96,11 @@ class Types:
         return is_incompatible
 
     def affinity(self, relation: int, entities: Ids | None = None) -> NDArray[np.float32]:
-        """Say how well the other roles of these entities, or of all, go with answering a relation.
+        """Return how well each of `entities` (by default all) fits as a tail of `relation`.
 
-        A role is a relation that the entity answers. Of the entities with that role, some share
-        also answer `relation`, and the affinity is the largest such share. So it is high for a
-        person who has no birthplace yet, and zero for a film.
+        An entity's *roles* are the relations that have it as a tail. For each other role, take the
+        share of its entities that are also tails of `relation`. The affinity is the largest such
+        share. For birthplaces, it is high for a person who has none yet, and zero for a film.
         """
         answers = evenly(self.tails(relation), _SAMPLE)
         counts = np.zeros(len(self.sizes))
@@ -124,7 +124,7 @@ class Types:
 
     @cached_property
     def _roles(self) -> tuple[Ids, Ids]:
-        """Where each entity's roles begin, and all the roles."""
+        """The offset of each entity's roles, and all entities' roles, concatenated."""
         relations = len(self.sizes)
         on_disk = self._is_on_disk
         pairs = (np.divmod(block, self._entities) for block in arrays.blocks(self.pairs))

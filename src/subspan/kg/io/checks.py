@@ -1,4 +1,4 @@
-"""Signs that a table was misread, which show only once all its rows are in."""
+"""Detect a misread table, with checks that need all of its rows."""
 
 import logging
 import re
@@ -12,16 +12,17 @@ from subspan.kg.io.triples import Reader, describe, place
 from subspan.runtime.errors import InputError
 from subspan.tables.numbers import FIGURES
 
-_FEWEST = 12  # rows, to judge the columns by
+_MIN_ROWS = 12  # with fewer, the columns are not checked
 _SAMPLE = 200_000
 
 
 def without_header(
     reader: Reader, rows: pl.DataFrame, everything: pl.DataFrame, tally: Tally
 ) -> pl.DataFrame:
-    """Deal with a first row that looks like a header of unusual words: no other has its names.
+    """Handle a first row that shares no name with any other row, and so may be a header.
 
-    Pairs lose it. Triples are refused, since the order of their columns is in doubt too.
+    In a list of pairs, the row is dropped. For triples this raises an error, because the order of
+    the columns is then unknown too.
     """
     roles = reader.roles
     if reader.possible_header_line is None or roles is None or not rows.height:
@@ -62,7 +63,7 @@ def _are_numbers(rows: pl.DataFrame) -> bool:
 
 
 def _is_outlier(pair: list[str], others: pl.DataFrame) -> bool:
-    """Say whether hardly any other pair is as isolated as this one, or none is written like it."""
+    """Say whether this pair is unusual: few others are isolated, or none is spelled like it."""
     names = pl.concat([others["head"], others["tail"]])
     is_lone = names.is_unique()
     isolated = (is_lone[: others.height] & is_lone[others.height :]).sum()
@@ -73,9 +74,9 @@ def _is_outlier(pair: list[str], others: pl.DataFrame) -> bool:
 
 
 def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, tally: Tally) -> None:
-    """Warn if a column holds what its role seldom does, and name the cure."""
+    """Warn if a column's values are unusual for its role, and name the option that fixes it."""
     roles = reader.roles
-    if roles is None or rows.height < _FEWEST or not roles.places("tail"):
+    if roles is None or rows.height < _MIN_ROWS or not roles.places("tail"):
         return
     sample = rows.gather_every(1 + rows.height // _SAMPLE)
     names = {part: sample[part].unique().cast(pl.String) for part in PARTS}
@@ -101,7 +102,7 @@ def _is_marker(roles: Roles, relations: pl.Series) -> bool:
 
 
 def _measure_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None:
-    """Names that are whole numbers are usual, unless only one column has them."""
+    """Detect weights or dates. Integers are normal ids, unless only one column has them."""
     are_figures = {part: names[part].str.contains(FIGURES).all() for part in PARTS}
     for part in reversed(PARTS):
         is_alone = sum(are_figures.values()) == 1 and (part == "tail" or roles.is_relation_guessed)
@@ -122,7 +123,7 @@ def _are_fractions(names: pl.Series) -> bool:
 
 
 def _misplaced_relation_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None:
-    """Relations are far fewer than entities, and are seldom named like one."""
+    """Detect a relation in the head or tail column. Relations are far fewer than entities."""
     relations = names["relation"]
     end, other = sorted(("tail", "head"), key=lambda part: len(names[part]))
     few = names[end]
@@ -142,7 +143,7 @@ def _misplaced_relation_warning(roles: Roles, names: dict[str, pl.Series]) -> st
 
 
 def _shared_ids_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None:
-    """Columns such as `user` and `item` may each count from 1."""
+    """Detect ids that collide, as when `user` and `item` each count from 1."""
     titles = [roles.names[p] for p in roles.places("head", "tail")]
     stems = {re.sub(r"\d|[ab]$", "", headers.word_of(title)) for title in titles}
     shared = names["head"].filter(names["head"].is_in(names["tail"].implode()))

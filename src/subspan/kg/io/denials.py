@@ -1,9 +1,9 @@
-"""How files say that a fact is false."""
+"""Recognise the ways in which files say that a fact is false."""
 
 import polars as pl
 
 MARKERS = ("truth", "denial", "qualifier")
-"""The roles of columns that can deny a row. No denies in the first, and yes in the second."""
+"""The roles that can mark a row as false: "no" does in `truth`, and "yes" does in `denial`."""
 _YES = ["1", "+1", "true", "t", "yes", "y", "x", "wahr", "vrai", "ja", "oui", "si", "sí"]
 _NO = ["0", "-1", "−1", "(1)", "1-", "false", "f", "no", "n", "falsch", "faux", "nein", "non"]
 _DENYING = ["not", "negated", "negative", "neg", "denied", "refuted", "rejected", "incorrect"]
@@ -20,9 +20,9 @@ _NEGATED = pl.col("relation").str.contains("(?i)[/#:](is_?)?negated$")
 
 
 def denies(cells: pl.Expr, role: str) -> pl.Expr:
-    """Say which cells of a marker deny their rows. One that cannot be understood gives null."""
+    """Say which cells of a marker column make their row false. An unknown word gives null."""
     word = _words(cells)
-    if role == "qualifier":  # it may hold anything else too
+    if role == "qualifier":  # a qualifier may hold any other text too
         return word.is_in([*_DENYING, "false"]) | word.str.contains(_NOT)
     against, in_favour = (_NO, _YES) if role == "truth" else (_YES, _NO)
     return (
@@ -34,18 +34,18 @@ def denies(cells: pl.Expr, role: str) -> pl.Expr:
 
 
 def fits(cells: pl.Series, role: str, is_named: bool) -> bool:
-    """Say whether a column's first cells bear out the role that was guessed for it."""
+    """Say whether a column's first cells confirm the role that was guessed for it."""
     word = _words(pl.col("cell"))
     filled = cells.to_frame("cell").filter(~word.is_in(BLANK))
     misfits = filled.select(denies(pl.col("cell"), role).is_null().sum()).item()
-    if is_named:  # a label may be any text, but where some say yes or no the others are bad rows
+    if is_named:  # a `label` column may be free text, so at least half must say yes or no
         return role != "truth" or bool(2 * misfits <= filled.height)
-    # With no name to go by, zeros alone may be times or weights.
+    # Without a header, a column of only zeros may be times or weights.
     return not misfits and bool(filled.select((~word.str.starts_with("0")).any()).item())
 
 
 def may_deny(cells: pl.Expr) -> pl.Expr:
-    """Say which cells of a column that is not used look as if they should be."""
+    """Say which cells of an unused column look as if they mark a false fact."""
     word = _words(cells)
     is_denying = word.is_in([*_DENYING, "false", "falsch", "faux", "no", "nein", "-1", "absent"])
     return is_denying | word.str.contains(r"^not\||\|not$")
@@ -72,7 +72,7 @@ def without_not(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def negative_assertion(node: str, *terms: str) -> list[str]:
-    """Return OWL's statements about a blank node, which deny the fact with those three terms."""
+    """Return the OWL statements that deny a fact. `node` is a blank node to hold them."""
     parts = (f"{node} <{part}> {term}" for part, term in zip(_OWL_PARTS, terms, strict=True))
     return [f"{node} <{_RDF}type> <{_OWL}NegativePropertyAssertion>", *parts]
 

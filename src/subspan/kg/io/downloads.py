@@ -68,7 +68,7 @@ BENCHMARKS = {
 
 
 def fetch(name: str) -> Path:
-    """Return a benchmark's folder, after downloading whatever of it is missing or damaged."""
+    """Return a benchmark's folder. First download any file that is missing or damaged."""
     import pooch
 
     benchmark = BENCHMARKS[name]

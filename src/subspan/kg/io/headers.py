@@ -1,10 +1,10 @@
-"""What the names of a table's columns suggest."""
+"""Guess the roles of a table's columns from their names."""
 
 import re
 from collections.abc import Sequence
 
-# Words that go together, the surest first. So beside `subject` and `object`, `predicate` is the
-# relation, and `source` is only where a fact came from.
+# Names of head, relation and tail that are used together, the most reliable first. So with
+# `subject` and `object`, the relation is `predicate`, and `source` is only provenance.
 _FAMILIES = [
     ("subject|subj", "predicate|pred", "object|obj"),
     ("head", "relation|rel", "tail"),
@@ -19,7 +19,7 @@ _FAMILIES = [
 ]
 _ANY_HEAD, _, _ANY_TAIL = map("|".join, zip(*_FAMILIES, strict=True))
 _RELATION = "relation|rel|r|predicate|pred|p|property|relationship|edge|metaedge|interaction"
-# Of `head`, `head_id` and `head_name`, the earliest here is meant.
+# Suffixes in order of preference: `head` wins over `head_id`, and that over `head_name`.
 _IDS = ("", "index", "idx", "id", "nodeid", "entityid", "curie", "uri", "iri", "key", "code")
 _ENDINGS = (*_IDS, "entity", "node", "name", "text", "label")
 _MARKERS = {
@@ -31,8 +31,10 @@ _MARKERS = {
 _MEASURE = (
     ".*(weight|score|confidence|probability|rating|count|date|time|timestamp|year|distance)|value|w"
 )
-# Unlike `true` or `NOT`, these are hardly ever a cell beside a fact.
-_SURE = "labels?|negated|qualifiers?|weight|score|rating|date|timestamp|is(true|false|valid)"
+# Words that show a header. Unlike `true` or `NOT`, they hardly ever appear in a row of data.
+_HEADER_WORDS = (
+    "labels?|negated|qualifiers?|weight|score|rating|date|timestamp|is(true|false|valid)"
+)
 _PROSE = ".*(id|name|description|comment|sources?|publications?|providedby|category|reason)"
 
 
@@ -66,7 +68,7 @@ def find_relation(names: Sequence[str], head: int) -> int | None:
 
 
 def are_in_doubt(names: Sequence[str], head: int, relation: int, tail: int) -> bool:
-    """Say whether other columns may be the ends, as in `person, relation, firm, start, end`."""
+    """Say whether head and tail are ambiguous, as in `person, relation, firm, start, end`."""
     if not 0 < relation < len(names) - 1:
         return False
     words = [word_of(name) for name in names]
@@ -77,7 +79,7 @@ def are_in_doubt(names: Sequence[str], head: int, relation: int, tail: int) -> b
 
 
 def find_group(names: Sequence[str], end: int) -> int | None:
-    """Return the place of the column that gives an end's type, as `head_type` does."""
+    """Return the place of the column that has the type of column `end`, such as `head_type`."""
     stem = re.sub(f"({'|'.join(_ENDINGS[1:])})$", "", word_of(names[end]))
     pattern = re.escape(stem) + "(type|category|class|kind)"
     found = (i for i, name in enumerate(names) if re.fullmatch(pattern, word_of(name)))
@@ -85,30 +87,30 @@ def find_group(names: Sequence[str], end: int) -> int | None:
 
 
 def marker_role(name: str) -> str | None:
-    """Return the role of a column that may mark facts as false, going by its name."""
+    """Return the role of a column whose name suggests that it marks facts as false."""
     word = word_of(name)
     return next((role for role, words in _MARKERS.items() if re.fullmatch(words, word)), None)
 
 
 def is_measure(name: str) -> bool:
-    """Say whether a name is that of a weight, a date or the like."""
+    """Say whether a column's name suggests a weight, a date or another quantity."""
     return re.fullmatch(_MEASURE, word_of(name)) is not None
 
 
 def is_prose(name: str) -> bool:
-    """Say whether a name is that of ids or of free text."""
+    """Say whether a column's name suggests ids or free text."""
     return re.fullmatch(_PROSE, word_of(name)) is not None
 
 
 def is_header(cells: Sequence[str], parts: int) -> bool:
-    """Say whether a row has usual names. A fact has that many `parts`: three, or two for pairs."""
+    """Say whether a row looks like a header. `parts` is 3 for triples, and 2 for pairs."""
     if ends := find_ends(cells):
-        # Two letters are not enough, since `x knows y` is a fact.
+        # Single letters are not enough, because `x knows y` is a fact.
         is_spelt_out = all(len(cells[end]) > 1 for end in ends)
         if is_spelt_out or find_relation(cells, ends[0]) is not None:
             return True
     are_words = all(re.match(r"[\W_]*[^\W\d]", cell) for cell in filter(None, cells))
-    return are_words and any(re.fullmatch(_SURE, word_of(cell)) for cell in cells[parts:])
+    return are_words and any(re.fullmatch(_HEADER_WORDS, word_of(cell)) for cell in cells[parts:])
 
 
 def _best(names: Sequence[str], words: str, *endings: str) -> int | None:

@@ -1,4 +1,4 @@
-"""How to recognise a file in which subspan has listed answers."""
+"""Recognise the files of answers that subspan itself has written."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from subspan.runs import outputs
 MARK = "# Facts that subspan listed\n"
 """The first line of answers in RDF."""
 NAMESPACE = "urn:subspan:"
-"""In RDF, it goes before names that are no IRIs."""
+"""In RDF output, the prefix of names that are not IRIs."""
 _LABELS = "(,head_label,relation_label,tail_label)?"
 _FACTS = f"head,relation,tail{_LABELS}"
 _SCORED = f"{_FACTS},score,probability,verdict,known(,known_false)?"
@@ -24,9 +24,9 @@ _HEADERS = (
 
 
 def holds_answers(path: Path, scored: Path | None = None) -> bool:
-    """Say whether a file is as a command wrote it, with no column or statement of the user's.
+    """Say whether subspan wrote a file, and the user has added no column or statement to it.
 
-    It may have the columns of the file that was `scored`, since those are carried over.
+    The file may also have the columns of the input `scored`, because scoring copies them.
     """
     if outputs.opening_of(path).startswith(MARK.encode()):
         with path.open("rb") as lines:

@@ -1,4 +1,4 @@
-"""Values as files write them: RDF's literals, numbers and dates."""
+"""Parse RDF literals, numbers and dates."""
 
 import polars as pl
 
@@ -8,7 +8,7 @@ from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
 _LITERAL = r'(?s)^"(.*)"(?:@([A-Za-z][-\w]*)|\^\^<?([^<>\s]+)>?)$'
 _DATE = r"^([-+]?\d{4,5})[-/](\d\d?)(?:[-/](\d\d?)(?:[T ](\d\d):(\d\d)(?::(\d\d)[.\d]*)?)?)?"
 _ZONE = r" ?(?:Z|UTC|[-+]\d\d:?\d\d)?$"
-# Of these, the earliest that an entity has gives its label.
+# The properties that give a label, in order of preference.
 _LABELLING = ("prefLabel", "label", "name", "title")
 
 
@@ -22,14 +22,14 @@ def _unescaped(text: pl.Expr) -> pl.Expr:
 
 
 def is_foreign(cells: pl.Expr) -> pl.Expr:
-    """Say which cells are literals in another language than English."""
+    """Say which cells are literals in a language other than English."""
     return ~cells.str.extract(_LITERAL, 2).str.contains(r"(?i)^en\b").fill_null(True)
 
 
 def quantities(cells: pl.Expr, decimal: Mark | None = ".") -> pl.Expr:
-    """Read numbers, and dates as years with a fraction. Anything else is null.
+    """Parse numbers, and dates as fractional years. Anything else gives null.
 
-    So is a number such as 1,234, if the `decimal` mark is not known.
+    An ambiguous number such as 1,234 also gives null if `decimal` is None.
     """
     cells = lexical(cells).str.normalize("NFKC").str.strip_chars()
     commas_group = must_group(cells, ",") | (could_group(cells, ",") & (decimal == "."))
@@ -40,7 +40,7 @@ def quantities(cells: pl.Expr, decimal: Mark | None = ".") -> pl.Expr:
 
 
 def _year_first(cells: pl.Expr) -> pl.Expr:
-    """Rewrite other dates. Which comes first in 03/04/2020 must show in some other cell."""
+    """Rewrite dates in ISO form. 03/04/2020 is read only if another cell shows the order."""
     slashed = [cells.str.extract(r"^(\d\d?)/(\d\d?)/\d{4}$", i).cast(pl.Int8) for i in (1, 2)]
     has_day_first, has_month_first = ((part > 12).any() for part in slashed)
     dates = [
@@ -68,9 +68,9 @@ def _years(cells: pl.Expr) -> pl.Expr:
 
 
 def describe_subjects(statements: pl.DataFrame) -> Attributes:
-    """Sort RDF's statements of `head`, `relation` and a literal `tail` into attributes.
+    """Turn RDF statements whose `tail` is a literal into labels, text and numbers.
 
-    Of one property's values in several languages, the English or untagged ones are kept.
+    If a property has values in several languages, only the English or untagged ones are kept.
     """
     tail = pl.col("tail")
     local_name = pl.col("relation").str.extract(r"([^#/:]*)$")

@@ -1,4 +1,4 @@
-"""A table with a row for each entity, as Neo4j and KGX export them."""
+"""Read a node table, which has a row for each entity, as Neo4j and KGX export it."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ from subspan.kg.io.options import Tally
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.numbers import Mark, decimal_mark
 
-# The surest first.
+# Patterns of column names, the most reliable first.
 _ID = (r"(node|entity)?(index|idx)", r"(node|entity)?(id|identifier|curie|uri|iri|key)")
 _NAMED_BY = ("node|entity|subject|item", ".*id")
 _LANGUAGE = "(en|de|fr|es|it|pt|nl|ru|zh|ja)?"
@@ -27,8 +27,8 @@ _LABEL = (
 _TYPE = r".*type|(node|entity|rdf)?(types|category|categories|class|kind|labels)"
 _TEXT = f".*(description|definition|summary|abstract|comment|text|synonyms?|alias(es)?){_LANGUAGE}"
 _CODE = r".*(\bid|Id|ID|_id|(?i:code|zip|phone|index|isbn))s?(:\w+)?"
-_MOSTLY = 0.9
-_PROSE = 3  # words in a cell, on average
+_MIN_NUMERIC_SHARE = 0.9
+_MIN_WORDS = 3  # a column with this many words per cell, on average, is text
 
 
 def has_id_column(names: Sequence[str]) -> bool:
@@ -43,7 +43,7 @@ def is_heading(cell: str) -> bool:
 
 
 def is_neo4j(names: Sequence[str]) -> bool:
-    """Say whether a header is that of nodes, as `neo4j-admin` imports them."""
+    """Say whether a header is that of a node file for `neo4j-admin`."""
     return _neo4j_id(names) is not None
 
 
@@ -80,7 +80,7 @@ def split_types(cells: pl.Expr) -> pl.Expr:
 
 
 def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: Tally) -> Attributes:
-    """Give each column of a node table a role, say which, and return what they hold."""
+    """Give each column of a node table a role, log the roles, and return the attributes."""
     key = rows.columns[id_column(rows.columns)]
     others = rows.drop(key)
     decimal = decimal_mark(others.select(name for name in others.columns if not role_by_name(name)))
@@ -120,7 +120,7 @@ def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: T
 
 
 def _roles(rows: pl.DataFrame, decimal: Mark | None) -> dict[str, str]:
-    """Of the columns that might hold labels, the surest does, and the others are text."""
+    """Return each column's role. Of several label columns, all but the best become text."""
     roles = {
         name: role_by_name(name) or _role_by_cells(rows[name], decimal) for name in rows.columns
     }
@@ -131,10 +131,10 @@ def _roles(rows: pl.DataFrame, decimal: Mark | None) -> dict[str, str]:
 
 
 def holds_numbers(column: pl.Series, decimal: Mark | None) -> bool:
-    """Say whether nearly all cells that are filled are numbers or dates."""
+    """Say whether nearly all non-empty cells are numbers or dates."""
     cells = column.filter(~column.str.to_lowercase().is_in(BLANK)).to_frame("cell")
     share = cells.select(quantities(pl.col("cell"), decimal).is_not_null().mean()).item()
-    return bool(share and share >= _MOSTLY)
+    return bool(share and share >= _MIN_NUMERIC_SHARE)
 
 
 def _role_by_cells(column: pl.Series, decimal: Mark | None) -> str:
@@ -143,7 +143,7 @@ def _role_by_cells(column: pl.Series, decimal: Mark | None) -> str:
     if holds_numbers(column, decimal):
         return "numbers"
     words = column.filter(column != "").str.count_matches(r"\S+")
-    return "text" if words.sum() >= _PROSE * max(len(words), 1) else "ignore"
+    return "text" if words.sum() >= _MIN_WORDS * max(len(words), 1) else "ignore"
 
 
 def _log_roles(source: str, roles: dict[str, str], tally: Tally) -> None:

@@ -1,4 +1,4 @@
-"""A class hierarchy, read from any of its usual forms."""
+"""Read a class hierarchy from pairs, RDF, an indented tree or OpenKE's files."""
 
 import logging
 import re
@@ -36,7 +36,7 @@ _EQUIVALENT = r"(?i)(^|[#/:_])equivalent_?class>?$"
 
 
 class Ontology:
-    """Says which classes lie above which. A class may have several parents, even in a cycle."""
+    """A class hierarchy. A class may have several parents, and cycles are allowed."""
 
     def __init__(self, links: Iterable[tuple[int, int]]) -> None:
         self._parents: defaultdict[int, set[int]] = defaultdict(set)
@@ -55,7 +55,7 @@ class Ontology:
         return [upper in found[lower] for upper, lower in pairs]
 
     def ancestors(self, start: int) -> set[int]:
-        """Return all classes above one."""
+        """Return all ancestors of a class."""
         found: set[int] = set()
         waiting = [start]
         while waiting:
@@ -68,7 +68,7 @@ class Ontology:
 def read_ontology(
     graph: Graph, hierarchy: Triples | None, equivalent: Triples | None
 ) -> Ontology | None:
-    """Return the ontology in some files or tables. `hierarchy` defaults to the graph's."""
+    """Read an ontology from files or tables. Without `hierarchy`, use the graph's own."""
     links = [
         link
         for given, are_equal in ((hierarchy, False), (equivalent, True))
@@ -89,16 +89,17 @@ def read_ontology(
             names[0],
             graph.entities[0],
         )
-    # A class that the graph lacks may still link two that it has.
+    # A class that the graph lacks gets a negative id, because it may link two that the graph has.
     ids = np.where(ids < 0, -2 - np.arange(len(ids)), ids)
     number = dict(zip(names, ids.tolist(), strict=True))
     return Ontology((number[child], number[parent]) for child, parent in links)
 
 
 def _class_ids(graph: Graph, names: list[str]) -> Ids:
-    """Return each class's id, or −1. A bare name such as `Person` stands for an IRI that ends so.
+    """Return each class's entity id, or −1.
 
-    Of several such IRIs, the one is meant whose namespace has the most classes.
+    A bare name such as `Person` matches an IRI that ends with it. If several IRIs match, the one
+    whose namespace has the most classes wins.
     """
     ids = graph.entities.ids(names)
     bare = {name: row for row, name in enumerate(names) if ids[row] < 0}
@@ -192,7 +193,7 @@ def _is_tree(lines: list[str]) -> bool:
     depths = {len(line) - len(line.lstrip()) for line in filled}
     if len(depths) < 2 or any("\t" in line.strip() for line in filled):
         return False
-    # Stray spaces before some pairs do not make a tree, but a root on a line of its own does.
+    # Stray spaces can indent pairs too. So a tree needs tabs, or a root alone on its first line.
     has_root = not re.search(r"[,;| ]|^\d+$", filled[0].strip())
     return has_root or any(line[0] == "\t" for line in filled)
 
@@ -210,7 +211,7 @@ def _from_tree(lines: list[str]) -> Iterator[Link]:
 
 
 def _find_columns(header: list[str]) -> list[int] | None:
-    """Return the places of child and parent in a row of column names, or None if it is not one."""
+    """Return the places of the child and parent columns, or None if the row is not a header."""
     words = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
     is_name = [len(word) > 2 and re.fullmatch(_COLUMN_NAME, word) for word in words]
     named = [place for place, found in enumerate(is_name) if found][:2]
@@ -240,6 +241,6 @@ def _from_table(path: Path, text: str) -> tuple[list[Link], bool]:
             raise InputError(
                 f"{path}, line {line}: there is no child. Complete the row or remove it."
             )
-        if row[parent]:  # a root has none, and neither has the count that opens some files
+        if row[parent]:  # a root has no parent, and nor has the count that starts some files
             links.append((row[child], row[parent]))
     return links, True

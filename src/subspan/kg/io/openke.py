@@ -1,4 +1,4 @@
-"""OpenKE folders: names with ids, and facts as `head tail relation` ids."""
+"""Read OpenKE folders. They list names with ids, and facts as `head tail relation` ids."""
 
 import logging
 import re
@@ -27,7 +27,7 @@ class _IdFile:
     def __init__(
         self, folder: Path, kind: str, earlier: Graph | None = None, with_batch: bool = False
     ) -> None:
-        """Read each `entity` or `relation`. An `earlier` graph's serve too, if the ids agree."""
+        """Read the names of `kind`: entity or relation. Add those of `earlier` if the ids agree."""
         self.path = _file(folder, f"{kind}2id")
         inherited = _ids_of(earlier, kind) if earlier else None
         if inherited is None and earlier and not self.path.exists():
@@ -48,7 +48,7 @@ class _IdFile:
         self.ids: Ids = rows["id"].sort().to_numpy(writable=True)
 
     def places(self, ids: Ids, path: Path, lines: Ids) -> Ids:
-        """Return the place of each id among the names. `ids[i]` stands on `lines[i]` of `path`."""
+        """Map OpenKE ids to our ids. `ids[i]` is on line `lines[i]` of `path`, for messages."""
         if len(ids) and 0 <= ids.min() <= ids.max() < len(self.ids) == self.ids[-1] + 1:
             return ids  # no gaps, as is usual
         places, is_found = locate(ids, self.ids)
@@ -65,7 +65,7 @@ class _IdFile:
 
 
 def _ids_of(graph: Graph, kind: str) -> pl.DataFrame | None:
-    """Return each `name` that has an OpenKE `id`, if the graph came with those."""
+    """Return a table of `name` and OpenKE `id`, or None if the graph has no such ids."""
     names = graph.entities if kind == "entity" else graph.relations
     ids = graph.entity_ids if kind == "entity" else graph.relation_ids
     if ids is None:
@@ -146,7 +146,7 @@ def _read_folder(
 
 
 def read_named_facts(path: Path, earlier: Graph) -> pl.DataFrame:
-    """Return one file's facts as a `Reader` would, named by the id files there or by `earlier`."""
+    """Read a file of ids like `Reader.rows`. Names come from its folder or from `earlier`."""
     entities = _IdFile(path.parent, "entity", earlier, with_batch=True)
     relations = _IdFile(path.parent, "relation", earlier)
     facts, lines = _read_facts(path, entities, relations)
@@ -160,7 +160,7 @@ def read_named_facts(path: Path, earlier: Graph) -> pl.DataFrame:
 
 
 def read_class_lists(path: Path, earlier: Graph) -> list[tuple[str, str]]:
-    """Return each class in such a file with each ancestor, named as by `read_named_facts`."""
+    """Return the (class, ancestor) names in a file like `ontology_constrain.txt`."""
     entities = _IdFile(path.parent, "entity", earlier, with_batch=True)
     lower, _, upper = _read_links(path, entities).ids()
     return list(zip(entities.names.of(lower), entities.names.of(upper), strict=True))
@@ -194,7 +194,7 @@ def _read_types(path: Path, entities: _IdFile, relations: _IdFile) -> Types:
     heads, tails = _read_lists(path, relations, entities, "relation", "heads, then tails")
     counts = len(entities.names), len(relations.names)
     everyone = np.arange(counts[0])
-    # Heads answer the inverse.
+    # The heads of a relation are the tails of its inverse.
     sides = [side.get(r, everyone) for side in (tails, heads) for r in range(counts[1])]
     return Types.of(*_pairs(dict(enumerate(sides))), *counts)
 
@@ -206,7 +206,7 @@ def _read_links(path: Path, entities: _IdFile) -> FactIndex:
 
 
 def _pairs(lists: dict[int, Ids]) -> tuple[Ids, Ids]:
-    """Return the owner of each member of the lists, and the members."""
+    """Flatten a dictionary of lists into an array of keys and an array of values."""
     owners = np.repeat(np.array(list(lists), np.int64), [len(ids) for ids in lists.values()])
     return owners, np.concatenate([_NO_IDS, *lists.values()])
 
@@ -214,7 +214,7 @@ def _pairs(lists: dict[int, Ids]) -> tuple[Ids, Ids]:
 def _read_lists(
     path: Path, owners: _IdFile, entities: _IdFile, kind: str, order: str
 ) -> tuple[dict[int, Ids], dict[int, Ids]]:
-    """Read a file in which each relation or class has two lines, and return both its lists."""
+    """Read a file with two lines for each relation or class. Return the first and second lists."""
     first: dict[int, Ids] = {}
     second: dict[int, Ids] = {}
     rows = _with_numbers(path, pl.concat(_counted_lines(path, lines_each=2)))
@@ -235,7 +235,7 @@ def _read_lists(
 
 
 def _counted_lines(path: Path, lines_each: int = 1) -> Iterator[pl.DataFrame]:
-    """Yield blocks of the lines that are not blank, less the count that may open the file."""
+    """Yield blocks of non-blank lines. If the file starts with a count, check it and drop it."""
     yield pl.DataFrame(schema={"line": pl.Int64, "text": pl.String})
     stated = None
     seen = 0

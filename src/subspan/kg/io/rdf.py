@@ -1,4 +1,4 @@
-"""RDF files, through pyoxigraph. An IRI becomes a name without its angle brackets."""
+"""Read RDF with pyoxigraph. An IRI becomes a name without its angle brackets."""
 
 import hashlib
 import io
@@ -47,10 +47,10 @@ _OPENINGS = (
     # N-Triples are N-Quads too.
     (rf'{_NODE}\s*<[^<>\s]*>\s*({_NODE}|").*\.[ \t]*(#.*)?$', RdfFormat.N_QUADS),
 )
-_BASE = "http://relative.invalid/"  # lets relative IRIs parse, and is taken off again
+_BASE = "http://relative.invalid/"  # lets relative IRIs parse, and is then removed from names
 _OPENING = 2**16  # characters
 _BLOCK = 2**16  # statements
-_LINES = 1000  # that are parsed again, one by one, if any of them is bad
+_LINES = 1000  # lines that are parsed together; if one is bad, each is parsed alone
 
 
 def detect_rdf(source: Any) -> tuple[RdfFormat | None, Iterator[str]]:
@@ -82,10 +82,10 @@ def _syntax_of(path: Path, opening: str) -> RdfFormat | None:
 def read_rdf(
     path: Path, syntax: RdfFormat, chunks: Iterator[str], is_lenient: bool = False
 ) -> Iterator[pl.DataFrame]:
-    """Yield blocks as a `Reader` does, with `is_literal` too. Named graphs are merged.
+    """Yield blocks like `Reader.rows`, plus the column `is_literal`. Named graphs are merged.
 
-    If it `is_lenient`, an IRI or a language tag need not be valid, and a line that cannot be parsed
-    has a `problem`. Otherwise `line` counts statements.
+    `is_lenient` accepts invalid IRIs and language tags, and gives a line that cannot be parsed a
+    `problem`. For such a row, `line` is a line number. For other rows it counts statements.
     """
     rows = _Parser(path, syntax, chunks, is_lenient).rows()
     denials = []  # read last, because the parts of one denial may be anywhere in the file
@@ -101,7 +101,7 @@ def read_rdf(
 
 
 class _Parser:
-    """Parses one file, within the limits."""
+    """Parses one file, and enforces the limits on its size and nesting."""
 
     def __init__(
         self, path: Path, syntax: RdfFormat, chunks: Iterator[str], is_lenient: bool
@@ -109,19 +109,19 @@ class _Parser:
         self._path = path
         self._syntax = syntax
         self._is_lenient = is_lenient
-        self._allowed = 0  # characters that names may take, by the text that has been read
-        self._taken = 0
+        self._max_characters = 0  # the limit on the total length of names; grows with the text read
+        self._characters = 0
         first = next(chunks, "")
         opening = first[:_OPENING]
-        if syntax == RdfFormat.RDF_XML:  # the text is decoded, whatever encoding it states
+        if syntax == RdfFormat.RDF_XML:  # the text is already decoded, so drop its stated encoding
             stated = r"""\A\s*(<\?xml[^>]*?)\s+encoding\s*=\s*["'][^"']*["']"""
             opening = re.sub(stated, r"\1", opening)
         self._name = _Namer(None if syntax in _BY_LINE else opening)
         whole = itertools.chain([opening + first[_OPENING:]], chunks)
-        self._chunks = map(self._allow, within_limits(path, syntax, whole))
+        self._chunks = map(self._count_text, within_limits(path, syntax, whole))
 
-    def _allow(self, text: str) -> str:
-        self._allowed += MAX_EXPANSION * len(text)
+    def _count_text(self, text: str) -> str:
+        self._max_characters += MAX_EXPANSION * len(text)
         return text
 
     def rows(self) -> Iterator[Row]:
@@ -139,7 +139,7 @@ class _Parser:
             ) from None
 
     def _by_line(self) -> Iterator[Row]:
-        """After a lone quote the parser would take sound lines for text, so each is tried alone."""
+        """Parse line by line after an error, because an unclosed quote would swallow good lines."""
         for first, text in text_blocks(self._path, self._chunks):
             lines = text.split("\n")
             for start in range(0, len(lines), _LINES):
@@ -161,8 +161,8 @@ class _Parser:
             head = name(subject)
             relation = name(predicate)
             tail = name(value)
-            self._taken += len(head) + len(relation) + len(tail)
-            if self._taken > SMALL and self._taken > self._allowed:
+            self._characters += len(head) + len(relation) + len(tail)
+            if self._characters > SMALL and self._characters > self._max_characters:
                 raise InputError(
                     f"{self._path} has names that come to over {MAX_EXPANSION} times its size, "
                     "which is the limit. Shorten its prefixes, or save it as N-Triples."
@@ -182,7 +182,7 @@ class _Parser:
 
 
 class _Namer:
-    """Numbers the blank nodes that the parser labels at random, so a file always reads alike."""
+    """Names RDF terms. The parser's random blank node labels become numbers that never vary."""
 
     def __init__(self, opening: str | None) -> None:
         # The hash keeps the numbers of different files apart.
@@ -202,7 +202,7 @@ class _Namer:
 
 
 class _AsUtf8(io.RawIOBase):
-    """Text in any encoding, as the UTF-8 that the parser wants."""
+    """Presents decoded text as the UTF-8 byte stream that the parser needs."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
         self._chunks = filter(None, chunks)

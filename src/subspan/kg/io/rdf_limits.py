@@ -1,4 +1,4 @@
-"""Refuse RDF that would exhaust its parser, before the parser sees it."""
+"""Reject RDF that would exhaust the parser's memory or stack, before it is parsed."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,17 +13,17 @@ from subspan.tables.packed import SMALL
 from subspan.tables.text import MAX_LINE
 
 MAX_ENTITY = 2**16  # characters
-MAX_ENTITY_GROWTH = 20  # of a file by its XML entities, once it is past SMALL
+MAX_ENTITY_GROWTH = 20  # how many times XML entities may enlarge a file, once it is past SMALL
 _ENTITY = re.compile(r"""<!ENTITY\s*%?\s*(\S+)\s+("[^"]*|'[^']*)""")
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 
 
 class _Nesting(NamedTuple):
-    """How a syntax nests. `tokens` also matches text in which brackets mean nothing."""
+    """Patterns that find the nesting in one syntax. `tokens` also skips strings and comments."""
 
     limit: int
-    hint: str  # a chunk without this opens nothing
-    boundary: str  # no token that counts has this inside it
+    hint: str  # a chunk without this text opens no level
+    boundary: str  # chunks are cut here, which is never inside a bracket token
     tokens: str
     opening: str
     closing: str
@@ -50,7 +50,7 @@ _TERMS = _Nesting(
 
 
 def within_limits(path: Path, syntax: RdfFormat, chunks: Iterable[str]) -> Iterator[str]:
-    """Yield a file's text, each piece after checking it."""
+    """Yield a file's text in chunks, checking each one first."""
     nesting = {RdfFormat.RDF_XML: _XML, RdfFormat.JSON_LD: _JSON}.get(syntax, _TERMS)
     entities = _Entities(path)
     depth = 0
@@ -58,7 +58,7 @@ def within_limits(path: Path, syntax: RdfFormat, chunks: Iterable[str]) -> Itera
         if nesting is _XML:
             entities.check(text)
         if depth or nesting.hint in text:
-            depth, deepest = _follow(nesting, text, depth)
+            depth, deepest = _depths(nesting, text, depth)
             if deepest > nesting.limit:
                 raise InputError(
                     f"{path} nests deeper than the limit of {nesting.limit:,} levels. "
@@ -72,24 +72,24 @@ def _cut_before(boundary: str, chunks: Iterable[str]) -> Iterator[str]:
     for chunk in chunks:
         text = rest + chunk
         end = text.rfind(boundary)
-        if len(text) - end > MAX_LINE:  # the parser has its own limit for such
+        if len(text) - end > MAX_LINE:  # the parser has its own limit on long tokens
             end = len(text)
         rest = text[max(end, 0) :]
         yield text[: max(end, 0)]
     yield rest
 
 
-def _follow(nesting: _Nesting, text: str, depth: int) -> tuple[int, int]:
+def _depths(nesting: _Nesting, text: str, depth: int) -> tuple[int, int]:
     """Return the depth after a piece of text, and the greatest within it."""
     tokens = pl.Series([text]).str.extract_all(nesting.tokens)[0].str
     steps = tokens.contains(nesting.opening).cast(int) - tokens.contains(nesting.closing).cast(int)
     levels = pl.concat([pl.Series([0, depth]), steps]).cum_sum()
-    levels -= levels.cum_min()  # a stray closing mark buys no depth
+    levels -= levels.cum_min()  # an unmatched closing bracket must not hide later depth
     return levels[-1], levels.top_k(1)[0]
 
 
 class _Entities:
-    """Counts what the entities of an XML file expand to."""
+    """Measures how much text the entities of an XML file expand to."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

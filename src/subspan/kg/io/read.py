@@ -1,4 +1,4 @@
-"""From whatever the user has to a Graph."""
+"""Read any supported input into a `Graph`."""
 
 import itertools
 import logging
@@ -38,20 +38,20 @@ _NO_CODES = np.zeros((0, 4), np.uint32)
 
 
 class Spill(NamedTuple):
-    """Lets a graph of any size be read, by keeping its facts in the scratch folder."""
+    """When to move rows to the scratch folder, so that a graph of any size can be read."""
 
     after: int
-    """Rows that are held in memory first."""
+    """How many rows are kept in memory first."""
     is_on_spark: bool = False
-    """Whether Spark's executors share that folder, so that they can read a DataFrame into it."""
+    """Whether Spark's executors share the scratch folder, and so can read a DataFrame into it."""
 
 
 class _Rows(NamedTuple):
-    """The rows of one source. Each name is stored once, as a category."""
+    """The rows of one source. Names are Polars categoricals, so each is stored once."""
 
     first: pl.DataFrame
     rest: arrays.Array
-    """The codes of the rows that were spilled, in the same four columns."""
+    """The category codes of the rows that were spilled to disk, in the columns of `first`."""
 
     def codes(self) -> Iterator[arrays.Array]:
         yield from map(_codes_of, self.first.iter_slices(arrays.BLOCK))
@@ -61,7 +61,7 @@ class _Rows(NamedTuple):
 def read_graph(
     data: Triples, options: ReadOptions | None = None, spill: Spill | None = None
 ) -> Graph:
-    """Read a graph to train on. Training facts that come with no other split are split here."""
+    """Read a graph for training. Hold out validation and test facts if it has neither."""
     if isinstance(data, Graph):  # a sweep reads it once for all its runs
         return data
     graph, _ = read_facts(data, options or {}, spill=spill)
@@ -85,7 +85,7 @@ def read_graph(
 
 
 def as_begun(graph: Graph, folder: RunFolder) -> Graph:
-    """Return a graph without its attributes, if the run in a folder was begun without any."""
+    """Drop the graph's attributes if the run in `folder` was started without any."""
     if not (graph.attributes and folder.exists()) or folder.description()["data"].keys() & KINDS:
         return graph
     log.warning(
@@ -97,7 +97,7 @@ def as_begun(graph: Graph, folder: RunFolder) -> Graph:
 
 
 def warn_of_leak(held_out: Facts, split: str, used: FactIndex, use: str) -> None:
-    """Say so if facts that should be held out have been put to another use."""
+    """Warn if some `held_out` facts are also in `used`."""
     if leaked := int(used.holds(held_out).sum()):
         message = "%s %s fact(s) are also %s facts, which flatters the scores."
         log.warning(message, f"{leaked:,}", split, use)
@@ -108,8 +108,8 @@ def read_facts(
 ) -> tuple[Graph, Tally]:
     """Read tables, a folder or mapping of splits, an OpenKE folder or a benchmark.
 
-    `earlier` is the graph that these facts are to join. Only then are OpenKEonSpark's batch files
-    read. Whatever is left out is counted, and said in the log.
+    `earlier` is the graph that these facts will be added to. OpenKEonSpark's batch files need it.
+    Skipped rows are counted in the returned tally, and logged.
     """
     require_unforked()
     require_known(options)
@@ -147,7 +147,7 @@ def read_facts(
 
 
 def _without_denied(graph: Graph, tally: Tally) -> Graph:
-    """Where one row states a fact and another denies it, believe the denial."""
+    """Remove the facts that are both stated and denied. The denial wins."""
     if not graph.false:
         return graph
     log.info(
@@ -169,6 +169,7 @@ def _read_named(
     earlier: Graph | None,
     spill: Spill | None = None,
 ) -> Graph:
+    """Build a graph from sources whose rows hold names, unlike OpenKE's ids."""
     readers = [Reader(each.data, options, tally, each.is_false, each.relation) for each in sources]
     parts = _read_rows(sources, readers, spill)
     tables = _checked([rows.first for rows in parts], readers, options, tally, earlier)
@@ -208,7 +209,7 @@ def _read_rows(
     schema = pl.Schema(
         {"head": entity, "relation": relation, "tail": entity, "is_false": pl.Boolean()}
     )
-    most = spill.after if spill else machine.memory_bytes() // _BYTES_PER_ROW
+    max_rows = spill.after if spill else machine.memory_bytes() // _BYTES_PER_ROW
     count = 0
     parts = []
     for source, reader in zip(sources, readers, strict=True):
@@ -218,15 +219,19 @@ def _read_rows(
         for block in blocks:
             first.append(block)
             count += block.height
-            if count > most and not spill:
+            if count > max_rows and not spill:
                 raise InputError(
-                    f"{describe(source.data)} has more rows than the {most:,} that fit in memory. "
-                    "Give a part of it. Only training (kg train) takes any number."
+                    f"{describe(source.data)} has more rows than the {max_rows:,} that fit in "
+                    "memory. Give a part. `kg train` takes any number."
                 )
-            if count > most and not source.is_false and (more := next(blocks, None)) is not None:
+            if (
+                count > max_rows
+                and not source.is_false
+                and (more := next(blocks, None)) is not None
+            ):
                 rest = arrays.joined(map(_codes_of, itertools.chain([more], blocks)), on_disk=True)
         table = pl.concat(first)
-        if source.is_false:  # where it marks some rows as false, it means those
+        if source.is_false:  # if it marks some rows as false, use only those
             table = table.filter("is_false") if table["is_false"].any() else table
             table = table.with_columns(is_false=True)
         parts.append(_Rows(table, rest))
@@ -244,7 +249,7 @@ def _checked(
     tally: Tally,
     earlier: Graph | None,
 ) -> list[pl.DataFrame]:
-    """Look for signs of a misreading among the rows in memory, and drop any header."""
+    """Check the rows in memory for signs of a misread table, and drop undetected headers."""
     progress.announce("Checking the columns")
     everything = pl.concat(tables)
     for number, reader in enumerate(readers):
@@ -263,7 +268,7 @@ def _checked(
 
 
 def _used(parts: Sequence[_Rows], *columns: str) -> pl.Series:
-    """Return each category that these columns have, once."""
+    """Return the distinct categories in these columns."""
     schema = parts[0].first.schema
     places = [schema.names().index(column) for column in columns]
     is_used = np.zeros(0, np.bool_)
@@ -276,9 +281,9 @@ def _used(parts: Sequence[_Rows], *columns: str) -> pl.Series:
 
 
 def _number(used: pl.Series) -> tuple[pl.Series, Ids]:
-    """Return the sorted names of categories, and each category's place among them.
+    """Return the sorted names, and an array that maps each category code to its name's id.
 
-    Names that look alike, but for blanks round them or how accents are composed, are one name.
+    Names that differ only in surrounding whitespace or in Unicode composition are merged.
     """
     table = pl.DataFrame({"name": used.cast(pl.String), "code": used.to_physical()}).sort("name")
     codes = table["code"].to_numpy()
@@ -289,8 +294,8 @@ def _number(used: pl.Series) -> tuple[pl.Series, Ids]:
         ids[codes] = np.arange(len(codes))
         return names, ids
     plain = pl.select(composed(pl.lit(names))).to_series()
-    spelt = plain.zip_with(plain.is_duplicated(), names)
-    names = spelt.unique().sort()
-    ids[codes] = names.search_sorted(spelt).to_numpy()
-    Tally.note_merged(len(spelt) - len(names))
+    merged = plain.zip_with(plain.is_duplicated(), names)
+    names = merged.unique().sort()
+    ids[codes] = names.search_sorted(merged).to_numpy()
+    Tally.note_merged(len(merged) - len(names))
     return names, ids

@@ -1,4 +1,4 @@
-"""The role of each column of a table: as the user says, or else as its name or place suggests."""
+"""Give each column of a table a role, from the user's options, its name or its position."""
 
 import json
 from collections.abc import Sequence
@@ -11,16 +11,19 @@ from subspan.tables.table import Table
 
 PARTS = ("head", "relation", "tail")
 GIVEN_ROLES = (*MARKERS, "list", "ignore")
-"""Those that `--role` gives. The others are the `PARTS`, and `tails` in a wide table."""
+"""The values of the option `roles`. The other roles are `PARTS`, and `tails` in a wide table."""
 OTHER_SHAPES = 'A list of pairs needs `as_relation="NAME"`, and a wide table `subject="COLUMN"`.'
 
 
 class ColumnOptions:
-    """What the user has said of the columns.
+    """The user's options about columns, validated.
 
-    `first_three` takes those when nothing says which are meant. It is for callers who check every
-    name. `file_relation` is the relation of a list of pairs, unless the user has named one.
-    With `names_only`, no other column is taken to say anything of a fact.
+    Args:
+        options: The reading options.
+        first_three: Use the first three columns if nothing says which are meant. This is safe only
+            if the caller checks every name.
+        file_relation: The relation of a list of pairs, unless `as_relation` is given.
+        names_only: Do not guess that any other column marks facts as false.
     """
 
     def __init__(
@@ -63,7 +66,7 @@ class ColumnOptions:
                 raise InputError("The role list is for the columns of a wide table. Add `subject`.")
 
     def is_header(self, cells: list[str]) -> bool:
-        """Say whether a row is the header: it has a name that the user gave, or else usual ones."""
+        """Say whether a row is the header. Look for the user's column names, or else usual ones."""
         given = [*self.wanted, *self.roles, self.subject or "0"]
         if names := [name for name in given if not name.isdecimal()]:
             return any(_find(name, cells) is not None for name in names)
@@ -103,7 +106,7 @@ class ColumnOptions:
             return None
         head, tail = ends
         relation = headers.find_relation(names, head)
-        # An unusual name will do, if it is the only one left.
+        # If only one column is left, it is the relation, whatever its name.
         others = [
             p
             for p in _ordinary_columns(table, roles)
@@ -146,18 +149,19 @@ class ColumnOptions:
 
 
 class Roles:
-    """The role of each column that has one, `of` its place."""
+    """The roles of one table's columns. `of` maps a column's place to its role."""
 
     def __init__(self, table: Table, relation: str | None) -> None:
         self.names = table.names
         self.of: dict[int, str] = {}
         self.relation = relation
-        """That of every row, in a list of pairs."""
+        """The relation of every row, if the table is a list of pairs."""
         self.guessed: set[int] = set()
-        """The markers whose cells have yet to bear their roles out."""
+        """The marker columns whose guessed roles must still be checked against their cells."""
         self.is_by_position = False
         self.is_relation_guessed = False
-        # Without a header, a column may be passed over only if it cannot be a part of the fact.
+        # Without a header, an extra column is accepted only if it holds markers or numbers.
+        # Otherwise it could be a part of the fact.
         self.must_be_marker: int | None = None
         self.must_be_figures: Sequence[int] = ()
 
@@ -166,7 +170,7 @@ class Roles:
         return [place for place, role in sorted(self.of.items()) if role in roles]
 
     def free(self) -> list[int]:
-        """Return the places of the columns that have a name, or a number, and no role."""
+        """Return the places of the columns that have no role, except those with an empty name."""
         return [place for place, name in enumerate(self.names) if name and place not in self.of]
 
 
@@ -191,7 +195,7 @@ def _ordinary_columns(table: Table, roles: Roles) -> list[int]:
 
 
 def ambiguous_columns(table: Table, is_pairs: bool = False) -> InputError:
-    """Return the error for a table whose columns cannot be told."""
+    """Return the error for a table whose columns' roles cannot be guessed."""
     found = f"the columns {listed(table.names)}"
     if not table.header or table.width < 3:
         count = {1: "one column", 2: "two columns"}.get(table.width, f"{table.width} columns")

@@ -1,4 +1,4 @@
-"""Read the files that describe entities: their labels, types, text or numbers, or all of those."""
+"""Read the files that describe entities: labels, types, text, numbers and node tables."""
 
 import itertools
 import json
@@ -31,7 +31,10 @@ log = logging.getLogger(__name__)
 
 
 def read_side_files(options: SideFiles, tally: Tally, found: list[Source]) -> Attributes:
-    """Return what the files say, then node tables that were `found` among the facts, then RDF."""
+    """Read attributes from the options' files, the node tables `found`, and RDF literals.
+
+    Where several give a label for one id, the first in that order wins.
+    """
     parts = []
     with ExitStack() as stack:
         for kind in SideFiles.__annotations__:
@@ -56,7 +59,7 @@ def is_node_table(source: Source) -> bool:
     is_named = re.search(r"(?i)(?<![a-z])(nodes?|vertices|entities)(?![a-z])", name)
     try:
         header = open_table(data, node_table.has_id_column, min_width=2, chunks=text).header or []
-    except InputError:  # which is for the reader of facts to explain
+    except InputError:  # the reader of facts will report it
         return False
     return node_table.is_neo4j(header) or bool(is_named and node_table.has_id_column(header))
 
@@ -73,7 +76,7 @@ def report_matches(attributes: Attributes, graph: Graph) -> dict[str, dict[str, 
             others = others.join(names.matched(others), on="id", how="anti")
         counts[kind] = {"entities": len(matched), "unmatched": others.height}
         note = f"{kind.capitalize()} for {len(matched):,} of {len(graph.entities):,} entities."
-        if not len(matched) and not others.height:  # they are of relations or types
+        if not len(matched) and not others.height:  # every row describes a relation or a type
             continue
         if others.height:
             note += f" {others.height:,} row(s) match no entity, such as {others['id'][0]!r}."
@@ -113,7 +116,8 @@ def _read(source: Triples, kind: str, options: Mapping[str, Any], tally: Tally) 
 def _from_rdf(blocks: Iterator[pl.DataFrame]) -> Attributes:
     is_literal = pl.col("is_literal")
     is_type = pl.col("relation").str.ends_with("22-rdf-syntax-ns#type")
-    rows = pl.concat(block.filter(is_literal | is_type) for block in blocks)
+    columns = "head", "relation", "tail", "is_literal"
+    rows = pl.concat(block.filter(is_literal | is_type).select(columns) for block in blocks)
     types = Attributes(types=rows.filter(~is_literal).select(id="head", value="tail"))
     return Attributes.gather([types, describe_subjects(rows.filter(is_literal))])
 

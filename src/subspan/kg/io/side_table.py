@@ -1,4 +1,4 @@
-"""A table that holds one kind of attribute: which columns are meant, and what they say."""
+"""Read a table that holds one kind of attribute."""
 
 import logging
 import re
@@ -21,10 +21,10 @@ _LANGUAGE = r"^@?[a-z]{2}(-[A-Za-z]+)?$"
 
 
 def is_header(cells: list[str], kind: str) -> bool:
-    """Both an id's usual name and a value's are needed, since `entity` may well be an id."""
+    """Say whether a row is a header. It must name an id and a value, as `entity` may be data."""
     key = node_table.id_column(cells)
     has_id = node_table.has_id_column(cells) or _is(cells[key], ".*id|code")
-    if kind == "numbers":  # any other row holds a number, or says that it lacks one
+    if kind == "numbers":  # a row of data has a number or a blank
         is_value = (re.match(r"\W*\d", cell) or cell.lower() in BLANK for cell in cells[1:])
         return has_id or not any(is_value)
     others = [cell for place, cell in enumerate(cells) if place != key]
@@ -36,7 +36,7 @@ def _is(name: str, pattern: str) -> bool:
 
 
 class SideTable:
-    """The sound `rows` of a table under its columns' names, and the `lines` that they are on."""
+    """A table of attributes. `rows` has its valid rows, under the names of its columns."""
 
     def __init__(self, table: Table, tally: Tally, skip_bad_rows: bool) -> None:
         self.name = table.name
@@ -75,7 +75,7 @@ class SideTable:
         self._tally.say(self.name, note, logging.INFO)
 
     def words(self, kind: str) -> Attributes:
-        """Return its labels, types or text."""
+        """Return the table's labels, types or text."""
         key, others = self._key_and_others(kind)
         values = self._value_columns(kind, others)
         if len(others) > 1:
@@ -102,13 +102,16 @@ class SideTable:
                     f"for {kind}. Call that one 'value', or give the table with `nodes`."
                 )
             return node_table.english_first(named)
-        # Between an id and its value may stand a property, such as rdfs:label, or a language.
+        # The column between id and value may hold a property, such as rdfs:label, or a language.
         middle = self.rows[others[0]]
         is_property = middle.n_unique() == 1 and len(middle) > 1
         return others[1:] if is_property or middle.str.contains(_LANGUAGE).all() else others
 
     def numbers(self) -> Attributes:
-        """Return its numbers. It has a row for each, or else a column for each attribute."""
+        """Return the numbers.
+
+        The table has a row for each value, or a column for each attribute.
+        """
         key, others = self._key_and_others("numbers")
         rows = self.rows
         if columns := self._attribute_and_value(others):

@@ -1,4 +1,4 @@
-"""Which files `DATA` stands for, and the split of each."""
+"""Resolve the user's input to files, sheets and tables, and find the split of each."""
 
 import glob
 import logging
@@ -45,14 +45,14 @@ class Source(NamedTuple):
     data: Triples
     split: str = "train"
     relation: str | None = None
-    """That of its rows, if they turn out to be pairs."""
+    """The relation to use if the rows are pairs."""
     is_false: bool = False
 
 
 def locate(data: Triples, stack: ExitStack) -> Triples:
-    """Return what `data` names: files, a folder, or failing that a benchmark's folder.
+    """Resolve paths, globs and benchmark names to files or a folder. Return other data as is.
 
-    A pipe is copied and an archive is unpacked, for as long as the `stack` is open.
+    A pipe or a zip archive is copied to a temporary place, which lasts until `stack` is closed.
     """
     if is_paths(data):
         paths = paths_among([locate(path, stack) for path in data])
@@ -87,14 +87,14 @@ def matching(pattern: Triples) -> list[Path]:
 
 
 def files_of(data: Sequence[Triples]) -> list[Path]:
-    """Return every file that these paths, folders and globs may stand for."""
+    """Return every file that these paths, folders and globs refer to."""
     paths = [Path(each) for each in data]
     inside = (path.iterdir() if path.is_dir() else [path, *matching(path)] for path in paths)
     return [file for files in inside for file in files]
 
 
 def false_sources(data: Triples | None, sheet: str | None, stack: ExitStack) -> list[Source]:
-    """Return the sources of `--false`. Those that are named for the test are kept for it."""
+    """Return the sources of the option `false`. A file named like `test` is in the test split."""
     if data is None:
         return []
     found = locate(data, stack)
@@ -114,7 +114,7 @@ def tables_in(found: Path | list[Path], sheet: str | None) -> Iterator[tuple[Pat
 def find_sources(
     data: Triples, sheet: str | None, stack: ExitStack, others: Sequence[Path] = ()
 ) -> list[Source]:
-    """Return the sources in what `locate` returned, but for `others` that are read elsewhere."""
+    """Return the sources in a result of `locate`. Skip `others`, which other options read."""
     if isinstance(data, Mapping):
         if data.keys() - set(SPLITS):
             raise InputError(
@@ -129,7 +129,7 @@ def find_sources(
         return [Source(data)]
     taken = {path.resolve() for path in others}
     paths = paths_among([data])
-    if len(paths) > 1:  # as a shell's * gives them
+    if len(paths) > 1:  # probably from a shell's *, so some may not be facts
         paths = _facts_among([path for path in paths if path.resolve() not in taken]) or paths
     files = [file for path in paths for file in _within(path, taken, stack)]
     tables = [table for file in files for table in _tables_of(file, sheet)]
@@ -149,7 +149,7 @@ def _source(table: Path | Sheet, name: str) -> Source:
 
 
 def _within(path: Path, taken: set[Path], stack: ExitStack) -> list[Path]:
-    """Return a file, or the files of facts in a folder. Name those that are passed over."""
+    """Return the file itself, or the files of facts in a folder. Log the skipped files."""
     if holds_ids(path):
         raise InputError(f"{path} is one file of an OpenKE folder, and holds ids. Give the folder.")
     if not path.is_dir():
@@ -170,7 +170,7 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _facts_among(paths: list[Path]) -> list[Path]:
-    """Pass over paperwork, false facts and earlier answers, and say so."""
+    """Skip and log documentation, false facts, and subspan's own output."""
     for message, is_skipped in [
         ("Not read: %s.", lambda path: re.fullmatch(_DOCUMENTATION, path.name)),
         (_NAMED_AS_FALSE, lambda path: _is_negative(_stem(path))),
@@ -187,7 +187,7 @@ def _is_answers(path: Path) -> bool:
 
 
 def _is_negative(name: str) -> bool:
-    """`treats_neg` and `negative samples` are false facts, but `negative_regulation` is not."""
+    """Say whether a name means false facts: `treats_neg` does, `negative_regulation` does not."""
     after = "|".join([_FILLER, *_SPLIT_WORDS.values(), r"\d+"])
     return re.search(rf"\b({_FALSE})( ({after}))*$", _spaced(name)) is not None
 
@@ -203,7 +203,7 @@ def _data_files(entries: list[Path]) -> list[Path]:
 
 
 def _chosen(folder: Path, entries: list[Path]) -> list[Path]:
-    """Return the files of the splits if one is named train, and otherwise all files of data."""
+    """Return the files of the splits if one is named train, and otherwise all data files."""
     files = _data_files(entries)
     by_split = {s: [file for file in files if split_of(_stem(file)) == s] for s in SPLITS}
     if not by_split["train"]:
@@ -224,7 +224,7 @@ def _chosen(folder: Path, entries: list[Path]) -> list[Path]:
 
 
 def _tables_of(file: Path, sheet: str | None) -> Iterator[tuple[Path | Sheet, str]]:
-    """Yield a file or each of its sheets, with the name that may say its split or relation."""
+    """Yield a file or each of its sheets, with its name, which may give its split or relation."""
     if not is_workbook(file):
         yield file, _stem(file)
         return
@@ -238,7 +238,7 @@ def _tables_of(file: Path, sheet: str | None) -> Iterator[tuple[Path | Sheet, st
 
 
 def split_of(name: str) -> str | None:
-    """Return the split that a name such as `train`, `wn_dev` or `test-00001-of-00002` says."""
+    """Return the split in a name such as `train`, `wn_dev` or `test-00001-of-00002`, if any."""
     for split, words in _SPLIT_WORDS.items():
         ending = rf"( \d+( of \d+)?| ({_FILLER}|{_FALSE}))*"
         if re.fullmatch(rf"(.* )?({words}){ending}", _spaced(name)):

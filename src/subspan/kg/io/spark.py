@@ -1,7 +1,7 @@
-"""Read Spark DataFrames of facts by Spark jobs, so that the driver never holds their rows.
+"""Read Spark DataFrames of facts with Spark jobs, so that the driver never holds all rows.
 
-The executors parse the rows as the driver would, number the names, and drop repeated facts. They
-leave Parquet files in the scratch folder, which the driver streams into a graph on disk.
+The executors parse the rows, number the names, and drop duplicate facts. They write Parquet files
+to the scratch folder. The driver streams those files into a graph on disk.
 """
 
 import functools
@@ -28,12 +28,12 @@ from subspan.runs import arrays, scratch
 from subspan.runtime import progress
 from subspan.tables.frames import BatchedTable
 
-_SAMPLE = 10_000  # rows, which settle the roles of the columns
+_SAMPLE = 10_000  # rows that decide the roles of the columns
 _ROWS = "head string, relation string, tail string, is_false boolean, problem string"
 
 
 def read_on_spark(sources: Sequence[Source], options: ReadOptions, tally: Tally) -> Graph:
-    """Return the graph that one machine would read from the same rows."""
+    """Return the same graph that one machine would read from these rows."""
     folder = scratch.folder() / uuid.uuid4().hex
     try:
         with explained():
@@ -80,7 +80,7 @@ class _Jobs:
         return Graph(entities, relations, train, valid, test, false=false, false_test=false_test)
 
     def _rows(self, number: int, source: Source) -> Any:
-        """Return a source's sound rows, as `head`, `relation`, `tail`, `is_false` and `split`."""
+        """Return a source's valid rows, as `head`, `relation`, `tail`, `is_false` and `split`."""
         from pyspark.sql.functions import lit
 
         header = source.data.columns
@@ -93,7 +93,7 @@ class _Jobs:
             first_three=source.is_false,
             file_relation=source.relation,
         )
-        list(reader(BatchedTable(header, sample, ()), tally=self._tally).rows())  # shows the roles
+        list(reader(BatchedTable(header, sample, ()), tally=self._tally).rows())  # logs the roles
         parse = functools.partial(_parse, reader, header, sample)
         rows = self._written(f"rows-{number}", frame.mapInArrow(parse, _ROWS))
         bad = rows.filter("problem is not null")
@@ -103,7 +103,7 @@ class _Jobs:
         rows = rows.filter("problem is null").drop("problem").withColumn("split", lit(source.split))
         if not source.is_false:
             return rows
-        marked = rows.filter("is_false")  # where it marks some rows as false, it means those
+        marked = rows.filter("is_false")  # if it marks some rows as false, use only those
         return rows.withColumn("is_false", lit(True)) if marked.isEmpty() else marked
 
     def _number(self, kind: str, column: Any) -> Any:
@@ -112,7 +112,7 @@ class _Jobs:
         spelling = "if(count(*) over (partition by plain) > 1, plain, name) as spelt"
         spelt = self._written(f"{kind}-spelt", names.selectExpr("name", spelling))
         ordered = self._written(kind, spelt.select("spelt").distinct().orderBy("spelt"))
-        # A name's id is its row in its file, after all the rows of the files before.
+        # A name's id is its row number in its file, plus the sizes of all earlier files.
         files = self._files(kind)
         sizes = [
             pl.scan_parquet(file, glob=False).select(pl.len()).collect().item() for file in files
@@ -128,10 +128,10 @@ class _Jobs:
             yield from block.to_series()
 
     def _written(self, name: str, frame: Any) -> Any:
-        """Run the job that makes a table, and return the table as it is stored."""
+        """Write a DataFrame to Parquet, which runs its job, and return a DataFrame of the files."""
         place = f"file:{self._folder / name}"
         frame.write.parquet(place)
-        if not self._files(name):  # even an empty table has one
+        if not self._files(name):  # even an empty table has a file
             raise not_shared(self._folder.parents[2], "An executor")
         return frame.sparkSession.read.parquet(re.sub(r"[][{}*?]", r"\\\g<0>", place))
 
@@ -144,7 +144,7 @@ class _Jobs:
 
 
 def _parse(reader: Any, header: list[str], sample: pl.DataFrame, batches: Any) -> Iterator[Any]:
-    """On an executor, turn Arrow batches into `_ROWS`. The sample leads, so the roles agree."""
+    """Parse Arrow batches on an executor. The sample is read first, so all agree on the roles."""
     table = BatchedTable(header, sample, map(pl.DataFrame, batches))
     for block in itertools.islice(reader(table, tally=Tally()).rows(), 1, None):
         yield from _as_batches(block.drop("line"))

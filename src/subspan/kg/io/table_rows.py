@@ -1,4 +1,4 @@
-"""From the cells of a table to rows of facts, by the roles of its columns."""
+"""Turn a table's cells into rows of facts, according to the roles of its columns."""
 
 import logging
 from collections import defaultdict
@@ -17,16 +17,16 @@ from subspan.tables.table import Table
 _SAMPLE = 10_000  # rows
 _MAX_UNUSED = 30
 _LIST_MARK = r"\s*[;|]\s*"
-# What Gephi and Neo4j's JSON say under `type`. Their relation is the `label`.
+# Gephi and Neo4j's JSON put these values under `type`, and the relation under `label`.
 _KINDS_OF_EDGE = ["directed", "undirected", "mixed", "relationship", "node"]
 
 
 class HeaderIsFact(Exception):
-    """The first row is a fact such as `start antonym end`, since others have its relation."""
+    """The supposed header is a fact, such as `start antonym end`: other rows have its relation."""
 
 
 class TableRows:
-    """Reads one table, and says which columns it used and which look as if they should be."""
+    """Reads one table. Logs the columns that it uses, and warns of unused ones that may matter."""
 
     def __init__(
         self, table: Table, columns: ColumnOptions, separate_ids: bool, tally: Tally
@@ -64,7 +64,7 @@ class TableRows:
         used = [place for place, role in roles.of.items() if role != "ignore"]
         wanted = {*used, *self._unused, *self._groups.values(), *roles.must_be_figures}
         is_text = isinstance(self._table, DelimitedTable)
-        places = sorted(wanted | {0} if is_text else wanted)  # the first cell shows a comment
+        places = sorted(wanted | {0} if is_text else wanted)  # column 0 shows comments
         is_first = True
         for block in self._table.blocks(places):
             if not block.height:
@@ -90,7 +90,7 @@ class TableRows:
                 self._warn_of_denials(place, "only 0 and 1")
 
     def _confirm_roles(self, sample: pl.DataFrame) -> None:
-        """Check what was guessed against the first rows, and show the roles."""
+        """Check the guessed roles against the first rows, and log the final roles."""
         roles = self.roles
         table = self._table
         for place in roles.places("relation"):
@@ -155,7 +155,7 @@ class TableRows:
         self._say(f"{note} Choose otherwise with `columns` and `roles`.", logging.INFO)
 
     def _check_unused(self, block: pl.DataFrame) -> None:
-        """Warn of an unused column that seems to deny rows, and note which groups ids are in."""
+        """Warn if an unused column seems to mark false facts, and record each id's type."""
         for place in list(self._unused):
             denying = block.filter(denials.may_deny(pl.col(str(place))))
             if denying.height:
@@ -171,11 +171,11 @@ class TableRows:
             self._group_of_id = pl.concat([self._group_of_id, numbered]).unique()
 
     def _warn_of_denials(self, place: int, cells: str) -> None:
+        option = role_option(self._names[place], "ROLE")
         self._say(
             f"{self._column_name(place)} has {cells}, but its rows are all read as true. If it marks "
-            f"false facts, set {role_option(self._names[place], 'ROLE')}, where ROLE is truth "
-            "(no or 0 denies), denial (yes or 1 denies) or qualifier (a word such as NOT denies). "
-            "Otherwise ROLE is ignore."
+            f"false facts, set {option}, where ROLE is truth (no or 0 denies), denial (yes or 1 "
+            "denies) or qualifier (a word such as NOT denies). Otherwise ROLE is ignore."
         )
 
     def _warn_of_shared_ids(self) -> None:
@@ -194,6 +194,7 @@ class TableRows:
             self._say(f"{note} Remove it if it is a comment.")
 
     def _facts_by_row(self, block: pl.DataFrame) -> pl.DataFrame:
+        """Read a table that has one fact in each row."""
         roles = self.roles
         (head,), (tail,) = roles.places("head"), roles.places("tail")
         relations = [pl.col(str(place)) for place in roles.places("relation")]
@@ -205,10 +206,11 @@ class TableRows:
         return denials.without_not(rows)
 
     def _facts_by_cell(self, block: pl.DataFrame) -> pl.DataFrame:
+        """Read a wide table, which has one fact in each filled cell."""
         (head,) = self.roles.places("head")
         block = self._with_is_false(block).with_columns(head=self._entities(head))
         tail = pl.col("tail")
-        # A malformed row is reported once, and an empty cell is no fact.
+        # A malformed row is reported once. An empty cell is skipped.
         is_bad = pl.col("problem").is_not_null()
         columns = ["line", "head", "is_false", "problem"]
         parts = [block.filter(is_bad).select(*columns, relation=pl.lit("?"), tail=pl.lit("?"))]
@@ -223,7 +225,7 @@ class TableRows:
         return pl.concat(parts).sort("line", maintain_order=True)
 
     def _with_is_false(self, block: pl.DataFrame) -> pl.DataFrame:
-        """Add `is_false`, and a `problem` for a marker that says neither yes nor no."""
+        """Add the column `is_false`. A marker that is neither true nor false is a `problem`."""
         verdicts = [pl.lit(False)]
         problems = []
         for place in self.roles.places(*denials.MARKERS):
@@ -237,7 +239,7 @@ class TableRows:
         return block.with_columns(is_false=is_false, problem=pl.coalesce("problem", *problems))
 
     def _entities(self, place: int, cells: pl.Expr | None = None) -> pl.Expr:
-        """Return a column's ids, each behind its group if ids are unique only within groups."""
+        """Return a column's names. Ids that are unique only within a group get it as a prefix."""
         cells = pl.col(str(place)) if cells is None else cells
         name = self._names[place] if self._table.header else self.roles.of[place]
         group = pl.lit(headers.id_group(name) or name)

@@ -1,4 +1,4 @@
-"""Rows of names, from a file of any form or from a table in memory."""
+"""Read rows of names from one file, sheet or in-memory table."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -23,7 +23,7 @@ from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
 
 def describe(source: Triples) -> str:
-    """Name a file or a table, in a message."""
+    """Return what messages call a file or a table."""
     if isinstance(source, Sheet):
         return source.name
     if is_paths(source):
@@ -32,7 +32,7 @@ def describe(source: Triples) -> str:
 
 
 def place(source: Triples, line: int) -> str:
-    """Name a line of a file, or a row of a table."""
+    """Return what messages call a line of a file, or a row of a table."""
     is_file = is_path(source) or isinstance(source, Sheet)
     return f"{describe(source)}, line {line}" if is_file else f"Row {line} of the table"
 
@@ -49,7 +49,7 @@ def is_rows(source: Triples) -> bool:
 
 
 class Reader:
-    """Reads one file, sheet or table. The last three arguments are as for `ColumnOptions`."""
+    """Reads one file, sheet or table. `ColumnOptions` explains the last three arguments."""
 
     def __init__(
         self,
@@ -65,12 +65,12 @@ class Reader:
         self._tally = tally
         self._columns = ColumnOptions(options, first_three, file_relation, names_only)
         self.roles: Roles | None = None
-        """Those of a table's columns, once it is read."""
+        """The roles of a table's columns. Reading sets them."""
         self.others: pl.DataFrame | None = None
-        """With `names_only`, a table's other columns. A nameless one has the lines."""
+        """With `names_only`, the table's other columns. The column named "" has line numbers."""
         self._table: Table | None = None
         self.possible_header_line: int | None = None
-        """The first row, if it was taken for a fact though nobody said that there is no header."""
+        """The line of the first row, if it was read as a fact and `header` was not given."""
 
     def facts(self) -> Iterator[pl.DataFrame]:
         """Yield blocks of `head`, `relation`, `tail` and `is_false`. No name is empty."""
@@ -85,7 +85,7 @@ class Reader:
             yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false")
 
     def rows(self) -> Iterator[pl.DataFrame]:
-        """Like `facts`, but with each row's `line`, and its `problem` if it is no fact."""
+        """Like `facts`, but keep bad rows, and add the columns `line` and `problem`."""
         with ExitStack() as stack:
             source = self.source
             if is_path(source):

@@ -16,9 +16,9 @@ from subspan.tables import save
 
 
 def write_tsv(graph: Graph, batches: Mapping[Path, Splits], seed: int) -> None:
-    """Write train.tsv, valid.tsv and test.tsv into each folder, with no header, as is usual.
+    """Write train.tsv, valid.tsv and test.tsv into each folder, without a header.
 
-    If some facts are known to be false, the files have a header and a `label` of 1 or −1.
+    If some facts are known to be false, the files get a header and a `label` of 1 or −1.
     """
     denied = cut(graph.false or graph.train[:0], len(batches), seed)
     for (folder, batch), false in zip(batches.items(), denied, strict=True):
@@ -35,8 +35,8 @@ def write_tsv(graph: Graph, batches: Mapping[Path, Splits], seed: int) -> None:
 def write_openke(graph: Graph, batches: Mapping[Path, Splits], ontology: Ontology | None) -> None:
     """Write the first batch as an OpenKE folder, and the others as batch files.
 
-    Entities are numbered as they arrive. Each folder's type and ontology files cover all that has
-    arrived, and types come from training facts alone.
+    Entities are numbered batch by batch. Each folder's type and ontology files cover all batches so
+    far. Types come only from training facts.
     """
     count = len(graph.relations)
     ids = np.full(len(graph.entities), -1)

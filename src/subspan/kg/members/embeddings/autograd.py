@@ -1,4 +1,4 @@
-"""The loss in plain torch. This is its specification, and a GPU's path without Triton."""
+"""The loss in plain torch: the reference for the kernels, and the GPU path without Triton."""
 
 import torch
 from torch import Tensor
@@ -13,8 +13,9 @@ from subspan.optim.gradients import Gradients
 from subspan.optim.updater import take_gradients
 from subspan.outer.objective import Probe
 
-# Finite, so that a fact whose negatives are all ruled out has a loss and a gradient of 0.
-_RULED_OUT = -1e30
+# The score of a filtered negative. It is finite, so that a fact whose negatives are all filtered
+# has a loss and a gradient of 0.
+_FILTERED = -1e30
 
 
 class AutogradGradients:
@@ -26,7 +27,7 @@ class AutogradGradients:
         self.filter_by(graph)
 
     def filter_by(self, graph: Graph) -> None:
-        """From now on, rule out the negatives that make a training fact of this graph."""
+        """From now on, filter out negatives that form a training fact of this graph."""
         self._graph = graph
         if self._settings.filter_negatives:
             keys = torch.from_numpy(graph.directed_train.to_array())
@@ -39,11 +40,11 @@ class AutogradGradients:
         return loss.item(), take_gradients(dict(self._model.named_parameters()))
 
     def probe(self, batch: Batch) -> Probe:
-        """Return the batch's mean loss, and its scores. It has c chunks of f facts, n negatives."""
+        """Return a batch's mean loss and scores. Shapes: c chunks of f facts, with n negatives."""
         model = self._model
         settings = self._settings
         head, relation, tail = batch.facts.unbind(-1)  # [c, f]
-        shared = relation[:, :1]  # a model that projects has one relation in a chunk
+        shared = relation[:, :1]  # with projections, all facts of a chunk share one relation
         heads = model.entity_points(head, shared)
         tails = model.entity_points(tail, shared)
         relations = model.relation_points(relation)
@@ -63,7 +64,7 @@ class AutogradGradients:
             other_heads = model.entity_points(head[:, None], others)
             swapped = model.query(other_heads, model.relation_points(others))
             negatives = self._pairwise(swapped, model.entity_points(tail[:, None], others)).mT
-            negatives = negatives.masked_fill(others.mT == relation[..., None], _RULED_OUT)
+            negatives = negatives.masked_fill(others.mT == relation[..., None], _FILTERED)
             negatives = self._filtered(negatives, head[..., None], others.mT, tail[..., None])
             losses = losses + _loss(settings, answers, negatives, complete=False)
             outputs.append(negatives)
@@ -90,17 +91,17 @@ class AutogradGradients:
             return scores
         facts = self._graph.facts_of(head, relation, tail).to_array().contiguous()
         places = torch.searchsorted(self._known, facts).clamp_(max=len(self._known) - 1)
-        return scores.masked_fill(self._known[places] == facts, _RULED_OUT)
+        return scores.masked_fill(self._known[places] == facts, _FILTERED)
 
 
 def _loss(settings: GraphSettings, answers: Tensor, negatives: Tensor, complete: bool) -> Tensor:
     """Return the loss of each answer [...] against its negatives [..., n]."""
     if settings.loss == "margin":
         return (settings.margin + negatives - answers[..., None]).relu().mean(-1)
-    logits = torch.where(negatives == _RULED_OUT, _RULED_OUT, settings.sharpness * negatives)
+    logits = torch.where(negatives == _FILTERED, _FILTERED, settings.sharpness * negatives)
     if settings.loss == "self_adversarial":
         weights = logits.detach().softmax(-1)
         missed = softplus(-answers - settings.margin)
         return missed + (weights * softplus(negatives + settings.margin)).sum(-1)
-    odds = logits.logsumexp(-1) - settings.sharpness * answers
-    return odds if complete else softplus(odds)
+    log_ratio = logits.logsumexp(-1) - settings.sharpness * answers
+    return log_ratio if complete else softplus(log_ratio)

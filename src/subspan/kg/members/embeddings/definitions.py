@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from subspan.kg.members.embeddings import metrics
-from subspan.kg.members.embeddings.metrics import as_complex, as_pairs, as_turns
+from subspan.kg.members.embeddings.metrics import as_complex, as_pairs, as_rotations
 from subspan.kg.members.embeddings.model import Model
 
 
@@ -42,7 +42,7 @@ class TransR(TransE):
 
 
 class TransD(TransE):
-    """Each entity moves along the relation's projection row, by an amount of its own."""
+    """Each entity is shifted along the relation's projection vector, by its own amount."""
 
     def project(self, entities: Tensor, projection: Tensor) -> Tensor:
         entity, transfer = entities.chunk(2, dim=-1)
@@ -69,10 +69,10 @@ class ComplEx(DistMult):
 
 
 class RotatE(Model):
-    """The relation turns each complex coordinate."""
+    """The relation rotates each complex coordinate."""
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
-        return as_pairs(as_complex(head) * as_complex(as_turns(relation)))
+        return as_pairs(as_complex(head) * as_complex(as_rotations(relation)))
 
     @property
     def metric(self) -> metrics.Metric:

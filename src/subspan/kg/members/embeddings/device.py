@@ -1,4 +1,4 @@
-"""Vectors as a Predictor through their torch definition, on any device."""
+"""Score and rank embeddings with their torch definition, on any device."""
 
 import numpy as np
 import torch
@@ -18,9 +18,9 @@ _NUMBERS_PER_TILE = 2**24
 
 
 class TorchPredictor(VectorPredictor):
-    """Scores in float64 and rounds, so that a matrix product's order of sums breaks no tie.
+    """Scores in float64 and rounds to float32, so that summation order cannot break ties.
 
-    Scores follow `model` as it trains. On a GPU, `vectors` is a copy from when this was made.
+    Scores follow `model` as it trains. On a GPU, `vectors` is a copy made at construction.
     """
 
     def __init__(self, model: Model, graph: Graph, block: int = 512) -> None:
@@ -28,15 +28,16 @@ class TorchPredictor(VectorPredictor):
         self.ranked_at_once = self.block  # `rank` holds all of a block's scores
         self._model = model
         self._device = model.entities.device
-        self._dtype = torch.float32 if self._device.type == "mps" else torch.float64  # it has none
+        # MPS lacks float64.
+        self._dtype = torch.float32 if self._device.type == "mps" else torch.float64
 
     @classmethod
     def of(cls, vectors: Vectors, graph: Graph, device: str | None) -> "TorchPredictor":
-        """Return the predictor for stored vectors."""
+        """Return the predictor for stored embeddings."""
         return cls(stored_model(vectors, graph, device), graph)
 
     def threads_for(self, queries: int) -> int:
-        return 1  # torch has its own
+        return 1  # torch has its own threads
 
     def _put(self, ids: Ids) -> Tensor:
         return torch.tensor(ids, device=self._device)
@@ -46,7 +47,7 @@ class TorchPredictor(VectorPredictor):
 
     @torch.no_grad()
     def device_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Tensor:
-        """Return one block's scores [query, candidate], unchecked and on the device."""
+        """Return one block's scores [query, candidate] on the device. They may not be finite."""
         model = self._model
         shared = self._put(relations[:1])
         queries = model.query(
@@ -62,7 +63,7 @@ class TorchPredictor(VectorPredictor):
         return self.blocks(relations, mixed=True, size=self.ranked_at_once)
 
     def rank(self, facts: Facts, rank_counts: RankCounts) -> None:
-        """Count on the device, so that only the ranks come back."""
+        """Rank on the device, so that only the ranks are copied back."""
         first_fact = facts.query_starts()
         heads, relations, _ = facts[first_fact[:-1]].ids()
         scores = self.device_scores(heads, relations, self.everyone)
@@ -94,7 +95,7 @@ class TorchPredictor(VectorPredictor):
 
 
 def stored_model(vectors: Vectors, graph: Graph, device: str | None) -> Model:
-    """Return the torch definition of stored vectors, on a device."""
+    """Load stored embeddings into their torch definition, on a device."""
     model = new_model(vectors.settings, graph)
     model.load_state_dict({name: torch.from_numpy(w) for name, w in vectors.weights().items()})
     return model.to(find_device(device))

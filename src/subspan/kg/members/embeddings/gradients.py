@@ -1,4 +1,4 @@
-"""Drive the gradient kernels: keep their memory, and run them on all threads."""
+"""Allocate the memory of the CPU gradient kernels, and run them on all threads."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -35,11 +35,11 @@ class _Term(NamedTuple):
     kernel: Callable[..., None]
     new_work: Callable[..., Any]
     negatives: int
-    slots: tuple[int, int, int]  # of each table, for each chunk
+    slots: tuple[int, int, int]  # gradient rows that one chunk needs in each table
 
 
 class CompiledGradients:
-    """Computes what `AutogradGradients` does, by the kernels. Each call overwrites the last's."""
+    """Like `AutogradGradients`, but with kernels. Each call overwrites the previous result."""
 
     def __init__(self, vectors: Vectors, graph: Graph, shape: BatchShape) -> None:
         settings = vectors.settings
@@ -73,7 +73,7 @@ class CompiledGradients:
         self._work: dict[tuple[int, int], Any] = {}  # by term and thread
         self._losses = np.zeros((len(self._terms), shape.chunks), f32)
 
-        # Each table has one array of slots, of which each term has a range.
+        # A slot is one row of a sparse gradient. Each term gets a range of each table's slots.
         counts = shape.chunks * np.array([term.slots for term in self._terms])
         self._slots = [
             chunk.Slots(np.full(total, -1), aligned_zeros(total, width))
@@ -90,7 +90,7 @@ class CompiledGradients:
         }
 
     def filter_by(self, graph: Graph) -> None:
-        """From now on, rule out the negatives that make a training fact of this graph."""
+        """From now on, filter out negatives that form a training fact of this graph."""
         self._settings = self._settings._replace(known=self._known_of(graph))
 
     def _known_of(self, graph: Graph) -> Known:
@@ -102,7 +102,8 @@ class CompiledGradients:
         fact_rows[..., ::2] = self._store.rows(facts[..., ::2])
         negative_rows = self._store.rows(negatives)
         step = chunk.Step(facts, sizes, negatives, relations, batch.salt, fact_rows, negative_rows)
-        if facts.shape[:2] != (self._losses.shape[1], self._chunk):  # it leaves some slots unused
+        # A short batch leaves unused slots.
+        if facts.shape[:2] != (self._losses.shape[1], self._chunk):
             self._losses[:] = 0
             for slots in self._slots:
                 slots.ids[:] = -1

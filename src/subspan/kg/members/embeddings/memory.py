@@ -1,4 +1,4 @@
-"""Estimate a run's memory, so that one which cannot fit is partitioned, or else refused."""
+"""Estimate a run's memory. A run that does not fit is partitioned, or else rejected."""
 
 import logging
 import math
@@ -18,22 +18,22 @@ from subspan.runtime import machine
 from subspan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
-# Copies of the tables that each rule keeps as its state. Any other is taken to keep two, like Adam.
+# Copies of the tables in each optimizer's state. Unknown optimizers count as two, like Adam.
 _STATE = {"sgd": 0, "row_adagrad": 0, "adagrad": 1, "momentum": 1, "nesterov": 1, "rmsprop": 1}
-_BYTES_PER_FACT = 100  # in both directions, and an epoch's order
-_BYTES_PER_FILTERED_FACT = 16  # listed again by its tail, in both directions
+_BYTES_PER_FACT = 100  # the fact, its inverse, and an epoch's shuffled order
+_BYTES_PER_FILTERED_FACT = 16  # a second index, by tail, of the fact and its inverse
 _BYTES_PER_NAME = 100
-_BYTES_PER_ENTITY_ON_DISK = 40  # the few arrays that have a number for each
+_BYTES_PER_ENTITY_ON_DISK = 40  # a few arrays with one number per entity
 _BYTES_PER_BUCKET_FACT = 150
 _BYTES_PER_THREAD_ON_DISK = 150 * 10**6  # for tiles, and for the facts that are sorted at a time
 _KEPT_BY_AUTOGRAD = 3  # copies of a step's largest tensor
 _LIBRARIES = 2**29
-_MARGIN = 0.95  # what is free changes from one look to the next
+_MARGIN = 0.95  # free memory fluctuates
 _GB = 1e9
 
 
 def estimate(graph: Graph, settings: GraphRunSettings, workers: int = 1) -> dict[str, int]:
-    """Return the bytes that a run takes at its peak on one worker, by what takes them."""
+    """Return one worker's peak memory in bytes, broken down by use."""
     task = settings.task
     outer = settings.outer
     entities = len(graph.entities)
@@ -71,7 +71,7 @@ def estimate(graph: Graph, settings: GraphRunSettings, workers: int = 1) -> dict
     if task.filter_negatives:
         parts["facts and names"] += _BYTES_PER_FILTERED_FACT * len(graph.train)
     if task.is_partitioned:
-        # The entities are neither merged nor read back beside themselves.
+        # Partitioned entities need no extra copies for merging or for loading a checkpoint.
         parts["tables and optimizer state"] -= (copies - 1 - state) * 4 * rows * entity
         held = 4 * len(graph.train) // task.partitions**2
         parts["facts and names"] = _BYTES_PER_BUCKET_FACT * held
@@ -81,9 +81,9 @@ def estimate(graph: Graph, settings: GraphRunSettings, workers: int = 1) -> dict
 
 
 def choose_partitions(graph: Graph, settings: GraphRunSettings, group: Group) -> int:
-    """Return the fewest partitions with which each worker has room, and say so if that is not 1.
+    """Return the fewest partitions that fit each worker's memory. This is a collective call.
 
-    If no number will do this gives 1, for `device_with_room` to refuse. It is a collective call.
+    If no number fits, return 1, which `device_with_room` then rejects.
     """
     free = min(group.gather(_free(settings, group.neighbours)))  # sync
 
@@ -109,7 +109,7 @@ def choose_partitions(graph: Graph, settings: GraphRunSettings, group: Group) ->
 
 
 def _blocking_setting(settings: GraphRunSettings) -> str:
-    """Name any setting that needs all entities at once."""
+    """Name a setting that rules out partitions because it needs all entities, or return ""."""
     conflicts = {
         "another device than the CPU": not is_cpu(settings.train.device),
         "an optimizer that is not lazy, or has no name here": not steps_by_row(settings.optimizer),
@@ -121,14 +121,14 @@ def _blocking_setting(settings: GraphRunSettings) -> str:
 
 
 def require_partitionable(settings: GraphRunSettings, workers: int) -> None:
-    """Refuse partitions under settings that do not allow them."""
+    """Raise an error if the settings or the number of workers rule out partitions."""
     if setting := _blocking_setting(settings):
         raise InputError(f"Partitions do not work with {setting}. Leave out one or the other.")
     require_partitions_for(settings.task.partitions, workers)
 
 
 def require_partitions_for(partitions: int, workers: int) -> None:
-    """Refuse more workers than a number of partitions can keep busy."""
+    """Raise an error if there are too many workers for this number of partitions."""
     if partitions < 2 * workers:
         raise InputError(
             f"Each worker needs two partitions of its own, and there are {partitions}. "
@@ -144,7 +144,7 @@ def _free(settings: GraphRunSettings, workers: int) -> int:
 def device_with_room(
     graph: Graph, settings: GraphRunSettings, group: Group, advice: str = ""
 ) -> torch.device:
-    """Return the run's device, or refuse on every worker if any of them lacks the memory."""
+    """Return the run's device. If any worker lacks the memory, raise an error on all of them."""
     rows = len(graph.entities)
     if settings.task.is_partitioned:
         require_partitionable(settings, group.size)

@@ -34,7 +34,7 @@ def as_complex(pairs: Tensor) -> Tensor:
     return torch.view_as_complex(pairs.unflatten(-1, (-1, 2)))
 
 
-def as_turns(pairs: Tensor) -> Tensor:
+def as_rotations(pairs: Tensor) -> Tensor:
     """Scale each (real, imaginary) pair of a row to modulus 1."""
     return functional.normalize(pairs.unflatten(-1, (-1, 2)), dim=-1).flatten(-2)
 

@@ -1,4 +1,4 @@
-"""What all torch definitions share: tables, inverse relations, and the way from ids to scores."""
+"""The base class of the torch models: their tables, inverse relations and scoring."""
 
 import pkgutil
 from dataclasses import replace
@@ -16,10 +16,11 @@ from subspan.kg.members.embeddings.vectors import Vectors
 
 
 class Model(nn.Module):
-    """A model in plain torch: its specification, its GPU path, and what kernels are tested against.
+    """A model in plain torch. It runs on GPUs, and is the reference for testing the kernels.
 
-    score(h, r, t) = metric(query(P(h), r), P(t)). A subclass defines `query`, `metric` and perhaps
-    P, `project`. An inverse relation's row is its own, or its relation's times `inverse_signs`.
+    score(h, r, t) = metric(query(P(h), r), P(t)). A subclass defines `query`, `metric`, and
+    optionally the projection P as `project`. An inverse relation has its own row. If inverses are
+    tied, it uses its relation's row times `inverse_signs`.
     """
 
     inverse_signs: Tensor
@@ -46,12 +47,12 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
-        """Return the point that good tails are near to."""
+        """Return the query point. The closer a tail is to it, the higher the score."""
         raise NotImplementedError
 
     @property
     def metric(self) -> metrics.Metric:
-        """How near a candidate is to a query."""
+        """The function that scores candidates against queries."""
         raise NotImplementedError
 
     def entity_points(
@@ -88,16 +89,16 @@ class Model(nn.Module):
 
 
 def new_model(settings: GraphSettings, graph: Graph, rows: int = 0) -> Model:
-    """Return the definition that the settings name, with tables of zeros that fit the graph.
+    """Create the model that the settings name, with tables of zeros sized for the graph.
 
-    With `rows`, its table of entities has that many instead.
+    `rows` overrides the number of rows in the entity table.
     """
     definition: type[Model] = pkgutil.resolve_name(settings.spec.definition)
     return definition(settings, rows or len(graph.entities), len(graph.relations))
 
 
 def _table(shape: tuple[int, int]) -> nn.Parameter:
-    # Unlike torch, NumPy asks Linux for huge pages, which makes random rows much quicker to reach.
+    # Unlike torch, NumPy asks Linux for huge pages, which speed up random access to rows.
     return nn.Parameter(torch.from_numpy(aligned_zeros(*shape)))
 
 

@@ -1,4 +1,4 @@
-"""Presets, sized to the graph. They look at its counts of facts, entities and relations alone.
+"""Preset settings. They depend only on the graph's numbers of facts, entities and relations.
 
 The constants were chosen on the validation facts of graphs from 560 to 272,000 facts.
 """
@@ -10,20 +10,20 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.specs import SPECS, ModelSpec
 from subspan.runs.settings import Table, merge
 
-_NUMBERS = 2**29  # the entity table's, 2 GB, past which widths shrink
-_WORK_PER_VISIT = 400  # what training on a fact costs beyond its negatives, counted in scores
-_TESTED_NUMBERS = 10**13  # that the test of a partitioned run compares; a few minutes of two cores
+_NUMBERS = 2**29  # floats in the entity table (2 GB), above which `task.dim` shrinks
+_WORK_PER_VISIT = 400  # the cost of training on a fact, apart from its negatives, in scores
+_TESTED_NUMBERS = 10**13  # floats that a partitioned run's test compares: minutes on two cores
 
 
 class _Size(NamedTuple):
     entities: int
     relations: int  # inverses included
-    visits: int  # in an epoch: each fact from both ends
+    visits: int  # training examples in an epoch: each fact and its inverse
     valid: int
 
     @property
     def is_sparse(self) -> bool:
-        """Entities have few facts, so their neighbours say more of them than their kind does."""
+        """Whether entities have few facts. Then their neighbours matter more than their type."""
         return self.visits < 12 * self.entities
 
     def epochs(self, effort: float, least: float = 1e6) -> int:
@@ -46,7 +46,7 @@ def _size_of(graph: Graph) -> _Size:
 
 
 def usual_dim(preset: str, model: str, graph: Graph) -> int:
-    """Return the `task.dim` of `fast` or `best`, before any is given up for speed."""
+    """Return the `task.dim` of `fast` or `best`, before any reduction for speed."""
     return _size_of(graph).dim(SPECS[model], preset == "best")
 
 
@@ -58,7 +58,7 @@ def defaults(
     workers: int = 1,
     norm: int = 1,
 ) -> Table:
-    """Return the settings that a preset gives a model on this graph, with any optimizer or norm."""
+    """Return a preset's settings for this model, graph, optimizer and norm."""
     spec = SPECS[model]
     size = _size_of(graph)
     visits = size.visits
@@ -82,7 +82,7 @@ def defaults(
 
 
 def epoch_cost(graph: Graph, table: Table) -> int:
-    """Return a number in proportion to the time of one model's epoch under these settings."""
+    """Return a number proportional to the time of one epoch with these settings."""
     return int(table["task"]["dim"]) * _visit_cost(len(graph.entities), table)
 
 
@@ -92,16 +92,16 @@ def _visit_cost(entities: int, table: Table) -> int:
 
 
 def rounds(entities: int, visits: int, table: Table, workers: int) -> Table:
-    """Return the `outer` section. In a round, an entity has about 12 / (workers − 1) visits."""
+    """Return the `outer` settings. Each round visits an entity about 12 / (workers − 1) times."""
     count = max(1, round(visits / entities * max(workers - 1, 1) / 12))
     every = math.ceil(visits / table["train"]["batch_size"] / max(workers, 2) / count)
-    # Adagrad's sums grow more slowly in each worker than in one alone, so its steps are too long.
+    # Adagrad's sums grow more slowly with several workers, which makes its steps too large.
     scaling = -0.25 if "adagrad" in str(table["optimizer"]["name"]) else 0
     return {"every": max(1, every), "merge": "adaptive", "scaling": scaling}
 
 
 def in_partitions(graph: Graph, partitions: int, width: int) -> Table:
-    """Return what changes in any preset when a graph is partitioned."""
+    """Return the settings that override any preset when the graph is partitioned."""
     # Only the relations are merged. That is cheap, and each entity has one optimizer state.
     # Workers wait for each other at each round's end, so on a large graph rounds are long.
     outer = {"every": min(max(len(graph.train) // 10_000, 32), 256), "scaling": 0}
@@ -111,19 +111,18 @@ def in_partitions(graph: Graph, partitions: int, width: int) -> Table:
 
 
 def _with_optimizer(table: Table, name: str, is_bilinear: bool) -> Table:
-    """Choose a rate for a named rule. Any other gets its own default."""
+    """Switch to another optimizer, and choose its learning rate if it is a known one."""
     batch = table["train"]["batch_size"]
-    # The loss is a mean, so a rule that follows the gradient's size needs a rate that grows with
-    # the batch.
+    # The loss is a mean, so a non-adaptive optimizer needs a rate that grows with the batch.
     plain = batch * (0.1 if is_bilinear else 0.01)
     raw = {"sgd": plain, "momentum": plain / 5, "nesterov": plain / 5, "adadelta": 10}
-    # The others need a lower one the more steps there are, and larger graphs have larger batches.
+    # An adaptive one needs a lower rate for more steps. Larger batches mean a larger graph.
     adaptive = round(0.1 / math.sqrt(batch), 4)
     rates = raw | dict.fromkeys(("adam", "adamw", "nadam", "rmsprop"), adaptive)
     rates |= dict.fromkeys(("adagrad", "row_adagrad"), 0.15 if is_bilinear else 0.05)
     scales = table["optimizer"].get("lr_scale")
     table = table | {"optimizer": {"name": name, "lr": rates.get(name), "lr_scale": scales}}
-    # A product of three small numbers has next to no gradient.
+    # A product of three small numbers has almost no gradient, so start with larger weights.
     return merge(table, {"task.init_scale": 0.1} if is_bilinear and name in raw else None)
 
 
@@ -136,8 +135,8 @@ def _batches(size: _Size, most: int) -> Table:
 
 
 def _distance(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
-    """Distances learn best from the self-adversarial loss. A softmax leaves TransE far behind."""
-    # Projections are slow to learn, and it is in dense graphs that there is much for them to learn.
+    """Settings for distance models. Self-adversarial loss beats softmax by far for TransE."""
+    # Projections learn slowly, and only dense graphs give them much to learn.
     effort = 1 if size.is_sparse else spec.effort
     task = {
         "dim": size.dim(spec, is_best),
@@ -149,15 +148,15 @@ def _distance(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
         "group": 2,
         "thinning": 8,
     }
-    least = 1.6e6 if spec.projects else 1e6  # visits, however small the graph
+    least = 1.6e6 if spec.projects else 1e6  # the minimum number of visits, even for a small graph
     scales = {"relations": 0.3 if size.is_sparse and spec.is_translation else 2}
     if spec.projects:
-        # A chunk then has one relation. So all its facts want the same few of its negatives, and
-        # a relation's gradient comes in bursts.
+        # Each chunk then has one relation. So the same few negatives are hard for all its facts,
+        # and a relation's gradient comes in bursts.
         task |= {"negatives": min(512, _power_of_two(size.entities / 8)), "thinning": 16}
         scales["projections"] = spec.projection_rate / (5 if size.is_sparse else 1)
     elif spec.is_translation and not size.is_sparse:
-        # A translation is short, so a query's own head is its nearest rival.
+        # A translation is short, so the query's own head is the closest competitor.
         task["self_negative"] = True
     return {
         "task": task,
@@ -167,7 +166,10 @@ def _distance(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
 
 
 def _bilinear(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
-    """A softmax with N3 (Lacroix et al. 2018). Thousands of negatives do as well as all, sooner."""
+    """Settings for bilinear models: softmax loss with N3 regularization (Lacroix et al. 2018).
+
+    A few thousand negatives are as good as all entities, and faster.
+    """
     negatives = 4096 if is_best else 512
     task = {
         "dim": size.dim(spec, is_best),
@@ -186,11 +188,11 @@ def _bilinear(spec: ModelSpec, size: _Size, is_best: bool) -> Table:
 
 
 def _short_run(spec: ModelSpec, size: _Size, table: Table) -> Table:
-    """Return the changes with which a dense graph is learned in fewer epochs."""
+    """Return the overrides that train a dense graph in fewer epochs."""
     dim = table["task"]["dim"]
-    narrow = dim * 3 // 4 if size.entities > 10_000 else dim  # there the table outgrows the cache
+    narrow = dim * 3 // 4 if size.entities > 10_000 else dim  # a larger table overflows the cache
     if spec.is_bilinear:
-        # There is little time to overfit, so the penalty is light and the steps are long.
+        # A short run has little time to overfit, so use a low penalty and a high learning rate.
         task = {"dim": narrow, "n3": min(table["task"]["n3"], 0.035), "group": 2, "thinning": 16}
         changes = {"task": task, "train.epochs": size.epochs(0.8), "optimizer.lr": 0.4}
         return merge(changes, _batches(size, 4096))
@@ -204,7 +206,7 @@ def _short_run(spec: ModelSpec, size: _Size, table: Table) -> Table:
 
 
 def _euclidean(size: _Size) -> Table:
-    """Return the changes for the L2 norm, under which a step of one length moves a score less."""
+    """Return the overrides for the L2 norm, where the same step changes a score less."""
     margin, sharpness = (2, 4) if size.is_sparse else (4, 3)
     return {"task": {"margin": margin, "sharpness": sharpness}, "optimizer.lr": 0.25}
 
@@ -222,10 +224,10 @@ def _classic(spec: ModelSpec, size: _Size) -> Table:
 
 
 def _validation(spec: ModelSpec, size: _Size, table: Table) -> Table:
-    """Keep validation to about a tenth of the work.
+    """Limit validation to about a tenth of the work.
 
-    A small sample would pick the best epoch by chance. So where a large one is dear it is ranked
-    less often, and it shrinks only if that leaves too few checks.
+    A small sample would pick the best epoch by chance. So validate less often first, and shrink the
+    sample only if that leaves too few validations.
     """
     if not size.valid:
         return {}
@@ -236,7 +238,7 @@ def _validation(spec: ModelSpec, size: _Size, table: Table) -> Table:
     projecting = size.relations * size.entities * table["task"]["dim"] if spec.changes_space else 0
     every = min(math.ceil((facts * per_fact + projecting) / allowance), max(2, epochs // 5))
     facts = min(facts, max(200, int(1.5 * every * allowance / per_fact)))
-    # The rate decays to zero, and the gains of that come late, so patience is long.
+    # The learning rate decays to zero and the gains come late, so patience is long.
     stop = {"every": every, "patience": max(3, epochs // every // 4)}
     return {"task": {"valid_facts": facts}, "stop": stop}
 

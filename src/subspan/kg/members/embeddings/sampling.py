@@ -1,6 +1,6 @@
-"""Pick the ids of each step: chunks of facts, and the negatives that each chunk shares.
+"""Sample each step's batch: chunks of facts, and the negatives that each chunk shares.
 
-No weights are read here. It stays on the model's device.
+Sampling reads no weights, and runs on the model's device.
 """
 
 import copy
@@ -30,22 +30,22 @@ class Batch(NamedTuple):
 
     facts: Tensor  # [chunks, chunk, 3]: head, relation, tail; past a chunk's size they are padding
     sizes: Tensor  # [chunks]
-    negatives: Tensor  # [chunks, n], or [1, entities] where all are negatives
+    negatives: Tensor  # [chunks, n], or [1, entities] if every entity is a negative
     relation_negatives: Tensor  # [chunks, m]
-    salt: int  # seeds the thinning
+    salt: int  # the seed for `task.thinning`
 
 
 class Selection(NamedTuple):
-    """What to train on, where that is not all training facts."""
+    """The facts to train on, when they are not simply all training facts."""
 
     facts: Callable[[int], Facts]
-    """Gives the facts of an epoch, always as many."""
+    """Returns an epoch's facts. Every epoch must have the same number."""
     weights: Numbers | None = None
-    """Each entity's weights of being drawn as a negative, where they are not even."""
+    """Each entity's weight in negative sampling. None means uniform."""
 
 
 class BatchShape:
-    """The largest ids of a step, for which the kernels keep room."""
+    """The largest shape of a batch, for which the kernels allocate memory."""
 
     def __init__(self, task: GraphSettings, batch_size: int, entities: int) -> None:
         self.chunk = min(task.chunk, batch_size)
@@ -54,7 +54,7 @@ class BatchShape:
 
 
 class Sampler(BatchShape):
-    """Cuts epochs into batches. Under projections or typed negatives, a chunk has one relation."""
+    """Cuts epochs into batches. With projections or typed negatives, a chunk has one relation."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Sampler(BatchShape):
 
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
         """Yield the batches of an epoch, from number `start`."""
-        # torch's other threads would gain little, and then spin on the cores that the kernels need.
+        # More torch threads would gain little, and would busy-wait on the kernels' cores.
         with using_threads(1):
             ordered, starts, sizes = self._chunks(epoch)
         steps = max(1, _IDS_PER_BLOCK // (self.chunks * (3 * self.chunk + self.negatives)))
@@ -110,7 +110,7 @@ class Sampler(BatchShape):
                     yield Batch(some, counts, shared, others, (salt + step * 104729) % 2**24)
 
     def samples(self, number: int, size: int, group: Group) -> list[list[Batch]]:
-        """Return this worker's batches of two separate samples, of about `size` queries each."""
+        """Return this worker's batches of two disjoint samples, of about `size` queries each."""
         train = self._graph.train
         seed = seeds.derive(self._seed, "search", number)
         count = min(len(train), 2 * size // self._settings.ends)
@@ -147,7 +147,7 @@ class Sampler(BatchShape):
             return both.converted(self._to_device)
         tail_probability: Tensor | float = 0.5
         if self._settings.sides == "bernoulli":
-            # hpt / (hpt + tph), where hpt = facts / tails and tph = facts / heads.
+            # hpt / (hpt + tph), where hpt is heads per tail and tph is tails per head.
             tails, heads = self._first_typed.diff().chunk(2)
             tail_probability = (heads / (heads + tails))[self._to_device(facts.relation)]
         asks_tail = torch.rand(len(facts), generator=random, device=self._device) < tail_probability
@@ -159,7 +159,10 @@ class Sampler(BatchShape):
     def _shuffled_runs(
         self, labels: Tensor, most: int, random: torch.Generator
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the order that sorts labels, and in it shuffled runs of up to `most` equals."""
+        """Sort the labels, and cut them into shuffled runs of at most `most` equal labels.
+
+        Return the sorting permutation, and each run's start and size.
+        """
         labels, order = _sorted_stably(labels)
         counts = labels.unique_consecutive(return_counts=True)[1]
         starts, sizes = _cut(counts.cumsum(0) - counts, len(labels), most)
@@ -191,10 +194,10 @@ class Sampler(BatchShape):
 
 
 def _sorted_chunks(facts: Facts, starts: Tensor, sizes: Tensor, width: int) -> Tensor:
-    """Return the ids [chunk, width, 3] of some chunks' facts, each padded with its last.
+    """Return the ids [chunk, width, 3] of the chunks' facts. A short chunk repeats its last fact.
 
-    Their order does not change the loss. Sorted, facts that share a query or a relation are
-    neighbours, and the kernels do that part of their work once.
+    Sorting does not change the loss. It puts facts with the same query or relation side by side, so
+    the kernels do their shared work once.
     """
     places = torch.arange(width, device=starts.device)
     within = torch.minimum(places, sizes[:, None] - 1)
@@ -211,14 +214,14 @@ def _sorted_stably(values: Tensor) -> tuple[Tensor, Tensor]:
     bits = len(values).bit_length()
     if not values.is_cpu or int(values.max()) >> (63 - bits):
         return values.sort(stable=True)
-    # NumPy's plain sort is far quicker than any stable one, so the places ride in the low bits.
+    # NumPy's unstable sort is much faster, so put each position in the low bits to break ties.
     packed = (values << bits).add_(torch.arange(len(values)))
     packed.numpy().sort()
     return packed >> bits, packed & ((1 << bits) - 1)
 
 
 def _ranges(starts: Tensor, sizes: Tensor) -> Tensor:
-    """Return the numbers of each range, one range after another."""
+    """Concatenate the ranges that have these starts and sizes."""
     shifts = (starts - (sizes.cumsum(0) - sizes)).repeat_interleave(sizes)
     return shifts.add_(torch.arange(len(shifts), device=shifts.device))
 

@@ -1,7 +1,8 @@
-"""All that is particular to each embedding model, apart from its torch definition.
+"""What is specific to each embedding model, apart from its torch definition.
 
-Every model scores a fact as metric(query(P(h), r), P(t)). The projection P turns an entity into a
-point, the query joins that with the relation, and the metric says how near the tail's point is.
+Every model scores a fact as metric(query(P(h), r), P(t)). The projection P maps an entity to a
+point. The query combines the head's point with the relation. The metric compares that with the
+tail's point.
 """
 
 from collections.abc import Callable
@@ -23,14 +24,14 @@ _DEFINITIONS = "subspan.kg.members.embeddings.definitions"
 
 
 class MetricSpec(NamedTuple):
-    """How near a candidate is to a query."""
+    """A function that scores a candidate against a query."""
 
     name: str
     kernel: metrics.Metric
     quantizer: quantizers.Quantizer
     formula: str
     between: Callable[[Numbers, Numbers], Numbers]
-    """The same in NumPy, of one point and of many."""
+    """The metric in NumPy, between one point and many."""
 
 
 DOT = MetricSpec(
@@ -64,15 +65,15 @@ class ModelSpec:
 
     name: ClassVar[str]
     definition: ClassVar[str]
-    """The import path of its torch definition, which answering does not load."""
+    """The import path of the torch definition. It is a string so that answering needs no torch."""
     options: tuple[str, ...] = ()
-    """The `task` keys that it takes, of those that only some models do."""
+    """The model-specific `task` settings that it accepts."""
 
     # Its parts, for the kernels.
     projection: projections.Projection = projections.Identity()
     query: queries.Query
     metrics: tuple[MetricSpec, ...]
-    """For each value of `task.norm`."""
+    """One metric for each value of `task.norm`."""
     is_complex = False
     """Whether a row is read as (real, imaginary) pairs."""
     inverse_signs: tuple[float, ...] = (1,)
@@ -84,12 +85,12 @@ class ModelSpec:
 
     # Hints for presets and updates.
     effort = 3
-    """For a distance: how many times TransE's epochs it needs on a dense graph."""
+    """For a distance model: its epochs on a dense graph, as a multiple of TransE's."""
     best_width = 512
     projection_rate = 1.0
-    """A factor on the learning rate of its projections, whose numbers act on every entity."""
+    """Scales the learning rate of the projections, because each one affects every entity."""
     changes_space = False
-    """Whether projecting is a matrix product, which is slow and leaves the entities' own space."""
+    """Whether the projection is a matrix product, which is slow and maps to another space."""
 
     def __init_subclass__(cls) -> None:
         SPECS[cls.name] = cls()
@@ -119,7 +120,7 @@ class ModelSpec:
         return {ENTITIES: entities}
 
     def relation_tables(self, relations: Floats, projections: Floats) -> dict[str, Floats]:
-        """Return the relations' rows under OpenKE's names, scaled as the formulas want them."""
+        """Return the relations' rows under OpenKE's names, normalized as the formulas expect."""
         return {RELATIONS: relations}
 
 
@@ -143,7 +144,7 @@ class TransE(ModelSpec):
 
 
 class TransH(TransE):
-    """TransE within a hyperplane of the relation's: P(e) = e − (e·n) n (Wang et al. 2014)."""
+    """TransE on a hyperplane for each relation: P(e) = e − (e·n) n (Wang et al. 2014)."""
 
     name = "transh"
     definition = f"{_DEFINITIONS}:TransH"
@@ -160,7 +161,7 @@ class TransH(TransE):
 
 
 class TransR(TransE):
-    """TransE in a space of the relation's: P(e) = e·M (Lin et al. 2015)."""
+    """TransE in a separate space for each relation: P(e) = e·M (Lin et al. 2015)."""
 
     name = "transr"
     definition = f"{_DEFINITIONS}:TransR"

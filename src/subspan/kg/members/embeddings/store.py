@@ -1,4 +1,4 @@
-"""Entity stores, which say where each entity's vector is."""
+"""Entity stores, which say where each entity's embedding is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,18 +17,17 @@ Array = TypeVar("Array")
 
 @dataclass(frozen=True)
 class EntityStore:
-    """Hands a step or a query the rows that it needs, under local ids.
+    """Maps entity ids to the rows of `table`. This base class has every entity, in order.
 
-    Whoever reads a vector asks `rows` for its place in `table`, and gradients name those places.
-    The number of entities is `count`, and never the table's length. This store keeps every entity
-    in one array, in order.
+    Always find a row with `rows`. Gradients refer to rows too. The number of entities is `count`,
+    which can differ from the table's length.
     """
 
     count: int
     table: Any
     """A NumPy array for the kernels, or a tensor for the torch definitions."""
     is_whole = True
-    """Whether `table` has every entity. If not, it is empty, and only `take` gives rows."""
+    """Whether `table` has every entity. If not, it is empty, and rows must be read with `take`."""
 
     def rows(self, entities: Array) -> Array:
         """Return the rows of `table` that hold these entities."""
@@ -69,13 +68,13 @@ class Overlay(EntityStore):
 
     base: EntityStore
     entities: Ids
-    """Sorted. They include all that `base` lacks."""
+    """Sorted. They must include every entity that `base` lacks."""
     values: Floats
     is_whole = False
 
     @classmethod
     def of(cls, base: EntityStore, entities: Ids, values: Floats) -> "Overlay":
-        """Return the store in which `entities` have these rows. It sees changes to them."""
+        """Return `base` with `values` as the rows of `entities`. `values` is not copied."""
         count = max(base.count, int(entities.max(initial=0)) + 1)
         return cls(count, values[:0], base, entities, values)
 

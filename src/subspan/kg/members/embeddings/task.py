@@ -1,4 +1,4 @@
-"""Graph completion as a task for the Trainer."""
+"""Training embeddings, as a task for the Trainer."""
 
 import itertools
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Let some queries meet the entities a tile at a time, wherever their vectors are stored."""
+"""Score queries against entities one tile at a time, wherever the embeddings are stored."""
 
 import numpy as np
 
@@ -16,12 +16,12 @@ class TileBuffer:
         self._table: Floats = aligned_zeros(len(heads) + tile, vectors.store.table.shape[1])
         self._table[: len(heads)] = vectors.entities(heads)
         self.parts = vectors.parts()._replace(entities=self._table)
-        """The model, with this table for its entities."""
+        """The model as the kernels see it, with this buffer as its entity table."""
         self.heads = np.arange(len(heads))
-        """The heads' rows in it."""
+        """The rows of the buffer that hold the heads."""
 
     def load(self, candidates: Ids) -> Ids:
-        """Read a tile in place of the last, and return its rows."""
+        """Replace the current tile with these candidates, and return their rows in the buffer."""
         first = len(self.heads)
         self._table[first : first + len(candidates)] = self._vectors.entities(candidates)
         arrays.release()

@@ -1,4 +1,4 @@
-"""A model's weights as NumPy arrays: for the kernels, and for use elsewhere."""
+"""A model's weights as NumPy arrays, for the kernels and for export."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ from subspan.runs import array_files, arrays
 from subspan.runtime.errors import DamagedFile
 
 OPTIMIZER = "optimizer"
-"""Among a partitioned run's weights, the shards of the entities' optimizer state."""
+"""In a partitioned run's weights, the key of the shards of the entities' optimizer state."""
 _NUMBERS_PER_BLOCK = 2**22
 
 
@@ -31,7 +31,7 @@ class Vectors(NamedTuple):
 
     @classmethod
     def of(cls, settings: GraphSettings, weights: Mapping[str, Any], graph: Graph) -> Self:
-        """Return what `weights` described, after checking the shapes that kernels trust."""
+        """Undo `weights`. Validate the shapes, because kernels do not check bounds."""
         shapes = settings.shapes(len(graph.entities), len(graph.relations))
         store = _store_of(weights.get("entities"), len(graph.entities))
         tables = {name: table for name, table in weights.items() if name != OPTIMIZER}
@@ -44,11 +44,11 @@ class Vectors(NamedTuple):
         return cls(settings, store, weights["relations"], weights.get("projections"))
 
     def whole(self) -> Self:
-        """Return the same vectors in one table. Shards are copied to one file, and mapped."""
+        """Return the embeddings with one entity table. Shards are copied into one mapped file."""
         if self.store.is_whole:
             return self
         table = arrays.joined(self._all_entities(), on_disk=True)
-        table.flags.writeable = False  # as it will be in a run, so that the same kernels serve
+        table.flags.writeable = False  # as in a loaded run, so the kernels need no recompiling
         return self._replace(store=EntityStore(len(table), table))
 
     def weights(self) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Vectors(NamedTuple):
         return self.store.take(np.asarray(ids))
 
     def entity_blocks(self, ids: Any) -> list[Any]:
-        """Cut ids into portions whose rows fit in memory many times over."""
+        """Split ids into blocks whose rows take little memory."""
         size = max(1, _NUMBERS_PER_BLOCK // self.store.table.shape[1])
         return np.split(ids, range(size, len(ids), size))
 
@@ -87,7 +87,7 @@ class Vectors(NamedTuple):
         return map(self.entities, self.entity_blocks(np.arange(self.store.count)))
 
     def similarities(self, entity: int, others: Any) -> Numbers:
-        """Return the others' cosines with an entity for a product, or else minus their distance."""
+        """Return each other entity's similarity: its cosine, or else minus its distance."""
         spec = self.settings.spec
 
         def points(ids: Any) -> Any:
@@ -101,7 +101,7 @@ class Vectors(NamedTuple):
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         """Return the tables under OpenKE's names, and NumPy expressions that score (h, r, t).
 
-        Whatever the model would scale to unit length on every use is scaled here, if it can be.
+        Where possible, rows that the model normalizes on every use are normalized here instead.
         """
         settings = self.settings
         spec = settings.spec
@@ -132,7 +132,7 @@ class Vectors(NamedTuple):
         return {name: np.ascontiguousarray(table) for name, table in tables.items()}, recipe
 
     def _exported(self, name: str) -> Floats:
-        """Return one of the entities' tables. If they are on disk, so is this."""
+        """Return one exported entity table. It is on disk if the embeddings are."""
         spec = self.settings.spec
         is_scaled = self.settings.normalize and not spec.projects
         rows = (spec.entity_tables(block)[name] for block in self._all_entities())
@@ -141,7 +141,7 @@ class Vectors(NamedTuple):
 
 
 def _store_of(stored: Any, count: int) -> EntityStore:
-    """Open what `weights` gave for the entities: an array, its file, or the files of shards."""
+    """Open the stored entity table, which is an array, a file, or a list of shard files."""
     if isinstance(stored, list):
         array_files.verify(stored)
         return Shards.of(count, stored)

@@ -1,6 +1,7 @@
-"""Compare the kernels with the torch definitions, on the device and at the sizes of the run.
+"""Compare the Triton kernels with the torch definitions, on the run's device and sizes.
 
-Each check returns what it has checked, or raises. None changes the model or a global generator.
+Each check returns the object that it checked, or raises `Mismatch`. No check changes the model or
+a global random generator.
 """
 
 import copy
@@ -24,21 +25,21 @@ from subspan.optim.gradients import RowGradient
 from subspan.optim.rule import RowKernel, Rule, kernel_name
 from subspan.runtime import seeds
 
-# Of a tensor's norm. Rounding alone can put a score on the other side of a margin.
+# Relative to a tensor's norm. Rounding alone can move a score across the loss's margin.
 _TOLERANCE = 5e-3
 _RANKED = 8
 
 
 class Mismatch(Exception):
-    """A kernel does not give what the torch definitions give."""
+    """A kernel's result differs from that of the torch definitions."""
 
 
 def checked_gradients(model: Model, graph: Graph, batch: Batch) -> TritonGradients:
     """Check one batch's loss and gradients."""
-    # The weights are drawn afresh, so that the verdict is the same whenever the run resumes.
+    # Use new random weights, so that the result is the same when the run resumes.
     trial = copy.deepcopy(model)
     width = trial.entities.shape[1]
-    # At this deviation scores are near 1 in size, so that no term of the loss vanishes.
+    # With this standard deviation, scores are about 1, so no term of the loss vanishes.
     power = {DOT.name: -1 / 6, L2.name: -1 / 2}.get(model.settings.metric.name, -1)
     random = seeds.generator(0, "check", device=trial.entities.device)
     for table in trial.parameters():
@@ -74,7 +75,7 @@ def checked_update(model: Model, optimizer: OptimizerSettings) -> RowKernel | No
     by_torch = Rule({"table": expected}, OptimizerSettings(name=name))
     for _ in range(2):
         rows = torch.randint(-1, len(found), (80,), generator=random, device=device)
-        # Whole numbers have the same sum in any order, and Adagrad's first step is a sum's sign.
+        # Integers sum exactly in any order. Adagrad's first step depends on the sum's sign.
         values = torch.randint(-9, 10, (len(rows), width), generator=random, device=device)
         gradient = RowGradient(rows, values.float())
         by_kernel.apply({"table": gradient}, 0.1)
@@ -84,7 +85,7 @@ def checked_update(model: Model, optimizer: OptimizerSettings) -> RowKernel | No
 
 
 def checked_predictor(model: Model, graph: Graph) -> TritonPredictor:
-    """Check the scores and the standings of a few facts."""
+    """Check the scores and the rank counts of a few facts."""
     predictor = TritonPredictor(model, graph)
     facts = graph.train.sample(min(_RANKED, predictor.block))
     heads, relations, _ = facts.ids()

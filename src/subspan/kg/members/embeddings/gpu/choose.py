@@ -1,4 +1,4 @@
-"""Take the Triton kernels where they are asked for and pass their checks, or else warn.
+"""Use the Triton kernels if they are requested and pass their checks. Otherwise use torch.
 
 This module imports without Triton. The others of its package are imported only when needed.
 """
@@ -30,7 +30,7 @@ _NOT_IN_TRAINING = (*_NOT_IN_RANKING, "relation_negatives", "relation_prediction
 
 
 class Step(NamedTuple):
-    """The two halves of a step. An optimizer that has no kernel is left to torch."""
+    """The two halves of a step. `update` is None if the optimizer has no kernel."""
 
     gradients: Callable[[Batch], tuple[Tensor, Gradients]]
     update: RowKernel | None
@@ -43,7 +43,7 @@ class Unsupported(Exception):
 def triton_step(
     model: Model, graph: Graph, sampler: Sampler, optimizer: OptimizerSettings
 ) -> Step | None:
-    """Return the step in Triton, or None if the torch definitions are to run."""
+    """Return the training step in Triton, or None to use the torch definitions."""
     if model.settings.triton and sampler.steps_per_epoch:
         with _or_warn("Training"):
             _require_support(model.settings, model.entities.device, _NOT_IN_TRAINING)
@@ -55,7 +55,7 @@ def triton_step(
 
 
 def device_predictor(model: Model, graph: Graph) -> TorchPredictor:
-    """Return the predictor that follows a model on its device, in Triton or else in torch."""
+    """Return a predictor that uses the model's live weights, in Triton or else in torch."""
     if model.settings.triton:
         with _or_warn("Ranking"):
             _require_support(model.settings, model.entities.device, _NOT_IN_RANKING)
@@ -66,7 +66,7 @@ def device_predictor(model: Model, graph: Graph) -> TorchPredictor:
 
 
 def stored_predictor(vectors: Vectors, graph: Graph, device: str | None) -> TorchPredictor:
-    """Like `device_predictor`, for stored vectors."""
+    """Like `device_predictor`, for stored embeddings."""
     return device_predictor(stored_model(vectors, graph, device), graph)
 
 
@@ -89,11 +89,11 @@ def _require_support(
 
 @contextmanager
 def _or_warn(work: str) -> Iterator[None]:
-    """Turn a block's failure into a warning. Its time is compiling, and so is not counted."""
+    """Turn a failure into a warning. The block compiles kernels, so the clock is paused."""
     try:
         with clock.paused():
             yield
-    except Exception as error:  # the compiler, its C toolchain and the driver each have their own
+    except Exception as error:  # the compiler, its toolchain and the driver raise different types
         # A compiler's message quotes the source first, and ends with the cause.
         cause = str(error).strip().rpartition("\n")[2] or type(error).__name__
         log.warning("%s uses the torch definitions in spite of task.triton: %s", work, cause)

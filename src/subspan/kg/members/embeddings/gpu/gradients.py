@@ -1,4 +1,4 @@
-"""Drive the gradient kernels. Nothing here waits for the device."""
+"""Run the Triton gradient kernels. Nothing here synchronizes with the device."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ _COLUMNS = 128
 
 
 class TritonGradients:
-    """Computes what `AutogradGradients` does, in five kernels. The loss stays on the device."""
+    """Like `AutogradGradients`, but with five Triton kernels. The loss stays on the device."""
 
     def __init__(self, model: Model, graph: Graph) -> None:
         self._model = model
@@ -30,7 +30,7 @@ class TritonGradients:
         self._width = model.entities.shape[1]
         known = graph.directed_train if settings.filter_negatives else graph.train[:0]
         head, relation, tail = known.ids()
-        keys = (relation * size + head) * size + tail  # they rise, as the index is in this order
+        keys = (relation * size + head) * size + tail  # sorted, because the index is
         self._known = torch.from_numpy(keys).to(model.entities.device)
         self._constants: dict[str, Any] = {
             "MODEL": settings.model,
@@ -50,7 +50,7 @@ class TritonGradients:
         facts = batch.facts.contiguous().view(-1, 3)
         count = len(facts)
         negatives = batch.negatives.expand(chunks, -1).contiguous().view(-1)
-        # Each of these has a slot in the gradient. Padding repeats a fact, and gets zeros.
+        # Each of these ids gets a row of the sparse gradient. Padding gets zeros.
         rows = model.store.rows(torch.cat([facts[:, 0], facts[:, 2], negatives]))
         negative_rows = rows[2 * count :]
         inputs = model.entities, model.relations, model.inverse_signs, facts, rows
@@ -84,7 +84,7 @@ class TritonGradients:
     def _loss_derivatives(
         self, facts: Tensor, sizes: Tensor, negatives: Tensor, scores: Tensor, own_scores: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the loss, and its derivatives by `scores` and by `own_scores`."""
+        """Return the loss, and its derivatives with respect to `scores` and `own_scores`."""
         settings = self._settings
         count, drawn = scores.shape
         weights = torch.empty_like(scores)
@@ -121,7 +121,7 @@ class TritonGradients:
     def _negative_gradients(
         self, weights: Tensor, queries: Tensor, negative_rows: Tensor, d_negatives: Tensor
     ) -> Tensor:
-        """Fill in the negatives' gradients, and return what they add to the queries'."""
+        """Fill `d_negatives`, and return the negatives' contribution to the queries' gradients."""
         count, drawn = weights.shape
         chunks = len(negative_rows) // drawn
         size = count // chunks

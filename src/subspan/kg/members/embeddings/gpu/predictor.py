@@ -1,4 +1,4 @@
-"""Vectors as a Predictor whose scores, ranks and proposals are all found on the device."""
+"""Score, rank and propose candidates on the GPU, with Triton kernels."""
 
 import numpy as np
 import torch
@@ -14,16 +14,16 @@ from subspan.kg.members.embeddings.predictor import PROPOSALS
 from subspan.kg.ranking.kernels import SETTINGS, RankCounts
 from subspan.kg.ranking.ranker import NotFinite
 
-_MOST_RANKED = 2**14  # queries at once, on a graph so small that memory sets no limit
+_MOST_RANKED = 2**14  # queries per block, even if memory allows more
 _ENTITIES_PER_TILE = 512
 
 
 class TritonPredictor(TorchPredictor):
-    """Scores in float32 by a kernel in which equal points tie exactly."""
+    """Scores in float32, with a kernel that gives equal embeddings exactly equal scores."""
 
     def __init__(self, model: Model, graph: Graph, block: int = 512) -> None:
         super().__init__(model, graph, block)
-        # These scores never leave the device, and each block costs a wait for it.
+        # Use large blocks: scores stay on the device, and each block costs a synchronization.
         affordable = self.scores_per_block // len(self.everyone)
         self.ranked_at_once = min(max(affordable, 1), _MOST_RANKED)
 
@@ -66,7 +66,7 @@ class TritonPredictor(TorchPredictor):
         rank_counts.ranks[:] = np.where(counts < 0, np.nan, 1 + counts / 2)
 
     def _mask(self, count: int, rows: Ids, entities: Ids) -> Tensor:
-        """Return a table of that many rows and all entities, with 1 in the given cells."""
+        """Return a flattened matrix [count, all entities], with 1 in the given cells."""
         size = len(self.everyone)
         marks = torch.zeros(count * size, dtype=torch.int8, device=self._device)
         return marks.index_fill_(0, self._put(rows * size + entities), 1)

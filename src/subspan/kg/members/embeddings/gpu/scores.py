@@ -13,7 +13,7 @@ _DEPTH = 8
 def pair_scores(model: Model, queries: Tensor, rows: Tensor, chunks: int = 1) -> Tensor:
     """Return the scores [query, candidate] of the entities in some rows of the model's table.
 
-    The queries and the rows are each cut into `chunks`, and a query meets its own chunk's rows.
+    Queries and rows are each cut into `chunks`. A query is scored only against its chunk's rows.
     """
     size = len(queries) // chunks
     candidates = len(rows) // chunks
@@ -30,7 +30,7 @@ def pair_scores(model: Model, queries: Tensor, rows: Tensor, chunks: int = 1) ->
             WIDTH=queries.shape[1],
             TILE=_TILE,
             DEPTH=_DEPTH,
-            # Left to choose, a compiler might fuse the sums of one pair and not those of another.
+            # Otherwise the compiler might fuse operations for only some pairs, and break ties.
             enable_fp_fusion=False,
         )
     return scores

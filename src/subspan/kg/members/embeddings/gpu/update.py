@@ -1,4 +1,4 @@
-"""Row-sparse SGD and Adagrad on the device. Nothing here waits for it."""
+"""Row-sparse SGD and Adagrad in Triton. Nothing here synchronizes with the device."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ def update_rows(
     rule: str, table: Tensor, state: Tensor, gradient: RowGradient, lr: float, eps: float
 ) -> None:
     """Apply a named rule to the rows that `gradient` touches. This is a `RowKernel`."""
-    # A stable sort fixes the order of each row's sum, and narrow keys halve its passes.
+    # A stable sort makes each row's sum deterministic. 32-bit keys halve the sort's passes.
     rows, slots = gradient.rows.int().sort(stable=True)
     width = table.shape[1]
     columns = 1 << (width - 1).bit_length()

@@ -10,7 +10,7 @@ from subspan.runtime import progress
 
 
 class Buckets:
-    """Gives the facts among any shards. A cell is those from one shard to one other."""
+    """Looks up the facts among any shards. A *cell* is the facts from one shard to another."""
 
     def __init__(self, graph: Graph, layout: Layout) -> None:
         self._layout = layout
@@ -20,8 +20,8 @@ class Buckets:
         counts = np.zeros(shards * shards, np.int64)
 
         def by_cell(facts: Facts) -> Facts:
-            """Take each relation within each cell for a relation of its own, between rows."""
-            progress.announce("Dealing facts into buckets", int(counts.sum()), len(graph.train))
+            """Renumber facts so they sort by cell: each (cell, relation) becomes a relation."""
+            progress.announce("Sorting facts into buckets", int(counts.sum()), len(graph.train))
             head, relation, tail = facts.ids()
             cell = head % shards * shards + tail % shards
             np.add.at(counts, cell, 1)
@@ -30,7 +30,7 @@ class Buckets:
 
         self._facts = index_of(map(by_cell, graph.train.blocks()), graph.train.is_on_disk)
         self.counts = counts.reshape(shards, shards)
-        """The facts in each cell."""
+        """The number of facts in each cell."""
         self._ends = counts.cumsum().reshape(shards, shards)
 
     def empty(self) -> Graph:
@@ -38,9 +38,9 @@ class Buckets:
         return self.among(np.zeros(0, np.int64), np.zeros(0, np.int64))[0]
 
     def among(self, shards: Ids, wanted: Ids) -> tuple[Graph, Facts]:
-        """Return the graph of some shards, and those of its facts that are in the `wanted` cells.
+        """Return the graph of two partitions' shards, and its facts in the `wanted` cells.
 
-        Its entities are the rows of those shards, one shard after another.
+        Its entities are the rows of those shards, in order.
         """
         cells = np.ix_(shards, shards)
         ends = self._ends[cells].ravel()

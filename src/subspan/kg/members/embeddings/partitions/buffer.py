@@ -1,4 +1,4 @@
-"""The partitions that a worker holds, and the files of all the others."""
+"""Move partitions between a worker's memory and their files on disk."""
 
 import shutil
 import uuid
@@ -29,7 +29,7 @@ Files = dict[str, list[Path]]
 
 @dataclass(frozen=True)
 class BucketStore(EntityStore):
-    """The entities of one bucket's two partitions, which may be in any two slots of the table."""
+    """The entities of a bucket's two partitions, which are in two `slots` of the buffer."""
 
     slots: list[int]
 
@@ -41,11 +41,13 @@ class BucketStore(EntityStore):
 
 
 class ShardFiles:
-    """Knows where each shard's latest rows are.
+    """Tracks the file that has the latest rows of each shard.
 
-    A checkpoint's files never change. A shard that has changed since is in a working file, which is
-    written over in place until the next checkpoint takes it. So a kill spoils only working files,
-    and no later attempt reads those. The methods whose names begin with `sync` are collective.
+    A checkpoint's files never change. A shard that has changed since then is in a working file,
+    which is overwritten until the next checkpoint takes it. So killing a run can damage only
+    working files, and a resumed run never reads those.
+
+    The constructor and the methods whose names start with `sync` are collective calls.
     """
 
     def __init__(self, layout: Layout, group: Group) -> None:
@@ -82,11 +84,11 @@ class ShardFiles:
             arrays.write(self.path(table, shard), values)
 
     def sync(self) -> None:
-        """Learn what the other workers have written."""
+        """Find out which shards the other workers have written."""
         self._changed.update(*self._group.gather(sorted(self._changed)))
 
     def sync_save(self, tables: Sequence[str], run: Path) -> dict[str, Any]:
-        """Give the changed shards to a run, and return the files of all."""
+        """Move the changed shards into the run folder. Return all shards' files, as weights."""
         self.sync()
         changed = [(table, shard) for shard in sorted(self._changed) for table in tables]
         mine = changed[self._group.part(len(changed))]
@@ -114,13 +116,13 @@ class ShardFiles:
         return {"entities": saved["entities"], OPTIMIZER: state}
 
     def sync_from_leader(self) -> None:
-        """Take the files that the first worker has restored, if it has."""
+        """Use the files that the first worker has restored, if any."""
         saved = {table: list(map(str, paths)) for table, paths in self._saved.items()}
         if found := self._group.lead(lambda: saved):
             self.restore({table: list(map(Path, paths)) for table, paths in found.items()})
 
     def restore(self, saved: Files) -> None:
-        """Go back to what `sync_save` returned."""
+        """Use these saved files, and discard all changes."""
         self._saved = saved
         self._changed = set()
 
@@ -152,7 +154,7 @@ def entity_tables(model: Model, updater: Updater) -> dict[str, Floats]:
 
 
 class Buffer:
-    """Tables with a slot for each of a few partitions. A thread fills one while two are trained."""
+    """Holds a few partitions, one in each slot. A thread loads one slot while two are trained."""
 
     def __init__(self, tables: Mapping[str, Floats], layout: Layout, files: ShardFiles) -> None:
         shape = -1, layout.per_partition, layout.rows
@@ -160,21 +162,21 @@ class Buffer:
         self._files = files
         self._held: dict[int, list[int]] = {}  # the shards in each slot
         self.changed: set[int] = set()
-        """The slots whose files are out of date. Whoever trains on one adds it."""
+        """The slots whose files are out of date. The caller must add each slot that it trains."""
         self._thread = ThreadPoolExecutor(1, "subspan-partitions")
         self._fetching: list[Future[None]] = []
 
     def fetch(self, slot: int, shards: list[int]) -> None:
-        """Begin to fill a slot that is not in use. What it held is written back first."""
+        """Start loading shards into an idle slot. Its old contents are saved first."""
         self._fetching.append(self._thread.submit(self._swap, slot, shards))
 
     def wait(self) -> None:
-        """Return once every slot has what was asked for."""
+        """Wait until all fetches have finished."""
         while self._fetching:
             self._fetching.pop(0).result()
 
     def flush(self) -> None:
-        """Bring the files up to date. The slots stay as they are."""
+        """Write the changed slots to their files, and keep them in memory."""
         self.wait()
         for slot in sorted(self.changed):
             self._write(slot)

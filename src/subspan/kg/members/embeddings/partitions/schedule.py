@@ -1,9 +1,10 @@
 """Which entities are trained together, by which worker, and in what order.
 
-Entities lie in fixed shards, which are files. Each epoch deals the shards into partitions afresh,
-so an entity meets other negatives each time and no row has to move. A bucket is the facts between
-two partitions. In a phase, each worker has some partitions to itself and trains the buckets among
-them.
+- A *shard* is a fixed set of entities, stored as one file.
+- A *partition* is a set of shards. Each epoch draws new partitions, so an entity gets different
+  negatives, and no row has to move.
+- A *bucket* is the facts between two partitions.
+- In a *phase*, each worker has its own partitions, and trains the buckets among them.
 """
 
 import itertools
@@ -15,7 +16,7 @@ import numpy as np
 from subspan.kg.graph.facts import Ids
 
 SLOTS = 3
-"""The partitions that a worker holds: a bucket's two, and the next."""
+"""How many partitions a worker holds: two for the current bucket, and one that is loading."""
 _MOST_PER_PARTITION = 8
 _MOST_SHARDS = 1024
 _FEWEST_ROWS = 16
@@ -39,21 +40,21 @@ class Layout(NamedTuple):
 
     @property
     def shards(self) -> int:
-        """How many there are in all."""
+        """The total number of shards."""
         return self.partitions * self.per_partition
 
     @property
     def size(self) -> int:
-        """The rows of a partition."""
+        """The number of rows in a partition."""
         return self.per_partition * self.rows
 
     @property
     def resident(self) -> int:
-        """The rows that a worker holds."""
+        """The number of rows that a worker holds."""
         return min(SLOTS, self.partitions) * self.size
 
     def entities_of(self, shard: int) -> Ids:
-        """Return the entity in each row of a shard. Those of spare rows do not exist."""
+        """Return the entity in each row of a shard. Spare rows get ids past the last entity."""
         return shard + self.shards * np.arange(self.rows)
 
 
@@ -70,9 +71,9 @@ class EpochPlan:
     def __init__(
         self, layout: Layout, counts: Ids, workers: int, random: np.random.Generator
     ) -> None:
-        """`counts` has the number of facts from each shard to each."""
+        """`counts[i, j]` is the number of facts from shard i to shard j."""
         self.shards = _assign_shards(layout, counts.sum(0) + counts.sum(1), random)
-        """Those of each partition."""
+        """The shards of each partition."""
         self._counts = counts
         self._groups = np.array_split(np.arange(layout.partitions), 2 * workers)
         self.phases = 2 * workers - 1
@@ -82,10 +83,10 @@ class EpochPlan:
         return self.shards[list(pair)].ravel()
 
     def cells(self, pair: Pair) -> Ids:
-        """Say which pairs of `shards_of` a bucket has the facts of.
+        """Return a mask over pairs of `shards_of(pair)`: 1 where the bucket has their facts.
 
-        It has all between its two partitions. Those within one partition are spread over all of
-        that one's buckets.
+        A bucket has all facts between its two partitions. The facts within one partition are spread
+        over all of that partition's buckets.
         """
         count, size = self.shards.shape
         cells = np.ones((2, size, 2, size), np.int64)
@@ -100,7 +101,7 @@ class EpochPlan:
         return int((self._counts[np.ix_(shards, shards)] * self.cells(pair)).sum())
 
     def visits(self, phase: int, worker: int) -> list[Visit]:
-        """Return a worker's buckets. Groups of partitions meet as in a round-robin tournament."""
+        """Return a worker's buckets. Groups of partitions are paired by a round-robin schedule."""
         last = self.phases
         opponent = (phase - worker) % last if worker else last
         one, other = (self._groups[i].tolist() for i in ((phase + worker) % last, opponent))
@@ -110,7 +111,7 @@ class EpochPlan:
 
 
 def _assign_shards(layout: Layout, degrees: Ids, random: np.random.Generator) -> Ids:
-    """Deal random rounds of shards, the heaviest of each to the partition with the fewest facts."""
+    """Assign shards in random rounds. The partition with the fewest facts gets the largest."""
     rounds = random.permutation(layout.shards).reshape(layout.per_partition, layout.partitions)
     rounds = rounds[np.argsort(-degrees[rounds].max(1), kind="stable")]
     loads = np.zeros(layout.partitions, np.int64)
@@ -123,9 +124,9 @@ def _assign_shards(layout: Layout, degrees: Ids, random: np.random.Generator) ->
 
 
 def _order_buckets(buckets: Collection[Pair]) -> Iterator[Visit]:
-    """Order buckets so that few partitions are fetched, each while another bucket trains.
+    """Order buckets so that few partitions are loaded, each while another bucket trains.
 
-    The best to fetch is one that has buckets with both partitions that are in use.
+    Prefer to load a partition that has buckets with both of the partitions in use.
     """
     waiting: dict[int, set[int]] = {}
     for one, other in buckets:

@@ -1,4 +1,4 @@
-"""Graph completion as a task whose workers each hold a few partitions of the entities."""
+"""Train embeddings on a partitioned graph. Each worker holds only a few partitions."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -38,7 +38,7 @@ _SAMPLED_BUCKETS = 8
 
 @dataclass
 class _Cursor:
-    """Where one worker is. Workers differ in this, so the Trainer's count of batches won't do."""
+    """One worker's position in training. Workers differ, so the Trainer's count is not enough."""
 
     epoch: int = 0
     phase: int = 0
@@ -47,10 +47,10 @@ class _Cursor:
 
 
 class PartitionedTask(EvaluatedTask):
-    """Trains one bucket after another, each as a small graph of its own.
+    """Trains one bucket at a time, as a small graph. Every worker must construct the task.
 
-    The model's table of entities is the buffer. No two workers hold one partition, so only the
-    relations are merged. Every worker must construct the task.
+    The model's entity table is the buffer. No two workers hold the same partition, so only the
+    relations are merged between workers.
     """
 
     def __init__(
@@ -109,7 +109,7 @@ class PartitionedTask(EvaluatedTask):
         rows = {name: table[: layout.rows] for name, table in self._tables.items()}
         rows["entities"] = drawn.entities.detach().numpy()
         mine = range(layout.shards)[self.group.part(layout.shards)]
-        with clock.paused():  # neither drawing the first weights nor saving is training
+        with clock.paused():  # initializing and saving do not count as training time
             for done, shard in enumerate(mine):
                 progress.announce("Preparing the model", done, len(mine))
                 drawn.initialize(seeds.generator(seed, "weights", shard))
@@ -120,7 +120,7 @@ class PartitionedTask(EvaluatedTask):
         return EpochPlan(self._layout, self._buckets.counts, workers, random)
 
     def _bucket(self, plan: EpochPlan, pair: Pair, epoch: int) -> tuple[Graph, Sampler]:
-        """Return the graph of two partitions, and a sampler that cuts their bucket evenly."""
+        """Return the graph of two partitions, and a sampler of equal batches from their bucket."""
         graph, facts = self._buckets.among(plan.shards_of(pair), plan.cells(pair))
         task = self._settings.task
         steps = -(-len(facts) * task.ends // self._batch_size)
@@ -129,7 +129,7 @@ class PartitionedTask(EvaluatedTask):
         return graph, Sampler(graph, task, train, self.device, Selection(lambda _: facts))
 
     def _count_steps(self) -> int:
-        """Count the first epoch's. Where chunks go by relation, a few buckets stand for all."""
+        """Count the first epoch's steps. Chunks by relation add steps, so sample a few buckets."""
         plan = self._plan(0, 1)
         ends = self._settings.task.ends
         pairs = itertools.combinations(range(self._layout.partitions), 2)
@@ -167,7 +167,7 @@ class PartitionedTask(EvaluatedTask):
     def gradients(self, batch: Batch) -> tuple[float, Gradients]:
         self._buffer.changed.update(self._store.slots)
         loss, gradients = self._gradients(batch)
-        # The loss is a mean, so a step of a few facts would give each a huge gradient.
+        # The loss is a mean, so scale down a tiny batch, or each fact would get a huge gradient.
         weight = 2 * int(batch.sizes.sum()) / self._usual_facts
         if weight < 1:
             for gradient in gradients.values():
@@ -215,5 +215,5 @@ class PartitionedTask(EvaluatedTask):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         cursor = _Cursor(**state["cursor"])
-        is_same = state["workers"] == self.group.size  # other workers begin the epoch again
+        is_same = state["workers"] == self.group.size  # otherwise the epoch starts again
         self._cursor = cursor if is_same else _Cursor(cursor.epoch)

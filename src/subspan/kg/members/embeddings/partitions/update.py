@@ -1,4 +1,4 @@
-"""An update of a partitioned run, which holds only the entities that it trains."""
+"""Update a partitioned run, with only the affected entities in memory."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,13 +26,13 @@ from subspan.runtime import progress
 from subspan.runtime.progress import OnProgress
 
 _ADVICE = "Update with fewer facts at a time, or lower update.replay"
-_FEWEST_ROWS = 2**16  # that there is always room for
+_FEWEST_ROWS = 2**16  # this many entities are assumed to fit in memory
 
 
 class PartitionedUpdate(UpdateTask):
-    """Updates a small graph, of the changed facts and a pool of old ones, in memory.
+    """Trains a small graph in memory: the changed facts, and a sample of old facts.
 
-    Its rows are laid over the earlier run's shards, to be measured and saved as a whole table.
+    To evaluate and to save, its rows are overlaid on the earlier run's shards.
     """
 
     def __init__(
@@ -58,14 +58,15 @@ class PartitionedUpdate(UpdateTask):
         rows = EntityStore(len(old), earlier.vectors.entities(old))
         no_facts = Facts.of(old[:0], 0, 0, len(old), len(earlier.graph.relations)).index()
         before = Graph.unnamed(earlier.graph.relations, no_facts)
-        vars(before)["is_trained"] = earlier.graph.is_trained[old]  # which no facts could tell
+        # `before` has no facts to compute it.
+        vars(before)["is_trained"] = earlier.graph.is_trained[old]
         part = VectorPredictor(earlier.vectors._replace(store=rows), before)
         whole = settings.task.model_copy(update={"partitions": 1})
         in_memory = settings.model_copy(update={"task": whole})
         device = device_with_room(small.graph, in_memory, group, _ADVICE)  # sync
         super().__init__(folder, part, small, settings, device, group, on_progress)
 
-        # Only the steps are the small graph's.
+        # Training uses the small graph. Evaluation and the report use the whole graph.
         EvaluatedTask.__init__(self, graph, settings, group, on_progress)
         self._report_on(earlier, change, settings)
         self.predictor = TiledPredictor(self.vectors(), graph)
@@ -88,7 +89,7 @@ class PartitionedUpdate(UpdateTask):
             if name in inherited:
                 array_files.verify(inherited[name])
                 self._earlier_stores[name] = Shards.of(count, inherited[name])
-            elif name != "entities":  # every row has the state that the optimizer starts with
+            elif name != "entities":  # every row gets the optimizer's initial state
                 start = np.broadcast_to(table[0].copy(), (count, table.shape[1]))
                 self._earlier_stores[name] = EntityStore(count, start)
 
@@ -128,7 +129,7 @@ class PartitionedUpdate(UpdateTask):
         self.model.load_state_dict(others, strict=False)
 
     def state_dict(self) -> dict[str, Any]:
-        """Each worker has its own optimizer state, and the shards hold only the first one's."""
+        """Return this worker's optimizer state, because the shards hold only the first worker's."""
         names = self._tables.keys() - {"entities"}
         return {name: torch.from_numpy(self._tables[name]) for name in sorted(names)}
 
@@ -138,12 +139,12 @@ class PartitionedUpdate(UpdateTask):
 
 
 def _pool(change: Change, settings: UpdateRunSettings, room: int) -> FactIndex:
-    """Return as many old facts, evenly spaced, as will be replayed and as there is room for."""
+    """Return evenly spaced old facts to replay, whose entities fit in `room` rows if possible."""
     train = change.graph.train
     changed = len(change.train), len(change.retracted)
     count = settings.update.replayed(*changed, settings.train.batch_size)
     size = max(count * settings.train.epochs, 1)
-    if room >= train.entities:  # then every old fact can rule out a negative
+    if room >= train.entities:  # all entities fit, so keep more facts for filtering negatives
         size = max(size, room)
     pool = train.sample(size)
     while len(pool) > count and len(_ends(pool)) > room:

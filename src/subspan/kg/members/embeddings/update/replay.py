@@ -1,4 +1,4 @@
-"""An update trains on the new facts, and on a sample of old ones, which it would else forget."""
+"""Replay a sample of old facts during an update, so that the model does not forget them."""
 
 import numpy as np
 
@@ -7,13 +7,13 @@ from subspan.kg.graph.facts import Facts
 from subspan.kg.members.embeddings.sampling import Selection
 from subspan.runtime import seeds
 
-_GOLDEN = (5**0.5 - 1) / 2  # offsets that grow by this never bunch, however many epochs there are
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over [0, 1), for any number of epochs
 
 
 def replay(change: Change, count: int, seed: int) -> Selection:
-    """Select for each epoch all new facts and `count` old ones, evenly spaced and new each time.
+    """Select for each epoch all new facts, and a different `count` evenly spaced old ones.
 
-    Favouring the neighbours of what changed does worse: an uneven sample skews the vectors.
+    Favouring the neighbours of changed facts works worse: an uneven sample biases the embeddings.
     """
     graph = change.graph
     offset = seeds.derive(seed, "replay") / 2**63
@@ -26,8 +26,8 @@ def replay(change: Change, count: int, seed: int) -> Selection:
 
     if not count:
         return Selection(facts)
-    # A new entity is an answer in every epoch, and an old one only now and then. Unless it is a
-    # negative as much more often, it comes to outrank the true answers of old queries.
+    # A new entity is a positive in every epoch, and an old one only sometimes. So it must be a
+    # negative more often by the same factor, or it will outrank the true answers of old queries.
     rate = count / len(old)
     weights = rate + (1 - rate) * graph.degrees(change.train) / graph.degrees(graph.train).clip(1)
     return Selection(facts, weights)

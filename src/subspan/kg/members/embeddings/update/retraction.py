@@ -1,4 +1,4 @@
-"""Unlearn retracted facts. Merely left out, one would stay in the vectors and top the list."""
+"""Unlearn retracted facts. If they were only removed, the embeddings would still suggest them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from subspan.runtime import seeds
 
 _FACTS_PER_STEP = 256
 _NEGATIVES = 32
-# Of a training fact's weight. More sinks a fact further, at the cost of its entities' other facts.
+# Relative to a training fact. More lowers a fact further, but harms its entities' other facts.
 _WEIGHT = 0.3
 
 
@@ -27,7 +27,7 @@ class RetractionBatch(NamedTuple):
 
 
 class Retraction:
-    """Lowers each retracted fact, from both ends, until it is lost among random entities."""
+    """Lowers the score of each retracted fact and its inverse, until a random entity beats it."""
 
     def __init__(self, model: Model, retracted: Facts, train: TrainSettings) -> None:
         self._model = model

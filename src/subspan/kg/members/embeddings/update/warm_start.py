@@ -1,4 +1,4 @@
-"""Carry weights and optimizer state over to a larger graph, and give new names a start."""
+"""Copy weights and optimizer state to a larger graph, and initialize the new rows."""
 
 import logging
 from typing import Any
@@ -20,7 +20,7 @@ _BLOCK = 2**12  # facts
 
 
 class WarmStart:
-    """Starts `model`, which is of the changed graph, from an earlier run."""
+    """Initializes `model`, which is sized for the changed graph, from an earlier run."""
 
     def __init__(self, earlier: VectorPredictor, change: Change, model: Model) -> None:
         self._old = earlier.graph
@@ -31,7 +31,7 @@ class WarmStart:
         self._old_entities = model.store.rows(torch.arange(len(self._old.entities)))
 
     def _new_rows(self, name: str) -> Tensor:
-        """Return where each row of an old table goes. Inverses move, as they follow the others."""
+        """Map the rows of an old table to the new one. Inverse relations move: they come last."""
         if name == "entities":
             return self._old_entities
         rows = torch.arange(len(self._weights[name]))
@@ -40,7 +40,7 @@ class WarmStart:
 
     @torch.no_grad()
     def copy_weights(self) -> None:
-        """Overwrite the rows that the earlier model has too."""
+        """Copy the earlier model's rows into the new model."""
         for name, table in self._model.named_parameters():
             table[self._new_rows(name)] = torch.from_numpy(self._weights[name]).to(table.device)
 
@@ -88,9 +88,9 @@ class WarmStart:
 
     @torch.no_grad()
     def start_entities(self) -> None:
-        """Put each entity that is new to training at the mean of its queries, such as h + r.
+        """Start each newly trained entity at the mean of its queries, such as h + r.
 
-        That serves only where queries and entities lie in one space.
+        This works only if queries and entities are in the same space.
         """
         model = self._model
         settings = model.settings
@@ -110,7 +110,7 @@ class WarmStart:
             block = slice(start, start + _BLOCK)
             points = model.entity_points(heads[block, None], relations[block, None])
             queries = model.query(points, model.relation_points(relations[block, None]))[:, 0]
-            if settings.spec.is_bilinear:  # its query has a direction, but no length to go by
+            if settings.spec.is_bilinear:  # the length of a bilinear query has no meaning
                 queries = functional.normalize(queries) * length
             totals.index_add_(0, slots[block], queries)
         model.entities[model.store.rows(new), : totals.shape[1]] = totals / counts[:, None]

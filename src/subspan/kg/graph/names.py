@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 import polars as pl
@@ -42,6 +42,10 @@ class Names(Sequence[str]):
     def __len__(self) -> int:
         return len(self.storage)
 
+    @overload
+    def __getitem__(self, place: SupportsIndex) -> str: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[str]: ...
     def __getitem__(self, place: Any) -> Any:
         return self.storage[place]
 

@@ -97,7 +97,8 @@ def read_rdf(
         if block.height < _BLOCK:
             break
     denied = denied_by(pl.concat(denials))
-    yield denied.with_columns(line=0, is_literal=False, is_false=True, problem=pl.lit(None, str))
+    denied = denied.with_columns(line=0, is_literal=False, is_false=True)
+    yield denied.with_columns(problem=pl.lit(None, pl.String))
 
 
 class _Parser:

@@ -224,11 +224,8 @@ def _read_rows(
                     f"{describe(source.data)} has more rows than the {max_rows:,} that fit in "
                     "memory. Give a part. `kg train` takes any number."
                 )
-            if (
-                count > max_rows
-                and not source.is_false
-                and (more := next(blocks, None)) is not None
-            ):
+            must_spill = count > max_rows and not source.is_false
+            if must_spill and (more := next(blocks, None)) is not None:
                 rest = arrays.joined(map(_codes_of, itertools.chain([more], blocks)), on_disk=True)
         table = pl.concat(first)
         if source.is_false:  # if it marks some rows as false, use only those

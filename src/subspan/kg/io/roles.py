@@ -107,11 +107,8 @@ class ColumnOptions:
         head, tail = ends
         relation = headers.find_relation(names, head)
         # If only one column is left, it is the relation, whatever its name.
-        others = [
-            p
-            for p in _ordinary_columns(table, roles)
-            if not (p in ends or headers.is_prose(names[p]))
-        ]
+        ordinary = _ordinary_columns(table, roles)
+        others = [p for p in ordinary if not (p in ends or headers.is_prose(names[p]))]
         if len(others) == 1 and relation is None and self.relation is None:
             relation = others[0]
             roles.is_relation_guessed = True

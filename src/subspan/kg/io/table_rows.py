@@ -139,16 +139,16 @@ class TableRows:
             {"source": self._table.name, "column": self._names[place], "role": role}
             for place, role in sorted(shown.items())
         ]
-        unused = [self._column_name(p) for p in roles.free() if shown[p] == "ignore"]
+        unused = [self._title(p) for p in roles.free() if shown[p] == "ignore"]
         is_plain = set(shown.values()) <= {*PARTS, "ignore"}
         if is_plain and not unused and not roles.is_relation_guessed:
             return
         used = [
-            f"{role} in {self._column_name(place)}"
+            f"{role} in {self._title(place)}"
             for place, role in sorted(shown.items())
             if role not in ("ignore", "tails", "list")
         ]
-        if relations := [self._column_name(place) for place in roles.places("tails", "list")]:
+        if relations := [self._title(place) for place in roles.places("tails", "list")]:
             used.append(f"relations {listed(relations)}")
         ignored = f" Not used: {listed(unused)}." if unused else ""
         note = f"read with the {', '.join(used)}.{ignored}"
@@ -173,7 +173,7 @@ class TableRows:
     def _warn_of_denials(self, place: int, cells: str) -> None:
         option = role_option(self._names[place], "ROLE")
         self._say(
-            f"{self._column_name(place)} has {cells}, but its rows are all read as true. If it marks "
+            f"{self._title(place)} has {cells}, but its rows are all read as true. If it marks "
             f"false facts, set {option}, where ROLE is truth (no or 0 denies), denial (yes or 1 "
             "denies) or qualifier (a word such as NOT denies). Otherwise ROLE is ignore."
         )
@@ -232,7 +232,7 @@ class TableRows:
             cells = pl.col(str(place))
             verdicts.append(denials.denies(cells, self.roles.of[place]))
             advice = f"Write 1 or 0, or set {role_option(self._names[place], 'ignore')}."
-            problem = f"{self._column_name(place)} is '" + cells.str.head(50)
+            problem = f"{self._title(place)} is '" + cells.str.head(50)
             problem += f"', which says neither true nor false. {advice}"
             problems.append(pl.when(verdicts[-1].is_null()).then(problem))
         is_false = pl.any_horizontal(verdicts).fill_null(False)
@@ -249,7 +249,7 @@ class TableRows:
             return cells
         return pl.when(cells != "").then(pl.concat_str(group, cells, separator=":"))
 
-    def _column_name(self, place: int) -> str:
+    def _title(self, place: int) -> str:
         return repr(self._names[place]) if self._table.header else f"column {place + 1}"
 
     def _say(self, note: str, level: int = logging.WARNING) -> None:

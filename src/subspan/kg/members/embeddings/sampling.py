@@ -72,9 +72,8 @@ class Sampler(BatchShape):
         self._facts, weights = selection or Selection(lambda _: graph.train)
         self._bounds = None
         if weights is not None:
-            self._bounds = self._to_device(
-                (weights.cumsum()[:-1] / weights.sum() * _DRAWS).astype(np.int64)
-            )
+            bounds = weights.cumsum()[:-1] / weights.sum() * _DRAWS
+            self._bounds = self._to_device(bounds.astype(np.int64))
         if task.typed_negatives or task.sides == "bernoulli":
             self._typed = self._to_device(graph.training_types.members)
             self._first_typed = self._to_device(graph.training_types.starts)
@@ -151,9 +150,8 @@ class Sampler(BatchShape):
             tails, heads = self._first_typed.diff().chunk(2)
             tail_probability = (heads / (heads + tails))[self._to_device(facts.relation)]
         asks_tail = torch.rand(len(facts), generator=random, device=self._device) < tail_probability
-        places = torch.arange(len(facts), device=self._device) + torch.where(
-            asks_tail, 0, len(facts)
-        )
+        places = torch.arange(len(facts), device=self._device)
+        places = torch.where(asks_tail, places, places + len(facts))
         return (facts + facts.inverses()).converted(self._to_device)[places]
 
     def _shuffled_runs(

@@ -116,9 +116,8 @@ def _assign_shards(layout: Layout, degrees: Ids, random: np.random.Generator) ->
     rounds = rounds[np.argsort(-degrees[rounds].max(1), kind="stable")]
     loads = np.zeros(layout.partitions, np.int64)
     for shards in rounds:
-        shards[np.argsort(loads, kind="stable")] = shards[
-            np.argsort(-degrees[shards], kind="stable")
-        ]
+        largest_first = shards[np.argsort(-degrees[shards], kind="stable")]
+        shards[np.argsort(loads, kind="stable")] = largest_first
         loads += degrees[shards]
     return rounds.T[random.permutation(layout.partitions)]
 

@@ -165,9 +165,8 @@ class Graph:
             return is_allowed
         for relation in distinct(facts.relation[~is_allowed]):
             has_relation = facts.relation == relation
-            is_allowed[has_relation] = locate(facts[has_relation].tail, self.may_answer(relation))[
-                1
-            ]
+            tails = facts[has_relation].tail
+            is_allowed[has_relation] = locate(tails, self.may_answer(relation))[1]
         return is_allowed
 
     def allows(self, facts: Facts) -> Flags:

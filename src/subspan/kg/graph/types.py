@@ -90,9 +90,8 @@ class Types:
         _, relations, tails = facts[rows].ids()
         for relation in distinct(relations):
             has_relation = relations == relation
-            is_incompatible[rows[has_relation]] = (
-                self.affinity(relation, tails[has_relation]) < PLAUSIBLE
-            )
+            affinity = self.affinity(relation, tails[has_relation])
+            is_incompatible[rows[has_relation]] = affinity < PLAUSIBLE
         return is_incompatible
 
     def affinity(self, relation: int, entities: Ids | None = None) -> NDArray[np.float32]:

@@ -32,9 +32,7 @@ _MEASURE = (
     ".*(weight|score|confidence|probability|rating|count|date|time|timestamp|year|distance)|value|w"
 )
 # Words that show a header. Unlike `true` or `NOT`, they hardly ever appear in a row of data.
-_HEADER_WORDS = (
-    "labels?|negated|qualifiers?|weight|score|rating|date|timestamp|is(true|false|valid)"
-)
+_HEADINGS = "labels?|negated|qualifiers?|weight|score|rating|date|timestamp|is(true|false|valid)"
 _PROSE = ".*(id|name|description|comment|sources?|publications?|providedby|category|reason)"
 
 
@@ -110,7 +108,7 @@ def is_header(cells: Sequence[str], parts: int) -> bool:
         if is_spelt_out or find_relation(cells, ends[0]) is not None:
             return True
     are_words = all(re.match(r"[\W_]*[^\W\d]", cell) for cell in filter(None, cells))
-    return are_words and any(re.fullmatch(_HEADER_WORDS, word_of(cell)) for cell in cells[parts:])
+    return are_words and any(re.fullmatch(_HEADINGS, word_of(cell)) for cell in cells[parts:])
 
 
 def _best(names: Sequence[str], words: str, *endings: str) -> int | None:

@@ -221,9 +221,7 @@ def _find_columns(header: list[str]) -> list[int] | None:
 
 def _from_table(path: Path, text: str) -> tuple[list[Link], bool]:
     """Return the links in rows of pairs or of facts, and whether they were pairs."""
-    table = open_table(
-        path, lambda cells: bool(_find_columns(cells)), min_width=2, chunks=iter([text])
-    )
+    table = open_table(path, lambda row: bool(_find_columns(row)), min_width=2, chunks=iter([text]))
     rows = pl.concat(table.blocks(range(max(table.width, 2))))
     cells = pl.exclude("line", "problem")
     is_link = pl.any_horizontal(cells.str.contains(_SUBCLASS) | cells.str.contains(_EQUIVALENT))

@@ -125,9 +125,8 @@ def _read_folder(
     folder: Path, stems: Sequence[str], entities: _IdFile, relations: _IdFile
 ) -> tuple[Graph, int]:
     require_fit(len(entities.names), len(relations.names))
-    splits = [
-        _read_facts(_file(folder, stem), entities, relations, is_optional=True)[0] for stem in stems
-    ]
+    paths = [_file(folder, stem) for stem in stems]
+    splits = [_read_facts(path, entities, relations, is_optional=True)[0] for path in paths]
     train, valid, test = (facts.index() for facts in splits)
     types = _file(folder, "type_constrain")
     classes = _file(folder, "ontology_constrain")

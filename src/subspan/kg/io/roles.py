@@ -36,6 +36,7 @@ class ColumnOptions:
         self._first_three = first_three
         self.names_only = names_only
         self._file_relation = file_relation
+        self.separate_ids = options.get("separate_ids", False)
         self.relation = options.get("as_relation")
         self.subject = None if options.get("subject") is None else str(options["subject"])
         self.roles = {str(name): role for name, role in (options.get("roles") or {}).items()}

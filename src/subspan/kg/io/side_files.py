@@ -131,9 +131,8 @@ def _open(source: Triples, kind: str, text: Iterator[str]) -> Table:
     if is_rows(source):
         return open_rows(source)
     if kind == "nodes":
-        return open_table(
-            source, node_table.has_id_column, min_width=2, has_header=True, chunks=text
-        )
+        has_ids = node_table.has_id_column
+        return open_table(source, has_ids, min_width=2, has_header=True, chunks=text)
     table = open_table(source, partial(is_header, kind=kind), min_width=2, chunks=text)
     if table.separator == " " and kind in ("labels", "text"):  # then only the first blank counts
         lines = open_table(source, lambda _: False, separator="\t").blocks([0])

@@ -30,9 +30,7 @@ _SUFFIX = (
 )
 _SHARD = r"[-_.]?\d+(-of-\d+)?"
 _HIDDEN = r"[._~]"
-_DOCUMENTATION = (
-    r"(?i)readme.*|(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff|bib))?"
-)
+_DOCS = r"(?i)readme.*|(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff|bib))?"
 _FALSE = "neg|negs|negatives?|negated|false|denied|rejected"
 _FILLER = "pos|positives?|true|facts|triples|triplets|edges|links|pairs|samples|examples|set|data"
 
@@ -172,7 +170,7 @@ def _entries(folder: Path) -> list[Path]:
 def _facts_among(paths: list[Path]) -> list[Path]:
     """Skip and log documentation, false facts, and subspan's own output."""
     for message, is_skipped in [
-        ("Not read: %s.", lambda path: re.fullmatch(_DOCUMENTATION, path.name)),
+        ("Not read: %s.", lambda path: re.fullmatch(_DOCS, path.name)),
         (_NAMED_AS_FALSE, lambda path: _is_negative(_stem(path))),
         ("Not read, being subspan's own answers: %s.", _is_answers),
     ]:
@@ -229,7 +227,7 @@ def _tables_of(file: Path, sheet: str | None) -> Iterator[tuple[Path | Sheet, st
         yield file, _stem(file)
         return
     sheets = read_sheets(file, sheet)
-    sheets = [each for each in sheets if not re.fullmatch(_DOCUMENTATION, each.title)] or sheets
+    sheets = [each for each in sheets if not re.fullmatch(_DOCS, each.title)] or sheets
     if len(sheets) > 1:
         titles = ", ".join(repr(each.title) for each in sheets)
         log.info("%s: reading the sheets %s. Choose one with `sheet`.", describe(file), titles)

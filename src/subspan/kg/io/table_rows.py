@@ -28,14 +28,12 @@ class HeaderIsFact(Exception):
 class TableRows:
     """Reads one table. Logs the columns that it uses, and warns of unused ones that may matter."""
 
-    def __init__(
-        self, table: Table, columns: ColumnOptions, separate_ids: bool, tally: Tally
-    ) -> None:
+    def __init__(self, table: Table, columns: ColumnOptions, tally: Tally) -> None:
         self._table = table
         self._tally = tally
         self._is_quiet = columns.names_only
         self._is_pairs = columns.relation is not None
-        self._separate_ids = separate_ids
+        self._separate_ids = columns.separate_ids
         self.roles = roles = columns.assign(table)
         self._names = names = table.names
         self._groups = {
@@ -43,7 +41,7 @@ class TableRows:
             for end in roles.places("head", "tail")
             if (group := headers.find_group(names, end)) in roles.free()
             and group not in table.nested
-            and (separate_ids or not table.is_remote)
+            and (columns.separate_ids or not table.is_remote)
         }
         self._unused = [
             place
@@ -78,11 +76,8 @@ class TableRows:
             advice = ". Put quotes round a name that holds the separator." if is_text else "."
             block = block.with_columns(pl.col("problem") + advice)
             self._check_unused(block)
-            yield (
-                self._facts_by_cell(block)
-                if roles.places("tails", "list")
-                else self._facts_by_row(block)
-            )
+            is_wide = roles.places("tails", "list")
+            yield self._facts_by_cell(block) if is_wide else self._facts_by_row(block)
         self._tally.titles += self._table.titles
         self._warn_of_shared_ids()
         for place in self._unused:

@@ -146,7 +146,7 @@ class Reader:
                 f"{table.separator!r}, and need a head, a relation and a tail. If something else "
                 "separates them, give it with `separator`."
             )
-        rows = TableRows(table, self._columns, options.get("separate_ids", False), self._tally)
+        rows = TableRows(table, self._columns, self._tally)
         self.roles = rows.roles
         may_be_header = is_text and table.header is None and options.get("header") is None
         offset = 1 if isinstance(table, MemoryTable) else 0  # Python counts rows from 0

@@ -64,15 +64,11 @@ class TritonGradients:
             *inputs, queries, own_scores, relation_rows, *counts, **self._constants
         )
         scores = pair_scores(model, queries, negative_rows, chunks)
-        loss, weights, own_weights = self._loss_derivatives(
-            facts, batch.sizes, negatives, scores, own_scores
-        )
+        loss, weights, own_weights = self._d_loss(facts, batch.sizes, negatives, scores, own_scores)
 
         d_entities = self._empty(len(rows), self._width)
         d_relations = self._empty(count, self._width)
-        d_queries = self._negative_gradients(
-            weights, queries, negative_rows, d_entities[2 * count :]
-        )
+        d_queries = self._d_negatives(weights, queries, negative_rows, d_entities[2 * count :])
         fact_gradients[tiles, -(-self._width // _COLUMNS)](
             *inputs, own_weights, d_queries, d_entities, d_relations, *counts, **self._constants
         )
@@ -81,7 +77,7 @@ class TritonGradients:
             "relations": RowGradient(relation_rows, d_relations),
         }
 
-    def _loss_derivatives(
+    def _d_loss(
         self, facts: Tensor, sizes: Tensor, negatives: Tensor, scores: Tensor, own_scores: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the loss, and its derivatives with respect to `scores` and `own_scores`."""
@@ -118,7 +114,7 @@ class TritonGradients:
         )
         return losses.sum(), weights, own_weights
 
-    def _negative_gradients(
+    def _d_negatives(
         self, weights: Tensor, queries: Tensor, negative_rows: Tensor, d_negatives: Tensor
     ) -> Tensor:
         """Fill `d_negatives`, and return the negatives' contribution to the queries' gradients."""

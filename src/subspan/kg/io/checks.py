@@ -1,4 +1,4 @@
-"""Signs that a table was misread, which show only once all its rows are in."""
+"""Detect a misread table, with checks that need all of its rows."""
 
 import logging
 import re
@@ -12,19 +12,20 @@ from subspan.kg.io.triples import Reader, describe, place
 from subspan.runtime.errors import InputError
 from subspan.tables.numbers import FIGURES
 
-_FEWEST = 12  # rows, to judge the columns by
+_MIN_ROWS = 12  # with fewer, the columns are not checked
 _SAMPLE = 200_000
 
 
 def without_header(
     reader: Reader, rows: pl.DataFrame, everything: pl.DataFrame, tally: Tally
 ) -> pl.DataFrame:
-    """Deal with a first row that looks like a header of unusual words: no other has its names.
+    """Handle a first row that shares no name with any other row, and so may be a header.
 
-    Pairs lose it. Triples are refused, since the order of their columns is in doubt too.
+    In a list of pairs, the row is dropped. For triples this raises an error, because the order of
+    the columns is then unknown too.
     """
     roles = reader.roles
-    if reader.unsure_line is None or roles is None or not rows.height:
+    if reader.possible_header_line is None or roles is None or not rows.height:
         return rows
     head, relation, tail, _ = rows.row(0)
     is_pairs = roles.relation is not None
@@ -38,20 +39,21 @@ def without_header(
     has_its_name |= (pl.col("relation") == relation) & (not is_pairs)
     if others.height < 4 or others.select(has_its_name.any()).item():
         return rows
-    where = place(reader.source, reader.unsure_line)
+    where = place(reader.source, reader.possible_header_line)
     shown = ", ".join(cells)
-    if is_pairs and _stands_out(cells, others):
+    if is_pairs and _is_outlier(cells, others):
         note = f"{shown} shares no name with any other row, and is taken for a header."
-        tally.say(where, f"{note} Say --no-header if it is a fact.", logging.INFO)
+        tally.say(where, f"{note} Set `header=False` if it is a fact.", logging.INFO)
         tally.titles += rows.height - others.height - 1
         roles.names = [*cells, *roles.names[2:]]
         return others
     if is_pairs:
-        tally.say(where, f"{shown} is read as a fact. If it is a header, say --header.")
+        tally.say(where, f"{shown} is read as a fact. If it is a header, set `header=True`.")
     elif 5 * others["relation"].is_unique().sum() <= others.height or _are_numbers(others):
         raise InputError(
             f"{where}: {shown} shares no name with any other row, so it may be a header or a "
-            f"title. Say --header to skip it, or --no-header if it is a fact. {OTHER_SHAPES}"
+            "title. Set `header=True` to skip it, or `header=False` if it is a fact. "
+            f"{OTHER_SHAPES}"
         )
     return rows
 
@@ -60,8 +62,8 @@ def _are_numbers(rows: pl.DataFrame) -> bool:
     return bool(rows["relation"].head(_SAMPLE).cast(pl.String).str.contains(FIGURES).all())
 
 
-def _stands_out(pair: list[str], others: pl.DataFrame) -> bool:
-    """Say whether hardly any other pair is as isolated as this one, or none is written like it."""
+def _is_outlier(pair: list[str], others: pl.DataFrame) -> bool:
+    """Say whether this pair is unusual: few others are isolated, or none is spelled like it."""
     names = pl.concat([others["head"], others["tail"]])
     is_lone = names.is_unique()
     isolated = (is_lone[: others.height] & is_lone[others.height :]).sum()
@@ -72,21 +74,21 @@ def _stands_out(pair: list[str], others: pl.DataFrame) -> bool:
 
 
 def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, tally: Tally) -> None:
-    """Warn if a column holds what its role seldom does, and name the cure."""
+    """Warn if a column's values are unusual for its role, and name the option that fixes it."""
     roles = reader.roles
-    if roles is None or rows.height < _FEWEST or not roles.places("tail"):
+    if roles is None or rows.height < _MIN_ROWS or not roles.places("tail"):
         return
     sample = rows.gather_every(1 + rows.height // _SAMPLE)
     names = {part: sample[part].unique().cast(pl.String) for part in PARTS}
     if roles.relation is not None:
-        note = _shared_ids(roles, names)
+        note = _shared_ids_warning(roles, names)
     elif _is_marker(roles, names["relation"]):
         note = (
             "its relations look like labels of true and false. If they are, choose another "
-            "relation with --columns, or name one with --as-relation NAME."
+            'relation with `columns`, or name one with `as_relation="NAME"`.'
         )
-    elif roles.is_by_place or roles.is_doubtful or _are_fractions(names["relation"]):
-        note = _measure(roles, names) or _misplaced_relation(roles, names)
+    elif roles.is_by_position or roles.is_relation_guessed or _are_fractions(names["relation"]):
+        note = _measure_warning(roles, names) or _misplaced_relation_warning(roles, names)
     else:
         note = None
     if note:
@@ -99,19 +101,19 @@ def _is_marker(roles: Roles, relations: pl.Series) -> bool:
     return role is not None and denials.fits(relations, "truth", is_named=False)
 
 
-def _measure(roles: Roles, names: dict[str, pl.Series]) -> str | None:
-    """Names that are whole numbers are usual, unless only one column has them."""
+def _measure_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None:
+    """Detect weights or dates. Integers are normal ids, unless only one column has them."""
     are_figures = {part: names[part].str.contains(FIGURES).all() for part in PARTS}
     for part in reversed(PARTS):
-        is_alone = sum(are_figures.values()) == 1 and (part == "tail" or roles.is_doubtful)
+        is_alone = sum(are_figures.values()) == 1 and (part == "tail" or roles.is_relation_guessed)
         (column,) = roles.places(part)
         is_named = headers.is_measure(roles.names[column])
         if are_figures[part] and (is_alone or is_named or _are_fractions(names[part])):
             others = ",".join(str(p + 1) for p in roles.places(*PARTS) if p != column)
             return (
                 f"column {column + 1} looks like a weight or a date, but each of its values is "
-                f"read as a {part}. If the rows are pairs, say --columns {others} "
-                "--as-relation NAME, which leaves that column out."
+                f'read as a {part}. If the rows are pairs, set `columns="{others}"` and '
+                '`as_relation="NAME"`, which leaves that column out.'
             )
     return None
 
@@ -120,8 +122,8 @@ def _are_fractions(names: pl.Series) -> bool:
     return bool(names.str.contains(FIGURES).all() and names.str.contains(r"\d[-.,/:]\d").any())
 
 
-def _misplaced_relation(roles: Roles, names: dict[str, pl.Series]) -> str | None:
-    """Relations are far fewer than entities, and are seldom named like one."""
+def _misplaced_relation_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None:
+    """Detect a relation in the head or tail column. Relations are far fewer than entities."""
     relations = names["relation"]
     end, other = sorted(("tail", "head"), key=lambda part: len(names[part]))
     few = names[end]
@@ -134,14 +136,14 @@ def _misplaced_relation(roles: Roles, names: dict[str, pl.Series]) -> str | None
         first, second = (p + 1 for p in roles.places(*PARTS) if p != column)
         return (
             f"read as head, relation and tail, it has {len(relations):,} relations. Column "
-            f"{column + 1} has only {len(few):,} value(s). If that is the relation, say "
-            f"--columns {first},{column + 1},{second}."
+            f"{column + 1} has only {len(few):,} value(s). If that is the relation, set "
+            f'`columns="{first},{column + 1},{second}"`.'
         )
     return None
 
 
-def _shared_ids(roles: Roles, names: dict[str, pl.Series]) -> str | None:
-    """Columns such as `user` and `item` may each count from 1."""
+def _shared_ids_warning(roles: Roles, names: dict[str, pl.Series]) -> str | None:
+    """Detect ids that collide, as when `user` and `item` each count from 1."""
     titles = [roles.names[p] for p in roles.places("head", "tail")]
     stems = {re.sub(r"\d|[ab]$", "", headers.word_of(title)) for title in titles}
     shared = names["head"].filter(names["head"].is_in(names["tail"].implode()))
@@ -150,5 +152,5 @@ def _shared_ids(roles: Roles, names: dict[str, pl.Series]) -> str | None:
         return None
     return (
         f"{titles[0]} {shared.min()!s} and {titles[1]} {shared.min()!s} are read as one entity. "
-        "If each column has its own ids, say --separate-ids."
+        "If each column has its own ids, set `separate_ids=True`."
     )

@@ -1,4 +1,4 @@
-"""A class hierarchy, read from any of its usual forms."""
+"""Read a class hierarchy from pairs, RDF, an indented tree or OpenKE's files."""
 
 import logging
 import re
@@ -13,12 +13,12 @@ from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io import openke
 from subspan.kg.io.options import Tally
-from subspan.kg.io.rdf import rdf_format, read_rdf
+from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.triples import Reader, Triples, is_path
 from subspan.runtime.errors import InputError
 from subspan.tables.formats import open_table
 from subspan.tables.parquet import is_parquet
-from subspan.tables.text import read_text
+from subspan.tables.text import text_blocks
 from subspan.tables.workbook import is_workbook
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ _EQUIVALENT = r"(?i)(^|[#/:_])equivalent_?class>?$"
 
 
 class Ontology:
-    """Says which classes lie above which. A class may have several parents, even in a cycle."""
+    """A class hierarchy. A class may have several parents, and cycles are allowed."""
 
     def __init__(self, links: Iterable[tuple[int, int]]) -> None:
         self._parents: defaultdict[int, set[int]] = defaultdict(set)
@@ -55,7 +55,7 @@ class Ontology:
         return [upper in found[lower] for upper, lower in pairs]
 
     def ancestors(self, start: int) -> set[int]:
-        """Return all classes above one."""
+        """Return all ancestors of a class."""
         found: set[int] = set()
         waiting = [start]
         while waiting:
@@ -68,7 +68,7 @@ class Ontology:
 def read_ontology(
     graph: Graph, hierarchy: Triples | None, equivalent: Triples | None
 ) -> Ontology | None:
-    """Return the ontology in some files or tables. `hierarchy` defaults to the graph's."""
+    """Read an ontology from files or tables. Without `hierarchy`, use the graph's own."""
     links = [
         link
         for given, are_equal in ((hierarchy, False), (equivalent, True))
@@ -89,23 +89,25 @@ def read_ontology(
             names[0],
             graph.entities[0],
         )
-    # A class that the graph lacks may still link two that it has.
-    number = dict(
-        zip(names, np.where(ids < 0, -2 - np.arange(len(ids)), ids).tolist(), strict=True)
-    )
+    # A class that the graph lacks gets a negative id, because it may link two that the graph has.
+    ids = np.where(ids < 0, -2 - np.arange(len(ids)), ids)
+    number = dict(zip(names, ids.tolist(), strict=True))
     return Ontology((number[child], number[parent]) for child, parent in links)
 
 
 def _class_ids(graph: Graph, names: list[str]) -> Ids:
-    """Return each class's id, or −1. A bare name such as `Person` stands for an IRI that ends so.
+    """Return each class's entity id, or −1.
 
-    Of several such IRIs, the one is meant whose namespace has the most classes.
+    A bare name such as `Person` matches an IRI that ends with it. If several IRIs match, the one
+    whose namespace has the most classes wins.
     """
     ids = graph.entities.ids(names)
     bare = {name: row for row, name in enumerate(names) if ids[row] < 0}
+    if not bare:
+        return ids
     matches = [
         (iri[:cut], bare[iri[cut:]], entity)
-        for entity, iri in enumerate(name.strip("<>") for name in graph.entities if bare)
+        for entity, iri in enumerate(name.strip("<>") for name in graph.entities)
         for cut in {iri.rfind("/") + 1, iri.rfind("#") + 1} - {0}
         if iri[cut:] in bare
     ]
@@ -123,23 +125,26 @@ def _each(given: Triples | None) -> Sequence[Triples]:
 
 def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
     """Return the links in a file, or in a table of pairs."""
-    are_pairs = not is_path(source)
-    if not is_path(source):
-        links = list(_from_memory(source))
-    else:
+    are_pairs = False
+    if is_path(source):
         path = Path(source)
-        is_text = not (is_parquet(path) or is_workbook(path))
-        if syntax := rdf_format(path):
-            links = list(_from_facts(read_rdf(path, syntax)))
-        elif is_text and (path.name.startswith("ontology_con") or openke.has_class_lists(path)):
+        syntax, chunks = detect_rdf(path)
+        text = "" if syntax else "".join(block for _, block in text_blocks(path, chunks))
+        lines = text.split("\n")
+        if syntax:
+            links = list(_from_facts(read_rdf(path, syntax, chunks)))
+        elif _is_openke(path, lines):
             return openke.read_class_lists(path, graph)
-        elif is_text and _is_tree(lines := read_text(path).split("\n")):
+        elif _is_tree(lines):
             links = list(_from_tree(lines))
         else:
-            links, are_pairs = _from_table(path)
+            links, are_pairs = _from_table(path, text)
             if are_pairs and not equivalent and re.match("(?i)equiv", path.name):
                 equivalent = True
                 log.info("%s is read as pairs of equivalent classes, as its name says.", path)
+    else:
+        links = list(_from_memory(source))
+        are_pairs = True
     if not links:
         raise InputError(
             f"{source if is_path(source) else 'The ontology'} has no classes. "
@@ -153,9 +158,7 @@ def _from_memory(source: Triples) -> Iterator[Link]:
     rows = source
     if hasattr(source, "columns") and len(source.columns) >= 2:
         names = [str(name) for name in source.columns]
-        rows = source.to_numpy()[
-            :, _find_columns(names) or ([0, 1] if len(names) == 2 else slice(None))
-        ]
+        rows = source.to_numpy()[:, _find_columns(names) or slice(None)]
     for number, row in enumerate(rows):
         if isinstance(row, str) or len(row) != 2:
             raise InputError(
@@ -166,14 +169,23 @@ def _from_memory(source: Triples) -> Iterator[Link]:
 
 def _from_facts(blocks: Iterable[pl.DataFrame]) -> Iterator[Link]:
     for block in blocks:
+        subclass = block.filter(pl.col("relation").str.contains(_SUBCLASS))
         equal = block.filter(pl.col("relation").str.contains(_EQUIVALENT))
-        yield from (
-            block.filter(pl.col("relation").str.contains(_SUBCLASS))
-            .select("head", "tail")
-            .iter_rows()
-        )
+        yield from subclass.select("head", "tail").iter_rows()
         yield from equal.select("head", "tail").iter_rows()
         yield from equal.select("tail", "head").iter_rows()
+
+
+def _is_openke(path: Path, lines: list[str]) -> bool:
+    """Say whether a file is like `ontology_constrain.txt`: two lines of ids for each class."""
+    if path.name.startswith("ontology_con") and not (is_parquet(path) or is_workbook(path)):
+        return True
+    rows = [line.split() for line in lines[:20] if line.strip()]
+    if rows and len(rows[0]) == 1:  # the number of classes
+        del rows[0]
+    # A line has the class, a count, and that many ids.
+    are_lists = all(row[0].isdecimal() and row[1:2] == [str(len(row) - 2)] for row in rows)
+    return len(rows) > 1 and are_lists and rows[0][0] == rows[1][0]
 
 
 def _is_tree(lines: list[str]) -> bool:
@@ -181,10 +193,9 @@ def _is_tree(lines: list[str]) -> bool:
     depths = {len(line) - len(line.lstrip()) for line in filled}
     if len(depths) < 2 or any("\t" in line.strip() for line in filled):
         return False
-    # Stray spaces before some pairs do not make a tree, but a root on a line of its own does.
-    return any(line[0] == "\t" for line in filled) or not re.search(
-        r"[,;| ]|^\d+$", filled[0].strip()
-    )
+    # Stray spaces can indent pairs too. So a tree needs tabs, or a root alone on its first line.
+    has_root = not re.search(r"[,;| ]|^\d+$", filled[0].strip())
+    return has_root or any(line[0] == "\t" for line in filled)
 
 
 def _from_tree(lines: list[str]) -> Iterator[Link]:
@@ -200,18 +211,17 @@ def _from_tree(lines: list[str]) -> Iterator[Link]:
 
 
 def _find_columns(header: list[str]) -> list[int] | None:
-    """Return the places of child and parent in a row of column names, or None if it is not one."""
+    """Return the places of the child and parent columns, or None if the row is not a header."""
     words = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    named = [
-        i for i, word in enumerate(words) if len(word) > 2 and re.fullmatch(_COLUMN_NAME, word)
-    ][:2]
+    is_name = [len(word) > 2 and re.fullmatch(_COLUMN_NAME, word) for word in words]
+    named = [place for place, found in enumerate(is_name) if found][:2]
     is_parent = [bool(re.match(_PARENT, word) or word.endswith("of")) for word in words]
     return sorted(named, key=is_parent.__getitem__) if len(named) == 2 else None
 
 
-def _from_table(path: Path) -> tuple[list[Link], bool]:
+def _from_table(path: Path, text: str) -> tuple[list[Link], bool]:
     """Return the links in rows of pairs or of facts, and whether they were pairs."""
-    table = open_table(path, lambda cells: _find_columns(cells) is not None, min_width=2)
+    table = open_table(path, lambda row: bool(_find_columns(row)), min_width=2, chunks=iter([text]))
     rows = pl.concat(table.blocks(range(max(table.width, 2))))
     cells = pl.exclude("line", "problem")
     is_link = pl.any_horizontal(cells.str.contains(_SUBCLASS) | cells.str.contains(_EQUIVALENT))
@@ -229,6 +239,6 @@ def _from_table(path: Path) -> tuple[list[Link], bool]:
             raise InputError(
                 f"{path}, line {line}: there is no child. Complete the row or remove it."
             )
-        if row[parent]:  # a root has none, and neither has the count that opens some files
+        if row[parent]:  # a root has no parent, and nor has the count that starts some files
             links.append((row[child], row[parent]))
     return links, True

@@ -1,4 +1,4 @@
-"""OpenKE folders: names with ids, and facts as `head tail relation` ids."""
+"""Read OpenKE folders. They list names with ids, and facts as `head tail relation` ids."""
 
 import logging
 import re
@@ -10,7 +10,7 @@ import polars as pl
 
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, locate, require_fit
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import names_of
+from subspan.kg.graph.names import Names
 from subspan.kg.graph.types import Types
 from subspan.runtime.errors import InputError
 from subspan.tables.text import text_blocks
@@ -27,7 +27,7 @@ class _IdFile:
     def __init__(
         self, folder: Path, kind: str, earlier: Graph | None = None, with_batch: bool = False
     ) -> None:
-        """Read each `entity` or `relation`. An `earlier` graph's serve too, if the ids agree."""
+        """Read the names of `kind`: entity or relation. Add those of `earlier` if the ids agree."""
         self.path = _file(folder, f"{kind}2id")
         inherited = _ids_of(earlier, kind) if earlier else None
         if inherited is None and earlier and not self.path.exists():
@@ -44,18 +44,18 @@ class _IdFile:
         if with_batch and batch.exists():
             rows = pl.concat([rows, _read_names(batch)], how="diagonal")
             rows = _each_once(batch, rows, "the graph")
-        self.names = names_of(kind, rows.sort("id")["name"].to_list())
+        self.names = Names(kind, rows.sort("id")["name"].to_list())
         self.ids: Ids = rows["id"].sort().to_numpy(writable=True)
 
     def places(self, ids: Ids, path: Path, lines: Ids) -> Ids:
-        """Return the place of each id among the names. `ids[i]` stands on `lines[i]` of `path`."""
+        """Map OpenKE ids to our ids. `ids[i]` is on line `lines[i]` of `path`, for messages."""
         if len(ids) and 0 <= ids.min() <= ids.max() < len(self.ids) == self.ids[-1] + 1:
             return ids  # no gaps, as is usual
         places, is_found = locate(ids, self.ids)
-        for bad in np.flatnonzero(~is_found)[:1]:
-            order = (
-                ", and batches must come in their order" if path.name.startswith("batch") else ""
-            )
+        if not is_found.all():
+            bad = is_found.argmin()
+            is_batch = path.name.startswith("batch")
+            order = ", and batches must come in their order" if is_batch else ""
             raise InputError(
                 f"{path}, line {lines[bad]}: no name in {self.path.name} has the id {ids[bad]}. "
                 "Add it there, or correct this line. "
@@ -65,7 +65,7 @@ class _IdFile:
 
 
 def _ids_of(graph: Graph, kind: str) -> pl.DataFrame | None:
-    """Return each `name` that has an OpenKE `id`, if the graph came with those."""
+    """Return a table of `name` and OpenKE `id`, or None if the graph has no such ids."""
     names = graph.entities if kind == "entity" else graph.relations
     ids = graph.entity_ids if kind == "entity" else graph.relation_ids
     if ids is None:
@@ -83,9 +83,8 @@ def _read_names(path: Path) -> pl.DataFrame:
 def _each_once(path: Path, rows: pl.DataFrame, other: str) -> pl.DataFrame:
     rows = rows.unique(["name", "id"], keep="first", maintain_order=True)
     for column in ("name", "id"):
-        _refuse(
-            path, rows.filter(~pl.col(column).is_first_distinct()), f"{other} has this {column} too"
-        )
+        repeated = rows.filter(~pl.col(column).is_first_distinct())
+        _refuse(path, repeated, f"{other} has this {column} too")
     return rows
 
 
@@ -126,7 +125,8 @@ def _read_folder(
     folder: Path, stems: Sequence[str], entities: _IdFile, relations: _IdFile
 ) -> tuple[Graph, int]:
     require_fit(len(entities.names), len(relations.names))
-    splits = [_read_facts(_file(folder, stem), entities, relations, True)[0] for stem in stems]
+    paths = [_file(folder, stem) for stem in stems]
+    splits = [_read_facts(path, entities, relations, is_optional=True)[0] for path in paths]
     train, valid, test = (facts.index() for facts in splits)
     types = _file(folder, "type_constrain")
     classes = _file(folder, "ontology_constrain")
@@ -145,7 +145,7 @@ def _read_folder(
 
 
 def read_named_facts(path: Path, earlier: Graph) -> pl.DataFrame:
-    """Return one file's facts as a `Reader` would, named by the id files there or by `earlier`."""
+    """Read a file of ids like `Reader.rows`. Names come from its folder or from `earlier`."""
     entities = _IdFile(path.parent, "entity", earlier, with_batch=True)
     relations = _IdFile(path.parent, "relation", earlier)
     facts, lines = _read_facts(path, entities, relations)
@@ -158,17 +158,8 @@ def read_named_facts(path: Path, earlier: Graph) -> pl.DataFrame:
     ).with_columns(is_false=False, problem=None)
 
 
-def has_class_lists(path: Path) -> bool:
-    """Say whether a file opens with two lines for a class, each of its id, a count and ids."""
-    _, opening = next(text_blocks(path), (1, ""))
-    lines = [line.split() for line in opening.split("\n", 20)[:20] if line.strip()]
-    lines = lines[1:] if lines and len(lines[0]) == 1 else lines
-    are_lists = all(line[0].isdecimal() and line[1:2] == [str(len(line) - 2)] for line in lines)
-    return len(lines) > 1 and are_lists and lines[0][0] == lines[1][0]
-
-
 def read_class_lists(path: Path, earlier: Graph) -> list[tuple[str, str]]:
-    """Return each class in such a file with each ancestor, named as by `read_named_facts`."""
+    """Return the (class, ancestor) names in a file like `ontology_constrain.txt`."""
     entities = _IdFile(path.parent, "entity", earlier, with_batch=True)
     lower, _, upper = _read_links(path, entities).ids()
     return list(zip(entities.names.of(lower), entities.names.of(upper), strict=True))
@@ -202,7 +193,7 @@ def _read_types(path: Path, entities: _IdFile, relations: _IdFile) -> Types:
     heads, tails = _read_lists(path, relations, entities, "relation", "heads, then tails")
     counts = len(entities.names), len(relations.names)
     everyone = np.arange(counts[0])
-    # Heads answer the inverse.
+    # The heads of a relation are the tails of its inverse.
     sides = [side.get(r, everyone) for side in (tails, heads) for r in range(counts[1])]
     return Types.of(*_pairs(dict(enumerate(sides))), *counts)
 
@@ -214,7 +205,7 @@ def _read_links(path: Path, entities: _IdFile) -> FactIndex:
 
 
 def _pairs(lists: dict[int, Ids]) -> tuple[Ids, Ids]:
-    """Return the owner of each member of the lists, and the members."""
+    """Flatten a dictionary of lists into an array of keys and an array of values."""
     owners = np.repeat(np.array(list(lists), np.int64), [len(ids) for ids in lists.values()])
     return owners, np.concatenate([_NO_IDS, *lists.values()])
 
@@ -222,7 +213,7 @@ def _pairs(lists: dict[int, Ids]) -> tuple[Ids, Ids]:
 def _read_lists(
     path: Path, owners: _IdFile, entities: _IdFile, kind: str, order: str
 ) -> tuple[dict[int, Ids], dict[int, Ids]]:
-    """Read a file in which each relation or class has two lines, and return both its lists."""
+    """Read a file with two lines for each relation or class. Return the first and second lists."""
     first: dict[int, Ids] = {}
     second: dict[int, Ids] = {}
     rows = _with_numbers(path, pl.concat(_counted_lines(path, lines_each=2)))
@@ -243,19 +234,14 @@ def _read_lists(
 
 
 def _counted_lines(path: Path, lines_each: int = 1) -> Iterator[pl.DataFrame]:
-    """Yield blocks of the lines that are not blank, less the count that may open the file."""
+    """Yield blocks of non-blank lines. If the file starts with a count, check it and drop it."""
     yield pl.DataFrame(schema={"line": pl.Int64, "text": pl.String})
     stated = None
     seen = 0
     for first, text in text_blocks(path):
-        rows = pl.read_lines(
-            text.encode(), name="text", row_index_name="line", row_index_offset=first
-        )
-        rows = rows.select(
-            pl.col("line").cast(pl.Int64),
-            pl.col("text").str.strip_chars().str.strip_chars("\x1a\ufeff"),
-        )
-        rows = rows.filter(pl.col("text") != "")
+        rows = pl.read_lines(text.encode(), name="text").with_row_index("line", first)
+        stripped = pl.col("text").str.strip_chars().str.strip_chars("\x1a\ufeff")
+        rows = rows.select(pl.col("line").cast(pl.Int64), stripped).filter(pl.col("text") != "")
         is_first = rows.height and not seen and stated is None
         if is_first and re.fullmatch("[0-9]{1,18}", rows["text"][0]):
             stated = int(rows["text"][0])
@@ -263,9 +249,8 @@ def _counted_lines(path: Path, lines_each: int = 1) -> Iterator[pl.DataFrame]:
         seen += rows.height
         yield rows
     if stated is not None and stated * lines_each != seen:
-        log.warning(
-            "%s opens with the count %d, but %d lines follow. Using those.", path, stated, seen
-        )
+        message = "%s opens with the count %d, but %d lines follow. Using those."
+        log.warning(message, path, stated, seen)
 
 
 def _with_numbers(path: Path, rows: pl.DataFrame) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""RDF files, through pyoxigraph. An IRI becomes a name without its angle brackets."""
+"""Read RDF with pyoxigraph. An IRI becomes a name without its angle brackets."""
 
 import hashlib
 import io
@@ -12,10 +12,11 @@ from urllib.parse import unquote
 import polars as pl
 from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
 
-from subspan.kg.io.denials import Statements
+from subspan.kg.io.denials import denied_by, split_statements
 from subspan.kg.io.listings import NAMESPACE
 from subspan.kg.io.rdf_limits import within_limits
 from subspan.runtime.errors import InputError
+from subspan.tables.formats import is_path
 from subspan.tables.json_rows import opens_as_json
 from subspan.tables.packed import COMPRESSED, MAX_EXPANSION, SMALL
 from subspan.tables.parquet import is_parquet
@@ -46,17 +47,26 @@ _OPENINGS = (
     # N-Triples are N-Quads too.
     (rf'{_NODE}\s*<[^<>\s]*>\s*({_NODE}|").*\.[ \t]*(#.*)?$', RdfFormat.N_QUADS),
 )
-_BASE = "http://relative.invalid/"  # lets relative IRIs parse, and is taken off again
+_BASE = "http://relative.invalid/"  # lets relative IRIs parse, and is then removed from names
 _OPENING = 2**16  # characters
 _BLOCK = 2**16  # statements
-_LINES = 1000  # that are parsed again, one by one, if any of them is bad
+_LINES = 1000  # lines that are parsed together; if one is bad, each is parsed alone
 
 
-def rdf_format(path: Path) -> RdfFormat | None:
-    """Return the RDF syntax that a file's name or first statement shows, if it is RDF."""
-    if is_parquet(path) or is_workbook(path):
-        return None
-    opening = next(text_chunks(path), "")[:_OPENING]
+def detect_rdf(source: Any) -> tuple[RdfFormat | None, Iterator[str]]:
+    """Return a source's RDF syntax (None if it is not RDF), and its text if it is a text file.
+
+    Pass the text on to `read_rdf` or `open_table`, so that the file is unpacked only once.
+    """
+    if not is_path(source) or is_parquet(source) or is_workbook(source):
+        return None, iter([])
+    chunks = text_chunks(source)
+    first = next(chunks, "")
+    return _syntax_of(source, first[:_OPENING]), itertools.chain([first], chunks)
+
+
+def _syntax_of(path: Path, opening: str) -> RdfFormat | None:
+    """Detect the syntax from a file's suffix or its first statement."""
     suffix = Path(re.sub(f"{COMPRESSED}$", "", path.name.lower())).suffix
     if opens_as_json(opening):
         is_linked = suffix == ".jsonld" or re.search(r'"@(context|graph|id)"\s*:', opening)
@@ -65,51 +75,54 @@ def rdf_format(path: Path) -> RdfFormat | None:
         return _BY_SUFFIX[suffix]
     lines = (line.strip() for line in opening.split("\n"))
     first = next((line for line in lines if line and not line.startswith("#")), "")
-    return next(
-        (syntax for pattern, syntax in _OPENINGS if re.match(pattern, first, re.IGNORECASE)), None
-    )
+    found = (syntax for pattern, syntax in _OPENINGS if re.match(pattern, first, re.IGNORECASE))
+    return next(found, None)
 
 
-def read_rdf(path: Path, syntax: RdfFormat, is_lenient: bool = False) -> Iterator[pl.DataFrame]:
-    """Yield blocks as a `Reader` does, with `is_literal` too. Named graphs are merged.
+def read_rdf(
+    path: Path, syntax: RdfFormat, chunks: Iterator[str], is_lenient: bool = False
+) -> Iterator[pl.DataFrame]:
+    """Yield blocks like `Reader.rows`, plus the column `is_literal`. Named graphs are merged.
 
-    If it `is_lenient`, an IRI or a language tag need not be valid, and a line that cannot be parsed
-    has a `problem`. Otherwise `line` counts statements.
+    `is_lenient` accepts invalid IRIs and language tags, and gives a line that cannot be parsed a
+    `problem`. For such a row, `line` is a line number. For other rows it counts statements.
     """
-    rows = _Parser(path, syntax, is_lenient).rows()
-    statements = Statements()
+    rows = _Parser(path, syntax, chunks, is_lenient).rows()
+    denials = []  # read last, because the parts of one denial may be anywhere in the file
     while True:
         block = pl.DataFrame(list(itertools.islice(rows, _BLOCK)), _SCHEMA, orient="row")
-        yield statements.sift(block).with_columns(is_false=False)
+        facts, about_others = split_statements(block)
+        denials.append(about_others)
+        yield facts.with_columns(is_false=False)
         if block.height < _BLOCK:
             break
-    no_problem = pl.lit(None, pl.String)
-    yield statements.denied().with_columns(
-        line=0, is_literal=False, is_false=True, problem=no_problem
-    )
+    denied = denied_by(pl.concat(denials))
+    denied = denied.with_columns(line=0, is_literal=False, is_false=True)
+    yield denied.with_columns(problem=pl.lit(None, pl.String))
 
 
 class _Parser:
-    """Parses one file, within the limits."""
+    """Parses one file, and enforces the limits on its size and nesting."""
 
-    def __init__(self, path: Path, syntax: RdfFormat, is_lenient: bool) -> None:
+    def __init__(
+        self, path: Path, syntax: RdfFormat, chunks: Iterator[str], is_lenient: bool
+    ) -> None:
         self._path = path
         self._syntax = syntax
         self._is_lenient = is_lenient
-        self._allowed = 0  # characters that names may take, by the text that has been read
-        self._taken = 0
-        chunks = text_chunks(path)
+        self._max_characters = 0  # the limit on the total length of names; grows with the text read
+        self._characters = 0
         first = next(chunks, "")
         opening = first[:_OPENING]
-        if syntax == RdfFormat.RDF_XML:  # the text is decoded, whatever encoding it states
+        if syntax == RdfFormat.RDF_XML:  # the text is already decoded, so drop its stated encoding
             stated = r"""\A\s*(<\?xml[^>]*?)\s+encoding\s*=\s*["'][^"']*["']"""
             opening = re.sub(stated, r"\1", opening)
         self._name = _Namer(None if syntax in _BY_LINE else opening)
         whole = itertools.chain([opening + first[_OPENING:]], chunks)
-        self._chunks = map(self._allow, within_limits(path, syntax, whole))
+        self._chunks = map(self._count_text, within_limits(path, syntax, whole))
 
-    def _allow(self, text: str) -> str:
-        self._allowed += MAX_EXPANSION * len(text)
+    def _count_text(self, text: str) -> str:
+        self._max_characters += MAX_EXPANSION * len(text)
         return text
 
     def rows(self) -> Iterator[Row]:
@@ -127,7 +140,7 @@ class _Parser:
             ) from None
 
     def _by_line(self) -> Iterator[Row]:
-        """After a lone quote the parser would take sound lines for text, so each is tried alone."""
+        """Parse line by line after an error, because an unclosed quote would swallow good lines."""
         for first, text in text_blocks(self._path, self._chunks):
             lines = text.split("\n")
             for start in range(0, len(lines), _LINES):
@@ -136,13 +149,10 @@ class _Parser:
                     yield from list(self._parse("\n".join(some), is_lenient=False))
                 except SyntaxError:
                     for number, line in enumerate(some, first + start):
-                        yield from self._one_line(number, line)
-
-    def _one_line(self, number: int, line: str) -> list[Row]:
-        try:
-            return list(self._parse(line, is_lenient=True))
-        except SyntaxError as error:
-            return [(number, None, None, None, False, self._explain(error))]
+                        try:
+                            yield from list(self._parse(line, is_lenient=True))
+                        except SyntaxError as error:
+                            yield number, None, None, None, False, self._explain(error)
 
     def _parse(self, source: Any, is_lenient: bool) -> Iterator[Row]:
         name = self._name
@@ -152,8 +162,8 @@ class _Parser:
             head = name(subject)
             relation = name(predicate)
             tail = name(value)
-            self._taken += len(head) + len(relation) + len(tail)
-            if self._taken > SMALL and self._taken > self._allowed:
+            self._characters += len(head) + len(relation) + len(tail)
+            if self._characters > SMALL and self._characters > self._max_characters:
                 raise InputError(
                     f"{self._path} has names that come to over {MAX_EXPANSION} times its size, "
                     "which is the limit. Shorten its prefixes, or save it as N-Triples."
@@ -164,16 +174,16 @@ class _Parser:
         problem = re.sub(r"^Parser error .*?\d: ", "", error.msg)[:300]
         if "remote context" in problem:
             return "its @context is an address, and nothing is fetched. Paste that context in."
-        cure = "Correct it there."
+        advice = "Correct it there."
         if not self._is_lenient and self._syntax in _BY_LINE:
-            cure += " Or say --skip-bad-rows, which accepts odd IRIs and leaves out bad lines."
+            advice += " Or set `skip_bad_rows=True` to accept odd IRIs and skip bad lines."
         elif not self._is_lenient and re.search("(?i)iri|language|subtag", problem):
-            cure += " Or say --skip-bad-rows, which accepts odd IRIs and language tags."
-        return f"not valid {self._syntax.name} ({problem}). {cure}"
+            advice += " Or set `skip_bad_rows=True` to accept odd IRIs and language tags."
+        return f"not valid {self._syntax.name} ({problem}). {advice}"
 
 
 class _Namer:
-    """Numbers the blank nodes that the parser labels at random, so a file always reads alike."""
+    """Names RDF terms. The parser's random blank node labels become numbers that never vary."""
 
     def __init__(self, opening: str | None) -> None:
         # The hash keeps the numbers of different files apart.
@@ -193,7 +203,7 @@ class _Namer:
 
 
 class _AsUtf8(io.RawIOBase):
-    """Text in any encoding, as the UTF-8 that the parser wants."""
+    """Presents decoded text as the UTF-8 byte stream that the parser needs."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
         self._chunks = filter(None, chunks)

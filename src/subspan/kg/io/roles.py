@@ -1,5 +1,6 @@
-"""The role of each column of a table: as the user says, or else as its name or place suggests."""
+"""Give each column of a table a role, from the user's options, its name or its position."""
 
+import json
 from collections.abc import Sequence
 
 from subspan.kg.io import headers
@@ -10,16 +11,19 @@ from subspan.tables.table import Table
 
 PARTS = ("head", "relation", "tail")
 GIVEN_ROLES = (*MARKERS, "list", "ignore")
-"""Those that `--role` gives. The others are the `PARTS`, and `tails` in a wide table."""
-OTHER_SHAPES = "A list of pairs needs --as-relation NAME, and a wide table --subject COLUMN."
+"""The values of the option `roles`. The other roles are `PARTS`, and `tails` in a wide table."""
+OTHER_SHAPES = 'A list of pairs needs `as_relation="NAME"`, and a wide table `subject="COLUMN"`.'
 
 
-class Choice:
-    """What the user has said of the columns.
+class ColumnOptions:
+    """The user's options about columns, validated.
 
-    `first_three` takes those when nothing says which are meant. It is for callers who check every
-    name. `file_relation` is the relation of a list of pairs, unless the user has named one.
-    With `names_only`, no other column is taken to say anything of a fact.
+    Args:
+        options: The reading options.
+        first_three: Use the first three columns if nothing says which are meant. This is safe only
+            if the caller checks every name.
+        file_relation: The relation of a list of pairs, unless `as_relation` is given.
+        names_only: Do not guess that any other column marks facts as false.
     """
 
     def __init__(
@@ -32,6 +36,7 @@ class Choice:
         self._first_three = first_three
         self.names_only = names_only
         self._file_relation = file_relation
+        self.separate_ids = options.get("separate_ids", False)
         self.relation = options.get("as_relation")
         self.subject = None if options.get("subject") is None else str(options["subject"])
         self.roles = {str(name): role for name, role in (options.get("roles") or {}).items()}
@@ -41,15 +46,17 @@ class Choice:
         self.least_width = count = 3 if self.relation is None and self.subject is None else 2
         if self.subject is not None and (columns is not None or self.relation is not None):
             raise InputError(
-                "--subject reads a wide table, whose other columns are its relations. "
-                "Leave out --columns and --as-relation, and drop a column with --role NAME=ignore."
+                "With `subject`, the table is wide: its other columns are its relations. "
+                "Leave out `columns` and `as_relation`, and drop a column with "
+                f"{role_option('NAME', 'ignore')}."
             )
         if self.relation is not None and not str(self.relation).strip():
-            raise InputError("--as-relation is empty. Give the relation a name, such as bought.")
+            raise InputError("The option `as_relation` is empty. Give a name, such as bought.")
         if columns is not None and not count == len(self.wanted) == len(set(self.wanted)):
             raise InputError(
-                f"--columns is {columns!r}. Give three different ones, for head, relation and "
-                "tail, such as from,type,to or 1,3,2. With --as-relation, give head and tail."
+                f"The option `columns` is {columns!r}. Give three different ones, for head, "
+                "relation and tail, such as from,type,to or 1,3,2. "
+                "With `as_relation`, give head and tail."
             )
         for name, role in self.roles.items():
             if role not in GIVEN_ROLES:
@@ -57,15 +64,15 @@ class Choice:
                     f"Unknown role {role!r} for the column {name!r}. {suggest(role, GIVEN_ROLES)}"
                 )
             if role == "list" and self.subject is None:
-                raise InputError("The role list is for the columns of a wide table. Add --subject.")
+                raise InputError("The role list is for the columns of a wide table. Add `subject`.")
 
     def is_header(self, cells: list[str]) -> bool:
-        """Say whether a row is the header: it has a name that the user gave, or else usual ones."""
+        """Say whether a row is the header. Look for the user's column names, or else usual ones."""
         given = [*self.wanted, *self.roles, self.subject or "0"]
         if names := [name for name in given if not name.isdecimal()]:
             return any(_find(name, cells) is not None for name in names)
         is_pairs = self.relation is not None or self._file_relation is not None
-        return self.subject is not None or headers.is_header(cells, 3 - is_pairs)
+        return self.subject is not None or headers.is_header(cells, 2 if is_pairs else 3)
 
     def assign(self, table: Table) -> "Roles":
         """Give each column of a table its role."""
@@ -79,14 +86,14 @@ class Choice:
         if self.wanted:
             places = [_place_of(column, table) for column in self.wanted]
         else:
-            places = self._by_name(table, roles) or self._by_place(table, roles)
+            places = self._by_name(table, roles) or self._by_position(table, roles)
         if len(places) == 2:
             roles.relation = self.relation or self._file_relation
         if len(set(places) - roles.of.keys()) < len(places):
-            raise InputError(f"{table.name}: --columns and --role give one column two roles.")
+            raise InputError(f"{table.name}: `columns` and `roles` give one column two roles.")
         roles.of |= zip(places, PARTS if len(places) == 3 else ("head", "tail"), strict=True)
-        others = roles.free()
-        for place in () if self.names_only else others:
+        others = [] if self.names_only else roles.free()
+        for place in others:
             marker = headers.marker_role(table.names[place])
             if marker or (not table.header and len(others) == 1):
                 roles.of[place] = marker or "truth"
@@ -100,57 +107,59 @@ class Choice:
             return None
         head, tail = ends
         relation = headers.find_relation(names, head)
-        # An unusual name will do, if it is the only one left.
-        others = [p for p in _plain(table, roles) if not (p in ends or headers.is_prose(names[p]))]
+        # If only one column is left, it is the relation, whatever its name.
+        ordinary = _ordinary_columns(table, roles)
+        others = [p for p in ordinary if not (p in ends or headers.is_prose(names[p]))]
         if len(others) == 1 and relation is None and self.relation is None:
             relation = others[0]
-            roles.is_doubtful = True
+            roles.is_relation_guessed = True
         if self.relation is None and relation is not None:
             if headers.are_in_doubt(names, head, relation, tail):
-                raise unclear(table)
+                raise ambiguous_columns(table)
             return [head, relation, tail]
         if self.relation is None and self._file_relation is None:
             if table.width == 2:
-                raise unclear(table)
+                raise ambiguous_columns(table)
             raise InputError(
                 f"{table.name} has a head and a tail, in {names[head]!r} and {names[tail]!r}, "
                 "but no column that is surely a relation. Name one for all its rows with "
-                "--as-relation NAME, or choose three columns with --columns."
+                '`as_relation="NAME"`, or choose three columns with `columns`.'
             )
         return [head, tail]
 
-    def _by_place(self, table: Table, roles: "Roles") -> list[int]:
+    def _by_position(self, table: Table, roles: "Roles") -> list[int]:
         free = roles.free()
-        plain = _plain(table, roles)
+        plain = _ordinary_columns(table, roles)
         if self.relation is not None or (self._file_relation and len(plain) == 2):
             if len(plain) == 2 or (len(plain) > 2 and not table.header):
                 roles.must_be_figures = plain[2:]
                 return plain[:2]
         else:
             unmarked = [place for place in free if not headers.marker_role(table.names[place])]
-            roles.is_by_place = True
+            roles.is_by_position = True
             for places in (free, unmarked):
                 if len(places) == 3 or (len(places) > 3 and self._first_three):
                     return places[:3]
             if len(free) == 4 and not table.header:
                 roles.must_be_marker = free[3]
                 return free[:3]
-        raise unclear(table, self.relation is not None)
+        raise ambiguous_columns(table, self.relation is not None)
 
 
 class Roles:
-    """The role of each column that has one, `of` its place."""
+    """The roles of one table's columns. `of` maps a column's place to its role."""
 
     def __init__(self, table: Table, relation: str | None) -> None:
         self.names = table.names
         self.of: dict[int, str] = {}
         self.relation = relation
-        """That of every row, in a list of pairs."""
+        """The relation of every row, if the table is a list of pairs."""
         self.guessed: set[int] = set()
-        """The markers whose cells have yet to bear their roles out."""
-        self.is_by_place = False
-        self.is_doubtful = False
-        # Without a header, a column may be passed over only if it cannot be a part of the fact.
+        """The marker columns whose guessed roles must still be checked against their cells."""
+        self.is_by_position = False
+        self.is_relation_guessed = False
+        # Without a header, an extra column is accepted only if it holds markers or numbers.
+        # Otherwise it could be a part of the fact.
         self.must_be_marker: int | None = None
         self.must_be_figures: Sequence[int] = ()
 
@@ -159,7 +168,7 @@ class Roles:
         return [place for place, role in sorted(self.of.items()) if role in roles]
 
     def free(self) -> list[int]:
-        """Return the places of the columns that have a name, or a number, and no role."""
+        """Return the places of the columns that have no role, except those with an empty name."""
         return [place for place, name in enumerate(self.names) if name and place not in self.of]
 
 
@@ -173,7 +182,7 @@ def _assign_wide(table: Table, roles: Roles) -> None:
             roles.of[place] = "tails"
 
 
-def _plain(table: Table, roles: Roles) -> list[int]:
+def _ordinary_columns(table: Table, roles: Roles) -> list[int]:
     """Return the free columns that are not named like a marker or a measure."""
     names = table.names
     return [
@@ -183,24 +192,29 @@ def _plain(table: Table, roles: Roles) -> list[int]:
     ]
 
 
-def unclear(table: Table, is_pairs: bool = False) -> InputError:
-    """Return the error for a table whose columns cannot be told."""
+def ambiguous_columns(table: Table, is_pairs: bool = False) -> InputError:
+    """Return the error for a table whose columns' roles cannot be guessed."""
     found = f"the columns {listed(table.names)}"
     if not table.header or table.width < 3:
         count = {1: "one column", 2: "two columns"}.get(table.width, f"{table.width} columns")
-        found = count + " and no known header" * (table.width > 2)
+        found = f"{count} and no known header" if table.width > 2 else count
     if table.width == 2 and not is_pairs:
-        cure = "If its rows are pairs, name their relation with --as-relation NAME."
+        advice = 'If its rows are pairs, name their relation with `as_relation="NAME"`.'
     elif table.width < 2:
-        cure = "Give head, relation and tail."
+        advice = "Give head, relation and tail."
     elif is_pairs:
-        cure = "Say which are head and tail with --columns, such as --columns 1,2."
+        advice = 'Say which are head and tail with `columns`, such as `columns="1,2"`.'
     else:
-        cure = (
-            "Say which are head, relation and tail with --columns, by name or by position, "
-            f"such as --columns 1,2,3. {OTHER_SHAPES}"
+        advice = (
+            "Say which are head, relation and tail with `columns`, by name or by position, "
+            f'such as `columns="1,2,3"`. {OTHER_SHAPES}'
         )
-    return InputError(f"{table.name} has {found}. {cure}")
+    return InputError(f"{table.name} has {found}. {advice}")
+
+
+def role_option(column: str, role: str) -> str:
+    """Spell the option that gives a column a role, for a message."""
+    return f"`roles={json.dumps({column: role}, ensure_ascii=False)}`"
 
 
 def _place_of(column: str, table: Table) -> int:

@@ -1,9 +1,9 @@
-"""Which files `DATA` stands for, and the split of each."""
+"""Resolve the user's input to files, sheets and tables, and find the split of each."""
 
 import glob
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from subspan.kg.io.listings import holds_answers
 from subspan.kg.io.openke import holds_ids
 from subspan.kg.io.triples import Triples, describe, is_path, is_paths
 from subspan.runtime.errors import InputError, listed, suggest
+from subspan.tables.formats import paths_among
 from subspan.tables.packed import COMPRESSED, as_file, extracted, is_zip, reading
 from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
@@ -29,9 +30,11 @@ _SUFFIX = (
 )
 _SHARD = r"[-_.]?\d+(-of-\d+)?"
 _HIDDEN = r"[._~]"
-_PAPERWORK = r"(?i)readme.*|(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff|bib))?"
+_DOCS = r"(?i)readme.*|(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff|bib))?"
 _FALSE = "neg|negs|negatives?|negated|false|denied|rejected"
 _FILLER = "pos|positives?|true|facts|triples|triplets|edges|links|pairs|samples|examples|set|data"
+
+_NAMED_AS_FALSE = "Not read, being named like false facts: %s. Give such files with `false`."
 
 
 class Source(NamedTuple):
@@ -40,18 +43,17 @@ class Source(NamedTuple):
     data: Triples
     split: str = "train"
     relation: str | None = None
-    """That of its rows, if they turn out to be pairs."""
+    """The relation to use if the rows are pairs."""
     is_false: bool = False
 
 
 def locate(data: Triples, stack: ExitStack) -> Triples:
-    """Return what `data` names: files, a folder, or failing that a benchmark's folder.
+    """Resolve paths, globs and benchmark names to files or a folder. Return other data as is.
 
-    A pipe is copied and an archive is unpacked, for as long as the `stack` is open.
+    A pipe or a zip archive is copied to a temporary place, which lasts until `stack` is closed.
     """
     if is_paths(data):
-        found = [locate(path, stack) for path in data]
-        paths = [path for some in found for path in (some if is_paths(some) else [some])]
+        paths = paths_among([locate(path, stack) for path in data])
         return paths[0] if len(paths) == 1 else paths
     if not is_path(data):
         return data
@@ -83,38 +85,34 @@ def matching(pattern: Triples) -> list[Path]:
 
 
 def files_of(data: Sequence[Triples]) -> list[Path]:
-    """Return every file that these paths, folders and globs may stand for."""
+    """Return every file that these paths, folders and globs refer to."""
     paths = [Path(each) for each in data]
     inside = (path.iterdir() if path.is_dir() else [path, *matching(path)] for path in paths)
     return [file for files in inside for file in files]
 
 
 def false_sources(data: Triples | None, sheet: str | None, stack: ExitStack) -> list[Source]:
-    """Return the sources of `--false`. Those that are named for the test are kept for it."""
+    """Return the sources of the option `false`. A file named like `test` is in the test split."""
     if data is None:
         return []
     found = locate(data, stack)
     if not (is_path(found) or is_paths(found)):
         return [Source(found, is_false=True)]
-    return [
-        Source(table, split_of(name) or "train", is_false=True)
-        for path in ([found] if is_path(found) else found)
-        for file in (_data_files(_entries(path)) if path.is_dir() else [path])
-        for table, name in _tables_of(file, sheet)
-    ]
+    tables = tables_in(found, sheet)
+    return [Source(table, split_of(name) or "train", is_false=True) for table, name in tables]
 
 
-def tables_in(found: Path | list[Path]) -> Iterator[Path | Sheet]:
-    """Yield each file or sheet in what `locate` returned."""
-    for path in [found] if isinstance(found, Path) else found:
+def tables_in(found: Path | list[Path], sheet: str | None) -> Iterator[tuple[Path | Sheet, str]]:
+    """Yield each file or sheet in a result of `locate`, with its name."""
+    for path in paths_among([found]):
         for file in _data_files(_entries(path)) if path.is_dir() else [path]:
-            yield from (table for table, _ in _tables_of(file, None))
+            yield from _tables_of(file, sheet)
 
 
 def find_sources(
     data: Triples, sheet: str | None, stack: ExitStack, others: Sequence[Path] = ()
 ) -> list[Source]:
-    """Return the sources in what `locate` returned, but for `others` that are read elsewhere."""
+    """Return the sources in a result of `locate`. Skip `others`, which other options read."""
     if isinstance(data, Mapping):
         if data.keys() - set(SPLITS):
             raise InputError(
@@ -128,8 +126,8 @@ def find_sources(
     if not (is_path(data) or is_paths(data)):
         return [Source(data)]
     taken = {path.resolve() for path in others}
-    paths = [data] if is_path(data) else data
-    if len(paths) > 1:  # as a shell's * gives them
+    paths = paths_among([data])
+    if len(paths) > 1:  # probably from a shell's *, so some may not be facts
         paths = _facts_among([path for path in paths if path.resolve() not in taken]) or paths
     files = [file for path in paths for file in _within(path, taken, stack)]
     tables = [table for file in files for table in _tables_of(file, sheet)]
@@ -144,12 +142,12 @@ def _source(table: Path | Sheet, name: str) -> Source:
         log.info("%s is named like false facts, and is read as such.", table.name)
         return Source(table, split, is_false=True)
     if re.search(rf"\b({_FALSE})\b", _spaced(name)):
-        log.warning("%s is read as true facts. Give false ones with --false.", describe(table))
+        log.warning("%s is read as true facts. Give false ones with `false`.", describe(table))
     return Source(table, split, _relation_of(name))
 
 
 def _within(path: Path, taken: set[Path], stack: ExitStack) -> list[Path]:
-    """Return a file, or the files of facts in a folder. Name those that are passed over."""
+    """Return the file itself, or the files of facts in a folder. Log the skipped files."""
     if holds_ids(path):
         raise InputError(f"{path} is one file of an OpenKE folder, and holds ids. Give the folder.")
     if not path.is_dir():
@@ -170,25 +168,24 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _facts_among(paths: list[Path]) -> list[Path]:
-    """Pass over paperwork, false facts and earlier answers, and say so."""
-    kinds: dict[str, Callable[[Path], object]] = {
-        "Not read: %s.": lambda path: re.fullmatch(_PAPERWORK, path.name),
-        "Not read, being named like false facts: %s. --false FILE keeps those as such.": (
-            lambda path: _is_negative(_stem(path))
-        ),
-        "Not read, being subspan's own answers: %s.": (
-            lambda path: _data_files([path]) and not split_of(_stem(path)) and holds_answers(path)
-        ),
-    }
-    for message, is_of_kind in kinds.items():
-        if others := list(filter(is_of_kind, paths)):
-            log.info(message, _listed(others))
-            paths = [path for path in paths if path not in others]
+    """Skip and log documentation, false facts, and subspan's own output."""
+    for message, is_skipped in [
+        ("Not read: %s.", lambda path: re.fullmatch(_DOCS, path.name)),
+        (_NAMED_AS_FALSE, lambda path: _is_negative(_stem(path))),
+        ("Not read, being subspan's own answers: %s.", _is_answers),
+    ]:
+        if skipped := list(filter(is_skipped, paths)):
+            log.info(message, _listed(skipped))
+            paths = [path for path in paths if path not in skipped]
     return paths
 
 
+def _is_answers(path: Path) -> bool:
+    return bool(_data_files([path])) and not split_of(_stem(path)) and holds_answers(path)
+
+
 def _is_negative(name: str) -> bool:
-    """`treats_neg` and `negative samples` are false facts, but `negative_regulation` is not."""
+    """Say whether a name means false facts: `treats_neg` does, `negative_regulation` does not."""
     after = "|".join([_FILLER, *_SPLIT_WORDS.values(), r"\d+"])
     return re.search(rf"\b({_FALSE})( ({after}))*$", _spaced(name)) is not None
 
@@ -204,7 +201,7 @@ def _data_files(entries: list[Path]) -> list[Path]:
 
 
 def _chosen(folder: Path, entries: list[Path]) -> list[Path]:
-    """Return the files of the splits if one is named train, and otherwise all files of data."""
+    """Return the files of the splits if one is named train, and otherwise all data files."""
     files = _data_files(entries)
     by_split = {s: [file for file in files if split_of(_stem(file)) == s] for s in SPLITS}
     if not by_split["train"]:
@@ -225,21 +222,21 @@ def _chosen(folder: Path, entries: list[Path]) -> list[Path]:
 
 
 def _tables_of(file: Path, sheet: str | None) -> Iterator[tuple[Path | Sheet, str]]:
-    """Yield a file or each of its sheets, with the name that may say its split or relation."""
+    """Yield a file or each of its sheets, with its name, which may give its split or relation."""
     if not is_workbook(file):
         yield file, _stem(file)
         return
     sheets = read_sheets(file, sheet)
-    sheets = [each for each in sheets if not re.fullmatch(_PAPERWORK, each.title)] or sheets
+    sheets = [each for each in sheets if not re.fullmatch(_DOCS, each.title)] or sheets
     if len(sheets) > 1:
         titles = ", ".join(repr(each.title) for each in sheets)
-        log.info("%s: reading the sheets %s. --sheet chooses one.", describe(file), titles)
+        log.info("%s: reading the sheets %s. Choose one with `sheet`.", describe(file), titles)
     for each in sheets:
         yield each, each.title if len(sheets) > 1 else _stem(file)
 
 
 def split_of(name: str) -> str | None:
-    """Return the split that a name such as `train`, `wn_dev` or `test-00001-of-00002` says."""
+    """Return the split in a name such as `train`, `wn_dev` or `test-00001-of-00002`, if any."""
     for split, words in _SPLIT_WORDS.items():
         ending = rf"( \d+( of \d+)?| ({_FILLER}|{_FALSE}))*"
         if re.fullmatch(rf"(.* )?({words}){ending}", _spaced(name)):

@@ -1,4 +1,4 @@
-"""From the cells of a table to rows of facts, by the roles of its columns."""
+"""Turn a table's cells into rows of facts, according to the roles of its columns."""
 
 import logging
 from collections import defaultdict
@@ -8,47 +8,47 @@ import polars as pl
 
 from subspan.kg.io import denials, headers
 from subspan.kg.io.options import Tally
-from subspan.kg.io.roles import PARTS, Choice, unclear
+from subspan.kg.io.roles import PARTS, ColumnOptions, ambiguous_columns, role_option
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.numbers import FIGURES
 from subspan.tables.table import Table
 
 _SAMPLE = 10_000  # rows
-_MOST_WATCHED = 30
+_MAX_UNUSED = 30
 _LIST_MARK = r"\s*[;|]\s*"
-# What Gephi and Neo4j's JSON say under `type`. Their relation is the `label`.
+# Gephi and Neo4j's JSON put these values under `type`, and the relation under `label`.
 _KINDS_OF_EDGE = ["directed", "undirected", "mixed", "relationship", "node"]
 
 
 class HeaderIsFact(Exception):
-    """The first row is a fact such as `start antonym end`, since others have its relation."""
+    """The supposed header is a fact, such as `start antonym end`: other rows have its relation."""
 
 
 class TableRows:
-    """Reads one table, and says which columns it used and which look as if they should be."""
+    """Reads one table. Logs the columns that it uses, and warns of unused ones that may matter."""
 
-    def __init__(self, table: Table, choice: Choice, separate_ids: bool, tally: Tally) -> None:
+    def __init__(self, table: Table, columns: ColumnOptions, tally: Tally) -> None:
         self._table = table
         self._tally = tally
-        self._is_quiet = choice.names_only
-        self._is_pairs = choice.relation is not None
-        self._separate_ids = separate_ids
-        self.roles = roles = choice.assign(table)
+        self._is_quiet = columns.names_only
+        self._is_pairs = columns.relation is not None
+        self._separate_ids = columns.separate_ids
+        self.roles = roles = columns.assign(table)
         self._names = names = table.names
         self._groups = {
             end: group
             for end in roles.places("head", "tail")
             if (group := headers.find_group(names, end)) in roles.free()
             and group not in table.nested
-            and (separate_ids or not table.is_remote)
+            and (columns.separate_ids or not table.is_remote)
         }
-        self._watched = [
+        self._unused = [
             place
             for place in roles.free()
             if not (table.is_remote or place in table.nested)
             and not (headers.is_measure(names[place]) or headers.is_prose(names[place]))
-        ][:_MOST_WATCHED]
+        ][:_MAX_UNUSED]
         self._bits: defaultdict[int, set[str]] = defaultdict(set)
         for place in roles.guessed & set(table.nested) - set(roles.places("qualifier")):
             del roles.of[place]
@@ -60,31 +60,32 @@ class TableRows:
         """Yield blocks of `line`, `head`, `relation`, `tail`, `is_false` and `problem`."""
         roles = self.roles
         used = [place for place, role in roles.of.items() if role != "ignore"]
-        wanted = {*used, *self._watched, *self._groups.values(), *roles.must_be_figures}
+        wanted = {*used, *self._unused, *self._groups.values(), *roles.must_be_figures}
         is_text = isinstance(self._table, DelimitedTable)
-        places = sorted(wanted | {0} if is_text else wanted)  # the first cell shows a comment
+        places = sorted(wanted | {0} if is_text else wanted)  # column 0 shows comments
         is_first = True
         for block in self._table.blocks(places):
             if not block.height:
                 continue
             block.columns = ["line", "problem", *map(str, places)]
             if is_first:
-                self._settle(block.head(_SAMPLE))
+                self._confirm_roles(block.head(_SAMPLE))
                 is_first = False
             if is_text:
                 self._warn_of_comment(block)
-            cure = ". Put quotes round a name that holds the separator." if is_text else "."
-            block = block.with_columns(pl.col("problem") + cure)
-            self._watch(block)
-            yield self._wide(block) if roles.places("tails", "list") else self._narrow(block)
+            advice = ". Put quotes round a name that holds the separator." if is_text else "."
+            block = block.with_columns(pl.col("problem") + advice)
+            self._check_unused(block)
+            is_wide = roles.places("tails", "list")
+            yield self._facts_by_cell(block) if is_wide else self._facts_by_row(block)
         self._tally.titles += self._table.titles
         self._warn_of_shared_ids()
-        for place in self._watched:
+        for place in self._unused:
             if self._bits[place] == {"0", "1"}:
                 self._warn_of_denials(place, "only 0 and 1")
 
-    def _settle(self, sample: pl.DataFrame) -> None:
-        """Check what was guessed against the first rows, and show the roles."""
+    def _confirm_roles(self, sample: pl.DataFrame) -> None:
+        """Check the guessed roles against the first rows, and log the final roles."""
         roles = self.roles
         table = self._table
         for place in roles.places("relation"):
@@ -92,21 +93,21 @@ class TableRows:
         for place in roles.guessed:
             if not denials.fits(sample[str(place)], roles.of[place], bool(table.header)):
                 del roles.of[place]
-                self._watched.append(place)
+                self._unused.append(place)
         if roles.must_be_marker is not None and roles.must_be_marker not in roles.of:
-            raise unclear(table)
+            raise ambiguous_columns(table)
         for place in roles.must_be_figures:
             if place not in roles.of and not sample[str(place)].str.contains(FIGURES).all():
-                raise unclear(table, self._is_pairs)
+                raise ambiguous_columns(table, self._is_pairs)
         if not roles.places("tail", "tails", "list"):
             raise InputError(f"{table.name} has no column left for a relation. Ignore fewer.")
         for place in roles.places("tails"):
             self._check_wide(place, sample[str(place)].drop_nulls())
-        self._show()
+        self._log_roles()
 
     def _check_relation(self, place: int, cells: pl.Series) -> None:
         roles = self.roles
-        if roles.is_doubtful and self._table.width == 3 and self._names[place] in cells:
+        if roles.is_relation_guessed and self._table.width == 3 and self._names[place] in cells:
             raise HeaderIsFact
         labels = [p for p in roles.guessed if headers.word_of(self._names[p]) == "label"]
         if labels and cells.str.to_lowercase().is_in(_KINDS_OF_EDGE).all():
@@ -118,56 +119,58 @@ class TableRows:
         name = self._names[place]
         cells = cells.filter(cells != "")
         if 10 * cells.str.contains(_LIST_MARK).sum() > len(cells):
-            cure = f"If they are lists, say --role '{name}=list'"
-            self._say(f"cells of {name!r} hold ; or |, and each is read as one name. {cure}.")
+            advice = f"If they are lists, set {role_option(name, 'list')}"
+            self._say(f"cells of {name!r} hold ; or |, and each is read as one name. {advice}.")
         elif headers.is_measure(name) and len(cells) and cells.str.contains(FIGURES).all():
-            cure = f"To leave it out, say --role '{name}=ignore'"
-            self._say(f"each number or date in {name!r} becomes an entity. {cure}.")
+            advice = f"To leave it out, set {role_option(name, 'ignore')}"
+            self._say(f"each number or date in {name!r} becomes an entity. {advice}.")
 
-    def _show(self) -> None:
+    def _log_roles(self) -> None:
         roles = self.roles
         shown = {place: roles.of.get(place, "ignore") for place in (*roles.of, *roles.free())}
-        for end, group in self._groups.items() if self._separate_ids else ():
-            shown[group] = f"{roles.of[end]} group"
+        if self._separate_ids:
+            shown |= {group: f"{roles.of[end]} group" for end, group in self._groups.items()}
         self._tally.columns += [
             {"source": self._table.name, "column": self._names[place], "role": role}
             for place, role in sorted(shown.items())
         ]
-        unused = [self._called(p) for p in roles.free() if shown[p] == "ignore"]
+        unused = [self._title(p) for p in roles.free() if shown[p] == "ignore"]
         is_plain = set(shown.values()) <= {*PARTS, "ignore"}
-        if is_plain and not unused and not roles.is_doubtful:
+        if is_plain and not unused and not roles.is_relation_guessed:
             return
         used = [
-            f"{role} in {self._called(place)}"
+            f"{role} in {self._title(place)}"
             for place, role in sorted(shown.items())
             if role not in ("ignore", "tails", "list")
         ]
-        if relations := [self._called(place) for place in roles.places("tails", "list")]:
+        if relations := [self._title(place) for place in roles.places("tails", "list")]:
             used.append(f"relations {listed(relations)}")
         ignored = f" Not used: {listed(unused)}." if unused else ""
-        note = f"read with the {', '.join(used)}.{ignored} --columns and --role choose otherwise."
-        self._say(note, logging.INFO)
+        note = f"read with the {', '.join(used)}.{ignored}"
+        self._say(f"{note} Choose otherwise with `columns` and `roles`.", logging.INFO)
 
-    def _watch(self, block: pl.DataFrame) -> None:
-        """Warn of an unused column that seems to deny rows, and note which groups ids are in."""
-        for place in list(self._watched):
+    def _check_unused(self, block: pl.DataFrame) -> None:
+        """Warn if an unused column seems to mark false facts, and record each id's type."""
+        for place in list(self._unused):
             denying = block.filter(denials.may_deny(pl.col(str(place))))
             if denying.height:
-                self._watched.remove(place)
+                self._unused.remove(place)
                 self._warn_of_denials(place, f"cells such as {denying[str(place)][0]!r}")
             elif "other" not in self._bits[place]:
                 self._bits[place] |= denials.bits(block[str(place)])
-        for end, group in () if self._separate_ids else self._groups.items():
+        if self._separate_ids:
+            return
+        for end, group in self._groups.items():
             pairs = block.select(id=str(end), group=str(group))
             numbered = pairs.filter(pl.col("id").str.contains(r"^\d+$"))
             self._group_of_id = pl.concat([self._group_of_id, numbered]).unique()
 
     def _warn_of_denials(self, place: int, cells: str) -> None:
+        option = role_option(self._names[place], "ROLE")
         self._say(
-            f"{self._called(place)} has {cells}, but its rows are all read as true. If it marks "
-            f"false facts, say --role '{self._names[place]}=ROLE', where ROLE is truth (no or 0 "
-            "denies), denial (yes or 1 denies) or qualifier (a word such as NOT denies). "
-            "Otherwise ROLE is ignore."
+            f"{self._title(place)} has {cells}, but its rows are all read as true. If it marks "
+            f"false facts, set {option}, where ROLE is truth (no or 0 denies), denial (yes or 1 "
+            "denies) or qualifier (a word such as NOT denies). Otherwise ROLE is ignore."
         )
 
     def _warn_of_shared_ids(self) -> None:
@@ -176,32 +179,33 @@ class TableRows:
             (number, one), (_, other) = shared.head(2).rows()
             self._say(
                 f"the id {number} is both a {one!r} and a {other!r}, and is read as one entity. "
-                "If each type has its own ids, say --separate-ids."
+                "If each type has its own ids, set `separate_ids=True`."
             )
 
     def _warn_of_comment(self, block: pl.DataFrame) -> None:
-        for line in block["line"].filter(block["0"].str.starts_with("# ")).head(1):
-            self._say(
-                f"line {line} begins like a comment, but is read as a fact. "
-                "Remove any such line that is none."
-            )
+        lines = block["line"].filter(block["0"].str.starts_with("# "))
+        if len(lines):
+            note = f"line {lines[0]} begins like a comment, but is read as a fact."
+            self._say(f"{note} Remove it if it is a comment.")
 
-    def _narrow(self, block: pl.DataFrame) -> pl.DataFrame:
+    def _facts_by_row(self, block: pl.DataFrame) -> pl.DataFrame:
+        """Read a table that has one fact in each row."""
         roles = self.roles
         (head,), (tail,) = roles.places("head"), roles.places("tail")
         relations = [pl.col(str(place)) for place in roles.places("relation")]
-        rows = self._marked(block).with_columns(
+        rows = self._with_is_false(block).with_columns(
             head=self._entities(head),
             relation=relations[0] if relations else pl.lit(str(roles.relation)),
             tail=self._entities(tail),
         )
         return denials.without_not(rows)
 
-    def _wide(self, block: pl.DataFrame) -> pl.DataFrame:
+    def _facts_by_cell(self, block: pl.DataFrame) -> pl.DataFrame:
+        """Read a wide table, which has one fact in each filled cell."""
         (head,) = self.roles.places("head")
-        block = self._marked(block).with_columns(head=self._entities(head))
+        block = self._with_is_false(block).with_columns(head=self._entities(head))
         tail = pl.col("tail")
-        # A malformed row is reported once, and an empty cell is no fact.
+        # A malformed row is reported once. An empty cell is skipped.
         is_bad = pl.col("problem").is_not_null()
         columns = ["line", "head", "is_false", "problem"]
         parts = [block.filter(is_bad).select(*columns, relation=pl.lit("?"), tail=pl.lit("?"))]
@@ -215,22 +219,22 @@ class TableRows:
             parts.append(rows.with_columns(tail=self._entities(place, tail)))
         return pl.concat(parts).sort("line", maintain_order=True)
 
-    def _marked(self, block: pl.DataFrame) -> pl.DataFrame:
-        """Add `is_false`, and a `problem` for a marker that says neither yes nor no."""
+    def _with_is_false(self, block: pl.DataFrame) -> pl.DataFrame:
+        """Add the column `is_false`. A marker that is neither true nor false is a `problem`."""
         verdicts = [pl.lit(False)]
         problems = []
         for place in self.roles.places(*denials.MARKERS):
             cells = pl.col(str(place))
             verdicts.append(denials.denies(cells, self.roles.of[place]))
-            cure = f"Write 1 or 0, or say --role '{self._names[place]}=ignore'."
-            problem = f"{self._called(place)} is '" + cells.str.head(50)
-            problem += f"', which says neither true nor false. {cure}"
+            advice = f"Write 1 or 0, or set {role_option(self._names[place], 'ignore')}."
+            problem = f"{self._title(place)} is '" + cells.str.head(50)
+            problem += f"', which says neither true nor false. {advice}"
             problems.append(pl.when(verdicts[-1].is_null()).then(problem))
         is_false = pl.any_horizontal(verdicts).fill_null(False)
         return block.with_columns(is_false=is_false, problem=pl.coalesce("problem", *problems))
 
     def _entities(self, place: int, cells: pl.Expr | None = None) -> pl.Expr:
-        """Return a column's ids, each behind its group if ids are unique only within groups."""
+        """Return a column's names. Ids that are unique only within a group get it as a prefix."""
         cells = pl.col(str(place)) if cells is None else cells
         name = self._names[place] if self._table.header else self.roles.of[place]
         group = pl.lit(headers.id_group(name) or name)
@@ -240,7 +244,7 @@ class TableRows:
             return cells
         return pl.when(cells != "").then(pl.concat_str(group, cells, separator=":"))
 
-    def _called(self, place: int) -> str:
+    def _title(self, place: int) -> str:
         return repr(self._names[place]) if self._table.header else f"column {place + 1}"
 
     def _say(self, note: str, level: int = logging.WARNING) -> None:

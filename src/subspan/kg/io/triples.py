@@ -1,4 +1,4 @@
-"""Rows of names, from a file of any form or from a table in memory."""
+"""Read rows of names from one file, sheet or in-memory table."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -9,8 +9,8 @@ import polars as pl
 
 from subspan.kg.io.options import ReadOptions, Tally
 from subspan.kg.io.options import Triples as Triples
-from subspan.kg.io.rdf import rdf_format, read_rdf
-from subspan.kg.io.roles import PARTS, Choice, Roles, unclear
+from subspan.kg.io.rdf import detect_rdf, read_rdf
+from subspan.kg.io.roles import PARTS, ColumnOptions, Roles, ambiguous_columns
 from subspan.kg.io.table_rows import HeaderIsFact, TableRows
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.delimited import DelimitedTable
@@ -23,7 +23,7 @@ from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
 
 def describe(source: Triples) -> str:
-    """Name a file or a table, in a message."""
+    """Return what messages call a file or a table."""
     if isinstance(source, Sheet):
         return source.name
     if is_paths(source):
@@ -32,7 +32,7 @@ def describe(source: Triples) -> str:
 
 
 def place(source: Triples, line: int) -> str:
-    """Name a line of a file, or a row of a table."""
+    """Return what messages call a line of a file, or a row of a table."""
     is_file = is_path(source) or isinstance(source, Sheet)
     return f"{describe(source)}, line {line}" if is_file else f"Row {line} of the table"
 
@@ -42,8 +42,14 @@ def is_paths(source: Triples) -> bool:
     return type(source) in (list, tuple) and len(source) > 0 and all(map(is_path, source))
 
 
+def is_rows(source: Triples) -> bool:
+    """Say whether `source` is for `open_rows`: neither a file, a sheet nor a DataFrame."""
+    is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
+    return not (is_frame or is_path(source) or isinstance(source, Sheet))
+
+
 class Reader:
-    """Reads one file, sheet or table. The last three arguments are as for `Choice`."""
+    """Reads one file, sheet or table. `ColumnOptions` explains the last three arguments."""
 
     def __init__(
         self,
@@ -57,14 +63,14 @@ class Reader:
         self.source = source
         self._options = options
         self._tally = tally
-        self._choice = Choice(options, first_three, file_relation, names_only)
+        self._columns = ColumnOptions(options, first_three, file_relation, names_only)
         self.roles: Roles | None = None
-        """Those of a table's columns, once it is read."""
+        """The roles of a table's columns. Reading sets them."""
         self.others: pl.DataFrame | None = None
-        """With `names_only`, a table's other columns. A nameless one has the lines."""
+        """With `names_only`, the table's other columns. The column named "" has line numbers."""
         self._table: Table | None = None
-        self.unsure_line: int | None = None
-        """The first row, if it was taken for a fact though nobody said that there is no header."""
+        self.possible_header_line: int | None = None
+        """The line of the first row, if it was read as a fact and `header` was not given."""
 
     def facts(self) -> Iterator[pl.DataFrame]:
         """Yield blocks of `head`, `relation`, `tail` and `is_false`. No name is empty."""
@@ -74,22 +80,25 @@ class Reader:
             if bad.height:
                 problem = f"{place(self.source, bad['line'][0])}: {bad['problem'][0]}"
                 self._tally.note_bad_rows(bad.height, problem, are_skipped)
-                if bad["line"][0] == self.unsure_line:
-                    self.unsure_line = None
+                if bad["line"][0] == self.possible_header_line:
+                    self.possible_header_line = None
             yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false")
 
     def rows(self) -> Iterator[pl.DataFrame]:
-        """Like `facts`, but with each row's `line`, and its `problem` if it is no fact."""
+        """Like `facts`, but keep bad rows, and add the columns `line` and `problem`."""
         with ExitStack() as stack:
             source = self.source
             if is_path(source):
                 source = stack.enter_context(as_file(Path(source)))
-            syntax = rdf_format(source) if is_path(source) else None
-            blocks = self._from_rdf(source, syntax) if syntax else self._from_table(source)
+            syntax, text = detect_rdf(source)
+            if syntax:
+                blocks = self._from_rdf(source, syntax, text)
+            else:
+                blocks = self._from_table(source, text)
             for block in blocks:
                 problem = pl.coalesce("problem", _missing_names())
                 yield block.select(pl.col("line").cast(pl.Int64), *PARTS, "is_false", problem)
-            if self._choice.names_only and self._table and self.roles:
+            if self._columns.names_only and self._table and self.roles:
                 self.others = self._other_columns(source, self._table, self.roles)
 
     def _other_columns(self, source: Triples, table: Table, roles: Roles) -> pl.DataFrame | None:
@@ -107,26 +116,27 @@ class Reader:
                 others[f"column_{place + 1}" if name in others else name] = column
         return pl.DataFrame(others) if len(others) > 1 else None
 
-    def _from_rdf(self, path: Path, syntax: Any) -> Iterator[pl.DataFrame]:
+    def _from_rdf(self, path: Path, syntax: Any, text: Iterator[str]) -> Iterator[pl.DataFrame]:
         is_kept = ~pl.col("is_literal") | self._options.get("keep_literals", False)
-        for block in read_rdf(path, syntax, self._options.get("skip_bad_rows", False)):
+        for block in read_rdf(path, syntax, text, self._options.get("skip_bad_rows", False)):
             kept = block.filter(is_kept)
             self._tally.literals += block.height - kept.height
             self._tally.described.append(block.filter(~is_kept).select(PARTS))
             yield kept
 
-    def _from_table(self, source: Triples) -> Iterator[pl.DataFrame]:
+    def _from_table(self, source: Triples, text: Iterator[str]) -> Iterator[pl.DataFrame]:
+        table = self._open(source, text)
         try:
-            yield from self._table_rows(source)
-        except HeaderIsFact:  # before any row has been yielded
+            yield from self._table_rows(source, table)
+        except HeaderIsFact:  # raised before the first row is yielded, so it is safe to start again
             if self._options.get("header") or not is_path(source):
-                raise unclear(self._open(source)) from None
+                raise ambiguous_columns(table) from None
             self._options = {**self._options, "header": False}
-            yield from self._table_rows(source)
+            yield from self._table_rows(source, self._open(source))
 
-    def _table_rows(self, source: Triples) -> Iterator[pl.DataFrame]:
+    def _table_rows(self, source: Triples, table: Table) -> Iterator[pl.DataFrame]:
         options = self._options
-        table = self._table = self._open(source)
+        self._table = table
         is_text = isinstance(table, DelimitedTable)
         if not table.width:  # an empty file holds no facts, but lacks no column
             return
@@ -134,33 +144,33 @@ class Reader:
             raise InputError(
                 f"{place(source, table.first_line)}: rows have 1 cell when cut at "
                 f"{table.separator!r}, and need a head, a relation and a tail. If something else "
-                "separates them, give it with --separator."
+                "separates them, give it with `separator`."
             )
-        rows = TableRows(table, self._choice, options.get("separate_ids", False), self._tally)
+        rows = TableRows(table, self._columns, self._tally)
         self.roles = rows.roles
-        is_unsure = is_text and table.header is None and options.get("header") is None
-        offset = isinstance(table, MemoryTable)  # as Python counts rows
+        may_be_header = is_text and table.header is None and options.get("header") is None
+        offset = 1 if isinstance(table, MemoryTable) else 0  # Python counts rows from 0
         for block in rows.blocks():
-            if is_unsure and block.height:
-                is_unsure = False
-                self.unsure_line = block["line"][0]
-            yield block.with_columns(pl.col("line") - int(offset))
+            if may_be_header and block.height:
+                may_be_header = False
+                self.possible_header_line = block["line"][0]
+            yield block.with_columns(pl.col("line") - offset)
 
-    def _open(self, source: Triples) -> Table:
+    def _open(self, source: Triples, text: Iterator[str] | None = None) -> Table:
         if isinstance(source, Table):
             return source
         options = self._options
         if is_path(source) and options.get("sheet") and is_workbook(source):
             (source,) = read_sheets(source, options["sheet"])
-        is_frame = isinstance(source, pl.LazyFrame) or hasattr(source, "columns")
-        if not (is_frame or is_path(source) or isinstance(source, Sheet)):
+        if is_rows(source):
             return open_rows(source)
         return open_table(
             source,
-            self._choice.is_header,
-            min_width=self._choice.least_width,
+            self._columns.is_header,
+            min_width=self._columns.least_width,
             separator=options.get("separator"),
             has_header=options.get("header"),
+            chunks=text,
         )
 
 
@@ -181,10 +191,8 @@ def open_rows(source: Any) -> Table:
         width = max(len(rows[0]), 2) if rows else 0
         for number, row in enumerate(rows):
             if isinstance(row, str) or len(row) != width:
-                raise InputError(
-                    f"Row {number} of the table is {row!r}. "
-                    "Each row must be (head, relation, tail)."
-                )
+                problem = f"Row {number} of the table is {row!r}."
+                raise InputError(f"{problem} Each row must be (head, relation, tail).")
     except (TypeError, AttributeError):
         raise InputError(
             f"Cannot read facts from a {type(source).__name__}. Give a path, a DataFrame or rows."

@@ -1,5 +1,7 @@
-"""The partitions that a worker holds, and the files of all the others."""
+"""Move partitions between a worker's memory and their files on disk."""
 
+import shutil
+import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -11,19 +13,23 @@ import numpy as np
 from subspan.cluster.group import Group
 from subspan.compiled.rows import Floats
 from subspan.compiled.threads import for_each
+from subspan.kg.members.embeddings.model import Model
 from subspan.kg.members.embeddings.partitions.schedule import Layout
 from subspan.kg.members.embeddings.store import EntityStore
-from subspan.runs import array_files, arrays
+from subspan.kg.members.embeddings.vectors import OPTIMIZER
+from subspan.optim.updater import Updater, lend_state
+from subspan.runs import array_files, arrays, scratch
 from subspan.runtime import machine, progress
-from subspan.runtime.errors import Divergence
+from subspan.runtime.errors import Divergence, InputError
 
+_COPIES = 3  # the least that is on disk at once: two checkpoints, and the working files
 Files = dict[str, list[Path]]
 """For the weights and for each part of the optimizer's state, the file of each shard."""
 
 
 @dataclass(frozen=True)
 class BucketStore(EntityStore):
-    """The entities of one bucket's two partitions, which may be in any two slots of the table."""
+    """The entities of a bucket's two partitions, which are in two `slots` of the buffer."""
 
     slots: list[int]
 
@@ -35,19 +41,31 @@ class BucketStore(EntityStore):
 
 
 class ShardFiles:
-    """Knows where each shard's latest rows are.
+    """Tracks the file that has the latest rows of each shard.
 
-    A checkpoint's files never change. A shard that has changed since is in a working file, which is
-    written over in place until the next checkpoint takes it. So a kill spoils only working files,
-    and no later attempt reads those. The methods whose names begin with `sync` are collective.
+    A checkpoint's files never change. A shard that has changed since then is in a working file,
+    which is overwritten until the next checkpoint takes it. So killing a run can damage only
+    working files, and a resumed run never reads those.
+
+    The constructor and the methods whose names start with `sync` are collective calls.
     """
 
-    def __init__(self, layout: Layout, working: Path, group: Group) -> None:
+    def __init__(self, layout: Layout, group: Group) -> None:
         self._layout = layout
-        self._working = working
+        self._working = _working_folder(group)  # sync
         self._group = group
         self._saved: Files = {}
         self._changed: set[int] = set()
+
+    def require_disk(self, tables: Mapping[str, Floats], rows: int) -> None:
+        """Raise an error if the disk has no room for this many rows of each table."""
+        needed = _COPIES * rows * sum(table[0].nbytes for table in tables.values())
+        free = shutil.disk_usage(self._working).free
+        if free < needed:
+            raise InputError(
+                f"The partitions need {needed / 1e9:,.1f} GB of disk, and the run's folder has "
+                f"{free / 1e9:,.1f} GB free. Choose another folder, or lower task.dim."
+            )
 
     def path(self, table: str, shard: int) -> Path:
         """Return the file that has a shard of a table."""
@@ -66,11 +84,11 @@ class ShardFiles:
             arrays.write(self.path(table, shard), values)
 
     def sync(self) -> None:
-        """Learn what the other workers have written."""
+        """Find out which shards the other workers have written."""
         self._changed.update(*self._group.gather(sorted(self._changed)))
 
-    def sync_save(self, tables: Sequence[str], run: Path) -> Files:
-        """Give the changed shards to a run, and return the files of all."""
+    def sync_save(self, tables: Sequence[str], run: Path) -> dict[str, Any]:
+        """Move the changed shards into the run folder. Return all shards' files, as weights."""
         self.sync()
         changed = [(table, shard) for shard in sorted(self._changed) for table in tables]
         mine = changed[self._group.part(len(changed))]
@@ -79,9 +97,8 @@ class ShardFiles:
         def save(place: int) -> None:
             progress.announce("Saving", place, len(mine))
             path = self.path(*mine[place])
-            if not all(
-                np.isfinite(rows).all() for rows in arrays.blocks(arrays.mapped(path), 2**12)
-            ):
+            blocks = arrays.blocks(arrays.mapped(path), 2**12)
+            if not all(np.isfinite(rows).all() for rows in blocks):
                 raise Divergence("the weights of entities are no longer finite")
             found[place] = array_files.keep(path, run).stem
             path.unlink()
@@ -95,22 +112,49 @@ class ShardFiles:
         for (table, shard), checksum in zip(changed, checksums, strict=True):
             saved[table][shard] = array_files.place_of(checksum, run)
         self.restore(saved)
-        return saved
+        state = {table: paths for table, paths in saved.items() if table != "entities"}
+        return {"entities": saved["entities"], OPTIMIZER: state}
 
     def sync_from_leader(self) -> None:
-        """Take the files that the first worker has restored, if it has."""
+        """Use the files that the first worker has restored, if any."""
         saved = {table: list(map(str, paths)) for table, paths in self._saved.items()}
         if found := self._group.lead(lambda: saved):
             self.restore({table: list(map(Path, paths)) for table, paths in found.items()})
 
     def restore(self, saved: Files) -> None:
-        """Go back to what `sync_save` returned."""
+        """Use these saved files, and discard all changes."""
         self._saved = saved
         self._changed = set()
 
 
+def _working_folder(group: Group) -> Path:
+    """Create a scratch folder, and check that every worker sees it. This is a collective call."""
+
+    def make() -> str:
+        path = scratch.folder() / uuid.uuid4().hex
+        path.mkdir()
+        return str(path)
+
+    def check() -> None:
+        if not path.is_dir():
+            raise InputError(
+                f"Partitions pass through the run's folder, and a worker cannot see {path}. "
+                "Choose another folder that has the same path on every machine, such as one on NFS."
+            )
+
+    path = Path(group.lead(make))
+    group.agree(check)
+    return path
+
+
+def entity_tables(model: Model, updater: Updater) -> dict[str, Floats]:
+    """Return the entities' weights and optimizer state, as arrays that share their memory."""
+    tables = {"entities": model.entities, **lend_state(updater, "entities")}
+    return {name: table.detach().numpy() for name, table in tables.items()}
+
+
 class Buffer:
-    """Tables with a slot for each of a few partitions. A thread fills one while two are trained."""
+    """Holds a few partitions, one in each slot. A thread loads one slot while two are trained."""
 
     def __init__(self, tables: Mapping[str, Floats], layout: Layout, files: ShardFiles) -> None:
         shape = -1, layout.per_partition, layout.rows
@@ -118,21 +162,21 @@ class Buffer:
         self._files = files
         self._held: dict[int, list[int]] = {}  # the shards in each slot
         self.changed: set[int] = set()
-        """The slots whose files are out of date. Whoever trains on one adds it."""
+        """The slots whose files are out of date. The caller must add each slot that it trains."""
         self._thread = ThreadPoolExecutor(1, "subspan-partitions")
         self._fetching: list[Future[None]] = []
 
     def fetch(self, slot: int, shards: list[int]) -> None:
-        """Begin to fill a slot that is not in use. What it held is written back first."""
+        """Start loading shards into an idle slot. Its old contents are saved first."""
         self._fetching.append(self._thread.submit(self._swap, slot, shards))
 
     def wait(self) -> None:
-        """Return once every slot has what was asked for."""
+        """Wait until all fetches have finished."""
         while self._fetching:
             self._fetching.pop(0).result()
 
     def flush(self) -> None:
-        """Bring the files up to date. The slots stay as they are."""
+        """Write the changed slots to their files, and keep them in memory."""
         self.wait()
         for slot in sorted(self.changed):
             self._write(slot)

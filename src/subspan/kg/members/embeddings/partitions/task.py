@@ -1,4 +1,4 @@
-"""Graph completion as a task whose workers each hold a few partitions of the entities."""
+"""Train embeddings on a partitioned graph. Each worker holds only a few partitions."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -15,16 +15,20 @@ from subspan.kg.members.embeddings.autograd import AutogradGradients
 from subspan.kg.members.embeddings.evaluation import EvaluatedTask, GraphRunSettings
 from subspan.kg.members.embeddings.gradients import CompiledGradients
 from subspan.kg.members.embeddings.model import new_model
-from subspan.kg.members.embeddings.partitions import stored
 from subspan.kg.members.embeddings.partitions.buckets import Buckets
-from subspan.kg.members.embeddings.partitions.buffer import BucketStore, Buffer, ShardFiles
+from subspan.kg.members.embeddings.partitions.buffer import (
+    BucketStore,
+    Buffer,
+    ShardFiles,
+    entity_tables,
+)
 from subspan.kg.members.embeddings.partitions.schedule import EpochPlan, Layout, Pair, Visit
 from subspan.kg.members.embeddings.sampling import Batch, BatchShape, Sampler, Selection
 from subspan.kg.members.embeddings.store import Shards
 from subspan.kg.members.embeddings.tiled import TiledPredictor
 from subspan.kg.members.embeddings.vectors import OPTIMIZER, Vectors
 from subspan.optim.gradients import Gradients, RowGradient
-from subspan.optim.updater import Updater, lend_state
+from subspan.optim.updater import Updater
 from subspan.runs.folder import RunFolder
 from subspan.runtime import clock, progress, seeds
 from subspan.runtime.progress import OnProgress
@@ -34,7 +38,7 @@ _SAMPLED_BUCKETS = 8
 
 @dataclass
 class _Cursor:
-    """Where one worker is. Workers differ in this, so the Trainer's count of batches won't do."""
+    """One worker's position in training. Workers differ, so the Trainer's count is not enough."""
 
     epoch: int = 0
     phase: int = 0
@@ -43,10 +47,10 @@ class _Cursor:
 
 
 class PartitionedTask(EvaluatedTask):
-    """Trains one bucket after another, each as a small graph of its own.
+    """Trains one bucket at a time, as a small graph. Every worker must construct the task.
 
-    The model's table of entities is the buffer. No two workers hold one partition, so only the
-    relations are merged. Every worker must construct the task.
+    The model's entity table is the buffer. No two workers hold the same partition, so only the
+    relations are merged between workers.
     """
 
     def __init__(
@@ -61,8 +65,7 @@ class PartitionedTask(EvaluatedTask):
         task = settings.task
         self._layout = layout = Layout.of(len(graph.entities), task.partitions)
         self._buckets = Buckets(graph, layout)
-        self._working = stored.working_folder(group)  # sync
-        self._files = ShardFiles(layout, self._working, group)
+        self._files = ShardFiles(layout, group)  # sync
         self._cursor = _Cursor()
 
         self.model = new_model(task, graph, layout.resident)
@@ -89,8 +92,7 @@ class PartitionedTask(EvaluatedTask):
 
     def connect(self, updater: Updater, folder: RunFolder) -> None:
         self._run = folder.path
-        tables = {"entities": self.model.entities, **lend_state(updater, "entities")}
-        self._tables = {name: table.detach().numpy() for name, table in tables.items()}
+        self._tables = entity_tables(self.model, updater)
         self._buffer = Buffer(self._tables, self._layout, self._files)
 
     def close(self) -> None:
@@ -99,8 +101,7 @@ class PartitionedTask(EvaluatedTask):
     def start(self, updater: Updater) -> None:
         layout = self._layout
         seed = self._settings.train.seed
-        row_bytes = sum(table[0].nbytes for table in self._tables.values())
-        stored.require_disk(self._working, row_bytes * layout.shards * layout.rows)
+        self._files.require_disk(self._tables, layout.shards * layout.rows)
         first = new_model(self._settings.task, self.graph, 1)
         first.initialize(seeds.generator(seed, "weights"))
         self._load_shared(first.state_dict())
@@ -108,7 +109,7 @@ class PartitionedTask(EvaluatedTask):
         rows = {name: table[: layout.rows] for name, table in self._tables.items()}
         rows["entities"] = drawn.entities.detach().numpy()
         mine = range(layout.shards)[self.group.part(layout.shards)]
-        with clock.paused():  # neither drawing the first weights nor saving is training
+        with clock.paused():  # initializing and saving do not count as training time
             for done, shard in enumerate(mine):
                 progress.announce("Preparing the model", done, len(mine))
                 drawn.initialize(seeds.generator(seed, "weights", shard))
@@ -119,7 +120,7 @@ class PartitionedTask(EvaluatedTask):
         return EpochPlan(self._layout, self._buckets.counts, workers, random)
 
     def _bucket(self, plan: EpochPlan, pair: Pair, epoch: int) -> tuple[Graph, Sampler]:
-        """Return the graph of two partitions, and a sampler that cuts their bucket evenly."""
+        """Return the graph of two partitions, and a sampler of equal batches from their bucket."""
         graph, facts = self._buckets.among(plan.shards_of(pair), plan.cells(pair))
         task = self._settings.task
         steps = -(-len(facts) * task.ends // self._batch_size)
@@ -128,7 +129,7 @@ class PartitionedTask(EvaluatedTask):
         return graph, Sampler(graph, task, train, self.device, Selection(lambda _: facts))
 
     def _count_steps(self) -> int:
-        """Count the first epoch's. Where chunks go by relation, a few buckets stand for all."""
+        """Count the first epoch's steps. Chunks by relation add steps, so sample a few buckets."""
         plan = self._plan(0, 1)
         ends = self._settings.task.ends
         pairs = itertools.combinations(range(self._layout.partitions), 2)
@@ -150,26 +151,27 @@ class PartitionedTask(EvaluatedTask):
             self._gradients.filter_by(graph)
             self._buffer.wait()
             self._store.slots[:] = visit.slots
-            for following in visits[cursor.visit + 1 :][:1]:
-                self._fetch(plan, following, but=visit.slots)
+            if cursor.visit + 1 < len(visits):
+                self._fetch(plan, visits[cursor.visit + 1], busy=visit.slots)
             for batch in sampler.batches(0, cursor.batch):
                 cursor.batch += 1
                 yield batch
             cursor.visit += 1
             cursor.batch = 0
 
-    def _fetch(self, plan: EpochPlan, visit: Visit, but: tuple[int, ...] = ()) -> None:
+    def _fetch(self, plan: EpochPlan, visit: Visit, busy: tuple[int, ...] = ()) -> None:
         for partition, slot in zip(*visit, strict=True):
-            if slot not in but:
+            if slot not in busy:
                 self._buffer.fetch(slot, plan.shards[partition].tolist())
 
     def gradients(self, batch: Batch) -> tuple[float, Gradients]:
         self._buffer.changed.update(self._store.slots)
         loss, gradients = self._gradients(batch)
-        # The loss is a mean, so a step of a few facts would give each a huge gradient.
+        # The loss is a mean, so scale down a tiny batch, or each fact would get a huge gradient.
         weight = 2 * int(batch.sizes.sum()) / self._usual_facts
-        for gradient in gradients.values() if weight < 1 else ():
-            (gradient.values if isinstance(gradient, RowGradient) else gradient).mul_(weight)
+        if weight < 1:
+            for gradient in gradients.values():
+                (gradient.values if isinstance(gradient, RowGradient) else gradient).mul_(weight)
         return loss, gradients
 
     def next_phase(self) -> bool:
@@ -193,8 +195,7 @@ class PartitionedTask(EvaluatedTask):
 
     def weights(self) -> Mapping[str, Any]:
         self._sync_flush()
-        files = self._files.sync_save(list(self._tables), self._run)
-        return self.shared.state_dict() | stored.as_weights(files)
+        return self.shared.state_dict() | self._files.sync_save(list(self._tables), self._run)
 
     def load_weights(self, weights: Mapping[str, Any]) -> None:
         self._buffer.forget()
@@ -214,5 +215,5 @@ class PartitionedTask(EvaluatedTask):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         cursor = _Cursor(**state["cursor"])
-        is_same = state["workers"] == self.group.size  # other workers begin the epoch again
+        is_same = state["workers"] == self.group.size  # otherwise the epoch starts again
         self._cursor = cursor if is_same else _Cursor(cursor.epoch)

@@ -1,4 +1,4 @@
-"""Unlearn retracted facts. Merely left out, one would stay in the vectors and top the list."""
+"""Unlearn retracted facts. If they were only removed, the embeddings would still suggest them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from subspan.runtime import seeds
 
 _FACTS_PER_STEP = 256
 _NEGATIVES = 32
-# Of a training fact's weight. More sinks a fact further, at the cost of its entities' other facts.
+# Relative to a training fact. More lowers a fact further, but harms its entities' other facts.
 _WEIGHT = 0.3
 
 
@@ -27,7 +27,7 @@ class RetractionBatch(NamedTuple):
 
 
 class Retraction:
-    """Lowers each retracted fact, from both ends, until it is lost among random entities."""
+    """Lowers the score of each retracted fact and its inverse, until a random entity beats it."""
 
     def __init__(self, model: Model, retracted: Facts, train: TrainSettings) -> None:
         self._model = model
@@ -38,11 +38,10 @@ class Retraction:
 
     def batches(self, epoch: int, start: int) -> Iterator[RetractionBatch]:
         """Yield the steps of an epoch, from number `start`."""
+        seed = self._train.seed
         for step in range(start, self.steps_per_epoch):
             facts = self._facts[step :: self.steps_per_epoch]
-            random = seeds.generator(
-                self._train.seed, "forgetting", epoch, step, device=self._device
-            )
+            random = seeds.generator(seed, "forgetting", epoch, step, device=self._device)
             shape = len(facts), _NEGATIVES
             negatives = torch.randint(facts.entities, shape, generator=random, device=self._device)
             yield RetractionBatch(facts, negatives)

@@ -23,7 +23,7 @@ from pathlib import Path
 import platformdirs
 from measuring import last_json, measure, print_machine, print_row
 
-RELEASE = "d36431d"
+RELEASE = "cf1690a"
 CHECKOUT = Path(__file__).resolve().parent.parent
 CACHE = platformdirs.user_cache_path("subspan-benchmarks")  # releases and kernels, kept between comparisons
 LABELS = {

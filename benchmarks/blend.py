@@ -53,14 +53,14 @@ def draw(runs, path):
     import numpy as np
 
     from subspan import kg
-    from subspan.kg.queries.top_facts import hidden_among_suggestions
+    from subspan.kg.evaluation.quality import Trial
 
     figure, axes = plt.subplots(figsize=(5, 4.6), layout="constrained")
     axes.plot([0, 1], [0, 1], color="0.7", linewidth=1)
     print_row("Graph", "Top 100, stated", "Observed", "Top 1,000, stated", "Observed", header=True)
     for name, run in runs.items():
         predictor = kg.load(run).calibrated()
-        both = hidden_among_suggestions(predictor, np.arange(len(predictor.graph.relations)), None)
+        both = Trial.of(predictor, np.arange(len(predictor.graph.relations)), None)
         print_row(name, *(f"{values[:top].mean():.3f}" for top in (100, 1000) for values in both))
         axes.plot(
             *([part.mean() for part in np.split(values, range(100, 1000, 100))] for values in both), "o-", label=name

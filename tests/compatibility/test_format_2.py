@@ -116,7 +116,9 @@ def test_an_interrupted_blend_resumes_to_the_end(run, cli):
     assert outcome.json["status"] == "finished"
     assert outcome.json["parts"]["complex"]["mrr"] == pytest.approx(expected["parts"]["complex"]["mrr"], abs=0.02)
     assert outcome.json["test"]["mrr"] == pytest.approx(expected["test"]["mrr"], abs=0.05)
-    assert "Continuing from the checkpoint" in outcome.err
+    # The embeddings go on. A reranker from before features had names is trained again.
+    assert ("Continuing from the checkpoint" in outcome.err) == (run == "interrupted-early")
+    assert [stage.name for stage in Path(run, "stages").iterdir()] == ["complex"]
     assert cli(*command, "--json").json["status"] == "already_finished"
     assert kg.suggest(run, top=3).height == 3
 

@@ -18,6 +18,10 @@ pytestmark = pytest.mark.slow
 FACT = ["head", "relation", "tail"]
 
 
+def is_blend(run):
+    return run.settings.model != "complex"
+
+
 @pytest.fixture(scope="module", params=["complex", "rules", "blend"])
 def model(request):
     return request.param
@@ -58,7 +62,7 @@ def test_ranks_recomputed_from_predict_give_the_reported_mrr(trained):
         ranks.append(1 + sum((s > own) + (s == own) / 2 for fact, s in scores.items() if fact not in known))
         assert rows["score"].is_sorted(descending=True)
         assert rows["probability"].is_between(0, 1).all()
-        assert rows["probability"].is_sorted(descending=True) or not run.is_blend
+        assert rows["probability"].is_sorted(descending=True) or not is_blend(run)
     assert np.mean(1 / np.array(ranks)) == pytest.approx(result.test["mrr"], abs=1e-12)
 
 
@@ -101,7 +105,7 @@ def test_a_bounded_search_says_what_share_it_took(run, caplog):
 @pytest.mark.parametrize("evidence", ["all", "train"])
 def test_every_fact_in_an_explanation_is_in_the_graph(run, evidence):
     known = set(named(run.graph, "facts" if evidence == "all" else "train"))
-    counted = set(kg.rules(run, top=0).drop("relation").rows()) if run.is_blend else set()
+    counted = set(kg.rules(run, top=0).drop("relation").rows()) if is_blend(run) else set()
     kinds = defaultdict(int)
     for fact in [*named(run.graph, "test"), ("a1", "lives_in", "country0"), ("c1_0", "parent_of", "a1")]:
         found = kg.explain(run, **dict(zip(FACT, fact, strict=True)), evidence=evidence)
@@ -115,7 +119,7 @@ def test_every_fact_in_an_explanation_is_in_the_graph(run, evidence):
         assert set(map(tuple, cited)) <= known - {fact}
         for kind in ("paths", "similar", "conflicts"):
             kinds[kind] += len(found[kind])
-    assert {kind for kind, count in kinds.items() if count} == {"similar", "conflicts", *["paths"] * run.is_blend}
+    assert {kind for kind, count in kinds.items() if count} == {"similar", "conflicts", *["paths"] * is_blend(run)}
 
 
 def test_a_reason_names_facts_of_the_graph(run):
@@ -156,7 +160,7 @@ def test_export_writes_what_the_model_has(run, model, kind, tmp_path):
     files = kg.export(run, tmp_path / f"out.{kind}")["files"]
     assert ("ent_embeddings" in files, "rules" in files) == (model != "rules", model != "complex")
     assert {path.name for path in tmp_path.iterdir()} == set(files.values())
-    if kind == "parquet" and run.is_blend:
+    if kind == "parquet" and is_blend(run):
         assert pl.read_parquet(tmp_path / files["rules"]).equals(kg.rules(run, top=0))
     assert kg.nearest(run, "town1", top=3).height == 3
 
@@ -168,7 +172,7 @@ def test_an_update_takes_in_new_names_and_retractions(run, tmp_path):
     assert (result.added["entities"], result.added["relations"], result.retracted) == (2, 1, 1)
     assert result.after["old"]["mrr"] > 0.8 * result.before["old"]["mrr"]
     assert not kg.score(tmp_path / "next", [gone])["known"][0]
-    if run.is_blend:
+    if is_blend(run):
         assert kg.predict(tmp_path / "next", head="zoe", relation="citizen_of")["tail"][0] == "country2"
     again = kg.update(run, new, retract=[gone], out=tmp_path / "next")
     assert (again.status, again.weights_sha256) == ("already_finished", result.weights_sha256)

@@ -2,7 +2,7 @@
 
 import re
 
-_OTHER_NAMES = {"settings": "set", "roles": "role"}
+_OTHER_NAMES = {"settings": "set", "roles": "role", "kinds": "kind"}
 # The first alternative matches the user's own text, which messages put in quotes.
 _MENTION = re.compile(
     r"""(?<!\w)'[^'\n]*'(?!\w)|(?<![^\s(])`(?P<name>[a-z_]+)(?:=(?P<value>[^`]+))?`"""
@@ -28,9 +28,9 @@ def as_flags(message: str) -> str:
         if value == "False":
             return f"--no-{flag[2:]}"
         if entry := _ENTRY.fullmatch(value):
-            return f"{flag} {entry[1]}={entry[2]}"
+            value = f'"{entry[1]}={entry[2]}"'
         text = value.strip('"')
-        needs_quotes = not re.fullmatch(r"[\w.,:/@%+-]+", text)
+        needs_quotes = not re.fullmatch(r"[\w.,:/@%+=-]+", text)
         return f"{flag} {value if needs_quotes else text}"
 
     return _MENTION.sub(respelled, message)

@@ -55,7 +55,7 @@ def inspect(data: Tables, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
     graph, tally = read_facts(data, reading)
     # These load the kernels and torch, so they are imported only once the graph has been read.
     from subspan.kg.families.plan import planned
-    from subspan.kg.members.embeddings.memory import estimate
+    from subspan.kg.members.embeddings.partitions.memory import estimate
     from subspan.kg.ranking.metrics import categories
 
     progress.announce("Counting")

@@ -22,7 +22,7 @@ from subspan.kg.families.registry import family_of
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import Spill, as_begun, read_graph
 from subspan.kg.job import Job
-from subspan.kg.members.embeddings.memory import require_partitions_for
+from subspan.kg.members.embeddings.partitions.memory import require_partitions_for
 from subspan.kg.ranking.metrics import warn_unless_above
 from subspan.runs import scratch
 from subspan.runs.folder import RunFolder

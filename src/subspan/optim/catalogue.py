@@ -95,7 +95,7 @@ class OptimizerSettings(Section):
         if isinstance(value, Optimizer):
             raise InputError(
                 'Give the optimizer as a name, a class or a table such as {"name": "adam", "lr": '
-                "0.01}. Only `fit` takes one that is made already."
+                "0.01}. Only fit() takes one that is made already."
             )
         return {"name": value} if isinstance(value, str | type) else value
 

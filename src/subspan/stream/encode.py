@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from subspan.stream import cells
 from subspan.stream.columns import Column
-from subspan.stream.detectors.detector import Rows
 from subspan.stream.read import Events
 from subspan.stream.settings import StreamSettings
 
+Rows = NDArray[np.float64]
+"""Events as numbers, one to a row. NaN is a missing value, and a row of them is padding."""
 _TOKEN = r"""[^\s,;=|()\[\]{}"']+"""
 _DIGITS = r"\b(0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+"
 _QUANTITY = r"^([-+]?\d+(?:\.\d+)?)[A-Za-zµ%/]{0,4}[.:]?$"

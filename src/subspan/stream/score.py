@@ -213,7 +213,7 @@ def stream(
     found = summary.result(bool(layout.label))
     if found["malformed"]:
         log.warning(
-            "%s malformed row(s) have no score. The column `problem` says why.",
+            "%s malformed row(s) have no score. The column 'problem' says why.",
             f"{found['malformed']:,}",
         )
     modelled: dict[str, str] = {column.name: column.kind for column in columns}

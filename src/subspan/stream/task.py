@@ -20,7 +20,8 @@ from subspan.runtime.errors import Divergence, InputError
 from subspan.runtime.progress import OnProgress, Progress
 from subspan.stream.block import Block
 from subspan.stream.choose import Scorer
-from subspan.stream.detectors.detector import Rows, Verdict
+from subspan.stream.detectors.detector import Verdict
+from subspan.stream.encode import Rows
 from subspan.stream.prefixes import prefixes
 from subspan.stream.scores_file import Scores
 from subspan.stream.settings import WARM_UP, StreamRunSettings

@@ -126,7 +126,9 @@ def fit(
     }
     own = _own_optimizer(model, optimizer, scheduler, scheduler_interval)
     if own and merge(settings).get("optimizer"):
-        raise InputError("Your own optimizer has its settings. Take `optimizer` out of `settings`.")
+        raise InputError(
+            "Your own optimizer has its settings. Take the section optimizer out of `settings`."
+        )
     named = own.settings() if own else optimizer
     chosen = RunSettings.parse(merge(settings, {"optimizer": named, "train": train}))
     chosen = _with_goal(chosen, checked(metrics))
@@ -194,7 +196,7 @@ def _own_optimizer(
     is_scheduled = scheduler is not None or interval is not None
     if isinstance(scheduler, str) or (is_scheduled and not isinstance(optimizer, Optimizer)):
         raise InputError(
-            "`scheduler` is one of torch's, and needs your own optimizer. "
+            "The scheduler is one of torch's, and needs your own optimizer. "
             "For one of subspan's, set schedule.name."
         )
     if not isinstance(optimizer, Optimizer):

@@ -145,26 +145,35 @@ def test_the_demo_states_nothing_absurd(tmp_path):
             assert head not in others["head"]
 
 
+RING = [(f"n{i}", "next", f"n{(i + k) % 150}") for i in range(150) for k in (1, 2)]
+# Each graph, and whether it has room for a new fact that fits its types.
 ODD = {
-    "two facts": [("a", "r", "b"), ("b", "r", "c")],
-    "one self-link": [("a", "r", "a")],
-    "a star": [("hub", "has", f"n{i}") for i in range(300)],
-    "one relation": [(f"n{i}", "next", f"n{(i + k) % 150}") for i in range(150) for k in (1, 2)],
-    "everything linked": [(f"n{i}", "r", f"n{j}") for i in range(8) for j in range(8)],
-    "no validation facts": {"train": family_facts()},
+    "two facts": ([("a", "r", "b"), ("b", "r", "c")], True),
+    "one self-link": ([("a", "r", "a")], False),
+    "a star": ([("hub", "has", f"n{i}") for i in range(300)], False),
+    "one relation": (RING, True),
+    "everything linked": ([(f"n{i}", "r", f"n{j}") for i in range(8) for j in range(8)], False),
+    "no validation facts": ({"train": family_facts()}, True),
 }
 
 
 @pytest.mark.parametrize("model", ["blend", "rules"])
 @pytest.mark.parametrize("name", ODD)
 def test_an_odd_graph_gets_an_answer_or_a_plain_word(name, model, tmp_path, caplog):
+    data, has_room = ODD[name]
     with caplog.at_level(logging.INFO, "subspan"):
-        result = train(ODD[name], tmp_path, model, settings={"blend.folds": 2})
+        result = train(data, tmp_path, model, settings={"blend.folds": 2})
     is_fixed = name in ("two facts", "one self-link", "a star", "everything linked")
-    assert ("A fixed one is used" in caplog.text, result.epochs == 0) == (is_fixed, is_fixed)
+    assert ("A fixed formula is used" in caplog.text, result.epochs == 0) == (is_fixed, is_fixed)
     table = kg.suggest(tmp_path)
     json.dumps(table.to_dicts(), allow_nan=False)
-    assert table.is_empty() or table["probability"].max() < (0.5 if is_fixed else 1)
+    assert (table.height > 0) == has_room
+    assert table.join(kg.read(data), on=FACT).is_empty()
+    assert table["probability"].is_between(0, 0.5 if is_fixed else 1, closed="none").all()
+    # Even where nothing is suggested, a query gets a finite answer.
+    head, relation, tail = kg.read(data).row(0)
+    answers = kg.predict(tmp_path, head=head, relation=relation, top=0, keep_known=True, any_type=True)
+    assert answers.filter(tail=tail)["probability"].item() > 0.99
 
 
 @pytest.mark.parametrize(
@@ -181,9 +190,11 @@ def test_a_bad_setting_is_refused_before_any_work(settings, message, tmp_path):
         kg.complete(tmp_path / "missing.tsv", settings=settings)
 
 
-def test_complete_names_its_own_flag_for_the_folder(cli, tmp_path):
+def test_complete_does_not_call_its_folder_out(cli, tmp_path):
     data = write_facts(tmp_path / "facts.tsv", family_facts())
-    assert "folder for --run" in cli("kg", "complete", data, "--run", tmp_path).err
+    message = cli("kg", "complete", data, "--run", tmp_path).err
+    assert "Choose a new or empty folder" in message
+    assert "--out" not in message
 
 
 def test_no_entity_is_called_similar_that_has_nothing_in_common(tmp_path):

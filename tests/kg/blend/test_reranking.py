@@ -10,25 +10,25 @@ from scipy.special import expit, logit, logsumexp
 
 from subspan.compiled.matrices import product
 from subspan.kg.blend.network import RerankerNetwork
-from subspan.kg.blend.reranker import ABSENT, weigh
+from subspan.kg.blend.reranker import ABSENT, Reranker
 from subspan.kg.calibration.blend import Scaling
 from subspan.kg.graph.adjacency import adjacency_of
 from subspan.kg.graph.query_prior import choose_queries
 from subspan.kg.members import kernels
 
 
-def test_the_weigher_answers_as_its_definition_does():
+def test_the_reranker_answers_as_its_definition_does():
     random = torch.Generator().manual_seed(0)
     features = torch.randn(7, 11, 5, generator=random)
     model = RerankerNetwork(3 * features[0], relations=4, networks=3, width=40, random=random)
     is_real = torch.rand(7, 11, generator=random) < 0.8
-    found = weigh(model.weights(), features.numpy(), is_real.numpy(), 2)
+    found = Reranker([], model.weights()).logits(features.numpy(), is_real.numpy(), 2)
     np.testing.assert_allclose(found[is_real], features[..., 0][is_real], atol=1e-5)  # untrained, it is the guess
     for parameter in model.parameters():
         parameter.data.normal_(0, 0.3, generator=random)
     counts = torch.where(is_real, 0, ABSENT)
     each = [model(model.network(k), features, counts, torch.full((7,), 2))[1].detach() for k in range(3)]
-    found = weigh(model.weights(), features.numpy(), is_real.numpy(), 2)
+    found = Reranker([], model.weights()).logits(features.numpy(), is_real.numpy(), 2)
     np.testing.assert_allclose(found[is_real], torch.stack(each).mean(0)[is_real], atol=1e-4)
 
 
@@ -69,7 +69,7 @@ def test_candidates_are_described_as_defined():
     assert max(map(len, answers.values())) <= 6  # past that, some stand for all
     adjacency, heads = adjacency_of(graph.directed_train), np.arange(25)
     candidates = np.tile(np.append(heads, -1), (25, 1))
-    found, cosines = np.zeros((25, 26, kernels.COLUMNS), np.float32), np.zeros((25, 26, 5), np.float32)
+    found, cosines = np.zeros((25, 26, len(kernels.COUNTS)), np.float32), np.zeros((25, 26, 5), np.float32)
     kernels.describe(adjacency, 1, heads, candidates, kernels.new_marks(adjacency, 26, 48), found)
     table = np.random.default_rng(0).normal(size=(25, 40)).astype(np.float32)
     scales = 1 / np.linalg.norm(table, axis=1)

@@ -1,18 +1,21 @@
-"""The witnesses' arithmetic, against plain NumPy."""
+"""The arithmetic of the members for attributes, against plain NumPy."""
 
 import numpy as np
 import pytest
 from graphs import random_graph, triples
-from subspan.kg.members.attributes import Content
 
 from subspan.compiled.matrices import solve
 from subspan.kg.graph.adjacency import adjacency_of
 from subspan.kg.io.read import read_facts, read_graph
+from subspan.kg.members.evidence import Evidence
+from subspan.kg.members.member import Training
+from subspan.kg.members.numbers import NumberMember
+from subspan.kg.members.settings import MemberSettings, RuleSettings
 from subspan.kg.members.similarity import kernels
-from subspan.kg.members.similarity.member import Likeness
 from subspan.kg.members.similarity.spaces import BagSpace, VectorSpace
-from subspan.kg.members.text.encoded import EncodedWitness
-from subspan.kg.members.text.words import texts_of, words_of
+from subspan.kg.members.text.encoded import Encoded, EncoderMember
+from subspan.kg.members.text.encoder import Encodings
+from subspan.kg.members.text.words import WordMember, texts_of, words_of
 
 COUNT = 40
 
@@ -56,18 +59,9 @@ def test_each_end_is_compared_with_the_partners_of_the_other(space_and_cosines):
             assert found[head, tail, column : column + 2].tolist() == pytest.approx(expected, abs=1e-5)
 
 
-def test_proposals_are_new_distinct_and_allowed(space_and_cosines):
-    graph = random_graph(entities=COUNT, relations=2, facts=300)
-    witness = Likeness(graph, adjacency_of(graph.directed_train), space_and_cosines[0], "text", 6)
-    heads = np.arange(COUNT)
-    candidates, describe = witness.testify(heads, 0, np.tile([1, 2, -1], (COUNT, 1)), heads < 30)
-    assert (candidates[:, 3:9] < 30).all()
-    assert (candidates[:, 3:] >= 0).mean() > 0.8
-    for head, row in enumerate(candidates):
-        assert len(set(row[row >= 0])) == (row >= 0).sum()
-        assert not graph.train.holds(graph.facts_of(head, 0, row[3:][row[3:] >= 0])).any()
-    alone = witness.testify(heads[5:6], 0, candidates[5:6, :3], heads < 30)
-    assert np.array_equal(alone.describe(candidates[5:6]), describe(candidates)[5:6])
+def encoder_member(graph, vectors):
+    encodings = Encodings("unused", vectors, vectors[0], vectors[:0])
+    return EncoderMember(Evidence(graph, MemberSettings()), Encoded(encodings, VectorSpace(vectors)))
 
 
 def test_solve_agrees_with_lapack():
@@ -83,8 +77,7 @@ def test_the_regression_finds_answers_that_are_unlike_their_heads():
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
     facts = [(f"{i:04}", "r", f"{i + 600:04}") for i in range(600)]
     graph, _ = read_facts({"train": facts[:500], "test": facts[500:]}, {})
-    witness = EncodedWitness(graph, adjacency_of(graph.directed_train), VectorSpace(vectors), 4)
-    found = witness.nearest(np.arange(500, 600), 0, np.ones(1200, bool), 1).entities
+    found = encoder_member(graph, vectors).nearest(np.arange(500, 600), 0, np.ones(1200, bool), 1).entities
     assert found[:, 0].tolist() == list(range(1100, 1200))
 
 
@@ -96,22 +89,22 @@ def test_words_meet_across_case_accents_endings_and_scripts():
     assert np.argwhere(np.triu(cosines) > 0).tolist() == [[0, 1], [2, 3]]
 
 
-def test_only_attributes_that_go_with_the_facts_are_weighed():
+def test_only_attributes_that_go_with_the_facts_are_used():
     random = np.random.default_rng(0)
     born = np.sort(random.uniform(1500, 2000, 1500))
     facts = [(f"p{i}", "parent_of", f"p{i + 80 + random.integers(20)}") for i in range(1400)]
 
-    def kinds(order):
+    def members(order):
         names = [f"p{i}" for i in order]
         numbers = [(name, "born", year) for name, year in zip(names, born, strict=True)]
         text = [(name, f"of the {int(year) // 100}00s") for name, year in zip(names, born, strict=True)]
         graph = read_graph(facts, {"numbers": numbers, "text": text})
-        return graph, Content.relevant(graph, None)
+        training = Training(graph, 0, RuleSettings(), [], None, None, None)
+        evidence = Evidence(graph, MemberSettings())
+        return graph, WordMember.fit(evidence, training) + NumberMember.fit(evidence, training)
 
-    graph, content = kinds(range(1500))
-    assert content.kinds == ("words", "numbers")
-    assert [kinds(random.permutation(1500))[1].kinds for _ in range(5)] == [()] * 5
-    witness = content.witnesses(graph, adjacency_of(graph.directed_train))["numbers"]
+    graph, (_, by_numbers) = members(range(1500))
+    assert [members(random.permutation(1500))[1] for _ in range(5)] == [[]] * 5
     child, peer, parent = (graph.entities.id(name) for name in ("p790", "p1300", "p700"))
-    assert f"p700 has born {born[700]:.6g} and p790 has born" in witness.reason(parent, 0, child)
-    assert witness.reason(parent, 0, peer) is None
+    assert f"p700 has born {born[700]:.6g} and p790 has born" in by_numbers.reason(parent, 0, child)
+    assert by_numbers.reason(parent, 0, peer) is None

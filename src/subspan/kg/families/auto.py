@@ -54,9 +54,7 @@ def choose(
     scores = {model: trial.result.valid["mrr"] for model, trial in trials.items()}
     model = max(scores, key=scores.__getitem__)
     left = 0.95 * budget - (time.perf_counter() - began) - trials[model].ending_seconds
-    final = _final(
-        graph, each[model], trials[model], max(left, _LEAST_SHARE * budget), group
-    )
+    final = _final(graph, each[model], trials[model], max(left, _LEAST_SHARE * budget), group)
     final = group.gather(final)[0]  # sync
     preset = final["task"]["preset"]
     listed = ", ".join(f"{score:.3f} for {name}" for name, score in scores.items())

@@ -15,7 +15,7 @@ from subspan.cluster.launch import Placement
 from subspan.kg.families.registry import family_of, model_in
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.evaluation import GraphRunSettings
-from subspan.kg.members.embeddings.memory import choose_partitions, estimate
+from subspan.kg.members.embeddings.partitions.memory import choose_partitions, estimate
 from subspan.kg.members.embeddings.presets import in_partitions
 from subspan.optim.catalogue import require_trusted
 from subspan.runs.folder import RunFolder

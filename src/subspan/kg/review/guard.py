@@ -90,7 +90,7 @@ class Guard:
         name = _name_in(host)
         if not (is_loopback(name) or name in self._names or (self._is_public and _address(name))):
             return _refusal(
-                403, f"The Host {host!r} is foreign. To use it, serve with --allow-host."
+                403, f"The Host {host!r} is foreign. To use it, serve with `allow_host`."
             )
         if request.method not in ("GET", "HEAD") and (origin := headers.get("origin")) is not None:
             authority = origin.partition("://")[2]

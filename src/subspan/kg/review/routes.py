@@ -193,7 +193,7 @@ def _add_decisions(app: FastAPI, service: Service, read_only: bool) -> None:
     def decide(asked: requests.Decision) -> Response:
         """Record a decision. It is on disk before the reply."""
         if read_only:
-            raise HTTPException(403, "This server is read-only. Start it without --read-only.")
+            raise HTTPException(403, "This server is read-only. Start it without `read_only`.")
         names = asked.head, asked.relation, asked.tail
         if not trained.decisions.on(*names):  # it can be undone even if the graph has lost a name
             kinds = graph.entities, graph.relations, graph.entities

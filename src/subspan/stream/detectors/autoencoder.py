@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from subspan.stream.detectors.detector import Rows
 from subspan.stream.detectors.network import EventModel, Losses
 from subspan.stream.detectors.vocabulary import Vocabulary
-from subspan.stream.encode import TableEncoder
+from subspan.stream.encode import Rows, TableEncoder
 from subspan.stream.settings import StreamSettings
 
 _EMBEDDING = 8

@@ -9,9 +9,9 @@ import polars as pl
 
 from subspan.optim.gradients import Gradients
 from subspan.stream.columns import Column
-from subspan.stream.detectors.detector import Detector, Numbers, Rows, Verdict
+from subspan.stream.detectors.detector import Detector, Numbers, Verdict
 from subspan.stream.detectors.sketch import Keys, Sketch, keys_of, repeats
-from subspan.stream.encode import TableEncoder
+from subspan.stream.encode import Rows, TableEncoder
 
 _PAIRED = 7  # a column is paired with this many of those that follow it
 _CONCENTRATIONS = 4.0 ** np.arange(-2, 11)

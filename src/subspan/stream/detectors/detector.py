@@ -4,15 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from subspan.optim.gradients import Gradients
+from subspan.stream.encode import Rows
 
 Numbers = NDArray[Any]
-Rows = NDArray[np.float64]
-"""Events as numbers, one to a row. NaN is a missing value, and a row of them is padding."""
 
 
 class Verdict(NamedTuple):

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from subspan.optim.gradients import Gradients
-from subspan.stream.detectors.detector import Detector, Numbers, Rows, Verdict
+from subspan.stream.detectors.detector import Detector, Numbers, Verdict
+from subspan.stream.encode import Rows
 
 _RECENT = 2048  # scores, at most, by which a member's scale is set
 _BEND = 4  # nats past which a score counts more and more by its logarithm

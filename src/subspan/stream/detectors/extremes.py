@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from subspan.stream.detectors.detector import Numbers, Rows, Verdict
+from subspan.stream.detectors.detector import Numbers, Verdict
 from subspan.stream.detectors.reservoir import Sampled, quantiles
-from subspan.stream.encode import TableEncoder
+from subspan.stream.encode import Rows, TableEncoder
 
 _NATS_PER_TAIL = 2  # half of what an exponential tail would give, since many are heavier
 _SHORTEST_TAIL = 0.4

@@ -7,9 +7,9 @@ import numpy as np
 
 from subspan.compiled.jit import inline, inner, kernel
 from subspan.compiled.rows import Floats, Ids
-from subspan.stream.detectors.detector import Numbers, Rows, Verdict
+from subspan.stream.detectors.detector import Numbers, Verdict
 from subspan.stream.detectors.reservoir import Sampled
-from subspan.stream.encode import TableEncoder
+from subspan.stream.encode import Rows, TableEncoder
 
 _TREES = 32
 _DEPTH = 8

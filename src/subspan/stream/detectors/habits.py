@@ -8,9 +8,9 @@ import polars as pl
 
 from subspan.optim.gradients import Gradients
 from subspan.stream.columns import Column
-from subspan.stream.detectors.detector import Detector, Numbers, Rows, Verdict
+from subspan.stream.detectors.detector import Detector, Numbers, Verdict
 from subspan.stream.detectors.sketch import Keys, Sketch, keys_of
-from subspan.stream.encode import TableEncoder
+from subspan.stream.encode import Rows, TableEncoder
 
 _MEMORY = 500  # values of one key; older ones fade, so that a lasting change becomes usual
 _LEAST_VARIANCE = 1e-4

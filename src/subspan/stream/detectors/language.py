@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from subspan.stream.detectors.detector import Rows
 from subspan.stream.detectors.network import EventModel, Losses
 from subspan.stream.detectors.vocabulary import Vocabulary
-from subspan.stream.encode import LineEncoder
+from subspan.stream.encode import LineEncoder, Rows
 from subspan.stream.settings import StreamSettings
 
 # Tokens in one matrix product. Its rounding depends on its shape, so the shape is fixed.

@@ -5,9 +5,9 @@ import numpy as np
 from subspan.compiled import simd
 from subspan.compiled.jit import kernel
 from subspan.compiled.rows import Floats
-from subspan.stream.detectors.detector import Numbers, Rows, Verdict
+from subspan.stream.detectors.detector import Numbers, Verdict
 from subspan.stream.detectors.reservoir import Sampled
-from subspan.stream.encode import TableEncoder
+from subspan.stream.encode import Rows, TableEncoder
 
 _GROUPS = 32
 

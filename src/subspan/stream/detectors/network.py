@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import take_gradients
 from subspan.runtime import seeds
-from subspan.stream.detectors.detector import Detector, Numbers, Rows, Verdict
+from subspan.stream.detectors.detector import Detector, Numbers, Verdict
+from subspan.stream.encode import Rows
 from subspan.stream.settings import StreamSettings
 
 

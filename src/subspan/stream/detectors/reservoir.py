@@ -8,8 +8,8 @@ import polars as pl
 
 from subspan.optim.gradients import Gradients
 from subspan.runtime import seeds
-from subspan.stream.detectors.detector import Detector, Numbers, Rows, Verdict
-from subspan.stream.encode import TableEncoder
+from subspan.stream.detectors.detector import Detector, Numbers, Verdict
+from subspan.stream.encode import Rows, TableEncoder
 
 SIZE = 1024
 _HORIZON = 30_000  # events; the sample turns over in about that many, and so follows a shift

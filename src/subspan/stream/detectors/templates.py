@@ -14,10 +14,10 @@ import polars as pl
 from subspan.compiled.jit import inner, kernel
 from subspan.optim.gradients import Gradients
 from subspan.stream.detectors.counts import surprise
-from subspan.stream.detectors.detector import Detector, Numbers, Rows, Verdict
+from subspan.stream.detectors.detector import Detector, Numbers, Verdict
 from subspan.stream.detectors.habits import Moments, deviation_surprise
 from subspan.stream.detectors.sketch import Keys, Sketch, keys_of
-from subspan.stream.encode import BLANK, LineEncoder
+from subspan.stream.encode import BLANK, LineEncoder, Rows
 
 _MOST_TEMPLATES = 4096  # past that, a new one replaces the least counted
 _SIMILARITY = 0.7

@@ -14,8 +14,7 @@ from runs import EXAMPLES
 
 from subspan import InputError, kg
 from subspan.kg.graph import facts as packing
-from subspan.kg.members.embeddings import memory, tiled
-from subspan.kg.members.embeddings.partitions import update
+from subspan.kg.members.embeddings.partitions import memory, tiled, update
 from subspan.kg.members.embeddings.partitions.buckets import Buckets
 from subspan.kg.members.embeddings.partitions.schedule import EpochPlan, Layout
 from subspan.kg.members.embeddings.predictor import VectorPredictor

@@ -9,7 +9,7 @@ from subspan.kg.members.embeddings.evaluation import (
     GraphRunSettings,
     UpdateRunSettings,
 )
-from subspan.kg.members.embeddings.memory import device_with_room, require_partitionable
+from subspan.kg.members.embeddings.partitions.memory import device_with_room, require_partitionable
 from subspan.kg.members.embeddings.partitions.task import PartitionedTask
 from subspan.kg.members.embeddings.partitions.update import PartitionedUpdate
 from subspan.kg.members.embeddings.predictor import VectorPredictor

@@ -11,8 +11,8 @@ from subspan.kg.graph.change import Change
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.evaluation import EvaluatedTask, UpdateRunSettings
-from subspan.kg.members.embeddings.memory import device_with_room
 from subspan.kg.members.embeddings.partitions.buffer import ShardFiles, entity_tables
+from subspan.kg.members.embeddings.partitions.memory import device_with_room
 from subspan.kg.members.embeddings.partitions.schedule import Layout
 from subspan.kg.members.embeddings.predictor import VectorPredictor
 from subspan.kg.members.embeddings.store import EntityStore, Overlay, Shards

@@ -44,7 +44,7 @@ def sweep(
     """Train every run of a grid or a search, side by side, and compare them on validation.
 
     The same call skips finished runs and resumes partial ones. A run that fails is reported in the
-    result, and the others go on. docs/sweeps.md describes grids and searches.
+    result, and the others go on. See docs/how-to/sweeps.md for grids.
 
     Args:
         grid: A TOML file or a dict: a configuration for `subspan.train`, with either a `grid`

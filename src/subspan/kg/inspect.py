@@ -45,7 +45,7 @@ def inspect(data: Tables, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
         **reading: How to read a table, as for `read`.
 
     Returns:
-        What `subspan kg inspect --json` prints. docs/reading.md explains the keys.
+        What `subspan kg inspect --json` prints. docs/how-to/read-data.md explains the keys.
 
     Example:
         >>> report = inspect([("Peru", "borders", "Chile"), ("Peru", "borders", "Bolivia")])

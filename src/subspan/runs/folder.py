@@ -1,4 +1,4 @@
-"""The run folder: what it holds, who may write to it, and what survives a crash (docs/runs.md)."""
+"""The run folder: what it holds, who may write to it, and what survives a crash."""
 
 import hashlib
 import json

@@ -104,7 +104,7 @@ def stream(
     Several detectors judge each event before they have seen it. Numbers are set against similar
     rows, categories are counted alone and in pairs, and log lines are reduced to templates. One
     pass is made, in bounded memory, and the same call resumes an interrupted file.
-    docs/streams.md has the details.
+    docs/how-to/streams.md has the details.
 
     Args:
         source: A path, `-` for standard input, a Polars or pandas DataFrame, or a list of lines.

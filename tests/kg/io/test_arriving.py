@@ -354,7 +354,7 @@ QUICK = [f"--set={key}" for key in ("blend.folds=0", "blend.steps=10", "train.ep
 
 @pytest.mark.parametrize("is_trained", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_each_line_of_the_docs_table_of_exports(is_trained, cli):
-    page = (Path(__file__).parents[3] / "docs/reading.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/how-to/read-data.md").read_text(encoding="utf-8")
     commands = dict(re.findall(r"(?m)^\| (.*?) \|.*\| `subspan (kg complete .*)` \|$", page))
     assert commands.keys() == EXPORTS.keys()
     for tool, command in commands.items():

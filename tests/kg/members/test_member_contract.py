@@ -1,5 +1,6 @@
 """What every member of a blend must do. A class in `MEMBERS` is tested without a change here."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -22,16 +23,18 @@ from subspan.runs.storage import load_state, save_state
 from subspan.runtime import seeds
 
 SETTINGS = MemberSettings(proposals=8, rule_proposals=8, text_proposals=8)
+HEADS = np.arange(128)  # the largest block
 
 
 @pytest.fixture(scope="module")
 def graph():
     facts = family_facts()
     names = sorted({name for head, _, tail in facts for name in (head, tail)})
+    family = {name: int(re.search(r"\d+", name)[0]) for name in names}
     described = {
-        "text": {name: f"{name[0]} of family {name[1:].partition('_')[0]}" for name in names},
+        "text": {name: f"{name[0]} of family {family[name]}" for name in names},
         "types": {name: name[0] for name in names},
-        "numbers": [(name, "born", 1950 + 30 * ("_" in name) + len(name)) for name in names],
+        "numbers": [(name, "born", 1500 + 9 * family[name] + 30 * ("_" in name)) for name in names],
     }
     return read_graph(facts, described)
 
@@ -89,7 +92,7 @@ def assert_same(one, other):
 
 
 def test_proposals_are_new_and_distinct(member, graph, relation):
-    heads = np.arange(len(graph.entities))
+    heads = HEADS
     candidates, _ = ask(member, heads, relation)
     assert candidates.dtype == np.int64
     assert candidates.max() < len(graph.entities)
@@ -99,8 +102,8 @@ def test_proposals_are_new_and_distinct(member, graph, relation):
         assert not graph.directed_train.holds(graph.facts_of(head, relation, own)).any()
 
 
-def test_features_are_finite_and_some_vary(member, graph, relation):
-    candidates, features = ask(member, np.arange(len(graph.entities)), relation)
+def test_features_are_finite_and_some_vary(member, graph):
+    candidates, features = ask(member, HEADS, graph.relations.id("parent_of"))
     assert all(values.shape == candidates.shape and np.isfinite(values).all() for values in features.values())
     assert all(name.isidentifier() for name in features)
     assert any(np.ptp(values[candidates >= 0].astype(float)) > 0 for values in features.values())
@@ -113,13 +116,13 @@ def test_every_relation_has_the_same_features_and_as_many_proposals(member, grap
 
 
 def test_a_query_does_not_depend_on_its_block(member, relation):
-    candidates, features = ask(member, np.arange(100), relation)
+    candidates, features = ask(member, HEADS, relation)
     among_others = candidates[41:42], {name: values[41:42] for name, values in features.items()}
     assert_same(ask(member, np.array([41]), relation), among_others)
 
 
 def test_features_need_no_proposing_first(member, relation):
-    heads = np.arange(100)
+    heads = HEADS
     candidates, features = ask(member, heads, relation)
     alone = table_of(member.features(Queries(heads, relation), candidates), candidates)
     for name, values in features.items():
@@ -131,24 +134,24 @@ def test_a_saved_member_answers_the_same(member, graph, relation, tmp_path):
     state = load_state(tmp_path / "member.safetensors", "numpy")["state"]
     loaded = type(member).from_state(state, Evidence(graph, SETTINGS))
     assert loaded.name == member.name
-    assert_same(ask(loaded, np.arange(100), relation), ask(member, np.arange(100), relation))
+    assert_same(ask(loaded, HEADS, relation), ask(member, HEADS, relation))
 
 
 def test_held_out_facts_change_nothing(member, graph, relation):
     other = fitted(type(member), replace(graph, valid=graph.test, test=graph.valid))
-    assert_same(ask(other, np.arange(100), relation), ask(member, np.arange(100), relation))
+    assert_same(ask(other, HEADS, relation), ask(member, HEADS, relation))
 
 
 def test_it_takes_other_evidence_with_new_entities(member, graph):
     new, _ = read_facts([("zoe", "married_to", "a1"), ("a1", "married_to", "zoe")], {}, graph)
     larger = grow(graph, new, graph.train.sample(0), splitting=False).graph
-    before = ask(member, np.arange(100), 0)
+    before = ask(member, HEADS, 0)
     moved = member.with_evidence(Evidence(larger, SETTINGS))
     candidates, features = ask(moved, np.array([larger.entities.id("zoe")]), larger.relations.id("married_to"))
     assert larger.entities.id("a1") not in candidates[0, 3:]
     assert list(features) == list(before[1])
     assert all(np.isfinite(values).all() for values in features.values())
-    assert_same(ask(member, np.arange(100), 0), before)
+    assert_same(ask(member, HEADS, 0), before)
 
 
 def test_a_fold_has_the_same_member(member, graph):

@@ -88,7 +88,7 @@ def evaluate(
         **reading: How to read `graph`, and the files that describe its entities, as for `read`.
 
     Returns:
-        What `subspan kg evaluate --json` prints. docs/evaluating.md explains the keys.
+        What `subspan kg evaluate --json` prints. docs/how-to/evaluate.md explains the keys.
 
     Example:
         >>> from subspan import kg

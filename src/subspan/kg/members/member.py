@@ -23,7 +23,7 @@ Features = dict[str, Any]
 
 @dataclass(frozen=True)
 class Queries:
-    """One block of queries (head, relation, ?). The relation may be an inverse."""
+    """A block of at most 128 queries (head, relation, ?). The relation may be an inverse."""
 
     heads: Ids
     relation: int

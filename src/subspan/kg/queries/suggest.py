@@ -49,7 +49,7 @@ def suggest(
     such queries it takes the most promising, and says what share that is.
 
     Args:
-        run: The run's folder, or a `TrainedModel`. A blend gives the best lists.
+        run: The run's folder. A blend gives the best lists. In Python, also a model.
         top: How many facts to list, up to 100,000. 0 lists that many.
         head: List only facts with this head, or with any of these.
         tail: List only facts with this tail. Given both, a fact needs only one of the two, so the

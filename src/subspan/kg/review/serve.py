@@ -29,7 +29,7 @@ def serve(
 ) -> None:
     """Answer questions about a run over HTTP, and serve the review page, until interrupted.
 
-    This needs the `serve` extra, and no torch. docs/serving.md lists the routes.
+    This needs the `serve` extra, and no torch. docs/reference/http.md lists the routes.
 
     Args:
         run: The run's folder. In Python, also a model.

@@ -64,4 +64,5 @@ def test_a_local_file_wins_and_a_misspelt_name_gets_help(server, tmp_path):
 def test_the_checksums_are_those_of_the_public_files(real_data, server, name):
     folder, files = BENCHMARKS[name]
     server.files = {f"/{folder}/{file}": (real_data / name / file).read_bytes() for file in files}
-    assert kg.inspect(name) == kg.inspect(real_data / name)
+    ignored = {"columns": None}  # they hold the files' paths
+    assert kg.inspect(name) | ignored == kg.inspect(real_data / name) | ignored

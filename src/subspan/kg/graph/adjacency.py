@@ -1,7 +1,8 @@
-"""An index in which kernels find the answers of a query in a few instructions.
+"""An adjacency index, in which kernels find a query's answers in a few instructions.
 
-The queries that have an answer are numbered in the order of a FactIndex. A bit for each relation
-and head says whether its query has one, so a query's number is the count of the bits before it.
+A bitmap has one bit for each relation and head, which is set if that query has an answer. Those
+queries are numbered in the order of a FactIndex, so a query's number is the count of set bits
+before its own.
 """
 
 import itertools
@@ -17,7 +18,7 @@ from subspan.kg.graph.facts import FactIndex, Ids
 from subspan.runs import arrays
 
 Id = int | np.int64
-Entities = NDArray[np.uint32]  # unsigned, so that kernels index by them without a check
+Entities = NDArray[np.uint32]  # unsigned, so that Numba skips its check for negative indices
 
 
 class Adjacency(NamedTuple):
@@ -25,16 +26,16 @@ class Adjacency(NamedTuple):
 
     bits: Ids  # [relation, head // 64]
     bits_before: Ids
-    first_answer: Ids  # of each query, among `tails`
+    first_answer: Ids  # for each query, its offset in `tails`
     tails: Entities
-    relations: Ids  # of each query
-    first_query: Ids  # of each head, among `queries`
+    relations: Ids  # for each query, its relation
+    first_query: Ids  # for each head, its offset in `queries`
     queries: Ids
     degrees: Ids
 
 
 def adjacency_of(directed: FactIndex) -> Adjacency:
-    """Index facts that come with their inverses. If they are on disk, so is what is as large."""
+    """Index `directed`, which must include inverses. If it is on disk, so are large arrays."""
     entities = directed.entities
     on_disk = directed.is_on_disk
     starts = (places for places, _ in directed.query_firsts())
@@ -45,7 +46,7 @@ def adjacency_of(directed: FactIndex) -> Adjacency:
     degrees = np.zeros(entities, np.int64)
 
     def numbered_queries() -> Iterator[Ids]:
-        """Yield head · count + number for each query, and mark and count them on the way."""
+        """Yield head · count + number for each query. Also fill the bitmap and the counts."""
         for start in range(0, count or 1, arrays.BLOCK):
             bounds = first_answer[start : start + arrays.BLOCK + 1]
             heads, relations, _ = directed[bounds[:-1]].ids()
@@ -79,8 +80,8 @@ def inverse(graph: Adjacency, relation: int) -> int:
 
 @inline
 def _bits_up_to(graph: Adjacency, head: Id, relation: int) -> int:
-    """Return the head's word of bits, shifted so that its own is the sign."""
-    # Unsigned indices spare a check.
+    """Return the head's word of the bitmap, shifted so that the head's bit is the sign bit."""
+    # Unsigned indices skip Numba's check for negative ones.
     bits: int = graph.bits[np.uint64(relation), np.uint64(head >> 6)] << (63 - (head & 63))
     return bits
 
@@ -128,5 +129,5 @@ def queries_of(graph: Adjacency, head: Id) -> Ids:
 
 @inline
 def stride(count: int, most: int) -> int:
-    """Return the step that takes at most `most` of `count` things."""
+    """Return the step size that selects at most `most` of `count` items."""
     return 1 if count <= most else (count + most - 1) // most

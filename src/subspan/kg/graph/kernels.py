@@ -1,8 +1,7 @@
-"""Known facts for kernels: find one, and rule out the negatives that make one.
+"""Kernels that look up known facts, and filter out the negatives that form one.
 
-The facts are listed by their tails. A training fact's query often belongs to a hub, with thousands
-of answers, but a negative is a random entity and answers few queries. So a chunk is filtered from
-its negatives' side.
+The facts are indexed by tail. A training query may have thousands of answers, but a negative is a
+random entity and answers few queries. So filtering loops over the queries of each negative.
 """
 
 from typing import NamedTuple
@@ -14,20 +13,20 @@ from subspan.compiled.jit import inline, inner, view
 from subspan.compiled.rows import Floats, Ids
 from subspan.kg.graph.facts import Facts, Flags
 
-_AHEAD = 6  # lists are fetched this far ahead of their use
+_AHEAD = 6  # how many negatives ahead to prefetch
 _SEARCH_COST = 16  # of a binary search, in steps of a scan
 
 
 class Known(NamedTuple):
-    """The queries that each entity answers. Only this module looks inside."""
+    """The queries that each entity answers. Only this module reads the fields."""
 
     queries: Ids  # sorted within each entity's list
-    starts: Ids  # of each list, and one past the end
+    starts: Ids  # the offset of each list, and then the total length
     has_loop: Flags  # whether each entity is the head and the tail of some fact
 
 
 def known_of(facts: Facts) -> Known:
-    """Return some facts as kernels take them."""
+    """Index facts for the kernels."""
     span = 2 * facts.relations * facts.entities
     keys = np.empty(len(facts), np.int64)
     has_loop = np.zeros(facts.entities, np.bool_)
@@ -48,12 +47,12 @@ class Filter(NamedTuple):
 
     queries: Ids  # of each fact
     buckets: Ids  # a hash table of the facts' places; −1 is empty
-    marks: Flags  # a sparser one that only says "perhaps", so that its branch is predictable
+    marks: Flags  # a sparse pre-filter for `buckets`, which keeps the branch predictable
     struck: Ids  # for each fact, a bit for each negative that answers its query
 
 
 def new_filter(facts: int, negatives: int) -> Filter:
-    """Return room for that many facts and negatives."""
+    """Allocate a filter for this many facts and negatives."""
     size = 1 << facts.bit_length()
     return Filter(
         np.zeros(facts, np.int64),
@@ -76,7 +75,7 @@ def _answered_by(known: Known, tail: int) -> Ids:
 @inline
 def holds(known: Known, head: int, relation: int, tail: int) -> bool:
     """Say whether a fact is known."""
-    if head == tail and not known.has_loop[tail]:  # the self negative asks this of every query
+    if head == tail and not known.has_loop[tail]:  # a shortcut: `self_negative` checks every query
         return False
     return rows.contains(_answered_by(known, tail), _query(known, head, relation))
 
@@ -106,7 +105,7 @@ def prepare(known: Known, facts: Ids, negatives: Ids, scratch: Filter) -> None:
                 struck[i, j // 64] |= int(rows.contains(answered, queries[i])) << (j % 64)
             continue
         for query in answered:
-            if not marks[np.uint64(query & (len(marks) - 1))]:  # unsigned, to spare a check
+            if not marks[np.uint64(query & (len(marks) - 1))]:  # unsigned indices are faster
                 continue
             bucket = query & (len(buckets) - 1)
             while buckets[bucket] >= 0:

@@ -6,7 +6,7 @@ import toy_model  # noqa: F401
 
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import names_of
+from subspan.kg.graph.names import Names
 from subspan.kg.members.embeddings.evaluation import GraphRunSettings
 from subspan.kg.members.embeddings.task import GraphTask
 from subspan.kg.ranking.kernels import RankCounts
@@ -39,8 +39,8 @@ def graph_of(entities, relations, train, valid=(), test=()):
     """Return a graph of rows of ids."""
     splits = (np.array(rows, np.int64).reshape(-1, 3).T for rows in (train, valid, test))
     names = (
-        names_of("entity", map("e{}".format, range(entities))),
-        names_of("relation", map("r{}".format, range(relations))),
+        Names("entity", map("e{}".format, range(entities))),
+        Names("relation", map("r{}".format, range(relations))),
     )
     return Graph(*names, *(Facts.of(*ids, entities, relations).index() for ids in splits))
 

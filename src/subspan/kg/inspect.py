@@ -52,7 +52,7 @@ def inspect(data: Tables, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
         >>> report["entities"], report["by_relation"]
         (3, {'borders': {'triples': 2, 'category': '1-N'}})
     """
-    graph, tally = read_facts(data, reading)
+    graph, report = read_facts(data, reading)
     # These load the kernels and torch, so they are imported only once the graph has been read.
     from subspan.kg.families.plan import planned
     from subspan.kg.members.embeddings.partitions.memory import estimate
@@ -67,14 +67,14 @@ def inspect(data: Tables, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
         "relations": len(graph.relations),
         "triples": len(graph.facts),
         "known_false": len(graph.false or ()),
-        "attributes": tally.attributes,
-        "columns": tally.columns,
-        "duplicates": tally.rows - len(graph.facts),
-        "skipped": tally.literals + tally.bad_rows,
+        "attributes": report.attributes,
+        "columns": report.columns,
+        "duplicates": report.rows - len(graph.facts),
+        "skipped": report.literals + report.bad_rows,
         "left_out": {
-            "literals": tally.literals,
-            "bad_rows": tally.bad_rows,
-            "titles": tally.titles,
+            "literals": report.literals,
+            "bad_rows": report.bad_rows,
+            "titles": report.titles,
         },
         "splits": {split: len(getattr(graph, split)) for split in SPLITS},
         "leakage": {split: _leakage(graph, split) for split in SPLITS[1:] if getattr(graph, split)},

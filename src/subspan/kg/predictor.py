@@ -86,7 +86,7 @@ class Predictor(Ranker):
 
     def oriented(self, facts: Facts) -> Facts:
         """Return each fact or its inverse, as `asked_as` says."""
-        return facts.turned(self.asked_as(facts.relation) != facts.relation)
+        return facts.inverted_where(self.asked_as(facts.relation) != facts.relation)
 
     def assess(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
         """Return the scores and logits of whole facts, in any order and without inverses."""

@@ -174,7 +174,7 @@ def _read_change(
         (graph.entities, change.graph.entities),
         (graph.relations, change.graph.relations),
     ):
-        if labels := [name for name in names[len(old) :] if old.bearing(name)]:
+        if labels := [name for name in names[len(old) :] if old.with_label(name)]:
             message = "%s new name(s) are labels of known ones, such as %r. New facts must use ids."
             log.warning(message, f"{len(labels):,}", labels[0])
     if change.known_already:

@@ -209,7 +209,7 @@ def test_attributes_survive_storage_and_later_rows_replace_earlier_ones():
     assert later.types.rows() == [("Q1", "C")]
     assert later.numbers.rows() == [("Q1", "x", 0.1), ("Q1", "y", 3)]
     assert later.labels.rows() == LABELS
-    assert graph.described_by(Attributes()).fingerprint() == read().fingerprint() != graph.fingerprint()
+    assert graph.with_attributes(Attributes()).fingerprint() == read().fingerprint() != graph.fingerprint()
 
 
 def test_a_type_that_everything_has_lets_nothing_in():
@@ -217,7 +217,7 @@ def test_a_type_that_everything_has_lets_nothing_in():
     names = [f"{kind}{i}" for kind, numbers in kinds.items() for i in numbers]
     facts = [("drug0", "treats", "disease0"), *((name, "in", "db") for name in names)]
     graph = read(facts, types=[(name, f"Thing;{name[:-1]}") for name in names])
-    heads = graph.may_answer(graph.inverse(graph.relations.id("treats")))
+    heads = graph.allowed_tails(graph.inverse(graph.relations.id("treats")))
     assert graph.entities.of(heads).to_list() == names[:6]
 
 
@@ -225,14 +225,14 @@ def test_one_mistyped_answer_does_not_let_its_type_in():
     facts = [(f"c{i}", "borders", f"c{i + 1}") for i in range(99)] + [(f"t{i}", "in", "c0") for i in range(100)]
     types = [(f"c{i}", "Country" if i != 5 else "Town") for i in range(100)] + [(f"t{i}", "Town") for i in range(100)]
     graph = read(facts, types=types)
-    assert len(graph.may_answer(graph.relations.id("borders"))) == 100
+    assert len(graph.allowed_tails(graph.relations.id("borders"))) == 100
 
 
 def test_a_held_out_type_is_hidden_from_models():
     typing = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
     graph = read({"train": [("a", typing, "Drug"), ("a", "treats", "x")], "test": [("b", typing, "Drug")]})
     heads = graph.inverse(graph.relations.id("treats"))
-    assert graph.entities.id("b") in graph.may_answer(heads)
+    assert graph.entities.id("b") in graph.allowed_tails(heads)
     assert graph.affinity(heads)[graph.entities.id("b")] == 0
 
 

@@ -47,7 +47,7 @@ def competitors_of(
         relation = int(relations[block.start])
         # An entity whose only such fact was replaced is no longer seen in that place.
         plausible = np.flatnonzero(graph.affinity(relation) >= _LIKELY)
-        allowed = np.union1d(graph.may_answer(relation), plausible)
+        allowed = np.union1d(graph.allowed_tails(relation), plausible)
         candidates = np.union1d(allowed, np.append(tails, reopened[rows]))
         is_open = _open_cells(graph, heads[block], relation, candidates)
         is_open &= locate(candidates, allowed)[1]

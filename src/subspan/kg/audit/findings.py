@@ -120,7 +120,7 @@ def _unlike(predictor: Predictor, fact: Facts) -> str:
     """Name what the entities that are most like one end have in place of the other."""
     graph = predictor.graph
     sizes = graph.types.sizes
-    asked = fact.turned(sizes[fact.relation] > sizes[graph.inverse(fact.relation)])
+    asked = fact.inverted_where(sizes[fact.relation] > sizes[graph.inverse(fact.relation)])
     (head,), (relation,), (tail,) = asked.ids()
     peers = evenly(graph.types.tails(graph.inverse(relation)), 5000)
     peers = peers[peers != head]

@@ -135,13 +135,13 @@ class Facts:
         head, relation, tail = self.ids()
         return self.like(tail, (relation + self.relations) % (2 * self.relations), head)
 
-    def turned(self, wanted: Flags) -> "Facts":
+    def inverted_where(self, wanted: Flags) -> "Facts":
         """Replace each fact by its inverse where `wanted` is true."""
         return self.converted(lambda keys: np.where(wanted, self.inverses()._keys, keys))
 
     def forward(self) -> "Facts":
         """Replace each inverse fact by its original."""
-        return self.turned(self.relation >= self.relations)
+        return self.inverted_where(self.relation >= self.relations)
 
     def with_inverses(self) -> Self:
         """Return these facts, followed by their inverses in sorted order."""

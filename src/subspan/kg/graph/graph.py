@@ -50,8 +50,8 @@ class Graph:
     false_test: FactIndex | None = None
     """The false facts that are held out for the test. The others are used for calibration."""
     attributes: Attributes = field(default_factory=Attributes)
-    """Set these with `described_by`."""
-    stand_ins: Mapping[int, Ids] = field(default_factory=dict)
+    """Set these with `with_attributes`."""
+    similar_entities: Mapping[int, Ids] = field(default_factory=dict)
     """For a queried entity that has no facts, the entities with the most similar attributes."""
 
     @classmethod
@@ -60,7 +60,7 @@ class Graph:
         none = train.sample(0)
         return cls(Names("entity", [""] * train.entities), relations, train, none, none)
 
-    def described_by(self, attributes: Attributes) -> "Graph":
+    def with_attributes(self, attributes: Attributes) -> "Graph":
         """Return a copy of the graph that has these attributes, and their labels."""
         if not (attributes or self.attributes):
             return self
@@ -151,7 +151,7 @@ class Graph:
         typing = (getattr(self, split).of_relations(relation) for split in splits)
         return Declared(self.entities, self.attributes, Facts.join(typing))
 
-    def may_answer(self, relation: int) -> Ids:
+    def allowed_tails(self, relation: int) -> Ids:
         """Return a relation's allowed tails, sorted. They come from `types` and from `declared`."""
         seen = self.types.tails(relation)
         if not self.declared:
@@ -159,14 +159,14 @@ class Graph:
         return np.union1d(seen, np.flatnonzero(self.declared.affinity(seen)))
 
     def allows_tail(self, facts: Facts) -> Flags:
-        """Say of each fact whether its tail is in `may_answer` for its relation."""
+        """Say of each fact whether its tail is in `allowed_tails` for its relation."""
         is_allowed = self.types.allow_tail(facts)
         if not self.declared:
             return is_allowed
         for relation in distinct(facts.relation[~is_allowed]):
             has_relation = facts.relation == relation
             tails = facts[has_relation].tail
-            is_allowed[has_relation] = locate(tails, self.may_answer(relation))[1]
+            is_allowed[has_relation] = locate(tails, self.allowed_tails(relation))[1]
         return is_allowed
 
     def allows(self, facts: Facts) -> Flags:
@@ -189,7 +189,7 @@ class Graph:
         affinity = types.affinity(relation)
         if declared := self.declared_in_training:
             np.maximum(affinity, declared.affinity(types.tails(relation)), out=affinity)
-        for entity, others in self.stand_ins.items():
+        for entity, others in self.similar_entities.items():
             affinity[entity] = locate(others, types.tails(relation))[1].mean()
         return affinity
 
@@ -224,7 +224,7 @@ class Graph:
         """Return a graph with the same names and attributes, but only these facts."""
         none = train.sample(0)
         graph = Graph(self.entities, self.relations, train, valid or none, none)
-        return replace(graph, attributes=self.attributes, stand_ins=self.stand_ins)
+        return replace(graph, attributes=self.attributes, similar_entities=self.similar_entities)
 
     def is_seen(self, facts: Facts) -> Flags:
         """Say of each fact whether its entities and its relation all occur in training."""

@@ -88,7 +88,7 @@ class Names(Sequence[str]):
         words = list(words)
         ids = self.ids(words)
         for place in np.flatnonzero(ids < 0):
-            if len(matches := self.bearing(words[place])) == 1:
+            if len(matches := self.with_label(words[place])) == 1:
                 ids[place] = matches[0]
         return ids
 
@@ -134,7 +134,7 @@ class Names(Sequence[str]):
         """Return the `label` of each id."""
         return pl.Series(list(map(self.label, ids.tolist())), dtype=pl.String)
 
-    def bearing(self, label: str) -> list[int]:
+    def with_label(self, label: str) -> list[int]:
         """Return the ids that have this label. If none matches exactly, ignore case."""
         label = unicodedata.normalize("NFC", _unescaped(label)).replace("\xa0", " ")
         alike = self._by_label.get(label.casefold(), [])
@@ -149,15 +149,12 @@ class Names(Sequence[str]):
 
     def unknown(self, word: str, suggesting: bool = True) -> str:
         """Return the error message for an unknown name or an ambiguous label."""
-        if len(matches := self.bearing(word)) > 1:
+        if len(matches := self.with_label(word)) > 1:
             names = listed([self[number] for number in matches])
             return f"The label {word!r} is ambiguous. Give one of its ids: {names}."
         words = itertools.chain(self, dict.fromkeys(self.labels.values()))
         hint = suggest(word, words) if suggesting else ""
         return f"Unknown {self.kind} {word!r}. {hint}".strip()
-
-
-names_of = Names
 
 
 class NameFile(Sequence[str]):

@@ -6,7 +6,7 @@ import re
 import polars as pl
 
 from subspan.kg.io import denials, headers
-from subspan.kg.io.options import Tally
+from subspan.kg.io.options import ReadReport
 from subspan.kg.io.roles import OTHER_SHAPES, PARTS, Roles
 from subspan.kg.io.triples import Reader, describe, place
 from subspan.runtime.errors import InputError
@@ -17,7 +17,7 @@ _SAMPLE = 200_000
 
 
 def without_header(
-    reader: Reader, rows: pl.DataFrame, everything: pl.DataFrame, tally: Tally
+    reader: Reader, rows: pl.DataFrame, everything: pl.DataFrame, report: ReadReport
 ) -> pl.DataFrame:
     """Handle a first row that shares no name with any other row, and so may be a header.
 
@@ -43,12 +43,12 @@ def without_header(
     shown = ", ".join(cells)
     if is_pairs and _is_outlier(cells, others):
         note = f"{shown} shares no name with any other row, and is taken for a header."
-        tally.say(where, f"{note} Set `header=False` if it is a fact.", logging.INFO)
-        tally.titles += rows.height - others.height - 1
+        report.say(where, f"{note} Set `header=False` if it is a fact.", logging.INFO)
+        report.titles += rows.height - others.height - 1
         roles.names = [*cells, *roles.names[2:]]
         return others
     if is_pairs:
-        tally.say(where, f"{shown} is read as a fact. If it is a header, set `header=True`.")
+        report.say(where, f"{shown} is read as a fact. If it is a header, set `header=True`.")
     elif 5 * others["relation"].is_unique().sum() <= others.height or _are_numbers(others):
         raise InputError(
             f"{where}: {shown} shares no name with any other row, so it may be a header or a "
@@ -73,7 +73,7 @@ def _is_outlier(pair: list[str], others: pl.DataFrame) -> bool:
     return bool(is_unlike or 50 * isolated < others.height)
 
 
-def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, tally: Tally) -> None:
+def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, report: ReadReport) -> None:
     """Warn if a column's values are unusual for its role, and name the option that fixes it."""
     roles = reader.roles
     if roles is None or rows.height < _MIN_ROWS or not roles.places("tail"):
@@ -92,7 +92,7 @@ def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, tally: Tally) -> Non
     else:
         note = None
     if note:
-        tally.say(describe(reader.source), note)
+        report.say(describe(reader.source), note)
 
 
 def _is_marker(roles: Roles, relations: pl.Series) -> bool:

@@ -13,7 +13,7 @@ import polars as pl
 
 from subspan.kg.graph.facts import FactIndex, Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import names_of
+from subspan.kg.graph.names import Names
 from subspan.runtime.errors import DamagedFile, RunError
 
 ACCEPT, REJECT, UNDO = DECISIONS = ("accept", "reject", "undo")
@@ -157,8 +157,8 @@ def marked(decisions: pl.DataFrame, retracted: pl.DataFrame) -> pl.DataFrame:
 def graph_of(true: pl.DataFrame, false: pl.DataFrame) -> Graph:
     """Return a graph of two tables of head, relation and tail, taking each name as it is."""
     rows = pl.concat([true, false])
-    entities = names_of("entity", pl.concat([rows["head"], rows["tail"]]).unique().sort())
-    relations = names_of("relation", rows["relation"].unique().sort())
+    entities = Names("entity", pl.concat([rows["head"], rows["tail"]]).unique().sort())
+    relations = Names("relation", rows["relation"].unique().sort())
     ids = entities.ids(rows["head"]), relations.ids(rows["relation"]), entities.ids(rows["tail"])
     facts = Facts.of(*ids, len(entities), len(relations))
     none = facts[:0].index()

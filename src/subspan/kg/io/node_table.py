@@ -10,7 +10,7 @@ from subspan.kg.graph.attributes import Attributes
 from subspan.kg.io import headers
 from subspan.kg.io.denials import BLANK
 from subspan.kg.io.literals import lexical, quantities
-from subspan.kg.io.options import Tally
+from subspan.kg.io.options import ReadReport
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.numbers import Mark, decimal_mark
 
@@ -79,7 +79,9 @@ def split_types(cells: pl.Expr) -> pl.Expr:
     return listing.str.replace_all(";", "|").str.split("|")
 
 
-def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: Tally) -> Attributes:
+def describe_nodes(
+    source: str, rows: pl.DataFrame, separate_ids: bool, report: ReadReport
+) -> Attributes:
     """Give each column of a node table a role, log the roles, and return the attributes."""
     key = rows.columns[id_column(rows.columns)]
     others = rows.drop(key)
@@ -97,7 +99,7 @@ def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: T
             f"{source} has the columns {listed(rows.columns)}, and none holds names, types, text "
             "or numbers. Call them id, name, type and description."
         )
-    _log_roles(source, {key: "id"} | roles, tally)
+    _log_roles(source, {key: "id"} | roles, report)
 
     parts = []
     if group and not types:
@@ -110,7 +112,7 @@ def describe_nodes(source: str, rows: pl.DataFrame, separate_ids: bool, tally: T
             is_unread = found["value"].is_null() & ~rows[name].str.to_lowercase().is_in(BLANK)
             if count := is_unread.sum():
                 note = f"{count:,} cell(s) of {name!r} are not numbers, and are left out."
-                tally.say(source, note)
+                report.say(source, note)
         elif role == "types":
             found = rows.select(id=ids, value=split_types(cells)).explode("value")
         else:
@@ -146,8 +148,8 @@ def _role_by_cells(column: pl.Series, decimal: Mark | None) -> str:
     return "text" if words.sum() >= _MIN_WORDS * max(len(words), 1) else "ignore"
 
 
-def _log_roles(source: str, roles: dict[str, str], tally: Tally) -> None:
-    tally.columns += [
+def _log_roles(source: str, roles: dict[str, str], report: ReadReport) -> None:
+    report.columns += [
         {"source": source, "column": name, "role": role} for name, role in roles.items()
     ]
     by_role: dict[str, list[str]] = {}
@@ -156,7 +158,7 @@ def _log_roles(source: str, roles: dict[str, str], tally: Tally) -> None:
     unused = by_role.pop("ignore", [])
     used = "; ".join(f"{role} in {listed(names)}" for role, names in by_role.items())
     ignored = f" Not used: {listed(unused)}." if unused else ""
-    tally.say(source, f"read as nodes, with the {used}.{ignored}", logging.INFO)
+    report.say(source, f"read as nodes, with the {used}.{ignored}", logging.INFO)
 
 
 def _neo4j_id(names: Sequence[str]) -> int | None:

@@ -12,7 +12,7 @@ import polars as pl
 from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io import openke
-from subspan.kg.io.options import Tally
+from subspan.kg.io.options import ReadReport
 from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.triples import Reader, Triples, is_path
 from subspan.runtime.errors import InputError
@@ -226,7 +226,7 @@ def _from_table(path: Path, text: str) -> tuple[list[Link], bool]:
     cells = pl.exclude("line", "problem")
     is_link = pl.any_horizontal(cells.str.contains(_SUBCLASS) | cells.str.contains(_EQUIVALENT))
     if table.width > 2 and rows.filter(is_link).height:
-        return list(_from_facts(Reader(path, {}, Tally()).facts())), False
+        return list(_from_facts(Reader(path, {}, ReadReport()).facts())), False
     child, parent = _find_columns(table.header or []) or [0, 1]
     links = []
     for line, problem, *row in rows.iter_rows():

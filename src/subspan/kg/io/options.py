@@ -91,7 +91,7 @@ def require_known(options: Mapping[str, Any], kind: type = ReadOptions) -> None:
 
 
 @dataclass
-class Tally:
+class ReadReport:
     """Counts what reading found, besides the facts."""
 
     rows: int = 0
@@ -132,7 +132,7 @@ class Tally:
             )
             log.info(message, f"{count:,}")
 
-    def report(self, repeats: int) -> None:
+    def log(self, repeats: int) -> None:
         """Log whatever was left out."""
         notes = {
             "repeated row(s) count once": repeats,

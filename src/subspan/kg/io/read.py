@@ -19,7 +19,7 @@ from subspan.kg.graph.names import NameFile, Names, composed
 from subspan.kg.graph.split import hold_out, hold_out_false
 from subspan.kg.io import checks
 from subspan.kg.io.openke import is_batch, is_openke, read_batch, read_openke
-from subspan.kg.io.options import ReadOptions, SideFiles, Tally, require_known
+from subspan.kg.io.options import ReadOptions, ReadReport, SideFiles, require_known
 from subspan.kg.io.side_files import is_node_table, read_side_files, report_matches
 from subspan.kg.io.sources import Source, false_sources, files_of, find_sources, locate
 from subspan.kg.io.spark import read_on_spark
@@ -93,7 +93,7 @@ def as_begun(graph: Graph, folder: RunFolder) -> Graph:
         "Set `force=True` to start over with them.",
         folder.path,
     )
-    return graph.described_by(Attributes())
+    return graph.with_attributes(Attributes())
 
 
 def warn_of_leak(held_out: Facts, split: str, used: FactIndex, use: str) -> None:
@@ -105,7 +105,7 @@ def warn_of_leak(held_out: Facts, split: str, used: FactIndex, use: str) -> None
 
 def read_facts(
     data: Triples, options: ReadOptions, earlier: Graph | None = None, spill: Spill | None = None
-) -> tuple[Graph, Tally]:
+) -> tuple[Graph, ReadReport]:
     """Read tables, a folder or mapping of splits, an OpenKE folder or a benchmark.
 
     `earlier` is the graph that these facts will be added to. OpenKEonSpark's batch files need it.
@@ -113,16 +113,16 @@ def read_facts(
     """
     require_unforked()
     require_known(options)
-    tally = Tally()
+    report = ReadReport()
     with ExitStack() as stack:
         found = locate(data, stack)
         false = false_sources(options.get("false"), options.get("sheet"), stack)
         nodes: list[Source] = []
         if isinstance(found, Path) and (is_batch(found) or is_openke(found)):
             is_new = is_batch(found) and (earlier or not is_openke(found))
-            graph, tally.rows = read_batch(found, earlier) if is_new else read_openke(found)
+            graph, report.rows = read_batch(found, earlier) if is_new else read_openke(found)
             if false:
-                graph = with_false(graph, _read_named(false, options, tally, earlier))
+                graph = with_false(graph, _read_named(false, options, report, earlier))
         else:
             given = [options.get(kind) for kind in (*SideFiles.__annotations__, "false")]
             sources = find_sources(found, options.get("sheet"), stack, files_of(paths_among(given)))
@@ -135,18 +135,18 @@ def read_facts(
                 )
             sources += false
             if spill and spill.is_on_spark and all(is_spark_frame(each.data) for each in sources):
-                graph = read_on_spark(sources, options, tally)
+                graph = read_on_spark(sources, options, report)
             else:
-                graph = _read_named(sources, options, tally, earlier, spill)
-        attributes = read_side_files(options, tally, nodes)
-    tally.report(repeats=tally.rows - sum(len(getattr(graph, split)) for split in SPLITS))
-    graph = graph.described_by(attributes)
+                graph = _read_named(sources, options, report, earlier, spill)
+        attributes = read_side_files(options, report, nodes)
+    report.log(repeats=report.rows - sum(len(getattr(graph, split)) for split in SPLITS))
+    graph = graph.with_attributes(attributes)
     if not earlier:
-        tally.attributes = report_matches(attributes, graph)
-    return _without_denied(graph, tally), tally
+        report.attributes = report_matches(attributes, graph)
+    return _without_denied(graph, report), report
 
 
-def _without_denied(graph: Graph, tally: Tally) -> Graph:
+def _without_denied(graph: Graph, report: ReadReport) -> Graph:
     """Remove the facts that are both stated and denied. The denial wins."""
     if not graph.false:
         return graph
@@ -158,21 +158,21 @@ def _without_denied(graph: Graph, tally: Tally) -> Graph:
     if disputed:
         message = "%s fact(s) are both stated and denied, and are taken to be false. The first: %s"
         log.warning(message, f"{len(disputed):,}", " ".join(graph.named(disputed[:1]).row(0)))
-        tally.rows -= len(disputed)
+        report.rows -= len(disputed)
     return replace(graph, **{split: getattr(graph, split).without(disputed) for split in SPLITS})
 
 
 def _read_named(
     sources: Sequence[Source],
     options: ReadOptions,
-    tally: Tally,
+    report: ReadReport,
     earlier: Graph | None,
     spill: Spill | None = None,
 ) -> Graph:
     """Build a graph from sources whose rows hold names, unlike OpenKE's ids."""
-    readers = [Reader(each.data, options, tally, each.is_false, each.relation) for each in sources]
+    readers = [Reader(each.data, options, report, each.is_false, each.relation) for each in sources]
     parts = _read_rows(sources, readers, spill)
-    tables = _checked([rows.first for rows in parts], readers, options, tally, earlier)
+    tables = _checked([rows.first for rows in parts], readers, options, report, earlier)
     parts = [rows._replace(first=table) for rows, table in zip(parts, tables, strict=True)]
     on_disk = any(len(rows.rest) for rows in parts)
     progress.announce("Numbering the names")
@@ -186,7 +186,7 @@ def _read_named(
 
     def facts_in(codes: arrays.Array, is_false: bool) -> Facts:
         head, relation, tail, _ = codes[codes[:, 3] == is_false].T
-        tally.rows += 0 if is_false else len(head)
+        report.rows += 0 if is_false else len(head)
         return Facts.of(entity_ids[head], relation_ids[relation], entity_ids[tail], *counts)
 
     def facts_of(splits: Sequence[str], is_false: bool) -> Iterator[Facts]:
@@ -243,7 +243,7 @@ def _checked(
     tables: list[pl.DataFrame],
     readers: Sequence[Reader],
     options: ReadOptions,
-    tally: Tally,
+    report: ReadReport,
     earlier: Graph | None,
 ) -> list[pl.DataFrame]:
     """Check the rows in memory for signs of a misread table, and drop undetected headers."""
@@ -253,11 +253,11 @@ def _checked(
         rows = tables[number]
         is_pairs = reader.roles and reader.roles.relation
         if is_pairs or not (earlier and rows.height and rows["relation"][0] in earlier.relations):
-            rows = tables[number] = checks.without_header(reader, rows, everything, tally)
-        checks.warn_of_odd_columns(reader, rows, tally)
+            rows = tables[number] = checks.without_header(reader, rows, everything, report)
+        checks.warn_of_odd_columns(reader, rows, report)
         if not rows.height and reader.roles and len(readers) > 1:
             note = "it holds only a header, which does not apply to the other files."
-            tally.say(describe(reader.source), f"{note} If it should, join them into one.")
+            report.say(describe(reader.source), f"{note} If it should, join them into one.")
     pairs = [each.roles.relation for each in readers if each.roles and each.roles.relation]
     if pairs and options.get("as_relation") is None:
         log.info("Lists of pairs take their own names as their relations: %s.", listed(pairs))
@@ -294,5 +294,5 @@ def _number(used: pl.Series) -> tuple[pl.Series, Ids]:
     merged = plain.zip_with(plain.is_duplicated(), names)
     names = merged.unique().sort()
     ids[codes] = names.search_sorted(merged).to_numpy()
-    Tally.note_merged(len(merged) - len(names))
+    ReadReport.note_merged(len(merged) - len(names))
     return names, ids

@@ -10,7 +10,7 @@ import polars as pl
 from subspan.kg.graph.facts import FactIndex, Flags, Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io import openke
-from subspan.kg.io.options import ReadOptions, Tally
+from subspan.kg.io.options import ReadOptions, ReadReport
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.triples import Reader, Triples, describe, is_path, place
 from subspan.runtime.errors import InputError
@@ -74,7 +74,7 @@ def read_rows(
 
     With `names_only`, its other columns mean nothing, and are the fields of a column `others`.
     """
-    reader = Reader(source, reading or {}, Tally(), first_three=True, names_only=names_only)
+    reader = Reader(source, reading or {}, ReadReport(), first_three=True, names_only=names_only)
     if is_path(source) and openke.holds_ids(Path(source)):
         blocks = [openke.read_named_facts(Path(source), graph)]
     else:

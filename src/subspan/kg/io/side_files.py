@@ -15,7 +15,7 @@ from subspan.kg.graph.attributes import KINDS, Attributes
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io import node_table
 from subspan.kg.io.literals import describe_subjects
-from subspan.kg.io.options import SideFiles, Tally, Triples
+from subspan.kg.io.options import ReadReport, SideFiles, Triples
 from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.side_table import SideTable, is_header
 from subspan.kg.io.sources import Source, locate, tables_in
@@ -30,7 +30,7 @@ from subspan.tables.workbook import Sheet
 log = logging.getLogger(__name__)
 
 
-def read_side_files(options: SideFiles, tally: Tally, found: list[Source]) -> Attributes:
+def read_side_files(options: SideFiles, report: ReadReport, found: list[Source]) -> Attributes:
     """Read attributes from the options' files, the node tables `found`, and RDF literals.
 
     Where several give a label for one id, the first in that order wins.
@@ -40,12 +40,12 @@ def read_side_files(options: SideFiles, tally: Tally, found: list[Source]) -> At
         for kind in SideFiles.__annotations__:
             for source in _sources(options.get(kind), stack):
                 progress.announce(f"Reading {kind}")
-                parts.append(_read(source, kind, options, tally))
+                parts.append(_read(source, kind, options, report))
                 if not parts[-1]:
                     log.warning("%s holds no %s.", describe(source), kind)
-        parts += [_read(source.data, "nodes", options, tally) for source in found]
-    if tally.described:
-        parts.append(describe_subjects(pl.concat(tally.described)))
+        parts += [_read(source.data, "nodes", options, report) for source in found]
+    if report.described:
+        parts.append(describe_subjects(pl.concat(report.described)))
     return Attributes.gather(parts) if parts else Attributes()
 
 
@@ -97,7 +97,7 @@ def _sources(data: Triples, stack: ExitStack) -> Iterator[Triples]:
         yield data
 
 
-def _read(source: Triples, kind: str, options: Mapping[str, Any], tally: Tally) -> Attributes:
+def _read(source: Triples, kind: str, options: Mapping[str, Any], report: ReadReport) -> Attributes:
     skip_bad_rows = options.get("skip_bad_rows", False)
     syntax, text = detect_rdf(source)
     if syntax:
@@ -106,10 +106,10 @@ def _read(source: Triples, kind: str, options: Mapping[str, Any], tally: Tally) 
     opened = _open(source, kind, text)
     if not opened.width:
         return Attributes()
-    table = SideTable(opened, tally, skip_bad_rows)
+    table = SideTable(opened, report, skip_bad_rows)
     if kind == "nodes":
         is_separate = options.get("separate_ids", False)
-        return node_table.describe_nodes(table.name, table.rows, is_separate, tally)
+        return node_table.describe_nodes(table.name, table.rows, is_separate, report)
     return table.numbers() if kind == "numbers" else table.words(kind)
 
 

@@ -10,7 +10,7 @@ from subspan.kg.graph.attributes import Attributes
 from subspan.kg.io import headers, node_table
 from subspan.kg.io.denials import BLANK
 from subspan.kg.io.literals import is_foreign, lexical, quantities
-from subspan.kg.io.options import Tally
+from subspan.kg.io.options import ReadReport
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.numbers import decimal_mark
 from subspan.tables.table import Table
@@ -38,10 +38,10 @@ def _is(name: str, pattern: str) -> bool:
 class SideTable:
     """A table of attributes. `rows` has its valid rows, under the names of its columns."""
 
-    def __init__(self, table: Table, tally: Tally, skip_bad_rows: bool) -> None:
+    def __init__(self, table: Table, report: ReadReport, skip_bad_rows: bool) -> None:
         self.name = table.name
         self._table = table
-        self._tally = tally
+        self._report = report
         self._skip_bad_rows = skip_bad_rows
         columns = {name: place for place, name in enumerate(table.names) if name}
         table.joined = table.nested
@@ -58,7 +58,7 @@ class SideTable:
         bad = rows.drop_nulls("problem")
         if bad.height:
             first = f"{self.name}, line {bad['line'][0]}: {bad['problem'][0]}"
-            self._tally.note_bad_rows(bad.height, first, self._skip_bad_rows)
+            self._report.note_bad_rows(bad.height, first, self._skip_bad_rows)
         return rows.filter(pl.col("problem").is_null())
 
     def _key_and_others(self, kind: str) -> tuple[str, list[str]]:
@@ -72,7 +72,7 @@ class SideTable:
         called = repr if self._table.header else "column {}".format
         values = listed([called(name) for name in used])
         note = f"read with the ids in {called(key)}, and {kind} in {values}."
-        self._tally.say(self.name, note, logging.INFO)
+        self._report.say(self.name, note, logging.INFO)
 
     def words(self, kind: str) -> Attributes:
         """Return the table's labels, types or text."""

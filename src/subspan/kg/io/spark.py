@@ -20,7 +20,7 @@ from subspan.cluster.spark_session import explained, not_shared
 from subspan.kg.graph.facts import FactIndex, Facts, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import NameFile, Names, composed
-from subspan.kg.io.options import ReadOptions, Tally
+from subspan.kg.io.options import ReadOptions, ReadReport
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.sources import Source
 from subspan.kg.io.triples import Reader
@@ -32,27 +32,27 @@ _SAMPLE = 10_000  # rows that decide the roles of the columns
 _ROWS = "head string, relation string, tail string, is_false boolean, problem string"
 
 
-def read_on_spark(sources: Sequence[Source], options: ReadOptions, tally: Tally) -> Graph:
+def read_on_spark(sources: Sequence[Source], options: ReadOptions, report: ReadReport) -> Graph:
     """Return the same graph that one machine would read from these rows."""
     folder = scratch.folder() / uuid.uuid4().hex
     try:
         with explained():
-            return _Jobs(folder, options, tally).graph(sources)
+            return _Jobs(folder, options, report).graph(sources)
     finally:
         rmtree(folder, ignore_errors=True)
 
 
 class _Jobs:
-    def __init__(self, folder: Path, options: ReadOptions, tally: Tally) -> None:
+    def __init__(self, folder: Path, options: ReadOptions, report: ReadReport) -> None:
         self._folder = folder
         self._options = options
-        self._tally = tally
+        self._report = report
 
     def graph(self, sources: Sequence[Source]) -> Graph:
         progress.announce("Reading on Spark")
         parts = [self._rows(number, source) for number, source in enumerate(sources)]
         rows = functools.reduce(lambda one, other: one.union(other), parts)
-        self._tally.rows += rows.filter("not is_false").count()
+        self._report.rows += rows.filter("not is_false").count()
         progress.announce("Numbering the names on Spark")
         ends = rows.select("head").union(rows.select("tail"))
         entity_ids = self._number("entities", ends)
@@ -93,13 +93,13 @@ class _Jobs:
             first_three=source.is_false,
             file_relation=source.relation,
         )
-        list(reader(BatchedTable(header, sample, ()), tally=self._tally).rows())  # logs the roles
+        list(reader(BatchedTable(header, sample, ()), report=self._report).rows())  # logs the roles
         parse = functools.partial(_parse, reader, header, sample)
         rows = self._written(f"rows-{number}", frame.mapInArrow(parse, _ROWS))
         bad = rows.filter("problem is not null")
         if count := bad.count():
             first = f"A row of the table: {bad.first().problem}"
-            self._tally.note_bad_rows(count, first, self._options.get("skip_bad_rows", False))
+            self._report.note_bad_rows(count, first, self._options.get("skip_bad_rows", False))
         rows = rows.filter("problem is null").drop("problem").withColumn("split", lit(source.split))
         if not source.is_false:
             return rows
@@ -120,7 +120,7 @@ class _Jobs:
         firsts = itertools.accumulate(sizes, initial=0)
         pairs = ", ".join(f"'{file.name}', {first}L" for file, first in zip(files, firsts))  # noqa: B905
         number = f"map({pairs})[_metadata.file_name] + _metadata.row_index as id"
-        self._tally.note_merged(spelt.count() - sum(sizes))
+        self._report.note_merged(spelt.count() - sum(sizes))
         return spelt.join(ordered.selectExpr("spelt", number), "spelt").select("name", "id")
 
     def _names(self, kind: str) -> Iterator[str]:
@@ -146,7 +146,7 @@ class _Jobs:
 def _parse(reader: Any, header: list[str], sample: pl.DataFrame, batches: Any) -> Iterator[Any]:
     """Parse Arrow batches on an executor. The sample is read first, so all agree on the roles."""
     table = BatchedTable(header, sample, map(pl.DataFrame, batches))
-    for block in itertools.islice(reader(table, tally=Tally()).rows(), 1, None):
+    for block in itertools.islice(reader(table, report=ReadReport()).rows(), 1, None):
         yield from _as_batches(block.drop("line"))
 
 

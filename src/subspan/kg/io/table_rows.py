@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from subspan.kg.io import denials, headers
-from subspan.kg.io.options import Tally
+from subspan.kg.io.options import ReadReport
 from subspan.kg.io.roles import PARTS, ColumnOptions, ambiguous_columns, role_option
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.delimited import DelimitedTable
@@ -28,9 +28,9 @@ class HeaderIsFact(Exception):
 class TableRows:
     """Reads one table. Logs the columns that it uses, and warns of unused ones that may matter."""
 
-    def __init__(self, table: Table, columns: ColumnOptions, tally: Tally) -> None:
+    def __init__(self, table: Table, columns: ColumnOptions, report: ReadReport) -> None:
         self._table = table
-        self._tally = tally
+        self._report = report
         self._is_quiet = columns.names_only
         self._is_pairs = columns.relation is not None
         self._separate_ids = columns.separate_ids
@@ -78,7 +78,7 @@ class TableRows:
             self._check_unused(block)
             is_wide = roles.places("tails", "list")
             yield self._facts_by_cell(block) if is_wide else self._facts_by_row(block)
-        self._tally.titles += self._table.titles
+        self._report.titles += self._table.titles
         self._warn_of_shared_ids()
         for place in self._unused:
             if self._bits[place] == {"0", "1"}:
@@ -130,7 +130,7 @@ class TableRows:
         shown = {place: roles.of.get(place, "ignore") for place in (*roles.of, *roles.free())}
         if self._separate_ids:
             shown |= {group: f"{roles.of[end]} group" for end, group in self._groups.items()}
-        self._tally.columns += [
+        self._report.columns += [
             {"source": self._table.name, "column": self._names[place], "role": role}
             for place, role in sorted(shown.items())
         ]
@@ -249,4 +249,4 @@ class TableRows:
 
     def _say(self, note: str, level: int = logging.WARNING) -> None:
         if not self._is_quiet:
-            self._tally.say(self._table.name, note, level)
+            self._report.say(self._table.name, note, level)

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from subspan.kg.io.options import ReadOptions, Tally
+from subspan.kg.io.options import ReadOptions, ReadReport
 from subspan.kg.io.options import Triples as Triples
 from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.roles import PARTS, ColumnOptions, Roles, ambiguous_columns
@@ -55,14 +55,14 @@ class Reader:
         self,
         source: Triples,
         options: ReadOptions,
-        tally: Tally,
+        report: ReadReport,
         first_three: bool = False,
         file_relation: str | None = None,
         names_only: bool = False,
     ) -> None:
         self.source = source
         self._options = options
-        self._tally = tally
+        self._report = report
         self._columns = ColumnOptions(options, first_three, file_relation, names_only)
         self.roles: Roles | None = None
         """The roles of a table's columns. Reading sets them."""
@@ -79,7 +79,7 @@ class Reader:
             bad = block.drop_nulls("problem")
             if bad.height:
                 problem = f"{place(self.source, bad['line'][0])}: {bad['problem'][0]}"
-                self._tally.note_bad_rows(bad.height, problem, are_skipped)
+                self._report.note_bad_rows(bad.height, problem, are_skipped)
                 if bad["line"][0] == self.possible_header_line:
                     self.possible_header_line = None
             yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false")
@@ -120,8 +120,8 @@ class Reader:
         is_kept = ~pl.col("is_literal") | self._options.get("keep_literals", False)
         for block in read_rdf(path, syntax, text, self._options.get("skip_bad_rows", False)):
             kept = block.filter(is_kept)
-            self._tally.literals += block.height - kept.height
-            self._tally.described.append(block.filter(~is_kept).select(PARTS))
+            self._report.literals += block.height - kept.height
+            self._report.described.append(block.filter(~is_kept).select(PARTS))
             yield kept
 
     def _from_table(self, source: Triples, text: Iterator[str]) -> Iterator[pl.DataFrame]:
@@ -146,7 +146,7 @@ class Reader:
                 f"{table.separator!r}, and need a head, a relation and a tail. If something else "
                 "separates them, give it with `separator`."
             )
-        rows = TableRows(table, self._columns, self._tally)
+        rows = TableRows(table, self._columns, self._report)
         self.roles = rows.roles
         may_be_header = is_text and table.header is None and options.get("header") is None
         offset = 1 if isinstance(table, MemoryTable) else 0  # Python counts rows from 0

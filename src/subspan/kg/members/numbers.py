@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import Names, names_of
+from subspan.kg.graph.names import Names
 from subspan.kg.members.attribute import AttributeMember
 from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.member import Features, Queries, Training
@@ -43,7 +43,7 @@ def measures_of(graph: Graph) -> Measures:
     rows = rows.join(kept, on="attribute")
     values = np.full((kept.height, len(graph.entities)), np.nan)
     values[rows["row"].to_numpy(), rows["place"].to_numpy()] = rows["value"].to_numpy()
-    return Measures(names_of("attribute", kept["attribute"], graph.attributes.labels), values)
+    return Measures(Names("attribute", kept["attribute"], graph.attributes.labels), values)
 
 
 class Gap(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from subspan.kg.graph.change import grow
 from subspan.kg.graph.facts import FactIndex, Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.names import names_of
+from subspan.kg.graph.names import Names
 from subspan.kg.io.options import ReadOptions, SideFiles, Triples, require_known
 from subspan.kg.io.read import read_facts
 from subspan.kg.io.side_files import report_matches
@@ -21,7 +21,7 @@ from subspan.runtime.errors import InputError, listed
 
 log = logging.getLogger(__name__)
 MAX_NEW = 10_000
-_STAND_INS = 5
+_SIMILAR_ENTITIES = 5
 
 
 class Assumed(NamedTuple):
@@ -54,7 +54,7 @@ def with_assumptions(
     new, _ = read_facts([] if assume is None else assume, cast(ReadOptions, files), graph)
     if assume is not None and not (new.facts or new.false):
         log.warning("There is no fact to assume.")
-    described = graph.described_by(graph.attributes.updated(new.attributes))
+    described = graph.with_attributes(graph.attributes.updated(new.attributes))
     names = _Namer(described)
     entities = [*map(names.of, new.entities)]
     entities += [name for word in unknown for name in names.described(word)]
@@ -67,7 +67,7 @@ def with_assumptions(
     head, relation, tail = offered.facts.ids()
     ids = larger.entities.ids(offered.entities), larger.relations.ids(offered.relations)
     assumed = larger.facts_of(ids[0][head], ids[1][relation], ids[0][tail]).index()
-    return Assumed(_with_stand_ins(larger, len(graph.entities)), assumed)
+    return Assumed(_with_similar_entities(larger, len(graph.entities)), assumed)
 
 
 class _Namer:
@@ -78,28 +78,25 @@ class _Namer:
         ids = graph.attributes.ids.to_frame()
         for others in (graph.relations, graph.declared.names):
             ids = ids.join(others.matched(ids), on="id", how="anti", maintain_order="left")
-        self._described = names_of("entity", ids["id"], graph.attributes.labels)
+        self._described = Names("entity", ids["id"], graph.attributes.labels)
 
     def of(self, word: str) -> str:
         """Return the name of the entity with that name or label, or else the word as a new one."""
         for names in (self._known, self._described):
-            if names.look_up([word])[0] >= 0 or names.bearing(word):
+            if names.look_up([word])[0] >= 0 or names.with_label(word):
                 return names[names.id(word)]
         return word
 
     def described(self, word: str) -> list[str]:
         """Return the entities that the word may mean, among those that have attributes."""
         (number,) = self._described.ids([word])
-        numbers = [number] if number >= 0 else self._described.bearing(word)
+        numbers = [number] if number >= 0 else self._described.with_label(word)
         return [self._described[each] for each in numbers]
 
 
 def _renamed(graph: Graph, entities: list[str], relations: list[str]) -> Graph:
     """Return a graph's facts, all for training, under new names. Some of those may be equal."""
-    names = (
-        names_of("entity", dict.fromkeys(entities)),
-        names_of("relation", dict.fromkeys(relations)),
-    )
+    names = (Names("entity", dict.fromkeys(entities)), Names("relation", dict.fromkeys(relations)))
     entity_ids = names[0].ids(entities)
     relation_ids = names[1].ids(relations)
 
@@ -114,7 +111,7 @@ def _renamed(graph: Graph, entities: list[str], relations: list[str]) -> Graph:
     return Graph(*names, facts, none, none, false=false, attributes=graph.attributes)
 
 
-def _with_stand_ins(graph: Graph, known: int) -> Graph:
+def _with_similar_entities(graph: Graph, known: int) -> Graph:
     """Give each new entity that has no facts some old ones with similar text or types."""
     new = np.arange(known, len(graph.entities))
     if len(new) > MAX_NEW:
@@ -128,10 +125,10 @@ def _with_stand_ins(graph: Graph, known: int) -> Graph:
     if not len(factless):
         return graph
     is_old = np.arange(len(graph.entities)) < known
-    stand_ins = {}
+    similar_entities = {}
     for space in (type_space(graph), words_of(graph).whole):  # so text wins over types
-        nearest = space.nearest(factless, graph.is_trained & is_old, _STAND_INS).entities
+        nearest = space.nearest(factless, graph.is_trained & is_old, _SIMILAR_ENTITIES).entities
         for entity, others in zip(factless.tolist(), nearest, strict=True):
             if others[0] >= 0:
-                stand_ins[entity] = others[others >= 0]
-    return replace(graph, stand_ins=stand_ins)
+                similar_entities[entity] = others[others >= 0]
+    return replace(graph, similar_entities=similar_entities)

@@ -83,7 +83,7 @@ def _named(graph: Graph, names: list[str]) -> Ids:
     if ids[0] < 0 and len(ids) > 1 and node_table.is_heading(names[0]):
         del unknown[0]
     for word in unknown:
-        if graph.entities.bearing(word) or (ids < 0).all():
+        if graph.entities.with_label(word) or (ids < 0).all():
             raise InputError(f"Among the candidates: {graph.entities.unknown(word)}")
     if unknown:
         message = "%s candidate(s) are not in the graph's facts, and are left out. %s"
@@ -95,7 +95,7 @@ def announce_types(predictor: Predictor, relations: Ids, cure: str) -> None:
     """Say how many entities the type filter keeps from answering these relations."""
     graph = predictor.graph
     total = len(graph.entities)
-    counts = [total - len(graph.may_answer(relation)) for relation in distinct(relations)]
+    counts = [total - len(graph.allowed_tails(relation)) for relation in distinct(relations)]
     if not any(counts):
         return
     count = f"{min(counts):,} to " * (min(counts) < max(counts)) + f"{max(counts):,}"

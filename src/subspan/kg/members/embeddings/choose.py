@@ -9,7 +9,7 @@ from subspan.kg.members.embeddings.evaluation import (
     GraphRunSettings,
     UpdateRunSettings,
 )
-from subspan.kg.members.embeddings.partitions.memory import device_with_room, require_partitionable
+from subspan.kg.members.embeddings.partitions.memory import checked_device, require_partitionable
 from subspan.kg.members.embeddings.partitions.task import PartitionedTask
 from subspan.kg.members.embeddings.partitions.update import PartitionedUpdate
 from subspan.kg.members.embeddings.predictor import VectorPredictor
@@ -27,7 +27,7 @@ def training_task(
     is_tested: bool = True,
 ) -> EvaluatedTask:
     """Return the task that trains from the start, if there is room. This is a collective call."""
-    device = device_with_room(graph, settings, group)  # sync
+    device = checked_device(graph, settings, group)  # sync
     task: EvaluatedTask
     if settings.task.is_partitioned:
         task = PartitionedTask(graph, settings, group, on_progress)  # sync
@@ -52,7 +52,7 @@ def update_task(
         require_partitionable(settings, workers=1)
         task = PartitionedUpdate(folder, earlier, change, settings, group, on_progress)  # sync
     else:
-        device = device_with_room(change.graph, settings, group)  # sync
+        device = checked_device(change.graph, settings, group)  # sync
         if device.type != "cpu" and is_tested:  # the report ranks with it
             earlier = TorchPredictor.of(earlier.vectors, earlier.graph, str(device))
         task = UpdateTask(folder, earlier, change, settings, device, group, on_progress)

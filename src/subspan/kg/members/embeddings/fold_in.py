@@ -30,7 +30,7 @@ def fold_in(
     """Return vectors for a `graph` that has more entities, whose facts are among `directed`.
 
     A new entity gets the mean of the old ones that are likeliest to have its facts, which works for
-    every model. Without such facts it gets the mean of its stand-ins, or of anyone.
+    every model. Without such facts it gets the mean of its `similar_entities`, or of all.
     """
     old = np.arange(vectors.store.count)
     waiting = list(range(len(old), len(graph.entities)))
@@ -53,7 +53,7 @@ def fold_in(
         for entity in waiting:
             relations, neighbours = directed.neighbours(entity)
             some = evenly(np.flatnonzero(is_placed[neighbours]), _FACTS)
-            peers = graph.stand_ins.get(entity)
+            peers = graph.similar_entities.get(entity)
             if len(some):
                 peers = _peers(ranker, neighbours[some], graph.inverse(relations[some]), old)
             if peers is not None:

@@ -131,12 +131,12 @@ class VectorPredictor(Predictor):
 
     def query_prior(self, relation: int) -> Numbers:
         prior = np.zeros(len(self.everyone), np.float32)
-        typed = self.graph.may_answer(self.graph.inverse(relation))
+        typed = self.graph.allowed_tails(self.graph.inverse(relation))
         prior[typed] = prior_from_counts(self.graph, relation)[typed]
         return prior
 
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
-        tails = self.graph.may_answer(relation)
+        tails = self.graph.allowed_tails(relation)
         scores = self.scores(heads, np.full(len(heads), relation), tails)
         for settled in (self.graph.known, self.graph.denied):
             scores[settled.cells(heads, relation, tails)] = -np.inf

@@ -140,7 +140,7 @@ def test_proposals_match_the_hosts_and_nan_is_an_error():
     np.testing.assert_array_equal(facts.ids(), expected.ids())
     np.testing.assert_allclose(logits, expected_odds, atol=1e-3)
 
-    model.entities.data[graph.may_answer(4)[-1], 1] = torch.nan
+    model.entities.data[graph.allowed_tails(4)[-1], 1] = torch.nan
     with pytest.raises(NotFinite):
         predictor.propose(np.arange(6), 4)
     with pytest.raises(NotFinite):

@@ -72,7 +72,7 @@ class TritonPredictor(TorchPredictor):
         return marks.index_fill_(0, self._put(rows * size + entities), 1)
 
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
-        tails = self.graph.may_answer(relation)
+        tails = self.graph.allowed_tails(relation)
         scores = self.device_scores(heads, np.full(len(heads), relation), tails)
         if not scores.isfinite().all():
             raise NotFinite

@@ -236,9 +236,9 @@ class Modulus(L1):
         moves = _no_moves()
         for k in range(0, len(point), 16):
             z = simd.load(point, k, 16)
-            turned = z * simd.load(_TURN, 0, 16) + simd.swap_pairs(z) * _HALF_ROOT
+            inverted_where = z * simd.load(_TURN, 0, 16) + simd.swap_pairs(z) * _HALF_ROOT
             moves = _round(z, step, codes, i, k // 4, moves)
-            moves = _round(turned, step, codes, i, k // 4 + 2, moves)
+            moves = _round(inverted_where, step, codes, i, k // 4 + 2, moves)
         _note_moves(moves, step, codes, i)
         codes.steps[i] *= _MEAN
         codes.offsets[i] *= _MEAN

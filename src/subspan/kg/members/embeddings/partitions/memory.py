@@ -83,7 +83,7 @@ def estimate(graph: Graph, settings: GraphRunSettings, workers: int = 1) -> dict
 def choose_partitions(graph: Graph, settings: GraphRunSettings, group: Group) -> int:
     """Return the fewest partitions that fit each worker's memory. This is a collective call.
 
-    If no number fits, return 1, which `device_with_room` then rejects.
+    If no number fits, return 1, which `checked_device` then rejects.
     """
     free = min(group.gather(_free(settings, group.neighbours)))  # sync
 
@@ -141,7 +141,7 @@ def _free(settings: GraphRunSettings, workers: int) -> int:
     return min(machine.memory_bytes() // workers, settings.task.memory or 2**63)
 
 
-def device_with_room(
+def checked_device(
     graph: Graph, settings: GraphRunSettings, group: Group, advice: str = ""
 ) -> torch.device:
     """Return the run's device. If any worker lacks the memory, raise an error on all of them."""

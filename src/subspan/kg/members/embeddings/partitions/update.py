@@ -12,7 +12,7 @@ from subspan.kg.graph.facts import FactIndex, Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.evaluation import EvaluatedTask, UpdateRunSettings
 from subspan.kg.members.embeddings.partitions.buffer import ShardFiles, entity_tables
-from subspan.kg.members.embeddings.partitions.memory import device_with_room
+from subspan.kg.members.embeddings.partitions.memory import checked_device
 from subspan.kg.members.embeddings.partitions.schedule import Layout
 from subspan.kg.members.embeddings.predictor import VectorPredictor
 from subspan.kg.members.embeddings.store import EntityStore, Overlay, Shards
@@ -63,7 +63,7 @@ class PartitionedUpdate(UpdateTask):
         part = VectorPredictor(earlier.vectors._replace(store=rows), before)
         whole = settings.task.model_copy(update={"partitions": 1})
         in_memory = settings.model_copy(update={"task": whole})
-        device = device_with_room(small.graph, in_memory, group, _ADVICE)  # sync
+        device = checked_device(small.graph, in_memory, group, _ADVICE)  # sync
         super().__init__(folder, part, small, settings, device, group, on_progress)
 
         # Training uses the small graph. Evaluation and the report use the whole graph.

@@ -19,7 +19,10 @@ def show_evaluation(report: dict[str, Any], side: str, by_relation: bool) -> Non
     if report["seen_entities"].get("queries") != report["baseline"]["queries"]:
         rows[f"filtered, {side}, entities seen in training"] = report["seen_entities"]
     show_metrics(rows | {f"filtered, {side}, frequency baseline": report["baseline"]})
-    print(f"Ranked in {report['rank_seconds']:.2f} s. Types come from {report['types_from']}.\n")
+    print(f"Ranked in {report['rank_seconds']:.2f} s. Types come from {report['types_from']}.")
+    if report["unknown_names"]:
+        print(f"{report['unknown_names']:,} more facts have an unknown name, and cannot be found.")
+    print()
 
     if len(report["relations"]) > 1:
         sides = {

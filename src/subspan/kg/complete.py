@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 import polars as pl
 
-from subspan.kg.evaluation.quality import quality_of
+from subspan.kg.evaluation.quality import Trial, trial_of
 from subspan.kg.families.plan import check, user_settings
 from subspan.kg.families.registry import family_of
+from subspan.kg.graph.facts import Numbers
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import read_graph
 from subspan.kg.model import fit
@@ -20,6 +22,7 @@ from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
 _FEWEST_HIDDEN = 20
+_NOTHING_MISSING = 0.05  # a list whose probabilities are all below this
 
 
 def complete(
@@ -39,8 +42,8 @@ def complete(
 ) -> pl.DataFrame:
     """Return the likeliest missing facts of a graph, each with a probability and a reason.
 
-    This is `fit` and then `suggest`. It also logs the model's `quality`, which says how far to
-    trust the list.
+    This is `fit` and then `suggest`. It also logs how far to trust the list, with the figures of
+    the model's `quality`.
 
     Args:
         data: As for `train`.
@@ -61,7 +64,7 @@ def complete(
         ('n2', 'knows', 'n1')
     """
     # The options are checked first, because reading and training can take minutes.
-    validate_options(top, 0, None, None)
+    validate_options(top)
     task = {"model": "blend", "preset": preset}
     given = user_settings(None, settings, task, seed=seed, threads=threads)
     check(given)
@@ -72,29 +75,37 @@ def complete(
         graph, run, text_model=text_model, settings=given, force=force, on_progress=on_progress
     )
     with machine.using_threads(threads):
-        quality = quality_of(model, progress.labelled(on_progress, "Trial"), relations)
+        trial = trial_of(model, relations, progress.labelled(on_progress, "Trial"))
     progress.announce("Finding missing facts")
     table = model.suggest(top=top, relation=relation, threads=threads, on_progress=on_progress)
-    note = _how_far_to_trust(quality)
+    hidden = int(np.isin(graph.test.relation, relations).sum())
+    note = _how_far_to_trust(table["probability"].to_numpy(), trial, hidden)
     if run is None:
         note += " To keep the model for other questions, give `run` a folder."
     log.info("%s", note, extra={"closing": True})
     return table
 
 
-def _how_far_to_trust(quality: dict[str, Any]) -> str:
-    hidden = quality["hidden"]
+def _how_far_to_trust(probabilities: Numbers, trial: Trial, hidden: int) -> str:
+    highest = probabilities.max(initial=0)
+    if highest < _NOTHING_MISSING:
+        return f"Nothing seems to be missing: no fact has a probability above {highest:.1g}."
+    expected = probabilities.sum()
+    count = f"{expected:,.0f}" if expected >= 2 else f"{expected:.1f}"
+    share = f"{count} of these {len(probabilities):,}"
+    lead = f"How far to trust this: about {share} facts are expected to be true."
     if hidden < _FEWEST_HIDDEN:
         return (
-            f"How far to trust this: only {hidden} fact(s) could be hidden as a test, "
-            "which is too few to say. Check each line by its reason."
+            f"{lead} Only {hidden} fact(s) could be hidden to test that, which is too few. "
+            "Check each line by its reason."
         )
     findings = [
-        f"{row['found']:,} of them in its top {row['top']:,} "
-        f"(where the probabilities promised {row['expected']:,})"
-        for row in quality["suggestions"]
+        f"{row['precision'] * row['top']:,.0f} of them in its top {row['top']:,} "
+        f"(it expected {row['probability'] * row['top']:,.0f})"
+        for row in trial.tops()
     ]
     return (
-        f"How far to trust this: with {hidden:,} of your facts hidden, the same search found "
-        f"{', and '.join(findings) or 'none of them'}. Its other suggestions may be true or false."
+        f"{lead} In a separate trial with {hidden:,} of your facts hidden, the same search found "
+        f"{', and '.join(findings) or 'none of them'}. Facts that are really missing can be harder "
+        "to find than hidden ones, so review them before you add them."
     )

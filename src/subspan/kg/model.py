@@ -4,7 +4,6 @@ import io
 import shutil
 import tempfile
 import zipfile
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -62,13 +61,13 @@ class TrainedModel(Run):
         result = self.folder.result() or {}
         return {key: value for key, value in result.items() if key not in ("weights", "elapsed")}
 
-    @cached_property
+    @property
     def quality(self) -> dict[str, Any]:
-        """How far to trust `suggest`, measured by the same search with the test facts hidden.
+        """How far to trust `suggest`. The first use takes about twice as long as that does.
 
-        `hidden` counts those facts. `suggestions` says how many of them were `found` in the `top`
-        100 and 1,000, and how many the probabilities `expected`. `test` and `baseline` are ranking
-        metrics. The first use takes about as long as `suggest`.
+        `list` says how many of its `top` 100 and 1,000 are `expected` to be true. The rest is a
+        trial: the same search, with the `hidden` test facts left out. `suggestions` says how many
+        of them it `found`, and how many it `expected`. `test` and `baseline` are ranking metrics.
         """
         return quality_of(self)
 

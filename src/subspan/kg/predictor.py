@@ -4,21 +4,25 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import polars as pl
 
 from subspan.compiled.rows import Floats
-from subspan.kg.calibration.probabilities import Calibration
+from subspan.kg.calibration.blend import Scaling
+from subspan.kg.calibration.claims import Calibration
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.ranking.ranker import Ranker
+from subspan.kg.ranking.ranks import for_each_block
+from subspan.runs.settings import Table
 from subspan.runtime.progress import OnProgress
 
 
 class Assessment(NamedTuple):
-    """A calibrated predictor's output for some facts."""
+    """A predictor's output for some facts."""
 
     scores: Floats
-    """The score of each fact's tail, as an answer to its head and relation."""
+    """The score of each fact, as an answer to the query that `asked_as` gives it."""
     logits: Numbers
     """The logit of being true."""
 
@@ -35,13 +39,12 @@ class Path(NamedTuple):
 class Predictor(Ranker):
     """Ranks candidates, says how likely whole facts are, and why.
 
-    A score orders the candidates of one query. A logit compares facts across the whole graph, and
-    `calibration` turns it into a probability.
+    A score orders the candidates of one query. A logit compares facts across the whole graph. It is
+    that of the chance that a fact is true, given that the evidence lacks it.
     """
 
-    calibration: Calibration
-    """Set by `with_calibration`. Scores and ranks do not need it."""
-    calibration_type = Calibration
+    scaling = Scaling()
+    """The last step from a score to a logit."""
     similarity: str
     """What `similarities` goes by, as a reason puts it."""
     uses_types = False
@@ -51,33 +54,38 @@ class Predictor(Ranker):
     query_cost: int
     """The time that `propose` takes for one query, counted in multiply-adds."""
 
+    def fit_logits(self, on_progress: OnProgress | None) -> Table:
+        """Return what its logits need and training did not store, as plain values."""
+        return {}
+
+    def with_logits(self, state: Table) -> Self:
+        """Return a predictor that can give logits, from what `fit_logits` returned."""
+        return self
+
+    def for_trial(self) -> Self:
+        """Return a copy whose logits are those of being a test fact, while those are hidden."""
+        twin = self.with_known(self.graph)
+        twin.scaling = self.scaling._replace(others=0.0)
+        return twin
+
     @abstractmethod
     def fit_calibration(
         self, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
     ) -> Calibration:
         """Learn to tell held-out `facts` from `negatives`, or by default from corruptions."""
 
-    def calibrated(
-        self, facts: Facts, negatives: Facts | None = None, on_progress: OnProgress | None = None
-    ) -> Self:
-        """Return a copy with the calibration that `fit_calibration` finds."""
-        return self.with_calibration(self.fit_calibration(facts, negatives, on_progress))
-
-    def with_calibration(self, calibration: Calibration) -> Self:
-        """Return a copy that has this calibration."""
-        twin = self.with_known(self.graph)
-        twin.calibration = calibration
-        return twin
-
-    def with_all_evidence(self) -> Self:
-        """Return a copy that draws on the facts of all splits, not only on those of training."""
-        return self
+    @abstractmethod
+    def assess_claims(
+        self, facts: Facts, calibration: Calibration, on_progress: OnProgress | None = None
+    ) -> Assessment:
+        """Like `assess`, but with the logits that a calibration for claims takes."""
 
     @abstractmethod
-    def for_graph(self, graph: Graph, evidence: FactIndex) -> "Predictor":
+    def for_graph(self, graph: Graph, evidence: FactIndex) -> Self:
         """Return the same model for a graph with the same relations, drawing on `evidence`.
 
-        Nothing is fitted. If the model has embeddings, its entities must come first in that graph.
+        `evidence` must include each fact's inverse. Nothing is fitted.
+        If the model has embeddings, its entities must come first in that graph.
         """
 
     def asked_as(self, relations: Ids) -> Ids:
@@ -88,13 +96,27 @@ class Predictor(Ranker):
         """Return each fact or its inverse, as `asked_as` says."""
         return facts.inverted_where(self.asked_as(facts.relation) != facts.relation)
 
+    @abstractmethod
     def assess(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
         """Return the scores and logits of whole facts, in any order and without inverses."""
-        return self.assess_answers(self.oriented(facts), on_progress)
 
-    @abstractmethod
-    def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
-        """Assess each fact as an answer to its own query. Its relation may be an inverse."""
+    def answer_scores(self, facts: Facts, on_progress: OnProgress | None = None) -> Floats:
+        """Return each fact's score as an answer to its own query. It may be an inverse."""
+        order = facts.order()
+        ordered = facts[order]
+        first_fact = ordered.query_starts()
+        heads, relations, _ = ordered[first_fact[:-1]].ids()
+        scores = np.empty(len(facts), np.float32)
+
+        def work(block: slice) -> None:
+            span = slice(first_fact[block.start], first_fact[block.stop])
+            given, _, tails = ordered[span].ids()
+            candidates, column = np.unique(tails, return_inverse=True)
+            table = self.scores(heads[block], relations[block], candidates)
+            scores[order[span]] = table[heads[block].searchsorted(given), column]
+
+        for_each_block(self, work, self.blocks(relations), "Scoring", on_progress)
+        return scores
 
     @abstractmethod
     def member_logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:

@@ -1,11 +1,14 @@
 """A run folder that is open for questions."""
 
 import logging
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from subspan.kg.calibration.claims import Calibration
 from subspan.kg.families.registry import family_of
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
@@ -18,10 +21,19 @@ from subspan.runtime import files
 from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.forks import require_unforked
 from subspan.runtime.progress import OnProgress
+from subspan.runtime.version import __version__
 from subspan.tables.formats import is_path
 
 log = logging.getLogger(__name__)
 EVIDENCE = ("all", "train")
+_CACHED = 32  # results, in memory
+
+
+class _Reviewed(NamedTuple):
+    version: object
+    decided: Decided
+    graph: Graph
+    predictors: dict[str, Predictor]  # by their evidence
 
 
 class Run:
@@ -48,10 +60,12 @@ class Run:
         self.graph = Graph.from_state(folder.data())
         self.predictor = self.family.load(folder, self.settings, self._weights, self.graph, device)
         self.decisions = Decisions(folder.decisions)
-        self._decided: tuple[object, Decided] | None = None
         self._data_fingerprint = description["data"]
-        self._calibrated: dict[bytes | None, Predictor] = {}  # by their negatives
-        self._with_all_evidence: dict[Predictor, Predictor] = {}
+        self._lock = threading.RLock()
+        self._calibrations: dict[bytes | None, Calibration] = {}  # by their negatives
+        self._undecided: dict[str, Predictor] = {}  # by their evidence
+        self._reviewed = _Reviewed(None, Decided(*[self.graph.train.sample(0)] * 2), self.graph, {})
+        self._cache: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another worker opens the folder for itself."""
@@ -66,64 +80,85 @@ class Run:
         """The digest of the weights, as they are stored."""
         return digest_of(self._weights)
 
-    def decided(self, graph: Graph | None = None) -> Decided:
-        """Return the decisions that stand now, as facts of its own graph or of a larger one."""
-        if graph and graph is not self.graph:
-            return Decided.of(self.decisions.standing(), graph)
-        version = self.decisions.version
-        found = self._decided
-        if not found or found[0] != version:
-            found = self._decided = version, Decided.of(self.decisions.standing(), self.graph)
-        return found[1]
-
-    def undecided(self) -> "Run":
-        """Return the same run, as if nothing had been decided."""
-        twin = object.__new__(Run)
-        vars(twin).update(vars(self), decisions=Decisions(None), _decided=None)
-        return twin
-
-    def calibrated(
+    def calibration(
         self, negatives: Facts | None = None, on_progress: OnProgress | None = None
-    ) -> Predictor:
-        """Return the predictor, calibrated against these negatives or else as training left it.
+    ) -> Calibration:
+        """Return the calibration for claims: against these negatives, or as training left it.
 
         A finished run that lacks its calibration gets it now, if its folder can be written.
         """
         key = None if negatives is None else negatives.to_array().tobytes()
-        if key in self._calibrated:
-            return self._calibrated[key]
+        if key in self._calibrations:
+            return self._calibrations[key]
+        if not self.graph.valid:
+            log.warning(
+                "This run has no validation facts. "
+                "Probabilities rest on training facts, and are rough."
+            )
         stored = self.folder.calibration(self.weights_sha256) if negatives is None else None
         if stored:
-            calibration = self.predictor.calibration_type(**stored)
+            calibration = Calibration(**stored)
         else:
             facts = self.graph.valid or self.graph.train
             calibration = self.predictor.fit_calibration(facts, negatives, on_progress)
             if negatives is None and self.folder.result():
                 with suppress(OSError):
                     self.folder.save_calibration(vars(calibration), self.weights_sha256)
-        if not self.graph.valid and calibration.is_for_lists(None):
-            log.warning(
-                "This run has no validation facts. "
-                "Probabilities rest on training facts, and are rough."
-            )
-        self._calibrated[key] = self.predictor.with_calibration(calibration)
-        return self._calibrated[key]
+        self._calibrations[key] = calibration
+        return calibration
 
-    def answering(
-        self,
-        negatives: Facts | None = None,
-        evidence: str = "all",
-        on_progress: OnProgress | None = None,
-    ) -> Predictor:
-        """Return the `calibrated` predictor, drawing on `all` known facts or those of `train`."""
+    def undecided(self, evidence: str, on_progress: OnProgress | None = None) -> Predictor:
+        """Return the predictor that draws on `all` facts or those of `train`, but no decisions."""
         if evidence not in EVIDENCE:
             raise InputError(f"Unknown evidence {evidence!r}. {suggest(str(evidence), EVIDENCE)}")
-        predictor = self.calibrated(negatives, on_progress)
-        if evidence == "train":
-            return predictor
-        if predictor not in self._with_all_evidence:
-            self._with_all_evidence[predictor] = predictor.with_all_evidence()
-        return self._with_all_evidence[predictor]
+        with self._lock:
+            if evidence not in self._undecided:
+                state = self.cached("logits", lambda: self.predictor.fit_logits(on_progress))
+                predictor = self.predictor.with_logits(state)
+                if evidence == "all":
+                    predictor = predictor.for_graph(self.graph, self.graph.known)
+                self._undecided[evidence] = predictor
+            return self._undecided[evidence]
+
+    def reviewed(self) -> "_Reviewed":
+        """Return the decisions that stand now, and the graph as they change it."""
+        with self._lock:
+            version = self.decisions.version
+            if version != self._reviewed.version:
+                decided = Decided.of(self.decisions.standing(), self.graph)
+                self._reviewed = _Reviewed(version, decided, decided.applied_to(self.graph), {})
+            return self._reviewed
+
+    def answering(self, evidence: str, on_progress: OnProgress | None = None) -> Predictor:
+        """Like `undecided`, with accepted facts among the evidence, and rejected ones removed."""
+        predictor = self.undecided(evidence, on_progress)
+        with self._lock:
+            _, _, graph, predictors = self.reviewed()
+            if graph is self.graph:
+                return predictor
+            if evidence not in predictors:
+                facts = graph.known if evidence == "all" else graph.directed_train
+                predictors[evidence] = predictor.for_graph(graph, facts)
+            return predictors[evidence]
+
+    def cached(self, key: object, compute: Callable[[], Any], is_stored: bool = True) -> Any:
+        """Return a slow result that JSON can hold. It is kept in memory, and in the folder."""
+        if not self.is_cached(key):
+            self._remember(key, value := compute())
+            if is_stored and value:
+                self.store([key, __version__], value)
+            return value
+        return self._cache[repr(key)]
+
+    def is_cached(self, key: object) -> bool:
+        """Say whether `cached` has a result under that key."""
+        if repr(key) not in self._cache and (value := self.stored([key, __version__])) is not None:
+            self._remember(key, value)
+        return repr(key) in self._cache
+
+    def _remember(self, key: object, value: Any) -> None:
+        recent = list(self._cache.items())[-_CACHED:]
+        self._cache = dict(recent) | {repr(key): value}
 
     def store(self, key: object, value: Any) -> None:
         """Keep an answer that was slow to find, as JSON, if the folder can be written."""

@@ -19,6 +19,7 @@ from subspan.kg.families.plan import (
     user_settings,
 )
 from subspan.kg.families.registry import family_of
+from subspan.kg.io.decisions import Decisions, applicable
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import Spill, as_begun, read_graph
 from subspan.kg.job import Job
@@ -155,6 +156,8 @@ def train(
         graph = graph.on_disk() if is_bounded else graph
         needed = needed_bytes(graph, given) if placement.spark else 0
         result = launch(work, placement, on_progress, folder.path, needed)
+    if force:  # the decisions of the run that was replaced are still there
+        applicable(Decisions(folder.decisions).standing(), graph)
     warn_unless_above(result.test, result.baseline)
     return result
 

@@ -16,7 +16,7 @@ from subspan.kg.families.plan import origin_of, user_settings
 from subspan.kg.graph.change import Change, grow, then
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.decisions import ACCEPT, REJECT, Decisions, graph_of, marked
+from subspan.kg.io.decisions import ACCEPT, REJECT, Decisions, applicable, graph_of, marked
 from subspan.kg.io.options import ReadOptions, SideFiles, Tables, Triples
 from subspan.kg.io.read import as_begun, read_facts
 from subspan.kg.io.rows import NoRows, facts_in
@@ -108,7 +108,8 @@ def update(
     )
     earlier = open_run(run)
     decisions = earlier.decisions.standing()
-    if not (is_given or (decisions.height and _are_pending(decisions, earlier.graph))):
+    if not (is_given or earlier.reviewed().graph is not earlier.graph):
+        applicable(decisions, earlier.graph)  # to say why they do not count
         raise InputError(
             "Give new facts, retractions (`retract`), false facts (`false`), or a file that "
             "describes entities, such as `labels`. Or first make decisions, with `kg decide`."
@@ -134,7 +135,7 @@ def update(
     with scratch.inside(folder.path):
         change = _read_change(earlier.graph, new, retract, reading)
         retracted = change.graph.named(change.retracted)
-        change = _with_decisions(change, marked(decisions, retracted))
+        change = _with_decisions(change, marked(applicable(decisions, change.graph), retracted))
         if not change.graph.train:
             raise InputError("No training fact would be left. Retract fewer.")
         change = change if force else change._replace(graph=as_begun(change.graph, folder))
@@ -187,11 +188,6 @@ def _read_change(
 def _graph_of(decisions: pl.DataFrame) -> Graph:
     accepted = decisions.filter(decision=ACCEPT, retracted=False)
     return graph_of(accepted[:, :3], decisions.filter(decision=REJECT)[:, :3])
-
-
-def _are_pending(decisions: pl.DataFrame, graph: Graph) -> bool:
-    change = grow(graph, _graph_of(decisions), graph.train.sample(0), splitting=False)
-    return bool(change.train) or len(change.graph.denied) != len(graph.denied)
 
 
 def _with_decisions(change: Change, decisions: pl.DataFrame) -> Change:

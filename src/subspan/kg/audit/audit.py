@@ -9,7 +9,7 @@ import polars as pl
 from subspan.kg.audit.findings import FINDINGS, STORED, findings_of, ranked
 from subspan.kg.io.answers import Answers
 from subspan.kg.io.triples import Triples
-from subspan.kg.queries.notes import check_base_rate, read_negatives
+from subspan.kg.queries.probability import check_base_rate, read_negatives
 from subspan.kg.queries.reasons import MAX_REASONS
 from subspan.kg.queries.search import Search
 from subspan.kg.run import RunLike, open_run

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from subspan.kg.audit.competitors import Competitors, competitors_of
 from subspan.kg.calibration.audit import log_ratios, robust_log_ratios
-from subspan.kg.calibration.embeddings import has_incompatible_tail
+from subspan.kg.calibration.features import has_incompatible_tail
 from subspan.kg.calibration.logistic import fit_logistic, sigmoid
 from subspan.kg.calibration.negatives import corruption_pairs, recombined
 from subspan.kg.graph.facts import Facts, Ids, Numbers

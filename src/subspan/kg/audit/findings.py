@@ -47,7 +47,7 @@ def findings_of(
     worst = worst[np.argsort(ratios[:, worst].min(0), kind="stable")]
     replacements = graph.labelled(better[worst]).drop("^relation.*$")
     table = graph.labelled(facts[worst]).with_columns(
-        score=predictor.assess(facts[worst], search.on_progress).scores,
+        score=predictor.answer_scores(predictor.oriented(facts[worst]), search.on_progress),
         probability=None,
         known=np.ones(len(worst), np.bool_),
         checked=is_checked[worst],

@@ -37,7 +37,7 @@ def split_into_folds(graph: Graph, count: int) -> list[FactIndex]:
 def trained_without(
     run: Run, fold: FactIndex, given: Table, on_progress: OnProgress | None
 ) -> Predictor:
-    """Return a calibrated model that never saw the fold. The run keeps it, for later audits."""
+    """Return a model that never saw the fold. The run keeps it, for later audits."""
     settings = parse(over_defaults(origin_of(run.folder, given), given))
     whole = run.graph
     graph = replace(whole, train=whole.train.union(whole.test).without(fold), test=fold.sample(0))
@@ -48,5 +48,4 @@ def trained_without(
         job = Job(RunFolder(out), Group(), on_progress=on_progress, is_tested=False)
         run.family.train(graph, settings, {}, job)
     # The fold's facts count as known, so that none serves as a negative or as a replacement.
-    predictor = Run(out, settings.train.device).predictor.with_known(replace(graph, test=fold))
-    return predictor.calibrated(whole.valid or fold, None, on_progress)
+    return Run(out, settings.train.device).predictor.with_known(replace(graph, test=fold))

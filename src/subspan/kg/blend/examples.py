@@ -11,12 +11,11 @@ from subspan.cluster.group import Group
 from subspan.compiled.rows import Floats
 from subspan.compiled.threads import for_each
 from subspan.kg.blend.predictor import BlendPredictor
-from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, Numbers
-from subspan.kg.graph.query_prior import choose_queries
+from subspan.kg.graph.facts import Facts, Flags, Ids
+from subspan.kg.graph.query_prior import sample_queries
 from subspan.runtime.progress import OnProgress, Progress
 
 PARTS = 5
-_LEAST_PRIOR = 0.002  # so that absurd queries are sampled too, and learn to have no answer
 _FEWEST_OTHERS = 3000
 _BLOCKS_PER_EXCHANGE = 32
 
@@ -55,40 +54,17 @@ def gather_examples(
 ) -> Examples:
     """Return examples for `most` queries of the validation facts, and a sample of other queries."""
     held_out = blend.graph.valid
-    queries, weights = _sample(blend, held_out.with_inverses(), most, random)
+    directed = range(2 * held_out.relations)
+    answers = held_out.with_inverses()
+    queries, weights = sample_queries(
+        blend.graph, directed, blend.query_prior, answers, most, _FEWEST_OTHERS, random
+    )
     heads, relations, _ = queries.ids()
     candidates, features = _sync_features(blend, queries, group, on_progress)  # sync
     facts = queries.like(heads[:, None], relations[:, None], candidates)
-    is_answer = held_out.with_inverses().holds(facts) & (candidates >= 0)
+    is_answer = answers.holds(facts) & (candidates >= 0)
     count = np.full(len(queries), len(held_out), np.float32)
     return Examples(heads, relations, candidates, features, is_answer, weights, count)
-
-
-def _sample(
-    blend: BlendPredictor, held_out: FactIndex, most: int, random: np.random.Generator
-) -> tuple[Facts, Floats]:
-    """Return queries in the order of an index, and their weights."""
-    heads, relations, _ = held_out.ids()
-    answered = held_out.like(heads, relations, 0).index()
-    taken = answered[random.permutation(len(answered))[:most]]
-    seed = int(random.integers(2**62))
-
-    # Priority sampling (Duffield et al. 2007) draws likely queries more often, without bias.
-    def priority(relation: int) -> Numbers:
-        draws = np.random.default_rng([seed, relation])
-        prior = blend.query_prior(relation) + _LEAST_PRIOR
-        prior[answered.of_relations(relation).ids()[0]] = 0
-        return prior / (1 - draws.random(len(prior)))
-
-    directed = range(2 * held_out.relations)
-    others, threshold, _ = choose_queries(
-        blend.graph, directed, priority, max(len(taken) // 2, _FEWEST_OTHERS)
-    )
-    prior = [blend.query_prior(r)[others.of_relations(r).ids()[0]] for r in directed]
-    other_weights = np.maximum(1, threshold / (np.concatenate(prior) + _LEAST_PRIOR))
-    weights = np.append(np.full(len(taken), len(answered) / max(len(taken), 1)), other_weights)
-    order = (taken + others).order()
-    return (taken + others)[order], weights[order].astype(np.float32)
 
 
 def _sync_features(

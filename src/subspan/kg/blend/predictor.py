@@ -10,14 +10,14 @@ import polars as pl
 from subspan.compiled.rows import Floats
 from subspan.kg.blend.ensemble import Candidates, Ensemble
 from subspan.kg.blend.reranker import Reranker
-from subspan.kg.calibration.blend import BlendCalibration, Scaling, fit_calibration
+from subspan.kg.calibration.blend import Scaling
+from subspan.kg.calibration.claims import Calibration, fit_for_blend
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.query_prior import MISSING, scaled_down
 from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.settings import MemberSettings
 from subspan.kg.predictor import Assessment, Path, Predictor
-from subspan.kg.ranking.ranks import for_each_block
 from subspan.runs.settings import Table
 from subspan.runtime.progress import OnProgress
 
@@ -36,7 +36,6 @@ class BlendPredictor(Predictor):
 
     mixes_relations = False
     uses_types = True
-    calibration_type = BlendCalibration
 
     def __init__(
         self, graph: Graph, ensemble: Ensemble, reranker: Reranker, scaling: Scaling
@@ -45,7 +44,6 @@ class BlendPredictor(Predictor):
         self.ensemble = ensemble
         self.reranker = reranker
         self.scaling = scaling
-        self._scaled = scaling.of_test
         self.similarity = ensemble.lead.similarity
         self.member_count = 1 + len(ensemble.scorers)
         self.query_cost = _FEATURES_COST + ensemble.lead.width * len(graph.entities) // 4
@@ -68,16 +66,11 @@ class BlendPredictor(Predictor):
         ensemble = Ensemble.from_state(state["members"], Evidence(graph, settings))
         return cls(graph, ensemble, Reranker(**state["reranker"]), Scaling(*state["scaling"]))
 
-    def with_all_evidence(self) -> Self:
-        twin = self.for_graph(self.graph, self.graph.facts)
-        twin._scaled = self.scaling.of_missing
-        return twin
-
     def for_graph(self, graph: Graph, evidence: FactIndex) -> Self:
-        ensemble = self.ensemble.with_evidence(graph.with_splits(evidence))
+        facts = evidence.of_relations(0, len(graph.relations))
+        vars(facts)["directed"] = evidence  # to spare sorting the inverses again
+        ensemble = self.ensemble.with_evidence(graph.with_splits(facts))
         twin = type(self)(graph, ensemble, self.reranker, self.scaling)
-        twin.calibration = self.calibration
-        twin._scaled = self._scaled
         twin._is_inverted = self._is_inverted
         return twin
 
@@ -145,31 +138,25 @@ class BlendPredictor(Predictor):
     def asked_as(self, relations: Ids) -> Ids:
         return np.where(self._is_inverted[relations], self.graph.inverse(relations), relations)
 
-    def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
-        order = facts.order()
-        ordered = facts[order]
-        first_fact = ordered.query_starts()
-        heads, relations, _ = ordered[first_fact[:-1]].ids()
-        scores = np.empty(len(facts), np.float32)
-
-        def work(block: slice) -> None:
-            span = slice(first_fact[block.start], first_fact[block.stop])
-            given, _, tails = ordered[span].ids()
-            candidates, column = np.unique(tails, return_inverse=True)
-            table = self.scores(heads[block], relations[block], candidates)
-            scores[order[span]] = table[heads[block].searchsorted(given), column]
-
-        for_each_block(self, work, self.blocks(relations), "Scoring", on_progress)
-        return Assessment(scores, self._scaled(scores))
+    def assess(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
+        scores = self.answer_scores(self.oriented(facts), on_progress)
+        return Assessment(scores, self.scaling.of_missing(scores))
 
     def fit_calibration(
         self, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
-    ) -> BlendCalibration:
+    ) -> Calibration:
         def logits_of(cases: Facts) -> Numbers:
-            return self.assess(cases, on_progress).logits
+            return self.for_trial().assess(cases, on_progress).logits
 
         most = _CALIBRATED_FACTS * _FEATURES_COST / self.query_cost
-        return fit_calibration(self.graph, logits_of, facts, negatives, most)
+        return fit_for_blend(self.graph, logits_of, facts, negatives, most)
+
+    def assess_claims(
+        self, facts: Facts, calibration: Calibration, on_progress: OnProgress | None = None
+    ) -> Assessment:
+        scores, logits = self.for_trial().assess(facts, on_progress)
+        offset, slope = calibration.weights
+        return Assessment(scores, offset + slope * logits)
 
     def member_logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
         yield self.scores(heads, np.full(len(heads), relation), candidates)
@@ -194,7 +181,7 @@ class BlendPredictor(Predictor):
         candidates, scores, _ = self._rerank(heads, relation)
         facts = self.graph.facts_of(heads[:, None], relation, candidates.ids)
         is_real = candidates.ids >= 0
-        return facts[is_real], self._scaled(scores[is_real])
+        return facts[is_real], self.scaling.of_missing(scores[is_real])
 
     def pair_logits(
         self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None

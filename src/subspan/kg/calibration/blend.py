@@ -1,16 +1,11 @@
 """A blend's probabilities. `Scaling` corrects the reranker's logits, and keeps their order."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from subspan.kg.calibration.logistic import fit_logistic, sigmoid
-from subspan.kg.calibration.negatives import opposing
-from subspan.kg.calibration.probabilities import Calibration, verdict_thresholds
-from subspan.kg.graph.facts import Facts, Flags, Numbers
-from subspan.kg.graph.graph import Graph
+from subspan.kg.calibration.logistic import sigmoid
+from subspan.kg.graph.facts import Flags, Numbers
 
 _LIKELY = -4  # only logits above this are fitted, since the top of a list matters most
 _PRIOR = np.diag([4.0, 25.0, 10.0])  # the precisions of the offset, the slope and the bend
@@ -82,51 +77,3 @@ class Scaling(NamedTuple):
 def _terms(logits: Numbers) -> Numbers:
     logits = logits.astype(np.float64)
     return np.stack([np.ones_like(logits), logits, (logits + 1).clip(0)], -1)
-
-
-@dataclass(frozen=True)
-class BlendCalibration(Calibration):
-    """A blend's scaled logit already gives the chance that a fact is a missing one.
-
-    A base rate, or the user's negatives, asks about a list of true and false facts instead.
-    `weights` are the offset and the slope that convert the logit for such a list.
-    """
-
-    def is_for_lists(self, base_rate: float | None) -> bool:
-        return base_rate is not None or self.given > 0
-
-    def probabilities(self, logits: Numbers, base_rate: float | None = None) -> Numbers:
-        if self.is_for_lists(base_rate):
-            return super().probabilities(self._in_lists(logits), base_rate)
-        return sigmoid(logits)
-
-    def verdicts(self, facts: Facts, logits: Numbers, base_rate: float | None = None) -> Flags:
-        if self.is_for_lists(base_rate):
-            return super().verdicts(facts, self._in_lists(logits), base_rate)
-        return logits > 0
-
-    def _in_lists(self, logits: Numbers) -> Numbers:
-        converted: Numbers = self.weights[0] + self.weights[1] * logits
-        return converted
-
-
-def fit_calibration(
-    graph: Graph,
-    logits_of: Callable[[Facts], Numbers],
-    facts: Facts,
-    negatives: Facts | None,
-    most: float,
-) -> BlendCalibration:
-    """Fit the conversion for lists, on at most `most` of the held-out facts."""
-    share = min(1, most / len(facts))
-    facts = facts.sample(max(1, round(share * len(facts))))
-    given = negatives.sample(max(1, round(share * len(negatives)))) if negatives else facts[:0]
-    false, known = (given, 0) if given else opposing(graph, facts)
-    cases = facts + false
-    truth = np.arange(len(cases)) < len(facts)
-    logits = logits_of(cases)
-    (weights,) = fit_logistic(logits[:, None], truth, np.zeros(len(cases), np.int64), 1)
-    weights[1] = max(weights[1], 0.01)  # on a tiny graph, the order must still be kept
-    logits = weights[0] + weights[1] * logits
-    cuts, accuracy = verdict_thresholds(logits, cases, len(facts), len(graph.relations))
-    return BlendCalibration(len(facts), len(false), len(given), weights, cuts, accuracy, known)

@@ -1,169 +1,150 @@
-"""The probabilities of embeddings alone: a logistic regression over features of a fact's scores.
+"""The probabilities of embeddings alone: a logistic regression over `features`, and a `Scaling`.
 
-A bare score cannot be compared across queries. So the features say how the fact scores against
-the other candidates, from both its ends. Each relation has its own weights, an offset and then
-slopes, which are drawn towards common ones.
+It learns which of a query's best answers are validation facts. Most queries have none, so the
+regression also sees a weighted sample of the others.
 """
 
-import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from subspan.compiled.rows import Floats
+from subspan.kg.calibration import features
+from subspan.kg.calibration.blend import Scaling
 from subspan.kg.calibration.logistic import fit_logistic
-from subspan.kg.calibration.negatives import corruptions, nonsense, opposing
-from subspan.kg.calibration.probabilities import Calibration, verdict_thresholds
-from subspan.kg.graph.facts import Facts, Flags, Numbers, distinct, evenly, locate
-from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, distinct, evenly, locate
+from subspan.kg.graph.query_prior import sample_queries
 from subspan.kg.ranking.ranker import Ranker
 from subspan.kg.ranking.ranks import for_each_block
+from subspan.runs.settings import Table
 from subspan.runtime.progress import OnProgress
 
-# A smaller type is filled up with other entities, since winning among few competitors says little.
-_FEWEST_COMPETITORS = 32
-_MOST_SCORES = 1e9  # some seconds' work; where calibrating would take more, a sample is used
-_FEWEST_FACTS = 500
-_INCOMPATIBLE_PENALTY = 4  # on the logit, for each end that has an incompatible type
+_ANSWERS = 8  # of each query
+_MOST_QUERIES = 4000  # with a validation fact, and as many without
+_FEWEST_QUERIES = 400
+_MOST_SCORES = 2 * 10**9  # some seconds' work
+_MOST_PRIORS = 2 * 10**8  # entities times relations
+_FEWEST_FOUND = 30  # validation facts among the best answers, for anything to be fitted
+_GROUP_SLOPE = 0.1
+_SELF_LINK_PENALTY = 8  # on the logit, in a relation that has none
 
 
-class Context(NamedTuple):
-    """What is known of a fact's query. The totals are logs of Σ exp(logit)."""
+class Regression(NamedTuple):
+    """Turns a fact's features into the logit that it is true, given that the graph lacks it."""
 
-    total: Numbers
-    """Over the candidates of the right type."""
-    open_total: Numbers
-    """Over those of them that make no training fact."""
-    answers: Numbers
-    """How many other answers the query has in training."""
+    weights: Numbers
+    """For each relation an offset, and the slopes of the features from each end."""
+    scaling: Scaling
+
+    def to_state(self) -> Table:
+        """Return it as plain values."""
+        return {"weights": self.weights.tolist(), "scaling": list(self.scaling)}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        """Undo `to_state`."""
+        return cls(np.array(state["weights"]), Scaling(*state["scaling"]))
 
 
-def fit_calibration(
-    ranker: Ranker, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
-) -> Calibration:
-    """Fit the regression to tell held-out `facts` from `negatives`, or else from corruptions."""
+def fit_regression(
+    ranker: Ranker, prior: Callable[[int], Numbers], on_progress: OnProgress | None
+) -> Regression:
+    """Fit to the validation facts. `prior` gives a relation's query prior for each head."""
     graph = ranker.graph
     relations = len(graph.relations)
-    candidates = graph.types.sizes.reshape(2, -1).sum(0)[facts.relation].sum()
-    share = min(1, max(_MOST_SCORES / max(2.5 * candidates, 1), _FEWEST_FACTS / len(facts)))
-    facts = facts.sample(math.ceil(share * len(facts)))
-    given = negatives.sample(math.ceil(share * len(negatives))) if negatives else facts[:0]
-    # A relation without negatives would seem to be always true.
-    unopposed = facts[~np.isin(facts.relation, given.relation)]
-    others, known = (corruptions(graph, unopposed, seed=1), 0) if given else opposing(graph, facts)
-    cases = facts + given + others
+    # The fit corrects a guess: the mean, over both ends, of the query's prior times the share.
+    guess = np.zeros(len(features.NAMES))
+    guess[[features.NAMES.index(name) for name in ("open_share", "query_prior")]] = 0.5
+    weights = np.tile(np.concatenate([[0], guess, guess]), (relations, 1))
+    scaling = Scaling()
 
-    # With only plausible negatives, the fit would be free to believe an absurd fact. These extra
-    # ones are so unlike the others that they hardly move the others' probabilities.
-    examples = cases + nonsense(graph, facts, seed=2)
-    _, inputs = scores_and_features(ranker, examples, on_progress)
-    truth = np.arange(len(examples)) < len(facts)
-    weights = fit_logistic(inputs, truth, examples.relation, relations)
-    # The absurd examples all score low, so the fit cannot learn to reject one that scores high.
-    weights[:, [inputs.shape[1] // 2, -1]] -= _INCOMPATIBLE_PENALTY
-
-    logits = logits_of(weights, cases, inputs[: len(cases)])
-    cuts, accuracy = verdict_thresholds(logits, cases, len(facts), relations)
-    counts = len(facts), len(cases) - len(facts), len(given)
-    return Calibration(*counts, weights, cuts, accuracy, known)
-
-
-def logits_of(weights: Numbers, facts: Facts, inputs: Numbers) -> Numbers:
-    """Apply the regression to the facts' features."""
-    by_fact = weights[facts.relation]
-    logits: Numbers = by_fact[:, 0] + (by_fact[:, 1:] * inputs).sum(1)
-    return logits
-
-
-def scores_and_features(
-    ranker: Ranker, facts: Facts, on_progress: OnProgress | None = None
-) -> tuple[Floats, Numbers]:
-    """Return facts' scores [direction, fact], and a row of features for each. Tails come first."""
-    directed = facts + facts.inverses()
-    scores, context = scores_in_context(ranker, directed, on_progress)
-    head, _, tail = directed.ids()
-    graph = ranker.graph
-    flags = head == tail, graph.types.allow_tail(directed), has_incompatible_tail(graph, directed)
-    columns = np.stack(features(scores * ranker.inverse_temperature, context, *flags), 1)
-    return scores.reshape(2, -1), np.hstack(np.split(columns, 2))
-
-
-def has_incompatible_tail(graph: Graph, facts: Facts) -> Flags:
-    """Say of each fact whether its tail has an incompatible type, and no declared one that fits."""
-    is_incompatible = graph.types.has_incompatible_tail(facts)
-    declared = graph.declared_in_training
-    for relation in distinct(facts.relation[is_incompatible]) if declared else ():
-        is_its = facts.relation == relation
-        is_incompatible[is_its] &= (
-            declared.affinity(graph.types.tails(relation))[facts[is_its].tail] == 0
+    facts, counts = _examples(ranker, prior, on_progress)
+    is_held_out = graph.valid.holds(facts)
+    if is_held_out.sum() >= _FEWEST_FOUND:
+        _, inputs = features.scores_and_features(
+            ranker, graph.directed_train, facts, prior, on_progress
         )
-    return is_incompatible
+        guessed = features.logits_of(weights, facts, inputs)
+
+        def corrected(rows: Any) -> Numbers:
+            examples = inputs[rows], is_held_out[rows], facts[rows].relation, relations
+            change = fit_logistic(
+                *examples, counts=counts[rows], offsets=guessed[rows], group_slope=_GROUP_SLOPE
+            )
+            total: Numbers = weights + change
+            return total
+
+        # The scaling must see logits of examples that the regression was not fitted to.
+        half = facts.ids()[0] % 2
+        logits = np.empty(len(facts))
+        for part in (0, 1):
+            rows = half == part
+            logits[rows] = features.logits_of(corrected(~rows), facts[rows], inputs[rows])
+        ratio = len(graph.valid) / graph.lacking
+        scaling = Scaling.fit(logits, is_held_out, counts, np.array(ratio), -np.log(ratio))
+        if not graph.test:  # then nothing shows how many facts the graph lacks
+            scaling = scaling._replace(others=0.0)
+        weights = corrected(slice(None))
+
+    # No example is absurd, so the fit cannot learn to reject such facts.
+    weights[:, features.columns_of("is_incompatible")] -= features.INCOMPATIBLE_PENALTY
+    lacks_loops = ~graph.has_loops[:relations, None]
+    weights[:, features.columns_of("is_self_link")] -= lacks_loops * _SELF_LINK_PENALTY / 2
+    return Regression(weights, scaling)
 
 
-def features(
-    logit: Numbers, context: Context, is_loop: Flags, is_typed: Flags, is_incompatible: Flags
-) -> list[Any]:
-    """Return the calibration's inputs for one direction of facts. The arguments may broadcast.
-
-    True facts fall outside their types now and then, and typed corruptions never do, so that counts
-    in a fact's favour. `is_incompatible`, which comes last, marks the absurd facts.
-    """
-    shares = [np.minimum(logit - total, 0) for total in (context.total, context.open_total)]
-    return [logit, *shares, np.log1p(context.answers), is_loop, is_typed, is_incompatible]
-
-
-def scores_in_context(
-    ranker: Ranker, facts: Facts, on_progress: OnProgress | None = None
-) -> tuple[Floats, Context]:
-    """Return each fact's score and context. It may be an inverse. Each query is scored once."""
+def _examples(
+    ranker: Ranker, prior: Callable[[int], Numbers], on_progress: OnProgress | None
+) -> tuple[Facts, Numbers]:
+    """Return the best answers to a sample of queries, and how many answers each represents."""
     graph = ranker.graph
-    order = facts.order()
-    ordered = facts[order]
-    first_fact = ordered.query_starts()
-    heads, relations, _ = ordered[first_fact[:-1]].ids()
-    query_of = np.repeat(np.arange(len(heads)), np.diff(first_fact))
-    tails = ordered.tail
-    scores = np.empty(len(facts), np.float32)
-    by_query = np.empty((len(Context._fields), len(heads)), np.float32)
+    if not graph.valid:
+        return graph.valid, np.empty(0)
+    # A very large graph can afford the priors of only a sample of its relations.
+    affordable = max(_MOST_PRIORS // (2 * len(graph.entities)), 1)
+    chosen = np.arange(len(graph.relations))
+    if affordable < len(chosen):
+        chosen = distinct(graph.valid.sample(affordable).relation)
+    valid = graph.valid.select(np.isin(graph.valid.relation, chosen)).with_inverses()
+    sizes = graph.types.sizes[valid.relation].clip(1, ranker.most_competitors)
+    most = int(
+        np.clip(_MOST_SCORES / (2 * (1 + _ANSWERS) * sizes.mean()), _FEWEST_QUERIES, _MOST_QUERIES)
+    )
+    directed = np.append(chosen, graph.inverse(chosen)).tolist()
+    random = np.random.default_rng(0)
+    queries, weights = sample_queries(graph, directed, prior, valid, most, most, random)
+    heads, relations, _ = queries.ids()
+    found = {}
 
     def work(block: slice) -> None:
-        span = slice(first_fact[block.start], first_fact[block.stop])
-        typed = graph.types.tails(relations[block.start])
-        unseen = np.log(max(len(typed) / ranker.most_competitors, 1), dtype=np.float32)
-        typed = evenly(typed, ranker.most_competitors) if unseen else typed
-        if len(typed) < _FEWEST_COMPETITORS:
-            typed = np.union1d(typed, evenly(ranker.everyone, _FEWEST_COMPETITORS))
-        column, is_typed = locate(tails[span], typed)
-        untyped = tails[span][~is_typed]
-        others, place = np.unique(untyped, return_inverse=True)
-        column[~is_typed] = len(typed) + place
-        table = ranker.scores(heads[block], relations[block], np.concatenate([typed, others]))
-        scores[order[span]] = table[query_of[span] - block.start, column]
-
-        logits = table[:, : len(typed)] * ranker.inverse_temperature
-        row, answer = graph.directed_train.answers(heads[block], relations[block])
-        column, is_typed = locate(answer, typed)
-        taken = row[is_typed], column[is_typed]
-        taken_total = np.full(len(table), -np.inf, np.float32)
-        np.logaddexp.at(taken_total, taken[0], logits[taken])
-        logits[taken] = -np.inf
-        open_total = _log_total(logits) + unseen
-        count = np.bincount(row, minlength=len(table))
-        by_query[:, block] = np.logaddexp(open_total, taken_total), open_total, count
+        row, facts, counts = _best_answers(ranker, heads[block], int(relations[block.start]), valid)
+        found[block.start] = facts, counts * weights[block][row]
 
     size = max(ranker.block, ranker.scores_per_block // ranker.most_competitors)
-    blocks = ranker.blocks(relations, size=size)
-    for_each_block(ranker, work, blocks, "Scoring", on_progress)
-    by_fact = np.empty((len(by_query), len(facts)), np.float32)
-    by_fact[:, order] = by_query[:, query_of]
-    total, open_total, answers = by_fact
-    return scores, Context(total, open_total, answers - graph.directed_train.holds(facts))
+    for_each_block(ranker, work, ranker.blocks(relations, size=size), "Calibrating", on_progress)
+    facts, counts = zip(*(found[start] for start in sorted(found)), strict=True)
+    # Each fact could be drawn from either end.
+    return Facts.join(facts).forward(), np.concatenate(counts) / 2
 
 
-def _log_total(logits: Floats) -> Numbers:
-    """Return log Σ exp of each row, and overwrite the rows."""
-    top = logits.max(1, initial=np.finfo(np.float32).min)
-    logits -= top[:, None]
-    with np.errstate(divide="ignore"):  # a query may have no open candidate
-        totals: Numbers = top + np.log(np.exp(logits, out=logits).sum(1))
-    return totals
+def _best_answers(
+    ranker: Ranker, heads: Ids, relation: int, valid: FactIndex
+) -> tuple[Ids, Facts, Numbers]:
+    """Return the best new answers to one block of queries, with their rows and their weights."""
+    graph = ranker.graph
+    allowed = graph.types.tails(relation)
+    sample = evenly(allowed, ranker.most_competitors)
+    _, answers = valid.answers(heads, relation)
+    candidates = np.union1d(sample, answers[locate(answers, allowed)[1]])
+    if not len(candidates):
+        return heads[:0], valid[:0], np.empty(0)
+    scores = ranker.scores(heads, np.full(len(heads), relation), candidates)
+    scores[graph.directed_train.cells(heads, relation, candidates)] = -np.inf
+    is_sampled = locate(candidates, sample)[1]
+    last = min(_ANSWERS, len(sample))
+    cutoff = np.partition(scores[:, is_sampled], -last, axis=1)[:, -last, None]
+    row, column = np.nonzero((scores >= cutoff) & (scores > -np.inf))
+    facts = graph.facts_of(heads[row], relation, candidates[column])
+    # Every validation fact is seen, and the sample represents all other answers.
+    counts = np.where(valid.holds(facts), 1, is_sampled[column] * len(allowed) / len(sample))
+    return row, facts, counts

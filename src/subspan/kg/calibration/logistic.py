@@ -7,7 +7,6 @@ from subspan.kg.graph.facts import Flags, Ids, Numbers, groups
 # The deviations of the Gaussian priors, for standardised features.
 _COMMON = 2.0
 _GROUP_OFFSET = 1.0
-_GROUP_SLOPE = 0.5
 
 
 def sigmoid(logits: Numbers) -> Numbers:
@@ -16,8 +15,20 @@ def sigmoid(logits: Numbers) -> Numbers:
     return probabilities
 
 
-def fit_logistic(inputs: Numbers, truth: Flags, group: Ids, count: int) -> Numbers:
+def fit_logistic(
+    inputs: Numbers,
+    truth: Flags,
+    group: Ids,
+    count: int,
+    *,
+    counts: Numbers | None = None,
+    offsets: Numbers | None = None,
+    group_slope: float = 0.5,
+) -> Numbers:
     """Return an offset and slopes for each of `count` groups: common weights plus its deviation.
+
+    Each example counts `counts` times, and `offsets` are added to its logit. `group_slope` is the
+    deviation of the prior on a group's slopes.
 
     This is Newton's method. Groups meet only in the common weights, so each step needs to solve
     only a small system for each group, and one more for all.
@@ -26,15 +37,19 @@ def fit_logistic(inputs: Numbers, truth: Flags, group: Ids, count: int) -> Numbe
     mean = inputs.mean(0)
     scale = np.where(np.ptp(inputs, axis=0) > 0, inputs.std(0), 1)
     x = np.column_stack([np.ones(len(inputs)), (inputs - mean) / scale])
-    examples = {number: (x[rows], truth[rows]) for number, rows in groups(group).items()}
+    counts = np.ones(len(x)) if counts is None else counts
+    offsets = np.zeros(len(x)) if offsets is None else offsets
+    examples = {number: (x[rows], rows) for number, rows in groups(group).items()}
     width = x.shape[1]
-    group_prior = np.diag([_GROUP_OFFSET**-2] + [_GROUP_SLOPE**-2] * (width - 1))
+    group_prior = np.diag([_GROUP_OFFSET**-2] + [group_slope**-2] * (width - 1))
     common_prior = np.eye(width) / _COMMON**2
 
     def loss(common: Numbers, deviations: Numbers) -> float:
-        logits = np.einsum("ij,ij->i", x, (common + deviations)[group])
+        logits = offsets + np.einsum("ij,ij->i", x, (common + deviations)[group])
         priors = common @ common_prior @ common + (deviations @ group_prior * deviations).sum()
-        return float(np.logaddexp(0, np.where(truth, -logits, logits)).sum() + priors / 2)
+        return float(
+            (counts * np.logaddexp(0, np.where(truth, -logits, logits))).sum() + priors / 2
+        )
 
     common = np.zeros(width)
     deviations = np.zeros((count, width))
@@ -42,10 +57,10 @@ def fit_logistic(inputs: Numbers, truth: Flags, group: Ids, count: int) -> Numbe
     hessian = np.zeros((count, width, width))
     after = loss(common, deviations)
     for _ in range(100):
-        for number, (rows, labels) in examples.items():
-            chance = sigmoid(rows @ (common + deviations[number]))
-            gradient[number] = (chance - labels) @ rows
-            hessian[number] = rows.T * (chance * (1 - chance)) @ rows
+        for number, (own, rows) in examples.items():
+            chance = sigmoid(offsets[rows] + own @ (common + deviations[number]))
+            gradient[number] = (counts[rows] * (chance - truth[rows])) @ own
+            hessian[number] = own.T * (counts[rows] * chance * (1 - chance)) @ own
         pull = (gradient + deviations @ group_prior)[..., None]
         alone = np.linalg.solve(hessian + group_prior, pull)
         coupling = np.linalg.solve(hessian + group_prior, hessian)

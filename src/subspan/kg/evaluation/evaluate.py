@@ -22,14 +22,14 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.io.ontology import read_ontology
 from subspan.kg.io.options import ReadOptions, Tables, require_known
 from subspan.kg.io.read import read_facts, read_graph, warn_of_leak
-from subspan.kg.io.rows import facts_in
+from subspan.kg.io.rows import facts_to_test
 from subspan.kg.io.triples import Triples, describe
 from subspan.kg.queries.candidates import chosen_entities, read_candidates
-from subspan.kg.queries.notes import describe_negatives, read_negatives
+from subspan.kg.queries.probability import describe_negatives, read_negatives
 from subspan.kg.queries.suggest import relation_ids
 from subspan.kg.ranking.kernels import FILTERED
 from subspan.kg.ranking.metrics import baseline_ranks, summarize, warn_unless_above
-from subspan.kg.run import Run, RunLike, open_run
+from subspan.kg.run import EVIDENCE, Run, RunLike, open_run
 from subspan.runs.settings import PathLike
 from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.machine import is_follower, using_threads
@@ -49,6 +49,7 @@ def evaluate(
     candidates: Triples | None = None,
     relation: str | Sequence[str] | None = None,
     side: Literal["head", "tail", "both"] = "both",
+    evidence: Literal["all", "train"] = "all",
     ontology: Tables | None = None,
     equivalent: Triples | None = None,
     negatives: tuple[Triples, Triples] | None = None,
@@ -69,7 +70,8 @@ def evaluate(
 
     Args:
         run: The run's folder. In Python, also a model.
-        test: Facts to test, in place of the run's own.
+        test: Facts to test in place of the run's own, such as those that were added later. Facts
+            with an unknown name are counted, and left out.
         graph: Another graph with the same relations. A run of rules answers that graph's test facts
             from its training facts, and nothing is fitted to it.
         type: Rank only entities with this declared type, or with any of these. A query whose answer
@@ -77,6 +79,8 @@ def evaluate(
         candidates: Rank only these entities, in the same way.
         relation: Test only the facts of this relation, or of these.
         side: The end of each fact to rank.
+        evidence: What the model draws on, to rank facts that the run never had: all of the run's
+            facts, or only those of train. Its own test facts are always ranked from those of train.
         ontology: A class hierarchy, by which wrong answers are sorted into kinds of error: files,
             or a table of (child, parent).
         equivalent: Pairs of equivalent classes.
@@ -99,6 +103,8 @@ def evaluate(
     """
     if side not in SIDES:
         raise InputError(f"Unknown side {side!r}. {suggest(side, SIDES)}")
+    if evidence not in EVIDENCE:
+        raise InputError(f"Unknown evidence {evidence!r}. {suggest(evidence, EVIDENCE)}")
     if negatives is not None and not (isinstance(negatives, tuple | list) and len(negatives) == 2):
         raise InputError(
             "Give two tables of negatives: "
@@ -118,7 +124,16 @@ def evaluate(
     other = _other_graph(trained, graph, reading, is_whole=test is not None)
     if other and negatives:
         raise InputError("Nothing is fitted to `graph`, so give its false facts with `false`.")
-    facts, known_false, graph = _test_facts(other or trained.graph, test)
+    facts, known_false, unknown = _test_facts(other or trained.graph, test)
+    graph = other or trained.graph
+    # Facts that the run never had are a backtest. Its own held-out facts then count as known.
+    is_backtest = not other and not graph.known.holds(facts).all()
+    hidden = facts.without(graph.train)
+    drawn_on = None
+    if is_backtest and evidence == "all":
+        drawn_on = graph.known.without(hidden.with_inverses())
+    if test is not None:
+        graph = replace(graph, test=graph.test.union(facts))
     among = chosen_entities(graph, read_candidates(graph, candidates), type)
     hierarchy = read_ontology(other or trained.graph, ontology, equivalent)
     sources = negatives or (None, None)
@@ -153,7 +168,16 @@ def evaluate(
         warn_of_gaps(hierarchy, graph, ranked)
 
     job = Measurement(
-        trained, device, graph.test, ranked, bool(hierarchy), cases, valid_false, among, other
+        trained,
+        device,
+        graph.test,
+        ranked,
+        bool(hierarchy),
+        cases,
+        valid_false,
+        among,
+        other,
+        drawn_on,
     )
     rank_counts, seconds, logits, calibration = launch(job.run, placement, on_progress)
 
@@ -170,6 +194,7 @@ def evaluate(
         "seen_entities": summarize(filtered[graph.is_seen(ranked)]),
         "baseline": baseline,
         "types_from": "type_constrain.txt" if graph.given_types else "training facts",
+        "unknown_names": unknown,
         "rank_seconds": seconds,
         "probabilities": {
             "negatives": describe_negatives(calibration, sources[0]),
@@ -182,12 +207,17 @@ def evaluate(
     }
     if among is not None:
         report["candidates"] = len(among)
-    if trained.family.tests_suggestions:
+    if is_backtest or trained.family.tests_suggestions:
         with using_threads(threads):
-            predictor = (
-                job._replace(valid_negatives=None).predictor(trained, None).with_known(graph)
-            )
-            report["suggestions"] = Trial.of(predictor, relations, on_progress).tops()
+            predictor = trained.undecided("train", on_progress)
+            if other:
+                predictor = predictor.for_graph(other, other.directed_train)
+            if drawn_on is not None:
+                predictor = predictor.for_graph(trained.graph, drawn_on)
+            if not is_backtest:
+                seen = predictor.graph
+                predictor = predictor.for_trial().with_known(replace(seen, false=seen.false_valid))
+            report["suggestions"] = Trial.of(predictor, hidden, relations, on_progress).tops()
     if plot is not None and not is_follower():
         draw(report, Path(plot))
     return report
@@ -228,20 +258,20 @@ def _answered_among(ranked: Facts, among: Ids) -> Facts:
     return kept
 
 
-def _test_facts(graph: Graph, source: Triples | None) -> tuple[FactIndex, FactIndex, Graph]:
-    """Return the true and the false facts to test, and a graph that knows the true ones."""
+def _test_facts(graph: Graph, source: Triples | None) -> tuple[FactIndex, FactIndex, int]:
+    """Return the true and the false facts to test, and how many others have an unknown name."""
     if source is None:
         if not graph.test:
             raise InputError(
                 "This run has no test facts. Give some with `test`, or train on more facts."
             )
-        return graph.test, graph.false_test or graph.test.sample(0), graph
-    facts, false = facts_in(graph, source)
+        return graph.test, graph.false_test or graph.test.sample(0), 0
+    facts, false, unknown = facts_to_test(graph, source)
     if not facts:
         raise InputError("All the facts to test are marked as false. Give some that are true.")
     warn_of_leak(facts, "test", graph.train, "training")
     warn_of_leak(facts, "test", graph.valid, "validation")
-    return facts, false, replace(graph, test=(graph.test + facts).index())
+    return facts, false, unknown
 
 
 def _negatives(graph: Graph, facts: FactIndex, known_false: FactIndex) -> Facts:

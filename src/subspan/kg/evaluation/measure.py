@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from subspan.cluster.group import Group
-from subspan.kg.calibration.probabilities import Calibration
+from subspan.kg.calibration.claims import Calibration
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.predictor import Predictor
@@ -46,19 +46,27 @@ class Measurement(NamedTuple):
     """The only entities that compete."""
     other: Graph | None
     """The graph of these facts, if it is not the run's."""
+    evidence: FactIndex | None
+    """The facts that ranking draws on, with their inverses, if not those of training."""
 
-    def predictor(self, trained: Run, on_progress: OnProgress | None) -> Predictor:
-        """Return the model that is measured."""
-        predictor = trained.calibrated(self.valid_negatives, on_progress)
-        return predictor.for_graph(self.other, self.other.train) if self.other else predictor
+    def predictor(self, trained: Run) -> Predictor:
+        """Return the model that is measured, with the training facts as its evidence."""
+        predictor = trained.predictor
+        return (
+            predictor.for_graph(self.other, self.other.directed_train) if self.other else predictor
+        )
 
     def run(self, group: Group, on_progress: OnProgress | None) -> Measured:
         """Do this worker's part, and return the whole."""
         trained = open_run(self.trained, self.device)
-        predictor = self.predictor(trained, on_progress)
-        ranker: Ranker = predictor
-        if len(self.test) > len(predictor.graph.test):
-            ranker = predictor.with_known(replace(predictor.graph, test=self.test))
+        calibration = trained.calibration(self.valid_negatives, on_progress)
+        predictor = self.predictor(trained)
+        graph = predictor.graph
+        if len(self.test) > len(graph.test):
+            graph = replace(graph, test=self.test)
+        ranker: Ranker = predictor.with_known(graph)
+        if self.evidence is not None:
+            ranker = predictor.for_graph(graph, self.evidence)
         question = {"ranked": self.ranked.to_array(), "classified": self.classified.to_array()}
         if self.among is not None:
             ranker = Limited(ranker, self.among)
@@ -69,9 +77,9 @@ class Measurement(NamedTuple):
                 "The workers disagree on the run or on the test facts. "
                 "Give each the same command and files."
             )
-        given = digest({"test": self.test.to_array(), "weights": predictor.calibration.weights})
+        given = digest({"test": self.test.to_array(), "weights": calibration.weights})
         path = trained.folder.evaluation(
-            [trained.weights_sha256, asked, given, self.with_competitors]
+            [trained.weights_sha256, asked, given, self.with_competitors, len(self.evidence or ())]
         )
         rank_counts = RankCounts.blank(len(self.ranked), self.with_competitors)
         logits = np.full(len(self.classified), np.nan)
@@ -80,12 +88,19 @@ class Measurement(NamedTuple):
             group.copy_from_leader(arrays.values())  # sync
             with work.timing():
                 rank_remaining(ranker, self.ranked, rank_counts, work.saving(on_progress), group)
-            _classify(predictor, self.classified, logits, group, work.saving(on_progress))
-        return Measured(rank_counts, work.seconds, logits, predictor.calibration)
+            _classify(
+                predictor, calibration, self.classified, logits, group, work.saving(on_progress)
+            )
+        return Measured(rank_counts, work.seconds, logits, calibration)
 
 
 def _classify(
-    predictor: Predictor, facts: Facts, logits: Numbers, group: Group, on_progress: OnProgress
+    predictor: Predictor,
+    calibration: Calibration,
+    facts: Facts,
+    logits: Numbers,
+    group: Group,
+    on_progress: OnProgress,
 ) -> None:
     """Fill in the logits that are missing."""
     waiting = np.flatnonzero(np.isnan(logits))
@@ -94,5 +109,5 @@ def _classify(
     for start in range(0, len(waiting), size):
         rows = waiting[start : start + size]
         mine = facts[rows[group.part(len(rows))]]
-        logits[rows] = group.concatenate(predictor.assess(mine).logits)  # sync
+        logits[rows] = group.concatenate(predictor.assess_claims(mine, calibration).logits)  # sync
         on_progress(Progress("Classifying", start + len(rows), len(waiting)))

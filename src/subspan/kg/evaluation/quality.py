@@ -1,4 +1,4 @@
-"""How far a list of suggestions can be trusted: the same search, with the test facts hidden."""
+"""How far a list of suggestions can be trusted: what it expects, and a trial with facts hidden."""
 
 import itertools
 from dataclasses import replace
@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from subspan.kg.graph.facts import Flags, Ids, Numbers
+from subspan.kg.calibration.logistic import sigmoid
+from subspan.kg.graph.facts import FactIndex, Flags, Ids, Numbers
+from subspan.kg.graph.graph import SPLITS
 from subspan.kg.predictor import Predictor
-from subspan.kg.queries.search import Search
+from subspan.kg.queries.pool import Pool
 from subspan.kg.queries.top_facts import likeliest, queries_to_search
 from subspan.kg.run import Run
 from subspan.runtime.progress import OnProgress
@@ -18,23 +20,26 @@ _STRETCH_ENDS = (0, 25, 50, 100, 200, 400, 700, 1000)
 
 
 class Trial(NamedTuple):
-    """The top suggestions of a search that did not know the test facts, best first."""
+    """The top suggestions of a search that did not know some facts, best first."""
 
     probabilities: Numbers
     is_test_fact: Flags
 
     @classmethod
-    def of(cls, predictor: Predictor, relations: Ids, on_progress: OnProgress | None) -> "Trial":
-        """Search those relations."""
+    def of(
+        cls, predictor: Predictor, hidden: FactIndex, relations: Ids, on_progress: OnProgress | None
+    ) -> "Trial":
+        """Search those relations for `hidden` facts, which must not be among the evidence."""
         graph = predictor.graph
-        if not graph.test:
+        if not hidden:
             return cls(np.empty(0), np.empty(0, np.bool_))
-        predictor = predictor.with_known(replace(graph, test=graph.test.sample(0)))
+        splits: dict[str, Any] = {
+            split: getattr(graph, split).without(hidden) for split in SPLITS[1:]
+        }
+        predictor = predictor.with_known(replace(graph, **splits))
         queries, *_ = queries_to_search(predictor, relations, None, on_progress)
-        excluded = predictor.graph.known, graph.false_valid.with_inverses()
-        search = Search(max(_TOPS), on_progress=on_progress)
-        facts, logits = likeliest(predictor, queries, excluded, search)
-        return cls(predictor.calibration.probabilities(logits), graph.test.holds(facts))
+        facts, logits = likeliest(predictor, queries, max(_TOPS), on_progress)
+        return cls(sigmoid(logits), hidden.holds(facts))
 
     def tops(self) -> list[dict[str, float]]:
         """Return the mean probability of the top suggestions, and the share that are test facts."""
@@ -62,6 +67,23 @@ class Trial(NamedTuple):
         ]
 
 
+def trial_of(run: Run, relations: Ids, on_progress: OnProgress | None) -> Trial:
+    """Return the trial on a run's own test facts. The run keeps it."""
+
+    def search() -> list[list[Any]]:
+        predictor = run.undecided("train", on_progress).for_trial()
+        # False facts that are kept for the test are hidden too.
+        predictor = predictor.with_known(replace(run.graph, false=run.graph.false_valid))
+        return [
+            column.tolist()
+            for column in Trial.of(predictor, run.graph.test, relations, on_progress)
+        ]
+
+    is_usual = len(relations) in (1, len(run.graph.relations))
+    probabilities, is_test_fact = run.cached(["trial", relations.tolist()], search, is_usual)
+    return Trial(np.array(probabilities), np.array(is_test_fact, np.bool_))
+
+
 def quality_of(
     run: Run, on_progress: OnProgress | None = None, relations: Ids | None = None
 ) -> dict[str, Any]:
@@ -69,13 +91,18 @@ def quality_of(
     graph = run.graph
     if relations is None:
         relations = np.arange(len(graph.relations))
-    trial = Trial.of(run.calibrated(), relations, on_progress)
+    trial = trial_of(run, relations, on_progress)
     suggestions = trial.tops()
     for row in suggestions:
         row["found"] = round(row["precision"] * row["top"])
         row["expected"] = round(row["probability"] * row["top"])
+    pool = Pool.for_list(run, relations, None, "all", max(_TOPS))
+    listed = sigmoid(pool.best(run.answering("all", on_progress), max(_TOPS), on_progress).logits)
     result = run.folder.result() or {}
     return {
+        "list": [
+            {"top": len(listed[:top]), "expected": float(listed[:top].sum())} for top in _TOPS
+        ],
         "hidden": int(np.isin(graph.test.relation, relations).sum()),
         "suggestions": suggestions,
         "test": result.get("test", {}),

@@ -12,12 +12,13 @@ from subspan.kg.graph.types import PLAUSIBLE
 from subspan.runtime.progress import OnProgress, Progress
 
 _AT_ONCE = 16  # relations
+_LEAST_PRIOR = 0.002  # so that absurd queries are sampled too, and learn to have no answer
 MISSING = 0.1
 """The share of facts that a graph is taken to lack. It hardly changes the order of queries."""
 
 
-def prior_from_counts(graph: Graph, relation: int) -> Numbers:
-    """Return for each head the rough chance that training lacks one of its answers.
+def prior_from_counts(graph: Graph, evidence: FactIndex, relation: int) -> Numbers:
+    """Return for each head the rough chance that `evidence` lacks one of its answers.
 
     A query with n answers lacks one if it should have n + 1. So this counts how often the
     relation's queries that have n answers also have one more (Robbins' formula). For a query with
@@ -25,7 +26,7 @@ def prior_from_counts(graph: Graph, relation: int) -> Numbers:
     answer than still have exactly one. The chance is 0 for a head of an incompatible type.
     """
     counts = np.zeros(len(graph.entities), np.int64)
-    for block in graph.directed_train.of_relations(relation).blocks():
+    for block in evidence.of_relations(relation).blocks():
         np.add.at(counts, block.ids()[0], 1)
     at_least = np.bincount(counts, minlength=counts.max() + 2)[::-1].cumsum()[::-1]
     goes_on = (at_least[counts + 1] + 0.5) / (at_least[counts] + 1)
@@ -76,6 +77,40 @@ def choose_queries(
             queries = queries[order[:most]]
             values = values[order[:most]]
     return Chosen(queries.index(), threshold, eligible)
+
+
+def sample_queries(
+    graph: Graph,
+    relations: Sequence[int],
+    prior_of: Callable[[int], Numbers],
+    held_out: FactIndex,
+    most: int,
+    fewest_others: int,
+    random: np.random.Generator,
+) -> tuple[Facts, Numbers]:
+    """Sample `most` queries that have a held-out answer, and some that have none.
+
+    Return them in the order of an index, with the number of queries that each represents.
+    """
+    heads, directed, _ = held_out.ids()
+    answered = held_out.like(heads, directed, 0).index()
+    taken = answered[random.permutation(len(answered))[:most]]
+    seed = int(random.integers(2**62))
+
+    # Priority sampling (Duffield et al. 2007) draws likely queries more often, without bias.
+    def priority(relation: int) -> Numbers:
+        draws = np.random.default_rng([seed, relation])
+        prior = prior_of(relation) + _LEAST_PRIOR
+        prior[answered.of_relations(relation).ids()[0]] = 0
+        return prior / (1 - draws.random(len(prior)))
+
+    count = max(len(taken) // 2, fewest_others)
+    others, threshold, _ = choose_queries(graph, relations, priority, count)
+    priors = [prior_of(each)[others.of_relations(each).ids()[0]] for each in relations]
+    other_weights = np.maximum(1, threshold / (np.concatenate(priors) + _LEAST_PRIOR))
+    weights = np.append(np.full(len(taken), len(answered) / max(len(taken), 1)), other_weights)
+    order = (taken + others).order()
+    return (taken + others)[order], weights[order].astype(np.float32)
 
 
 def _rated(

@@ -1,9 +1,11 @@
 """A reviewer's decisions on facts, as a run folder keeps them."""
 
+import logging
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,11 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from subspan.kg.graph.facts import FactIndex, Facts
-from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.facts import FactIndex, Facts, Ids
+from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
 from subspan.runtime.errors import DamagedFile, RunError
 
+log = logging.getLogger(__name__)
 ACCEPT, REJECT, UNDO = DECISIONS = ("accept", "reject", "undo")
 _WAIT = 60  # seconds, for another writer
 _COLUMNS = pl.Schema(
@@ -37,25 +40,39 @@ _EMPTY = _Log((), _COLUMNS.to_frame())
 
 
 class Decided(NamedTuple):
-    """The decisions that stand, on those facts whose names a graph has. Each has its inverses."""
+    """The decisions that stand, on those facts whose names a graph has."""
 
     accepted: FactIndex
     rejected: FactIndex
 
     @classmethod
     def of(cls, rows: pl.DataFrame, graph: Graph) -> "Decided":
-        """Find the names in what `Decisions.standing` returned."""
-        kinds = graph.entities, graph.relations, graph.entities
-        ids = np.stack([names.ids(rows[part]) for names, part in zip(kinds, _FACT, strict=True)])
-        chosen = (
-            (ids >= 0).all(0) & (rows["decision"] == kind).to_numpy() for kind in DECISIONS[:2]
-        )
-        return cls(*(graph.facts_of(*ids[:, is_its]).index().with_inverses() for is_its in chosen))
+        """Find the names in what `Decisions.standing` returned.
 
-    @property
-    def both(self) -> FactIndex:
-        """All facts that are decided."""
-        return (self.accepted + self.rejected).index()
+        An accepted fact that an update has since retracted is left out.
+        """
+        ids = ids_in(graph, rows)
+        is_named = (ids >= 0).all(0)
+        kinds = (rows["decision"] == ACCEPT) & ~rows["retracted"], rows["decision"] == REJECT
+        return cls(*(graph.facts_of(*ids[:, is_named & kind.to_numpy()]).index() for kind in kinds))
+
+    def applied_to(self, graph: Graph) -> Graph:
+        """Return the graph with the accepted facts as training facts, and the rejected as false."""
+        new = self.accepted.without(graph.known)
+        if not (new or self.rejected.without(graph.denied)):
+            return graph
+        splits: dict[str, Any] = {
+            split: getattr(graph, split).without(self.rejected) for split in SPLITS
+        }
+        splits["train"] = splits["train"].union(new)
+        false = self.rejected.union(graph.false or new[:0]).without(self.accepted)
+        return replace(graph, false=false, **splits)
+
+
+def ids_in(graph: Graph, rows: pl.DataFrame) -> Ids:
+    """Return the ids [part, row] of a table's heads, relations and tails, or −1 if unknown."""
+    kinds = graph.entities, graph.relations, graph.entities
+    return np.stack([names.ids(rows[part]) for names, part in zip(kinds, _FACT, strict=True)])
 
 
 class Decisions:
@@ -65,15 +82,13 @@ class Decisions:
     numbering of the graph. A row is `retracted` if an update has since taken its fact out.
     """
 
-    def __init__(self, path: Path | None) -> None:
-        """Without a path, it is empty."""
+    def __init__(self, path: Path) -> None:
         self._path = path
         self._read = _EMPTY
         self._lock = threading.Lock()
 
     @contextmanager
     def _connected(self, mode: str) -> Iterator[sqlite3.Connection]:
-        assert self._path
         address = f"{self._path.resolve().as_uri()}?mode={mode}"
         try:
             with closing(sqlite3.connect(address, _WAIT, uri=True)) as connection, connection:
@@ -99,25 +114,25 @@ class Decisions:
 
     def _log(self) -> _Log:
         """Read the rows that are new since the last call."""
-        if not (self._path and self._path.exists()):
+        if not self._path.exists():
             return _EMPTY
         # After a kill, a reader that may write undoes what was half done.
         with self._lock, self._connected("rw") as connection:
             if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
                 return _EMPTY
-            log = self._read
-            rows = connection.execute(_SINCE, log.last[:1] or [0]).fetchall()
-            if log.last and rows[:1] != [log.last]:  # someone has put another file in its place
-                log = _EMPTY
+            read = self._read
+            rows = connection.execute(_SINCE, read.last[:1] or [0]).fetchall()
+            if read.last and rows[:1] != [read.last]:  # someone has put another file in its place
+                read = _EMPTY
                 rows = connection.execute(_SINCE, [0]).fetchall()
-            if new := rows[bool(log.last) :]:
+            if new := rows[bool(read.last) :]:
                 table = pl.DataFrame([row[1:] for row in new], _COLUMNS, orient="row", strict=False)
-                latest = pl.concat([log.latest, table]).unique(
+                latest = pl.concat([read.latest, table]).unique(
                     _FACT, keep="last", maintain_order=True
                 )
-                log = _Log(new[-1], latest)
-            self._read = log
-            return log
+                read = _Log(new[-1], latest)
+            self._read = read
+            return read
 
     @property
     def version(self) -> object:
@@ -146,6 +161,19 @@ class Decisions:
         rows = rows.filter(is_later | (is_same & (pl.col("retracted") != pl.col("own_retracted"))))
         if rows.height:
             self._append(rows.select(list(_COLUMNS)).iter_rows())
+
+
+def applicable(decisions: pl.DataFrame, graph: Graph) -> pl.DataFrame:
+    """Return the decisions whose names a graph has. Others are from a run that it has replaced."""
+    is_named = ids_in(graph, decisions).min(0, initial=0) >= 0
+    if not is_named.all():
+        log.warning(
+            "%s decision(s) have names that this graph lacks, such as: %s. They were made on an "
+            "earlier graph in that folder, and are kept but not used.",
+            f"{int((~is_named).sum()):,}",
+            " ".join(decisions.filter(~is_named).select(_FACT).row(0)),
+        )
+    return decisions.filter(is_named)
 
 
 def marked(decisions: pl.DataFrame, retracted: pl.DataFrame) -> pl.DataFrame:

@@ -125,8 +125,37 @@ def facts_in(
     A bad row is an error, unless `reading` skips those.
     """
     rows = read_rows(graph, source, reading)
+    return _facts_of(graph, rows, source, (reading or {}).get("skip_bad_rows", False))
+
+
+def facts_to_test(graph: Graph, source: Triples) -> tuple[FactIndex, FactIndex, int]:
+    """Like `facts_in`, but leave out the facts with an unknown name, and count those."""
+    rows = read_rows(graph, source)
+    kinds = graph.entities, graph.relations, graph.entities
+    is_unknown = np.zeros(rows.height, np.bool_)
+    for names, part in zip(kinds, PARTS, strict=True):
+        words = rows[part].fill_null("")
+        unknown = np.flatnonzero(names.look_up(words) < 0)
+        # A label that several names share is ambiguous, which stays an error.
+        is_unknown[unknown] |= np.array(
+            [not names.with_label(word) for word in words[unknown]], bool
+        )
+    is_unknown &= rows["problem"].is_null().to_numpy()
+    if is_unknown.all():
+        return *_facts_of(graph, rows, source, False), 0  # this raises, and names the unknown ones
+    count = rows.filter(is_unknown).select(PARTS).n_unique()
+    if count:
+        first = " ".join(rows.filter(is_unknown).select(PARTS).row(0))
+        message = "%s fact(s) have a name that the model never saw, and are left out. The first: %s"
+        log.warning(message, f"{count:,}", first)
+    return *_facts_of(graph, rows.filter(~is_unknown), source, False), count
+
+
+def _facts_of(
+    graph: Graph, rows: pl.DataFrame, source: Triples, skips_bad_rows: bool
+) -> tuple[FactIndex, FactIndex]:
     _, head, relation, tail, is_false, problems = look_up(graph, rows, source)
-    if problems and not (reading or {}).get("skip_bad_rows"):
+    if problems and not skips_bad_rows:
         raise InputError(_listed(problems))
     if problems:
         log.warning("%s bad row(s) are left out. The first: %s", f"{len(problems):,}", problems[0])

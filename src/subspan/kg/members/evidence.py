@@ -47,7 +47,7 @@ class Evidence:
         plausible = np.union1d(np.flatnonzero(affinity >= PLAUSIBLE), seen)
         if not len(plausible):
             plausible = np.arange(len(graph.entities))
-        prior = prior_from_counts(graph, relation).astype(np.float32)
+        prior = prior_from_counts(graph, self.facts, relation).astype(np.float32)
         return RelationStatistics(affinity, prior, plausible)
 
     def may_propose(self, relation: int) -> Flags:

@@ -32,13 +32,13 @@ class Assumed(NamedTuple):
     """None if nothing at all was added."""
 
     def applied_to(self, predictor: Predictor) -> Predictor:
-        """Return a calibrated predictor that draws on the additions too."""
+        """Return a predictor that draws on the additions too."""
         if self.assumed is None:
             return predictor
         graph = self.graph
         known = predictor.evidence.of_relations(0, len(graph.relations))
         evidence = (graph.facts_of(*known.ids()) + self.assumed).index()
-        return predictor.for_graph(graph, evidence.without(graph.denied))
+        return predictor.for_graph(graph, evidence.without(graph.denied).directed)
 
 
 def with_assumptions(

@@ -112,7 +112,5 @@ def announce_filters(predictor: Predictor, heads: Ids, relations: Ids, search: S
     known = int(graph.known.count_answers(heads, relations).sum())
     if known and not search.keep_known:
         log.info("%s known answer(s) are left out. `keep_known=True` lists them.", f"{known:,}")
-    if search.decided and (count := int(search.decided.both.count_answers(heads, relations).sum())):
-        log.info("%s answer(s) are decided already. `kg decide` lists them.", f"{count:,}")
     if false := int(graph.denied.count_answers(heads, relations).sum()):
         log.info("%s false answer(s) are left out. `kg score` judges any fact.", f"{false:,}")

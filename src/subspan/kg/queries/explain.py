@@ -12,7 +12,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.io.options import SideFiles, Triples, names_in
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.assume import with_assumptions
-from subspan.kg.queries.notes import announce
+from subspan.kg.queries.probability import Question
 from subspan.kg.queries.reasons import MAX_REASONS, conflicts, named, similar
 from subspan.kg.queries.search import Search
 from subspan.kg.queries.suggest import relation_ids
@@ -68,19 +68,21 @@ def explain(
             f"That is {count:,} facts. Give from 1 to {MAX_REASONS:,}, in all three parts."
         )
     trained = open_run(run)
-    assumed = with_assumptions(trained.graph, assume, side_files, heads + tails)
+    assumed = with_assumptions(trained.reviewed().graph, assume, side_files, heads + tails)
     graph = assumed.graph
     names = itertools.product(heads, relations, tails)
     ids = [(graph.entities.id(h), graph.relations.id(r), graph.entities.id(t)) for h, r, t in names]
-    predictor = assumed.applied_to(trained.answering(evidence=evidence))
-    announce(predictor, None, None)
-    found = [_explanation(predictor, graph.facts_of(*each[:, None])) for each in np.array(ids)]
+    predictor = assumed.applied_to(trained.answering(evidence))
+    facts = graph.facts_of(*np.array(ids).T)
+    probabilities = Question().judge(trained, predictor, facts).probability
+    found = [
+        _explanation(predictor, facts[i : i + 1], each) for i, each in enumerate(probabilities)
+    ]
     return found[0] if all(map(np.isscalar, parts.values())) else found
 
 
-def _explanation(predictor: Predictor, fact: Facts) -> dict[str, Any]:
+def _explanation(predictor: Predictor, fact: Facts, probability: float) -> dict[str, Any]:
     graph = predictor.graph
-    (probability,) = predictor.calibration.probabilities(predictor.assess(fact).logits)
     found = graph.labelled(fact).row(0, named=True) | {
         "probability": float(probability),
         "known": bool(graph.known.holds(fact)[0]),

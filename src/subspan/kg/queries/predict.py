@@ -23,7 +23,7 @@ from subspan.kg.queries.candidates import (
     chosen_entities,
     read_candidates,
 )
-from subspan.kg.queries.notes import announce, check_base_rate, read_negatives, warn_of_untrained
+from subspan.kg.queries.probability import Question, check_base_rate, warn_of_untrained
 from subspan.kg.queries.reasons import reasons
 from subspan.kg.queries.search import MAX_ANSWERS, Search, best_facts, best_relations, best_tails
 from subspan.kg.run import RunLike, open_run
@@ -78,12 +78,11 @@ def predict(
             will do.
         assume: Facts to take as true for this call. They may bring new entities. Nothing is
             trained, and the run is not changed.
-        negatives: Facts known to be false, to calibrate the probabilities against. By default they
-            are calibrated against validation facts with one end replaced.
-        base_rate: The share of such facts that you expect to be true. By default about half.
-            Without this and `negatives`, a blend gives the chance of being a missing fact instead.
+        negatives: Judge the answers as a list of claims, whose false ones are like these facts.
+        base_rate: Judge the answers as a list of claims, of which this share are true. Without this
+            and `negatives`, a probability is the chance that a fact which the graph lacks is true.
         explain: Add a reason to each answer.
-        evidence: The facts that a blend draws on: all known facts, or only those of train.
+        evidence: The facts that the model draws on: all known facts, or only those of train.
         threads, device, on_progress: As for `train`.
         **side_files: `labels`, `types`, `text`, `numbers` or `nodes`, to hold for this call too.
 
@@ -123,7 +122,9 @@ def predict(
     table = None if queries is None else read_rows(trained.graph, queries, names_only=True)
     names = read_candidates(trained.graph, candidates)
     ends = heads + tails if table is None else [*table["head"], *table["tail"]]
-    assumed = with_assumptions(trained.graph, assume, side_files, [*ends, *(names or ())])
+    assumed = with_assumptions(
+        trained.reviewed().graph, assume, side_files, [*ends, *(names or ())]
+    )
     graph = assumed.graph
     if table is None:
         rows = _every_combination(graph, heads, relations, tails)
@@ -132,28 +133,28 @@ def predict(
     if (type or names) and (rows.relation == ASKED).all():
         raise InputError("`type` and `candidates` limit entities, and this asks for a relation.")
     among = chosen_entities(graph, names, type)
-    search = replace(search, among=among, decided=trained.decided(graph))
-    false = read_negatives(trained.graph, negatives)
+    search = replace(search, among=among)
     with machine.using_threads(threads):
-        predictor = assumed.applied_to(trained.answering(false, evidence, on_progress))
+        predictor = assumed.applied_to(trained.answering(evidence, on_progress))
         found = _complete(predictor, rows, search)
         query = np.repeat(np.arange(len(found)), list(map(len, found)))
         asked = Facts.join(found)
         facts = asked.forward()
-        scores, logits = predictor.assess_answers(asked, on_progress)
+        judged = Question(base_rate, negatives).judge(trained, predictor, facts, on_progress)
+        # A fact has one probability, but its score depends on the end that was asked for.
+        scores = judged.score
+        is_inverted = asked.relation != predictor.asked_as(facts.relation)
+        scores[is_inverted] = predictor.answer_scores(asked[is_inverted], on_progress)
         columns = {
             "query": rows.numbers[query],
             "rank": np.arange(len(query)) - np.searchsorted(query, query) + 1,
             **graph.labelled(facts).to_dict(),
             "score": scores,
-            "probability": predictor.calibration.probabilities(logits, base_rate),
+            "probability": judged.probability,
             "known": graph.known.holds(facts),
         }
         if explain:
             columns["reason"] = reasons(predictor, facts, on_progress)
-    announce(predictor, negatives, base_rate)
-    if predictor.calibration.is_for_lists(base_rate) and base_rate is None:
-        log.info("Far fewer of a query's new answers are true. `kg complete` allows for that.")
     warn_of_untrained(graph, facts)
     return rows.answered_by(Answers(columns))
 

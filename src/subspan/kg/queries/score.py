@@ -10,7 +10,7 @@ from subspan.kg.io.options import SideFiles
 from subspan.kg.io.rows import look_up, read_rows
 from subspan.kg.io.triples import Triples
 from subspan.kg.queries.assume import with_assumptions
-from subspan.kg.queries.notes import announce, check_base_rate, read_negatives, warn_of_untrained
+from subspan.kg.queries.probability import Question, check_base_rate, warn_of_untrained
 from subspan.kg.run import RunLike, open_run
 from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
@@ -43,9 +43,11 @@ def score(
 
     Returns:
         A row for each triple, in their order: `head`, `relation`, `tail`, `score`, `probability`,
-        `known`, and `verdict`, which says whether it passes its relation's threshold. If the run
-        has false facts, `known_false` marks those, and the other columns are still the model's.
-        Any other columns of `triples` follow. One whose name is taken gets `input_` before it.
+        `verdict` and `known`. The verdict is whether the probability is above a half, or for claims
+        above the relation's threshold. If there are false or rejected facts, `known_false` marks them.
+
+        Any other columns of `triples` follow. One whose name is taken gets the prefix
+        `input_`.
 
     Raises:
         BadRows: Only some rows are bad. It holds the answers to the others.
@@ -61,25 +63,20 @@ def score(
     check_base_rate(base_rate)
     trained = open_run(run, device)
     table = read_rows(trained.graph, triples, names_only=True)
-    assumed = with_assumptions(trained.graph, assume, side_files, [*table["head"], *table["tail"]])
+    assumed = with_assumptions(
+        trained.reviewed().graph, assume, side_files, [*table["head"], *table["tail"]]
+    )
     graph = assumed.graph
     rows = look_up(graph, table, triples)
     facts = graph.facts_of(rows.head, rows.relation, rows.tail)
-    false = read_negatives(trained.graph, negatives)
     with machine.using_threads(threads):
-        predictor = assumed.applied_to(trained.answering(false, evidence, on_progress))
-        scores, logits = predictor.assess(facts, on_progress)
-    announce(predictor, negatives, base_rate)
+        predictor = assumed.applied_to(trained.answering(evidence, on_progress))
+        judged = Question(base_rate, negatives).judge(trained, predictor, facts, on_progress)
     warn_of_untrained(graph, facts)
     if learned := int(predictor.evidence.holds(facts).sum()):
         message = "The model was given %s of these, so it believes them. `kg audit` checks those."
         log.info(message, f"{learned:,}")
-    answers = graph.labelled(facts).with_columns(
-        score=scores,
-        probability=predictor.calibration.probabilities(logits, base_rate),
-        verdict=predictor.calibration.verdicts(facts, logits, base_rate),
-        known=graph.known.holds(facts),
-    )
+    answers = graph.labelled(facts).with_columns(**judged._asdict(), known=graph.known.holds(facts))
     if graph.false:
         answers = answers.with_columns(known_false=graph.denied.holds(facts))
     if "others" in table:

@@ -8,7 +8,6 @@ import numpy as np
 
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, Numbers, locate
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.decisions import Decided
 from subspan.kg.predictor import Predictor
 from subspan.kg.ranking.ranks import for_each_block
 from subspan.runtime.errors import InputError
@@ -32,8 +31,6 @@ class Search:
     on_progress: OnProgress | None = None
     among: Ids | None = None
     """The only entities that may answer, sorted. They take the place of the type filter."""
-    decided: Decided | None = None
-    """Accepted facts count as known, and rejected ones as false."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.top, numbers.Integral) and self.top >= 0):
@@ -71,8 +68,7 @@ class Search:
         return is_allowed
 
     def _unwanted(self, graph: Graph) -> list[FactIndex]:
-        pairs = [(graph.known, graph.denied), *([self.decided] if self.decided else [])]
-        return [false for _, false in pairs] + [true for true, _ in pairs if not self.keep_known]
+        return [graph.denied] if self.keep_known else [graph.denied, graph.known]
 
     def mask(self, graph: Graph, table: Numbers, heads: Ids, relation: int, tails: Ids) -> None:
         """In a table of heads and sorted tails, set to −inf the facts that `admits` refuses."""

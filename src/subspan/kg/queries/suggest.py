@@ -3,22 +3,24 @@
 import logging
 import numbers
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal, Unpack
 
 import numpy as np
 import polars as pl
 
+from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.graph.facts import Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.answers import Answers
 from subspan.kg.io.options import SideFiles, Triples, names_in
+from subspan.kg.predictor import Predictor
 from subspan.kg.queries.assume import with_assumptions
 from subspan.kg.queries.candidates import announce_types
-from subspan.kg.queries.notes import announce
+from subspan.kg.queries.pool import Pool, ranked_in, search_graph
+from subspan.kg.queries.probability import announce_assumption
 from subspan.kg.queries.reasons import MAX_REASONS, reasons
 from subspan.kg.queries.search import Search
-from subspan.kg.queries.top_facts import likeliest, queries_to_search
+from subspan.kg.queries.top_facts import Ranked, likeliest
 from subspan.kg.run import RunLike, open_run
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
@@ -32,6 +34,7 @@ def suggest(
     run: RunLike,
     *,
     top: int = 100,
+    offset: int = 0,
     head: str | Sequence[str] | None = None,
     tail: str | Sequence[str] | None = None,
     relation: str | Sequence[str] | None = None,
@@ -46,11 +49,13 @@ def suggest(
     """Return the likeliest missing facts of the whole graph, each with a probability and a reason.
 
     The search asks each entity about each relation that it plausibly has. Where there are too many
-    such queries it takes the most promising, and says what share that is.
+    such queries it takes the most promising, and says what share that is. The run keeps the
+    result, so a second call is quick.
 
     Args:
         run: The run's folder. A blend gives the best lists. In Python, also a model.
         top: How many facts to list, up to 100,000. 0 lists that many.
+        offset: How many of the likeliest facts to skip.
         head: List only facts with this head, or with any of these.
         tail: List only facts with this tail. Given both, a fact needs only one of the two, so the
             same name for both lists all that the entity lacks, in either direction.
@@ -71,75 +76,67 @@ def suggest(
         >>> kg.suggest("runs/gap", head="n7", top=1).row(0)[:3]
         ('n7', 'plus2', 'n9')
     """
-    search = validate_options(top, min_probability, max_queries, on_progress)
+    validate_options(top, min_probability, max_queries, offset)
+    length = offset + (top or MAX_REASONS)
     trained = open_run(run)
     heads = names_in("head", head)
     tails = names_in("tail", tail)
-    assumed = with_assumptions(trained.graph, assume, side_files, heads + tails)
+    _, decided, reviewed, _ = trained.reviewed()
+    assumed = with_assumptions(reviewed, assume, side_files, heads + tails)
     graph = assumed.graph
     relations = relation_ids(graph, relation)
     ends = (heads, relations), (tails, graph.inverse(relations))
     about = [
         graph.facts_of(graph.entities.id(end), some, 0) for names, some in ends for end in names
     ]
-    decided = trained.decided(graph).both
     with machine.using_threads(threads):
-        predictor = assumed.applied_to(trained.answering(None, evidence, on_progress))
-        if not about:
-            queries, _, eligible = queries_to_search(predictor, relations, max_queries, on_progress)
-            facts, logits = likeliest(
-                predictor, queries, [graph.known, graph.denied, decided], search
-            )
-            if len(queries) < eligible:
-                log.info(
-                    "Searched the %s most promising of %s plausible queries (%.2g%%). "
-                    "`kg suggest` with `max_queries=0` searches all.",
-                    f"{len(queries):,}",
-                    f"{eligible:,}",
-                    100 * len(queries) / eligible,
-                )
+        predictor = assumed.applied_to(trained.answering(evidence, on_progress))
+        if about:
+            found = _about(predictor, Facts.join(about).index(), length, on_progress)
+        elif assumed.assumed is None:
+            pool = Pool.for_list(trained, relations, max_queries, evidence, length)
+            found = pool.best(predictor, length, on_progress)
         else:
-            queries = Facts.join(about).index()
-            # Some facts are assessed from their other ends, which may change their order.
-            wide = replace(search, top=max(search.top, _REASSESSED))
-            facts, _ = likeliest(predictor, queries, [graph.known, graph.denied, decided], wide)
-            facts = facts.index()
-            logits = predictor.assess(facts, on_progress).logits
-        best = search.best(logits)
-        probabilities = predictor.calibration.probabilities(logits[best])
-        count = np.count_nonzero(probabilities >= min_probability)
-        facts = facts[best[:count]]
-        table = graph.labelled(facts).with_columns(probability=probabilities[:count])
+            searched = search_graph(predictor, relations, max_queries, length, on_progress)
+            found = ranked_in(predictor, searched)
+        probabilities = sigmoid(found.logits)
+        shown = slice(offset, np.count_nonzero(probabilities >= min_probability))
+        facts = found.facts[shown]
+        table = graph.labelled(facts).with_columns(probability=probabilities[shown])
         table = table.with_columns(reasons(predictor, facts, on_progress))
     if graph.declared or not predictor.uses_types:
-        announce_types(predictor, queries.relation, "`kg predict` with `any_type=True` ranks all.")
+        asked = Facts.join(about).relation if about else predictor.asked_as(relations)
+        announce_types(predictor, asked, "`kg predict` with `any_type=True` ranks all.")
     if heads and not tails:
         log.info("These have that head. Add `tail` with the same name for facts that point to it.")
-    announce(predictor, None, None)
-    if predictor.calibration.is_for_lists(None):
-        log.warning(
-            "Embeddings alone overstate the top of such a list. `kg complete` gives honest figures."
-        )
-    if decided:
-        log.info(
-            "%s decided fact(s) are left out. `kg decide` lists them.", f"{len(decided) // 2:,}"
-        )
+    announce_assumption(trained.graph)
+    if count := len(decided.accepted) + len(decided.rejected):
+        log.info("%s decided fact(s) are left out. `kg decide` lists them.", f"{count:,}")
     return Answers(table)
 
 
+def _about(
+    predictor: Predictor, queries: Facts, top: int, on_progress: OnProgress | None
+) -> Ranked:
+    """Return the likeliest answers to queries, some of which may be from a fact's other end."""
+    facts = likeliest(predictor, queries, max(top, _REASSESSED), on_progress).facts.index()
+    return Ranked(facts, predictor.assess(facts, on_progress).logits).best(top)
+
+
 def validate_options(
-    top: int, min_probability: float, max_queries: int | None, on_progress: OnProgress | None
-) -> Search:
+    top: int, min_probability: float = 0, max_queries: int | None = None, offset: int = 0
+) -> None:
     """Refuse arguments of `suggest` that are out of range."""
     if Search(top).top > MAX_REASONS:
         raise InputError(f"top is {top:,}, and the limit is {MAX_REASONS:,}. Lower `top`.")
+    if not 0 <= offset <= MAX_REASONS:
+        raise InputError(f"`offset` is {offset:,}. Give a number from 0 to {MAX_REASONS:,}.")
     if not 0 <= min_probability <= 1:
         raise InputError(f"The least probability is {min_probability}. Give one from 0 to 1.")
     if max_queries is not None and not (
         isinstance(max_queries, numbers.Integral) and max_queries >= 0
     ):
         raise InputError(f"max_queries is {max_queries}. Give a number, or 0 for all.")
-    return Search(top or MAX_REASONS, on_progress=on_progress)
 
 
 def relation_ids(graph: Graph, names: str | Sequence[str] | None) -> Ids:

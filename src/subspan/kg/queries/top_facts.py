@@ -1,11 +1,12 @@
-"""Search a whole graph for its likeliest missing facts, and measure how often they are right."""
+"""Search a graph for its likeliest missing facts."""
 
 import threading
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers
+from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers
+from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.query_prior import Chosen, choose_queries
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.search import Search
@@ -13,6 +14,22 @@ from subspan.kg.ranking.ranks import for_each_block
 from subspan.runtime.progress import OnProgress
 
 _WORK = 5 * 10**11  # in a search, unless more is asked for; about half a minute of one core
+
+
+class Ranked(NamedTuple):
+    """Facts without inverses, and their logits."""
+
+    facts: Facts
+    logits: Numbers
+
+    def best(self, top: int) -> "Ranked":
+        """Return the `top` likeliest, best first. Ties are in the order of an index."""
+        order = self.facts.order()
+        return self.at(order[Search(top).best(self.logits[order])])
+
+    def at(self, rows: Ids | Flags | slice) -> "Ranked":
+        """Return some of the rows."""
+        return Ranked(self.facts[rows], self.logits[rows])
 
 
 def queries_to_search(
@@ -25,36 +42,39 @@ def queries_to_search(
     return choose_queries(predictor.graph, asked, predictor.query_prior, most or 2**62, on_progress)
 
 
-def likeliest(
-    predictor: Predictor, queries: Facts, excluded: Sequence[FactIndex], search: Search
-) -> tuple[Facts, Numbers]:
-    """Return the `search.top` likeliest answers to sorted queries, and their logits.
+def is_suggestible(graph: Graph, facts: Facts) -> Flags:
+    """Say of each fact whether it is neither known, false, mistyped nor an odd self-link."""
+    head, relation, tail = facts.ids()
+    is_allowed: Flags = (head != tail) | graph.has_loops[relation]
+    is_allowed &= ~graph.known.holds(facts) & ~graph.denied.holds(facts)
+    is_allowed[is_allowed] = ~graph.is_mistyped(facts[is_allowed])
+    return is_allowed
 
-    `excluded` must include each fact's inverse. Only the best facts so far are kept in memory.
-    """
+
+def likeliest(
+    predictor: Predictor, queries: Facts, top: int, on_progress: OnProgress | None
+) -> Ranked:
+    """Return the `top` likeliest answers to sorted queries. Only about that many are in memory."""
     graph = predictor.graph
     heads, relations, _ = queries.ids()
-    best: Facts = graph.train[:0]
-    best_logits: Numbers = np.empty(0)
+    parts = [Ranked(graph.train[:0], np.empty(0))]
+    floor = -np.inf  # a fact below this cannot make the list
     lock = threading.Lock()
 
-    def work(block: slice) -> None:
-        nonlocal best, best_logits
-        facts, logits = predictor.propose(heads[block], int(relations[block.start]))
-        with lock:
-            floor = best_logits[-1] if len(best_logits) == search.top else -np.inf
-            rows = np.flatnonzero(logits >= floor)
-            head, relation, tail = facts[rows].ids()
-            rows = rows[(head != tail) | graph.has_loops[relation]]
-            for index in excluded:
-                rows = rows[~index.holds(facts[rows])]
-            rows = rows[~graph.is_mistyped(facts[rows])]
-            facts = best + facts[rows].forward()
-            order = facts.order()  # so that ties do not depend on which thread came first
-            logits = np.concatenate([best_logits, logits[rows]])
-            kept = order[search.best(logits[order])]
-            best = facts[kept]
-            best_logits = logits[kept]
+    def joined() -> Ranked:
+        facts, logits = zip(*parts, strict=True)
+        return Ranked(Facts.join(facts), np.concatenate(logits)).best(top)
 
-    for_each_block(predictor, work, predictor.blocks(relations), "Searching", search.on_progress)
-    return best, best_logits
+    def work(block: slice) -> None:
+        nonlocal floor
+        facts, logits = predictor.propose(heads[block], int(relations[block.start]))
+        is_high = logits >= floor
+        found = Ranked(facts[is_high].forward(), logits[is_high])
+        with lock:
+            parts.append(found.at(is_suggestible(graph, found.facts)))
+            if sum(len(part.facts) for part in parts) >= 2 * top:
+                parts[:] = [joined()]
+                floor = parts[0].logits[-1]
+
+    for_each_block(predictor, work, predictor.blocks(relations), "Searching", on_progress)
+    return joined()

@@ -181,7 +181,7 @@ def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
     @app.get("/quality")
     async def how_good() -> Response:
         """Give the test's metrics, and stated against observed probabilities."""
-        return Json(await service.cached("quality", partial(quality_of, trained)))
+        return Json(await service.search(partial(quality_of, trained)))
 
 
 def _add_decisions(app: FastAPI, service: Service, read_only: bool) -> None:

@@ -1,21 +1,18 @@
-"""The threads that answer requests, and the cache of slow answers."""
+"""The threads that answer requests."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from subspan.kg.queries.predict import predict
 from subspan.kg.run import Run
 from subspan.runtime import machine
 from subspan.runtime.errors import RunError
 from subspan.runtime.progress import OnProgress, Progress
-from subspan.runtime.version import __version__
 
 T = TypeVar("T")
-_CACHED = 32  # lists, in memory
 
 
 class Service(AbstractContextManager["Service"]):
@@ -31,7 +28,6 @@ class Service(AbstractContextManager["Service"]):
             self._threads = machine.thread_count()
         self._questions = ThreadPoolExecutor(self._threads, "subspan-question")
         self._searches = ThreadPoolExecutor(1, "subspan-search")
-        self._cached: OrderedDict[str, asyncio.Future[Any]] = OrderedDict()
         self.is_closing = False
         self.progress: Progress | None = None
         """The progress of the search that is under way."""
@@ -56,33 +52,6 @@ class Service(AbstractContextManager["Service"]):
     async def search(self, work: Callable[[OnProgress], T]) -> T:
         """Return the result of slow work."""
         return await asyncio.wrap_future(self._searches.submit(self._search, work))
-
-    async def cached(
-        self, key: object, work: Callable[[OnProgress], Any], is_stored: bool = True
-    ) -> Any:
-        """Like `search`, but the work is done once, and may be stored in the run's folder."""
-        name = repr(key)
-        if name not in self._cached:
-            self._cached[name] = asyncio.ensure_future(self._stored_or_found(key, work, is_stored))
-        task = self._cached[name]
-        self._cached.move_to_end(name)
-        if len(self._cached) > _CACHED:
-            self._cached.popitem(last=False)
-        try:
-            return await asyncio.shield(task)
-        except Exception:
-            self._cached.pop(name, None)
-            raise
-
-    async def _stored_or_found(
-        self, key: object, work: Callable[[OnProgress], Any], is_stored: bool
-    ) -> Any:
-        value = await self.ask(lambda: self.trained.stored([key, __version__]))
-        if value is None:
-            value = await self.search(work)
-            if is_stored:
-                await self.ask(lambda: self.trained.store([key, __version__], value))
-        return value
 
     def _search(self, work: Callable[[OnProgress], T]) -> T:
         def report(progress: Progress) -> None:

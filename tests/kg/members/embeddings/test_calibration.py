@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from subspan.kg.calibration import embeddings as evidence
 from subspan.kg.calibration.classification import best_threshold, thresholds
-from subspan.kg.calibration.embeddings import survey
+from subspan.kg.calibration.features import survey
 from subspan.kg.calibration.logistic import fit_logistic
 from subspan.kg.calibration.negatives import corruptions
 

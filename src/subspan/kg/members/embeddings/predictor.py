@@ -1,15 +1,17 @@
 """Embeddings as a Predictor, scored by the CPU kernels."""
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from subspan.compiled.rows import Floats
-from subspan.kg.calibration import embeddings as regression
-from subspan.kg.calibration.probabilities import Calibration
+from subspan.kg.calibration import features
+from subspan.kg.calibration.claims import Calibration, fit_for_embeddings
+from subspan.kg.calibration.embeddings import Regression, fit_regression
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, groups, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.query_prior import prior_from_counts
@@ -21,11 +23,13 @@ from subspan.kg.members.embeddings.tile_buffer import TileBuffer
 from subspan.kg.members.embeddings.vectors import Vectors
 from subspan.kg.predictor import Assessment, Predictor
 from subspan.kg.ranking.kernels import RankCounts
+from subspan.runs.settings import Table
 from subspan.runtime import machine
 from subspan.runtime.progress import OnProgress
 
 _RANKED_AT_ONCE = 2048
 _NUMBERS_PER_TILE = 2**20
+_CACHED_PRIORS = 2**25  # numbers
 PROPOSALS = 4  # for each query; assessing one costs another query
 
 
@@ -43,6 +47,10 @@ class VectorPredictor(Predictor):
         self._tile = max(_NUMBERS_PER_TILE // vectors.store.table.shape[1], 1)
         self._parts = vectors.parts()
         self._scratch = threading.local()
+        self._evidence: FactIndex | None = None
+        self._priors = _cached_priors(graph, lambda: graph.directed_train)
+        self._weights: Numbers = np.empty(0)
+        """Those of the regression, which `with_logits` sets."""
         self.query_cost = 2 * PROPOSALS * len(self.everyone) * vectors.relations.shape[1] // 4
 
     def _room(self) -> threading.local:
@@ -97,43 +105,70 @@ class VectorPredictor(Predictor):
         for span, ranking in zip(spans, rankings, strict=True):
             rank_counts.part(span).fill(ranking.rank_counts)
 
+    def fit_logits(self, on_progress: OnProgress | None) -> Table:
+        return fit_regression(self, self.query_prior, on_progress).to_state()
+
+    def with_logits(self, state: Table) -> Self:
+        twin = self.with_known(self.graph)
+        twin._weights, twin.scaling = Regression.from_state(state)
+        return twin
+
     def fit_calibration(
         self, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
     ) -> Calibration:
-        return regression.fit_calibration(self, facts, negatives, on_progress)
+        return fit_for_embeddings(self, facts, negatives, on_progress)
 
-    def for_graph(self, graph: Graph, evidence: FactIndex) -> "VectorPredictor":
-        kind = VectorPredictor if self.vectors.store.is_whole else type(self)
-        twin = kind(fold_in(self.vectors, graph, evidence.directed, kind), graph)
-        twin.calibration = self.calibration
+    def for_graph(self, graph: Graph, evidence: FactIndex) -> Self:
+        twin = self.with_known(graph)
+        if len(graph.entities) > len(self.everyone):
+            kind: Any = VectorPredictor if self.vectors.store.is_whole else type(self)
+            twin = kind(fold_in(self.vectors, graph, evidence, kind), graph)
+            twin._weights = self._weights
+            twin.scaling = self.scaling
+        twin._evidence = evidence
+        twin._priors = _cached_priors(graph, lambda: evidence)
         return twin
 
-    def assess_answers(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
-        scores = np.empty((2, len(facts)), np.float32)
-        logits = np.empty(len(facts))
-        forward = facts.forward()
-        order = forward.order()
-        for block in forward[order].blocks() if facts else ():
-            rows, order = np.split(order, [len(block)])
-            scores[:, rows], inputs = regression.scores_and_features(self, block, on_progress)
-            logits[rows] = regression.logits_of(self.calibration.weights, block, inputs)
-        return Assessment(
-            np.where(facts.relation == forward.relation, scores[0], scores[1]), logits
+    def assess(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
+        scores, logits = self._regress(
+            self._weights, self.evidence, facts, self._priors, on_progress
         )
+        return Assessment(scores, self.scaling.of_missing(logits))
+
+    def assess_claims(
+        self, facts: Facts, calibration: Calibration, on_progress: OnProgress | None = None
+    ) -> Assessment:
+        training = self.graph.directed_train
+        return self._regress(calibration.weights, training, facts, None, on_progress)
+
+    def _regress(
+        self,
+        weights: Numbers,
+        evidence: FactIndex,
+        facts: Facts,
+        prior: features.Prior | None,
+        on_progress: OnProgress | None,
+    ) -> Assessment:
+        scores = np.empty(len(facts), np.float32)
+        logits = np.empty(len(facts))
+        order = facts.order()
+        for block in facts[order].blocks() if facts else ():
+            rows, order = np.split(order, [len(block)])
+            both, inputs = features.scores_and_features(self, evidence, block, prior, on_progress)
+            scores[rows] = both[0]
+            logits[rows] = features.logits_of(weights, block, inputs)
+        return Assessment(scores, logits)
 
     @property
     def evidence(self) -> FactIndex:
-        return self.graph.directed_train
+        return self.graph.directed_train if self._evidence is None else self._evidence
 
     def member_logits(self, heads: Ids, relation: int, candidates: Ids) -> Iterator[Floats]:
         scores = self.scores(heads, np.full(len(heads), relation), candidates)
         yield scores * self.inverse_temperature
 
     def query_prior(self, relation: int) -> Numbers:
-        prior = np.zeros(len(self.everyone), np.float32)
-        typed = self.graph.allowed_tails(self.graph.inverse(relation))
-        prior[typed] = prior_from_counts(self.graph, relation)[typed]
-        return prior
+        return self._priors(relation)
 
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
         tails = self.graph.allowed_tails(relation)
@@ -148,7 +183,7 @@ class VectorPredictor(Predictor):
         self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None
     ) -> Callable[[slice], Numbers]:
         inverse = self.graph.inverse(relation)
-        slopes = self.calibration.weights[relation, 1:].reshape(2, -1).astype(np.float32)
+        slopes = self._weights[relation, 1:].reshape(2, -1).astype(np.float32)
         forward = self._one_way(heads, relation, slopes[0], on_progress)
         backward = self._one_way(tails, inverse, slopes[1], on_progress)
 
@@ -165,18 +200,20 @@ class VectorPredictor(Predictor):
     ) -> Callable[[slice, Ids], Numbers]:
         """Return a function that gives one direction's part of the logits, for new facts."""
         any_facts = self.graph.facts_of(heads, relation, 0)
-        _, context = regression.scores_in_context(self, any_facts, on_progress)
-        context.answers[:] += self.graph.directed_train.holds(any_facts)
+        _, context = features.scores_in_context(
+            self, self.evidence, any_facts, self._priors, on_progress
+        )
+        context.answers[:] += self.evidence.holds(any_facts)
 
         def logits(block: slice, candidates: Ids) -> Numbers:
             given = heads[block]
             (own,) = self.member_logits(given, relation, candidates)
             _, is_typed = locate(candidates, self.graph.types.tails(relation))
-            by_row = regression.Context(*(column[block, None] for column in context))
-            is_incompatible = regression.has_incompatible_tail(
+            by_row = features.Context(*(np.asarray(column)[block, None] for column in context))
+            is_incompatible = features.has_incompatible_tail(
                 self.graph, self.graph.facts_of(0, relation, candidates)
             )
-            inputs = regression.features(
+            inputs = features.features(
                 own, by_row, given[:, None] == candidates, is_typed, is_incompatible
             )
             total = np.zeros_like(own)
@@ -191,3 +228,13 @@ class VectorPredictor(Predictor):
 
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         return self.vectors.export()
+
+
+def _cached_priors(graph: Graph, evidence: Callable[[], FactIndex]) -> features.Prior:
+    """Return the function that gives query priors. The evidence is indexed only when it is used."""
+
+    @functools.lru_cache(4 + _CACHED_PRIORS // len(graph.entities))
+    def priors(relation: int) -> Numbers:
+        return prior_from_counts(graph, evidence(), relation)
+
+    return priors

@@ -26,6 +26,8 @@ _MOST_SCORES = 2 * 10**9  # some seconds' work
 _MOST_PRIORS = 2 * 10**8  # entities times relations
 _FEWEST_FOUND = 30  # validation facts among the best answers, for anything to be fitted
 _GROUP_SLOPE = 0.1
+# Few logits of embeddings reach the scaling's bend, which corrects the top of a list. This moves it.
+_SHIFT = 1
 _SELF_LINK_PENALTY = 8  # on the logit, in a relation that has none
 
 
@@ -81,10 +83,12 @@ def fit_regression(
             rows = half == part
             logits[rows] = features.logits_of(corrected(~rows), facts[rows], inputs[rows])
         ratio = len(graph.valid) / graph.lacking
-        scaling = Scaling.fit(logits, is_held_out, counts, np.array(ratio), -np.log(ratio))
+        offset = -np.log(ratio) - _SHIFT
+        scaling = Scaling.fit(logits + _SHIFT, is_held_out, counts, np.array(ratio), offset)
         if not graph.test:  # then nothing shows how many facts the graph lacks
             scaling = scaling._replace(others=0.0)
         weights = corrected(slice(None))
+        weights[:, 0] += _SHIFT
 
     # No example is absurd, so the fit cannot learn to reject such facts.
     weights[:, features.columns_of("is_incompatible")] -= features.INCOMPATIBLE_PENALTY

@@ -43,7 +43,8 @@ class Context(NamedTuple):
     total: Numbers
     """Over the candidates of the right type."""
     open_total: Numbers
-    """Over those of them that make no fact of the evidence."""
+    """Over those of them that make no training fact. Held-out facts stay in it even when they are
+    evidence, as they did in the fit. Otherwise their competitors would look too likely."""
     answers: Numbers
     """How many other answers the query has in the evidence."""
     prior: Numbers | None
@@ -138,14 +139,14 @@ def scores_in_context(
         scores[order[span]] = table[query_of[span] - block.start, column]
 
         logits = table[:, : len(typed)] * ranker.inverse_temperature
-        row, answer = evidence.answers(heads[block], relations[block])
+        row, answer = graph.directed_train.answers(heads[block], relations[block])
         column, is_typed = locate(answer, typed)
         taken = row[is_typed], column[is_typed]
         taken_total = np.full(len(table), -np.inf, np.float32)
         np.logaddexp.at(taken_total, taken[0], logits[taken])
         logits[taken] = -np.inf
         open_total = _log_total(logits) + unseen
-        count = np.bincount(row, minlength=len(table))
+        count = evidence.count_answers(heads[block], relations[block])
         by_query[:, block] = np.logaddexp(open_total, taken_total), open_total, count
 
     size = max(ranker.block, ranker.scores_per_block // ranker.most_competitors)

@@ -59,8 +59,8 @@ def draw(runs, path):
     axes.plot([0, 1], [0, 1], color="0.7", linewidth=1)
     print_row("Graph", "Top 100, stated", "Observed", "Top 1,000, stated", "Observed", header=True)
     for name, run in runs.items():
-        predictor = kg.load(run).calibrated()
-        both = Trial.of(predictor, np.arange(len(predictor.graph.relations)), None)
+        predictor = kg.load(run).undecided("train").for_trial()
+        both = Trial.of(predictor, predictor.graph.test, np.arange(len(predictor.graph.relations)), None)
         print_row(name, *(f"{values[:top].mean():.3f}" for top in (100, 1000) for values in both))
         axes.plot(
             *([part.mean() for part in np.split(values, range(100, 1000, 100))] for values in both), "o-", label=name

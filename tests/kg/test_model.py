@@ -42,7 +42,7 @@ def test_complete_is_fit_and_suggest_and_prints_the_quality(model, cli, tmp_path
     first = model.quality["suggestions"][0]
     assert 20 < first["found"] <= model.quality["hidden"] == len(model.graph.test)
     printed = " ".join(outcome.err.split())
-    assert f"with {model.quality['hidden']} of your facts hidden" in printed
+    assert f"trial with {model.quality['hidden']} of your facts hidden" in printed
     assert f"found {first['found']} of them in its top 100" in printed
     steps = [
         "reading",

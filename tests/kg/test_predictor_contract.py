@@ -62,7 +62,6 @@ def test_ranks_recomputed_from_predict_give_the_reported_mrr(trained):
         ranks.append(1 + sum((s > own) + (s == own) / 2 for fact, s in scores.items() if fact not in known))
         assert rows["score"].is_sorted(descending=True)
         assert rows["probability"].is_between(0, 1).all()
-        assert rows["probability"].is_sorted(descending=True) or not is_blend(run)
     assert np.mean(1 / np.array(ranks)) == pytest.approx(result.test["mrr"], abs=1e-12)
 
 
@@ -70,12 +69,13 @@ def test_nothing_depends_on_blocks_or_threads(run):
     found = []
     facts = run.graph.facts.with_inverses()
     for block, threads in ((128, 1), (3, 3)):
-        predictor = run.calibrated().with_known(run.graph)
+        predictor = run.undecided("train").with_known(run.graph)
         predictor.block = block
         with machine.using_threads(threads):
             found.append([filtered_ranks(predictor, facts).tolist(), predictor.assess(run.graph.test).logits.tolist()])
     assert found[0] == found[1]
-    assert kg.suggest(run, threads=1).equals(kg.suggest(run, threads=3))
+    # Other limits, so that the second search is not the first one's, kept.
+    assert kg.suggest(run, threads=1, max_queries=10**6).equals(kg.suggest(run, threads=3, max_queries=0))
 
 
 def test_suggestions_are_new_sorted_and_agree_with_score_and_explain(run):

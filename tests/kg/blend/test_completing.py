@@ -89,10 +89,9 @@ def test_evaluate_counts_the_test_facts_among_the_suggestions(whole):
     run = kg.load(whole[0])
     (first, _) = kg.evaluate(run)["suggestions"]
     graph = run.graph
-    hidden = graph.with_splits(graph.train, graph.valid)
-    run._calibrated[None] = run.calibrated().with_known(hidden)
-    run.graph = hidden
-    table = kg.suggest(run, evidence="train")
+    run.predictor = run.predictor.for_trial().with_known(graph.with_splits(graph.train, graph.valid))
+    run._undecided.clear()
+    table = kg.suggest(run, evidence="train", max_queries=0)
     precision = np.mean([fact in named(graph, "test") for fact in table.select(FACT).rows()])
     assert first == pytest.approx({"top": 100, "probability": table["probability"].mean(), "precision": precision})
 
@@ -146,11 +145,11 @@ def test_the_demo_states_nothing_absurd(tmp_path):
 
 
 RING = [(f"n{i}", "next", f"n{(i + k) % 150}") for i in range(150) for k in (1, 2)]
-# Each graph, and whether it has room for a new fact that fits its types.
+# Each graph, and whether it has room for a new fact.
 ODD = {
     "two facts": ([("a", "r", "b"), ("b", "r", "c")], True),
     "one self-link": ([("a", "r", "a")], False),
-    "a star": ([("hub", "has", f"n{i}") for i in range(300)], False),
+    "a star": ([("hub", "has", f"n{i}") for i in range(300)], True),
     "one relation": (RING, True),
     "everything linked": ([(f"n{i}", "r", f"n{j}") for i in range(8) for j in range(8)], False),
     "no validation facts": ({"train": family_facts()}, True),

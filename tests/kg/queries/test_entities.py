@@ -237,7 +237,7 @@ def test_an_encoder_knows_synonyms_and_known_entities_do_without_it(tmp_path, mo
 
 def test_a_text_model_that_cannot_serve_is_refused(tmp_path):
     facts, text = library()
-    with pytest.raises(InputError, match="--model blend"):
+    with pytest.raises(InputError, match='model="blend"'):
         kg.train(facts, tmp_path / "a", text=text, text_model=MINILM)
     with pytest.raises(InputError, match="no text to read"):
         kg.train(facts, tmp_path / "b", model="rules", text_model=MINILM)
@@ -271,5 +271,5 @@ def test_rules_carry_over_to_a_graph_with_other_entities(tmp_path, cli):
 
 
 def test_vectors_refuse_another_graph(books):
-    with pytest.raises(InputError, match="--model rules"):
+    with pytest.raises(InputError, match='model="rules"'):
         kg.evaluate(books[0], graph=drug_facts())

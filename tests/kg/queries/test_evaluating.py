@@ -195,7 +195,7 @@ def test_accuracy_can_stop_a_run_and_choose_its_weights(tmp_path):
     result = kg.train(EXAMPLES / "world.tsv", tmp_path, epochs=60, settings={"stop": stop})
     accuracy = [line["valid"]["accuracy"] for line in records(tmp_path, "epoch")]
     assert (result.reason, result.best_epoch, result.epochs) == ("patience", np.argmax(accuracy), result.best_epoch + 2)
-    assert result.valid["accuracy"] == kg.load(tmp_path).calibrated().calibration.accuracy > accuracy[0]
+    assert result.valid["accuracy"] == kg.load(tmp_path).calibration().accuracy > accuracy[0]
 
 
 @pytest.mark.realdata

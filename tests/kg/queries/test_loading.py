@@ -30,8 +30,8 @@ def run(trained, tmp_path):
 def fits(monkeypatch):
     """Count the calibrations that are fitted."""
     calls = []
-    fit = VectorPredictor.calibrated
-    monkeypatch.setattr(VectorPredictor, "calibrated", lambda *given: calls.append(1) or fit(*given))
+    fit = VectorPredictor.fit_calibration
+    monkeypatch.setattr(VectorPredictor, "fit_calibration", lambda *given: calls.append(1) or fit(*given))
     return calls
 
 

@@ -140,7 +140,7 @@ def test_good_rows_are_answered_and_bad_ones_listed(run, cli, tmp_path):
 
 def test_searches_past_the_limits_are_refused(run, monkeypatch):
     monkeypatch.setattr(search, "MAX_ANSWERS", 30)
-    with pytest.raises(InputError, match="Lower --top"):
+    with pytest.raises(InputError, match="Lower `top`"):
         kg.predict(run, head="n1", relation="plus1", top=0)
     monkeypatch.setattr(search, "MAX_PAIRS", 1000)
     with pytest.raises(InputError, match="limit of 1,000 pairs"):

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
-from subspan.kg.calibration import embeddings as evidence
+from subspan.kg.calibration import features
 from subspan.kg.calibration.classification import best_threshold, thresholds
-from subspan.kg.calibration.features import survey
 from subspan.kg.calibration.logistic import fit_logistic
 from subspan.kg.calibration.negatives import corruptions
 
@@ -41,10 +40,21 @@ def test_the_logistic_fit_is_scikit_learns_with_the_priors_as_scales(noise):
     np.testing.assert_allclose(weights[group, 0] + (weights[group, 1:] * inputs).sum(1), expected, atol=1e-4)
 
 
+def test_a_weighted_example_counts_as_its_copies_and_an_offset_is_not_fitted():
+    random = np.random.default_rng(0)
+    inputs, counts, offsets = random.normal(size=(3000, 1)), random.integers(1, 4, 3000), random.normal(size=3000)
+    truth = 2 * inputs[:, 0] + offsets > random.logistic(size=3000)
+    group = np.zeros(3000, np.int64)
+    weighted = fit_logistic(inputs, truth, group, 1, counts=counts, offsets=offsets)
+    *copies, shifts = (np.repeat(each, counts, 0) for each in (inputs, truth, group, offsets))
+    np.testing.assert_allclose(weighted, fit_logistic(*copies, 1, offsets=shifts), atol=1e-3)
+    np.testing.assert_allclose(weighted, [[0, 2]], atol=0.2)
+
+
 @pytest.mark.parametrize("model", ["transe", "transr", "complex"])
 @pytest.mark.parametrize("kernels", [True, False])
-def test_a_survey_gives_each_facts_context(model, kernels, monkeypatch):
-    monkeypatch.setattr(evidence, "_FEWEST_RIVALS", 0)
+def test_each_facts_context_is_as_defined(model, kernels, monkeypatch):
+    monkeypatch.setattr(features, "_FEWEST_COMPETITORS", 0)
     graph = random_graph(entities=40, facts=150)
     task = make_task(graph, {**VARIANTS[model], "kernels": kernels, "sharpness": 2})
     ranker, train = task.predictor, set(triples(graph.directed_train))
@@ -56,8 +66,8 @@ def test_a_survey_gives_each_facts_context(model, kernels, monkeypatch):
         typed = sorted({e for _, own, e in train if own == r})
         totals = [(2 * scores[ids]).logsumexp(0) for ids in (typed, [e for e in typed if (h, r, e) not in train])]
         expected.append([scores[t], *totals, sum((h, r, e) in train for e in range(40) if e != t)])
-    scores, context = survey(ranker, np.float32(2), keys)
-    np.testing.assert_allclose(np.stack([scores, *context], 1), expected, atol=1e-4)
+    scores, context = features.scores_in_context(ranker, graph.directed_train, keys, None, None)
+    np.testing.assert_allclose(np.stack([scores, *context[:3]], 1), expected, atol=1e-4)
 
 
 def test_corruptions_are_typed_unknown_and_seeded():

@@ -14,7 +14,8 @@ from runs import EXAMPLES
 
 from subspan import InputError, kg
 from subspan.kg.graph import facts as packing
-from subspan.kg.members.embeddings.partitions import memory, tiled, update
+from subspan.kg.members.embeddings import tiled
+from subspan.kg.members.embeddings.partitions import memory, update
 from subspan.kg.members.embeddings.partitions.buckets import Buckets
 from subspan.kg.members.embeddings.partitions.schedule import EpochPlan, Layout
 from subspan.kg.members.embeddings.predictor import VectorPredictor
@@ -77,7 +78,9 @@ def test_tiles_give_the_scores_and_ranks_of_memory(variant, tmp_path, monkeypatc
     for predictor in (whole, on_disk):
         rank_remaining(predictor, facts, rank_counts := RankCounts.blank(len(facts), with_competitors=True))
         scores = predictor.scores(np.arange(9), np.full(9, 4), np.arange(22, 2, -1)).copy()
-        found.append([*rank_counts, scores, predictor.calibrated(graph.valid).assess(graph.test).logits])
+        claims = predictor.assess_claims(graph.test, predictor.fit_calibration(graph.valid, None, None))
+        missing = predictor.with_logits(predictor.fit_logits(None)).assess(graph.test)
+        found.append([*rank_counts, scores, claims.logits, missing.logits])
     np.testing.assert_equal(*found)
 
 

@@ -133,8 +133,9 @@ def test_proposals_match_the_hosts_and_nan_is_an_error():
     graph = random_graph()
     model = model_of(graph, "distmult")
     model.entities.data[:] = model.entities.data[torch.arange(23) % 5]
-    plain = TorchPredictor(model, graph).calibrated(graph.valid)
-    predictor = TritonPredictor(model, graph).restored(vars(plain.calibration))
+    state = TorchPredictor(model, graph).fit_logits(None)
+    plain = TorchPredictor(model, graph).with_logits(state)
+    predictor = TritonPredictor(model, graph).with_logits(state)
     facts, logits = predictor.propose(np.arange(6), 4)
     expected, expected_odds = plain.propose(np.arange(6), 4)
     np.testing.assert_array_equal(facts.ids(), expected.ids())
@@ -149,7 +150,7 @@ def test_proposals_match_the_hosts_and_nan_is_an_error():
 
 @pytest.mark.slow
 def test_every_kernel_compiles_for_ampere_and_hopper_without_atomics(tmp_path):
-    paths = os.pathsep.join([str(HERE.parents[2]), os.environ.get("PYTHONPATH", "")])
+    paths = os.pathsep.join([str(HERE.parents[3]), os.environ.get("PYTHONPATH", "")])
     variables = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path), "PYTHONPATH": paths}
     done = subprocess.run([sys.executable, HERE / "compile_kernels.py"], env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -98,7 +98,7 @@ def test_a_missing_triton_falls_back(monkeypatch, caplog):
 
 def test_a_device_without_kernels_falls_back(monkeypatch, caplog):
     monkeypatch.setenv("TRITON_INTERPRET", "0")
-    assert_falls_back(caplog, {}, "the kernels need --device cuda")
+    assert_falls_back(caplog, {}, 'the kernels need `device="cuda"`')
 
 
 def test_a_kernel_that_does_not_compile_falls_back(monkeypatch, caplog):
@@ -114,7 +114,7 @@ def test_a_kernel_that_does_not_compile_falls_back(monkeypatch, caplog):
     ("owner", "name", "spoil", "cause"),
     [
         (gradients, "pair_scores", lambda right: lambda *a: right(*a) * 1.2, "the loss differs"),
-        (gradients.TritonGradients, "_spread", lambda right: lambda *a: right(*a) * 0.9, "the gradient of the"),
+        (gradients.TritonGradients, "_d_negatives", lambda right: lambda *a: right(*a) * 0.9, "the gradient of the"),
         (checks, "update_rows", lambda right: lambda *a: None, "the update differs"),
     ],
 )
@@ -129,7 +129,7 @@ def test_a_wrong_step_falls_back(owner, name, spoil, cause, monkeypatch, caplog)
     ("owner", "name", "spoil", "cause"),
     [
         (predictor, "pair_scores", lambda right: lambda *a: right(*a) * torch.nan, "a block of scores differs"),
-        (predictor.TritonPredictor, "_marked", lambda right: lambda *a: right(*a) * 0, "the ranks differ"),
+        (predictor.TritonPredictor, "_mask", lambda right: lambda *a: right(*a) * 0, "the ranks differ"),
     ],
 )
 def test_wrong_ranks_fall_back(owner, name, spoil, cause, monkeypatch, caplog):

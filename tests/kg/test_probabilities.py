@@ -164,7 +164,9 @@ def test_decisions_on_a_replaced_graph_do_not_enter_the_new_one(tmp_path, caplog
 
 
 def test_complete_says_when_nothing_is_missing_and_else_what_it_expects(caplog):
-    whole = [fact for fact in family_facts(150) if fact[1] != "knows"]
+    whole = [(f"city{i}", "in_country", f"country{i % 40}") for i in range(600)]
+    whole += [(f"city{i}", "on_continent", f"continent{i % 5}") for i in range(600)]
+    whole += [(f"country{i}", "part_of", f"continent{i % 5}") for i in range(40)]
     with caplog.at_level(logging.INFO, "subspan"):
         kg.complete(whole, settings={"blend.folds": 1, "train.epochs": 20})
         assert caplog.messages[-1].startswith("Nothing seems to be missing")

@@ -36,7 +36,7 @@ def fits(monkeypatch):
 
 
 def ask(run):
-    return kg.predict(run, head="n1", relation="plus1").rows()
+    return kg.predict(run, head="n1", relation="plus1", base_rate=0.5).rows()
 
 
 @pytest.mark.parametrize(
@@ -60,10 +60,14 @@ def test_answering_imports_no_torch(call, code, run, spawn, tmp_path, monkeypatc
 
 
 def test_training_fits_the_calibration_and_answering_does_not(run, fits):
-    before = snapshot(run)
     assert ask(run)
     assert not fits
-    assert snapshot(run) == before
+
+
+def test_the_first_question_fits_the_probabilities_and_the_run_keeps_them(run, monkeypatch):
+    expected = kg.predict(run, head="n1", relation="plus1")
+    monkeypatch.setattr(VectorPredictor, "fit_logits", None)
+    assert kg.predict(run, head="n1", relation="plus1").equals(expected)
 
 
 @pytest.mark.parametrize("fault", ["missing", "damaged", "of other weights"])
@@ -90,5 +94,6 @@ def test_a_released_folder_answers_the_same_where_it_cannot_be_written(tmp_path,
         raise PermissionError
 
     monkeypatch.setattr(folder, "save_state", refuse)
+    monkeypatch.setattr(Path, "mkdir", lambda *_, **__: refuse())
     assert ask(run) == expected
     assert snapshot(run) == snapshot(RELEASED)

@@ -177,7 +177,7 @@ class VectorPredictor(Predictor):
             scores[settled.cells(heads, relation, tails)] = -np.inf
         best = np.argsort(-scores, kind="stable")[:, :PROPOSALS]
         facts = self.graph.facts_of(heads[:, None], relation, tails[best]).converted(np.ravel)
-        return facts, self.assess(facts).logits
+        return facts, self.assess(facts.forward()).logits
 
     def pair_logits(
         self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None

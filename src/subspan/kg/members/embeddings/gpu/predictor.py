@@ -82,4 +82,4 @@ class TritonPredictor(TorchPredictor):
         # `topk` would leave the order of equal scores to chance.
         best = scores.argsort(dim=1, descending=True, stable=True)[:, :PROPOSALS].cpu().numpy()
         facts = self.graph.facts_of(heads[:, None], relation, tails[best]).converted(np.ravel)
-        return facts, self.assess(facts).logits
+        return facts, self.assess(facts.forward()).logits

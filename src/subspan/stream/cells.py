@@ -1,21 +1,17 @@
 """From cells of text to numbers. Each is read alone, so where a block ends changes nothing."""
 
 import zlib
-from typing import Literal
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from subspan.tables.dates import Order, full_dates
 from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
 
-Order = Literal["day first", "month first"]
-YEAR_LAST = r"^(\d\d?)[-/](\d\d?)[-/](\d{4})"
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
 _NORMAL = ["-", "false", "no", "none", "normal", "benign"]
-_MONTHS = [f"-{name}-" for name in "jan feb mar apr may jun jul aug sep oct nov dec".split()]  # noqa: SIM905
 _HUGE = 1e100  # whose square is still finite
-_CLOCK = r"(?:[T _:,-]+(\d\d?)[:.](\d\d)(?:[:.](\d\d))?.*)?$"
 
 
 def is_missing(cells: pl.Expr) -> pl.Expr:
@@ -46,38 +42,9 @@ def times(cells: pl.Expr, form: str | None, order: Order | None = None) -> pl.Ex
         return (
             cells.str.to_datetime(form, time_unit="ms", strict=False).dt.epoch("s").cast(pl.Float64)
         )
-    if order:
-        cells = cells.str.replace(YEAR_LAST, "$3-$2-$1" if order == "day first" else "$3-$1-$2")
-    year_first = (
-        cells.str.replace(r"^(\d\d?)\.(\d\d?)\.(\d{4})", "$3-$2-$1")
-        .str.replace(r"^(\d\d?)[-/ ]([A-Za-z]{3})[A-Za-z]*[-/ ](\d{4})", "$3-$2-$1")
-        .str.replace(r"^([A-Za-z]{3})[A-Za-z]* (\d\d?),? (\d{4})", "$3-$1-$2")
-        .str.replace_many(
-            _MONTHS, [f"-{number}-" for number in range(1, 13)], ascii_case_insensitive=True
-        )
-    )
-    parts = year_first.str.extract_groups(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)" + _CLOCK).struct
-    day = pl.concat_str(parts[0], parts[1], parts[2], separator="-").str.to_date(
-        "%Y-%m-%d", strict=False
-    )
-    hour, minute, second = (
-        parts[place].cast(pl.Float64, strict=False).fill_null(0) for place in (3, 4, 5)
-    )
-    shift = (
-        pl.when(cells.str.contains(r"(?i)\d ?pm$"))
-        .then(12)
-        .when(cells.str.contains(r"(?i)\d ?am$"))
-        .then(0)
-    )
-    written = day.dt.epoch("s") + 3600 * pl.coalesce(hour % 12 + shift, hour) + 60 * minute + second
+    written = full_dates(cells, order).floor()
     count = plain_numbers(cells).clip(0, 4e12)
     return pl.coalesce(written, pl.when(count > 1e11).then(count / 1000).otherwise(count))
-
-
-def order_of(dates: pl.Series) -> Order | None:
-    """Say which comes first in dates such as 13/03/2026, if a number above 12 shows it."""
-    first, second = (dates.str.extract(YEAR_LAST, part).cast(int).gt(12).any() for part in (1, 2))
-    return None if first == second else "day first" if first else "month first"
 
 
 def is_positive(labels: pl.Expr) -> pl.Expr:

@@ -14,6 +14,7 @@ from subspan.runtime.errors import InputError, suggest
 from subspan.stream import cells
 from subspan.stream.read import Events
 from subspan.stream.settings import Kind, StreamSettings
+from subspan.tables.dates import Order, order_of
 from subspan.tables.numbers import Mark, decimal_mark
 from subspan.tables.text import read_text
 
@@ -34,7 +35,7 @@ class Column(Section):
     slots: int = 0
     decimal: Mark | None = None
     """For numbers, the mark that the first events showed."""
-    order: cells.Order | None = None
+    order: Order | None = None
     """For dates whose year comes last, the order that they showed."""
 
 
@@ -143,7 +144,7 @@ def with_decimal_mark(columns: list[Column], events: Events, sample: pl.DataFram
 def with_date_order(columns: list[Column], events: Events, sample: pl.DataFrame) -> list[Column]:
     """Note in each column of times whether its day or its month comes first."""
     return [
-        column.model_copy(update={"order": cells.order_of(sample[events.key(column.name)])})
+        column.model_copy(update={"order": order_of(sample[events.key(column.name)])})
         if column.kind == "time"
         else column
         for column in columns
@@ -169,7 +170,7 @@ def _kind_of(name: str, sample: pl.DataFrame, events: Events, settings: StreamSe
     if fits(values.is_not_null()):
         is_epoch = values.is_between(5e8, 4e9) | values.is_between(5e11, 4e12)
         return "time" if may_be_time and fits(is_epoch) else "number"
-    if fits(cells.times(cell, settings.time_format, cells.order_of(sample["cell"])).is_not_null()):
+    if fits(cells.times(cell, settings.time_format, order_of(sample["cell"])).is_not_null()):
         return "time"
     if fits(cell.str.contains(r"^\d\d?[-/]\d\d?[-/]\d\d(\d\d)?\b")):
         raise InputError(

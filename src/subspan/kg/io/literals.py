@@ -3,11 +3,10 @@
 import polars as pl
 
 from subspan.kg.graph.attributes import MAX_TEXT, Attributes
+from subspan.tables.dates import DAYS_IN_YEAR, full_dates, order_of, with_day
 from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
 
 _LITERAL = r'(?s)^"(.*)"(?:@([A-Za-z][-\w]*)|\^\^<?([^<>\s]+)>?)$'
-_DATE = r"^([-+]?\d{4,5})[-/](\d\d?)(?:[-/](\d\d?)(?:[T ](\d\d):(\d\d)(?::(\d\d)[.\d]*)?)?)?"
-_ZONE = r" ?(?:Z|UTC|[-+]\d\d:?\d\d)?$"
 # The properties that give a label, in order of preference.
 _LABELLING = ("prefLabel", "label", "name", "title")
 
@@ -36,35 +35,15 @@ def quantities(cells: pl.Expr, decimal: Mark | None = ".") -> pl.Expr:
     points_group = must_group(cells, ".") | (could_group(cells, ".") & (decimal == ","))
     is_clear = ~could_group(cells, ",") | commas_group | (decimal is not None)
     numbers = pl.when(is_clear).then(as_numbers(cells, commas_group, points_group))
-    return pl.coalesce(numbers, _years(_year_first(cells)))
+    return pl.coalesce(numbers, cells.map_batches(_years, pl.Float64))
 
 
-def _year_first(cells: pl.Expr) -> pl.Expr:
-    """Rewrite dates in ISO form. 03/04/2020 is read only if another cell shows the order."""
-    slashed = [cells.str.extract(r"^(\d\d?)/(\d\d?)/\d{4}$", i).cast(pl.Int8) for i in (1, 2)]
-    has_day_first, has_month_first = ((part > 12).any() for part in slashed)
-    dates = [
-        cells.str.to_date(form, strict=False)
-        for form in ("%d %b %Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
-    ]
-    dates += [
-        pl.when(is_it & cells.str.contains(r"\d{4}$")).then(cells.str.to_date(form, strict=False))
-        for form, is_it in (
-            ("%d.%m.%Y", pl.lit(True)),
-            ("%d/%m/%Y", has_day_first & ~has_month_first),
-            ("%m/%d/%Y", has_month_first & ~has_day_first),
-        )
-    ]
-    return pl.coalesce(pl.coalesce(dates).cast(pl.String), cells)
-
-
-def _years(cells: pl.Expr) -> pl.Expr:
-    parts = cells.str.extract_groups(_DATE + _ZONE)
-    year, month, day, hour, minute, second = (parts.struct[i].cast(pl.Int32) for i in range(6))
-    # Wikidata writes 00 for a month or a day that is not known.
-    days = pl.date(year, month.clip(1, 12), 1).cast(pl.Int32) + day.fill_null(1).clip(1) - 1
-    seconds = 3600 * hour.fill_null(0) + 60 * minute.fill_null(0) + second.fill_null(0)
-    return pl.when(month <= 12).then(1970 + (days + seconds / 86400) / 365.2425)
+def _years(cells: pl.Series) -> pl.Series:
+    """Read dates. 03/04/2020 is read only if another cell shows the order."""
+    full = cells.to_frame("cell").select(with_day(pl.col("cell")))
+    seconds = full.select(full_dates(pl.col("cell"), order_of(cells))).to_series()
+    whole = seconds.cast(pl.Int64)
+    return 1970 + (whole // 86400 + whole % 86400 / 86400) / DAYS_IN_YEAR
 
 
 def describe_subjects(statements: pl.DataFrame) -> Attributes:

@@ -107,6 +107,8 @@ def show_inspection(report: dict[str, Any]) -> None:
     roles = (", ".join(f"{c['column']} = {c['role']}" for c in group) for _, group in by_source)
     for line in dict.fromkeys(roles):
         print(printable(f"Columns: {line}."))
+    if dates := report.get("dates"):
+        print(f"Dates: {dates['first']} to {dates['last']}. Undated facts: {dates['undated']:,}.")
     print(f"Splits: {_counts(report['splits'])}.")
     print(f"Left out: {_counts({'duplicates': report['duplicates'], **report['left_out']})}.")
     if report["memory_bytes"]:

@@ -6,7 +6,8 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from subspan.kg.graph.facts import Facts
+from subspan.kg.graph.dates import UNDATED
+from subspan.kg.graph.facts import Facts, Numbers
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import read_facts
@@ -18,10 +19,10 @@ def read(data: Tables, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
 
     Args:
         data: As for `train`.
-        **reading: How to read a table: `columns`, `as_relation`, `subject`, `roles`, `false`,
-            `separate_ids`, `header`, `separator`, `sheet`, `skip_bad_rows` and `keep_literals`.
-            The entities are described by `labels`, `types`, `text`, `numbers` and `nodes`.
-            `subspan kg inspect --help` explains each.
+        **reading: How to read a table: `columns`, `as_relation`, `subject`, `time`, `roles`,
+            `false`, `separate_ids`, `header`, `separator`, `sheet`, `skip_bad_rows` and
+            `keep_literals`. The entities are described by `labels`, `types`, `text`, `numbers` and
+            `nodes`. `subspan kg inspect --help` explains each.
 
     Returns:
         A sorted table of `head`, `relation` and `tail`, all text.
@@ -84,7 +85,14 @@ def inspect(data: Tables, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
             for r in np.argsort(-counts, kind="stable")
         },
         "memory_bytes": sum(memory.values()),
+        **({"dates": _date_range(graph.dates.of(graph.facts))} if graph.dates else {}),
     }
+
+
+def _date_range(seconds: Numbers) -> dict[str, Any]:
+    dated = seconds[seconds != UNDATED].astype("datetime64[s]")
+    first, last = np.datetime_as_string([dated.min(), dated.max()], "D") if len(dated) else ("", "")
+    return {"first": str(first), "last": str(last), "undated": len(seconds) - len(dated)}
 
 
 def _leakage(graph: Graph, split: str) -> dict[str, int]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
-from subspan.kg.graph.split import cut, hold_out
+from subspan.kg.graph.split import cut, hold_out, hold_out_latest
 from subspan.kg.io.ontology import read_ontology
 from subspan.kg.io.options import ReadOptions, Tables, Triples, names_in
 from subspan.kg.io.read import read_facts
@@ -45,6 +45,7 @@ def split(
         data: The facts, in any form that training takes. Their splits are pooled.
         out: A new or empty folder to write.
         batches: Cut the graph into this many successive parts, in the folders 0, 1 and so on.
+            With `time`, they are in order of time.
         target: Hold out facts of these relations alone.
         valid: The share to hold out for validation. By default 5%, or up to 10% of a small graph.
         test: The share to hold out for the test, with the same default.
@@ -71,10 +72,12 @@ def split(
             f"{describe(data)} holds {len(graph.facts)} fact(s), too few to split. Give more."
         )
     targets = {graph.relations.id(name) for name in names_in("target", target)}
+    dates = graph.dates
     parts = []
     trained = graph.train[:0]
-    for facts in cut(graph.facts, batches or 1, seed):
-        parts.append(hold_out(facts, seed, shares, targets, trained))
+    for facts in cut(graph.facts, batches or 1, seed, dates):
+        by_time = dates and hold_out_latest(facts, dates, seed, shares, targets, trained)
+        parts.append(by_time or hold_out(facts, seed, shares, targets, trained))
         trained += parts[-1][0]
     _require_held(graph, Facts.join(held for part in parts for held in part[1:]), targets, shares)
     if graph.false and format == "openke":

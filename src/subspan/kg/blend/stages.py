@@ -23,8 +23,10 @@ from subspan.kg.blend.presets import FOLD_SHARE
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.blend.validation import Validation
 from subspan.kg.graph.attributes import Attributes
+from subspan.kg.graph.dates import UNDATED
+from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.split import hold_out
+from subspan.kg.graph.split import hold_out, latest
 from subspan.kg.job import Job
 from subspan.kg.members.embeddings.choose import training_task
 from subspan.kg.members.embeddings.evaluation import EvaluatedTask
@@ -124,12 +126,9 @@ class BlendTraining:
 
     def _examples_of_fold(self, ensemble: Ensemble, fold: int) -> list[Examples]:
         """Hold out other facts, and fit all members again without them."""
-        seed = self.settings.train.seed + fold
-        valid = self.graph.valid
-        rest, held_out, _ = hold_out(self.graph.train, seed, (FOLD_SHARE, 0), trained_on=valid)
-        if not held_out:
+        graph = fold_of(self.graph, fold, self.settings.train.seed)
+        if not graph.valid:
             return []
-        graph = self.graph.with_splits(rest.union(valid), held_out)
         with self._timed():
             training = self._training(graph, fold)
             evidence = Evidence(graph, self.settings.blend)
@@ -236,6 +235,23 @@ class BlendTraining:
         start = clock.now()
         yield
         self._seconds += clock.now() - start
+
+
+def fold_of(graph: Graph, fold: int, seed: int) -> Graph:
+    """Return a graph whose validation facts are some of the training facts. Folds count from 1.
+
+    With dates, each fold is an earlier window of time, and has only what came before to train on.
+    """
+    dates = graph.dates
+    cut = dates.of(graph.valid + graph.test).min(initial=np.inf) if dates else UNDATED
+    if dates and cut > UNDATED:  # an update may have dated only its own facts
+        past: Facts = graph.train.select(dates.of(graph.train) <= cut)
+        window = past[:0]
+        for _ in range(fold):
+            past, window, _ = latest(past, dates, round(FOLD_SHARE * len(past)), seed)
+        return graph.with_splits(past.index(), window.index())
+    rest, held_out, _ = hold_out(graph.train, seed + fold, (FOLD_SHARE, 0), trained_on=graph.valid)
+    return graph.with_splits(rest.union(graph.valid), held_out)
 
 
 def _without_detail(on_progress: OnProgress | None) -> OnProgress | None:

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from subspan.kg.graph.facts import FactIndex, Facts, Ids, index_of, require_fit
+from subspan.kg.graph.dates import UNDATED, Dates
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
-from subspan.kg.graph.split import hold_out, hold_out_false
+from subspan.kg.graph.split import hold_out, hold_out_false, hold_out_latest
 from subspan.kg.graph.types import Types
 from subspan.runtime.errors import InputError
 
@@ -45,6 +46,11 @@ class _Renumbering(NamedTuple):
         ids = self.entities[head], self.relations[relation], self.entities[tail]
         return Facts.of(*ids, *self.counts)
 
+    def dated(self, graph: Graph) -> tuple[Facts, Numbers]:
+        facts = graph.facts
+        seconds = graph.dates.of(facts) if graph.dates else np.full(len(facts), UNDATED)
+        return self._renumbered(facts), seconds
+
     def types(self, types: Types) -> Ids:
         directed = np.append(self.relations, self.relations + self.counts[1])
         return Types.of(directed[types.relation], self.entities[types.members], *self.counts).pairs
@@ -74,8 +80,12 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
     offered = [from_new.facts(getattr(new, split)) for split in SPLITS]
     added = [facts.without(before).without(unwanted) for facts in offered]
     kept = [from_old.facts(getattr(old, split)).without(unwanted) for split in SPLITS]
+    dates = None
+    if old.dates or new.dates:
+        dates = _join_dates(from_old.dated(old), from_new.dated(new))
     if splitting and not new.valid and not new.test and len(added[0]) >= _MIN_TO_SPLIT:
-        added = list(hold_out(added[0], trained_on=kept[0]))
+        by_time = dates and hold_out_latest(added[0], dates, trained_on=kept[0])
+        added = list(by_time or hold_out(added[0], trained_on=kept[0]))
     train, valid, test = map(FactIndex.union, kept, added)
 
     was_false = from_old.facts(old.false)
@@ -105,6 +115,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
         _join_ids(old.relation_ids, new.relation_ids, relation_ids, len(relations)),
         false,
         false_test.select(false.holds(false_test)),
+        dates=dates,
     ).with_attributes(old.attributes.updated(new.attributes))
     known_already = int(before.holds(Facts.join(offered).index()).sum())
     removed = unwanted.select(before.holds(unwanted))
@@ -151,7 +162,9 @@ def with_relations(graph: Graph, relations: Names) -> Graph:
     parts = (*SPLITS, "false", "false_test")
     facts: dict[str, Any] = {part: renumbering.facts(getattr(graph, part)) for part in parts}
     types = graph.given_types and Types(renumbering.types(graph.given_types), *counts)
-    return replace(graph, relations=relations, given_types=types, relation_ids=None, **facts)
+    return replace(
+        graph, relations=relations, given_types=types, relation_ids=None, dates=None, **facts
+    )
 
 
 def _join(old: Names, new: Names) -> tuple[Names, Ids]:
@@ -160,6 +173,13 @@ def _join(old: Names, new: Names) -> tuple[Names, Ids]:
     unknown = np.flatnonzero(ids < 0)
     ids[unknown] = len(old) + np.arange(len(unknown))
     return old.extended([new[i] for i in unknown.tolist()]), ids
+
+
+def _join_dates(old: tuple[Facts, Numbers], new: tuple[Facts, Numbers]) -> Dates:
+    """Return the dates of all facts. New facts that have none are the newest."""
+    facts, seconds = new
+    newest = max(old[1].max(initial=0), seconds.max(initial=0)) + 1
+    return Dates.earliest([old, (facts, np.where(seconds == UNDATED, newest, seconds))])
 
 
 def _join_ids(old: Ids | None, new: Ids | None, places: Ids, size: int) -> Ids | None:

@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from subspan.kg.graph.attributes import Attributes
+from subspan.kg.graph.dates import Dates
 from subspan.kg.graph.declared import Declared
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, index_of, locate
 from subspan.kg.graph.names import NameFile, Names
@@ -53,6 +54,8 @@ class Graph:
     """Set these with `with_attributes`."""
     similar_entities: Mapping[int, Ids] = field(default_factory=dict)
     """For a queried entity that has no facts, the entities with the most similar attributes."""
+    dates: Dates | None = None
+    """When each fact was added, if the graph was read with `time` and split by it."""
 
     @classmethod
     def unnamed(cls, relations: Names, train: FactIndex) -> Self:
@@ -284,6 +287,8 @@ class Graph:
             "given_ontology": None if ontology is None else ontology.to_stored(),
             "entity_ids": self.entity_ids,
             "relation_ids": self.relation_ids,
+            "dated": self.dates and self.dates.facts.to_stored(),
+            "dates": self.dates and self.dates.seconds,
             **self.attributes.to_state(),
         }
         return {name: array for name, array in state.items() if array is not None}
@@ -318,6 +323,8 @@ class Graph:
             types = parts["given_types"] = Types(state["given_types"], *counts)
             if types.sizes.sum() < len(types.pairs):
                 damaged.append("given_types")
+        if "dates" in state:
+            parts["dates"] = Dates(FactIndex.from_stored(state["dated"], *counts), state["dates"])
         if damaged:
             raise InputError(
                 "The run's stored graph is damaged: "

@@ -27,7 +27,7 @@ def without_header(
     roles = reader.roles
     if reader.possible_header_line is None or roles is None or not rows.height:
         return rows
-    head, relation, tail, _ = rows.row(0)
+    head, relation, tail, *_ = rows.row(0)
     is_pairs = roles.relation is not None
     cells = [head, tail] if is_pairs else [head, relation, tail]
     if not all(re.fullmatch(r"[:_#]?[^\W\d].{0,50}", cell) for cell in cells):

@@ -48,6 +48,8 @@ class ReadOptions(SideFiles, total=False):
         columns: The columns of head, relation and tail, by name or by position from 1: H,R,T.
         as_relation: The rows are pairs, and all have this relation.
         subject: The table is wide: each other column is a relation of this one.
+        time: The column that dates each fact, by name or by position from 1. The latest facts are
+            then the ones held out.
         roles: A role for a column: truth, denial, qualifier, list or ignore.
         separate_ids: Each type or column has ids of its own.
         false: Facts that are known to be false.
@@ -61,6 +63,7 @@ class ReadOptions(SideFiles, total=False):
     columns: Columns | None
     as_relation: str | None
     subject: str | int | None
+    time: str | int | None
     roles: Mapping[str, str] | None
     separate_ids: bool
     false: Tables | None

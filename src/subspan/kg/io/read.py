@@ -13,13 +13,15 @@ import polars as pl
 
 from subspan.kg.graph.attributes import KINDS, Attributes
 from subspan.kg.graph.change import with_false
+from subspan.kg.graph.dates import UNDATED, Dates
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import NameFile, Names, composed
-from subspan.kg.graph.split import hold_out, hold_out_false
-from subspan.kg.io import checks
+from subspan.kg.graph.split import hold_out, hold_out_false, hold_out_latest
+from subspan.kg.io import checks, time_column
 from subspan.kg.io.openke import is_batch, is_openke, read_batch, read_openke
 from subspan.kg.io.options import ReadOptions, ReadReport, SideFiles, require_known
+from subspan.kg.io.roles import PARTS
 from subspan.kg.io.side_files import is_node_table, read_side_files, report_matches
 from subspan.kg.io.sources import Source, false_sources, files_of, find_sources, locate
 from subspan.kg.io.spark import read_on_spark
@@ -70,18 +72,30 @@ def read_graph(
             f"{describe(data)} holds no training facts. Give rows of head, relation and tail."
         )
     if not graph.valid and not graph.test:
-        train, valid, test = hold_out(graph.train)
+        by_time = graph.dates and hold_out_latest(graph.train, graph.dates)
+        train, valid, test = by_time or hold_out(graph.train)
         if not test:
             log.warning(
                 "Too few facts share their names to hold any out, so the model cannot be tested."
             )
         graph = replace(graph, train=train, valid=valid, test=test)
+        graph = graph if by_time else replace(graph, dates=None)
     else:
+        _warn_if_dated(graph)
+        graph = replace(graph, dates=None)
         for split in ("valid", "test"):
             warn_of_leak(getattr(graph, split), split, graph.train, "training")
     if graph.false and not graph.false_test:
         graph = replace(graph, false_test=hold_out_false(graph.false, len(graph.test)))
     return graph
+
+
+def _warn_if_dated(graph: Graph) -> None:
+    if graph.dates and (graph.valid or graph.test):
+        log.warning(
+            "The data is already split, so `time` does not choose the held-out facts. To hold out "
+            "the latest, give all facts as one table, or run `kg split` with `time`."
+        )
 
 
 def as_begun(graph: Graph, folder: RunFolder) -> Graph:
@@ -119,6 +133,8 @@ def read_facts(
         false = false_sources(options.get("false"), options.get("sheet"), stack)
         nodes: list[Source] = []
         if isinstance(found, Path) and (is_batch(found) or is_openke(found)):
+            if options.get("time") is not None:
+                raise InputError(f"{found} is an OpenKE folder, with no dates. Leave `time` out.")
             is_new = is_batch(found) and (earlier or not is_openke(found))
             graph, report.rows = read_batch(found, earlier) if is_new else read_openke(found)
             if false:
@@ -134,6 +150,12 @@ def read_facts(
                     "Name them train and, optionally, valid and test."
                 )
             sources += false
+            if spill and options.get("time") is not None:
+                if spill.is_on_spark:
+                    log.info(
+                        "With `time`, the driver reads all rows, and Spark's executors do not."
+                    )
+                spill = None
             if spill and spill.is_on_spark and all(is_spark_frame(each.data) for each in sources):
                 graph = read_on_spark(sources, options, report)
             else:
@@ -141,7 +163,9 @@ def read_facts(
         attributes = read_side_files(options, report, nodes)
     report.log(repeats=report.rows - sum(len(getattr(graph, split)) for split in SPLITS))
     graph = graph.with_attributes(attributes)
-    if not earlier:
+    if earlier:
+        _warn_if_dated(graph)
+    else:
         report.attributes = report_matches(attributes, graph)
     return _without_denied(graph, report), report
 
@@ -171,8 +195,14 @@ def _read_named(
 ) -> Graph:
     """Build a graph from sources whose rows hold names, unlike OpenKE's ids."""
     readers = [Reader(each.data, options, report, each.is_false, each.relation) for each in sources]
-    parts = _read_rows(sources, readers, spill)
-    tables = _checked([rows.first for rows in parts], readers, options, report, earlier)
+    is_dated = options.get("time") is not None
+    parts = _read_rows(sources, readers, spill, is_dated)
+    tables = [rows.first for rows in parts]
+    if is_dated:
+        time_column.require_column(sources, readers, report)
+        are_skipped = options.get("skip_bad_rows", False)
+        tables = time_column.with_seconds(tables, readers, are_skipped, report)
+    tables = _checked(tables, readers, options, report, earlier)
     parts = [rows._replace(first=table) for rows, table in zip(parts, tables, strict=True)]
     on_disk = any(len(rows.rest) for rows in parts)
     progress.announce("Numbering the names")
@@ -186,29 +216,39 @@ def _read_named(
 
     def facts_in(codes: arrays.Array, is_false: bool) -> Facts:
         head, relation, tail, _ = codes[codes[:, 3] == is_false].T
-        report.rows += 0 if is_false else len(head)
         return Facts.of(entity_ids[head], relation_ids[relation], entity_ids[tail], *counts)
 
     def facts_of(splits: Sequence[str], is_false: bool) -> Iterator[Facts]:
         yield facts_in(_NO_CODES, is_false)
         for source, rows in zip(sources, parts, strict=True):
             if source.split in splits:
-                yield from (facts_in(codes, is_false) for codes in rows.codes())
+                for codes in rows.codes():
+                    facts = facts_in(codes, is_false)
+                    report.rows += 0 if is_false else len(facts)
+                    yield facts
 
     train = index_of(facts_of(["train"], False), on_disk)
     valid, test = (index_of(facts_of([split], False), on_disk=False) for split in SPLITS[1:])
     false, false_test = (index_of(facts_of(some, True), False) for some in (SPLITS, ["test"]))
     graph = Graph(names, Names("relation", relations.to_list()), train, valid, test)
+    if is_dated:
+        true = pl.concat(tables).filter(is_false=False)
+        dates = Dates.earliest([(facts_in(_codes_of(true), False), true["time"].to_numpy())])
+        if true.height and not earlier and (true["time"] == UNDATED).all():
+            raise InputError("The column `time` is empty. Name another, or leave `time` out.")
+        graph = replace(graph, dates=dates if true.height else None)
     return replace(graph, false=false, false_test=false_test)
 
 
 def _read_rows(
-    sources: Sequence[Source], readers: Sequence[Reader], spill: Spill | None
+    sources: Sequence[Source], readers: Sequence[Reader], spill: Spill | None, is_dated: bool
 ) -> list[_Rows]:
     entity, relation = (pl.Categorical(pl.Categories.random()) for _ in range(2))
     schema = pl.Schema(
         {"head": entity, "relation": relation, "tail": entity, "is_false": pl.Boolean()}
     )
+    if is_dated:
+        schema.update(time=pl.String(), line=pl.Int64())
     max_rows = spill.after if spill else machine.memory_bytes() // _BYTES_PER_ROW
     count = 0
     parts = []
@@ -222,7 +262,7 @@ def _read_rows(
             if count > max_rows and not spill:
                 raise InputError(
                     f"{describe(source.data)} has more rows than the {max_rows:,} that fit in "
-                    "memory. Give a part. `kg train` takes any number."
+                    "memory. Give a part. `kg train` takes any number, without `time`."
                 )
             must_spill = count > max_rows and not source.is_false
             if must_spill and (more := next(blocks, None)) is not None:
@@ -236,7 +276,7 @@ def _read_rows(
 
 
 def _codes_of(block: pl.DataFrame) -> arrays.Array:
-    return block.select(pl.all().to_physical().cast(pl.UInt32)).to_numpy()
+    return block.select(pl.col(*PARTS, "is_false").to_physical().cast(pl.UInt32)).to_numpy()
 
 
 def _checked(

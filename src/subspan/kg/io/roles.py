@@ -11,7 +11,7 @@ from subspan.tables.table import Table
 
 PARTS = ("head", "relation", "tail")
 GIVEN_ROLES = (*MARKERS, "list", "ignore")
-"""The values of the option `roles`. The other roles are `PARTS`, and `tails` in a wide table."""
+"""The values of the option `roles`. The other roles are `PARTS`, `time` and `tails`."""
 OTHER_SHAPES = 'A list of pairs needs `as_relation="NAME"`, and a wide table `subject="COLUMN"`.'
 
 
@@ -39,6 +39,7 @@ class ColumnOptions:
         self.separate_ids = options.get("separate_ids", False)
         self.relation = options.get("as_relation")
         self.subject = None if options.get("subject") is None else str(options["subject"])
+        self.time = None if options.get("time") is None else str(options["time"]).strip()
         self.roles = {str(name): role for name, role in (options.get("roles") or {}).items()}
         columns = options.get("columns")
         given = columns.split(",") if isinstance(columns, str) else columns or ()
@@ -68,6 +69,8 @@ class ColumnOptions:
 
     def is_header(self, cells: list[str]) -> bool:
         """Say whether a row is the header. Look for the user's column names, or else usual ones."""
+        if self.time and not self.time.isdecimal() and _find(self.time, cells) is not None:
+            return True
         given = [*self.wanted, *self.roles, self.subject or "0"]
         if names := [name for name in given if not name.isdecimal()]:
             return any(_find(name, cells) is not None for name in names)
@@ -79,6 +82,8 @@ class ColumnOptions:
         roles = Roles(table, self.relation)
         for column, role in self.roles.items():
             roles.of[_place_of(column, table)] = role
+        if self.time is not None:
+            self._assign_time(self.time, table, roles)
         if self.subject is not None:
             roles.of[_place_of(self.subject, table)] = "head"
             _assign_wide(table, roles)
@@ -99,6 +104,27 @@ class ColumnOptions:
                 roles.of[place] = marker or "truth"
                 roles.guessed.add(place)
         return roles
+
+    def _assign_time(self, column: str, table: Table, roles: "Roles") -> None:
+        """Find the column of dates. Only some of a graph's tables need to have it."""
+        if self._first_three and table.width <= self.least_width:
+            return
+        try:
+            place = _place_of(column, table)
+        except InputError as error:
+            roles.no_time_column = str(error)
+            return
+        others = filter(None, [*self.wanted, *self.roles, self.subject])
+        if any(_place_of(other, table) == place for other in others):
+            raise InputError(
+                f"{table.name}: `time` names a column that `columns`, `subject` or `roles` names "
+                "too. Give it one role."
+            )
+        if table.width <= (2 if self._file_relation else self.least_width):
+            raise InputError(
+                f"{table.name} has too few columns for both a fact and its `time`. {OTHER_SHAPES}"
+            )
+        roles.of[place] = "time"
 
     def _by_name(self, table: Table, roles: "Roles") -> list[int] | None:
         taken = {*roles.of, *table.nested}
@@ -156,6 +182,8 @@ class Roles:
         """The relation of every row, if the table is a list of pairs."""
         self.guessed: set[int] = set()
         """The marker columns whose guessed roles must still be checked against their cells."""
+        self.no_time_column = ""
+        """Why the column that `time` names was not found."""
         self.is_by_position = False
         self.is_relation_guessed = False
         # Without a header, an extra column is accepted only if it holds markers or numbers.

@@ -57,7 +57,7 @@ class TableRows:
         self._group_of_id = pl.DataFrame(schema={"id": pl.String, "group": pl.String})
 
     def blocks(self) -> Iterator[pl.DataFrame]:
-        """Yield blocks of `line`, `head`, `relation`, `tail`, `is_false` and `problem`."""
+        """Yield blocks of `line`, `head`, `relation`, `tail`, `is_false`, `problem` and `time`."""
         roles = self.roles
         used = [place for place, role in roles.of.items() if role != "ignore"]
         wanted = {*used, *self._unused, *self._groups.values(), *roles.must_be_figures}
@@ -74,7 +74,8 @@ class TableRows:
             if is_text:
                 self._warn_of_comment(block)
             advice = ". Put quotes round a name that holds the separator." if is_text else "."
-            block = block.with_columns(pl.col("problem") + advice)
+            time = pl.coalesce(*map(str, roles.places("time")), pl.lit(""))
+            block = block.with_columns(pl.col("problem") + advice, time=time)
             self._check_unused(block)
             is_wide = roles.places("tails", "list")
             yield self._facts_by_cell(block) if is_wide else self._facts_by_row(block)
@@ -207,7 +208,7 @@ class TableRows:
         tail = pl.col("tail")
         # A malformed row is reported once. An empty cell is skipped.
         is_bad = pl.col("problem").is_not_null()
-        columns = ["line", "head", "is_false", "problem"]
+        columns = ["line", "head", "is_false", "problem", "time"]
         parts = [block.filter(is_bad).select(*columns, relation=pl.lit("?"), tail=pl.lit("?"))]
         for place in self.roles.places("tails", "list"):
             relation = pl.lit(self._names[place].strip())

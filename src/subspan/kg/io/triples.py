@@ -64,6 +64,8 @@ class Reader:
         self._options = options
         self._report = report
         self._columns = ColumnOptions(options, first_three, file_relation, names_only)
+        self.no_time_column = ""
+        """Why the source lacks the column that `time` names. Reading sets it."""
         self.roles: Roles | None = None
         """The roles of a table's columns. Reading sets them."""
         self.others: pl.DataFrame | None = None
@@ -73,7 +75,11 @@ class Reader:
         """The line of the first row, if it was read as a fact and `header` was not given."""
 
     def facts(self) -> Iterator[pl.DataFrame]:
-        """Yield blocks of `head`, `relation`, `tail` and `is_false`. No name is empty."""
+        """Yield blocks of `head`, `relation`, `tail` and `is_false`. No name is empty.
+
+        With the option `time`, they also have that column's text as `time`, and the `line`.
+        """
+        dating = [] if self._columns.time is None else ["time", "line"]
         are_skipped = self._options.get("skip_bad_rows", False)
         for block in self.rows():
             bad = block.drop_nulls("problem")
@@ -82,7 +88,7 @@ class Reader:
                 self._report.note_bad_rows(bad.height, problem, are_skipped)
                 if bad["line"][0] == self.possible_header_line:
                     self.possible_header_line = None
-            yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false")
+            yield block.filter(pl.col("problem").is_null()).select(*PARTS, "is_false", *dating)
 
     def rows(self) -> Iterator[pl.DataFrame]:
         """Like `facts`, but keep bad rows, and add the columns `line` and `problem`."""
@@ -95,9 +101,10 @@ class Reader:
                 blocks = self._from_rdf(source, syntax, text)
             else:
                 blocks = self._from_table(source, text)
+            columns = [*PARTS, "is_false", *([] if self._columns.time is None else ["time"])]
             for block in blocks:
                 problem = pl.coalesce("problem", _missing_names())
-                yield block.select(pl.col("line").cast(pl.Int64), *PARTS, "is_false", problem)
+                yield block.select(pl.col("line").cast(pl.Int64), *columns, problem)
             if self._columns.names_only and self._table and self.roles:
                 self.others = self._other_columns(source, self._table, self.roles)
 
@@ -118,11 +125,12 @@ class Reader:
 
     def _from_rdf(self, path: Path, syntax: Any, text: Iterator[str]) -> Iterator[pl.DataFrame]:
         is_kept = ~pl.col("is_literal") | self._options.get("keep_literals", False)
+        self.no_time_column = f"{describe(self.source)} is RDF, which has none. Leave `time` out."
         for block in read_rdf(path, syntax, text, self._options.get("skip_bad_rows", False)):
             kept = block.filter(is_kept)
             self._report.literals += block.height - kept.height
             self._report.described.append(block.filter(~is_kept).select(PARTS))
-            yield kept
+            yield kept.with_columns(time=pl.lit(""))
 
     def _from_table(self, source: Triples, text: Iterator[str]) -> Iterator[pl.DataFrame]:
         table = self._open(source, text)
@@ -148,6 +156,7 @@ class Reader:
             )
         rows = TableRows(table, self._columns, self._report)
         self.roles = rows.roles
+        self.no_time_column = rows.roles.no_time_column
         may_be_header = is_text and table.header is None and options.get("header") is None
         offset = 1 if isinstance(table, MemoryTable) else 0  # Python counts rows from 0
         for block in rows.blocks():

@@ -70,6 +70,7 @@ def test_the_latest_facts_with_old_names_are_held_out(caplog):
     assert set(named(graph, "valid")) == set(held[:120])
     assert set(named(graph, "test")) == set(held[120:])
     assert set(named(graph, "train")) == DAYS.keys() - set(held)
+    assert graph.time_cut == DAYS[held[0]] * 86400
     assert f"{kept} of the latest facts stay in training" in caplog.text
 
 

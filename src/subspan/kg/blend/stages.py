@@ -23,7 +23,6 @@ from subspan.kg.blend.presets import FOLD_SHARE
 from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.blend.validation import Validation
 from subspan.kg.graph.attributes import Attributes
-from subspan.kg.graph.dates import UNDATED
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.split import hold_out, latest
@@ -243,9 +242,8 @@ def fold_of(graph: Graph, fold: int, seed: int) -> Graph:
     With dates, each fold is an earlier window of time, and has only what came before to train on.
     """
     dates = graph.dates
-    cut = dates.of(graph.valid + graph.test).min(initial=np.inf) if dates else UNDATED
-    if dates and cut > UNDATED:  # an update may have dated only its own facts
-        past: Facts = graph.train.select(dates.of(graph.train) <= cut)
+    if dates and graph.time_cut is not None:
+        past: Facts = graph.train.select(dates.of(graph.train) <= graph.time_cut)
         window = past[:0]
         for _ in range(fold):
             past, window, _ = latest(past, dates, round(FOLD_SHARE * len(past)), seed)

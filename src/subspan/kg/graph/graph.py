@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from subspan.kg.graph.attributes import Attributes
-from subspan.kg.graph.dates import Dates
+from subspan.kg.graph.dates import UNDATED, Dates
 from subspan.kg.graph.declared import Declared
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, index_of, locate
 from subspan.kg.graph.names import NameFile, Names
@@ -222,6 +222,13 @@ class Graph:
     def lacking(self) -> int:
         """The assumed number of missing facts, which is the size of the test split."""
         return len(self.test) or len(self.valid) or max(len(self.train) // 20, 1)
+
+    @cached_property
+    def time_cut(self) -> float | None:
+        """The date of the oldest held-out fact, or None if facts were not held out by time."""
+        held = self.valid + self.test
+        cut = float(self.dates.of(held).min()) if self.dates and held else UNDATED
+        return None if cut == UNDATED else cut
 
     def with_splits(self, train: FactIndex, valid: FactIndex | None = None) -> "Graph":
         """Return a graph with the same names and attributes, but only these facts."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
 from subspan.kg.graph.dates import UNDATED
@@ -57,12 +56,12 @@ def _seconds(cells: pl.Series) -> pl.Series:
     month_first = any_dates(cells, "month first")
     differing = cells.filter(day_first != month_first)
     is_day_first_usual = differing.str.contains(r"^\s*\d+\.").all()  # as in 03.04.2020
-    if day_first.is_null().equals(month_first.is_null()) and not is_day_first_usual:
-        ranks = (dates.drop_nulls().rank("dense") for dates in (day_first, month_first))
-        if not np.array_equal(*ranks):
-            raise InputError(
-                f"The column `time` has dates such as {differing[0]!r}. The day could be first or "
-                "second, and that changes the order of the facts. Write them like 2020-12-31."
-            )
+    both_fit = day_first.is_null().equals(month_first.is_null())
+    is_same_order = day_first.rank("dense").equals(month_first.rank("dense"))
+    if both_fit and not (is_same_order or is_day_first_usual):
+        raise InputError(
+            f"The column `time` has dates such as {differing[0]!r}. The day could be first or "
+            "second, and that changes the order of the facts. Write them like 2020-12-31."
+        )
     seconds = min(day_first, month_first, key=pl.Series.null_count)
     return seconds.set(cells.str.strip_chars().str.to_lowercase().is_in(_NO_DATE), UNDATED)

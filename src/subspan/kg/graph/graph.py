@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from subspan.kg.graph.attributes import Attributes
+from subspan.kg.graph.dates import UNDATED, Dates
 from subspan.kg.graph.declared import Declared
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, index_of, locate
 from subspan.kg.graph.names import NameFile, Names
@@ -53,6 +54,8 @@ class Graph:
     """Set these with `with_attributes`."""
     similar_entities: Mapping[int, Ids] = field(default_factory=dict)
     """For a queried entity that has no facts, the entities with the most similar attributes."""
+    dates: Dates | None = None
+    """When each fact was added, if the graph was read with `time` and split by it."""
 
     @classmethod
     def unnamed(cls, relations: Names, train: FactIndex) -> Self:
@@ -220,6 +223,13 @@ class Graph:
         """The assumed number of missing facts, which is the size of the test split."""
         return len(self.test) or len(self.valid) or max(len(self.train) // 20, 1)
 
+    @cached_property
+    def time_cut(self) -> float | None:
+        """The date of the oldest held-out fact, or None if facts were not held out by time."""
+        held = self.valid + self.test
+        cut = float(self.dates.of(held).min()) if self.dates and held else UNDATED
+        return None if cut == UNDATED else cut
+
     def with_splits(self, train: FactIndex, valid: FactIndex | None = None) -> "Graph":
         """Return a graph with the same names and attributes, but only these facts."""
         none = train.sample(0)
@@ -284,6 +294,8 @@ class Graph:
             "given_ontology": None if ontology is None else ontology.to_stored(),
             "entity_ids": self.entity_ids,
             "relation_ids": self.relation_ids,
+            "dated": self.dates and self.dates.facts.to_stored(),
+            "dates": self.dates and self.dates.seconds,
             **self.attributes.to_state(),
         }
         return {name: array for name, array in state.items() if array is not None}
@@ -318,6 +330,8 @@ class Graph:
             types = parts["given_types"] = Types(state["given_types"], *counts)
             if types.sizes.sum() < len(types.pairs):
                 damaged.append("given_types")
+        if "dates" in state:
+            parts["dates"] = Dates(FactIndex.from_stored(state["dated"], *counts), state["dates"])
         if damaged:
             raise InputError(
                 "The run's stored graph is damaged: "

@@ -24,7 +24,9 @@ def answered(request, tmp_path_factory):
     """What a stored run answers now, and what it answered then."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(shutil.copytree(FOLDER, tmp_path_factory.mktemp("asked") / "copy"))
-        return answers(request.param), EXPECTED[request.param]
+        found = answers(request.param)
+        found["all_rules"] = kg.rules(request.param, top=0)["rule"] if found["rules"] else []
+        return found, EXPECTED[request.param]
 
 
 def close(expected):
@@ -75,18 +77,32 @@ def test_a_run_gives_the_same_probabilities(answered):
     assert found["explain"]["probability"] == close(expected["explain"]["probability"])
 
 
+def assert_same_reasons(found, expected):
+    """Rules are now counted in the graph, and a weak one is no longer given as a reason."""
+    for reason, earlier in zip(column(found, "reason"), column(expected, "reason"), strict=True):
+        path, _, figures = earlier.partition(" (confidence ")
+        if not figures:
+            assert reason == earlier
+        elif float(figures.partition(",")[0]) < 0.5:
+            assert reason.startswith(("No strong rule; ", "Only weak support: "))
+        else:
+            assert reason.startswith(f"{path} (confidence ")
+
+
 def test_a_run_gives_the_same_reasons(answered):
     found, expected = answered
     for name in ["tails", "heads", "suggest"]:
-        assert column(found[name], "reason") == column(expected[name], "reason"), name
-    explanation = {key: value for key, value in expected["explain"].items() if key != "probability"}
+        assert_same_reasons(found[name], expected[name])
+    explanation = {key: value for key, value in expected["explain"].items() if key not in ("probability", "paths")}
     assert_contains(found["explain"], explanation)
+    paths = [{path["rule"]: path["facts"] for path in each["explain"]["paths"][:2]} for each in answered]
+    assert paths[0] == paths[1]
 
 
 def test_a_run_has_the_same_labels_and_rules(answered):
     found, expected = answered
     assert column(found["suggest"], "head_label") == column(expected["suggest"], "head_label")
-    assert_contains(found["rules"], expected["rules"])
+    assert set(column(expected["rules"], "rule")) <= set(found["all_rules"])
 
 
 def test_a_run_has_the_same_metrics(answered):
@@ -142,7 +158,9 @@ def test_a_server_has_the_stored_audit_and_suggestions():
         doubts = client.get("/doubts?top=5").raise_for_status().json()
         suggestions = client.get("/suggest?relation=in_country&top=5").raise_for_status().json()
     assert_contains(doubts, EXPECTED["doubts"])
-    assert_contains(suggestions, EXPECTED["suggestions"])
+    expected = EXPECTED["suggestions"]
+    assert facts(suggestions) == facts(expected)
+    assert column(suggestions, "probability") == close(column(expected, "probability"))
 
 
 def test_a_second_audit_trains_nothing():

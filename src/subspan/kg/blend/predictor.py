@@ -211,7 +211,7 @@ class BlendPredictor(Predictor):
         return list(dict.fromkeys(filter(None, found)))
 
     def rules(self, relations: Ids, top: int = 0) -> pl.DataFrame:
-        return self.ensemble.rules.rules.table(self.asked_as(relations), self.graph.relations, top)
+        return self.ensemble.rules.table(self.asked_as(relations), top)
 
     def similarities(self, entity: int, others: Ids) -> Numbers:
         return self.ensemble.lead.similarities(entity, others)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import polars as pl
 
-from subspan.kg.graph.facts import Facts
+from subspan.kg.graph.facts import Facts, Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.options import SideFiles, Triples, names_in
 from subspan.kg.predictor import Predictor
@@ -16,7 +16,7 @@ from subspan.kg.queries.notes import announce
 from subspan.kg.queries.reasons import MAX_REASONS, conflicts, named, similar
 from subspan.kg.queries.search import Search
 from subspan.kg.queries.suggest import relation_ids
-from subspan.kg.run import RunLike, open_run
+from subspan.kg.run import Run, RunLike, open_run
 from subspan.runtime.errors import InputError
 
 _SHOWN = 5
@@ -50,7 +50,7 @@ def explain(
         from the head to the tail. Embeddings alone have none. Each of `similar` is an `entity`
         that is `like` one end, with their `similarity` and the `fact` that it has in that end's
         place. Each of the `conflicts` is a `fact` that speaks against this one, and `why`.
-        If the graph has attributes, `attributes` lists what those say for the fact. With labels,
+        `attributes` lists what any attributes or hierarchy say for the fact. With labels,
         `head_label` and the others are there too, and `labels` has that of every name mentioned.
 
     Example:
@@ -102,8 +102,9 @@ def _explanation(predictor: Predictor, fact: Facts) -> dict[str, Any]:
             for other, why in conflicts(predictor, fact)
         ],
     }
-    if graph.attributes:
-        found["attributes"] = predictor.attribute_reasons(fact)
+    remarks = predictor.attribute_reasons(fact)
+    if remarks or graph.attributes:
+        found["attributes"] = remarks
     return found | {"labels": _labels(graph, found)} if "head_label" in found else found
 
 
@@ -121,9 +122,9 @@ def rules(
 ) -> pl.DataFrame:
     """Return the best rules that a run of `blend` or `rules` has found.
 
-    Each of a sample of a relation's facts was taken out of the graph in turn, and the rule's body
-    was followed from one of its ends. The `support` is how often that led to the other end. The
-    `confidence` is the support over all the new facts to which it led.
+    Of the pairs of entities that a rule's body connects, `support` is how many have the fact, and
+    `confidence` is their share. A path visits no entity twice. In a large graph, both are
+    estimated from a fixed sample.
 
     Args:
         run: The run's folder. In Python, also a model.
@@ -132,7 +133,7 @@ def rules(
 
     Returns:
         A table of `relation`, `rule`, `confidence` and `support`. The most confident come first,
-        but a long rule, or one with little support, is put lower.
+        but a rule with little support is put lower.
 
     Raises:
         InputError: The run has only embeddings.
@@ -146,9 +147,16 @@ def rules(
     """
     search = Search(top)
     trained = open_run(run)
-    table = trained.predictor.rules(relation_ids(trained.graph, relation), search.top)
+    table = rule_table(trained, relation_ids(trained.graph, relation), search.top)
     if table is None:
         raise InputError(
             f'{trained.folder.path} has only embeddings. For rules, train with `model="blend"`.'
         )
     return table
+
+
+def rule_table(trained: Run, relations: Ids, top: int = 0) -> pl.DataFrame | None:
+    """Return a run's rules, if it has any. They are counted in the same facts as its reasons."""
+    if trained.predictor.rules(relations[:0]) is None:  # then there is no need to calibrate
+        return None
+    return trained.answering().rules(relations, top)

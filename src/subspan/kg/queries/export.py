@@ -13,6 +13,7 @@ import polars as pl
 
 from subspan.compiled.rows import Floats
 from subspan.kg.graph.names import Names
+from subspan.kg.queries.explain import rule_table
 from subspan.kg.queries.search import Search
 from subspan.kg.run import RunLike, open_run
 from subspan.runs import arrays, outputs
@@ -62,7 +63,7 @@ def export(
         raise InputError(f"{path} is named for another format than {kind}. End it with .{kind}.")
     trained = open_run(run)
     tables, recipe = trained.predictor.export()
-    rules = trained.predictor.rules(np.arange(len(trained.graph.relations)))
+    rules = rule_table(trained, np.arange(len(trained.graph.relations)))
     contents = [*tables] if rules is None else [*tables, "rules"]
     paths = dict.fromkeys((*contents, "recipe"), path)
     if kind in ("parquet", "tsv"):

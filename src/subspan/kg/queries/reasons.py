@@ -7,14 +7,14 @@ import polars as pl
 
 from subspan.kg.graph.facts import Facts, evenly
 from subspan.kg.graph.graph import Graph
-from subspan.kg.predictor import Predictor
+from subspan.kg.members.rules.confidence import is_strong
+from subspan.kg.predictor import Path, Predictor
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress, Progress
 
 MAX_REASONS = 100_000
 _COMPARED = 500
 _ALIKE = 0.9  # a similar entity is nearer than this share of all
-_STRONG = 0.1  # with less confidence than this, a path is a poorer reason than similar entities
 _NEARLY_ALWAYS = 0.95
 _ENOUGH = 10  # facts, to say what a relation nearly always does
 
@@ -97,20 +97,25 @@ def _reason(predictor: Predictor, fact: Facts) -> str:
     if predictor.evidence.holds(fact):
         return "It is in the graph."
     paths = predictor.paths(fact, 1)
-    is_strong = paths and paths[0].confidence >= _STRONG
+    if paths and is_strong(paths[0].confidence, paths[0].support):
+        return _path_as_text(graph, paths[0])
     opening = "No strong rule" if paths else "No rule"
-    if by_attributes := [] if is_strong else predictor.attribute_reasons(fact):
+    if by_attributes := predictor.attribute_reasons(fact):
         return f"{opening}; {by_attributes[0]}"
-    alike = [] if is_strong else similar(predictor, fact, 2)
+    alike = similar(predictor, fact, 2)
     if alike:
         same_end = [each for each in alike if each.like == alike[0].like]
         names = " and ".join(graph.entities.label(each.entity) for each in same_end)
         similarity = f"{predictor.similarity} {graph.entities.label(alike[0].like)} is like {names}"
         return f"{opening}; {similarity}: {as_text(graph, alike[0].fact)}"
     if paths:
-        _, confidence, support, facts = paths[0]
-        return f"{as_text(graph, facts)} (confidence {confidence:.2g}, support {support:,})"
+        return f"Only weak support: {_path_as_text(graph, paths[0])}"
     return "No rule, and no similar entity has such a fact."
+
+
+def _path_as_text(graph: Graph, path: Path) -> str:
+    figures = f"confidence {path.confidence:.2g}, support {path.support:,}"
+    return f"{as_text(graph, path.facts)} ({figures})"
 
 
 def as_text(graph: Graph, facts: Facts) -> str:

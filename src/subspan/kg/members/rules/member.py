@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from subspan.compiled.rows import Floats
+from subspan.compiled.threads import for_each
 from subspan.kg.graph.facts import Facts, Ids, locate
 from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.member import Features, Member, Queries, Training, gap_to_best, named
+from subspan.kg.members.rules.confidence import Count, PairCounter, is_strong
 from subspan.kg.members.rules.mine import count, mine_rules
 from subspan.kg.members.rules.rules import Rules, with_beginnings
 from subspan.kg.members.rules.walk import (
@@ -48,6 +51,8 @@ class RuleMember(Member):
         self._adjacency = evidence.adjacency
         self._weighted = functools.lru_cache(8)(rules.weighted)
         self._scratch = threading.local()
+        self._counter = PairCounter(evidence, len(rules.bodies))
+        self._counted = functools.cache(self._count)
 
     @classmethod
     def fit(cls, evidence: Evidence, training: Training) -> list[Self]:
@@ -112,6 +117,40 @@ class RuleMember(Member):
         apply_rules(graph, rules, relation, heads.copy(), candidates, room, walk, summaries)
         return candidates, summaries
 
+    def _count(self, relation: int, rule: int) -> Count:
+        return self._counter.count(relation, tuple(self.rules.steps(rule)))
+
+    def _ranked(self, rules: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Sort pairs of a relation and its rule, the strongest first. Drop those never right."""
+
+        def weakness(rule: tuple[int, int]) -> tuple[bool, float, int]:
+            found = self._counted(*rule)
+            # Among equals the shorter body wins, and it has the smaller number.
+            body = self.rules.bodies[rule[1]]
+            return not is_strong(found.confidence, found.support), -found.merit, body
+
+        return sorted((rule for rule in rules if self._counted(*rule).support), key=weakness)
+
+    def table(self, relations: Ids, top: int = 0) -> pl.DataFrame:
+        """Return the `top` rules of these relations, or all."""
+        rules = self.rules
+        names = self.graph.relations
+        owners = np.repeat(np.arange(rules.relations), np.diff(rules.starts))
+        places = np.flatnonzero(np.isin(owners, relations) & (rules.support > 0))
+        wanted = list(zip(owners[places].tolist(), places.tolist(), strict=True))
+
+        def prepare(rule: tuple[int, int]) -> None:
+            self._counted(*rule)
+
+        for_each(prepare, wanted, len(wanted))
+        rows = []
+        for relation, rule in self._ranked(wanted)[: top or None]:
+            found = self._counted(relation, rule)
+            text = rules.text(rule, relation, names)
+            rows.append((names[relation % len(names)], text, found.confidence, found.support))
+        schema = {"relation": str, "rule": str, "confidence": float, "support": int}
+        return pl.DataFrame(rows, schema, orient="row")
+
     def paths(self, fact: Facts, most: int) -> list[Path]:
         """Return a path for each of the best rules that lead from a fact's head to its tail."""
         relation = int(fact.relation[0])
@@ -120,7 +159,7 @@ class RuleMember(Member):
         hits, _ = count(self._adjacency, rules.bodies[span], relation, fact, self._walk())
         firing = span.start + np.flatnonzero(hits.any(1) & (rules.support[span] > 0))
         paths: list[Path] = []
-        for rule in firing[np.argsort(-rules.merit[firing], kind="stable")]:
+        for _, rule in self._ranked([(relation, rule) for rule in firing.tolist()]):
             steps = rules.steps(rule)
             stops = self._route(fact, rule)
             if not stops:
@@ -129,8 +168,8 @@ class RuleMember(Member):
             if relation >= fact.relations:  # the walk began at the tail
                 facts = facts[::-1]
             text = rules.text(rule, relation, self.graph.relations)
-            figures = float(rules.confidence[rule]), int(rules.support[rule])
-            paths.append(Path(text, *figures, facts.forward()))
+            found = self._counted(relation, rule)
+            paths.append(Path(text, found.confidence, found.support, facts.forward()))
             if len(paths) == most:
                 break
         return paths

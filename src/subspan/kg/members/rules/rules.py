@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from subspan.compiled.rows import Floats
@@ -78,19 +77,6 @@ class Rules:
         support: Ids = self.hits.sum(1)
         return support
 
-    @cached_property
-    def confidence(self) -> NDArray[np.float64]:
-        """Each rule's hits over its tries."""
-        confidence: NDArray[np.float64] = self.support / self.tries.sum(1).clip(1)
-        return confidence
-
-    @cached_property
-    def merit(self) -> NDArray[np.float64]:
-        """The confidence, less for a rule that was seldom tried, or is roundabout."""
-        lengths = trie_of(self.bodies, self.relations).lengths
-        merit: NDArray[np.float64] = self.support / (self.tries.sum(1) + 5) * 0.92**lengths
-        return merit
-
     def weighted(self, relation: int, least: float = 0) -> Weighted:
         """Return a relation's rules, or those whose confidence reaches `least` in some band."""
         span = self.span(relation)
@@ -123,20 +109,6 @@ class Rules:
             pair = f"{start}, {end}" if step < len(names) else f"{end}, {start}"
             atoms.append(f"{names.label(step % len(names))}({pair})")
         return f"{names.label(relation % len(names))}(X, Y) <= {', '.join(atoms)}"
-
-    def table(self, relations: Ids, names: Names, top: int = 0) -> pl.DataFrame:
-        """Return the `top` rules of these relations by merit, or all that were ever right."""
-        relation = np.repeat(np.arange(self.relations), np.diff(self.starts))
-        rules = np.flatnonzero(np.isin(relation, relations) & (self.support > 0))
-        rules = rules[np.argsort(-self.merit[rules], kind="stable")][: top or None]
-        pairs = zip(rules.tolist(), relation[rules].tolist(), strict=True)
-        columns = {
-            "relation": names.of(relation[rules] % len(names)),
-            "rule": pl.Series([self.text(*pair, names) for pair in pairs], dtype=pl.String),
-            "confidence": self.confidence[rules],
-            "support": self.support[rules],
-        }
-        return pl.DataFrame(columns)
 
 
 def smoothed(hits: Counts, tries: Counts) -> Floats:

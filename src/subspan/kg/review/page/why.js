@@ -86,7 +86,7 @@ async function explanation(asked) {
     list("against", "What speaks against it", found.conflicts.map(({fact, why}) => [line(fact), note(why)]), "No known fact contradicts it."),
     list("paths", "Paths that speak for it", found.paths.map(path => [
       path.facts.map((fact, i) => [i > 0 && "; ", line(fact)]),
-      note(`Such a path led to a true fact ${count(path.support)} times, which is ${percent(path.confidence)} of those tried.`),
+      note(`Of the pairs that such a path connects, ${percent(path.confidence)} have the fact. That is ${count(path.support)} of them.`),
     ]), "No rule leads from the head to the tail."),
     list("attributes", "What is known of the two", found.attributes ?? []),
     list("alike", "Similar entities with such a fact", found.similar.map(({entity, like, fact}) => [

@@ -19,6 +19,7 @@ from subspan.kg.families.plan import (
     user_settings,
 )
 from subspan.kg.families.registry import family_of
+from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import Spill, as_begun, read_graph
 from subspan.kg.job import Job
@@ -42,6 +43,7 @@ def train(
     model: str | None = None,
     preset: str | None = None,
     text_model: str | Path | None = None,
+    ontology: Tables | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     epochs: int | None = None,
@@ -74,6 +76,8 @@ def train(
         preset: fast (the default), best or openke. It sizes every setting to the graph.
         text_model: A sentence encoder through which a blend reads the entities' text: its name on
             the model hub, or its folder. It needs the extra "text".
+        ontology: A class hierarchy: files, or a table of (child, parent). A blend uses it as
+            evidence, and no ancestor of a known answer is suggested.
         config: A TOML file of settings.
         settings: Settings by key, such as `settings={"task.dim": 64}`. See docs/settings.md.
         epochs: Passes over the training facts, at most.
@@ -150,6 +154,7 @@ def train(
     with scratch.inside(folder.path):
         rows = _ROWS_IF_BOUNDED if is_bounded else machine.memory_bytes() // _BYTES_PER_ROW
         graph = read_graph(data, reading, Spill(rows, placement.spark is not None))
+        graph = with_ontology(graph, ontology)
         reading_seconds = time.perf_counter() - began
         graph = graph if force else as_begun(graph, folder)
         graph = graph.on_disk() if is_bounded else graph

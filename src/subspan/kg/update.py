@@ -17,6 +17,7 @@ from subspan.kg.graph.change import Change, grow, then
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.decisions import ACCEPT, REJECT, Decisions, graph_of, marked
+from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import ReadOptions, SideFiles, Tables, Triples
 from subspan.kg.io.read import as_begun, read_facts
 from subspan.kg.io.rows import NoRows, facts_in
@@ -43,6 +44,7 @@ def update(
     *,
     out: PathLike,
     retract: Triples | None = None,
+    ontology: Tables | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     epochs: int | None = None,
@@ -75,6 +77,7 @@ def update(
             kept as a negative.
         out: The folder for the updated run.
         retract: Facts that no longer hold. A fact that is among the new ones too is retracted.
+        ontology: More of the class hierarchy. A class's new parents replace its old ones.
         config, settings, epochs, seed, threads, device, workers, spark, budget, force, on_progress,
             on_epoch, **reading: As for `train`.
 
@@ -93,7 +96,7 @@ def update(
         {'entities': 1, 'relations': 0, 'train': 1, 'valid': 0, 'test': 0}
     """
     others = [reading.get(kind) for kind in (*SideFiles.__annotations__, "false")]
-    is_given = any(each is not None for each in (new, retract, *others))
+    is_given = any(each is not None for each in (new, retract, ontology, *others))
     given = user_settings(
         config,
         settings,
@@ -135,6 +138,7 @@ def update(
         change = _read_change(earlier.graph, new, retract, reading)
         retracted = change.graph.named(change.retracted)
         change = _with_decisions(change, marked(decisions, retracted))
+        change = change._replace(graph=with_ontology(change.graph, ontology))
         if not change.graph.train:
             raise InputError("No training fact would be left. Retract fewer.")
         change = change if force else change._replace(graph=as_begun(change.graph, folder))

@@ -10,6 +10,7 @@ from toy_member import Namesakes
 
 from subspan import InputError, kg
 from subspan.kg.graph.change import grow
+from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.read import read_facts, read_graph
 from subspan.kg.members import attribute
 from subspan.kg.members.embeddings.member import state_of
@@ -36,7 +37,8 @@ def graph():
         "types": {name: name[0] for name in names},
         "numbers": [(name, "born", 1500 + 9 * family[name] + 30 * ("_" in name)) for name in names],
     }
-    return read_graph(facts, described)
+    classes = [(name, f"family {family[name]}") for name in names] + [("town1", "country1"), ("c1_0", "a1")]
+    return with_ontology(read_graph(facts, described), classes)
 
 
 def training_on(graph, models):

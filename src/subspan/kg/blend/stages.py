@@ -155,7 +155,8 @@ class BlendTraining:
         if not fold:
             progress.announce("Training embeddings")
         start = clock.now()
-        task, settings = self.member_task(model, graph.with_attributes(Attributes()), fold)  # sync
+        bare = replace(graph.with_attributes(Attributes()), ontology=(), given_ontology=None)
+        task, settings = self.member_task(model, bare, fold)  # sync
         result = run_task(task, settings, self._stage(model, fold), on_progress=on_progress)  # sync
         # The stage's own time, which covers all its resumes, replaces what `_timed` will count.
         self._seconds += result.train_seconds - (clock.now() - start)

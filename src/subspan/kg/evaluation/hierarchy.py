@@ -6,7 +6,7 @@ import numpy as np
 
 from subspan.kg.graph.facts import Facts, Ids
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.ontology import Ontology
+from subspan.kg.graph.hierarchy import Ontology
 from subspan.kg.ranking.kernels import RankCounts
 
 log = logging.getLogger(__name__)

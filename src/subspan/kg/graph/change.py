@@ -105,6 +105,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
         _join_ids(old.relation_ids, new.relation_ids, relation_ids, len(relations)),
         false,
         false_test.select(false.holds(false_test)),
+        ontology=old.ontology,
     ).with_attributes(old.attributes.updated(new.attributes))
     known_already = int(before.holds(Facts.join(offered).index()).sum())
     removed = unwanted.select(before.holds(unwanted))

@@ -23,6 +23,8 @@ from subspan.runtime.errors import InputError
 
 SPLITS = ("train", "valid", "test")
 _FALSE = ("false", "false_test")
+Link = tuple[str, str]
+"""A class and one of its ancestors. Equivalent classes are linked both ways."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,8 @@ class Graph:
     """Set these with `with_attributes`."""
     similar_entities: Mapping[int, Ids] = field(default_factory=dict)
     """For a queried entity that has no facts, the entities with the most similar attributes."""
+    ontology: Sequence[Link] = ()
+    """A hierarchy that the user gave. It has names, because a class need not be an entity."""
 
     @classmethod
     def unnamed(cls, relations: Names, train: FactIndex) -> Self:
@@ -224,6 +228,7 @@ class Graph:
         """Return a graph with the same names and attributes, but only these facts."""
         none = train.sample(0)
         graph = Graph(self.entities, self.relations, train, valid or none, none)
+        graph = replace(graph, ontology=self.ontology, given_ontology=self.given_ontology)
         return replace(graph, attributes=self.attributes, similar_entities=self.similar_entities)
 
     def is_seen(self, facts: Facts) -> Flags:
@@ -282,6 +287,7 @@ class Graph:
             **{name: facts.to_stored() for name, facts in self._indexes().items()},
             "given_types": self.given_types and self.given_types.pairs,
             "given_ontology": None if ontology is None else ontology.to_stored(),
+            "ontology": _as_bytes(self.ontology) if self.ontology else None,
             "entity_ids": self.entity_ids,
             "relation_ids": self.relation_ids,
             **self.attributes.to_state(),
@@ -324,6 +330,8 @@ class Graph:
                 f"its {damaged[0]} part is out of range or order."
             )
         parts |= {name: state.get(name) for name in ("entity_ids", "relation_ids")}
+        if "ontology" in state:
+            parts["ontology"] = list(map(tuple, json.loads(state["ontology"].tobytes())))
         graph = cls(entities, relations, **parts, attributes=attributes)
         if "known" in state:  # fill the cached properties, which are slow to compute
             vars(graph.train)["directed"] = FactIndex.from_stored(state["directed_train"], *counts)
@@ -336,6 +344,10 @@ def _stored_entities(state: Mapping[str, Any]) -> Any:
     if isinstance(state["entities"], Path):
         return NameFile(arrays.mapped(state["entities"]), arrays.mapped(state["entity_starts"]))
     return json.loads(state["entities"].tobytes())
+
+
+def _as_bytes(links: Sequence[Link]) -> NDArray[np.uint8]:
+    return np.frombuffer(json.dumps(links).encode(), np.uint8)
 
 
 def _hashed(array: NDArray[Any]) -> str:

@@ -1,16 +1,15 @@
-"""Read a class hierarchy from pairs, RDF, an indented tree or OpenKE's files."""
+"""Read a class hierarchy from pairs, RDF, OBO, an indented tree or OpenKE's files."""
 
 import logging
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from subspan.kg.graph.facts import Ids
-from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.graph import Graph, Link
+from subspan.kg.graph.hierarchy import Ontology, numbered
 from subspan.kg.io import openke
 from subspan.kg.io.options import ReadReport
 from subspan.kg.io.rdf import detect_rdf, read_rdf
@@ -22,9 +21,6 @@ from subspan.tables.text import text_blocks
 from subspan.tables.workbook import is_workbook
 
 log = logging.getLogger(__name__)
-Link = tuple[str, str]
-"""A class and one of its ancestors. Equivalent classes are linked both ways."""
-
 _CHILD = "child|sub|narrower"
 _PARENT = "parent|super|broader"
 _COLUMN_NAME = (
@@ -35,34 +31,15 @@ _SUBCLASS = r"(?i)(^|[#/:_])sub_?class_?of>?$"
 _EQUIVALENT = r"(?i)(^|[#/:_])equivalent_?class>?$"
 
 
-class Ontology:
-    """A class hierarchy. A class may have several parents, and cycles are allowed."""
-
-    def __init__(self, links: Iterable[tuple[int, int]]) -> None:
-        self._parents: defaultdict[int, set[int]] = defaultdict(set)
-        self.classes: set[int] = set()
-        for child, parent in links:
-            self._parents[child].add(parent)
-            self.classes |= {child, parent}
-
-    def is_above(self, uppers: Iterable[int], lowers: Iterable[int]) -> list[bool]:
-        """Say of each pair whether the first is an ancestor of the second."""
-        pairs = list(zip(uppers, lowers, strict=True))
-        wanted = defaultdict(set)
-        for upper, lower in pairs:
-            wanted[lower].add(upper)
-        found = {lower: candidates & self.ancestors(lower) for lower, candidates in wanted.items()}
-        return [upper in found[lower] for upper, lower in pairs]
-
-    def ancestors(self, start: int) -> set[int]:
-        """Return all ancestors of a class."""
-        found: set[int] = set()
-        waiting = [start]
-        while waiting:
-            new = self._parents.get(waiting.pop(), set()) - found
-            found |= new
-            waiting += new
-        return found
+def with_ontology(graph: Graph, hierarchy: Triples | None) -> Graph:
+    """Give a graph the hierarchy in some files or a table. New parents replace a class's old."""
+    links = {link for source in _each(hierarchy) for link in _read_links(source, graph, False)}
+    if not links:
+        return graph
+    _as_ontology(graph, sorted(links))  # this warns if no name matches
+    children = {child for child, _ in links}
+    links.update(link for link in graph.ontology if link[0] not in children)
+    return replace(graph, ontology=sorted(links))
 
 
 def read_ontology(
@@ -78,43 +55,21 @@ def read_ontology(
     if hierarchy is None and graph.given_ontology is not None:
         lower, _, upper = graph.given_ontology.ids()
         links += zip(graph.entities.of(lower), graph.entities.of(upper), strict=True)
-    if not links:
-        return None
-    names = list(dict.fromkeys(name for link in links for name in link))
-    ids = _class_ids(graph, names)
-    if (ids < 0).all():
+    if hierarchy is None:
+        links += graph.ontology
+    return _as_ontology(graph, links) if links else None
+
+
+def _as_ontology(graph: Graph, links: Sequence[Link]) -> Ontology:
+    ontology = Ontology(numbered(graph, links))
+    if max(ontology.classes) < 0:
         log.warning(
             "No class of the ontology is an entity of the graph. "
             "It has names like %r, and the graph has %r.",
-            names[0],
+            links[0][0],
             graph.entities[0],
         )
-    # A class that the graph lacks gets a negative id, because it may link two that the graph has.
-    ids = np.where(ids < 0, -2 - np.arange(len(ids)), ids)
-    number = dict(zip(names, ids.tolist(), strict=True))
-    return Ontology((number[child], number[parent]) for child, parent in links)
-
-
-def _class_ids(graph: Graph, names: list[str]) -> Ids:
-    """Return each class's entity id, or −1.
-
-    A bare name such as `Person` matches an IRI that ends with it. If several IRIs match, the one
-    whose namespace has the most classes wins.
-    """
-    ids = graph.entities.ids(names)
-    bare = {name: row for row, name in enumerate(names) if ids[row] < 0}
-    if not bare:
-        return ids
-    matches = [
-        (iri[:cut], bare[iri[cut:]], entity)
-        for entity, iri in enumerate(name.strip("<>") for name in graph.entities)
-        for cut in {iri.rfind("/") + 1, iri.rfind("#") + 1} - {0}
-        if iri[cut:] in bare
-    ]
-    classes = Counter(namespace for namespace, _, _ in matches)
-    for _, row, entity in sorted(matches, key=lambda match: (classes[match[0]], match[0])):
-        ids[row] = entity
-    return ids
+    return ontology
 
 
 def _each(given: Triples | None) -> Sequence[Triples]:
@@ -133,6 +88,8 @@ def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
         lines = text.split("\n")
         if syntax:
             links = list(_from_facts(read_rdf(path, syntax, chunks)))
+        elif "[Term]" in map(str.strip, lines):
+            links = list(_from_obo(lines))
         elif _is_openke(path, lines):
             return openke.read_class_lists(path, graph)
         elif _is_tree(lines):
@@ -149,7 +106,7 @@ def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
         raise InputError(
             f"{source if is_path(source) else 'The ontology'} has no classes. "
             "Give rows of child and parent, "
-            "RDF with subClassOf, a tree indented by tabs, or OpenKE's ontology_constrain.txt."
+            "RDF with subClassOf, OBO, a tree indented by tabs, or OpenKE's ontology_constrain.txt."
         )
     return links + [(b, a) for a, b in links if equivalent and are_pairs]
 
@@ -174,6 +131,23 @@ def _from_facts(blocks: Iterable[pl.DataFrame]) -> Iterator[Link]:
         yield from subclass.select("head", "tail").iter_rows()
         yield from equal.select("head", "tail").iter_rows()
         yield from equal.select("tail", "head").iter_rows()
+
+
+def _from_obo(lines: list[str]) -> Iterator[Link]:
+    """Yield each term's `is_a` links. An alternative id is taken to lie under its term."""
+    is_term = False
+    term = ""
+    for line in lines:
+        tag, value, *_ = *line.split(), "", ""
+        if tag.startswith("["):
+            is_term = tag == "[Term]"
+            term = ""
+        elif tag == "id:" and is_term:
+            term = value
+        elif tag == "is_a:" and term and value:
+            yield term, value
+        elif tag == "alt_id:" and term and value:
+            yield value, term
 
 
 def _is_openke(path: Path, lines: list[str]) -> bool:

@@ -8,9 +8,9 @@ import polars as pl
 
 from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import SPLITS, Graph
+from subspan.kg.graph.hierarchy import Ontology
 from subspan.kg.graph.split import Splits, cut, hold_out_false
 from subspan.kg.graph.types import Types
-from subspan.kg.io.ontology import Ontology
 from subspan.kg.io.openke import BATCH_FILES, SPLIT_FILES
 from subspan.tables import save
 

@@ -2,6 +2,7 @@
 
 from subspan.kg.members.embeddings.member import Embeddings
 from subspan.kg.members.frequency import Frequency
+from subspan.kg.members.hierarchy import HierarchyMember
 from subspan.kg.members.member import Member
 from subspan.kg.members.numbers import NumberMember
 from subspan.kg.members.rules.member import RuleMember
@@ -19,6 +20,7 @@ MEMBERS: list[type[Member]] = [
     EncoderMember,
     TypeMember,
     NumberMember,
+    HierarchyMember,
     RuleMember,
     Structure,
 ]

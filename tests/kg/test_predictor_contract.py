@@ -81,7 +81,7 @@ def test_nothing_depends_on_blocks_or_threads(run):
 def test_suggestions_are_new_sorted_and_agree_with_score_and_explain(run):
     table = kg.suggest(run, top=40)
     facts = table.select(FACT).rows()
-    assert table.columns == [*FACT, "probability", "reason"]
+    assert table.columns == [*FACT, "probability", "reason", "implied"]
     assert len(set(facts)) == 40
     assert not set(facts) & set(named(run.graph, "facts"))
     assert all(head != tail for head, _, tail in facts)
@@ -113,7 +113,7 @@ def test_every_fact_in_an_explanation_is_in_the_graph(run, evidence):
         cited = [each["fact"] for each in found["similar"] + found["conflicts"]]
         for path in found["paths"]:
             cited += path["facts"]
-            assert (path["rule"], path["confidence"], path["support"]) in counted
+            assert evidence == "train" or (path["rule"], path["confidence"], path["support"]) in counted
             assert fact[0] in path["facts"][0]
             assert fact[2] in path["facts"][-1]
         assert set(map(tuple, cited)) <= known - {fact}

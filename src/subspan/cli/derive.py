@@ -85,7 +85,7 @@ def _parameter(option: Option) -> inspect.Parameter:
     if option.is_positional and option.name != "out":
         name = "FILE" if option.type == "Triples" else option.name.upper()
         info = typer.Argument(metavar=f"{name}..." if kind == list[str] else name, help=text)
-    elif kind is bool and option.default is None:
+    elif kind is bool and option.default in (None, True):
         info = typer.Option(f"{flag}/--no-{flag[2:]}", help=text)
     else:
         repeats = " Repeatable." if kind == list[str] else ""

@@ -197,6 +197,7 @@ def _show_answers(
         print(f"Wrote {written:,} row(s) to {out.path}.")
     elif table.height:
         shown = with_labels_merged(table.drop(hidden))
+        shown = shown.select(sorted(shown.columns, key="reason".__eq__))  # long text goes last
         output.show_table(shown.columns, shown.rows())
     else:
         print(if_empty)

@@ -10,6 +10,7 @@ import polars as pl
 from subspan.kg.evaluation.quality import quality_of
 from subspan.kg.families.plan import check, user_settings
 from subspan.kg.families.registry import family_of
+from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import read_graph
 from subspan.kg.model import fit
@@ -28,6 +29,8 @@ def complete(
     run: PathLike | None = None,
     top: int = 100,
     relation: str | Sequence[str] | None = None,
+    implied: bool = True,
+    ontology: Tables | None = None,
     preset: str | None = None,
     text_model: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -46,12 +49,14 @@ def complete(
         data: As for `train`.
         run: A folder in which to keep the model, for other questions or to resume. By default the
             model is not kept.
-        top, relation: As for `suggest`.
+        top, relation, implied: As for `suggest`.
+        ontology: As for `train`.
         preset: fast (the default) or best.
         text_model, settings, seed, threads, force, on_progress, **reading: As for `train`.
 
     Returns:
-        A table of `head`, `relation`, `tail`, `probability` and `reason`, the likeliest first.
+        A table of `head`, `relation`, `tail`, `probability`, `reason` and `implied`, the likeliest
+        first.
 
     Example:
         >>> from subspan import kg
@@ -66,7 +71,7 @@ def complete(
     given = user_settings(None, settings, task, seed=seed, threads=threads)
     check(given)
     progress.plan(["Reading", *family_of(given).steps, "Finding missing facts"])
-    graph = read_graph(data, reading)
+    graph = with_ontology(read_graph(data, reading), ontology)
     relations = relation_ids(graph, relation)
     model = fit(
         graph, run, text_model=text_model, settings=given, force=force, on_progress=on_progress
@@ -74,7 +79,9 @@ def complete(
     with machine.using_threads(threads):
         quality = quality_of(model, progress.labelled(on_progress, "Trial"), relations)
     progress.announce("Finding missing facts")
-    table = model.suggest(top=top, relation=relation, threads=threads, on_progress=on_progress)
+    table = model.suggest(
+        top=top, relation=relation, implied=implied, threads=threads, on_progress=on_progress
+    )
     note = _how_far_to_trust(quality)
     if run is None:
         note += " To keep the model for other questions, give `run` a folder."

@@ -121,7 +121,7 @@ def test_complete_finds_the_facts_that_were_taken_out(cli, tmp_path):
     data = write_facts(tmp_path / "facts.tsv", [fact for fact in facts if fact not in gone])
     call = "kg", "complete", data, "--run", tmp_path / "run", "--top", 50, "--set", "train.epochs=20"
     outcome = cli(*call, "--json")
-    assert [list(row) for row in outcome.json] == [[*FACT, "probability", "reason"]] * 50
+    assert [list(row) for row in outcome.json] == [[*FACT, "probability", "reason", "implied"]] * 50
     assert sum(tuple(row[role] for role in FACT) in gone for row in outcome.json) >= 45
     assert "How far to trust this" in outcome.err
     printed = cli(*call).out

@@ -13,7 +13,7 @@ _LABELS = "(,head_label,relation_label,tail_label)?"
 _FACTS = f"head,relation,tail{_LABELS}"
 _SCORED = f"{_FACTS},score,probability,verdict,known(,known_false)?"
 _HEADERS = (
-    f"{_FACTS},probability,reason",
+    f"{_FACTS},probability,reason(,implied)?",
     f"query,rank,{_FACTS},score,probability,known(,reason)?",
     _SCORED,
     f"{_FACTS},score,probability,known,checked(,replacement_(head|tail|probability)(_label)?)+"

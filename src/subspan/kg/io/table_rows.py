@@ -48,6 +48,7 @@ class TableRows:
             for place in roles.free()
             if not (table.is_remote or place in table.nested)
             and not (headers.is_measure(names[place]) or headers.is_prose(names[place]))
+            and names[place] != "implied"  # in a list of suggestions, it denies nothing
         ][:_MAX_UNUSED]
         self._bits: defaultdict[int, set[str]] = defaultdict(set)
         for place in roles.guessed & set(table.nested) - set(roles.places("qualifier")):

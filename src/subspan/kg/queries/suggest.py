@@ -9,8 +9,10 @@ from typing import Literal, Unpack
 import numpy as np
 import polars as pl
 
-from subspan.kg.graph.facts import Facts, Ids, distinct
+from subspan.kg.graph.facts import Facts, Flags, Ids, distinct
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.hierarchy import is_redundant
+from subspan.kg.graph.implied import is_implied
 from subspan.kg.io.answers import Answers
 from subspan.kg.io.options import SideFiles, Triples, names_in
 from subspan.kg.queries.assume import with_assumptions
@@ -35,6 +37,7 @@ def suggest(
     head: str | Sequence[str] | None = None,
     tail: str | Sequence[str] | None = None,
     relation: str | Sequence[str] | None = None,
+    implied: bool = True,
     min_probability: float = 0,
     max_queries: int | None = None,
     evidence: Literal["all", "train"] = "all",
@@ -55,13 +58,16 @@ def suggest(
         tail: List only facts with this tail. Given both, a fact needs only one of the two, so the
             same name for both lists all that the entity lacks, in either direction.
         relation: List only facts of this relation, or of these.
+        implied: Whether to list facts that only mirror a known one, because their relation is
+            symmetric or is the inverse of another.
         min_probability: List only facts that are at least this likely.
         max_queries: How many queries to search. 0 searches all. By default it is about 45,000, and
             fewer on a graph with over 50,000 entities.
         evidence, assume, threads, on_progress, **side_files: As for `predict`.
 
     Returns:
-        A table of `head`, `relation`, `tail`, `probability` and `reason`, the likeliest first.
+        A table of `head`, `relation`, `tail`, `probability`, `reason` and `implied`, the likeliest
+        first.
 
     Example:
         >>> from subspan import kg
@@ -83,12 +89,17 @@ def suggest(
         graph.facts_of(graph.entities.id(end), some, 0) for names, some in ends for end in names
     ]
     decided = trained.decided(graph).both
+
+    def is_unwanted(facts: Facts) -> Flags:
+        unwanted = is_redundant(graph, facts)
+        return unwanted if implied else unwanted | is_implied(graph, facts)
+
     with machine.using_threads(threads):
         predictor = assumed.applied_to(trained.answering(None, evidence, on_progress))
         if not about:
             queries, _, eligible = queries_to_search(predictor, relations, max_queries, on_progress)
             facts, logits = likeliest(
-                predictor, queries, [graph.known, graph.denied, decided], search
+                predictor, queries, [graph.known, graph.denied, decided], search, is_unwanted
             )
             if len(queries) < eligible:
                 log.info(
@@ -102,7 +113,9 @@ def suggest(
             queries = Facts.join(about).index()
             # Some facts are assessed from their other ends, which may change their order.
             wide = replace(search, top=max(search.top, _REASSESSED))
-            facts, _ = likeliest(predictor, queries, [graph.known, graph.denied, decided], wide)
+            facts, _ = likeliest(
+                predictor, queries, [graph.known, graph.denied, decided], wide, is_unwanted
+            )
             facts = facts.index()
             logits = predictor.assess(facts, on_progress).logits
         best = search.best(logits)
@@ -111,6 +124,7 @@ def suggest(
         facts = facts[best[:count]]
         table = graph.labelled(facts).with_columns(probability=probabilities[:count])
         table = table.with_columns(reasons(predictor, facts, on_progress))
+        table = table.with_columns(implied=is_implied(graph, facts))
     if graph.declared or not predictor.uses_types:
         announce_types(predictor, queries.relation, "`kg predict` with `any_type=True` ranks all.")
     if heads and not tails:

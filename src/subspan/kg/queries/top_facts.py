@@ -1,11 +1,11 @@
 """Search a whole graph for its likeliest missing facts, and measure how often they are right."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, Numbers
 from subspan.kg.graph.query_prior import Chosen, choose_queries
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.search import Search
@@ -26,7 +26,11 @@ def queries_to_search(
 
 
 def likeliest(
-    predictor: Predictor, queries: Facts, excluded: Sequence[FactIndex], search: Search
+    predictor: Predictor,
+    queries: Facts,
+    excluded: Sequence[FactIndex],
+    search: Search,
+    is_unwanted: Callable[[Facts], Flags] | None = None,
 ) -> tuple[Facts, Numbers]:
     """Return the `search.top` likeliest answers to sorted queries, and their logits.
 
@@ -49,6 +53,8 @@ def likeliest(
             for index in excluded:
                 rows = rows[~index.holds(facts[rows])]
             rows = rows[~graph.is_mistyped(facts[rows])]
+            if is_unwanted:
+                rows = rows[~is_unwanted(facts[rows])]
             facts = best + facts[rows].forward()
             order = facts.order()  # so that ties do not depend on which thread came first
             logits = np.concatenate([best_logits, logits[rows]])

@@ -38,7 +38,7 @@ async def missing_facts(service: Service, asked: Any) -> list[Row]:
         return table[asked.offset :].to_dicts()
 
     relations = await service.ask(lambda: relation_ids(trained.graph, asked.relation).tolist())
-    options = asked.model_dump(include={"relation", "max_queries", "evidence"})
+    options = asked.model_dump(include={"relation", "max_queries", "evidence", "implied"})
     # Only the lists that the page offers go to disk, so that the folder cannot grow without end.
     is_stored = asked.max_queries is None and len(asked.relation or ()) <= 1
     size = _FIRST_SIZE
@@ -51,7 +51,9 @@ async def missing_facts(service: Service, asked: Any) -> list[Row]:
             ).to_dicts()
 
         rows = await service.cached(
-            ["suggest", relations, asked.max_queries, asked.evidence, size], search, is_stored
+            ["suggest", relations, asked.max_queries, asked.evidence, asked.implied, size],
+            search,
+            is_stored,
         )
         likely = [row for row in rows if row["probability"] >= asked.min_probability]
         found = await service.ask(partial(_undecided, trained, likely))

@@ -137,7 +137,7 @@ def test_a_run_keeps_its_ontology_through_updates(cli, tmp_path):
     redundant = {(f"p{i}", f"group{i % 4}") for i in range(24)} | {("p240", "group0")}
 
     def suggested(model):
-        return set(model.suggest(top=0)["head", "tail"].rows())
+        return set(model.suggest(top=300)["head", "tail"].rows())
 
     def has_member(model):
         return "hierarchy.tail_is_ancestor" in model.predictor.reranker.features

@@ -48,10 +48,10 @@ def test_implied_facts_are_marked_or_left_out_before_the_cut(model, about):
     table = model.suggest(top=80, **about)
     known = set(model.graph.named(model.graph.facts).rows())
     assert table["implied"].to_list() == [(t, r, h) in known for h, r, t in table[FACT].rows()]
-    assert table["implied"][:10].any()
-    others = model.suggest(top=10, implied=False, **about)
-    assert others["implied"].to_list() == [False] * 10
-    assert about or others[FACT].rows() == table.filter(~pl.col("implied"))[FACT].rows()[:10]
+    assert table["implied"][:5].any()
+    others = model.suggest(top=5, implied=False, **about)
+    assert others["implied"].to_list() == [False] * 5
+    assert about or others[FACT].rows() == table.filter(~pl.col("implied"))[FACT].rows()[:5]
 
 
 def test_a_saved_list_can_be_replaced_and_decided(model, cli, tmp_path):

@@ -70,8 +70,8 @@ def test_listed_and_exported_rules_are_counted_in_all_facts(model, tmp_path):
     for relation, rule, confidence, support in short.rows():
         pairs, expected = joined(facts, relation, re.findall(r"(\w+)\((\w), (\w)\)", rule)[1:])
         assert (confidence, support) == (expected / pairs, expected)
-    model.export(tmp_path / "model.parquet")
-    assert pl.read_parquet(tmp_path / "model.rules.parquet").equals(rules)
+    model.export(tmp_path / "rules.parquet")
+    assert pl.read_parquet(tmp_path / "rules.parquet").equals(rules)
 
 
 def test_a_reason_is_the_strongest_path_or_says_that_none_is_strong(model):

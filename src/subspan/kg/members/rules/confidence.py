@@ -14,7 +14,7 @@ from subspan.kg.graph.facts import Flags, Ids
 from subspan.kg.members.evidence import Evidence
 
 _STEPS_FOR_ALL_RULES = 10**9
-_STEPS_FOR_A_RULE = 50_000  # at least
+_STEPS_FOR_A_RULE = 50_000, 2_000_000  # at least and at most
 _FEWEST_HEADS = 16  # in a sample
 
 
@@ -57,7 +57,7 @@ class PairCounter:
     def __init__(self, evidence: Evidence, rules: int) -> None:
         self._graph = evidence.graph
         self._adjacency = evidence.adjacency
-        self._budget = max(_STEPS_FOR_ALL_RULES // max(rules, 1), _STEPS_FOR_A_RULE)
+        self._budget = int(np.clip(_STEPS_FOR_ALL_RULES // max(rules, 1), *_STEPS_FOR_A_RULE))
         self._heads = functools.lru_cache(evidence.cached_relations)(self._shuffled_heads)
         self.count = functools.cache(self._count)
 

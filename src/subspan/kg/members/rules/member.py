@@ -52,7 +52,7 @@ class RuleMember(Member):
         self._weighted = functools.lru_cache(8)(rules.weighted)
         self._scratch = threading.local()
         self._counter = PairCounter(evidence, len(rules.bodies))
-        self._counted = functools.cache(self._count)
+        self._cached_sort_key = functools.cache(self._sort_key)
 
     @classmethod
     def fit(cls, evidence: Evidence, training: Training) -> list[Self]:
@@ -120,16 +120,12 @@ class RuleMember(Member):
     def _count(self, relation: int, rule: int) -> Count:
         return self._counter.count(relation, tuple(self.rules.steps(rule)))
 
-    def _ranked(self, rules: list[tuple[int, int]]) -> list[tuple[int, int]]:
-        """Sort pairs of a relation and its rule, the strongest first. Drop those never right."""
-
-        def weakness(rule: tuple[int, int]) -> tuple[bool, float, int]:
-            found = self._counted(*rule)
-            # Among equals the shorter body wins, and it has the smaller number.
-            body = self.rules.bodies[rule[1]]
-            return not is_strong(found.confidence, found.support), -found.merit, body
-
-        return sorted((rule for rule in rules if self._counted(*rule).support), key=weakness)
+    def _sort_key(self, rule: tuple[int, int]) -> tuple[bool, float, int]:
+        """Order pairs of a relation and its rule, the strongest first."""
+        found = self._count(*rule)
+        # Among equals the shorter body wins, and it has the smaller number.
+        body = int(self.rules.bodies[rule[1]])
+        return not is_strong(found.confidence, found.support), -found.merit, body
 
     def table(self, relations: Ids, top: int = 0) -> pl.DataFrame:
         """Return the `top` rules of these relations, or all."""
@@ -140,16 +136,16 @@ class RuleMember(Member):
         wanted = list(zip(owners[places].tolist(), places.tolist(), strict=True))
 
         def prepare(rule: tuple[int, int]) -> None:
-            self._counted(*rule)
+            self._cached_sort_key(rule)
 
         for_each(prepare, wanted, len(wanted))
         rows = []
-        for relation, rule in self._ranked(wanted)[: top or None]:
-            found = self._counted(relation, rule)
+        for relation, rule in sorted(wanted, key=self._cached_sort_key)[: top or None]:
+            found = self._count(relation, rule)
             text = rules.text(rule, relation, names)
             rows.append((names[relation % len(names)], text, found.confidence, found.support))
         schema = {"relation": str, "rule": str, "confidence": float, "support": int}
-        return pl.DataFrame(rows, schema, orient="row")
+        return pl.DataFrame(rows, schema, orient="row").filter(pl.col("support") > 0)
 
     def paths(self, fact: Facts, most: int) -> list[Path]:
         """Return a path for each of the best rules that lead from a fact's head to its tail."""
@@ -159,7 +155,11 @@ class RuleMember(Member):
         hits, _ = count(self._adjacency, rules.bodies[span], relation, fact, self._walk())
         firing = span.start + np.flatnonzero(hits.any(1) & (rules.support[span] > 0))
         paths: list[Path] = []
-        for _, rule in self._ranked([(relation, rule) for rule in firing.tolist()]):
+        wanted = [(relation, rule) for rule in firing.tolist()]
+        for _, rule in sorted(wanted, key=self._cached_sort_key):
+            found = self._count(relation, rule)
+            if not found.support:
+                break
             steps = rules.steps(rule)
             stops = self._route(fact, rule)
             if not stops:
@@ -168,7 +168,6 @@ class RuleMember(Member):
             if relation >= fact.relations:  # the walk began at the tail
                 facts = facts[::-1]
             text = rules.text(rule, relation, self.graph.relations)
-            found = self._counted(relation, rule)
             paths.append(Path(text, found.confidence, found.support, facts.forward()))
             if len(paths) == most:
                 break

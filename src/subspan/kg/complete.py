@@ -1,5 +1,6 @@
 """From a file of facts to its missing facts, in one call."""
 
+from subspan.kg.io.ontology import with_ontology
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,6 +32,8 @@ def complete(
     run: PathLike | None = None,
     top: int = 100,
     relation: str | Sequence[str] | None = None,
+    implied: bool = True,
+    ontology: Tables | None = None,
     preset: str | None = None,
     text_model: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -49,12 +52,14 @@ def complete(
         data: As for `train`.
         run: A folder in which to keep the model, for other questions or to resume. By default the
             model is not kept.
-        top, relation: As for `suggest`.
+        top, relation, implied: As for `suggest`.
+        ontology: As for `train`.
         preset: fast (the default) or best.
         text_model, settings, seed, threads, force, on_progress, **reading: As for `train`.
 
     Returns:
-        A table of `head`, `relation`, `tail`, `probability` and `reason`, the likeliest first.
+        A table of `head`, `relation`, `tail`, `probability`, `reason` and `implied`, the likeliest
+        first.
 
     Example:
         >>> from subspan import kg
@@ -69,7 +74,7 @@ def complete(
     given = user_settings(None, settings, task, seed=seed, threads=threads)
     check(given)
     progress.plan(["Reading", *family_of(given).steps, "Finding missing facts"])
-    graph = read_graph(data, reading)
+    graph = with_ontology(read_graph(data, reading), ontology)
     relations = relation_ids(graph, relation)
     model = fit(
         graph, run, text_model=text_model, settings=given, force=force, on_progress=on_progress
@@ -77,7 +82,7 @@ def complete(
     with machine.using_threads(threads):
         trial = trial_of(model, relations, progress.labelled(on_progress, "Trial"))
     progress.announce("Finding missing facts")
-    table = model.suggest(top=top, relation=relation, threads=threads, on_progress=on_progress)
+    table = model.suggest(top=top, relation=relation, implied=implied, threads=threads, on_progress=on_progress)
     hidden = int(np.isin(graph.test.relation, relations).sum())
     note = _how_far_to_trust(table["probability"].to_numpy(), trial, hidden)
     if run is None:

@@ -116,6 +116,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
         false,
         false_test.select(false.holds(false_test)),
         dates=dates,
+        ontology=old.ontology,
     ).with_attributes(old.attributes.updated(new.attributes))
     known_already = int(before.holds(Facts.join(offered).index()).sum())
     removed = unwanted.select(before.holds(unwanted))

@@ -1,5 +1,6 @@
 """List the likeliest missing facts of a whole graph, or of some entities."""
 
+from subspan.kg.graph.implied import is_implied
 import logging
 import numbers
 from collections.abc import Sequence
@@ -38,6 +39,7 @@ def suggest(
     head: str | Sequence[str] | None = None,
     tail: str | Sequence[str] | None = None,
     relation: str | Sequence[str] | None = None,
+    implied: bool = True,
     min_probability: float = 0,
     max_queries: int | None = None,
     evidence: Literal["all", "train"] = "all",
@@ -60,13 +62,16 @@ def suggest(
         tail: List only facts with this tail. Given both, a fact needs only one of the two, so the
             same name for both lists all that the entity lacks, in either direction.
         relation: List only facts of this relation, or of these.
+        implied: Whether to list facts that only mirror a known one, because their relation is
+            symmetric or is the inverse of another.
         min_probability: List only facts that are at least this likely.
         max_queries: How many queries to search. 0 searches all. By default it is about 45,000, and
             fewer on a graph with over 50,000 entities.
         evidence, assume, threads, on_progress, **side_files: As for `predict`.
 
     Returns:
-        A table of `head`, `relation`, `tail`, `probability` and `reason`, the likeliest first.
+        A table of `head`, `relation`, `tail`, `probability`, `reason` and `implied`, the likeliest
+        first.
 
     Example:
         >>> from subspan import kg
@@ -104,6 +109,7 @@ def suggest(
         facts = found.facts[shown]
         table = graph.labelled(facts).with_columns(probability=probabilities[shown])
         table = table.with_columns(reasons(predictor, facts, on_progress))
+        table = table.with_columns(implied=is_implied(graph, facts))
     if graph.declared or not predictor.uses_types:
         asked = Facts.join(about).relation if about else predictor.asked_as(relations)
         announce_types(predictor, asked, "`kg predict` with `any_type=True` ranks all.")

@@ -1,6 +1,5 @@
 """From a file of facts to its missing facts, in one call."""
 
-from subspan.kg.io.ontology import with_ontology
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from subspan.kg.evaluation.quality import Trial, trial_of
 from subspan.kg.families.plan import check, user_settings
 from subspan.kg.families.registry import family_of
 from subspan.kg.graph.facts import Numbers
+from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import read_graph
 from subspan.kg.model import fit
@@ -82,7 +82,9 @@ def complete(
     with machine.using_threads(threads):
         trial = trial_of(model, relations, progress.labelled(on_progress, "Trial"))
     progress.announce("Finding missing facts")
-    table = model.suggest(top=top, relation=relation, implied=implied, threads=threads, on_progress=on_progress)
+    table = model.suggest(
+        top=top, relation=relation, implied=implied, threads=threads, on_progress=on_progress
+    )
     hidden = int(np.isin(graph.test.relation, relations).sum())
     note = _how_far_to_trust(table["probability"].to_numpy(), trial, hidden)
     if run is None:

@@ -65,6 +65,9 @@ class TrainedModel(Run):
     def quality(self) -> dict[str, Any]:
         """How far to trust `suggest`. The first use takes about twice as long as that does.
 
+        `review` is None until 30 suggestions have been decided. It then says how many of the
+        `recent` ones were accepted, which is the best measure of the real list.
+
         `list` says how many of its `top` 100 and 1,000 are `expected` to be true. The rest is a
         trial: the same search, with the `hidden` test facts left out. `suggestions` says how many
         of them it `found`, and how many it `expected`. `test` and `baseline` are ranking metrics.

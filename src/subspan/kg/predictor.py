@@ -45,6 +45,8 @@ class Predictor(Ranker):
 
     scaling = Scaling()
     """The last step from a score to a logit."""
+    corrector: Callable[[Facts, Numbers], Numbers] | None = None
+    """What a reviewer's decisions have taught, as a function of facts and their logits."""
     similarity: str
     """What `similarities` goes by, as a reason puts it."""
     uses_types = False
@@ -66,7 +68,16 @@ class Predictor(Ranker):
         """Return a copy whose logits are those of being a test fact, while those are hidden."""
         twin = self.with_known(self.graph)
         twin.scaling = self.scaling._replace(others=0.0)
+        twin.corrector = None
         return twin
+
+    def corrected(self, facts: Facts, logits: Numbers) -> Numbers:
+        """Apply the `corrector`, if there is one. The facts may be inverses."""
+        return self.corrector(facts.forward(), logits) if self.corrector else logits
+
+    def with_decisions(self, graph: Graph, evidence: FactIndex) -> Self:
+        """Like `for_graph`, for the same graph with some facts accepted or rejected."""
+        return self.for_graph(graph, evidence)
 
     @abstractmethod
     def fit_calibration(

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from subspan.kg.calibration.claims import Calibration
 from subspan.kg.families.registry import family_of
+from subspan.kg.feedback import Examples, Feedback
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.decisions import Decided, Decisions
@@ -29,11 +30,37 @@ EVIDENCE = ("all", "train")
 _CACHED = 32  # results, in memory
 
 
-class _Reviewed(NamedTuple):
-    version: object
-    decided: Decided
-    graph: Graph
-    predictors: dict[str, Predictor]  # by their evidence
+class Reviewed:
+    """A run's decisions as they stand at one moment, and what follows from them."""
+
+    def __init__(self, run: "Run", version: object) -> None:
+        self.version = version
+        self._run = run
+        self._standing = run.decisions.standing()
+        self.decided = Decided.of(self._standing, run.graph)
+        self.graph = self.decided.applied_to(run.graph)
+        """The run's own graph, unless some decision changes it."""
+        self._predictors: dict[str, Predictor] = {}  # by their evidence
+
+    @cached_property
+    def examples(self) -> Examples:
+        """The decisions that correct the probabilities."""
+        return self._run.feedback.examples(self._standing)
+
+    def predictor(self, evidence: str, on_progress: OnProgress | None) -> Predictor:
+        """Return the model with the decisions as evidence, and with what they have taught."""
+        graph = self.graph
+        predictor = self._run.undecided(evidence, on_progress)
+        if not self._standing.height:
+            return predictor
+        if evidence not in self._predictors:
+            if graph is not self._run.graph:
+                facts = graph.known if evidence == "all" else graph.directed_train
+                predictor = predictor.with_decisions(graph, facts)
+            predictor = predictor.with_known(graph)
+            predictor.corrector = self._run.feedback.corrector(self.examples)
+            self._predictors[evidence] = predictor
+        return self._predictors[evidence]
 
 
 class Run:
@@ -64,7 +91,10 @@ class Run:
         self._lock = threading.RLock()
         self._calibrations: dict[bytes | None, Calibration] = {}  # by their negatives
         self._undecided: dict[str, Predictor] = {}  # by their evidence
-        self._reviewed = _Reviewed(None, Decided(*[self.graph.train.sample(0)] * 2), self.graph, {})
+        self._reviewed: Reviewed | None = None
+        self.feedback = Feedback(
+            folder, self.graph, lambda facts: self.undecided("all").assess(facts).logits
+        )
         self._cache: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -120,26 +150,18 @@ class Run:
                 self._undecided[evidence] = predictor
             return self._undecided[evidence]
 
-    def reviewed(self) -> "_Reviewed":
-        """Return the decisions that stand now, and the graph as they change it."""
+    def reviewed(self) -> Reviewed:
+        """Return the decisions that stand now."""
         with self._lock:
             version = self.decisions.version
-            if version != self._reviewed.version:
-                decided = Decided.of(self.decisions.standing(), self.graph)
-                self._reviewed = _Reviewed(version, decided, decided.applied_to(self.graph), {})
+            if not self._reviewed or version != self._reviewed.version:
+                self._reviewed = Reviewed(self, version)
             return self._reviewed
 
     def answering(self, evidence: str, on_progress: OnProgress | None = None) -> Predictor:
-        """Like `undecided`, with accepted facts among the evidence, and rejected ones removed."""
-        predictor = self.undecided(evidence, on_progress)
+        """Like `undecided`, with the decisions that stand now."""
         with self._lock:
-            _, _, graph, predictors = self.reviewed()
-            if graph is self.graph:
-                return predictor
-            if evidence not in predictors:
-                facts = graph.known if evidence == "all" else graph.directed_train
-                predictors[evidence] = predictor.for_graph(graph, facts)
-            return predictors[evidence]
+            return self.reviewed().predictor(evidence, on_progress)
 
     def cached(self, key: object, compute: Callable[[], Any], is_stored: bool = True) -> Any:
         """Return a slow result that JSON can hold. It is kept in memory, and in the folder."""

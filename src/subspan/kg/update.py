@@ -146,6 +146,7 @@ def update(
         result = launch(work, chosen.train, on_progress, folder.path)
     assert isinstance(result, UpdateResult)
     if not is_follower():
+        earlier.feedback.pass_on(decisions, folder)
         Decisions(folder.decisions).inherit(earlier.decisions, retracted)
     if result.reason == "budget":
         log.warning(

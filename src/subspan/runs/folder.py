@@ -47,6 +47,8 @@ class RunFolder:
         """The vectors of a graph's text, until its blend is finished."""
         self.decisions = path / "decisions.sqlite"
         """A reviewer's work, which nothing here removes."""
+        self.suggested = path / "suggested.safetensors"
+        """What the run before an update said of the facts that were decided."""
         self._lists = path / "lists"
         self._calibration = path / "calibration.safetensors"
         self._side_runs = path / "audit"
@@ -165,7 +167,14 @@ class RunFolder:
     def _clear(self) -> None:
         """Remove all that training and questions have stored. The decisions stay."""
         evaluations = self.path.glob("evaluation-*.safetensors")
-        for path in (*self._snapshots(), self._data, self.encodings, self.metrics, *evaluations):
+        for path in (
+            *self._snapshots(),
+            self._data,
+            self.encodings,
+            self.suggested,
+            self.metrics,
+            *evaluations,
+        ):
             path.unlink(missing_ok=True)
         for path in [*self._side_runs.glob("*/run.json"), *self.stages.rglob("run.json")]:
             shutil.rmtree(path.parent, ignore_errors=True)
@@ -230,7 +239,7 @@ class RunFolder:
         """Return the run's own files, which no output may replace."""
         named = self._description, self._result, self._data, self._calibration, self.metrics
         large = self.path.glob(f"{array_files.FOLDER}/*.npy")
-        return [*named, self.decisions, *self._snapshots(), *large]
+        return [*named, self.decisions, self.suggested, *self._snapshots(), *large]
 
     def data(self) -> Table:
         """Return the task's data."""

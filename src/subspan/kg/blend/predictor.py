@@ -72,6 +72,13 @@ class BlendPredictor(Predictor):
         ensemble = self.ensemble.with_evidence(graph.with_splits(facts))
         twin = type(self)(graph, ensemble, self.reranker, self.scaling)
         twin._is_inverted = self._is_inverted
+        twin.corrector = self.corrector
+        return twin
+
+    def with_decisions(self, graph: Graph, evidence: FactIndex) -> Self:
+        twin = self.for_graph(graph, evidence)
+        # Counting the rules again after each decision would be slow, and change little.
+        twin.ensemble.rules.share_counts(self.ensemble.rules)
         return twin
 
     def threads_for(self, queries: int) -> int:
@@ -140,7 +147,7 @@ class BlendPredictor(Predictor):
 
     def assess(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
         scores = self.answer_scores(self.oriented(facts), on_progress)
-        return Assessment(scores, self.scaling.of_missing(scores))
+        return Assessment(scores, self.corrected(facts, self.scaling.of_missing(scores)))
 
     def fit_calibration(
         self, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
@@ -181,7 +188,8 @@ class BlendPredictor(Predictor):
         candidates, scores, _ = self._rerank(heads, relation)
         facts = self.graph.facts_of(heads[:, None], relation, candidates.ids)
         is_real = candidates.ids >= 0
-        return facts[is_real], self.scaling.of_missing(scores[is_real])
+        facts = facts[is_real]
+        return facts, self.corrected(facts, self.scaling.of_missing(scores[is_real]))
 
     def pair_logits(
         self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None

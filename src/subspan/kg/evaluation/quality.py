@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from subspan.kg.calibration.logistic import sigmoid
+from subspan.kg.evaluation.progress import review_progress
 from subspan.kg.graph.facts import FactIndex, Flags, Ids, Numbers
 from subspan.kg.graph.graph import SPLITS
 from subspan.kg.predictor import Predictor
-from subspan.kg.queries.pool import Pool
+from subspan.kg.queries.pool import Pool, Scope
 from subspan.kg.queries.top_facts import likeliest, queries_to_search
 from subspan.kg.run import Run
 from subspan.runtime.progress import OnProgress
 
 _TOPS = (100, 1000)
+_ENOUGH_DECISIONS = 30
 _STRETCH_ENDS = (0, 25, 50, 100, 200, 400, 700, 1000)
 
 
@@ -96,10 +98,12 @@ def quality_of(
     for row in suggestions:
         row["found"] = round(row["precision"] * row["top"])
         row["expected"] = round(row["probability"] * row["top"])
-    pool = Pool.for_list(run, relations, None, "all", max(_TOPS))
-    listed = sigmoid(pool.best(run.answering("all", on_progress), max(_TOPS), on_progress).logits)
+    _, best = Pool(run, Scope(relations), max(_TOPS)).best(on_progress)
+    listed = sigmoid(best.logits)
+    review = review_progress(run, on_progress) if run.decisions.standing().height else None
     result = run.folder.result() or {}
     return {
+        "review": review if review and review["recent"]["decided"] >= _ENOUGH_DECISIONS else None,
         "list": [
             {"top": len(listed[:top]), "expected": float(listed[:top].sum())} for top in _TOPS
         ],

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subspan.kg.graph.facts import Facts, Ids
+from subspan.kg.graph.facts import Facts, Ids, distinct
+from subspan.kg.io.decisions import ids_in
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.top_facts import Ranked, is_suggestible, likeliest, queries_to_search
 from subspan.kg.run import Run
@@ -14,87 +15,35 @@ from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
 _SIZE = 20_000
-_MARGIN = 100  # facts past the end of a list that are assessed again, since some may move up
-_LATEST_ENTITIES = 16  # of accepted facts, whose queries are searched again
-_LATEST_QUERIES = 128
+_SPARE = 2000  # undecided facts that a pool has beyond the end of a list
+_MARGIN = 50  # of those, that are assessed again, since some may move up
+_LATEST_ACCEPTED = 4  # facts, whose entities' queries are searched again
+_LATEST_QUERIES = 48
 
 
-class Pool(NamedTuple):
-    """A search that takes no notice of decisions, so that it stays valid while they come and go."""
+class Scope(NamedTuple):
+    """What a search of a whole graph covers."""
 
-    run: Run
     relations: Ids
-    max_queries: int | None
-    evidence: str
-    size: int
+    max_queries: int | None = None
+    implied: bool = True
 
-    @classmethod
-    def for_list(
-        cls, run: Run, relations: Ids, max_queries: int | None, evidence: str, length: int
-    ) -> "Pool":
-        """Return a pool that has enough undecided facts for a list of that length."""
-        size = _SIZE
-        while size < length + _MARGIN + run.decisions.standing().height:
-            size *= 4
-        return cls(run, relations, max_queries, evidence, size)
-
-    @property
-    def key(self) -> list[object]:
-        """What the run caches it under."""
-        return ["pool", self.relations.tolist(), self.max_queries, self.evidence, self.size]
-
-    def search(self, on_progress: OnProgress | None) -> Table:
-        """Return the result of the search, which is made only once."""
-
-        def search() -> Table:
-            predictor = self.run.undecided(self.evidence, on_progress)
-            return search_graph(predictor, self.relations, self.max_queries, self.size, on_progress)
-
-        # Only the usual searches go to disk, so that the folder cannot grow without end.
-        is_usual = len(self.relations) in (1, len(self.run.graph.relations))
-        found: Table = self.run.cached(self.key, search, is_usual and self.max_queries is None)
-        return found
-
-    def best(self, predictor: Predictor, length: int, on_progress: OnProgress | None) -> Ranked:
-        """Return the likeliest facts by `predictor`, which has the decisions as evidence."""
-        graph = predictor.graph
-        pool = ranked_in(predictor, self.search(on_progress))
-        if graph is self.run.graph:
-            return pool.at(slice(length))
-        facts = pool.facts[is_suggestible(graph, pool.facts)][: length + _MARGIN]
-        near = likeliest(predictor, self._queries_near_decisions(predictor), length, None)
-        facts = (facts + near.facts).index()
-        return Ranked(facts, predictor.assess(facts, on_progress).logits).best(length)
-
-    def _queries_near_decisions(self, predictor: Predictor) -> Facts:
-        """Return queries about the entities of the latest accepted facts."""
-        graph = predictor.graph
-        latest = self.run.decisions.standing().filter(decision="accept").tail(_LATEST_ENTITIES // 2)
-        entities = graph.entities.ids([*latest["head"], *latest["tail"]])
-        entities = np.unique(entities[entities >= 0])
-        relations = np.append(self.relations, graph.inverse(self.relations))
-        queries = graph.facts_of(entities[:, None], relations, 0).converted(np.ravel)
-        # If there are too many, those whose head has been seen in that place come first.
-        is_seen = graph.types.allow_tail(queries.inverses())
-        return queries[np.argsort(~is_seen, kind="stable")[:_LATEST_QUERIES]].index()
-
-
-def search_graph(
-    predictor: Predictor, relations: Ids, most: int | None, top: int, on_progress: OnProgress | None
-) -> Table:
-    """Search the likeliest queries of some relations, and return the result as plain values."""
-    queries, _, eligible = queries_to_search(predictor, relations, most, on_progress)
-    facts, logits = likeliest(predictor, queries, top, on_progress)
-    return {
-        "facts": [ids.tolist() for ids in facts.ids()],
-        "logits": logits.tolist(),
-        "searched": len(queries),
-        "eligible": eligible,
-    }
+    def search(self, predictor: Predictor, top: int, on_progress: OnProgress | None) -> Table:
+        """Search the likeliest queries, and return the result as plain values."""
+        queries, _, eligible = queries_to_search(
+            predictor, self.relations, self.max_queries, on_progress
+        )
+        facts, logits = likeliest(predictor, queries, top, on_progress, self.implied)
+        return {
+            "facts": [ids.tolist() for ids in facts.ids()],
+            "logits": logits.tolist(),
+            "searched": len(queries),
+            "eligible": eligible,
+        }
 
 
 def ranked_in(predictor: Predictor, found: Table) -> Ranked:
-    """Return the facts that `search_graph` found, and say what share of the queries it took."""
+    """Return the facts that a search found, and say what share of the queries it took."""
     if found["searched"] < found["eligible"]:
         log.info(
             "Searched the %s most promising of %s plausible queries (%.2g%%). "
@@ -105,3 +54,74 @@ def ranked_in(predictor: Predictor, found: Table) -> Ranked:
         )
     ids = np.array(found["facts"], np.int64)
     return Ranked(predictor.graph.facts_of(*ids), np.array(found["logits"]))
+
+
+class Pool:
+    """A search that takes no notice of decisions, so that it stays valid while they come and go."""
+
+    def __init__(self, run: Run, scope: Scope, length: int, evidence: str = "all") -> None:
+        """The pool is large enough for a list of `length` undecided facts."""
+        self._run = run
+        self._scope = scope
+        self._length = length
+        self._evidence = evidence
+        self._size = _SIZE
+        while self._size < length + _SPARE + run.decisions.standing().height:
+            self._size *= 4
+        self.key = ["pool", scope.relations.tolist(), *scope[1:], evidence, self._size]
+        """What the run caches the search under."""
+
+    def search(self, on_progress: OnProgress | None) -> Table:
+        """Return the result of the search, which is made only once."""
+        scope = self._scope
+
+        def search() -> Table:
+            predictor = self._run.undecided(self._evidence, on_progress)
+            return scope.search(predictor, self._size, on_progress)
+
+        # Only the usual searches go to disk, so that the folder cannot grow without end.
+        is_usual = len(scope.relations) in (1, len(self._run.graph.relations))
+        found: Table = self._run.cached(self.key, search, is_usual and scope.max_queries is None)
+        return found
+
+    def undecided(self, on_progress: OnProgress | None) -> tuple[Predictor, Ranked]:
+        """Return the model with the decisions, and the pool's undecided facts as it corrects them."""
+        run = self._run
+        pool = ranked_in(run.predictor, self.search(on_progress))
+        if self._evidence == "all" and run.decisions.standing().height:
+            run.feedback.describe(*pool)  # most decided facts are here, with their logits
+        predictor = run.answering(self._evidence, on_progress)
+        graph = predictor.graph
+        pool = Ranked(pool.facts, predictor.corrected(*pool))
+        return predictor, pool.at(~graph.known.holds(pool.facts) & ~graph.denied.holds(pool.facts))
+
+    def best(self, on_progress: OnProgress | None) -> tuple[Predictor, Ranked]:
+        """Return the model with the decisions, and its likeliest facts."""
+        length = self._length
+        implied = self._scope.implied
+        predictor, pool = self.undecided(on_progress)
+        if predictor.graph is self._run.graph:
+            return predictor, pool.best(length)
+        # Decisions are evidence too, which only assessing a fact again can show.
+        facts = pool.best(length + _MARGIN).facts
+        near = likeliest(predictor, self._queries_near_decisions(predictor), length, None, implied)
+        facts = (facts[is_suggestible(predictor.graph, facts, implied)] + near.facts).index()
+        return predictor, Ranked(facts, predictor.assess(facts, on_progress).logits).best(length)
+
+    def _queries_near_decisions(self, predictor: Predictor) -> Facts:
+        """Return the queries that the entities of the latest accepted facts have answers to."""
+        graph = predictor.graph
+        latest = self._run.decisions.standing().filter(decision="accept").tail(_LATEST_ACCEPTED)
+        found = [graph.train[:0]]
+        for head, relation, tail in ids_in(graph, latest).T[::-1]:
+            if min(head, relation, tail) >= 0:
+                # The fact's mirror image comes first, since it is the likeliest consequence.
+                found.append(graph.facts_of(np.array([tail]), relation, 0))
+                found += [
+                    graph.facts_of(end, distinct(graph.known.neighbours(end)[0]), 0)
+                    for end in (head, tail)
+                ]
+        queries = Facts.join(found)
+        return queries[np.isin(queries.forward_relation, self._scope.relations)][
+            :_LATEST_QUERIES
+        ].index()

@@ -1,6 +1,5 @@
 """List the likeliest missing facts of a whole graph, or of some entities."""
 
-from subspan.kg.graph.implied import is_implied
 import logging
 import numbers
 from collections.abc import Sequence
@@ -12,12 +11,13 @@ import polars as pl
 from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.graph.facts import Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.implied import is_implied
 from subspan.kg.io.answers import Answers
 from subspan.kg.io.options import SideFiles, Triples, names_in
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.assume import with_assumptions
 from subspan.kg.queries.candidates import announce_types
-from subspan.kg.queries.pool import Pool, ranked_in, search_graph
+from subspan.kg.queries.pool import Pool, Scope, ranked_in
 from subspan.kg.queries.probability import announce_assumption
 from subspan.kg.queries.reasons import MAX_REASONS, reasons
 from subspan.kg.queries.search import Search
@@ -86,8 +86,8 @@ def suggest(
     trained = open_run(run)
     heads = names_in("head", head)
     tails = names_in("tail", tail)
-    _, decided, reviewed, _ = trained.reviewed()
-    assumed = with_assumptions(reviewed, assume, side_files, heads + tails)
+    reviewed = trained.reviewed()
+    assumed = with_assumptions(reviewed.graph, assume, side_files, heads + tails)
     graph = assumed.graph
     relations = relation_ids(graph, relation)
     ends = (heads, relations), (tails, graph.inverse(relations))
@@ -95,37 +95,37 @@ def suggest(
         graph.facts_of(graph.entities.id(end), some, 0) for names, some in ends for end in names
     ]
     with machine.using_threads(threads):
-        predictor = assumed.applied_to(trained.answering(evidence, on_progress))
-        if about:
-            found = _about(predictor, Facts.join(about).index(), length, on_progress)
-        elif assumed.assumed is None:
-            pool = Pool.for_list(trained, relations, max_queries, evidence, length)
-            found = pool.best(predictor, length, on_progress)
+        scope = Scope(relations, max_queries, implied)
+        if not about and assumed.assumed is None:
+            predictor, found = Pool(trained, scope, length, evidence).best(on_progress)
         else:
-            searched = search_graph(predictor, relations, max_queries, length, on_progress)
-            found = ranked_in(predictor, searched)
+            predictor = assumed.applied_to(trained.answering(evidence, on_progress))
+            if about:
+                found = _about(predictor, Facts.join(about).index(), length, implied, on_progress)
+            else:
+                found = ranked_in(predictor, scope.search(predictor, length, on_progress))
         probabilities = sigmoid(found.logits)
         shown = slice(offset, np.count_nonzero(probabilities >= min_probability))
         facts = found.facts[shown]
         table = graph.labelled(facts).with_columns(probability=probabilities[shown])
         table = table.with_columns(reasons(predictor, facts, on_progress))
-        table = table.with_columns(implied=is_implied(graph, facts))
+        table = table.with_columns(implied=is_implied(predictor.graph, facts))
     if graph.declared or not predictor.uses_types:
         asked = Facts.join(about).relation if about else predictor.asked_as(relations)
         announce_types(predictor, asked, "`kg predict` with `any_type=True` ranks all.")
     if heads and not tails:
         log.info("These have that head. Add `tail` with the same name for facts that point to it.")
     announce_assumption(trained.graph)
-    if count := len(decided.accepted) + len(decided.rejected):
+    if count := sum(map(len, reviewed.decided)):
         log.info("%s decided fact(s) are left out. `kg decide` lists them.", f"{count:,}")
     return Answers(table)
 
 
 def _about(
-    predictor: Predictor, queries: Facts, top: int, on_progress: OnProgress | None
+    predictor: Predictor, queries: Facts, top: int, implied: bool, on_progress: OnProgress | None
 ) -> Ranked:
     """Return the likeliest answers to queries, some of which may be from a fact's other end."""
-    facts = likeliest(predictor, queries, max(top, _REASSESSED), on_progress).facts.index()
+    facts = likeliest(predictor, queries, max(top, _REASSESSED), on_progress, implied).facts.index()
     return Ranked(facts, predictor.assess(facts, on_progress).logits).best(top)
 
 

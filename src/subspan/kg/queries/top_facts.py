@@ -1,7 +1,5 @@
 """Search a graph for its likeliest missing facts."""
 
-from subspan.kg.graph.hierarchy import is_redundant
-from subspan.kg.graph.implied import is_implied
 import threading
 from typing import NamedTuple
 
@@ -9,6 +7,8 @@ import numpy as np
 
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.hierarchy import is_redundant
+from subspan.kg.graph.implied import is_implied
 from subspan.kg.graph.query_prior import Chosen, choose_queries
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.search import Search
@@ -56,7 +56,11 @@ def is_suggestible(graph: Graph, facts: Facts, implied: bool) -> Flags:
 
 
 def likeliest(
-    predictor: Predictor, queries: Facts, top: int, on_progress: OnProgress | None, implied: bool = True
+    predictor: Predictor,
+    queries: Facts,
+    top: int,
+    on_progress: OnProgress | None,
+    implied: bool = True,
 ) -> Ranked:
     """Return the `top` likeliest answers to sorted queries. Only about that many are in memory."""
     graph = predictor.graph

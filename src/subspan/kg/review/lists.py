@@ -7,7 +7,7 @@ import polars as pl
 
 from subspan.kg.audit.findings import FINDINGS
 from subspan.kg.io.roles import PARTS
-from subspan.kg.queries.pool import Pool
+from subspan.kg.queries.pool import Pool, Scope
 from subspan.kg.queries.suggest import relation_ids, suggest
 from subspan.kg.review.requests import MAX_EXPLAINED, Findings
 from subspan.kg.review.service import Service
@@ -27,7 +27,9 @@ async def missing_facts(service: Service, asked: Any) -> list[Row]:
     end = asked.offset + asked.top
     if asked.head is None and asked.tail is None:
         relations = await service.ask(lambda: relation_ids(trained.graph, asked.relation))
-        pool = Pool.for_list(trained, relations, asked.max_queries, asked.evidence, end)
+        pool = Pool(
+            trained, Scope(relations, asked.max_queries, asked.implied), end, asked.evidence
+        )
         if not await service.ask(lambda: trained.is_cached(pool.key)):
             await service.search(pool.search)
     elif end > MAX_EXPLAINED:

@@ -125,6 +125,7 @@ class VectorPredictor(Predictor):
             twin = kind(fold_in(self.vectors, graph, evidence, kind), graph)
             twin._weights = self._weights
             twin.scaling = self.scaling
+            twin.corrector = self.corrector
         twin._evidence = evidence
         twin._priors = _cached_priors(graph, lambda: evidence)
         return twin
@@ -133,7 +134,7 @@ class VectorPredictor(Predictor):
         scores, logits = self._regress(
             self._weights, self.evidence, facts, self._priors, on_progress
         )
-        return Assessment(scores, self.scaling.of_missing(logits))
+        return Assessment(scores, self.corrected(facts, self.scaling.of_missing(logits)))
 
     def assess_claims(
         self, facts: Facts, calibration: Calibration, on_progress: OnProgress | None = None

@@ -117,6 +117,13 @@ class RuleMember(Member):
         apply_rules(graph, rules, relation, heads.copy(), candidates, room, walk, summaries)
         return candidates, summaries
 
+    def share_counts(self, other: "RuleMember") -> None:
+        """Show the confidences of the same rules in another's evidence, and share its caches."""
+        self.rules = other.rules
+        self._weighted = other._weighted
+        self._counter = other._counter
+        self._cached_sort_key = other._cached_sort_key
+
     def _count(self, relation: int, rule: int) -> Count:
         return self._counter.count(relation, tuple(self.rules.steps(rule)))
 

@@ -1,0 +1,139 @@
+"""Decisions on suggested facts, as the examples that correct a model's probabilities."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.calibration.reviewer import Correction, Families
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, Numbers, locate
+from subspan.kg.graph.graph import Graph
+from subspan.kg.io.decisions import ACCEPT, ids_in
+from subspan.runs.folder import RunFolder
+from subspan.runs.storage import load_state, save_state
+
+Corrector = Callable[[Facts, Numbers], Numbers]
+
+
+class Described(NamedTuple):
+    """Facts as they were suggested: their logits and families before any decision."""
+
+    facts: FactIndex
+    logits: Numbers
+    families: Ids
+
+    def joined(self, facts: Facts, logits: Numbers, families: Ids) -> "Described":
+        """Return these facts and some others, which must be distinct and new."""
+        both = self.facts + facts
+        order = both.order()
+        logits = np.append(self.logits, logits)[order]
+        return Described(both.index(), logits, np.hstack([self.families, families])[:, order])
+
+    def rows_of(self, facts: Facts) -> tuple[Ids, Flags]:
+        """Return each fact's place, and whether it is there."""
+        return locate(facts.to_array(), self.facts.to_array())
+
+
+class Examples(NamedTuple):
+    """The decisions that teach, the earliest first."""
+
+    facts: Facts
+    logits: Numbers
+    families: Ids
+    is_accepted: Flags
+    weights: Numbers
+    """1 for a fact that was decided singly. The facts of a group share a weight of 1."""
+
+
+class Feedback:
+    """Turns one run's decisions into examples. It remembers what its model said of each fact."""
+
+    def __init__(
+        self, folder: RunFolder, graph: Graph, logits_of: Callable[[Facts], Numbers]
+    ) -> None:
+        """`logits_of` assesses facts with no decision among the evidence."""
+        self._folder = folder
+        self._graph = graph
+        self._logits_of = logits_of
+        self._described: Described | None = None
+
+    @cached_property
+    def families(self) -> Families:
+        """Those of the run's graph."""
+        return Families(self._graph)
+
+    @cached_property
+    def _inherited(self) -> Described:
+        """The facts that were decided before an update, which the model can no longer assess."""
+        none = self._graph.train.sample(0)
+        described = Described(none, np.empty(0), self.families.of(none))
+        if not self._folder.suggested.exists():
+            return described
+        state = load_state(self._folder.suggested, "numpy")
+        return described.joined(
+            self._graph.facts_of(*state["facts"]), state["logits"], state["families"]
+        )
+
+    def describe(self, facts: Facts, logits: Numbers | None = None) -> Described:
+        """Return a description that includes these distinct facts. `logits` spare assessing them."""
+        described = self._described or self._inherited
+        is_new = ~described.facts.holds(facts)
+        if is_new.any():
+            new = facts[is_new]
+            logits = self._logits_of(new) if logits is None else logits[is_new]
+            described = self._described = described.joined(new, logits, self.families.of(new))
+        return described
+
+    def examples(self, decisions: pl.DataFrame) -> Examples:
+        """Return the decisions on facts that the graph lacked. Those of an audit teach nothing."""
+        graph = self._graph
+        ids = ids_in(graph, decisions)
+        is_named = ids.min(0, initial=0) >= 0
+        facts = graph.facts_of(*ids[:, is_named])
+        is_settled = graph.known.holds(facts) | graph.denied.holds(facts)
+        teaches = ~is_settled | self._inherited.facts.holds(facts)
+        facts = facts[teaches]
+        decisions = decisions.filter(is_named).filter(teaches)
+        described = self.describe(facts)
+        rows, _ = described.rows_of(facts)
+        if "group" not in decisions:  # TEMPORARY
+            decisions = decisions.with_columns(group=pl.lit(None, pl.String))
+        size = pl.when(pl.col("group").is_null()).then(1).otherwise(pl.len().over("group"))
+        weights = decisions.select(1 / size).to_series().to_numpy()
+        is_accepted = (decisions["decision"] == ACCEPT).to_numpy()
+        return Examples(
+            facts, described.logits[rows], described.families[:, rows], is_accepted, weights
+        )
+
+    def corrector(self, examples: Examples) -> Corrector | None:
+        """Return the function that corrects facts' logits, if there is anything to learn from."""
+        if not examples.facts:
+            return None
+        # In the order of the facts, so that the order of the decisions changes no bit.
+        order = examples.facts.order()
+        _, logits, families, is_accepted, weights = examples
+        correction = Correction.fit(
+            families[:, order], logits[order], is_accepted[order], weights[order]
+        )
+
+        def correct(facts: Facts, logits: Numbers) -> Numbers:
+            return correction.applied_to(self._families_of(facts), logits)
+
+        return correct
+
+    def _families_of(self, facts: Facts) -> Ids:
+        described = self._described
+        if described and facts.entities == described.facts.entities:
+            rows, is_there = described.rows_of(facts)
+            if is_there.all():
+                return described.families[:, rows]
+        return self.families.of(facts)
+
+    def pass_on(self, decisions: pl.DataFrame, updated: RunFolder) -> None:
+        """Store what the examples need in an updated run, whose entities keep their ids."""
+        facts, logits, families, *_ = self.examples(decisions)
+        if facts:
+            state = {"facts": np.array(facts.ids()), "logits": logits, "families": families}
+            save_state(updated.suggested, state, "numpy")

@@ -86,14 +86,16 @@ def complete(
         top=top, relation=relation, implied=implied, threads=threads, on_progress=on_progress
     )
     hidden = int(np.isin(graph.test.relation, relations).sum())
-    note = _how_far_to_trust(table["probability"].to_numpy(), trial, hidden)
+    note = _how_far_to_trust(
+        table["probability"].to_numpy(), trial, hidden, graph.time_cut is not None
+    )
     if run is None:
         note += " To keep the model for other questions, give `run` a folder."
     log.info("%s", note, extra={"closing": True})
     return table
 
 
-def _how_far_to_trust(probabilities: Numbers, trial: Trial, hidden: int) -> str:
+def _how_far_to_trust(probabilities: Numbers, trial: Trial, hidden: int, is_dated: bool) -> str:
     highest = probabilities.max(initial=0)
     if highest < _NOTHING_MISSING:
         return f"Nothing seems to be missing: no fact has a probability above {highest:.1g}."
@@ -111,8 +113,9 @@ def _how_far_to_trust(probabilities: Numbers, trial: Trial, hidden: int) -> str:
         f"(it expected {row['probability'] * row['top']:,.0f})"
         for row in trial.tops()
     ]
+    which = f"your {hidden:,} latest facts" if is_dated else f"{hidden:,} of your facts"
     return (
-        f"{lead} In a separate trial with {hidden:,} of your facts hidden, the same search found "
+        f"{lead} In a separate trial with {which} hidden, the same search found "
         f"{', and '.join(findings) or 'none of them'}. Facts that are really missing can be harder "
         "to find than hidden ones, so review them before you add them."
     )

@@ -77,7 +77,7 @@ class Feedback:
         )
 
     def describe(self, facts: Facts, logits: Numbers | None = None) -> Described:
-        """Return a description that includes these distinct facts. `logits` spare assessing them."""
+        """Return a description with these distinct facts. Given `logits`, none is assessed."""
         described = self._described or self._inherited
         is_new = ~described.facts.holds(facts)
         if is_new.any():

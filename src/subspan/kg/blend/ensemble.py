@@ -8,7 +8,6 @@ import numpy as np
 
 from subspan.compiled.rows import Floats
 from subspan.kg.graph.facts import Ids
-from subspan.kg.graph.graph import Graph
 from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.member import Features, Member, Queries
 from subspan.kg.members.registry import MEMBERS
@@ -42,9 +41,8 @@ class Ensemble:
         self.lead = self.scorers[0]
         (self.rules,) = (member for member in members if isinstance(member, RuleMember))
 
-    def with_evidence(self, graph: Graph) -> Self:
-        """Return the same members, drawing on the training facts of another graph."""
-        evidence = Evidence(graph, self.evidence.settings)
+    def with_evidence(self, evidence: Evidence) -> Self:
+        """Return the same members, drawing on other facts."""
         return type(self)(evidence, [member.with_evidence(evidence) for member in self.members])
 
     def to_state(self) -> list[Table]:

@@ -60,11 +60,10 @@ def train_reranker(
         # The networks' mean is less extreme than any one of them, and ranks at least as well. So
         # the scaling is fitted to the mean's values, in the order that was found out of fold.
         logits.flat[np.argsort(logits, None, "stable")] = np.sort(task.together(rows), None)
-    weights = examples.weights[rows, None]
-    if graph.dates and graph.time_cut is not None:
-        # No fact of a new name could be held out, so such candidates would all count as false.
-        is_old = graph.degrees(graph.train[graph.dates.of(graph.train) < graph.time_cut]) > 0
-        weights = weights * is_old[examples.heads[rows, None]] * is_old[examples.candidates[rows]]
+    # Candidates that could not be held out would all count as false.
+    is_eligible = graph.can_be_held_out
+    weights = (examples.weights * is_eligible[examples.heads])[rows, None]
+    weights = weights * is_eligible[examples.candidates[rows]]
     ratios = examples.held_out[rows, None] / graph.lacking
     offset = math.log(graph.lacking / assumed)
     scaling = Scaling.fit(logits, examples.is_answer[rows], weights, ratios, offset)

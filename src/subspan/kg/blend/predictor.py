@@ -67,18 +67,25 @@ class BlendPredictor(Predictor):
         return cls(graph, ensemble, Reranker(**state["reranker"]), Scaling(*state["scaling"]))
 
     def for_graph(self, graph: Graph, evidence: FactIndex) -> Self:
-        facts = evidence.of_relations(0, len(graph.relations))
-        vars(facts)["directed"] = evidence  # to spare sorting the inverses again
-        ensemble = self.ensemble.with_evidence(graph.with_splits(facts))
-        twin = type(self)(graph, ensemble, self.reranker, self.scaling)
-        twin._is_inverted = self._is_inverted
-        twin.corrector = self.corrector
-        return twin
+        return self._with_evidence(graph, self._evidence_in(graph, evidence))
 
     def with_decisions(self, graph: Graph, evidence: FactIndex) -> Self:
-        twin = self.for_graph(graph, evidence)
-        # Counting the rules again after each decision would be slow, and change little.
+        # Counting types and rules again after each decision would be slow, and change little.
+        changed = self._evidence_in(graph, evidence)
+        changed.graph.share_types(self.ensemble.evidence.graph)
+        twin = self._with_evidence(graph, changed)
         twin.ensemble.rules.share_counts(self.ensemble.rules)
+        return twin
+
+    def _evidence_in(self, graph: Graph, directed: FactIndex) -> Evidence:
+        facts = directed.of_relations(0, len(graph.relations))
+        vars(facts)["directed"] = directed  # to spare sorting the inverses again
+        return Evidence(graph.with_splits(facts), self.ensemble.evidence.settings)
+
+    def _with_evidence(self, graph: Graph, evidence: Evidence) -> Self:
+        twin = type(self)(graph, self.ensemble.with_evidence(evidence), self.reranker, self.scaling)
+        twin._is_inverted = self._is_inverted
+        twin.corrector = self.corrector
         return twin
 
     def threads_for(self, queries: int) -> int:

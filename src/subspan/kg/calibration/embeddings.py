@@ -26,7 +26,7 @@ _MOST_SCORES = 2 * 10**9  # some seconds' work
 _MOST_PRIORS = 2 * 10**8  # entities times relations
 _FEWEST_FOUND = 30  # validation facts among the best answers, for anything to be fitted
 _GROUP_SLOPE = 0.1
-# Few logits of embeddings reach the scaling's bend, which corrects the top of a list. This moves it.
+# Few logits of embeddings reach the scaling's bend, which corrects a list's top. This moves it.
 _SHIFT = 1
 _SELF_LINK_PENALTY = 8  # on the logit, in a relation that has none
 
@@ -61,6 +61,7 @@ def fit_regression(
     scaling = Scaling()
 
     facts, counts = _examples(ranker, prior, on_progress)
+    counts = counts * graph.can_be_held_out[np.array(facts.ids()[::2])].all(0)
     is_held_out = graph.valid.holds(facts)
     if is_held_out.sum() >= _FEWEST_FOUND:
         _, inputs = features.scores_and_features(

@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.implied import is_implied
@@ -88,12 +87,14 @@ class Correction(NamedTuple):
         slope = 0.0
         inputs = _bounded(logits)
         fitted = logits.astype(np.float64)
-        # How much likelier each decision is if its fact is true than if it is false, as a logit.
-        said = np.where(is_accepted, 1, -1) * np.log((1 - _MISTAKES) / _MISTAKES)
+        # How much likelier each decision is if its fact is true than if it is false.
+        said = ((1 - _MISTAKES) / _MISTAKES) ** np.where(is_accepted, 1, -1)
 
         def derivatives() -> tuple[Numbers, Numbers]:
-            chance = sigmoid(fitted)
-            return weights * (sigmoid(fitted + said) - chance), weights * chance * (1 - chance)
+            odds = np.exp(fitted.clip(-30, 30))
+            chance = odds / (1 + odds)
+            posterior = odds * said / (1 + odds * said)
+            return weights * (posterior - chance), weights * chance * (1 - chance)
 
         for _ in range(_SWEEPS):
             first, second = derivatives()

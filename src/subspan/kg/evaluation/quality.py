@@ -40,7 +40,10 @@ class Trial(NamedTuple):
         }
         predictor = predictor.with_known(replace(graph, **splits))
         queries, *_ = queries_to_search(predictor, relations, None, on_progress)
-        facts, logits = likeliest(predictor, queries, max(_TOPS), on_progress)
+        found = likeliest(predictor, queries, 2 * max(_TOPS), on_progress)
+        if graph.known.holds(hidden).all():  # they were held out, which not every fact could be
+            found = found.at(graph.can_be_held_out[np.array(found.facts.ids()[::2])].all(0))
+        facts, logits = found.best(max(_TOPS))
         return cls(sigmoid(logits), hidden.holds(facts))
 
     def tops(self) -> list[dict[str, float]]:

@@ -241,6 +241,24 @@ class Graph:
         graph = replace(graph, ontology=self.ontology, given_ontology=self.given_ontology)
         return replace(graph, attributes=self.attributes, similar_entities=self.similar_entities)
 
+    @cached_property
+    def can_be_held_out(self) -> Flags:
+        """Whether each entity's facts could be held out. By time, those of new ones cannot."""
+        if not self.dates or self.time_cut is None:
+            return np.ones(len(self.entities), np.bool_)
+        return self.degrees(self.train[self.dates.of(self.train) < self.time_cut]) > 0
+
+    def share_types(self, other: "Graph") -> None:
+        """Use the types of a graph with nearly the same facts, to spare computing them again."""
+        for name in (
+            "training_types",
+            "is_trained",
+            "has_loops",
+            "declared",
+            "declared_in_training",
+        ):
+            vars(self)[name] = getattr(other, name)
+
     def is_seen(self, facts: Facts) -> Flags:
         """Say of each fact whether its entities and its relation all occur in training."""
         head, relation, tail = facts.ids()

@@ -17,15 +17,29 @@ _cache: WeakKeyDictionary[FactIndex, dict[int, list[int]]] = WeakKeyDictionary()
 def is_implied(graph: Graph, facts: Facts) -> Flags:
     """Say of each fact whether `graph.known` has its mirror image. A fact may be an inverse."""
     known = graph.known
-    mirrors = _cache.setdefault(known, {})
     heads, relations, tails = facts.forward().ids()
     found = np.zeros(len(facts), np.bool_)
     for relation, rows in groups(relations).items():
-        if relation not in mirrors:
-            mirrors[relation] = _mirrors_of(known, relation)
-        for other in mirrors[relation]:
+        for other in _cached_mirrors(known, relation):
             found[rows] |= known.holds(known.like(tails[rows], other, heads[rows]))
     return found
+
+
+def mirror_images(graph: Graph, facts: Facts) -> Facts:
+    """Return the facts that these would imply."""
+    heads, relations, tails = facts.ids()
+    images = [facts[:0]]
+    for relation, rows in groups(relations).items():
+        others = _cached_mirrors(graph.known, relation)
+        images += [facts.like(tails[rows], other, heads[rows]) for other in others]
+    return Facts.join(images)
+
+
+def _cached_mirrors(known: FactIndex, relation: int) -> list[int]:
+    mirrors = _cache.setdefault(known, {})
+    if relation not in mirrors:
+        mirrors[relation] = _mirrors_of(known, relation)
+    return mirrors[relation]
 
 
 def _mirrors_of(known: FactIndex, relation: int) -> list[int]:

@@ -14,6 +14,7 @@ PLAUSIBLE = 0.02
 """An entity with less `affinity` than this has an incompatible type for the relation."""
 _SAMPLE = 2**18  # at most this many of a relation's answers are used for `affinity`
 _AT_ONCE = 2**16  # entities
+_CACHED_NUMBERS = 2**23
 _STATE = ("pairs", "members", "first_roles", "roles")
 
 
@@ -30,6 +31,7 @@ class Types:
         self.starts = self.pairs.searchsorted(np.arange(2 * relations + 1) * entities)
         """Where each relation's entities begin among `members`."""
         self.sizes = np.diff(self.starts)
+        self._affinities: dict[int, NDArray[np.float32]] = {}
 
     @classmethod
     def of(cls, relation: Ids, entity: Ids, entities: int, relations: int) -> Self:
@@ -101,6 +103,16 @@ class Types:
         share of its entities that are also tails of `relation`. The affinity is the largest such
         share. For birthplaces, it is high for a person who has none yet, and zero for a film.
         """
+        if entities is not None:
+            return self._affinity(relation, entities)
+        found = self._affinities.get(relation)
+        if found is None:
+            found = self._affinity(relation, None)
+            if len(self._affinities) * self._entities < _CACHED_NUMBERS:
+                self._affinities[relation] = found
+        return found.copy()
+
+    def _affinity(self, relation: int, entities: Ids | None) -> NDArray[np.float32]:
         answers = evenly(self.tails(relation), _SAMPLE)
         counts = np.zeros(len(self.sizes))
         for some in arrays.blocks(answers, _AT_ONCE):

@@ -61,12 +61,17 @@ class Decided(NamedTuple):
         new = self.accepted.without(graph.known)
         if not (new or self.rejected.without(graph.denied)):
             return graph
-        splits: dict[str, Any] = {
-            split: getattr(graph, split).without(self.rejected) for split in SPLITS
-        }
+        removed = self.rejected.select(graph.known.holds(self.rejected))
+        splits: dict[str, Any] = {split: getattr(graph, split).without(removed) for split in SPLITS}
         splits["train"] = splits["train"].union(new)
         false = self.rejected.union(graph.false or new[:0]).without(self.accepted)
-        return replace(graph, false=false, **splits)
+        reviewed = replace(graph, false=false, **splits)
+        # A reviewer waits for this after each decision, so little is computed anew.
+        reviewed.share_types(graph)
+        vars(reviewed)["known"] = graph.known.without(removed.with_inverses()).union(
+            new, new.inverses()
+        )
+        return reviewed
 
 
 def ids_in(graph: Graph, rows: pl.DataFrame) -> Ids:

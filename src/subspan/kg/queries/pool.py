@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subspan.kg.graph.facts import Facts, Ids, distinct
-from subspan.kg.io.decisions import ids_in
+from subspan.kg.graph.facts import Facts, Ids
+from subspan.kg.graph.implied import mirror_images
+from subspan.kg.io.decisions import ACCEPT, ids_in
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.top_facts import Ranked, is_suggestible, likeliest, queries_to_search
 from subspan.kg.run import Run
@@ -17,8 +18,8 @@ log = logging.getLogger(__name__)
 _SIZE = 20_000
 _SPARE = 2000  # undecided facts that a pool has beyond the end of a list
 _MARGIN = 50  # of those, that are assessed again, since some may move up
-_LATEST_ACCEPTED = 4  # facts, whose entities' queries are searched again
-_LATEST_QUERIES = 48
+_LATEST = 20  # accepted facts
+_NEAR = 20  # suggestions about their entities, that are assessed again too
 
 
 class Scope(NamedTuple):
@@ -85,7 +86,7 @@ class Pool:
         return found
 
     def undecided(self, on_progress: OnProgress | None) -> tuple[Predictor, Ranked]:
-        """Return the model with the decisions, and the pool's undecided facts as it corrects them."""
+        """Return the model with the decisions, and the undecided facts as it corrects them."""
         run = self._run
         pool = ranked_in(run.predictor, self.search(on_progress))
         if self._evidence == "all" and run.decisions.standing().height:
@@ -98,30 +99,24 @@ class Pool:
     def best(self, on_progress: OnProgress | None) -> tuple[Predictor, Ranked]:
         """Return the model with the decisions, and its likeliest facts."""
         length = self._length
-        implied = self._scope.implied
         predictor, pool = self.undecided(on_progress)
         if predictor.graph is self._run.graph:
             return predictor, pool.best(length)
-        # Decisions are evidence too, which only assessing a fact again can show.
-        facts = pool.best(length + _MARGIN).facts
-        near = likeliest(predictor, self._queries_near_decisions(predictor), length, None, implied)
-        facts = (facts[is_suggestible(predictor.graph, facts, implied)] + near.facts).index()
+        # Decisions are evidence too, which only assessing a fact again can show. So that is done
+        # for the top of the list, and for the facts that the latest accepted ones affect most.
+        graph = predictor.graph
+        latest = self._latest_accepted()
+        entities = np.concatenate(latest.ids()[::2])
+        heads, _, tails = pool.facts.ids()
+        near = pool.at(np.isin(heads, entities) | np.isin(tails, entities)).best(_NEAR)
+        facts = (
+            pool.best(length + _MARGIN).facts + near.facts + mirror_images(self._run.graph, latest)
+        )
+        facts = facts[np.isin(facts.relation, self._scope.relations)].index()
+        facts = facts.select(is_suggestible(graph, facts, self._scope.implied))
         return predictor, Ranked(facts, predictor.assess(facts, on_progress).logits).best(length)
 
-    def _queries_near_decisions(self, predictor: Predictor) -> Facts:
-        """Return the queries that the entities of the latest accepted facts have answers to."""
-        graph = predictor.graph
-        latest = self._run.decisions.standing().filter(decision="accept").tail(_LATEST_ACCEPTED)
-        found = [graph.train[:0]]
-        for head, relation, tail in ids_in(graph, latest).T[::-1]:
-            if min(head, relation, tail) >= 0:
-                # The fact's mirror image comes first, since it is the likeliest consequence.
-                found.append(graph.facts_of(np.array([tail]), relation, 0))
-                found += [
-                    graph.facts_of(end, distinct(graph.known.neighbours(end)[0]), 0)
-                    for end in (head, tail)
-                ]
-        queries = Facts.join(found)
-        return queries[np.isin(queries.forward_relation, self._scope.relations)][
-            :_LATEST_QUERIES
-        ].index()
+    def _latest_accepted(self) -> Facts:
+        graph = self._run.graph
+        ids = ids_in(graph, self._run.decisions.standing().filter(decision=ACCEPT).tail(_LATEST))
+        return graph.facts_of(*ids[:, ids.min(0, initial=0) >= 0])

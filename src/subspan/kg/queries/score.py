@@ -44,10 +44,8 @@ def score(
     Returns:
         A row for each triple, in their order: `head`, `relation`, `tail`, `score`, `probability`,
         `verdict` and `known`. The verdict is whether the probability is above a half, or for claims
-        above the relation's threshold. If there are false or rejected facts, `known_false` marks them.
-
-        Any other columns of `triples` follow. One whose name is taken gets the prefix
-        `input_`.
+        above the relation's threshold. `known_false` marks false and rejected facts, if the run has
+        any. The other columns of `triples` follow. One whose name is taken begins with `input_`.
 
     Raises:
         BadRows: Only some rows are bad. It holds the answers to the others.

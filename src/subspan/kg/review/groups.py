@@ -19,11 +19,11 @@ _SMALLEST = 5
 def groups_of(
     run: Run, relation: Sequence[str] | None, on_progress: OnProgress | None
 ) -> list[dict[str, Any]]:
-    """Group the top suggestions of each relation: the implied ones, and those of each strong rule."""
+    """Group each relation's top suggestions: the implied ones, and those of each strong rule."""
     table = suggest(run, top=_AMONG, relation=relation, on_progress=on_progress)
     predictor = run.answering("all")
     ids = ids_in(run.graph, table)
-    members = defaultdict(list)
+    members: dict[tuple[str, str | None], list[dict[str, Any]]] = defaultdict(list)
     for number, row in enumerate(table.iter_rows(named=True)):
         if row["implied"]:
             members[row["relation"], None].append(row)

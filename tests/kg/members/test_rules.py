@@ -8,11 +8,12 @@ import pytest
 from graphs import graph_of, random_graph, triples
 
 from subspan.kg.graph.adjacency import adjacency_of
+from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.rules import walk
-from subspan.kg.members.rules.member import RuleRanker
+from subspan.kg.members.rules.member import RuleMember
 from subspan.kg.members.rules.mine import mine_rules
 from subspan.kg.members.rules.rules import BAND_EDGES, longest_body, smoothed
-from subspan.kg.members.settings import RuleSettings
+from subspan.kg.members.settings import MemberSettings, RuleSettings
 from subspan.runtime import machine
 
 EVERYTHING = {"bodies": 10**4, "mined": 10**4, "counted": 10**4, "paths": 10**4}
@@ -21,7 +22,7 @@ EVERYTHING = {"bodies": 10**4, "mined": 10**4, "counted": 10**4, "paths": 10**4}
 def mined(graph, **settings):
     adjacency = adjacency_of(graph.directed_train)
     rules = mine_rules(graph.directed_train, adjacency, RuleSettings(**EVERYTHING | settings), seed=0)
-    return RuleRanker(rules, graph, adjacency)
+    return RuleMember(Evidence(graph, MemberSettings()), rules)
 
 
 def answers_in(facts):
@@ -94,13 +95,13 @@ def test_every_body_of_a_simple_path_is_found(longest):
 
 def test_summaries_and_proposals_are_the_naive_ones():
     graph = random_graph(entities=30, relations=2, facts=130)
-    ranker = mined(graph, floor=0, bodies=30)
-    rules = ranker.rules
+    member = mined(graph, floor=0, bodies=30)
+    rules = member.rules
     confidence = smoothed(rules.hits, rules.tries)
     answers = answers_in(triples(graph.directed_train))
     heads = np.arange(30)
     given = np.stack([(heads + 1) % 30, np.full(30, -1)], 1)
-    candidates, summaries = ranker.propose(heads, 3, given, 30)
+    candidates, summaries = member.walk_from(heads, 3, given, 30)
     for head in heads:
         found = defaultdict(list)
         for rule in rules_of(rules, 3):
@@ -134,27 +135,27 @@ def test_nearness_sums_a_walk_over_all_facts():
         chances = chances @ steps
         expected += chances
         chances[head] = 0
-    _, summaries = mined(graph, floor=0, bodies=1).propose(np.array([head]), 0, np.arange(30)[None], 1)
+    _, summaries = mined(graph, floor=0, bodies=1).walk_from(np.array([head]), 0, np.arange(30)[None], 1)
     np.testing.assert_allclose(summaries[0, :30, walk.NEARNESS], expected, rtol=1e-4)
 
 
 def test_no_entity_is_reached_twice_at_a_floor_of_zero():
-    ranker = mined(random_graph(), floor=0, bodies=1)
-    ranker.propose(np.array([3]), 0, np.array([[-1]]), 1)
-    scratch = ranker._walk()
+    member = mined(random_graph(), floor=0, bodies=1)
+    member.walk_from(np.array([3]), 0, np.array([[-1]]), 1)
+    scratch = member._walk()
     for reached, size in zip(scratch.reached, scratch.sizes, strict=True):
         assert len(set(reached[:size])) == size
 
 
 def test_a_path_is_made_of_other_facts_and_follows_its_rule():
     graph = random_graph(entities=12, relations=2, facts=70)
-    ranker = mined(graph)
+    member = mined(graph)
     known = set(triples(graph.train))
     count = 0
     for row in range(0, len(graph.directed_train), 5):
         fact = graph.directed_train[row : row + 1]
         ((head, relation, tail),) = triples(fact.forward())
-        for path in ranker.paths(fact, 4):
+        for path in member.paths(fact, 4):
             count += 1
             facts = triples(path.facts)
             assert set(facts) <= known - {(head, relation, tail)}

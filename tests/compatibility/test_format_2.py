@@ -128,6 +128,19 @@ def test_decisions_still_stand():
     assert not set(facts(EXPECTED["decisions"])) & set(facts(kg.suggest("rules", top=200).to_dicts()))
 
 
+def test_earlier_decisions_are_read_without_a_write_and_take_new_rows():
+    stored = Path("rules/decisions.sqlite").read_bytes()
+    model = kg.load("rules")
+    earlier = model.decisions.standing()
+    assert earlier["reviewer"].null_count() == earlier["group"].null_count() == len(EXPECTED["decisions"])
+    assert Path("rules/decisions.sqlite").read_bytes() == stored
+    kg.decide("rules", reject=[FACTS[5]], reviewer="reviewer A", group=True)
+    for each in (model, kg.load("rules")):
+        standing = each.decisions.standing()
+        assert standing[:-1].equals(earlier)
+        assert (standing["reviewer"][-1], standing["group"].count()) == ("reviewer A", 1)
+
+
 def test_decisions_carry_through_an_update():
     kg.update("rules", out="reviewed")
     decisions = EXPECTED["decisions"]

@@ -79,6 +79,23 @@ def test_an_update_takes_decisions_in_once_and_passes_them_on(run, tmp_path):
     assert kg.decide(tmp_path / "a").row(-1)[:4] == (*BAD, "accept")
 
 
+def test_reviewers_and_groups_pass_through_an_update_and_a_save(run, cli, tmp_path):
+    kg.decide(run, accept=[GOOD], reviewer=" reviewer\nA ")
+    both = write_facts(tmp_path / "no.tsv", [BAD, ("n1", "plus1", "n9")])
+    listed = cli("kg", "decide", run, "--reject", both, "--group", "--reviewer", "007", "--json").json
+    assert [row["reviewer"] for row in listed] == ["reviewer A", "007", "007"]
+    kg.decide(run, reject=[("n1", "plus1", "n8")], group=True)
+    standing = kg.load(run).decisions.standing()
+    single, first, second, later = standing["group"]
+    assert single is None
+    assert first == second != later
+    assert standing["reviewer"][-1] is None
+    kg.load(run).update(epochs=1).save(tmp_path / "saved")
+    assert kg.load(tmp_path / "saved").decisions.standing().equals(standing)
+    with pytest.raises(InputError, match="`reviewer`"):
+        kg.decide(run, undo=[GOOD], reviewer="\x1b[2J")
+
+
 def test_a_damaged_log_is_named(run):
     (run / "decisions.sqlite").write_text("not a database, " * 20)
     with pytest.raises(InputError, match=r"decisions\.sqlite is damaged"):

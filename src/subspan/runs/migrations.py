@@ -5,6 +5,9 @@ returns current data unchanged. They go by which keys are present, because relea
 without raising the format's number.
 """
 
+import sqlite3
+from typing import Any
+
 import numpy as np
 
 from subspan.runs.settings import Table
@@ -14,6 +17,8 @@ STORED_LIST_VERSION = "0.1.0"
 
 It is not the package's version, because then every upgrade would lose those lists.
 """
+_FIRST_DECISION_COLUMNS = 6
+_LATER_DECISION_COLUMNS = ("reviewer", "group")
 
 
 def upgrade_description(description: Table) -> Table:
@@ -41,6 +46,20 @@ def upgrade_rounds(rounds: Table) -> Table:
         return rounds
     added: Table = {"averages": [], "allowance": {"saved": 0, "caution": 1}}
     return rounds | {"rule": added | rule}
+
+
+def upgrade_decision(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Add nulls to a row of `decisions.sqlite` that has no reviewer and no group."""
+    width = _FIRST_DECISION_COLUMNS + len(_LATER_DECISION_COLUMNS)
+    return row + (None,) * (width - len(row))
+
+
+def upgrade_decisions_table(connection: sqlite3.Connection) -> None:
+    """Add those two columns to the table. Only a writer calls this, so a reader changes nothing."""
+    present = {column[1] for column in connection.execute("PRAGMA table_info(decisions)")}
+    for name in _LATER_DECISION_COLUMNS:
+        if name not in present:
+            connection.execute(f'ALTER TABLE decisions ADD COLUMN "{name}"')
 
 
 def _upgrade_stream_description(description: Table) -> Table:

@@ -1,10 +1,11 @@
-import re
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
-import httpx
 import pytest
 from graphs import QUICK_BLEND, family_facts
+from playwright.sync_api import sync_playwright
+from servers import served
 
 from subspan import kg
 
@@ -35,25 +36,33 @@ def run(reviewed, tmp_path):
 
 
 @pytest.fixture
-def serve(spawn):
+def serve():
     """Start a real server on a free port, and return a client of it."""
-    clients = []
+    with ExitStack() as stack:
+        yield lambda run, *flags, **environment: stack.enter_context(served(run, *flags, **environment))
 
-    def start(run, *flags, **environment):
-        process = spawn("kg", "serve", run, "--port", 0, *flags, **environment)
-        lines = []
-        for line in process.stderr:
-            lines.append(line)
-            if port := re.match(r"Serving .* at http://.*:(\d+)/", line):
-                clients.append(httpx.Client(base_url=f"http://127.0.0.1:{port[1]}", timeout=120, trust_env=False))
-                clients[-1].process = process
-                clients[-1].opening = "".join(lines)
-                return clients[-1]
-        raise AssertionError("".join(lines))
 
-    yield start
-    for client in clients:
-        client.close()
+@pytest.fixture(scope="module")
+def shared_server(reviewed, tmp_path_factory):
+    run = Path(shutil.copytree(reviewed, tmp_path_factory.mktemp("shared") / "families"))
+    with served(run) as client:
+        client.run = run
+        yield client
+
+
+@pytest.fixture
+def server(shared_server):
+    """A client of the module's one server, whose `run` has no decisions yet."""
+    (shared_server.run / "decisions.sqlite").unlink(missing_ok=True)
+    return shared_server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("needs Chromium")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture

@@ -2,21 +2,18 @@
 
 import csv
 import io
-import random
 import re
 import signal
 import socket
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
-import httpx
 import pyoxigraph
 import pytest
 from graphs import learnable_facts, write_facts
 
 from subspan import kg
+from subspan.kg.io.listings import holds_answers
 
 pytestmark = pytest.mark.slow
 PARTS = ("head", "relation", "tail")
@@ -68,8 +65,8 @@ def test_every_kind_of_run_gives_the_commands_json_without_torch(model, run, ser
     assert {name.partition(".")[0] for name in imported} & {"fastapi", "torch"} == {"fastapi"}
 
 
-def test_bad_requests_name_their_cause(run, serve, tmp_path):
-    client = serve(run)
+def test_bad_requests_name_their_cause(server, tmp_path):
+    client = server
     secret = write_facts(tmp_path / "secret.tsv", [("a3",)])
     for path, status, words in [
         ("/predict?head=town33&relation=in_country", 400, "Did you mean 'town3'"),
@@ -133,7 +130,7 @@ def test_a_token_is_needed_off_loopback_and_checked_anywhere(run, serve, cli):
     for path in ("/", "/health", "/openapi.json", "/decisions.csv", "/?token=wrong", "/health?token=open-sesame"):
         assert client.get(path).status_code == 401
     assert client.get("/health", headers={"authorization": "Bearer open-sesame"}).status_code == 200
-    assert client.get("/?token=open-sesame", follow_redirects=True).url.query == b""
+    assert client.get("/?from=mail&token=open-sesame&x=1", follow_redirects=True).url.query == b""
     assert client.get("/health").status_code == 200  # by the cookie
 
 
@@ -155,56 +152,80 @@ def test_pages_come_from_a_stored_list_less_what_anyone_has_decided(run, serve, 
     assert client.get("/suggest?top=3&offset=3").json() == first[3:]
     decide(client, fact_of(first[0]), "accept")
     kg.decide(run, reject=[fact_of(first[2])])
-    assert (
-        client.get("/suggest?top=4").json()
-        == [first[1], *first[3:]]
-        == cli("kg", "suggest", run, "--top", 4, "--json").json
-    )
+    left = client.get("/suggest?top=4").json()
+    assert left == cli("kg", "suggest", run, "--top", 4, "--json").json
+    assert not {fact_of(first[0]), fact_of(first[2])} & set(map(fact_of, left))
     query = {"head": first[2]["head"], "relation": first[2]["relation"], "keep_known": True}
     assert fact_of(first[2]) not in map(fact_of, client.get("/predict", params=query).json())
     stored = {path: path.stat().st_mtime_ns for path in (run / "lists").iterdir()}
     later = serve(run)
     decide(later, fact_of(first[0]), "undo")
+    decide(later, fact_of(first[2]), "undo")
     assert later.get("/suggest?top=2").json() == client.get("/suggest?top=2").json() == first[:2]
     assert {path: path.stat().st_mtime_ns for path in (run / "lists").iterdir()} == stored
     assert client.get("/suggest?offset=1200&top=3").json() == kg.suggest(run, top=1203)[1200:].to_dicts()
 
 
-def test_downloads_keep_names_as_text_and_read_back(run, serve, hostile, tmp_path):
-    client = serve(run)
-    decide(client, ("Zoë Adams", "is married to", "b0"), "accept")
-    decide(client, ("a3", "citizen_of", hostile), "reject")
+def test_downloads_keep_names_as_text_and_read_back(server, hostile, tmp_path):
+    client = server
+    kg.decide(server.run, accept=[("Zoë Adams", "is married to", "b0")], reviewer='A" .\n<a:a> <a:b> <a:c> . #')
+    kg.decide(server.run, reject=[("a3", "citizen_of", hostile)], reviewer=hostile)
     rows = list(csv.DictReader(io.StringIO(client.get("/decisions.csv").content.decode("utf-8-sig"))))
     assert [(row["head"], row["tail"], row["decision"]) for row in rows] == [
         ("a0", "b0", "accept"),
         ("a3", f"'{hostile}", "reject"),
     ]
+    assert [row["reviewer"] for row in rows] == ['A" . <a:a> <a:b> <a:c> . #', f"'{hostile}"]
+    assert '# rejected by "=1+1 <img' in client.get("/decisions.nt").text
     assert len(list(pyoxigraph.parse(client.get("/decisions.nt").content, pyoxigraph.RdfFormat.N_TRIPLES))) == 5
     for kind in ("csv", "nt", "ttl"):
         (tmp_path / f"all.{kind}").write_bytes(client.get(f"/decisions.{kind}").content)
         assert kg.read(tmp_path / f"all.{kind}").rows() == [("a0", "married_to", "b0")]
         assert kg.inspect(tmp_path / f"all.{kind}")["known_false"] == 1
+        assert holds_answers(tmp_path / f"all.{kind}")
 
 
-def test_no_acknowledged_decision_is_lost_to_a_kill(run, serve):
-    """benchmarks/serving.py does this a hundred times."""
-    acknowledged = set()
-    facts = ((f"a{i}", "knows", f"b{j}") for i in range(60) for j in range(60))
-    for seed in range(3):
-        client = serve(run)
-        assert acknowledged <= set(map(fact_of, client.get("/decisions").json()))
-        threading.Timer(0.3 + random.Random(seed).random() / 5, client.process.kill).start()
-        with suppress(httpx.TransportError):
-            for fact in facts:
-                if decide(client, fact, "accept").status_code == 200:
-                    acknowledged.add(fact)
-        client.process.wait()
-    assert len(acknowledged) > 3
-    assert acknowledged <= set(kg.decide(run)[:, :3].rows())
+def transact(client, *decisions, **shared):
+    """Post rows of a fact, a decision and the expected version."""
+    keys = *PARTS, "decision", "expected"
+    body = [dict(zip(keys, (*fact, *rest), strict=True), **shared) for fact, *rest in decisions]
+    return client.post("/decisions", json={"decisions": body})
 
 
-def test_the_server_and_the_command_decide_at_once(run, serve, spawn, tmp_path):
-    client = serve(run)
+def test_a_transaction_is_written_whole_and_only_if_what_it_expects_stands(server):
+    one, other = ("a3", "knows", "b3"), ("a4", "knows", "b4")
+    single = decide(server, one, "accept").json()
+    assert (single["previous"], decide(server, one, "accept").json()["previous"]) == (None, "accept")
+    before = server.get("/decisions").json()
+    for stale in (None, single["version"]):  # the second names the same decision, but an earlier one
+        refusal = transact(server, (other, "accept", None), (one, "undo", stale))
+        (standing,) = refusal.json()["standing"]
+        assert refusal.status_code == 409
+        assert (fact_of(standing), standing["decision"], standing["version"]) == (one, "accept", before[0]["version"])
+    for bad, status, words in [
+        ([(other, "accept", None), (("a3", "knows", "nobody"), "accept", None)], 400, "Unknown entity"),
+        ([(other, "accept", None), (other, "reject", None)], 400, "two decisions"),
+        ([(other, "accept", None)] * 1001, 422, "1000"),
+    ]:
+        reply = transact(server, *bad)
+        assert (reply.status_code, words in reply.json()["detail"]) == (status, True)
+    unchecked = {"decisions": [dict(zip(PARTS, other, strict=True), decision="accept")]}
+    assert server.post("/decisions", json=unchecked).json()["detail"] == "decisions.0.expected: Field required."
+    assert transact(server, (other, "accept", None), reviewer="A" * 101).status_code == 400
+    assert server.get("/decisions").json() == before
+    transact(server, (other, "accept", None), (one, "reject", standing["version"]), group="g1", reviewer="reviewer A")
+    stored = [(row["decision"], row["group"], row["reviewer"]) for row in server.get("/decisions").json()]
+    assert stored == [("accept", "g1", "reviewer A"), ("reject", "g1", "reviewer A")]
+
+
+def test_of_clients_that_race_for_one_fact_only_one_wins(server):
+    with ThreadPoolExecutor(8) as pool:
+        replies = pool.map(lambda _: transact(server, (("a3", "knows", "b3"), "accept", None)), range(8))
+    assert sorted(reply.status_code for reply in replies) == [200] + [409] * 7
+
+
+def test_the_server_and_the_command_decide_at_once(server, spawn, tmp_path):
+    client, run = server, server.run
     theirs = [[(f"a{k}", "parent_of", f"b{i}") for i in range(50)] for k in range(2)]
     commands = [
         spawn("kg", "decide", run, "--reject", write_facts(tmp_path / f"{k}.tsv", some))

@@ -1,9 +1,10 @@
 """A reviewer's decisions on facts, as a run folder keeps them."""
 
 import logging
+import re
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -16,19 +17,56 @@ import polars as pl
 from subspan.kg.graph.facts import FactIndex, Facts, Ids
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
-from subspan.runtime.errors import DamagedFile, RunError
+from subspan.runs.migrations import upgrade_decision, upgrade_decisions_table
+from subspan.runtime.errors import DamagedFile, InputError, RunError
 
 log = logging.getLogger(__name__)
 ACCEPT, REJECT, UNDO = DECISIONS = ("accept", "reject", "undo")
 _WAIT = 60  # seconds, for another writer
 _COLUMNS = pl.Schema(
     dict.fromkeys(("head", "relation", "tail", "decision", "time"), pl.String)
-    | {"retracted": pl.Boolean}
+    | {"retracted": pl.Boolean, "reviewer": pl.String, "group": pl.String}
 )
-_CREATE = f"CREATE TABLE IF NOT EXISTS decisions ({', '.join(_COLUMNS)})"
+_QUOTED = ", ".join(f'"{name}"' for name in _COLUMNS)  # `group` is a keyword of SQL
+_CREATE = f"CREATE TABLE IF NOT EXISTS decisions ({_QUOTED})"
 _INSERT = f"INSERT INTO decisions VALUES ({', '.join('?' * len(_COLUMNS))})"
 _SINCE = "SELECT rowid, * FROM decisions WHERE rowid >= ? ORDER BY rowid"
 _FACT = ["head", "relation", "tail"]
+_LONGEST_REVIEWER = 100
+
+Fact = tuple[str, str, str]
+
+
+class Decision(NamedTuple):
+    """A decision to record. Facts that are decided as one group share the id in `group`."""
+
+    head: str
+    relation: str
+    tail: str
+    decision: str
+    reviewer: str | None = None
+    group: str | None = None
+
+
+class Recorded(NamedTuple):
+    """The `time` of new decisions, and the rows of `standing` that they replaced."""
+
+    time: str
+    previous: dict[Fact, dict[str, Any]]
+
+
+class Conflict(InputError):
+    """The decision on some facts is not the expected one. `standing` has each row, or None."""
+
+    def __init__(self, standing: Mapping[Fact, dict[str, Any] | None]) -> None:
+        fact, row = next(iter(standing.items()))
+        status = f"{row['decision']}ed" if row else "undecided"
+        by = f" by {row['reviewer']}" if row and row["reviewer"] else ""
+        more = f", and {len(standing) - 1:,} more changed" if len(standing) > 1 else ""
+        super().__init__(
+            f"The decision has changed since: {' '.join(fact)} is now {status}{by}{more}."
+        )
+        self.standing = standing
 
 
 class _Log(NamedTuple):
@@ -100,17 +138,42 @@ class Decisions:
         except sqlite3.DatabaseError as error:
             raise DamagedFile(f"{self._path} is damaged ({error}). Restore it.") from None
 
-    def record(self, decisions: Iterable[tuple[str, ...]]) -> None:
-        """Add rows of head, relation, tail and decision. All are on disk on return, or none."""
-        time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        self._append((*row, time, False) for row in decisions)
+    def record(
+        self, decisions: Iterable[Sequence[Any]], expected: Mapping[Fact, str | None] | None = None
+    ) -> Recorded:
+        """Add rows with the fields of `Decision`. All are on disk on return, or none.
 
-    def _append(self, rows: Iterable[tuple[object, ...]]) -> None:
+        Args:
+            decisions: The rows.
+            expected: For some of their facts, the `time` of the decision that must stand, or None
+                if the fact must be undecided.
+
+        Raises:
+            Conflict: Something else stands.
+        """
+        rows = [Decision(*row) for row in decisions]
+        reviewers = {name: _reviewer(name) for name in {row.reviewer for row in rows}}
+        with self._writing() as connection:
+            previous = self.on(row[:3] for row in rows)
+            changed = {
+                fact: previous.get(fact)
+                for fact, time in (expected or {}).items()
+                if previous.get(fact, {}).get("time") != time
+            }
+            if changed:
+                raise Conflict(changed)
+            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+            values = ((*row[:4], now, False, reviewers[row.reviewer], row.group) for row in rows)
+            _append(connection, values)
+        return Recorded(now, previous)
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        """Begin a transaction. Others can read until it commits, but cannot write."""
         with self._connected("rwc") as connection:
             connection.execute("PRAGMA synchronous = EXTRA")
             connection.execute("BEGIN IMMEDIATE")
-            connection.execute(_CREATE)
-            connection.executemany(_INSERT, rows)
+            yield connection
 
     def _log(self) -> _Log:
         """Read the rows that are new since the last call."""
@@ -121,10 +184,10 @@ class Decisions:
             if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
                 return _EMPTY
             read = self._read
-            rows = connection.execute(_SINCE, read.last[:1] or [0]).fetchall()
+            rows = _rows_since(connection, read.last[0] if read.last else 0)
             if read.last and rows[:1] != [read.last]:  # someone has put another file in its place
                 read = _EMPTY
-                rows = connection.execute(_SINCE, [0]).fetchall()
+                rows = _rows_since(connection, 0)
             if new := rows[bool(read.last) :]:
                 table = pl.DataFrame([row[1:] for row in new], _COLUMNS, orient="row", strict=False)
                 latest = pl.concat([read.latest, table]).unique(
@@ -140,13 +203,18 @@ class Decisions:
         return self._log().last
 
     def standing(self) -> pl.DataFrame:
-        """Return `head`, `relation`, `tail`, `decision`, `time` and `retracted`, oldest first."""
+        """Return the decisions that stand, the oldest first.
+
+        The columns are `head`, `relation`, `tail`, `decision`, `time`, `retracted`, `reviewer` and
+        `group`. The last two may be null.
+        """
         return self._log().latest.filter(pl.col("decision") != UNDO)
 
-    def on(self, head: str, relation: str, tail: str) -> str | None:
-        """Return the decision that stands on one fact."""
-        rows = self.standing().filter(head=head, relation=relation, tail=tail)
-        return next(iter(rows["decision"]), None)
+    def on(self, facts: Iterable[Fact]) -> dict[Fact, dict[str, Any]]:
+        """Return the row of `standing` for each of some facts that has one."""
+        wanted = pl.DataFrame(list(facts), dict.fromkeys(_FACT, pl.String), orient="row")
+        rows = self.standing().join(wanted, on=_FACT, how="semi").to_dicts()
+        return {(row["head"], row["relation"], row["tail"]): row for row in rows}
 
     def inherit(self, earlier: "Decisions", retracted: pl.DataFrame) -> None:
         """Copy an earlier run's decisions, unless this log has later ones on the same facts.
@@ -160,7 +228,30 @@ class Decisions:
         is_same = pl.col("time") == pl.col("own_time")
         rows = rows.filter(is_later | (is_same & (pl.col("retracted") != pl.col("own_retracted"))))
         if rows.height:
-            self._append(rows.select(list(_COLUMNS)).iter_rows())
+            with self._writing() as connection:
+                _append(connection, rows.select(list(_COLUMNS)).iter_rows())
+
+
+def _append(connection: sqlite3.Connection, rows: Iterable[tuple[object, ...]]) -> None:
+    connection.execute(_CREATE)
+    upgrade_decisions_table(connection)
+    connection.executemany(_INSERT, rows)
+
+
+def _rows_since(connection: sqlite3.Connection, first: int) -> list[tuple[Any, ...]]:
+    """Return the rows from a number on, each after its number."""
+    return [(row[0], *upgrade_decision(row[1:])) for row in connection.execute(_SINCE, [first])]
+
+
+def _reviewer(name: object) -> str | None:
+    """Return a reviewer's name as one line of text, or None if it is blank."""
+    line = " ".join(str(name or "").split())
+    if len(line) > _LONGEST_REVIEWER or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", line):
+        raise InputError(
+            f"`reviewer` must be text of at most {_LONGEST_REVIEWER} characters, "
+            "without control characters."
+        )
+    return line or None
 
 
 def applicable(decisions: pl.DataFrame, graph: Graph) -> pl.DataFrame:

@@ -12,13 +12,14 @@ NAMESPACE = "urn:subspan:"
 _LABELS = "(,head_label,relation_label,tail_label)?"
 _FACTS = f"head,relation,tail{_LABELS}"
 _SCORED = f"{_FACTS},score,probability,verdict,known(,known_false)?"
+_NOTE = re.compile(rb' \. # (probability |(accepted|rejected)( by ".*")?$)')
 _HEADERS = (
     f"{_FACTS},probability,reason",
     f"query,rank,{_FACTS},score,probability,known(,reason)?",
     _SCORED,
     f"{_FACTS},score,probability,known,checked(,replacement_(head|tail|probability)(_label)?)+"
     "(,reason)?",
-    f"{_FACTS},decision,time",
+    f"{_FACTS},decision,time(,reviewer)?",
     "relation,rule,confidence,support",
 )
 
@@ -31,9 +32,7 @@ def holds_answers(path: Path, scored: Path | None = None) -> bool:
     if outputs.opening_of(path).startswith(MARK.encode()):
         with path.open("rb") as lines:
             next(lines)
-            return all(
-                re.search(rb" \. # (probability |accepted$|rejected$)", line) for line in lines
-            )
+            return all(_NOTE.search(line) for line in lines)
     header = ",".join(outputs.columns_of(path))
     carried = outputs.columns_of(scored) if scored and scored.is_file() else []
     extra = "|".join([r"column_\d+", *map(re.escape, carried)])

@@ -1,5 +1,6 @@
 """Parse RDF literals, numbers and dates."""
 
+import numpy as np
 import polars as pl
 
 from subspan.kg.graph.attributes import MAX_TEXT, Attributes
@@ -8,6 +9,8 @@ from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
 _LITERAL = r'(?s)^"(.*)"(?:@([A-Za-z][-\w]*)|\^\^<?([^<>\s]+)>?)$'
 _DATE = r"^([-+]?\d{4,5})[-/](\d\d?)(?:[-/](\d\d?)(?:[T ](\d\d):(\d\d)(?::(\d\d)[.\d]*)?)?)?"
 _ZONE = r" ?(?:Z|UTC|[-+]\d\d:?\d\d)?$"
+_EPOCH = 1970
+_DAYS_IN_YEAR = 365.2425
 # The properties that give a label, in order of preference.
 _LABELLING = ("prefLabel", "label", "name", "title")
 
@@ -64,7 +67,21 @@ def _years(cells: pl.Expr) -> pl.Expr:
     # Wikidata writes 00 for a month or a day that is not known.
     days = pl.date(year, month.clip(1, 12), 1).cast(pl.Int32) + day.fill_null(1).clip(1) - 1
     seconds = 3600 * hour.fill_null(0) + 60 * minute.fill_null(0) + second.fill_null(0)
-    return pl.when(month <= 12).then(1970 + (days + seconds / 86400) / 365.2425)
+    return pl.when(month <= 12).then(_EPOCH + (days + seconds / 86400) / _DAYS_IN_YEAR)
+
+
+def are_dates(values: pl.Series) -> bool:
+    """Say whether an attribute's `quantities` were dates. Other fractions are seldom whole days."""
+    days = (values.filter(values != values.round()) - _EPOCH) * _DAYS_IN_YEAR
+    return bool(2 * ((days - days.round()).abs() < 1e-6).sum() > len(days))
+
+
+def as_date(year: float) -> str:
+    """Return a fractional year in ISO form. A whole number was given as a year, and stays one."""
+    if year != _EPOCH and (year.is_integer() or abs(year) >= 10**5):
+        return f"{year:.0f}"
+    seconds = round((year - _EPOCH) * _DAYS_IN_YEAR * 86400)
+    return str(np.datetime64(seconds, "s")).removesuffix("T00:00:00")
 
 
 def describe_subjects(statements: pl.DataFrame) -> Attributes:

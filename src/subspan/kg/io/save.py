@@ -1,10 +1,12 @@
 """Save a table of answers, as a table or as RDF."""
 
+import json
 import logging
 import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import polars as pl
@@ -18,6 +20,7 @@ from subspan.tables import save
 
 log = logging.getLogger(__name__)
 RDF_FORMATS = ("nt", "ttl")
+_DECISION_COLUMNS = ["decision", "time", "reviewer"]
 
 
 def prepare(
@@ -58,12 +61,12 @@ def statements(table: pl.DataFrame) -> list[str]:
     if changed := [name for name, term in terms.items() if term not in (name, f"<{name}>")]:
         message = "%s name(s) are no valid IRIs, and are changed: %s becomes %s."
         log.warning(message, f"{len(changed):,}", changed[0], terms[changed[0]])
-    is_decisions = table.columns[-2:] == ["decision", "time"] and "probability" not in table
+    is_decisions = table.columns[-3:] == _DECISION_COLUMNS and "probability" not in table
     lines: list[str] = []
     for row in table.iter_rows(named=True):
         head, relation, tail = (terms[row[part]] for part in ("head", "relation", "tail"))
         note = f" # probability {row['probability']:.3g}" if "probability" in row else ""
-        note = f" # {row['decision']}ed" if is_decisions else note
+        note = _decision_note(row) if is_decisions else note
         triples = [f"{head} {relation} {tail}"]
         if is_decisions and row["decision"] == REJECT:
             triples = negative_assertion(f"_:rejected{len(lines)}", head, relation, tail)
@@ -72,6 +75,12 @@ def statements(table: pl.DataFrame) -> list[str]:
     if left_out := table.height - len(lines):
         log.warning("%s fact(s) are about a literal, which RDF cannot say.", f"{left_out:,}")
     return lines
+
+
+def _decision_note(row: dict[str, Any]) -> str:
+    # The name is quoted, so that nothing in it can end the comment.
+    by = f" by {json.dumps(row['reviewer'], ensure_ascii=False)}" if row["reviewer"] else ""
+    return f" # {row['decision']}ed{by}"
 
 
 def _is_resource(term: str) -> bool:

@@ -1,6 +1,7 @@
 """Record a reviewer's decisions."""
 
 import logging
+import secrets
 
 import polars as pl
 
@@ -23,21 +24,26 @@ def decide(
     accept: Triples | None = None,
     reject: Triples | None = None,
     undo: Triples | None = None,
+    reviewer: str | None = None,
+    group: bool = False,
 ) -> pl.DataFrame:
     """Record which facts are true and which are false, and return all decisions so far.
 
-    A decided fact is not listed again by `suggest` or `audit`. The model changes only with
-    `update`, which takes the accepted facts in, and keeps the rejected ones as false facts. This
-    may be called while the run is being served.
+    A decided fact is not listed again by `suggest` or `audit`, and counts as evidence at once. The
+    weights change only with `update`, which takes the accepted facts in, and keeps the rejected
+    ones as false facts. This may be called while the run is being served.
 
     Args:
         run: The run's folder. In Python, also a model.
         accept: A file of facts that are true. In Python, also a DataFrame or rows.
         reject: Facts that are false. They may be suggestions, or facts of the graph.
         undo: Facts whose decisions are taken back.
+        reviewer: The name of who decided, which is stored with the decisions.
+        group: The facts were decided together, and not checked one by one.
 
     Returns:
-        A table of `head`, `relation`, `tail`, `decision` and `time`, the earliest first.
+        A table of `head`, `relation`, `tail`, `decision`, `time` and `reviewer`, the earliest
+        first.
 
     Raises:
         InputError: A row is bad, or a fact is in two of the tables. Then nothing is recorded.
@@ -59,7 +65,8 @@ def decide(
     for fact in rows.filter(pl.struct(PARTS).is_duplicated()).select(PARTS).head(1).rows():
         raise InputError(f"{' '.join(fact)} has two decisions. Leave it in one table.")
     if rows.height:
-        trained.decisions.record(rows.iter_rows())
+        group_id = secrets.token_hex(8) if group else None
+        trained.decisions.record((*row, reviewer, group_id) for row in rows.iter_rows())
         counts = (f"{table.height:,} to {kind}" for kind, table in tables.items() if table.height)
         log.info("Recorded: %s.", ", ".join(counts))
     return decisions_of(trained)
@@ -101,8 +108,11 @@ def _read(graph: Graph, source: Triples | None, kind: str) -> FactIndex:
 
 def decisions_of(trained: Run) -> pl.DataFrame:
     """Return the decisions that stand, with labels if the graph has any."""
-    graph = trained.graph
-    rows = trained.decisions.standing()
+    return as_listed(trained.graph, trained.decisions.standing())
+
+
+def as_listed(graph: Graph, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return rows of `Decisions.standing` with the columns that `decide` returns."""
     labels = []
     if graph.entities.labels or graph.relations.labels:
         kinds = {"head": graph.entities, "relation": graph.relations, "tail": graph.entities}
@@ -111,4 +121,4 @@ def decisions_of(trained: Run) -> pl.DataFrame:
             found = [names.labels.get(number, name) for number, name in pairs]
             labels.append(pl.Series(f"{part}_label", found, pl.String))
     time = pl.col("time").str.replace(r"\.\d+", "")
-    return Answers(rows.select(*PARTS, *labels, "decision", time))
+    return Answers(rows.select(*PARTS, *labels, "decision", time, "reviewer"))

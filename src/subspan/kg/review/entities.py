@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from subspan.kg.graph.attributes import Attributes
 from subspan.kg.graph.names import plain
+from subspan.kg.io.literals import are_dates, as_date
 from subspan.kg.queries.export import nearest
 from subspan.kg.run import Run
 
 MAX_FACTS = 200
 _SIMILAR = 10
+# Unicode does not split these into a letter and an accent.
+_PLAIN_LETTERS = dict(zip("łøđðħŧı", "loddhti", strict=True))
+_PLAIN_LETTERS |= {"ß": "ss", "æ": "ae", "œ": "oe", "þ": "th"}
 
 
 class Entities:
@@ -43,32 +48,47 @@ class Entities:
         best = found.sort(*merits, "facts", descending=True, maintain_order=True).head(top)
         return best.select("name", "label", "facts").to_dicts()
 
-    def describe(self, word: str) -> dict[str, Any]:
-        """Return an entity's attributes, its facts, and the entities most like it."""
-        graph = self._graph
+    def describe(self, word: str, offset: int = 0) -> dict[str, Any]:
+        """Return an entity's attributes, a page of its facts, and the entities most like it.
+
+        Accepted facts are among its facts, and rejected ones are not.
+        """
+        graph = self._trained.reviewed().graph
         entity = graph.entities.id(word)
         name = graph.entities[entity]
         relations, neighbours = graph.known.neighbours(entity)
+        is_repeat = (neighbours == entity) & (relations >= len(graph.relations))
+        relations, neighbours = relations[~is_repeat], neighbours[~is_repeat]
         # Every relation shows some facts, however many another has.
         turn = np.arange(len(relations)) - relations.searchsorted(relations)
-        shown = np.sort(np.argsort(turn, kind="stable")[:MAX_FACTS])
+        shown = np.sort(np.argsort(turn, kind="stable")[offset : offset + MAX_FACTS])
         facts = graph.facts_of(entity, relations[shown], neighbours[shown]).forward()
         declared = graph.declared
         types = declared.types[declared.starts[entity] : declared.starts[entity + 1]]
         is_its = pl.col("id") == plain(pl.lit(name))
+        numbers = dict(graph.attributes.numbers.filter(is_its).drop("id").iter_rows())
         return {
             "name": name,
             "label": graph.entities.label(entity),
             "types": declared.names.labels_of(types).to_list(),
             "text": next(iter(graph.attributes.text.filter(is_its)["value"]), None),
-            "numbers": dict(graph.attributes.numbers.filter(is_its).drop("id").iter_rows()),
-            "fact_count": len(relations) - int((neighbours == entity).sum()) // 2,
-            "facts": graph.labelled(facts).unique(maintain_order=True).to_dicts(),
+            "numbers": numbers,
+            "values": [_readable(graph.attributes, *each) for each in numbers.items()],
+            "fact_count": len(relations),
+            "facts": graph.labelled(facts).to_dicts(),
             "similar": nearest(self._trained, name, top=_SIMILAR).to_dicts(),
         }
+
+
+def _readable(attributes: Attributes, attribute: str, value: float) -> dict[str, str]:
+    """Return an attribute's label, and its value as text. Only the number itself is stored."""
+    labels = attributes.labels.filter(pl.col("id") == plain(pl.lit(attribute)))["value"]
+    is_date = are_dates(attributes.numbers.filter(attribute=attribute)["value"])
+    text = as_date(value) if is_date else np.format_float_positional(value, trim="-")
+    return {"label": next(iter(labels), attribute), "text": text}
 
 
 def _folded(text: pl.Expr) -> pl.Expr:
     """Take out case and accents, and read an underscore as a blank."""
     bare = text.str.normalize("NFKD").str.replace_all(r"[\u0300-\u036f]", "")
-    return bare.str.to_lowercase().str.replace_all("_", " ", literal=True)
+    return bare.str.to_lowercase().str.replace_many(_PLAIN_LETTERS | {"_": " "})

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, create_model, model_validator
 
 from subspan.kg.options import options_of
 
@@ -93,9 +93,37 @@ ScoreMany = _derived("ScoreMany", "score", _ScoreMany)
 
 
 class Decision(Fact):
-    """`undo` takes back the fact's decision."""
+    """`undo` takes back the fact's decision. Facts that are decided as one share a `group` id.
+
+    `expected` is the `version` of the decision that must stand, or null if none may.
+    """
 
     decision: Literal["accept", "reject", "undo"]
+    expected: Name | None = None
+    reviewer: Name | None = None
+    group: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")] | None = None
+
+
+class CheckedDecision(Decision):
+    """A decision that must say what it expects."""
+
+    expected: Name | None = Field()
+
+
+class Transaction(Request):
+    """Decisions that are recorded all together, or not at all."""
+
+    decisions: Annotated[list[CheckedDecision], Rows]
+
+
+def _form_of(body: Any) -> str:
+    return "several" if isinstance(body, dict) and "decisions" in body else "one"
+
+
+Decisions = Annotated[
+    Annotated[Decision, Tag("one")] | Annotated[Transaction, Tag("several")],
+    Discriminator(_form_of),
+]
 
 
 class Download(Request):
@@ -108,9 +136,10 @@ class Download(Request):
 
 
 class Entity(Request):
-    """By its name or label."""
+    """By its name or label. `offset` skips that many of its facts."""
 
     name: Name
+    offset: int = Field(0, ge=0, le=10**9)
 
 
 class Lookup(Request):

@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import polars as pl
-from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi import Body, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from pydantic import ValidationError
 
 from subspan.kg.evaluation.quality import quality_of
+from subspan.kg.io.decisions import Conflict
 from subspan.kg.io.listings import MARK
-from subspan.kg.io.roles import PARTS
 from subspan.kg.io.rows import BadRows
 from subspan.kg.io.save import statements
 from subspan.kg.queries.explain import explain
 from subspan.kg.queries.predict import predict
 from subspan.kg.queries.score import score
-from subspan.kg.review import lists, requests
-from subspan.kg.review.decide import decisions_of
+from subspan.kg.review import lists, requests, transactions
+from subspan.kg.review.decide import as_listed
 from subspan.kg.review.entities import Entities
 from subspan.kg.review.service import Service
 from subspan.runtime.errors import DamagedFile, InputError, RunError
@@ -152,6 +152,7 @@ def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
             "status": "ok",
             "run": trained.folder.path.resolve().name,
             "model": trained.settings.model,
+            "weights_sha256": trained.weights_sha256,
             "read_only": read_only,
             "searching": progress and progress._asdict(),
         }
@@ -171,7 +172,7 @@ def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
     @app.get("/entity")
     async def entity(asked: Annotated[requests.Entity, Query()]) -> Response:
         """Give an entity's attributes, its facts, and similar entities."""
-        return Json(await service.ask(lambda: entities.describe(asked.name)))
+        return Json(await service.ask(lambda: entities.describe(asked.name, asked.offset)))
 
     @app.get("/doubts")
     async def audit_findings(asked: Annotated[requests.Findings, Query()]) -> Response:
@@ -186,41 +187,31 @@ def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
 
 def _add_decisions(app: FastAPI, service: Service, read_only: bool) -> None:
     trained = service.trained
-    graph = trained.graph
 
     # These are plain functions, so they wait for the disk on FastAPI's threads, behind no question.
     @app.post("/decisions")
-    def decide(asked: requests.Decision) -> Response:
-        """Record a decision. It is on disk before the reply."""
+    def decide(asked: Annotated[requests.Decisions, Body()]) -> Response:
+        """Record a decision, or several in one transaction. They are on disk before the reply."""
         if read_only:
             raise HTTPException(403, "This server is read-only. Start it without `read_only`.")
-        names = asked.head, asked.relation, asked.tail
-        if not trained.decisions.on(*names):  # it can be undone even if the graph has lost a name
-            kinds = graph.entities, graph.relations, graph.entities
-            head, relation, tail = (
-                known[known.id(name)] for known, name in zip(kinds, names, strict=True)
-            )
-            names = head, relation, tail
-        previous = trained.decisions.on(*names)
-        trained.decisions.record([(*names, asked.decision)])
-        return Json(
-            dict(zip(PARTS, names, strict=True), decision=asked.decision, previous=previous)
-        )
+        if isinstance(asked, requests.Transaction):
+            return Json({"decisions": transactions.record(trained, asked.decisions)})
+        return Json(transactions.record(trained, [asked])[0])
 
     def chosen(asked: requests.Download) -> pl.DataFrame:
-        return decisions_of(trained).filter(True, **asked.model_dump(exclude_none=True))
+        return trained.decisions.standing().filter(True, **asked.model_dump(exclude_none=True))
 
     @app.get("/decisions")
     def decisions(asked: Annotated[requests.Download, Query()]) -> Response:
         """List the decisions that stand, the earliest first."""
-        return Json(chosen(asked).to_dicts())
+        return Json(transactions.listed(trained, chosen(asked)))
 
     @app.get("/decisions.{kind}")
     def download(
         kind: Literal["csv", "nt", "ttl"], asked: Annotated[requests.Download, Query()]
     ) -> Response:
         """Give them as a file. In RDF, a rejected fact is OWL's negative property assertion."""
-        table = chosen(asked)
+        table = as_listed(trained.graph, chosen(asked))
         content = as_csv(table) if kind == "csv" else "".join([MARK, *statements(table)])
         name = f"{asked.decision}ed" if asked.decision else "decisions"
         headers = {"content-disposition": f'attachment; filename="{name}.{kind}"'}
@@ -233,6 +224,9 @@ async def _refuse(_: Request, error: Exception) -> Response:
     if isinstance(error, BadRows):
         found = {"problems": error.problems, "answers": error.answers.to_dicts()}
         return Json({"detail": str(error)} | found, 400)
+    if isinstance(error, Conflict):
+        standing = transactions.described(error.standing)
+        return Json({"detail": str(error), "standing": standing}, 409)
     kinds = ((lists.NoAudit, 404), (DamagedFile, 500), (InputError, 400), (RunError, 500))
     return Json(
         {"detail": str(error)}, next(status for kind, status in kinds if isinstance(error, kind))
@@ -240,7 +234,10 @@ async def _refuse(_: Request, error: Exception) -> Response:
 
 
 def _problem(found: Mapping[str, Any]) -> str:
-    place = ".".join(map(str, found["loc"][1:] or found["loc"]))
+    path = found["loc"]
+    if path[:2] in (("body", "one"), ("body", "several")):  # the tags of `requests.Decisions`
+        path = path[:1] + path[2:]
+    place = ".".join(map(str, path[1:] or path))
     if found["type"] == "extra_forbidden":
         return f"Unknown parameter {place[:100]!r}. /openapi.json lists them."
     if found["type"] == "json_invalid" or (place == "body" and found["type"] != "missing"):

@@ -130,9 +130,10 @@ def _unlike(predictor: Predictor, fact: Facts) -> str:
         return "no other fact speaks for it"
     label = graph.entities.label
     same = int(counts[answers == tail].sum())
-    have = ("none has", "one has")[same] if same < 2 else f"{same} have"
+    is_outnumbered = counts.max() > max(2 * same, 1)
+    if 10 * same > len(peers) and not is_outnumbered:  # the similar entities speak for the fact
+        return "no single fact speaks against it, but the model scores it low"
+    have = ("none has", "only one has")[same] if same < 2 else f"only {same} have"
     line = f"of the {len(peers)} entities most like {label(head)}, {have} {label(tail)}"
     usual = answers[counts.argmax()]
-    return (
-        f"{line}, while {counts.max()} have {label(usual)}" if counts.max() > max(same, 1) else line
-    )
+    return f"{line}, while {counts.max()} have {label(usual)}" if is_outnumbered else line

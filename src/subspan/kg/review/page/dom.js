@@ -29,7 +29,8 @@ async function request(path, options) {
     throw new Error("The server does not answer. Check that “subspan kg serve” is still running.");
   }
   const body = await response.json().catch(() => ({detail: `The server failed (${response.status}).`}));
-  if (!response.ok) throw Object.assign(new Error(body.detail), {status: response.status});
+  if (response.status === 401) throw new Error("You are signed out. Reload the page to sign in.");
+  if (!response.ok) throw Object.assign(new Error(body.detail), {status: response.status, standing: body.standing});
   return body;
 }
 
@@ -38,9 +39,12 @@ export const post = (path, body) =>
   request(path, {method: "POST", headers: {"Content-Type": "application/json"}, body: JSON.stringify(body)});
 
 export const count = number => number.toLocaleString("en");
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const fold = text => text.normalize("NFKD").replace(/\p{Mark}/gu, "").toLowerCase();
 export const namesOf = ({head, relation, tail}) => ({head, relation, tail});
 export const labelOf = (fact, part) => fact[`${part}_label`] ?? fact[part];
-export const inWords = fact => ["head", "relation", "tail"].map(part => labelOf(fact, part)).join(" ");
+const labelsOf = fact => ["head", "relation", "tail"].map(part => labelOf(fact, part));
+export const inWords = fact => labelsOf(fact).join(" ");
 
 export function percent(share) {
   if (share === 0 || share === 1) return `${100 * share}%`;
@@ -51,7 +55,11 @@ export function percent(share) {
 export const entityLink = (name, label = name) =>
   el("a", {href: address("entity", {name}), title: name, dir: "auto"}, label);
 
-export const factLine = fact => el("span", {class: "fact"},
+// The first letter says in which direction a name is read.
+const RIGHT_TO_LEFT = /^\P{Letter}*[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u;
+const directionOf = fact => (labelsOf(fact).every(label => RIGHT_TO_LEFT.test(label)) ? "rtl" : "ltr");
+
+export const factLine = fact => el("span", {class: "fact", dir: directionOf(fact)},
   entityLink(fact.head, labelOf(fact, "head")), " ",
   el("span", {class: "relation", title: fact.relation, dir: "auto"}, labelOf(fact, "relation")), " ",
   entityLink(fact.tail, labelOf(fact, "tail")));
@@ -80,15 +88,4 @@ export function loading(what, work) {
   }
   attempt();
   return box;
-}
-
-let fading;
-
-// An error stays until the next notice.
-export function notify(isError, ...content) {
-  const notice = document.getElementById("notice");
-  clearTimeout(fading);
-  if (!isError) fading = setTimeout(() => notice.replaceChildren(), 8000);
-  notice.className = isError ? "error" : "";
-  notice.replaceChildren(...content);
 }

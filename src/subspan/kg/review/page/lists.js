@@ -1,93 +1,95 @@
-// The views that list facts: missing, doubtful and decided.
+// The views of missing and doubtful facts.
 
-import {address, count, el, empty, factLine, get, loading, namesOf, notify, post} from "./dom.js";
-import {Review, keysHelp, session} from "./review.js";
+import {address, count, el, empty, get, loading, plural} from "./dom.js";
+import {keysHelp, review} from "./rows.js";
+import {state, whenSaved} from "./store.js";
+
+const DOUBTFUL = "0.5";
 
 // Changing a filter changes the address, and so the back button undoes it.
-function filter(view, asked, name, title, options) {
-  const chosen = asked[name] ?? "";
+export function filter(view, name, title, options, chosen = view.asked[name] ?? "") {
   const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
-  const onchange = event => { location.hash = address(view, {...asked, [name]: event.target.value}); };
+  const onchange = event => location.assign(address(view.name, {...view.asked, [name]: event.target.value}));
   return el("label", {}, title, el("select", {id: name, onchange},
     all.map(([value, words]) => el("option", {value, selected: value === chosen}, words))));
 }
 
-function relationFilter(view, asked) {
-  const relations = session.relations.map(({name, label}) => [name, label]).sort((a, b) => a[1].localeCompare(b[1]));
-  return filter(view, asked, "relation", "Relation", [["", "All"], ...relations]);
+export function relationFilter(view) {
+  const relations = state.run.relations.map(({name, label}) => [name, label]).sort((a, b) => a[1].localeCompare(b[1]));
+  return filter(view, "relation", "Relation", [["", "All"], ...relations]);
 }
 
-export function missing(asked) {
+export const learnedLine = ({what, accepted, decided}) => `${what}: ${count(accepted)} of ${count(decided)} accepted`;
+
+// The box has a fixed height, so the rows below it stay where they are.
+function progress(view) {
+  const totals = el("p");
+  const lessons = el("p");
+  let wanted = 0;
+  let isFetching = false;
+
+  async function update() {
+    const mine = wanted;
+    isFetching = true;
+    await whenSaved();
+    const found = await get("progress").catch(() => null);  // the list works without it
+    isFetching = false;
+    if (found) {
+      const {decided, recent, expected_left: left, learned} = found;
+      const share = recent.decided ? [`${recent.accepted} of the last ${recent.decided} accepted`] : [];
+      totals.textContent = [`${count(decided)} decided`, ...share, `about ${plural(Math.round(left), "true fact")} left`].join(" · ");
+      lessons.textContent = lessons.title = learned.map(learnedLine).join(" · ");
+    }
+    if (mine !== wanted) update();
+  }
+
+  function paint() {
+    if (state.saves === wanted) return;
+    wanted = state.saves;
+    if (!isFetching) update();
+  }
+
+  function start() {
+    view.painters.push(paint);
+    wanted = state.saves;
+    update();
+  }
+  return {start, node: el("div", {id: "progress"}, totals, lessons)};
+}
+
+export function missing(view) {
+  const {relation, min_probability} = view.asked;
   const least = [["", "Any"], ...[0.1, 0.25, 0.5, 0.75, 0.9].map(p => [`${p}`, `${100 * p}% or more`])];
-  const advice = asked.relation || asked.min_probability ? "Try another relation, or a lower probability." : "Run “subspan kg update” to take your decisions in.";
-  const review = new Review(
-    top => get("suggest", {relation: asked.relation, min_probability: asked.min_probability, top}),
-    empty("No missing fact is left", advice));
+  const advice = relation || min_probability ? "Try another relation, or a lower probability." : "Run “subspan kg update” to take the decisions in.";
+  const summary = progress(view);
   return [
     el("h1", {}, "Missing facts"),
-    el("p", {class: "lead"}, "The graph lacks these, and they are likely to be true. The likeliest come first.",
-      !["blend", "rules"].includes(session.model) && " This model has vectors alone, which overstate these probabilities."),
-    el("div", {class: "filters"}, relationFilter("missing", asked), filter("missing", asked, "min_probability", "Probability", least)),
+    el("p", {class: "lead"}, "The graph lacks these. Each figure is the chance of being true."),
+    summary.node,
+    el("div", {class: "filters"}, relationFilter(view), filter(view, "min_probability", "Probability", least)),
     keysHelp(),
-    loading("Searching the graph", () => review.start()),
+    loading("Searching the graph", async () => {
+      const list = await review(view, top => get("suggest", {relation, min_probability, top}), empty("No missing fact is left", advice));
+      summary.start();
+      return list;
+    }),
   ];
 }
 
-export function doubts(asked) {
-  const most = [["", "Any"], ...[0.1, 0.25, 0.5, 0.75].map(p => [`${p}`, `${100 * p}% or less`])];
-  const review = new Review(
-    top => get("doubts", {relation: asked.relation, max_probability: asked.max_probability, top}),
-    empty("No doubtful fact is left", "Only the audit’s most doubtful facts are kept. Try another filter, or audit again with a larger --top."),
-    {accept: "Accept as true", reject: "Reject"});
+export function doubts(view) {
+  const {relation, max_probability = DOUBTFUL} = view.asked;
+  const most = [0.1, 0.25, 0.5, 0.75, 0.9].map(p => [`${p}`, `${100 * p}% or less`]);
+  const fetchTop = top => get("doubts", {relation, max_probability, top});
+  const ifEmpty = empty("No doubtful fact is left", "Choose a higher probability to see less doubtful facts.");
   const unlessUnaudited = error => {
     if (error.status !== 404) throw error;
     return empty("No audit yet", error.message, el("br"), "Then reload this page.");
   };
   return [
     el("h1", {}, "Doubtful facts"),
-    el("p", {class: "lead"}, "The graph holds these, but they may be mistakes. The figure is the chance of being true."),
-    el("div", {class: "filters"}, relationFilter("doubts", asked), filter("doubts", asked, "max_probability", "Probability", most)),
-    keysHelp(["c", "correct"]),
-    loading("Reading the audit", () => review.start().catch(unlessUnaudited)),
-  ];
-}
-
-const SHOWN = 500;
-
-function decidedRow(fact) {
-  async function undo() {
-    try {
-      await post("decisions", {...namesOf(fact), decision: "undo"});
-      dispatchEvent(new Event("hashchange"));
-    } catch (error) {
-      notify(true, `Not saved. ${error.message}`);
-    }
-  }
-  return el("li", {}, factLine(fact), !session.isReadOnly && el("button", {onclick: event => event.detail < 2 && undo()}, "Undo"));
-}
-
-function downloads(parameters, what) {
-  const link = (kind, words) => el("a", {class: "button", href: `decisions.${kind}${parameters}`, download: true, "aria-label": `${what} as ${words}`}, words);
-  return el("span", {class: "buttons"}, link("csv", "CSV"), link("nt", "RDF"));
-}
-
-export function decisions() {
-  function section(all, decision, title) {
-    const facts = all.filter(fact => fact.decision === decision).reverse();
-    return facts.length > 0 && el("section", {},
-      el("div", {class: "heading"}, el("h2", {}, `${title} (${count(facts.length)})`), downloads(`?decision=${decision}`, title)),
-      el("ul", {class: "plain"}, facts.slice(0, SHOWN).map(decidedRow)),
-      facts.length > SHOWN && el("p", {class: "reason"}, `These are the latest ${SHOWN}. A download has them all.`));
-  }
-  return [
-    el("h1", {}, "Decisions"),
-    el("p", {class: "lead"}, "Each is saved in the run’s folder as you make it. “subspan kg update” takes them into the model."),
-    loading("Reading the decisions", async () => {
-      const all = await get("decisions");
-      if (!all.length) return empty("Nothing is decided yet", "Accept or reject some ", el("a", {href: address("missing")}, "missing facts"), ".");
-      return el("div", {},
-        el("div", {class: "heading"}, el("span", {}, "Download them all"), downloads("", "All")),
-        section(all, "accept", "Accepted"), section(all, "reject", "Rejected"));
-    }),
+    el("p", {class: "lead"}, "The graph holds these, but they may be mistakes. Each figure is the chance of being true."),
+    el("div", {class: "filters"}, relationFilter(view), filter(view, "max_probability", "Probability", most, max_probability)),
+    keysHelp(["c", "replace"]),
+    loading("Reading the audit", () => review(view, fetchTop, ifEmpty, {acceptWords: "Accept as true"}).catch(unlessUnaudited)),
   ];
 }

@@ -5,16 +5,20 @@ import ipaddress
 import re
 import socket
 from collections.abc import Sequence
+from pathlib import Path
 from urllib.parse import unquote
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_BODY = 2**20
 _TOO_LARGE = f"The body is past the limit of {MAX_BODY:,} bytes. Send it in parts."
+_NO_TOKEN = "Wrong or no token. Send `Authorization: Bearer TOKEN`, or open the page to sign in."
+_SIGN_IN = Path(__file__).parent / "page" / "sign-in.html"
+_SIGN_IN_NEEDS = ("/page/sign-in.js", "/page/style.css")
 _HEADERS = {
     "content-security-policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; "
     "base-uri 'none'; form-action 'none'",
@@ -108,17 +112,28 @@ class Guard:
 
         # Cookies do not tell ports apart, and two runs may be served at once.
         cookie = f"subspan-{request.scope['server'][1]}"
+        path = request.scope["path"]
+        headers = request.headers
+
+        def signed_in(reply: Response) -> Response:
+            is_tls = headers.get("x-forwarded-proto") == "https"
+            is_tls |= headers.get("origin", "").startswith("https:")
+            reply.set_cookie(cookie, token, secure=is_tls, httponly=True, samesite="lax")
+            return reply
+
+        # This is not parsed as a form, where a token's + would be a blank.
         query = request.scope["query_string"].decode("latin-1")
-        if request.scope["path"] == "/" and is_right(unquote(query.removeprefix("token="))):
-            welcome = RedirectResponse("./", 303)
-            welcome.set_cookie(cookie, token, httponly=True, samesite="lax")
-            return welcome
-        bearer = re.sub("(?i)^bearer +", "", request.headers.get("authorization", ""))
-        if is_right(bearer) or is_right(request.cookies.get(cookie, "")):
+        in_address = re.search(r"(?:^|&)token=([^&]*)", query)
+        if path == "/" and in_address and is_right(unquote(in_address[1])):
+            return signed_in(RedirectResponse("./", 303))
+        if is_right(re.sub("(?i)^bearer +", "", headers.get("authorization", ""))):
+            is_signing_in = (request.method, path) == ("POST", "/sign-in")
+            return signed_in(Response(status_code=204)) if is_signing_in else None
+        if is_right(request.cookies.get(cookie, "")) or path in _SIGN_IN_NEEDS:
             return None
-        refusal = _refusal(
-            401, "Wrong or no token. Send `Authorization: Bearer TOKEN`, or open /?token=TOKEN."
-        )
+        refusal = _refusal(401, _NO_TOKEN)
+        if request.method == "GET" and "text/html" in headers.get("accept", ""):
+            refusal = HTMLResponse(_SIGN_IN.read_bytes(), 401)
         refusal.headers["www-authenticate"] = "Bearer"
         return refusal
 

@@ -74,7 +74,7 @@ def serve(
     with _listening(host, port) as listener, _without_notes(), Service(trained, threads) as service:
         app = Guard(new_app(service, read_only), host, allow_host, token)
         shown = f"[{host}]" if ":" in host else host
-        address = f"http://{shown}:{listener.getsockname()[1]}/" + "?token=YOUR_TOKEN" * bool(token)
+        address = f"http://{shown}:{listener.getsockname()[1]}/"
         log.info("Serving %s at %s  (Ctrl-C stops it)", trained.folder.path, address)
         # Without a log of requests, no token is ever written down.
         config = uvicorn.Config(

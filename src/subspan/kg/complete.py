@@ -12,6 +12,7 @@ from subspan.kg.evaluation.quality import Trial, trial_of
 from subspan.kg.families.plan import check, user_settings
 from subspan.kg.families.registry import family_of
 from subspan.kg.graph.facts import Numbers
+from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import read_graph
 from subspan.kg.model import fit
@@ -31,6 +32,8 @@ def complete(
     run: PathLike | None = None,
     top: int = 100,
     relation: str | Sequence[str] | None = None,
+    implied: bool = True,
+    ontology: Tables | None = None,
     preset: str | None = None,
     text_model: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -49,12 +52,14 @@ def complete(
         data: As for `train`.
         run: A folder in which to keep the model, for other questions or to resume. By default the
             model is not kept.
-        top, relation: As for `suggest`.
+        top, relation, implied: As for `suggest`.
+        ontology: As for `train`.
         preset: fast (the default) or best.
         text_model, settings, seed, threads, force, on_progress, **reading: As for `train`.
 
     Returns:
-        A table of `head`, `relation`, `tail`, `probability` and `reason`, the likeliest first.
+        A table of `head`, `relation`, `tail`, `probability`, `reason` and `implied`, the likeliest
+        first.
 
     Example:
         >>> from subspan import kg
@@ -69,7 +74,7 @@ def complete(
     given = user_settings(None, settings, task, seed=seed, threads=threads)
     check(given)
     progress.plan(["Reading", *family_of(given).steps, "Finding missing facts"])
-    graph = read_graph(data, reading)
+    graph = with_ontology(read_graph(data, reading), ontology)
     relations = relation_ids(graph, relation)
     model = fit(
         graph, run, text_model=text_model, settings=given, force=force, on_progress=on_progress
@@ -77,16 +82,20 @@ def complete(
     with machine.using_threads(threads):
         trial = trial_of(model, relations, progress.labelled(on_progress, "Trial"))
     progress.announce("Finding missing facts")
-    table = model.suggest(top=top, relation=relation, threads=threads, on_progress=on_progress)
+    table = model.suggest(
+        top=top, relation=relation, implied=implied, threads=threads, on_progress=on_progress
+    )
     hidden = int(np.isin(graph.test.relation, relations).sum())
-    note = _how_far_to_trust(table["probability"].to_numpy(), trial, hidden)
+    note = _how_far_to_trust(
+        table["probability"].to_numpy(), trial, hidden, graph.time_cut is not None
+    )
     if run is None:
         note += " To keep the model for other questions, give `run` a folder."
     log.info("%s", note, extra={"closing": True})
     return table
 
 
-def _how_far_to_trust(probabilities: Numbers, trial: Trial, hidden: int) -> str:
+def _how_far_to_trust(probabilities: Numbers, trial: Trial, hidden: int, is_dated: bool) -> str:
     highest = probabilities.max(initial=0)
     if highest < _NOTHING_MISSING:
         return f"Nothing seems to be missing: no fact has a probability above {highest:.1g}."
@@ -104,8 +113,9 @@ def _how_far_to_trust(probabilities: Numbers, trial: Trial, hidden: int) -> str:
         f"(it expected {row['probability'] * row['top']:,.0f})"
         for row in trial.tops()
     ]
+    which = f"your {hidden:,} latest facts" if is_dated else f"{hidden:,} of your facts"
     return (
-        f"{lead} In a separate trial with {hidden:,} of your facts hidden, the same search found "
+        f"{lead} In a separate trial with {which} hidden, the same search found "
         f"{', and '.join(findings) or 'none of them'}. Facts that are really missing can be harder "
         "to find than hidden ones, so review them before you add them."
     )

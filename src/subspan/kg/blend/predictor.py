@@ -67,11 +67,25 @@ class BlendPredictor(Predictor):
         return cls(graph, ensemble, Reranker(**state["reranker"]), Scaling(*state["scaling"]))
 
     def for_graph(self, graph: Graph, evidence: FactIndex) -> Self:
-        facts = evidence.of_relations(0, len(graph.relations))
-        vars(facts)["directed"] = evidence  # to spare sorting the inverses again
-        ensemble = self.ensemble.with_evidence(graph.with_splits(facts))
-        twin = type(self)(graph, ensemble, self.reranker, self.scaling)
+        return self._with_evidence(graph, self._evidence_in(graph, evidence))
+
+    def with_decisions(self, graph: Graph, evidence: FactIndex) -> Self:
+        # Counting types and rules again after each decision would be slow, and change little.
+        changed = self._evidence_in(graph, evidence)
+        changed.graph.share_types(self.ensemble.evidence.graph)
+        twin = self._with_evidence(graph, changed)
+        twin.ensemble.rules.share_counts(self.ensemble.rules)
+        return twin
+
+    def _evidence_in(self, graph: Graph, directed: FactIndex) -> Evidence:
+        facts = directed.of_relations(0, len(graph.relations))
+        vars(facts)["directed"] = directed  # to spare sorting the inverses again
+        return Evidence(graph.with_splits(facts), self.ensemble.evidence.settings)
+
+    def _with_evidence(self, graph: Graph, evidence: Evidence) -> Self:
+        twin = type(self)(graph, self.ensemble.with_evidence(evidence), self.reranker, self.scaling)
         twin._is_inverted = self._is_inverted
+        twin.corrector = self.corrector
         return twin
 
     def threads_for(self, queries: int) -> int:
@@ -140,7 +154,7 @@ class BlendPredictor(Predictor):
 
     def assess(self, facts: Facts, on_progress: OnProgress | None = None) -> Assessment:
         scores = self.answer_scores(self.oriented(facts), on_progress)
-        return Assessment(scores, self.scaling.of_missing(scores))
+        return Assessment(scores, self.corrected(facts, self.scaling.of_missing(scores)))
 
     def fit_calibration(
         self, facts: Facts, negatives: Facts | None, on_progress: OnProgress | None
@@ -181,7 +195,8 @@ class BlendPredictor(Predictor):
         candidates, scores, _ = self._rerank(heads, relation)
         facts = self.graph.facts_of(heads[:, None], relation, candidates.ids)
         is_real = candidates.ids >= 0
-        return facts[is_real], self.scaling.of_missing(scores[is_real])
+        facts = facts[is_real]
+        return facts, self.corrected(facts, self.scaling.of_missing(scores[is_real]))
 
     def pair_logits(
         self, heads: Ids, relation: int, tails: Ids, on_progress: OnProgress | None = None
@@ -198,7 +213,7 @@ class BlendPredictor(Predictor):
         return list(dict.fromkeys(filter(None, found)))
 
     def rules(self, relations: Ids, top: int = 0) -> pl.DataFrame:
-        return self.ensemble.rules.rules.table(self.asked_as(relations), self.graph.relations, top)
+        return self.ensemble.rules.table(self.asked_as(relations), top)
 
     def similarities(self, entity: int, others: Ids) -> Numbers:
         return self.ensemble.lead.similarities(entity, others)

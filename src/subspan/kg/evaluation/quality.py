@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from subspan.kg.calibration.logistic import sigmoid
+from subspan.kg.evaluation.progress import review_progress
 from subspan.kg.graph.facts import FactIndex, Flags, Ids, Numbers
 from subspan.kg.graph.graph import SPLITS
 from subspan.kg.predictor import Predictor
-from subspan.kg.queries.pool import Pool
+from subspan.kg.queries.pool import Pool, Scope
 from subspan.kg.queries.top_facts import likeliest, queries_to_search
 from subspan.kg.run import Run
 from subspan.runtime.progress import OnProgress
 
 _TOPS = (100, 1000)
+_ENOUGH_DECISIONS = 30
 _STRETCH_ENDS = (0, 25, 50, 100, 200, 400, 700, 1000)
 
 
@@ -38,7 +40,10 @@ class Trial(NamedTuple):
         }
         predictor = predictor.with_known(replace(graph, **splits))
         queries, *_ = queries_to_search(predictor, relations, None, on_progress)
-        facts, logits = likeliest(predictor, queries, max(_TOPS), on_progress)
+        found = likeliest(predictor, queries, 2 * max(_TOPS), on_progress)
+        if graph.known.holds(hidden).all():  # they were held out, which not every fact could be
+            found = found.at(graph.can_be_held_out[np.array(found.facts.ids()[::2])].all(0))
+        facts, logits = found.best(max(_TOPS))
         return cls(sigmoid(logits), hidden.holds(facts))
 
     def tops(self) -> list[dict[str, float]]:
@@ -96,10 +101,12 @@ def quality_of(
     for row in suggestions:
         row["found"] = round(row["precision"] * row["top"])
         row["expected"] = round(row["probability"] * row["top"])
-    pool = Pool.for_list(run, relations, None, "all", max(_TOPS))
-    listed = sigmoid(pool.best(run.answering("all", on_progress), max(_TOPS), on_progress).logits)
+    _, best = Pool(run, Scope(relations), max(_TOPS)).best(on_progress)
+    listed = sigmoid(best.logits)
+    review = review_progress(run, on_progress) if run.decisions.standing().height else None
     result = run.folder.result() or {}
     return {
+        "review": review if review and review["recent"]["decided"] >= _ENOUGH_DECISIONS else None,
         "list": [
             {"top": len(listed[:top]), "expected": float(listed[:top].sum())} for top in _TOPS
         ],

@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from subspan.kg.graph.attributes import Attributes
+from subspan.kg.graph.dates import UNDATED, Dates
 from subspan.kg.graph.declared import Declared
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, index_of, locate
 from subspan.kg.graph.names import NameFile, Names
@@ -23,6 +24,8 @@ from subspan.runtime.errors import InputError
 
 SPLITS = ("train", "valid", "test")
 _FALSE = ("false", "false_test")
+Link = tuple[str, str]
+"""A class and one of its ancestors. Equivalent classes are linked both ways."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,10 @@ class Graph:
     """Set these with `with_attributes`."""
     similar_entities: Mapping[int, Ids] = field(default_factory=dict)
     """For a queried entity that has no facts, the entities with the most similar attributes."""
+    dates: Dates | None = None
+    """When each fact was added, if the graph was read with `time` and split by it."""
+    ontology: Sequence[Link] = ()
+    """A hierarchy that the user gave. It has names, because a class need not be an entity."""
 
     @classmethod
     def unnamed(cls, relations: Names, train: FactIndex) -> Self:
@@ -220,11 +227,37 @@ class Graph:
         """The assumed number of missing facts, which is the size of the test split."""
         return len(self.test) or len(self.valid) or max(len(self.train) // 20, 1)
 
+    @cached_property
+    def time_cut(self) -> float | None:
+        """The date of the oldest held-out fact, or None if facts were not held out by time."""
+        held = self.valid + self.test
+        cut = float(self.dates.of(held).min()) if self.dates and held else UNDATED
+        return None if cut == UNDATED else cut
+
     def with_splits(self, train: FactIndex, valid: FactIndex | None = None) -> "Graph":
         """Return a graph with the same names and attributes, but only these facts."""
         none = train.sample(0)
         graph = Graph(self.entities, self.relations, train, valid or none, none)
+        graph = replace(graph, ontology=self.ontology, given_ontology=self.given_ontology)
         return replace(graph, attributes=self.attributes, similar_entities=self.similar_entities)
+
+    @cached_property
+    def can_be_held_out(self) -> Flags:
+        """Whether each entity's facts could be held out. By time, those of new ones cannot."""
+        if not self.dates or self.time_cut is None:
+            return np.ones(len(self.entities), np.bool_)
+        return self.degrees(self.train[self.dates.of(self.train) < self.time_cut]) > 0
+
+    def share_types(self, other: "Graph") -> None:
+        """Use the types of a graph with nearly the same facts, to spare computing them again."""
+        for name in (
+            "training_types",
+            "is_trained",
+            "has_loops",
+            "declared",
+            "declared_in_training",
+        ):
+            vars(self)[name] = getattr(other, name)
 
     def is_seen(self, facts: Facts) -> Flags:
         """Say of each fact whether its entities and its relation all occur in training."""
@@ -282,8 +315,11 @@ class Graph:
             **{name: facts.to_stored() for name, facts in self._indexes().items()},
             "given_types": self.given_types and self.given_types.pairs,
             "given_ontology": None if ontology is None else ontology.to_stored(),
+            "ontology": _as_bytes(self.ontology) if self.ontology else None,
             "entity_ids": self.entity_ids,
             "relation_ids": self.relation_ids,
+            "dated": self.dates and self.dates.facts.to_stored(),
+            "dates": self.dates and self.dates.seconds,
             **self.attributes.to_state(),
         }
         return {name: array for name, array in state.items() if array is not None}
@@ -318,12 +354,16 @@ class Graph:
             types = parts["given_types"] = Types(state["given_types"], *counts)
             if types.sizes.sum() < len(types.pairs):
                 damaged.append("given_types")
+        if "dates" in state:
+            parts["dates"] = Dates(FactIndex.from_stored(state["dated"], *counts), state["dates"])
         if damaged:
             raise InputError(
                 "The run's stored graph is damaged: "
                 f"its {damaged[0]} part is out of range or order."
             )
         parts |= {name: state.get(name) for name in ("entity_ids", "relation_ids")}
+        if "ontology" in state:
+            parts["ontology"] = list(map(tuple, json.loads(state["ontology"].tobytes())))
         graph = cls(entities, relations, **parts, attributes=attributes)
         if "known" in state:  # fill the cached properties, which are slow to compute
             vars(graph.train)["directed"] = FactIndex.from_stored(state["directed_train"], *counts)
@@ -336,6 +376,10 @@ def _stored_entities(state: Mapping[str, Any]) -> Any:
     if isinstance(state["entities"], Path):
         return NameFile(arrays.mapped(state["entities"]), arrays.mapped(state["entity_starts"]))
     return json.loads(state["entities"].tobytes())
+
+
+def _as_bytes(links: Sequence[Link]) -> NDArray[np.uint8]:
+    return np.frombuffer(json.dumps(links).encode(), np.uint8)
 
 
 def _hashed(array: NDArray[Any]) -> str:

@@ -14,7 +14,7 @@ _FACTS = f"head,relation,tail{_LABELS}"
 _SCORED = f"{_FACTS},score,probability,verdict,known(,known_false)?"
 _NOTE = re.compile(rb' \. # (probability |(accepted|rejected)( by ".*")?$)')
 _HEADERS = (
-    f"{_FACTS},probability,reason",
+    f"{_FACTS},probability,reason(,implied)?",
     f"query,rank,{_FACTS},score,probability,known(,reason)?",
     _SCORED,
     f"{_FACTS},score,probability,known,checked(,replacement_(head|tail|probability)(_label)?)+"

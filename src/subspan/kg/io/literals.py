@@ -4,13 +4,11 @@ import numpy as np
 import polars as pl
 
 from subspan.kg.graph.attributes import MAX_TEXT, Attributes
+from subspan.tables.dates import DAYS_IN_YEAR, full_dates, order_of, with_day
 from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
 
 _LITERAL = r'(?s)^"(.*)"(?:@([A-Za-z][-\w]*)|\^\^<?([^<>\s]+)>?)$'
-_DATE = r"^([-+]?\d{4,5})[-/](\d\d?)(?:[-/](\d\d?)(?:[T ](\d\d):(\d\d)(?::(\d\d)[.\d]*)?)?)?"
-_ZONE = r" ?(?:Z|UTC|[-+]\d\d:?\d\d)?$"
 _EPOCH = 1970
-_DAYS_IN_YEAR = 365.2425
 # The properties that give a label, in order of preference.
 _LABELLING = ("prefLabel", "label", "name", "title")
 
@@ -39,40 +37,20 @@ def quantities(cells: pl.Expr, decimal: Mark | None = ".") -> pl.Expr:
     points_group = must_group(cells, ".") | (could_group(cells, ".") & (decimal == ","))
     is_clear = ~could_group(cells, ",") | commas_group | (decimal is not None)
     numbers = pl.when(is_clear).then(as_numbers(cells, commas_group, points_group))
-    return pl.coalesce(numbers, _years(_year_first(cells)))
+    return pl.coalesce(numbers, cells.map_batches(_years, pl.Float64))
 
 
-def _year_first(cells: pl.Expr) -> pl.Expr:
-    """Rewrite dates in ISO form. 03/04/2020 is read only if another cell shows the order."""
-    slashed = [cells.str.extract(r"^(\d\d?)/(\d\d?)/\d{4}$", i).cast(pl.Int8) for i in (1, 2)]
-    has_day_first, has_month_first = ((part > 12).any() for part in slashed)
-    dates = [
-        cells.str.to_date(form, strict=False)
-        for form in ("%d %b %Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
-    ]
-    dates += [
-        pl.when(is_it & cells.str.contains(r"\d{4}$")).then(cells.str.to_date(form, strict=False))
-        for form, is_it in (
-            ("%d.%m.%Y", pl.lit(True)),
-            ("%d/%m/%Y", has_day_first & ~has_month_first),
-            ("%m/%d/%Y", has_month_first & ~has_day_first),
-        )
-    ]
-    return pl.coalesce(pl.coalesce(dates).cast(pl.String), cells)
-
-
-def _years(cells: pl.Expr) -> pl.Expr:
-    parts = cells.str.extract_groups(_DATE + _ZONE)
-    year, month, day, hour, minute, second = (parts.struct[i].cast(pl.Int32) for i in range(6))
-    # Wikidata writes 00 for a month or a day that is not known.
-    days = pl.date(year, month.clip(1, 12), 1).cast(pl.Int32) + day.fill_null(1).clip(1) - 1
-    seconds = 3600 * hour.fill_null(0) + 60 * minute.fill_null(0) + second.fill_null(0)
-    return pl.when(month <= 12).then(_EPOCH + (days + seconds / 86400) / _DAYS_IN_YEAR)
+def _years(cells: pl.Series) -> pl.Series:
+    """Read dates. 03/04/2020 is read only if another cell shows the order."""
+    full = cells.to_frame("cell").select(with_day(pl.col("cell")))
+    seconds = full.select(full_dates(pl.col("cell"), order_of(cells))).to_series()
+    whole = seconds.cast(pl.Int64)
+    return _EPOCH + (whole // 86400 + whole % 86400 / 86400) / DAYS_IN_YEAR
 
 
 def are_dates(values: pl.Series) -> bool:
     """Say whether an attribute's `quantities` were dates. Other fractions are seldom whole days."""
-    days = (values.filter(values != values.round()) - _EPOCH) * _DAYS_IN_YEAR
+    days = (values.filter(values != values.round()) - _EPOCH) * DAYS_IN_YEAR
     return bool(2 * ((days - days.round()).abs() < 1e-6).sum() > len(days))
 
 
@@ -80,7 +58,7 @@ def as_date(year: float) -> str:
     """Return a fractional year in ISO form. A whole number was given as a year, and stays one."""
     if year != _EPOCH and (year.is_integer() or abs(year) >= 10**5):
         return f"{year:.0f}"
-    seconds = round((year - _EPOCH) * _DAYS_IN_YEAR * 86400)
+    seconds = round((year - _EPOCH) * DAYS_IN_YEAR * 86400)
     return str(np.datetime64(seconds, "s")).removesuffix("T00:00:00")
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.hierarchy import is_redundant
+from subspan.kg.graph.implied import is_implied
 from subspan.kg.graph.query_prior import Chosen, choose_queries
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.search import Search
@@ -42,17 +44,23 @@ def queries_to_search(
     return choose_queries(predictor.graph, asked, predictor.query_prior, most or 2**62, on_progress)
 
 
-def is_suggestible(graph: Graph, facts: Facts) -> Flags:
-    """Say of each fact whether it is neither known, false, mistyped nor an odd self-link."""
+def is_suggestible(graph: Graph, facts: Facts, implied: bool) -> Flags:
+    """Say of each fact whether it is new and sensible, and is `implied` only if that is allowed."""
     head, relation, tail = facts.ids()
     is_allowed: Flags = (head != tail) | graph.has_loops[relation]
     is_allowed &= ~graph.known.holds(facts) & ~graph.denied.holds(facts)
-    is_allowed[is_allowed] = ~graph.is_mistyped(facts[is_allowed])
+    rest = facts[is_allowed]
+    is_unwanted = graph.is_mistyped(rest) | is_redundant(graph, rest)
+    is_allowed[is_allowed] = ~(is_unwanted if implied else is_unwanted | is_implied(graph, rest))
     return is_allowed
 
 
 def likeliest(
-    predictor: Predictor, queries: Facts, top: int, on_progress: OnProgress | None
+    predictor: Predictor,
+    queries: Facts,
+    top: int,
+    on_progress: OnProgress | None,
+    implied: bool = True,
 ) -> Ranked:
     """Return the `top` likeliest answers to sorted queries. Only about that many are in memory."""
     graph = predictor.graph
@@ -71,7 +79,7 @@ def likeliest(
         is_high = logits >= floor
         found = Ranked(facts[is_high].forward(), logits[is_high])
         with lock:
-            parts.append(found.at(is_suggestible(graph, found.facts)))
+            parts.append(found.at(is_suggestible(graph, found.facts, implied)))
             if sum(len(part.facts) for part in parts) >= 2 * top:
                 parts[:] = [joined()]
                 floor = parts[0].logits[-1]

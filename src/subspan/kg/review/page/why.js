@@ -1,6 +1,6 @@
 // Why a fact is believed: its paths as a small graph, and what speaks against it.
 
-import {address, el, entityLink, factLine, get, inWords, loading, namesOf, percent, plural} from "./dom.js";
+import {address, count, el, entityLink, factLine, get, inWords, loading, namesOf, percent} from "./dom.js";
 import {keysLine} from "./rows.js";
 import {decideOne, isSaving, refresh, standingOn, state} from "./store.js";
 
@@ -83,7 +83,7 @@ function evidence(found) {
     list("against", "What speaks against it", found.conflicts.map(({fact, why}) => [line(fact), note(why)]), "No known fact contradicts it."),
     list("paths", "Paths that speak for it", found.paths.map(path => [
       path.facts.map((fact, i) => [i > 0 && "; ", line(fact)]),
-      note(`Such a path led to a true fact ${plural(path.support, "time")}, which is ${percent(path.confidence)} of those tried.`),
+      note(`Of the pairs that such a path connects, ${percent(path.confidence)} have the fact. That is ${count(path.support)} of them.`),
     ]), hasRules ? "No rule leads from the head to the tail." : "This model has no rules. Train a blend to see paths."),
     list("attributes", "What is known of the two", found.attributes ?? []),
     list("alike", "Similar entities with such a fact", found.similar.map(({entity, like, fact}) => [

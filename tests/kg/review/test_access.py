@@ -92,6 +92,7 @@ def proxy(tmp_path):
     context.load_cert_chain(certificate, key)
     with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+        server.handle_error = lambda *_: None  # Chromium breaks off its first handshakes with a new certificate
         server.trust = ssl.create_default_context(cafile=certificate)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -127,4 +128,4 @@ def test_behind_a_tls_proxy_a_visitor_signs_in_keeps_the_link_and_decides(run, s
         page.goto(f"{base}?from=mail&token={TOKEN}#/decisions")
         page.get_by_text("1 of 1 decided fact").wait_for()
         assert page.url == f"{base}#/decisions"
-    assert kg.decide(run)[:, :4].rows() == [("a0", "married_to", "b0", "reject")]
+    assert kg.decide(run).select("head", "tail", "decision").rows() == [("a0", "b0", "reject")]

@@ -386,7 +386,7 @@ def test_a_group_is_sampled_confirmed_and_undone_by_keys(server, visit):
     facts = made_up(44)
     group = {"relation": "knows", "rule": None, "implied": False}
     groups = [group | {"facts": facts[41:], "implied": True}, group | {"facts": facts[:41], "rule": "knows <= likes"}]
-    page = visit(server, "#/groups", groups=groups)
+    page = visit(server, "#/groups", 360, groups=groups)
     expect(rows(page).first).to_contain_text("only mirrors a known fact")
     page.keyboard.type("j\n")
     expect(page.locator("h1")).to_have_text("knows: 41 facts")
@@ -406,28 +406,33 @@ def test_a_group_is_sampled_confirmed_and_undone_by_keys(server, visit):
     page.keyboard.press("4")
     expect(rows(page)).to_have_count(4)
     expect(rows(page).first).to_contain_text("37 facts as a group")
+    assert page.evaluate("scrollY") == 0
     press(page, "u", "Undone")
     assert len(decided(server)) == 3
 
 
 def test_decisions_show_in_entity_why_and_missing(server, visit):
     lacking = {"head": "a0", "relation": "married_to", "tail": "b0"}
+    found = server.get("/explain", params=lacking).json()
+    support = " ".join(found["labels"][name] for name in found["paths"][0]["facts"][0])
     page = visit(server, "#/missing?relation=married_to")
     reason = rows(page).filter(has_text="Zoë Adams is married to b0").locator(".reason")
-    expect(reason).to_contain_text("b0 is married to Zoë Adams")
+    expect(reason).to_contain_text(support)
     page.goto(f"{server.base_url}/#/entity?name=a0")
-    page.locator("#known li", has_text="b0 is married to Zoë Adams").get_by_role("link", name="Why?").click()
+    page.locator("#known li", has_text=support).get_by_role("link", name="Why?").click()
+    expect(page.locator("h1")).to_have_text(support)
     page.get_by_role("button", name="Reject").click()
     page.goto(f"{server.base_url}/{WHY}")
-    expect(page.locator("#paths")).not_to_contain_text("b0 is married to Zoë Adams")
+    expect(page.locator("h1")).to_have_text("Zoë Adams is married to b0")
+    expect(page.locator("#paths")).not_to_contain_text(support)
     page.goto(f"{server.base_url}/#/missing?relation=married_to")
     facts_shown(page)
-    expect(reason.filter(has_text="b0 is married to Zoë Adams")).to_have_count(0)
+    expect(reason.filter(has_text=support)).to_have_count(0)
     server.post("/decisions", json=lacking | {"decision": "accept"})
     page.goto(f"{server.base_url}/#/entity?name=a0")
-    expect(page.locator("#rejected")).to_contain_text("b0 is married to Zoë Adams")
+    expect(page.locator("#rejected")).to_contain_text(support)
     expect(page.locator("#known")).to_contain_text("Zoë Adams is married to b0 Accepted")
-    expect(page.locator("#known")).not_to_contain_text("b0 is married to Zoë Adams")
+    expect(page.locator("#known")).not_to_contain_text(support)
 
 
 def test_an_entity_is_found_and_says_that_its_missing_facts_were_skipped(server, visit):

@@ -34,6 +34,7 @@ function show() {
   const unknown = () => [empty("There is no such view", "Go to the ", el("a", {href: address("missing")}, "missing facts"), ".")];
   view.setTitle(tabs.find(tab => tab.hash === address(name))?.textContent ?? "Why");
   main.replaceChildren(el("div", {}, (VIEWS.get(name) ?? unknown)(view)));
+  scrollTo(0, 0);
   for (const tab of tabs) tab.setAttribute("aria-current", tab.hash === address(name) ? "page" : "false");
   (main.querySelector("[data-first]") ?? document.getElementById(focused))?.focus();
 }

@@ -248,6 +248,7 @@ export const keysLine = keys =>
   el("p", {class: "keys"}, keys.map(([key, meaning]) => el("span", {}, el("kbd", {}, key), ` ${meaning}`)));
 
 export function keysHelp(...more) {
-  const deciding = state.run.read_only ? [] : [["a", "accept"], ["r", "reject"], ...more, ["m", "my name"]];
-  return keysLine([...deciding, ["s", "skip"], ["u", "undo"], ["j k", "move"], ["w", "why"], ["e", "entity"], ["f", "filter"], ["1–6", "views"]]);
+  const deciding = state.run.read_only ? [] : [["a", "accept"], ["r", "reject"], ...more];
+  const naming = state.run.read_only ? [] : [["m", "my name"]];
+  return keysLine([...deciding, ["s", "skip"], ["u", "undo"], ["j k", "move"], ["w", "why"], ["e", "entity"], ["f", "filter"], ...naming, ["1–6", "views"]]);
 }

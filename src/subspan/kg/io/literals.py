@@ -1,5 +1,6 @@
 """Parse RDF literals, numbers and dates."""
 
+import numpy as np
 import polars as pl
 
 from subspan.kg.graph.attributes import MAX_TEXT, Attributes
@@ -7,6 +8,7 @@ from subspan.tables.dates import DAYS_IN_YEAR, full_dates, order_of, with_day
 from subspan.tables.numbers import Mark, as_numbers, could_group, must_group
 
 _LITERAL = r'(?s)^"(.*)"(?:@([A-Za-z][-\w]*)|\^\^<?([^<>\s]+)>?)$'
+_EPOCH = 1970
 # The properties that give a label, in order of preference.
 _LABELLING = ("prefLabel", "label", "name", "title")
 
@@ -43,7 +45,21 @@ def _years(cells: pl.Series) -> pl.Series:
     full = cells.to_frame("cell").select(with_day(pl.col("cell")))
     seconds = full.select(full_dates(pl.col("cell"), order_of(cells))).to_series()
     whole = seconds.cast(pl.Int64)
-    return 1970 + (whole // 86400 + whole % 86400 / 86400) / DAYS_IN_YEAR
+    return _EPOCH + (whole // 86400 + whole % 86400 / 86400) / DAYS_IN_YEAR
+
+
+def are_dates(values: pl.Series) -> bool:
+    """Say whether an attribute's `quantities` were dates. Other fractions are seldom whole days."""
+    days = (values.filter(values != values.round()) - _EPOCH) * DAYS_IN_YEAR
+    return bool(2 * ((days - days.round()).abs() < 1e-6).sum() > len(days))
+
+
+def as_date(year: float) -> str:
+    """Return a fractional year in ISO form. A whole number was given as a year, and stays one."""
+    if year != _EPOCH and (year.is_integer() or abs(year) >= 10**5):
+        return f"{year:.0f}"
+    seconds = round((year - _EPOCH) * DAYS_IN_YEAR * 86400)
+    return str(np.datetime64(seconds, "s")).removesuffix("T00:00:00")
 
 
 def describe_subjects(statements: pl.DataFrame) -> Attributes:

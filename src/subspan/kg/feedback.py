@@ -98,8 +98,6 @@ class Feedback:
         decisions = decisions.filter(is_named).filter(teaches)
         described = self.describe(facts)
         rows, _ = described.rows_of(facts)
-        if "group" not in decisions:  # TEMPORARY
-            decisions = decisions.with_columns(group=pl.lit(None, pl.String))
         size = pl.when(pl.col("group").is_null()).then(1).otherwise(pl.len().over("group"))
         weights = decisions.select(1 / size).to_series().to_numpy()
         is_accepted = (decisions["decision"] == ACCEPT).to_numpy()

@@ -238,3 +238,18 @@ def test_the_server_and_the_command_decide_at_once(server, spawn, tmp_path):
         time.sleep(0.005)
     assert [command.returncode for command in commands] == [0, 0]
     assert set(map(fact_of, client.get("/decisions").json())) == {*ours, *theirs[0], *theirs[1]}
+
+
+def test_progress_and_groups_follow_the_decisions(server):
+    start = server.get("/progress").json()
+    assert (start["decided"], start["learned"]) == (0, [])
+    groups = server.get("/groups", params={"relation": "married_to"}).json()
+    facts = [{part: row[part] for part in ("head", "relation", "tail")} for row in groups[0]["facts"]]
+    assert groups[0]["implied"]
+    assert {fact["head"] for fact in facts} == {f"a{i}" for i in range(6)}
+    for fact in facts:
+        server.post("/decisions", json=fact | {"decision": "accept"}).raise_for_status()
+    end = server.get("/progress").json()
+    assert end["recent"] == {"decided": 6, "accepted": 6}
+    assert end["learned"] == [{"what": "is married to", "accepted": 6, "decided": 6}]
+    assert not any(group["implied"] for group in server.get("/groups", params={"relation": "married_to"}).json())

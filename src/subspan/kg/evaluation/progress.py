@@ -15,11 +15,15 @@ _FEWEST = 5  # decisions on a relation, for it to be listed
 _LISTED = 8
 
 
+def whole_pool(run: Run) -> Pool:
+    """Return the search of all relations."""
+    return Pool(run, Scope(np.arange(len(run.graph.relations))), 0)
+
+
 def review_progress(run: Run, on_progress: OnProgress | None = None) -> dict[str, Any]:
     """Return the counts of decisions on suggestions, and how many true facts are probably left."""
     graph = run.graph
-    scope = Scope(np.arange(len(graph.relations)))
-    _, left = Pool(run, scope, 0).undecided(on_progress)
+    _, left = whole_pool(run).undecided(on_progress)
     examples = run.reviewed().examples
     is_single = examples.weights == 1
     is_accepted = examples.is_accepted[is_single]

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from subspan.kg.audit.findings import FINDINGS
+from subspan.kg.evaluation.progress import review_progress, whole_pool
 from subspan.kg.io.roles import PARTS
 from subspan.kg.queries.pool import Pool, Scope
 from subspan.kg.queries.suggest import relation_ids, suggest
@@ -27,15 +28,24 @@ async def missing_facts(service: Service, asked: Any) -> list[Row]:
     end = asked.offset + asked.top
     if asked.head is None and asked.tail is None:
         relations = await service.ask(lambda: relation_ids(trained.graph, asked.relation))
-        pool = Pool(
-            trained, Scope(relations, asked.max_queries, asked.implied), end, asked.evidence
-        )
-        if not await service.ask(lambda: trained.is_cached(pool.key)):
-            await service.search(pool.search)
+        scope = Scope(relations, asked.max_queries, asked.implied)
+        await _search_once(service, Pool(trained, scope, end, asked.evidence))
     elif end > MAX_EXPLAINED:
         raise InputError(f"The limit is {MAX_EXPLAINED:,} facts about one entity. Lower top.")
     options = asked.model_dump() | {"on_progress": service.check_running}
     return await service.ask(lambda: suggest(trained, **options).to_dicts())
+
+
+async def progress(service: Service) -> Row:
+    """Return how the review is going."""
+    trained = service.trained
+    await _search_once(service, whole_pool(trained))
+    return await service.ask(lambda: review_progress(trained))
+
+
+async def _search_once(service: Service, pool: Pool) -> None:
+    if not await service.ask(lambda: service.trained.is_cached(pool.key)):
+        await service.search(pool.search)
 
 
 def audit_findings(trained: Run, asked: Findings) -> list[Row]:

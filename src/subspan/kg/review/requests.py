@@ -63,6 +63,12 @@ class Findings(Page):
     max_probability: Share = 1
 
 
+class Groups(Request):
+    """The groups among some relations' suggestions."""
+
+    relation: Names = None
+
+
 class Fact(Request):
     """One fact, by names or labels."""
 

@@ -25,6 +25,7 @@ from subspan.kg.queries.score import score
 from subspan.kg.review import lists, requests, transactions
 from subspan.kg.review.decide import as_listed
 from subspan.kg.review.entities import Entities
+from subspan.kg.review.groups import groups_of
 from subspan.kg.review.service import Service
 from subspan.runtime.errors import DamagedFile, InputError, RunError
 from subspan.runtime.files import strict_json
@@ -178,6 +179,16 @@ def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
     async def audit_findings(asked: Annotated[requests.Findings, Query()]) -> Response:
         """List the findings of the latest audit that are not decided yet."""
         return Json(await service.ask(lambda: lists.audit_findings(trained, asked)))
+
+    @app.get("/groups")
+    async def groups(asked: Annotated[requests.Groups, Query()]) -> Response:
+        """List the groups of missing facts that share a rule, the largest first."""
+        return Json(await service.search(partial(groups_of, trained, asked.relation)))
+
+    @app.get("/progress")
+    async def progress() -> Response:
+        """Say how many suggestions were accepted, and how many true facts are probably left."""
+        return Json(await lists.progress(service))
 
     @app.get("/quality")
     async def how_good() -> Response:

@@ -150,7 +150,8 @@ def test_earlier_decisions_are_read_without_a_write_and_take_new_rows():
     earlier = model.decisions.standing()
     assert earlier["reviewer"].null_count() == earlier["group"].null_count() == len(EXPECTED["decisions"])
     assert Path("rules/decisions.sqlite").read_bytes() == stored
-    kg.decide("rules", reject=[FACTS[5]], reviewer="reviewer A", group=True)
+    undecided = next(fact for fact in FACTS if fact not in facts(EXPECTED["decisions"]))
+    kg.decide("rules", reject=[undecided], reviewer="reviewer A", group=True)
     for each in (model, kg.load("rules")):
         standing = each.decisions.standing()
         assert standing[:-1].equals(earlier)

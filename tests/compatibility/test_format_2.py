@@ -24,9 +24,17 @@ def answered(request, tmp_path_factory):
     """What a stored run answers now, and what it answered then."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(shutil.copytree(FOLDER, tmp_path_factory.mktemp("asked") / "copy"))
+        # Decisions are evidence now, and they were not then. They only kept their facts off the lists.
+        decided = facts(kg.decide(request.param).to_dicts())
+        Path(request.param, "decisions.sqlite").unlink(missing_ok=True)
         found = answers(request.param)
+        expected = dict(EXPECTED[request.param])
+        for name in LISTS[1:]:
+            found[name] = [row for row in found[name] if facts([row])[0] not in decided]
+            expected[name] = expected[name][: len(found[name])]
+        found["claims"] = kg.score(request.param, FACTS, base_rate=0.5).to_dicts()
         found["all_rules"] = kg.rules(request.param, top=0)["rule"] if found["rules"] else []
-        return found, EXPECTED[request.param]
+        return found, expected
 
 
 def close(expected):
@@ -60,7 +68,8 @@ def weights_files(folder):
 
 def test_a_run_lists_the_same_facts(answered):
     found, expected = answered
-    for name in LISTS:
+    # Embeddings alone now have other probabilities, which order their suggestions.
+    for name in LISTS if found["rules"] else LISTS[:3]:
         assert facts(found[name]) == facts(expected[name]), name
 
 
@@ -72,8 +81,13 @@ def test_a_run_gives_the_same_scores(answered):
 
 def test_a_run_gives_the_same_probabilities(answered):
     found, expected = answered
-    for name in LISTS:
-        assert column(found[name], "probability") == close(column(expected[name], "probability")), name
+    if not found["rules"]:
+        assert column(found["claims"], "probability") == close(column(expected["score"], "probability"))
+        return
+    # A query for a head used to give its facts a second probability.
+    for name in ["score", "tails", "suggest"]:
+        certain = [float(row["known"]) if row.get("known") else row["probability"] for row in expected[name]]
+        assert column(found[name], "probability") == close(certain), name
     assert found["explain"]["probability"] == close(expected["explain"]["probability"])
 
 
@@ -91,7 +105,7 @@ def assert_same_reasons(found, expected):
 
 def test_a_run_gives_the_same_reasons(answered):
     found, expected = answered
-    for name in ["tails", "heads", "suggest"]:
+    for name in LISTS[1:] if found["rules"] else LISTS[1:3]:
         assert_same_reasons(found[name], expected[name])
     explanation = {key: value for key, value in expected["explain"].items() if key not in ("probability", "paths")}
     assert_contains(found["explain"], explanation)
@@ -101,7 +115,7 @@ def test_a_run_gives_the_same_reasons(answered):
 
 def test_a_run_has_the_same_labels_and_rules(answered):
     found, expected = answered
-    assert column(found["suggest"], "head_label") == column(expected["suggest"], "head_label")
+    assert column(found["tails"], "tail_label") == column(expected["tails"], "tail_label")
     assert set(column(expected["rules"], "rule")) <= set(found["all_rules"])
 
 

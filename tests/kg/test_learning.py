@@ -10,6 +10,7 @@ from scipy.special import expit
 from subspan import kg
 from subspan.kg.calibration import reviewer
 from subspan.kg.calibration.reviewer import Correction
+from subspan.kg.evaluation.progress import review_progress
 from subspan.kg.review.groups import groups_of
 
 FACT = ["head", "relation", "tail"]
@@ -92,7 +93,13 @@ def test_a_rejected_family_sinks_and_an_accepted_one_rises(model):
         ("speaks", 0, 25),
         ("supports", 25, 25),
     }
-    assert review["expected_left"] == pytest.approx(model.suggest(top=3000)["probability"].sum(), rel=0.25)
+
+
+def test_the_facts_that_are_left_are_the_sum_of_the_list(model):
+    left = review_progress(model)["expected_left"]
+    assert left == pytest.approx(model.suggest(top=20_000)["probability"].sum(), rel=0.01)
+    model.decide(reject=listed(model, "speaks", 25))
+    assert review_progress(model)["expected_left"] < left * 0.8
 
 
 def test_one_mistaken_key_moves_little(model):

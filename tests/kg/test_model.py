@@ -113,9 +113,9 @@ def test_an_unsaved_model_leaves_nothing_behind_and_survives_pickling():
 def test_a_saved_model_keeps_earlier_and_later_decisions(tmp_path):
     model = kg.fit(learnable_facts(), **TINY)
     model.decide(reject=[("n1", "plus1", "n9")])
-    expected = model.predict(head="n1", relation="plus1")
     model.save(tmp_path / "runs" / "mine")
     model.decide(accept=[("n2", "plus1", "n9")])
+    expected = model.predict(head="n1", relation="plus1")
     loaded = kg.load(tmp_path / "runs" / "mine")
     assert loaded.predict(head="n1", relation="plus1").equals(expected)
     assert loaded.decide()["decision"].to_list() == ["reject", "accept"]

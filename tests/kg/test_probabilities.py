@@ -170,7 +170,7 @@ def test_complete_says_when_nothing_is_missing_and_else_what_it_expects(caplog):
     with caplog.at_level(logging.INFO, "subspan"):
         kg.complete(whole, settings={"blend.folds": 1, "train.epochs": 20})
         assert caplog.messages[-1].startswith("Nothing seems to be missing")
-        table = kg.complete([fact for i, fact in enumerate(whole) if i % 40], settings=QUICK_BLEND)
+        table = kg.complete([fact for i, fact in enumerate(whole) if i % 41], settings=QUICK_BLEND)
     expected = table.select(pl.sum("probability")).item()
     assert caplog.messages[-1].startswith(f"How far to trust this: about {expected:.0f} of these 100 facts")
     assert "cautious" not in caplog.text

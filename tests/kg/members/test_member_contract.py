@@ -13,7 +13,6 @@ from subspan.kg.graph.change import grow
 from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.read import read_facts, read_graph
 from subspan.kg.members import attribute
-from subspan.kg.members.embeddings.member import state_of
 from subspan.kg.members.embeddings.model import new_model
 from subspan.kg.members.embeddings.settings import GraphSettings
 from subspan.kg.members.evidence import Evidence
@@ -45,7 +44,7 @@ def training_on(graph, models):
     def untrained(model):
         network = new_model(GraphSettings(model=model, dim=16, init_scale=0.3), graph)
         network.initialize(seeds.generator(0, "weights"))
-        return state_of(network.vectors())
+        return network.vectors()
 
     vectors = np.random.default_rng(0).normal(size=(len(graph.entities), 16))
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)

@@ -89,7 +89,8 @@ def test_open_queries_list_what_scoring_every_triple_would(run, keep_known, any_
     for side in () if any_type else ("head", "tail"):
         every = every.join(train, on=[side, "relation"], how="semi")
     every = every.filter((pl.col("head") != pl.col("tail")) | any_type)
-    every = every.filter(~pl.col("known") | keep_known).sort("probability", descending=True).drop("verdict")
+    every = every.filter(~pl.col("known") | keep_known).drop("verdict")
+    every = every.sort("probability", descending=True, maintain_order=True)
     for query in ({"relation": "plus3"}, {"head": "n2", "tail": "n5"}, {"head": "n58", "tail": "n3"}):
         for top in (0, 1, 15):
             found = kg.predict(run, **query, top=top, keep_known=keep_known, any_type=any_type)
@@ -132,7 +133,7 @@ def test_good_rows_are_answered_and_bad_ones_listed(run, cli, tmp_path):
     assert (outcome.code, [answer["query"] for answer in json.loads(outcome.out)]) == (2, [0, 4])
     for problem in ("2: Unknown entity 'N2'. Did you mean 'n2'", "3: there is no tail", "4: put ?", "6: 4 cells"):
         assert f"q.tsv, line {problem}" in outcome.err
-    assert "assume that 50%" in outcome.err
+    assert "assume that the graph lacks about 28" in outcome.err
     with pytest.raises(kg.BadRows) as raised:
         kg.score(run, [("n1", "plus1", "x"), ("n1", "plus1", "n2")])
     assert (len(raised.value.problems), raised.value.answers["known"].to_list()) == (1, [True])

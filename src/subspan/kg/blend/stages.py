@@ -29,7 +29,7 @@ from subspan.kg.graph.split import hold_out, latest
 from subspan.kg.job import Job
 from subspan.kg.members.embeddings.choose import training_task
 from subspan.kg.members.embeddings.evaluation import EvaluatedTask
-from subspan.kg.members.embeddings.member import state_of
+from subspan.kg.members.embeddings.vectors import Vectors
 from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.member import Training
 from subspan.kg.members.registry import MEMBERS
@@ -147,7 +147,7 @@ class BlendTraining:
             on_progress=self._progress_of(fold),
         )
 
-    def _train_embeddings(self, graph: Graph, fold: int, model: str) -> Table:
+    def _train_embeddings(self, graph: Graph, fold: int, model: str) -> Vectors:
         label = f"Fold {fold}, {model}" if fold else f"Member {model}"
         on_progress = _without_detail(labelled(self.job.on_progress, label))
         if not fold:
@@ -159,7 +159,7 @@ class BlendTraining:
         # The stage's own time, which covers all its resumes, replaces what `_timed` will count.
         self._seconds += result.train_seconds - (clock.now() - start)
         self._is_out_of_time |= result.reason == "budget"
-        return state_of(task.vectors().whole())
+        return task.vectors().whole()
 
     def member_task(self, model: str, graph: Graph, fold: int) -> tuple[EvaluatedTask, RunSettings]:
         """Return the task that trains one embedding model, and its settings. Fold 0 is the run."""

@@ -44,8 +44,8 @@ class Training(NamedTuple):
     seed: int
     rules: RuleSettings
     embedding_models: Sequence[str]
-    train_embeddings: Callable[[str], Table]
-    """Train one of those models as a resumable stage of the run, and return its state."""
+    train_embeddings: Callable[[str], Any]
+    """Train one of those models as a resumable stage of the run, and return its `Vectors`."""
     encodings: Table | None
     """The sentence encoder's output, if the run has an encoder."""
     on_progress: OnProgress | None

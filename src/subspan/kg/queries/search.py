@@ -132,7 +132,7 @@ def best_relations(predictor: Predictor, heads: Ids, tails: Ids, search: Search)
         is_typed = graph.allows(facts) | search.any_type
         is_wanted = search.admits(graph, facts) & (is_typed | predictor.uses_types)
         logits = np.zeros(is_wanted.shape)
-        logits[is_wanted] = predictor.assess(facts[is_wanted], search.on_progress).logits
+        logits[is_wanted] = _logits(predictor, facts[is_wanted], search.on_progress)
         is_wanted &= is_typed | ((logits > _CONVINCING) & ~graph.is_mistyped(facts))
         unfit += int((~is_typed & ~is_wanted).sum())
         for pair, wanted in enumerate(is_wanted):
@@ -191,4 +191,10 @@ def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
     if search.among is not None:
         others = others[locate(others.tail, search.among)[1]]
     facts = (facts.forward() + others[search.admits(graph, others)]).index()
-    return facts[search.best(predictor.assess(facts).logits)]
+    return facts[search.best(_logits(predictor, facts))]
+
+
+def _logits(predictor: Predictor, facts: Facts, on_progress: OnProgress | None = None) -> Numbers:
+    """A fact among the evidence has a probability of 1, whatever the model makes of it."""
+    logits = predictor.assess(facts, on_progress).logits
+    return np.where(predictor.evidence.holds(facts), np.inf, logits)

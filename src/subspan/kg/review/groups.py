@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from subspan.kg.io.decisions import ids_in
-from subspan.kg.members.rules.confidence import is_strong
 from subspan.kg.queries.suggest import suggest
 from subspan.kg.run import Run
 from subspan.runtime.progress import OnProgress
@@ -19,7 +18,7 @@ _SMALLEST = 5
 def groups_of(
     run: Run, relation: Sequence[str] | None, on_progress: OnProgress | None
 ) -> list[dict[str, Any]]:
-    """Group each relation's top suggestions: the implied ones, and those of each strong rule."""
+    """Group each relation's top suggestions: the implied ones, and those of each rule."""
     table = suggest(run, top=_AMONG, relation=relation, on_progress=on_progress)
     predictor = run.answering("all")
     ids = ids_in(run.graph, table)
@@ -29,8 +28,7 @@ def groups_of(
             members[row["relation"], None].append(row)
             continue
         for path in predictor.paths(run.graph.facts_of(*ids[:, np.array([number])]), 1):
-            if is_strong(path.confidence, path.support):
-                members[row["relation"], path.rule].append(row)
+            members[row["relation"], path.rule].append(row)
     largest_first = sorted(members.items(), key=lambda each: -len(each[1]))
     return [
         {"relation": name, "rule": rule, "implied": rule is None, "facts": rows}

@@ -37,14 +37,15 @@ class Embeddings(Scorer):
 
     @classmethod
     def fit(cls, evidence: Evidence, training: Training) -> list[Self]:
-        states = map(training.train_embeddings, training.embedding_models)
-        return [cls.from_state(state, evidence) for state in states]
+        models = training.embedding_models
+        return [cls(evidence, training.train_embeddings(model)) for model in models]
 
     def refit(self, evidence: Evidence, training: Training) -> Self:
-        return self.from_state(training.train_embeddings(self.name), evidence)
+        return type(self)(evidence, training.train_embeddings(self.name))
 
     def to_state(self) -> Table:
-        return state_of(self.vectors)
+        settings = self.vectors.settings.model_dump(mode="json")
+        return {"settings": settings, "weights": self.vectors.weights()}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], evidence: Evidence) -> Self:
@@ -84,8 +85,3 @@ class Embeddings(Scorer):
 
     def ranker(self) -> VectorPredictor:
         return self._predictor
-
-
-def state_of(vectors: Vectors) -> Table:
-    """Return the state of the member that has these embeddings."""
-    return {"settings": vectors.settings.model_dump(mode="json"), "weights": vectors.weights()}

@@ -156,7 +156,7 @@ def test_every_kernel_compiles_for_ampere_and_hopper_without_atomics(tmp_path):
     assert done.returncode == 0, done.stderr
     compiled = json.loads(done.stdout)
 
-    sources = (HERE.parents[3] / "src/subspan/kg/vectors/gpu").glob("*.py")
+    sources = (HERE.parents[4] / "src/subspan/kg/members/embeddings/gpu").glob("*.py")
     launched = {name for path in sources for name in re.findall(r"(\w+)\[.*\]\(\n", path.read_text("utf-8"))}
     for architecture in (80, 90):
         assert {row["name"] for row in compiled if row["architecture"] == architecture} == launched

@@ -244,8 +244,8 @@ def test_progress_and_groups_follow_the_decisions(server):
     start = server.get("/progress").json()
     assert (start["decided"], start["learned"]) == (0, [])
     groups = server.get("/groups", params={"relation": "married_to"}).json()
-    facts = [{part: row[part] for part in ("head", "relation", "tail")} for row in groups[0]["facts"]]
-    assert groups[0]["implied"]
+    (implied,) = (group["facts"] for group in groups if group["implied"])
+    facts = [{part: row[part] for part in ("head", "relation", "tail")} for row in implied]
     assert {fact["head"] for fact in facts} == {f"a{i}" for i in range(6)}
     for fact in facts:
         server.post("/decisions", json=fact | {"decision": "accept"}).raise_for_status()

@@ -290,8 +290,8 @@ def test_a_blend_trains_answers_and_updates_from_disk(tmp_path):
     result = kg.train(FAMILIES, tmp_path / "run", model="blend", partitions=3, settings=QUICK_BLEND)
     assert result.test["mrr"] > 0.8
     trained = kg.load(tmp_path / "run")
-    members = trained.answering().members
-    assert all(map(arrays.is_mapped, (members.adjacency.tails, members.first.store.table)))
+    ensemble = trained.answering("all").ensemble
+    assert all(map(arrays.is_mapped, (ensemble.evidence.adjacency.tails, ensemble.lead.vectors.store.table)))
     assert kg.evaluate(trained)["ranking"]["filtered"]["both"]["mrr"] == result.test["mrr"]
     kg.update(trained, [("kid", "lives_in", "town2")], out=tmp_path / "later")
     shutil.rmtree(tmp_path / "run")

@@ -1,13 +1,11 @@
-"""How good the answers are: classification on CoDEx-S, and the lists and their speed on FB15k-237."""
+"""How good the answers are: classification on CoDEx-S, and speed on FB15k-237."""
 
 import argparse
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 from measuring import print_machine, print_row
 
 from subspan import kg
@@ -25,7 +23,7 @@ def classify(codex, scratch):
 
 
 def ask(graph, scratch):
-    """Time single queries, and count the test facts in each relation's list when the run does not know them."""
+    """Time single queries."""
     kg.train(graph, scratch / "asked")
     run = kg.load(scratch / "asked")
     names = run.graph
@@ -41,18 +39,6 @@ def ask(graph, scratch):
         times.append(1000 * (time.perf_counter() - start))
     print_row("First query, s", "Median of 1,000 more, ms", "99th percentile, ms", header=True)
     print_row(first, *map(float, np.quantile(times, [0.5, 0.99])))
-
-    run = kg.load(scratch / "asked")
-    run.graph = replace(run.graph, test=test.sample(0))
-    run.predictor = run.predictor.with_known(run.graph)
-    commonest = np.argsort(-np.bincount(names.train.relation), kind="stable")[:25]
-    start = time.perf_counter()
-    found = pl.concat(kg.predict(run, relation=names.relations[r], top=20) for r in commonest)
-    ids = names.entities.ids(found["head"]), names.relations.ids(found["relation"]), names.entities.ids(found["tail"])
-    is_test = test.holds(names.facts_of(*ids))
-    print()
-    print_row("Top 20 of 25 relations: seconds", "Share that are test facts", "Median probability", header=True)
-    print_row(time.perf_counter() - start, float(is_test.mean()), found["probability"].median())
 
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,4 +1,4 @@
-"""Give `kg complete` a graph's training and validation facts as one file, and look for the test facts.
+"""Train on a graph's training and validation facts as one file, and look for the test facts.
 
 python benchmarks/complete.py codex-s
 """
@@ -16,10 +16,12 @@ splits = {
     split: pl.read_csv(Path(sys.argv[1], f"{split}.txt"), separator="\t", has_header=False, new_columns=FACT)
     for split in ("train", "valid", "test")
 }
-table = kg.complete(pl.concat([splits["train"], splits["valid"]]), top=1000)
+facts = pl.concat([splits["train"], splits["valid"]])
 hidden = set(splits["test"].rows())
-table = table.with_columns(found=pl.Series([fact in hidden for fact in table.select(FACT).rows()]))
 print_machine()
-print_row("Top", "Mean probability", "Share that are test facts", header=True)
-for top in (100, 1000):
-    print_row(f"{top:,}", *(f"{table[column][:top].mean():.3f}" for column in ("probability", "found")))
+print_row("Model", "Top", "Mean probability", "Share that are test facts", header=True)
+for model in ("blend", "transe"):
+    table = kg.fit(facts, model=model).suggest(top=1000)
+    table = table.with_columns(found=pl.Series([fact in hidden for fact in table.select(FACT).rows()]))
+    for top in (100, 1000):
+        print_row(model, f"{top:,}", *(f"{table[column][:top].mean():.3f}" for column in ("probability", "found")))

@@ -1,4 +1,4 @@
-"""What a served run costs, whether it stays right under load, and whether kills lose decisions.
+"""What a served run costs, and whether it stays right under load.
 
 python benchmarks/serving.py FB15K237 --runs runs/serving
 """
@@ -11,15 +11,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import psutil
-from against import CHECKOUT, RELEASE, Side, unpack
+from against import RELEASE, Side, unpack
 from measuring import print_machine, print_row, subspan
 
 from subspan import kg
@@ -102,51 +101,13 @@ def speed_and_load(graph, run, seconds):
     print_row(len(outcomes), outcomes.count("error"), outcomes.count("wrong"), before, after)
 
 
-def kills(run, count):
-    """Kill the server while four clients post decisions, and look for those that it acknowledged."""
-    (run / "decisions.sqlite").unlink(missing_ok=True)
-    names = kg.load(run).graph.entities
-    facts = itertools.product(names, ["borders"], names)
-    acknowledged = []
-    lost = set()
-
-    def post(address):
-        with connect(address) as client, suppress(httpx.TransportError):
-            for fact in facts:
-                client.post(
-                    "/decisions", json=dict(zip(PARTS, fact, strict=True), decision="reject")
-                ).raise_for_status()
-                acknowledged.append(fact)
-                has_begun.set()
-
-    has_begun = threading.Event()
-    draw = random.Random(0)
-    for _ in range(count):
-        with served(run) as (process, address), ThreadPoolExecutor(4) as pool:
-            has_begun.clear()
-            clients = [pool.submit(post, address) for _ in range(4)]
-            has_begun.wait(60)
-            time.sleep(draw.uniform(0, 0.2))
-            process.kill()
-        for client in clients:
-            client.result()
-        lost |= set(acknowledged) - set(kg.decide(run)[:, :3].rows())
-    print_row("Kills", "Decisions acknowledged", "Lost", header=True)
-    print_row(count, len(acknowledged), len(lost))
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("graph", type=Path, nargs="?")
+    parser.add_argument("graph", type=Path)
     parser.add_argument("--runs", type=Path, required=True, help="A folder in which the models are kept.")
     parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--kills", type=int, default=100)
     options = parser.parse_args()
     print_machine()
-    if options.graph:
-        subspan("kg", "train", options.graph, "--model", "blend", "--out", options.runs / options.graph.name)
-        speed_and_load(options.graph, options.runs / options.graph.name, options.seconds)
-        print()
-    if options.kills:
-        subspan("kg", "train", CHECKOUT / "examples/world.tsv", "--epochs", 1, "--out", options.runs / "world")
-        kills(options.runs / "world", options.kills)
+    run = options.runs / options.graph.name
+    subspan("kg", "train", options.graph, "--model", "blend", "--out", run)
+    speed_and_load(options.graph, run, options.seconds)

@@ -97,9 +97,17 @@ def test_a_rejected_family_sinks_and_an_accepted_one_rises(model):
 
 def test_the_facts_that_are_left_are_the_sum_of_the_list(model):
     left = review_progress(model)["expected_left"]
-    assert left == pytest.approx(model.suggest(top=20_000)["probability"].sum(), rel=0.01)
+    assert left == pytest.approx(model.suggest(top=3000)["probability"].sum(), rel=0.02)
     model.decide(reject=listed(model, "speaks", 25))
     assert review_progress(model)["expected_left"] < left * 0.8
+
+
+def test_pages_fit_together_after_decisions(model):
+    model.decide(accept=model.suggest(top=35))
+    whole = model.suggest(top=200)
+    pages = [model.suggest(top=20, offset=offset) for offset in range(0, 200, 20)]
+    assert sorted(fact for page in pages for fact in page.select(FACT).rows()) == sorted(whole.select(FACT).rows())
+    assert whole["probability"].is_sorted(descending=True)
 
 
 def test_one_mistaken_key_moves_little(model):

@@ -40,6 +40,8 @@ class Reviewed:
         self.decided = Decided.of(self._standing, run.graph)
         self.graph = self.decided.applied_to(run.graph)
         """The run's own graph, unless some decision changes it."""
+        self.lists: dict[str, Any] = {}
+        """Suggestions, kept for the next page."""
         self._predictors: dict[str, Predictor] = {}  # by their evidence
 
     @cached_property

@@ -17,7 +17,8 @@ from subspan.runtime.progress import OnProgress
 log = logging.getLogger(__name__)
 _SIZE = 20_000
 _SPARE = 2000  # undecided facts that a pool has beyond the end of a list
-_MARGIN = 50  # of those, that are assessed again, since some may move up
+_DEPTHS = 60, 1000, 4000, 16_000  # the first is enough for the review page
+_MARGIN = 50  # facts beyond a list that are assessed again, since some may move up
 _LATEST = 20  # accepted facts
 _NEAR = 20  # suggestions about their entities, that are assessed again too
 
@@ -96,27 +97,54 @@ class Pool:
         pool = Ranked(pool.facts, predictor.corrected(*pool))
         return predictor, pool.at(~graph.known.holds(pool.facts) & ~graph.denied.holds(pool.facts))
 
-    def best(self, on_progress: OnProgress | None) -> tuple[Predictor, Ranked]:
-        """Return the model with the decisions, and its likeliest facts."""
-        length = self._length
-        predictor, pool = self.undecided(on_progress)
-        if predictor.graph is self._run.graph:
-            return predictor, pool.best(length)
-        # Decisions are evidence too, which only assessing a fact again can show. So that is done
-        # for the top of the list, and for the facts that the latest accepted ones affect most.
-        graph = predictor.graph
-        latest = self._latest_accepted()
-        entities = np.concatenate(latest.ids()[::2])
-        heads, _, tails = pool.facts.ids()
-        near = pool.at(np.isin(heads, entities) | np.isin(tails, entities)).best(_NEAR)
-        facts = (
-            pool.best(length + _MARGIN).facts + near.facts + mirror_images(self._run.graph, latest)
-        )
-        facts = facts[np.isin(facts.relation, self._scope.relations)].index()
-        facts = facts.select(is_suggestible(graph, facts, self._scope.implied))
-        return predictor, Ranked(facts, predictor.assess(facts, on_progress).logits).best(length)
+    def best(self, on_progress: OnProgress | None, offset: int = 0) -> tuple[Predictor, Ranked]:
+        """Return the model with the decisions, and its likeliest facts.
 
-    def _latest_accepted(self) -> Facts:
+        `offset` facts were shown on earlier pages. They stay first, so none is shown twice.
+        """
+        reviewed = self._run.reviewed()
+        length = self._length
+        if reviewed.graph is self._run.graph:
+            predictor, pool = self.undecided(on_progress)
+            return predictor, pool.best(length)
+        # Lists of similar length are cut from one ranking. A deeper one may find a few more facts.
+        depths = [depth for depth in _DEPTHS if depth < length and offset]
+        depths.append(next((depth for depth in _DEPTHS if depth >= length), length))
+        found = Ranked(reviewed.graph.train[:0], np.empty(0))
+        for depth in depths:
+            key = repr([self.key, depth])
+            if key not in reviewed.lists:
+                reviewed.lists[key] = self._assessed_again(depth, on_progress)
+            predictor, deeper = reviewed.lists[key]
+            found = found.joined(deeper.at(~found.facts.index().holds(deeper.facts)))
+        return predictor, found.at(slice(length))
+
+    def _assessed_again(
+        self, depth: int, on_progress: OnProgress | None
+    ) -> tuple[Predictor, Ranked]:
+        """Decisions are evidence too, which only assessing a fact again can show."""
+        predictor, pool = self.undecided(on_progress)
+        pool = pool.best(0)
+        found = pool.at(slice(0))
+        more = self._raised_by_accepted(pool) + pool.facts[: depth + _MARGIN]
+        done = depth + _MARGIN
+        while True:
+            more = more.index().without(found.facts.index())
+            more = more.select(is_suggestible(predictor.graph, more, self._scope.implied))
+            found = found.joined(Ranked(more, predictor.assess(more, on_progress).logits))
+            # Some have fallen, so go on until the rest of the pool lies below the list.
+            if done >= len(pool.facts) or (found.logits >= pool.logits[done]).sum() >= depth:
+                return predictor, found.best(depth)
+            more = pool.facts[done : 2 * done]
+            done *= 2
+
+    def _raised_by_accepted(self, pool: Ranked) -> Facts:
+        """Return the mirror images of accepted facts, and the best facts near the latest ones."""
         graph = self._run.graph
-        ids = ids_in(graph, self._run.decisions.standing().filter(decision=ACCEPT).tail(_LATEST))
-        return graph.facts_of(*ids[:, ids.min(0, initial=0) >= 0])
+        ids = ids_in(graph, self._run.decisions.standing().filter(decision=ACCEPT))
+        accepted = graph.facts_of(*ids[:, ids.min(0, initial=0) >= 0])
+        entities = np.concatenate(accepted[-_LATEST:].ids()[::2])
+        heads, _, tails = pool.facts.ids()
+        near = pool.facts[np.isin(heads, entities) | np.isin(tails, entities)][:_NEAR]
+        images = mirror_images(graph, accepted)
+        return near + images[np.isin(images.relation, self._scope.relations)]

@@ -1,4 +1,4 @@
-"""The one way from a predictor to the probabilities that a user sees, and notes on them."""
+"""From a predictor to the probabilities of any facts, and notes on what they mean."""
 
 import logging
 from typing import NamedTuple

@@ -97,7 +97,7 @@ def suggest(
     with machine.using_threads(threads):
         scope = Scope(relations, max_queries, implied)
         if not about and assumed.assumed is None:
-            predictor, found = Pool(trained, scope, length, evidence).best(on_progress)
+            predictor, found = Pool(trained, scope, length, evidence).best(on_progress, offset)
         else:
             predictor = assumed.applied_to(trained.answering(evidence, on_progress))
             if about:
@@ -105,7 +105,7 @@ def suggest(
             else:
                 found = ranked_in(predictor, scope.search(predictor, length, on_progress))
         probabilities = sigmoid(found.logits)
-        shown = slice(offset, np.count_nonzero(probabilities >= min_probability))
+        shown = np.flatnonzero(probabilities >= min_probability)[offset:]
         facts = found.facts[shown]
         table = graph.labelled(facts).with_columns(probability=probabilities[shown])
         table = table.with_columns(reasons(predictor, facts, on_progress))

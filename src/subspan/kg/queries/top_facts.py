@@ -29,6 +29,10 @@ class Ranked(NamedTuple):
         order = self.facts.order()
         return self.at(order[Search(top).best(self.logits[order])])
 
+    def joined(self, other: "Ranked") -> "Ranked":
+        """Return these rows, and then the other's."""
+        return Ranked(self.facts + other.facts, np.append(self.logits, other.logits))
+
     def at(self, rows: Ids | Flags | slice) -> "Ranked":
         """Return some of the rows."""
         return Ranked(self.facts[rows], self.logits[rows])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from subspan.kg.io.decisions import ids_in
 from subspan.kg.queries.suggest import suggest
@@ -12,14 +13,19 @@ from subspan.kg.run import Run
 from subspan.runtime.progress import OnProgress
 
 _AMONG = 1000  # suggestions
+_LEAST_PROBABILITY = 0.1  # below this, a rule says too little about its facts
 _SMALLEST = 5
 
 
 def groups_of(
     run: Run, relation: Sequence[str] | None, on_progress: OnProgress | None
 ) -> list[dict[str, Any]]:
-    """Group each relation's top suggestions: the implied ones, and those of each rule."""
+    """Group each relation's top suggestions: the implied ones, and those of each rule.
+
+    The groups with the most facts that are expected to be true come first.
+    """
     table = suggest(run, top=_AMONG, relation=relation, on_progress=on_progress)
+    table = table.filter(pl.col("probability") >= _LEAST_PROBABILITY)
     predictor = run.answering("all")
     ids = ids_in(run.graph, table)
     members: dict[tuple[str, str | None], list[dict[str, Any]]] = defaultdict(list)
@@ -29,9 +35,9 @@ def groups_of(
             continue
         for path in predictor.paths(run.graph.facts_of(*ids[:, np.array([number])]), 1):
             members[row["relation"], path.rule].append(row)
-    largest_first = sorted(members.items(), key=lambda each: -len(each[1]))
+    by_worth = sorted(members.items(), key=lambda each: -sum(row["probability"] for row in each[1]))
     return [
         {"relation": name, "rule": rule, "implied": rule is None, "facts": rows}
-        for (name, rule), rows in largest_first
+        for (name, rule), rows in by_worth
         if len(rows) >= _SMALLEST
     ]

@@ -182,7 +182,7 @@ def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
 
     @app.get("/groups")
     async def groups(asked: Annotated[requests.Groups, Query()]) -> Response:
-        """List the groups of missing facts that share a rule, the largest first."""
+        """List the groups of missing facts that share a rule."""
         return Json(await service.search(partial(groups_of, trained, asked.relation)))
 
     @app.get("/progress")

@@ -112,7 +112,7 @@ export function groups(view) {
   if (view.asked.group) return loading("Reading the group", () => details(view));
   return [
     el("h1", {}, "Groups"),
-    el("p", {class: "lead"}, "Missing facts that share a rule, among the likeliest 1,000. The largest groups come first."),
+    el("p", {class: "lead"}, "Missing facts that share a rule, among the likeliest 1,000, at 10% or more. The most promising groups come first."),
     el("div", {class: "filters"}, relationFilter(view)),
     keysLine([["Enter", "open"], ["j k", "move"], ["f", "filter"]]),
     loading("Grouping the suggestions", () => overview(view)),

@@ -6,12 +6,13 @@ import {DONE, decide, decideOne, isOpen, isSaving, keyOf, listAt, newGroup, noti
 const HELD = 20;  // few, because each decision changes the order of the rest
 const MAX_TOP = 10000;
 
-// Whether a node can be read now: it is in the window, and not under the notice.
+// Whether a node can be read now: it is in the window, and not under the progress or the notice.
 function isSeen(node) {
   const {top, bottom} = node.getBoundingClientRect();
   const notice = document.getElementById("notice");
   const end = notice.firstChild ? notice.getBoundingClientRect().top : innerHeight;
-  return top >= -1 && Math.min(bottom, top + 60) <= end;
+  const start = Math.max(0, document.getElementById("progress")?.getBoundingClientRect().bottom ?? 0);
+  return top >= start - 1 && Math.min(bottom, top + 60) <= end;
 }
 
 // `list` is from the store. `draw(row)` returns the row's `content`, its `actions` by key, and `paint(node)`.

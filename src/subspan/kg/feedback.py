@@ -86,10 +86,9 @@ class Feedback:
             described = self._described = described.joined(new, logits, self.families.of(new))
         return described
 
-    def examples(self, decisions: pl.DataFrame) -> Examples:
+    def examples(self, decisions: pl.DataFrame, ids: Ids) -> Examples:
         """Return the decisions on facts that the graph lacked. Those of an audit teach nothing."""
         graph = self._graph
-        ids = ids_in(graph, decisions)
         is_named = ids.min(0, initial=0) >= 0
         facts = graph.facts_of(*ids[:, is_named])
         is_settled = graph.known.holds(facts) | graph.denied.holds(facts)
@@ -131,7 +130,7 @@ class Feedback:
 
     def pass_on(self, decisions: pl.DataFrame, updated: RunFolder) -> None:
         """Store what the examples need in an updated run, whose entities keep their ids."""
-        facts, logits, families, *_ = self.examples(decisions)
+        facts, logits, families, *_ = self.examples(decisions, ids_in(self._graph, decisions))
         if facts:
             state = {"facts": np.array(facts.ids()), "logits": logits, "families": families}
             save_state(updated.suggested, state, "numpy")

@@ -13,7 +13,7 @@ from subspan.kg.families.registry import family_of
 from subspan.kg.feedback import Examples, Feedback
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.decisions import Decided, Decisions
+from subspan.kg.io.decisions import Decided, Decisions, ids_in
 from subspan.kg.predictor import Predictor
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike
@@ -37,7 +37,8 @@ class Reviewed:
         self.version = version
         self._run = run
         self._standing = run.decisions.standing()
-        self.decided = Decided.of(self._standing, run.graph)
+        self._ids = ids_in(run.graph, self._standing)
+        self.decided = Decided.of(self._standing, self._ids, run.graph)
         self.graph = self.decided.applied_to(run.graph)
         """The run's own graph, unless some decision changes it."""
         self.lists: dict[str, Any] = {}
@@ -47,7 +48,7 @@ class Reviewed:
     @cached_property
     def examples(self) -> Examples:
         """The decisions that correct the probabilities."""
-        return self._run.feedback.examples(self._standing)
+        return self._run.feedback.examples(self._standing, self._ids)
 
     def predictor(self, evidence: str, on_progress: OnProgress | None) -> Predictor:
         """Return the model with the decisions as evidence, and with what they have taught."""

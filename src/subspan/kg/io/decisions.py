@@ -84,12 +84,11 @@ class Decided(NamedTuple):
     rejected: FactIndex
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, graph: Graph) -> "Decided":
-        """Find the names in what `Decisions.standing` returned.
+    def of(cls, rows: pl.DataFrame, ids: Ids, graph: Graph) -> "Decided":
+        """Take what `Decisions.standing` returned, and its `ids_in` the graph.
 
         An accepted fact that an update has since retracted is left out.
         """
-        ids = ids_in(graph, rows)
         is_named = (ids >= 0).all(0)
         kinds = (rows["decision"] == ACCEPT) & ~rows["retracted"], rows["decision"] == REJECT
         return cls(*(graph.facts_of(*ids[:, is_named & kind.to_numpy()]).index() for kind in kinds))
@@ -115,7 +114,8 @@ class Decided(NamedTuple):
 def ids_in(graph: Graph, rows: pl.DataFrame) -> Ids:
     """Return the ids [part, row] of a table's heads, relations and tails, or −1 if unknown."""
     kinds = graph.entities, graph.relations, graph.entities
-    return np.stack([names.ids(rows[part]) for names, part in zip(kinds, _FACT, strict=True)])
+    columns = (rows[part].to_list() for part in _FACT)
+    return np.stack([names.ids(column) for names, column in zip(kinds, columns, strict=True)])
 
 
 class Decisions:

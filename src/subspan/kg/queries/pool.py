@@ -7,7 +7,6 @@ import numpy as np
 
 from subspan.kg.graph.facts import Facts, Ids
 from subspan.kg.graph.implied import mirror_images
-from subspan.kg.io.decisions import ACCEPT, ids_in
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.top_facts import Ranked, is_suggestible, likeliest, queries_to_search
 from subspan.kg.run import Run
@@ -17,8 +16,8 @@ from subspan.runtime.progress import OnProgress
 log = logging.getLogger(__name__)
 _SIZE = 20_000
 _SPARE = 2000  # undecided facts that a pool has beyond the end of a list
-_DEPTHS = 60, 1000, 4000, 16_000  # the first is enough for the review page
-_MARGIN = 50  # facts beyond a list that are assessed again, since some may move up
+_DEPTHS = 50, 1000, 4000, 16_000  # the first is enough for the review page
+_MARGIN = 15  # facts beyond a list that are assessed again, since some may move up
 _LATEST = 20  # accepted facts
 _NEAR = 20  # suggestions about their entities, that are assessed again too
 
@@ -135,14 +134,14 @@ class Pool:
             # Some have fallen, so go on until the rest of the pool lies below the list.
             if done >= len(pool.facts) or (found.logits >= pool.logits[done]).sum() >= depth:
                 return predictor, found.best(depth)
-            more = pool.facts[done : 2 * done]
-            done *= 2
+            more = pool.facts[done : done + done // 2]
+            done += done // 2
 
     def _raised_by_accepted(self, pool: Ranked) -> Facts:
         """Return the mirror images of accepted facts, and the best facts near the latest ones."""
         graph = self._run.graph
-        ids = ids_in(graph, self._run.decisions.standing().filter(decision=ACCEPT))
-        accepted = graph.facts_of(*ids[:, ids.min(0, initial=0) >= 0])
+        examples = self._run.reviewed().examples
+        accepted = examples.facts[examples.is_accepted]
         entities = np.concatenate(accepted[-_LATEST:].ids()[::2])
         heads, _, tails = pool.facts.ids()
         near = pool.facts[np.isin(heads, entities) | np.isin(tails, entities)][:_NEAR]

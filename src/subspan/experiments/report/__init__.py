@@ -122,4 +122,5 @@ def _evaluate(sweep: Sweep, **options: Any) -> Table | None:
 
     run = kg.load(best.folder)
     missing = kg.suggest(run, top=20, max_queries=5000, on_progress=options["on_progress"])
+    missing = missing.drop("implied")  # the reason shows that
     return kg.evaluate(run, **options) | {"missing": with_labels_merged(missing)}

@@ -69,24 +69,20 @@ def likeliest(
     """Return the `top` likeliest answers to sorted queries. Only about that many are in memory."""
     graph = predictor.graph
     heads, relations, _ = queries.ids()
-    parts = [Ranked(graph.train[:0], np.empty(0))]
+    kept = Ranked(graph.train[:0], np.empty(0))
     floor = -np.inf  # a fact below this cannot make the list
     lock = threading.Lock()
 
-    def joined() -> Ranked:
-        facts, logits = zip(*parts, strict=True)
-        return Ranked(Facts.join(facts), np.concatenate(logits)).best(top)
-
     def work(block: slice) -> None:
-        nonlocal floor
+        nonlocal kept, floor
         facts, logits = predictor.propose(heads[block], int(relations[block.start]))
         is_high = logits >= floor
         found = Ranked(facts[is_high].forward(), logits[is_high])
         with lock:
-            parts.append(found.at(is_suggestible(graph, found.facts, implied)))
-            if sum(len(part.facts) for part in parts) >= 2 * top:
-                parts[:] = [joined()]
-                floor = parts[0].logits[-1]
+            kept = kept.joined(found.at(is_suggestible(graph, found.facts, implied)))
+            if len(kept.facts) >= 2 * top:
+                kept = kept.best(top)
+                floor = kept.logits[-1]
 
     for_each_block(predictor, work, predictor.blocks(relations), "Searching", on_progress)
-    return joined()
+    return kept.best(top)

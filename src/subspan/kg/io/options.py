@@ -110,6 +110,8 @@ class ReadReport:
     """The statements of RDF whose tail is a literal."""
     attributes: dict[str, dict[str, int]] = field(default_factory=dict)
     """For each kind, the `entities` that have it, and its `unmatched` rows."""
+    sources: list[pl.Series] = field(default_factory=list)
+    """The entities in each file, sheet or table of true facts, if there are several."""
     _said: set[str] = field(default_factory=set)
 
     def note_bad_rows(self, count: int, first: str, are_skipped: bool) -> None:

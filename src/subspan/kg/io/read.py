@@ -211,6 +211,10 @@ def _read_named(
     counts = len(entities), len(relations)
     require_fit(*counts)
     names = Names("entity", NameFile.write(entities) if on_disk else entities.to_list())
+    if len(parts) > 1 and not spill:
+        stated = (rows for rows, each in zip(parts, sources, strict=True) if not each.is_false)
+        used = (_used([rows], "head", "tail").to_physical().to_numpy() for rows in stated)
+        report.sources = [entities.gather(entity_ids[codes]) for codes in used]
     del entities
     progress.announce("Indexing")
 

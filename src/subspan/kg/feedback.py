@@ -10,7 +10,7 @@ import polars as pl
 from subspan.kg.calibration.reviewer import Correction, Families
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, Numbers, locate
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.decisions import ACCEPT, ids_in
+from subspan.kg.io.decisions import ACCEPT, facts_among, ids_in
 from subspan.runs.folder import RunFolder
 from subspan.runs.storage import load_state, save_state
 
@@ -130,6 +130,7 @@ class Feedback:
 
     def pass_on(self, decisions: pl.DataFrame, updated: RunFolder) -> None:
         """Store what the examples need in an updated run, whose entities keep their ids."""
+        decisions = facts_among(decisions, self._graph)
         facts, logits, families, *_ = self.examples(decisions, ids_in(self._graph, decisions))
         if facts:
             state = {"facts": np.array(facts.ids()), "logits": logits, "families": families}

@@ -13,7 +13,7 @@ from subspan.kg.families.registry import family_of
 from subspan.kg.feedback import Examples, Feedback
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.decisions import Decided, Decisions, ids_in
+from subspan.kg.io.decisions import Decided, Decisions, facts_among, ids_in
 from subspan.kg.predictor import Predictor
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike
@@ -36,7 +36,7 @@ class Reviewed:
     def __init__(self, run: "Run", version: object) -> None:
         self.version = version
         self._run = run
-        self._standing = run.decisions.standing()
+        self._standing = facts_among(run.decisions.standing(), run.graph)
         self._ids = ids_in(run.graph, self._standing)
         self.decided = Decided.of(self._standing, self._ids, run.graph)
         self.graph = self.decided.applied_to(run.graph)

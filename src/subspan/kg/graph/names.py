@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self, SupportsIndex, overload
 
@@ -32,10 +32,19 @@ class Names(Sequence[str]):
         kind: What messages call a name, such as "entity".
         names: The names, in order. A `NameFile` stays on disk.
         labels: A table of `id` and `value`. Rows for other names are ignored.
+        aliases: Each name that was merged into another, and the id of that other. An alias may
+            also be among `names`, because an update keeps all ids. Its own id is then `unused`.
     """
 
-    def __init__(self, kind: str, names: Iterable[str], labels: pl.DataFrame | None = None) -> None:
+    def __init__(
+        self,
+        kind: str,
+        names: Iterable[str],
+        labels: pl.DataFrame | None = None,
+        aliases: Mapping[str, int] | None = None,
+    ) -> None:
         self.kind = kind
+        self.aliases: Mapping[str, int] = aliases or {}
         self.storage = names if isinstance(names, NameFile) else list(names)
         self._label_rows = labels
 
@@ -66,22 +75,45 @@ class Names(Sequence[str]):
     def extended(self, more: Sequence[str]) -> "Names":
         """Return these names followed by `more`, without labels."""
         names = itertools.chain(self, more)
-        return Names(self.kind, NameFile.write(names) if self.is_on_disk else names)
+        storage = NameFile.write(names) if self.is_on_disk else names
+        return Names(self.kind, storage, aliases=self.aliases)
+
+    @cached_property
+    def without_aliases(self) -> "Names":
+        """The same list, in which each name finds only its own id."""
+        return Names(self.kind, self.storage, self._label_rows) if self.aliases else self
+
+    @cached_property
+    def unused(self) -> Ids:
+        """The ids that stand for no entity, because their names are aliases. They are sorted."""
+        own = self.without_aliases.ids(self.aliases) if self.aliases else np.empty(0, np.int64)
+        return np.sort(own[own >= 0])
+
+    @property
+    def used(self) -> Ids:
+        """All other ids."""
+        return np.delete(np.arange(len(self)), self.unused)
+
+    @property
+    def used_count(self) -> int:
+        """How many ids are `used`."""
+        return len(self) - len(self.unused)
 
     def ids(self, names: Iterable[str]) -> Ids:
-        """Return each name's id, or −1 where it is unknown."""
+        """Return each name's id, or −1 where it is unknown. An alias gives its entity's id."""
         names = list(names)
         known = self._scan_for(names) if self.is_on_disk else self._ids
         return np.array([_find(name, known) for name in names], np.int64)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return {name: i for i, name in enumerate(self)}
+        return {name: i for i, name in enumerate(self)} | dict(self.aliases)
 
     def _scan_for(self, names: list[str]) -> dict[str, int]:
         """Find some names in one pass, because a dictionary of all names might not fit."""
         wanted = {*names, *(other for name in names for other in _spellings(name))}
-        return {name: i for i, name in enumerate(self) if name in wanted} if wanted else {}
+        found = {name: i for i, name in enumerate(self) if name in wanted} if wanted else {}
+        return found | {name: self.aliases[name] for name in wanted if name in self.aliases}
 
     def look_up(self, words: Iterable[str]) -> Ids:
         """Like `ids`, but also accept a label that belongs to exactly one name."""
@@ -98,6 +130,28 @@ class Names(Sequence[str]):
         if found < 0:
             raise InputError(self.unknown(str(word)))
         return found
+
+    def spelled(self, words: Iterable[str]) -> list[str | None]:
+        """Return the name that each word means, or None. Unlike `look_up`, keep aliases apart."""
+        words = list(words)
+        aliases = self._alias_names
+        names: list[str | None] = []
+        found = zip(words, self.ids(words).tolist(), aliases.ids(words).tolist(), strict=True)
+        for word, number, alias in found:
+            if number >= 0:
+                is_alias = alias >= 0 and word != self[number]
+                names.append(aliases[alias] if is_alias else self[number])
+            elif len(matches := self.with_label(word)) != 1:
+                names.append(None)
+            elif matches[0] in self._with_own_label(word):
+                names.append(self[matches[0]])
+            else:
+                names.append(aliases[aliases.with_label(word)[0]])
+        return names
+
+    @cached_property
+    def _alias_names(self) -> "Names":
+        return Names("alias", self.aliases, self._label_rows)
 
     def of(self, ids: Ids) -> pl.Series:
         """Return the names of ids."""
@@ -116,7 +170,8 @@ class Names(Sequence[str]):
     def _places(self) -> pl.DataFrame:
         parts = [pl.Series(block, dtype=pl.String) for block in _in_blocks(self)]
         names = pl.DataFrame({"id": pl.concat([pl.Series(dtype=pl.String), *parts], rechunk=True)})
-        return names.select(plain(pl.col("id")), place=pl.int_range(pl.len()))
+        places = names.select(plain(pl.col("id")), place=pl.int_range(pl.len()))
+        return places[self.used] if len(self.unused) else places
 
     @cached_property
     def labels(self) -> dict[int, str]:
@@ -134,8 +189,26 @@ class Names(Sequence[str]):
         """Return the `label` of each id."""
         return pl.Series(list(map(self.label, ids.tolist())), dtype=pl.String)
 
+    def labels_by_name(self, names: Iterable[str]) -> list[str]:
+        """Return each name's label, or else the name. An alias has the label that it came with."""
+        names = list(names)
+        aliases = self._alias_names
+        found = zip(names, self.ids(names).tolist(), aliases.ids(names).tolist(), strict=True)
+        return [
+            aliases.labels.get(alias, name) if alias >= 0 else self.labels.get(number, name)
+            for name, number, alias in found
+        ]
+
     def with_label(self, label: str) -> list[int]:
-        """Return the ids that have this label. If none matches exactly, ignore case."""
+        """Return the ids that have this label, or else those with an alias that has it."""
+        found = self._with_own_label(label)
+        if found or not self.aliases:
+            return found
+        aliases = self._alias_names
+        return sorted({self.aliases[aliases[number]] for number in aliases.with_label(label)})
+
+    def _with_own_label(self, label: str) -> list[int]:
+        """If no label matches exactly, ignore case."""
         label = unicodedata.normalize("NFC", _unescaped(label)).replace("\xa0", " ")
         alike = self._by_label.get(label.casefold(), [])
         return [number for number in alike if self.labels[number] == label] or alike
@@ -152,7 +225,7 @@ class Names(Sequence[str]):
         if len(matches := self.with_label(word)) > 1:
             names = listed([self[number] for number in matches])
             return f"The label {word!r} is ambiguous. Give one of its ids: {names}."
-        words = itertools.chain(self, dict.fromkeys(self.labels.values()))
+        words = itertools.chain(self, dict.fromkeys([*self.aliases, *self.labels.values()]))
         hint = suggest(word, words) if suggesting else ""
         return f"Unknown {self.kind} {word!r}. {hint}".strip()
 

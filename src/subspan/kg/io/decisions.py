@@ -1,4 +1,4 @@
-"""A reviewer's decisions on facts, as a run folder keeps them."""
+"""A reviewer's decisions on facts and on pairs of names, as a run folder keeps them."""
 
 import logging
 import re
@@ -17,6 +17,7 @@ import polars as pl
 from subspan.kg.graph.facts import FactIndex, Facts, Ids
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
+from subspan.kg.graph.same import SAME_AS, is_same_as, pair_of
 from subspan.runs.migrations import upgrade_decision, upgrade_decisions_table
 from subspan.runtime.errors import DamagedFile, InputError, RunError
 
@@ -85,7 +86,7 @@ class Decided(NamedTuple):
 
     @classmethod
     def of(cls, rows: pl.DataFrame, ids: Ids, graph: Graph) -> "Decided":
-        """Take what `Decisions.standing` returned, and its `ids_in` the graph.
+        """Take what `facts_among` returned, and its `ids_in` the graph.
 
         An accepted fact that an update has since retracted is left out.
         """
@@ -116,6 +117,61 @@ def ids_in(graph: Graph, rows: pl.DataFrame) -> Ids:
     kinds = graph.entities, graph.relations, graph.entities
     columns = (rows[part].to_list() for part in _FACT)
     return np.stack([names.ids(column) for names, column in zip(kinds, columns, strict=True)])
+
+
+def pairs_among(standing: pl.DataFrame) -> pl.DataFrame:
+    """Return the decisions that say whether two names are one entity."""
+    return standing.filter(relation=SAME_AS)
+
+
+def facts_among(standing: pl.DataFrame, graph: Graph) -> pl.DataFrame:
+    """Return the decisions on facts. If a merge has made two facts one, the later one counts."""
+    if not has_relation(graph, SAME_AS):
+        standing = standing.filter(pl.col("relation") != SAME_AS)
+    if not graph.entities.aliases:
+        return standing
+    ids = ids_in(graph, standing)
+    is_last = pl.DataFrame(ids, orient="col").to_struct().is_last_distinct()
+    is_link_within = (standing["head"] != standing["tail"]) & pl.Series(ids[0] == ids[2])
+    return standing.filter((is_last & ~is_link_within) | pl.Series((ids < 0).any(0)))
+
+
+def decided_among(decisions: pl.DataFrame, graph: Graph, facts: FactIndex) -> pl.DataFrame:
+    """Return the `head`, `relation` and `tail` of the decisions on some facts, under any alias."""
+    ids = ids_in(graph, decisions)
+    is_among = (ids >= 0).all(0) & facts.holds(graph.facts_of(*ids.clip(0)))
+    return decisions.filter(is_among).select(_FACT)
+
+
+def has_relation(graph: Graph, name: str) -> bool:
+    """Say whether a graph has a relation of exactly that name, or of that IRI."""
+    return bool(graph.relations.ids([name])[0] >= 0)
+
+
+def pairs_in(graph: Graph, given: Sequence[Fact]) -> list[Fact | None]:
+    """Return each row that is a pair of known names as it is stored, and None for the others.
+
+    A row of the graph's own relation stays a fact, unless its two names are already merged.
+    """
+    entities = graph.entities
+    places = [place for place, row in enumerate(given) if is_same_as(row[1])]
+    heads = entities.spelled(given[place][0] for place in places)
+    tails = entities.spelled(given[place][2] for place in places)
+    pairs: list[Fact | None] = [None] * len(given)
+    for place, head, tail in zip(places, heads, tails, strict=True):
+        words = given[place]
+        is_own = has_relation(graph, words[1])
+        if head is None or tail is None:
+            if is_own:
+                continue
+            raise InputError(entities.unknown(words[0] if head is None else words[2]))
+        if is_own and (head == tail or entities.id(head) != entities.id(tail)):
+            continue
+        if head == tail:
+            raise InputError(f"{' '.join(words)} pairs {head!r} with itself. Give two names.")
+        first, second = pair_of(head, tail)
+        pairs[place] = first, SAME_AS, second
+    return pairs
 
 
 class Decisions:
@@ -260,7 +316,8 @@ def _reviewer(name: object) -> str | None:
 
 
 def applicable(decisions: pl.DataFrame, graph: Graph) -> pl.DataFrame:
-    """Return the decisions whose names a graph has. Others are from a run that it has replaced."""
+    """Return the decisions on facts whose names a graph has. Others are from a replaced run."""
+    decisions = facts_among(decisions, graph)
     is_named = ids_in(graph, decisions).min(0, initial=0) >= 0
     if not is_named.all():
         log.warning(

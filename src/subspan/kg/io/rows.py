@@ -39,7 +39,7 @@ class BadRows(InputError):
     """
 
     def __init__(self, problems: list[str], answers: pl.DataFrame) -> None:
-        super().__init__(f"{len(problems):,} row(s) got no answer.\n{_listed(problems)}")
+        super().__init__(f"{len(problems):,} row(s) got no answer.\n{listed_problems(problems)}")
         self.problems = problems
         self.answers = answers
 
@@ -111,7 +111,7 @@ def look_up(graph: Graph, rows: pl.DataFrame, source: Triples, as_queries: bool 
         )
         problems.append(f"{place(source, rows['line'][row])}: {problem}")
     if is_bad.all():
-        raise InputError(_listed(problems))
+        raise InputError(listed_problems(problems))
     head, relation, tail = ids[:, ~is_bad]
     is_false = rows["is_false"].fill_null(False).to_numpy()[~is_bad]
     return Rows(np.flatnonzero(~is_bad), head, relation, tail, is_false, problems)
@@ -156,7 +156,7 @@ def _facts_of(
 ) -> tuple[FactIndex, FactIndex]:
     _, head, relation, tail, is_false, problems = look_up(graph, rows, source)
     if problems and not skips_bad_rows:
-        raise InputError(_listed(problems))
+        raise InputError(listed_problems(problems))
     if problems:
         log.warning("%s bad row(s) are left out. The first: %s", f"{len(problems):,}", problems[0])
     facts = graph.facts_of(head, relation, tail)
@@ -164,6 +164,7 @@ def _facts_of(
     return facts.index().without(false), false
 
 
-def _listed(problems: list[str]) -> str:
+def listed_problems(problems: list[str]) -> str:
+    """Return a line for each of the first problems."""
     more = [f"And {len(problems) - _SHOWN:,} more rows."] if len(problems) > _SHOWN else []
     return "\n".join(problems[:_SHOWN] + more)

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import polars as pl
 
+from subspan.kg.graph.same import OWL_SAME_AS, SAME_AS
 from subspan.kg.io.decisions import REJECT
 from subspan.kg.io.denials import negative_assertion
 from subspan.kg.io.listings import MARK, NAMESPACE, holds_answers
@@ -56,6 +57,7 @@ def statements(table: pl.DataFrame) -> list[str]:
 
     A fact whose `decision` is to reject it becomes OWL's assertion that it is false.
     """
+    table = table.with_columns(pl.col("relation").replace(SAME_AS, OWL_SAME_AS))
     names = pl.concat(table["head", "relation", "tail"].get_columns()).unique().sort()
     terms = {name: _term(name) for name in names}
     if changed := [name for name, term in terms.items() if term not in (name, f"<{name}>")]:

@@ -5,12 +5,11 @@ import secrets
 
 import polars as pl
 
-from subspan.kg.graph.facts import FactIndex
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.answers import Answers
-from subspan.kg.io.decisions import ACCEPT, REJECT, UNDO
+from subspan.kg.io.decisions import ACCEPT, REJECT, UNDO, decided_among, pairs_in
 from subspan.kg.io.roles import PARTS
-from subspan.kg.io.rows import NoRows, facts_in, look_up, read_rows
+from subspan.kg.io.rows import NoRows, listed_problems, look_up, read_rows
 from subspan.kg.io.triples import Triples, describe
 from subspan.kg.run import Run, RunLike, open_run
 from subspan.runtime.errors import InputError
@@ -32,6 +31,9 @@ def decide(
     A decided fact is not listed again by `suggest` or `audit`, and counts as evidence at once. The
     weights change only with `update`, which takes the accepted facts in, and keeps the rejected
     ones as false facts. This may be called while the run is being served.
+
+    A row whose relation is `same_as` decides whether two names are one entity. `update` merges the
+    accepted pairs, and separates the rejected ones again.
 
     Args:
         run: The run's folder. In Python, also a model.
@@ -55,12 +57,8 @@ def decide(
         ('c', 'r', 'a', 'reject')
     """
     trained = open_run(run)
-    graph = trained.graph
-    tables = {
-        ACCEPT: graph.named(_read(graph, accept, ACCEPT)),
-        REJECT: graph.named(_read(graph, reject, REJECT)),
-        UNDO: _read_undone(trained, undo),
-    }
+    sources = {ACCEPT: accept, REJECT: reject, UNDO: undo}
+    tables = {kind: _read(trained, source, kind) for kind, source in sources.items()}
     rows = pl.concat(table.with_columns(decision=pl.lit(kind)) for kind, table in tables.items())
     for fact in rows.filter(pl.struct(PARTS).is_duplicated()).select(PARTS).head(1).rows():
         raise InputError(f"{' '.join(fact)} has two decisions. Leave it in one table.")
@@ -72,38 +70,40 @@ def decide(
     return decisions_of(trained)
 
 
-def _read_undone(trained: Run, source: Triples | None) -> pl.DataFrame:
-    """A decision can be undone even if its names have since left the graph."""
+def _read(trained: Run, source: Triples | None, kind: str) -> pl.DataFrame:
+    """Return the distinct facts and pairs of a table, as they are stored."""
     graph = trained.graph
-    try:
-        rows = read_rows(graph, source, names_only=True) if source is not None else None
-    except NoRows:
-        rows = None
-    if rows is None:
-        return graph.named(graph.train[:0])
-    standing = trained.decisions.standing().select(PARTS)
-    found = [standing.join(rows, on=PARTS, how="semi")]
-    if (others := rows.join(standing, on=PARTS, how="anti")).height:
-        _, head, relation, tail, _, problems = look_up(graph, others, source)
-        if problems:
-            raise InputError("\n".join(problems))
-        found.append(graph.named(graph.facts_of(head, relation, tail)))
-    return pl.concat(found).unique(maintain_order=True)
-
-
-def _read(graph: Graph, source: Triples | None, kind: str) -> FactIndex:
+    found = [graph.named(graph.train[:0])]
     if source is None:
-        return graph.train.sample(0)
+        return found[0]
     try:
-        stated, marked = facts_in(graph, source)
+        rows = read_rows(graph, source, names_only=kind == UNDO)
     except NoRows:  # a day without such decisions
-        return graph.train.sample(0)
-    if marked and (stated or kind == ACCEPT):
+        return found[0]
+    marked = rows["is_false"].sum()
+    if marked and kind != UNDO and (marked < rows.height or kind == ACCEPT):
         raise InputError(
-            f"{describe(source)} marks {len(marked):,} of its rows as false, so it is unclear "
+            f"{describe(source)} marks {marked:,} of its rows as false, so it is unclear "
             f"which to {kind}. Keep only those rows, without the column that marks them."
         )
-    return (stated + marked).index()
+    standing = trained.decisions.standing().select(PARTS)
+    if kind == UNDO:  # a decision can be undone even if its names have since left the graph
+        found.append(standing.join(rows, on=PARTS, how="semi"))
+        rows = rows.join(standing, on=PARTS, how="anti", maintain_order="left")
+
+    sound = rows.select(pl.when(pl.col("problem").is_null()).then(pl.col(PARTS)).fill_null(""))
+    pairs = pairs_in(graph, sound.rows())
+    found.append(pl.DataFrame(list(filter(None, pairs)), standing.schema, orient="row"))
+    rows = rows.filter(pl.Series([pair is None for pair in pairs], dtype=pl.Boolean))
+    if rows.height:
+        _, head, relation, tail, _, problems = look_up(graph, rows, source)
+        if problems:
+            raise InputError(listed_problems(problems))
+        facts = graph.facts_of(head, relation, tail).index()
+        found.append(graph.named(facts))
+        if kind == UNDO:  # it may have been decided under a name that is now an alias
+            found.append(decided_among(standing, graph, facts))
+    return pl.concat(found).unique(maintain_order=True)
 
 
 def decisions_of(trained: Run) -> pl.DataFrame:
@@ -117,8 +117,6 @@ def as_listed(graph: Graph, rows: pl.DataFrame) -> pl.DataFrame:
     if graph.entities.labels or graph.relations.labels:
         kinds = {"head": graph.entities, "relation": graph.relations, "tail": graph.entities}
         for part, names in kinds.items():
-            pairs = zip(names.ids(rows[part]).tolist(), rows[part], strict=True)
-            found = [names.labels.get(number, name) for number, name in pairs]
-            labels.append(pl.Series(f"{part}_label", found, pl.String))
+            labels.append(pl.Series(f"{part}_label", names.labels_by_name(rows[part]), pl.String))
     time = pl.col("time").str.replace(r"\.\d+", "")
     return Answers(rows.select(*PARTS, *labels, "decision", time, "reviewer"))

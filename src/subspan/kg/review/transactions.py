@@ -6,7 +6,8 @@ from typing import Any
 import polars as pl
 
 from subspan.kg.audit.findings import FINDINGS
-from subspan.kg.io.decisions import ACCEPT, UNDO, Fact, ids_in
+from subspan.kg.graph.same import SAME_AS
+from subspan.kg.io.decisions import ACCEPT, UNDO, Fact, ids_in, pairs_in
 from subspan.kg.io.roles import PARTS
 from subspan.kg.review import requests
 from subspan.kg.review.decide import as_listed
@@ -37,7 +38,7 @@ def record(trained: Run, asked: Sequence[requests.Decision]) -> list[Row]:
 
 
 def _facts_of(trained: Run, asked: Sequence[requests.Decision]) -> list[Fact]:
-    """Return the names of the facts, which may be given by labels."""
+    """Return the stored names of the facts and pairs, which may be given by labels."""
     entities, relations = trained.graph.entities, trained.graph.relations
 
     def named(head: str, relation: str, tail: str) -> Fact:
@@ -49,7 +50,9 @@ def _facts_of(trained: Run, asked: Sequence[requests.Decision]) -> list[Fact]:
 
     given = [(each.head, each.relation, each.tail) for each in asked]
     decided = trained.decisions.on(given)  # these can be undone even if the graph has lost a name
-    return [fact if fact in decided else named(*fact) for fact in given]
+    others = [fact for fact in given if fact not in decided]
+    pairs = dict(zip(others, pairs_in(trained.graph, others), strict=True))
+    return [fact if fact in decided else pairs[fact] or named(*fact) for fact in given]
 
 
 def described(standing: Mapping[Fact, Row | None]) -> list[Row]:
@@ -82,4 +85,7 @@ def _is_taken_in(trained: Run, rows: pl.DataFrame) -> pl.Series:
     if is_held.any():  # an undo does change something if it brings an audit finding back
         findings = {tuple(row[part] for part in PARTS) for row in trained.stored(FINDINGS) or ()}
         is_held &= [fact not in findings for fact in rows.select(PARTS).iter_rows()]
-    return pl.Series(is_held | is_denied)
+    # A rejected pair is never taken in, because only its decision keeps it off the list.
+    is_pair = (rows["relation"] == SAME_AS).to_numpy() & (ids[0] >= 0)
+    is_merged = is_accepted & is_pair & (ids[0] == ids[2])
+    return pl.Series(is_held | is_denied | is_merged)

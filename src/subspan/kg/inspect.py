@@ -20,7 +20,7 @@ def read(data: Tables, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
     Args:
         data: As for `train`.
         **reading: How to read a table: `columns`, `as_relation`, `subject`, `time`, `roles`,
-            `false`, `separate_ids`, `header`, `separator`, `sheet`, `skip_bad_rows` and
+            `false`, `same`, `separate_ids`, `header`, `separator`, `sheet`, `skip_bad_rows` and
             `keep_literals`. The entities are described by `labels`, `types`, `text`, `numbers` and
             `nodes`. `subspan kg inspect --help` explains each.
 
@@ -64,7 +64,8 @@ def inspect(data: Tables, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
     counts = np.bincount(graph.facts.relation, minlength=len(graph.relations))
     memory = estimate(graph, planned(graph, {}, 1)) if graph.train else {}
     return {
-        "entities": len(graph.entities),
+        "entities": graph.entities.used_count,
+        "merged": len(graph.entities.aliases),
         "relations": len(graph.relations),
         "triples": len(graph.facts),
         "known_false": len(graph.false or ()),

@@ -1,7 +1,7 @@
 """Take new facts, retractions and decisions into a trained model."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Unpack
@@ -16,11 +16,23 @@ from subspan.kg.families.plan import origin_of, user_settings
 from subspan.kg.graph.change import Change, grow, then
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.decisions import ACCEPT, REJECT, Decisions, applicable, graph_of, marked
+from subspan.kg.graph.merge import difference, regrouped, with_originals_of
+from subspan.kg.graph.same import SAME_AS, Grouping, Pair, grouped
+from subspan.kg.io.decisions import (
+    ACCEPT,
+    REJECT,
+    Decisions,
+    applicable,
+    decided_among,
+    decided_pairs,
+    graph_of,
+    marked,
+)
 from subspan.kg.io.ontology import with_ontology
-from subspan.kg.io.options import ReadOptions, SideFiles, Tables, Triples
+from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, Tables, Triples
 from subspan.kg.io.read import as_begun, read_facts
 from subspan.kg.io.rows import NoRows, facts_in
+from subspan.kg.io.same import known_pairs, merged, read_pairs
 from subspan.kg.io.side_files import report_matches
 from subspan.kg.job import Job, Update
 from subspan.kg.members.embeddings.settings import GraphSettings
@@ -67,7 +79,8 @@ def update(
     its rules and its reranker are learned again. Settings default to the earlier run's.
 
     The run's accepted facts are added too, and its rejected ones become false facts. All decisions
-    pass to the new run.
+    pass to the new run. Accepted pairs of names are merged, as are those in `same`. A rejected pair
+    is separated again, and each name gets its own facts and attributes back.
 
     Args:
         run: The folder of the run to start from. In Python, also a model.
@@ -95,7 +108,7 @@ def update(
         >>> kg.update("runs/monday", [("n52", "plus1", "n53")], out="runs/tuesday").added
         {'entities': 1, 'relations': 0, 'train': 1, 'valid': 0, 'test': 0}
     """
-    others = [reading.get(kind) for kind in (*SideFiles.__annotations__, "false")]
+    others = [reading.get(kind) for kind in OTHER_FILES]
     is_given = any(each is not None for each in (new, retract, ontology, *others))
     given = user_settings(
         config,
@@ -111,7 +124,8 @@ def update(
     )
     earlier = open_run(run)
     decisions = earlier.decisions.standing()
-    if not (is_given or earlier.reviewed().graph is not earlier.graph):
+    has_new_pairs = set(_grouping(earlier.graph, decisions).used) != set(_pairs_of(earlier.graph))
+    if not (is_given or has_new_pairs or earlier.reviewed().graph is not earlier.graph):
         applicable(decisions, earlier.graph)  # to say why they do not count
         raise InputError(
             "Give new facts, retractions (`retract`), false facts (`false`), or a file that "
@@ -136,9 +150,12 @@ def update(
             return earlier.family.update(Update(*start, change, origin, given), job)
 
     with scratch.inside(folder.path):
-        change = _read_change(earlier.graph, new, retract, reading)
-        retracted = change.graph.named(change.retracted)
+        same = read_pairs(reading, ReadReport())
+        # Names are separated first and merged last, so that a change reaches the name that it has.
+        change = _read_change(_separated(earlier.graph, decisions), new, retract, reading)
+        retracted = _retracted_names(change, decisions)
         change = _with_decisions(change, marked(applicable(decisions, change.graph), retracted))
+        change = _with_merges(earlier.graph, change, decisions, known_pairs(change.graph, same))
         change = change._replace(graph=with_ontology(change.graph, ontology))
         if not change.graph.train:
             raise InputError("No training fact would be left. Retract fewer.")
@@ -174,7 +191,7 @@ def _read_change(
         if retract is not None:
             unwanted = Facts.join(facts_in(graph, retract, reading)).index()
     offered, _ = read_facts([] if new is None else new, reading, graph)
-    change = grow(graph, offered, unwanted)
+    change = grow(with_originals_of(graph, offered), offered, unwanted)
     report_matches(offered.attributes, change.graph)
     for old, names in (
         (graph.entities, change.graph.entities),
@@ -190,6 +207,13 @@ def _read_change(
     return change
 
 
+def _retracted_names(change: Change, decisions: pl.DataFrame) -> pl.DataFrame:
+    """Return the retracted facts, also as the decisions on them are written."""
+    graph = change.graph
+    decided = decided_among(decisions, graph, change.retracted)
+    return pl.concat([graph.named(change.retracted), decided])
+
+
 def _graph_of(decisions: pl.DataFrame) -> Graph:
     accepted = decisions.filter(decision=ACCEPT, retracted=False)
     return graph_of(accepted[:, :3], decisions.filter(decision=REJECT)[:, :3])
@@ -202,4 +226,42 @@ def _with_decisions(change: Change, decisions: pl.DataFrame) -> Change:
     decided = _graph_of(decisions)
     message = "Decisions: %s accepted and %s rejected fact(s)."
     log.info(message, f"{len(decided.train):,}", f"{len(decided.false or ()):,}")
-    return then(change, grow(change.graph, decided, change.graph.train.sample(0), splitting=False))
+    graph = with_originals_of(change.graph, decided)
+    return then(change, grow(graph, decided, graph.train.sample(0), splitting=False))
+
+
+def _pairs_of(graph: Graph) -> list[Pair]:
+    return graph.originals.pairs if graph.originals else []
+
+
+def _grouping(graph: Graph, decisions: pl.DataFrame, given: Sequence[Pair] = ()) -> Grouping:
+    """Group names by all pairs. A rejection wins, then the latest accepted pair, then the files."""
+    accepted, rejected = decided_pairs(decisions, graph)
+    apart = set(rejected)
+    pairs = (pair for pair in (*accepted, *_pairs_of(graph), *given) if pair not in apart)
+    return grouped(pairs, rejected)
+
+
+def _separated(graph: Graph, decisions: pl.DataFrame) -> Graph:
+    """Return the graph without the merges that decisions have reversed."""
+    pairs = _pairs_of(graph)
+    used = set(_grouping(graph, decisions).used)
+    kept = [pair for pair in pairs if pair in used]
+    return graph if kept == pairs else regrouped(graph, grouped(kept), graph)
+
+
+def _with_merges(
+    earlier: Graph, change: Change, decisions: pl.DataFrame, given: Sequence[Pair]
+) -> Change:
+    """Merge the accepted and the `given` pairs."""
+    grouping = _grouping(change.graph, decisions, [*_pairs_of(earlier), *given])
+    if grouping.left_out:
+        log.warning(
+            "%s pair(s) are not merged, because they would join names that are rejected as a pair. "
+            "The first: %s. To merge it, accept it again, or undo that rejection.",
+            f"{len(grouping.left_out):,}",
+            f" {SAME_AS} ".join(grouping.left_out[0]),
+        )
+    if not (grouping.groups or earlier.originals):
+        return change
+    return difference(earlier, merged(change.graph, grouping, earlier), change.known_already)

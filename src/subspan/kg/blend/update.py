@@ -89,7 +89,8 @@ class BlendUpdate(BlendTraining):
         tested = self.tested, self.test_ranks
         summary |= compare(self._earlier, blend, self._update.change, *tested, self.job.on_progress)
         old = _embeddings_of(self._earlier).get(LEAD_MODEL)
-        moved = _embeddings_of(blend)[LEAD_MODEL].movement_from(old) if old else {}
+        unused = self.graph.entities.unused
+        moved = _embeddings_of(blend)[LEAD_MODEL].movement_from(old, unused) if old else {}
         return summary | {"moved": moved}
 
 

@@ -81,6 +81,26 @@ class Attributes:
             tables[kind] = pl.concat([kept, new]).sort(pl.all())
         return Attributes(**tables)
 
+    def of(self, names: Iterable[str]) -> "Attributes":
+        """Return the rows of some names."""
+        return self._filtered(pl.col("id").is_in(_as_ids(names).implode()))
+
+    def without(self, names: Iterable[str]) -> "Attributes":
+        """Return the rows of all other names."""
+        return self._filtered(~pl.col("id").is_in(_as_ids(names).implode()))
+
+    def _filtered(self, is_kept: pl.Expr) -> "Attributes":
+        return Attributes(**{kind: table.filter(is_kept) for kind, table in self.tables().items()})
+
+    def united(self, kept: Mapping[str, str]) -> "Attributes":
+        """Give each name's rows to the name that is `kept` for it, whose own rows come first."""
+        target = pl.col("id").replace(_as_ids(kept), _as_ids(kept.values()))
+        tables = {
+            kind: table.sort(pl.col("id") != target, maintain_order=True).with_columns(target)
+            for kind, table in self.tables().items()
+        }
+        return Attributes.gather([Attributes(**tables)])
+
     @cached_property
     def ids(self) -> pl.Series:
         """The ids that have any attribute, sorted."""
@@ -103,3 +123,7 @@ class Attributes:
             if kind in state
         }
         return cls(**tables)
+
+
+def _as_ids(names: Iterable[str]) -> pl.Series:
+    return pl.select(plain(pl.lit(pl.Series(list(names), dtype=pl.String)))).to_series()

@@ -30,32 +30,37 @@ class Change(NamedTuple):
     known_already: int
 
 
-class _Renumbering(NamedTuple):
-    """Maps one graph's ids to those of a merged graph, which has `counts` names."""
+class Renumbering(NamedTuple):
+    """Maps one graph's ids to those of another, which has `counts` names."""
 
     entities: Ids
     relations: Ids
     counts: tuple[int, int]
 
     def facts(self, facts: Facts | None) -> FactIndex:
+        """Renumber facts, and index them."""
         facts = facts or Facts.of(_NO_IDS, 0, 0, 1, 1)
-        return index_of(map(self._renumbered, facts.blocks()), facts.is_on_disk)
+        return index_of(map(self.each, facts.blocks()), facts.is_on_disk)
 
-    def _renumbered(self, facts: Facts) -> Facts:
+    def each(self, facts: Facts) -> Facts:
+        """Renumber facts, and keep their order."""
         head, relation, tail = facts.ids()
         ids = self.entities[head], self.relations[relation], self.entities[tail]
         return Facts.of(*ids, *self.counts)
 
     def dated(self, graph: Graph) -> tuple[Facts, Numbers]:
+        """Return a graph's facts, renumbered, and their dates."""
         facts = graph.facts
         seconds = graph.dates.of(facts) if graph.dates else np.full(len(facts), UNDATED)
-        return self._renumbered(facts), seconds
+        return self.each(facts), seconds
 
     def types(self, types: Types) -> Ids:
+        """Return the renumbered `pairs` of types."""
         directed = np.append(self.relations, self.relations + self.counts[1])
         return Types.of(directed[types.relation], self.entities[types.members], *self.counts).pairs
 
     def ontology(self, links: FactIndex) -> Facts:
+        """Renumber the links of a `given_ontology`."""
         lower, _, upper = links.ids()
         return Facts.of(self.entities[lower], 0, self.entities[upper], self.counts[0], 1)
 
@@ -71,8 +76,8 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
     relations, relation_ids = _join(old.relations, new.relations)
     counts = len(entities), len(relations)
     require_fit(*counts)
-    from_new = _Renumbering(entity_ids, relation_ids, counts)
-    from_old = _Renumbering(np.arange(len(old.entities)), np.arange(len(old.relations)), counts)
+    from_new = Renumbering(entity_ids, relation_ids, counts)
+    from_old = Renumbering(np.arange(len(old.entities)), np.arange(len(old.relations)), counts)
 
     denied = from_new.facts(new.false)
     unwanted = (from_old.facts(retracted) + denied).index()
@@ -103,6 +108,8 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
         for graph, ids in ((old, from_old), (new, from_new))
         if graph.given_ontology is not None
     ]
+    # An alias keeps its own OpenKE id.
+    own_ids = entities.without_aliases.ids(new.entities) if entities.aliases else entity_ids
     graph = Graph(
         entities,
         relations,
@@ -111,12 +118,13 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
         test,
         types,
         Facts.join(links).index() if links else None,
-        _join_ids(old.entity_ids, new.entity_ids, entity_ids, len(entities)),
+        _join_ids(old.entity_ids, new.entity_ids, own_ids, len(entities)),
         _join_ids(old.relation_ids, new.relation_ids, relation_ids, len(relations)),
         false,
         false_test.select(false.holds(false_test)),
         dates=dates,
         ontology=old.ontology,
+        originals=old.originals,
     ).with_attributes(old.attributes.updated(new.attributes))
     known_already = int(before.holds(Facts.join(offered).index()).sum())
     removed = unwanted.select(before.holds(unwanted))
@@ -149,7 +157,7 @@ def with_false(graph: Graph, other: Graph) -> Graph:
         return ids
 
     ids = ids_of(graph.entities, other.entities), ids_of(graph.relations, other.relations)
-    renumbering = _Renumbering(*ids, (len(graph.entities), len(graph.relations)))
+    renumbering = Renumbering(*ids, (len(graph.entities), len(graph.relations)))
     false_test = renumbering.facts(other.false_test)
     return replace(graph, false=renumbering.facts(other.false), false_test=false_test)
 
@@ -159,7 +167,7 @@ def with_relations(graph: Graph, relations: Names) -> Graph:
     ids = np.array([relations.id(name) for name in graph.relations], np.int64)
     counts = len(graph.entities), len(relations)
     require_fit(*counts)
-    renumbering = _Renumbering(np.arange(len(graph.entities)), ids, counts)
+    renumbering = Renumbering(np.arange(len(graph.entities)), ids, counts)
     parts = (*SPLITS, "false", "false_test")
     facts: dict[str, Any] = {part: renumbering.facts(getattr(graph, part)) for part in parts}
     types = graph.given_types and Types(renumbering.types(graph.given_types), *counts)
@@ -189,6 +197,7 @@ def _join_ids(old: Ids | None, new: Ids | None, places: Ids, size: int) -> Ids |
     if old is not None:
         joined[: len(old)] = old
     if new is not None:
+        new, places = new[places >= 0], places[places >= 0]
         is_free = (joined[places] < 0) & ~np.isin(new, joined)
         if (is_free | (joined[places] == new)).all():
             joined[places] = new

@@ -17,6 +17,7 @@ from subspan.kg.graph.dates import UNDATED, Dates
 from subspan.kg.graph.declared import Declared
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, index_of, locate
 from subspan.kg.graph.names import NameFile, Names
+from subspan.kg.graph.originals import Originals
 from subspan.kg.graph.types import Types
 from subspan.runs import arrays
 from subspan.runtime import progress
@@ -60,6 +61,8 @@ class Graph:
     """When each fact was added, if the graph was read with `time` and split by it."""
     ontology: Sequence[Link] = ()
     """A hierarchy that the user gave. It has names, because a class need not be an entity."""
+    originals: Originals | None = None
+    """What is needed to separate the names that are merged, if any are."""
 
     @classmethod
     def unnamed(cls, relations: Names, train: FactIndex) -> Self:
@@ -71,7 +74,7 @@ class Graph:
         """Return a copy of the graph that has these attributes, and their labels."""
         if not (attributes or self.attributes):
             return self
-        entities = Names("entity", self.entities.storage, attributes.labels)
+        entities = Names("entity", self.entities.storage, attributes.labels, self.entities.aliases)
         relations = Names("relation", self.relations, attributes.labels)
         return replace(self, entities=entities, relations=relations, attributes=attributes)
 
@@ -81,7 +84,8 @@ class Graph:
         if not self.train.is_on_disk:
             graph = replace(graph, train=index_of(self.train.blocks(), on_disk=True))
         if not self.entities.is_on_disk:
-            names = Names("entity", NameFile.write(self.entities), self.attributes.labels)
+            storage = NameFile.write(self.entities)
+            names = Names("entity", storage, self.attributes.labels, self.entities.aliases)
             graph = replace(graph, entities=names)
         return graph
 
@@ -89,7 +93,7 @@ class Graph:
         """Undo `on_disk`."""
         if not (self.train.is_on_disk or self.entities.is_on_disk):
             return self
-        names = Names("entity", self.entities, self.attributes.labels)
+        names = Names("entity", self.entities, self.attributes.labels, self.entities.aliases)
         return replace(self, entities=names, train=self.train.index())
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -220,7 +224,8 @@ class Graph:
     def sizes(self) -> dict[str, int]:
         """Count its `entities`, `relations` and `facts`."""
         facts = len(self.facts)
-        return {"entities": len(self.entities), "relations": len(self.relations), "facts": facts}
+        entities = self.entities.used_count
+        return {"entities": entities, "relations": len(self.relations), "facts": facts}
 
     @property
     def lacking(self) -> int:
@@ -321,6 +326,8 @@ class Graph:
             "dated": self.dates and self.dates.facts.to_stored(),
             "dates": self.dates and self.dates.seconds,
             **self.attributes.to_state(),
+            "aliases": _as_bytes(self.entities.aliases) if self.entities.aliases else None,
+            **(self.originals.to_state() if self.originals else {}),
         }
         return {name: array for name, array in state.items() if array is not None}
 
@@ -339,7 +346,8 @@ class Graph:
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """Undo `to_state`. Validate the ids, because kernels do not check bounds."""
         attributes = Attributes.from_state(state)
-        entities = Names("entity", _stored_entities(state), attributes.labels)
+        aliases = json.loads(state["aliases"].tobytes()) if "aliases" in state else {}
+        entities = Names("entity", _stored_entities(state), attributes.labels, aliases)
         relations = Names("relation", json.loads(state["relations"].tobytes()), attributes.labels)
         counts = len(entities), len(relations)
         parts: dict[str, Any] = {
@@ -356,6 +364,8 @@ class Graph:
                 damaged.append("given_types")
         if "dates" in state:
             parts["dates"] = Dates(FactIndex.from_stored(state["dated"], *counts), state["dates"])
+        if not all(0 <= number < len(entities) for number in aliases.values()):
+            damaged.append("aliases")
         if damaged:
             raise InputError(
                 "The run's stored graph is damaged: "
@@ -364,6 +374,7 @@ class Graph:
         parts |= {name: state.get(name) for name in ("entity_ids", "relation_ids")}
         if "ontology" in state:
             parts["ontology"] = list(map(tuple, json.loads(state["ontology"].tobytes())))
+        parts["originals"] = Originals.from_state(state)
         graph = cls(entities, relations, **parts, attributes=attributes)
         if "known" in state:  # fill the cached properties, which are slow to compute
             vars(graph.train)["directed"] = FactIndex.from_stored(state["directed_train"], *counts)
@@ -378,8 +389,8 @@ def _stored_entities(state: Mapping[str, Any]) -> Any:
     return json.loads(state["entities"].tobytes())
 
 
-def _as_bytes(links: Sequence[Link]) -> NDArray[np.uint8]:
-    return np.frombuffer(json.dumps(links).encode(), np.uint8)
+def _as_bytes(value: object) -> NDArray[np.uint8]:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
 def _hashed(array: NDArray[Any]) -> str:

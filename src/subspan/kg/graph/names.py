@@ -134,7 +134,7 @@ class Names(Sequence[str]):
     def spelled(self, words: Iterable[str]) -> list[str | None]:
         """Return the name that each word means, or None. Unlike `look_up`, keep aliases apart."""
         words = list(words)
-        aliases = self._alias_names
+        aliases = self.alias_names
         names: list[str | None] = []
         found = zip(words, self.ids(words).tolist(), aliases.ids(words).tolist(), strict=True)
         for word, number, alias in found:
@@ -150,7 +150,8 @@ class Names(Sequence[str]):
         return names
 
     @cached_property
-    def _alias_names(self) -> "Names":
+    def alias_names(self) -> "Names":
+        """The aliases as a list of their own, with the labels that they came with."""
         return Names("alias", self.aliases, self._label_rows)
 
     def of(self, ids: Ids) -> pl.Series:
@@ -192,7 +193,7 @@ class Names(Sequence[str]):
     def labels_by_name(self, names: Iterable[str]) -> list[str]:
         """Return each name's label, or else the name. An alias has the label that it came with."""
         names = list(names)
-        aliases = self._alias_names
+        aliases = self.alias_names
         found = zip(names, self.ids(names).tolist(), aliases.ids(names).tolist(), strict=True)
         return [
             aliases.labels.get(alias, name) if alias >= 0 else self.labels.get(number, name)
@@ -204,7 +205,7 @@ class Names(Sequence[str]):
         found = self._with_own_label(label)
         if found or not self.aliases:
             return found
-        aliases = self._alias_names
+        aliases = self.alias_names
         return sorted({self.aliases[aliases[number]] for number in aliases.with_label(label)})
 
     def _with_own_label(self, label: str) -> list[int]:

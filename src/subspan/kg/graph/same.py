@@ -21,6 +21,11 @@ def pair_of(one: str, other: str) -> Pair:
     return min(one, other), max(one, other)
 
 
+def as_pairs(names: Iterable[tuple[str | None, str | None]]) -> list[Pair]:
+    """Return the rows that have two different names, as pairs are stored."""
+    return [pair_of(one, other) for one, other in names if one and other and one != other]
+
+
 class Grouping(NamedTuple):
     """The groups of names, the pairs that hold within them, and the pairs that were left out."""
 

@@ -17,7 +17,7 @@ import polars as pl
 from subspan.kg.graph.facts import FactIndex, Facts, Ids
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
-from subspan.kg.graph.same import SAME_AS, is_same_as, pair_of
+from subspan.kg.graph.same import SAME_AS, Pair, as_pairs, is_same_as, pair_of
 from subspan.runs.migrations import upgrade_decision, upgrade_decisions_table
 from subspan.runtime.errors import DamagedFile, InputError, RunError
 
@@ -124,6 +124,18 @@ def pairs_among(standing: pl.DataFrame) -> pl.DataFrame:
     return standing.filter(relation=SAME_AS)
 
 
+def decided_pairs(standing: pl.DataFrame, graph: Graph) -> tuple[list[Pair], list[Pair]]:
+    """Return the accepted and the rejected pairs whose names a graph has, the latest first."""
+
+    def pairs(decision: str) -> list[Pair]:
+        rows = pairs_among(standing).filter(decision=decision).reverse()
+        spelled = graph.entities.spelled
+        return as_pairs(zip(spelled(rows["head"]), spelled(rows["tail"]), strict=True))
+
+    # A graph's own relation of that name has facts, and accepting one only adds it.
+    return [] if has_relation(graph, SAME_AS) else pairs(ACCEPT), pairs(REJECT)
+
+
 def facts_among(standing: pl.DataFrame, graph: Graph) -> pl.DataFrame:
     """Return the decisions on facts. If a merge has made two facts one, the later one counts."""
     if not has_relation(graph, SAME_AS):
@@ -131,9 +143,10 @@ def facts_among(standing: pl.DataFrame, graph: Graph) -> pl.DataFrame:
     if not graph.entities.aliases:
         return standing
     ids = ids_in(graph, standing)
-    is_last = pl.DataFrame(ids, orient="col").to_struct().is_last_distinct()
+    is_last = pl.DataFrame(dict(zip(_FACT, ids, strict=True))).to_struct().is_last_distinct()
     is_link_within = (standing["head"] != standing["tail"]) & pl.Series(ids[0] == ids[2])
-    return standing.filter((is_last & ~is_link_within) | pl.Series((ids < 0).any(0)))
+    is_unnamed = pl.Series(ids.min(0, initial=0) < 0)
+    return standing.filter((is_last & ~is_link_within) | is_unnamed)
 
 
 def decided_among(decisions: pl.DataFrame, graph: Graph, facts: FactIndex) -> pl.DataFrame:

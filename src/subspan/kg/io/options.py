@@ -53,6 +53,8 @@ class ReadOptions(SideFiles, total=False):
         roles: A role for a column: truth, denial, qualifier, list or ignore.
         separate_ids: Each type or column has ids of its own.
         false: Facts that are known to be false.
+        same: Pairs of names to merge, such as the list of `kg duplicates`. The name with most facts
+            is kept, and the others become its aliases.
         header: Whether the first row is a header. By default it is guessed.
         separator: The character between cells. By default it is guessed.
         sheet: The sheet of a workbook to read. By default all are read.
@@ -67,11 +69,16 @@ class ReadOptions(SideFiles, total=False):
     roles: Mapping[str, str] | None
     separate_ids: bool
     false: Tables | None
+    same: Tables | None
     header: bool | None
     separator: str | None
     sheet: str | None
     skip_bad_rows: bool
     keep_literals: bool
+
+
+OTHER_FILES = (*SideFiles.__annotations__, "false", "same")
+"""The reading options that take files."""
 
 
 def names_in(option: str, value: Any) -> list[str]:

@@ -17,11 +17,13 @@ from subspan.kg.graph.dates import UNDATED, Dates
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import NameFile, Names, composed
+from subspan.kg.graph.same import grouped
 from subspan.kg.graph.split import hold_out, hold_out_false, hold_out_latest
 from subspan.kg.io import checks, time_column
 from subspan.kg.io.openke import is_batch, is_openke, read_batch, read_openke
-from subspan.kg.io.options import ReadOptions, ReadReport, SideFiles, require_known
+from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, require_known
 from subspan.kg.io.roles import PARTS
+from subspan.kg.io.same import known_pairs, merged, read_pairs
 from subspan.kg.io.side_files import is_node_table, read_side_files, report_matches
 from subspan.kg.io.sources import Source, false_sources, files_of, find_sources, locate
 from subspan.kg.io.spark import read_on_spark
@@ -123,11 +125,13 @@ def read_facts(
     """Read tables, a folder or mapping of splits, an OpenKE folder or a benchmark.
 
     `earlier` is the graph that these facts will be added to. OpenKEonSpark's batch files need it.
+    With it, `same` is left to the caller, because a pair may have a name from each graph.
     Skipped rows are counted in the returned tally, and logged.
     """
     require_unforked()
     require_known(options)
     report = ReadReport()
+    same = read_pairs({} if earlier else options, report)
     with ExitStack() as stack:
         found = locate(data, stack)
         false = false_sources(options.get("false"), options.get("sheet"), stack)
@@ -140,7 +144,7 @@ def read_facts(
             if false:
                 graph = with_false(graph, _read_named(false, options, report, earlier))
         else:
-            given = [options.get(kind) for kind in (*SideFiles.__annotations__, "false")]
+            given = [options.get(kind) for kind in OTHER_FILES]
             sources = find_sources(found, options.get("sheet"), stack, files_of(paths_among(given)))
             nodes = list(filter(is_node_table, sources)) if len(sources) > 1 else []
             sources = [each for each in sources if not any(each is table for table in nodes)]
@@ -161,13 +165,22 @@ def read_facts(
             else:
                 graph = _read_named(sources, options, report, earlier, spill)
         attributes = read_side_files(options, report, nodes)
-    report.log(repeats=report.rows - sum(len(getattr(graph, split)) for split in SPLITS))
+    report.log(repeats=report.rows - _count_facts(graph))
     graph = graph.with_attributes(attributes)
     if earlier:
         _warn_if_dated(graph)
     else:
         report.attributes = report_matches(attributes, graph)
-    return _without_denied(graph, report), report
+    graph = _without_denied(graph, report)
+    if pairs := known_pairs(graph, same):
+        report.rows -= _count_facts(graph)
+        graph = merged(graph, grouped(pairs))
+        report.rows += _count_facts(graph)
+    return graph, report
+
+
+def _count_facts(graph: Graph) -> int:
+    return sum(len(getattr(graph, split)) for split in SPLITS)
 
 
 def _without_denied(graph: Graph, report: ReadReport) -> Graph:

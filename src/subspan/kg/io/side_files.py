@@ -38,7 +38,7 @@ def read_side_files(options: SideFiles, report: ReadReport, found: list[Source])
     parts = []
     with ExitStack() as stack:
         for kind in SideFiles.__annotations__:
-            for source in _sources(options.get(kind), stack):
+            for source in tables_given(options.get(kind), stack):
                 progress.announce(f"Reading {kind}")
                 parts.append(_read(source, kind, options, report))
                 if not parts[-1]:
@@ -72,10 +72,11 @@ def report_matches(attributes: Attributes, graph: Graph) -> dict[str, dict[str, 
             continue
         matched = graph.entities.matched(rows)["id"].unique()
         others = rows.filter(~pl.col("id").is_in(matched.implode()))
-        for names in (graph.relations, graph.declared.names):
+        for names in (graph.relations, graph.declared.names, graph.entities.alias_names):
             others = others.join(names.matched(others), on="id", how="anti")
         counts[kind] = {"entities": len(matched), "unmatched": others.height}
-        note = f"{kind.capitalize()} for {len(matched):,} of {len(graph.entities):,} entities."
+        total = graph.entities.used_count
+        note = f"{kind.capitalize()} for {len(matched):,} of {total:,} entities."
         if not len(matched) and not others.height:  # every row describes a relation or a type
             continue
         if others.height:
@@ -87,7 +88,8 @@ def report_matches(attributes: Attributes, graph: Graph) -> dict[str, dict[str, 
     return counts
 
 
-def _sources(data: Triples, stack: ExitStack) -> Iterator[Triples]:
+def tables_given(data: Triples, stack: ExitStack) -> Iterator[Triples]:
+    """Yield each file, sheet or table that an option was given."""
     if is_path(data) or is_paths(data):
         for path in paths_among([data]):
             # The path is made absolute, or a bare word would be taken for a benchmark's name.

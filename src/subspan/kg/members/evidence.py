@@ -46,13 +46,14 @@ class Evidence:
         seen = graph.training_types.tails(relation)
         plausible = np.union1d(np.flatnonzero(affinity >= PLAUSIBLE), seen)
         if not len(plausible):
-            plausible = np.arange(len(graph.entities))
+            plausible = graph.entities.used
         prior = prior_from_counts(graph, self.facts, relation).astype(np.float32)
         return RelationStatistics(affinity, prior, plausible)
 
     def may_propose(self, relation: int) -> Flags:
         """Mark the plausible answers, and the entities that have no facts or types to judge by."""
         allowed = ~self.graph.is_trained & ~self.graph.declared.is_typed
+        allowed[self.graph.entities.unused] = False
         allowed[self.statistics(relation).plausible] = True
         return allowed
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.answers import Answers
-from subspan.kg.io.decisions import ACCEPT, REJECT, UNDO, decided_among, pairs_in
+from subspan.kg.io.decisions import ACCEPT, REJECT, UNDO, decided_among, ids_in, pairs_in
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.rows import NoRows, listed_problems, look_up, read_rows
 from subspan.kg.io.triples import Triples, describe
@@ -88,8 +88,9 @@ def _read(trained: Run, source: Triples | None, kind: str) -> pl.DataFrame:
         )
     standing = trained.decisions.standing().select(PARTS)
     if kind == UNDO:  # a decision can be undone even if its names have since left the graph
-        found.append(standing.join(rows, on=PARTS, how="semi"))
-        rows = rows.join(standing, on=PARTS, how="anti", maintain_order="left")
+        unnamed = standing.filter((ids_in(graph, standing) < 0).any(0))
+        found.append(unnamed.join(rows, on=PARTS, how="semi"))
+        rows = rows.join(unnamed, on=PARTS, how="anti", maintain_order="left")
 
     sound = rows.select(pl.when(pl.col("problem").is_null()).then(pl.col(PARTS)).fill_null(""))
     pairs = pairs_in(graph, sound.rows())

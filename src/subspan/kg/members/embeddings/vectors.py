@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from subspan.compiled.rows import Floats
-from subspan.kg.graph.facts import Numbers
+from subspan.kg.graph.facts import Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.kernels.points import Parts
 from subspan.kg.members.embeddings.settings import GraphSettings
@@ -98,11 +98,15 @@ class Vectors(NamedTuple):
         between = self.settings.metric.between
         return np.concatenate([between(point, points(ids)) for ids in self.entity_blocks(others)])
 
-    def movement_from(self, old: "Vectors") -> dict[str, float]:
-        """Return how far the old entities have moved, as shares of their mean length."""
+    def movement_from(self, old: "Vectors", unused: Ids) -> dict[str, float]:
+        """Return how far the old entities have moved, as shares of their mean length.
+
+        The `unused` ids are left out.
+        """
         lengths = []
         distances = []
-        for ids in old.entity_blocks(np.arange(old.store.count)):
+        used = np.delete(np.arange(old.store.count), unused[unused < old.store.count])
+        for ids in old.entity_blocks(used):
             before = old.entities(ids)
             lengths.append(np.linalg.norm(before, axis=1))
             distances.append(np.linalg.norm(self.entities(ids) - before, axis=1))

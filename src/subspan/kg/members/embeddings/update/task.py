@@ -90,7 +90,7 @@ class UpdateTask(GraphTask):
         earlier = self._earlier
         tested = self._ranked["test"], self._test_ranks
         report = compare(earlier, self.predictor, self._change, *tested, self._on_progress)
-        moved = self.vectors().movement_from(earlier.vectors)
+        moved = self.vectors().movement_from(earlier.vectors, self._change.graph.entities.unused)
         return report | {"moved": moved, "valid": self.evaluate("valid")}  # sync
 
     def fingerprint(self) -> Table:

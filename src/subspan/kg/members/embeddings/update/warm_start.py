@@ -41,8 +41,13 @@ class WarmStart:
     @torch.no_grad()
     def copy_weights(self) -> None:
         """Copy the earlier model's rows into the new model."""
-        for name, table in self._model.named_parameters():
+        model = self._model
+        # With its old vector, a merged name would compete with its entity in every ranking.
+        unused = model.store.rows(torch.from_numpy(self._new.entities.unused))
+        fresh = model.entities[unused]
+        for name, table in model.named_parameters():
             table[self._new_rows(name)] = torch.from_numpy(self._weights[name]).to(table.device)
+        model.entities[unused] = fresh
 
     def optimizer_state(self, folder: RunFolder) -> dict[str, dict[str, Any]]:
         """Return the state that the earlier run ended with, with zeros for new rows.

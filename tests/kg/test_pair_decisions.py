@@ -69,3 +69,10 @@ def test_a_graphs_own_relation_stays_a_fact(tmp_path):
     found = model.decide(accept=[("n3", "same_as", "n2")])
     assert standing(found) == [("n3", "same_as", "n2", "accept")]
     assert len(model.reviewed().decided.accepted) == 1
+
+
+def test_an_update_adds_a_fact_of_a_graphs_own_relation_and_merges_nothing(tmp_path):
+    kg.train([*FACTS, ("n1", "same_as", "n7")], tmp_path / "run", epochs=1)
+    kg.decide(tmp_path / "run", accept=[("n3", "same_as", "n2")])
+    assert kg.update(tmp_path / "run", out=tmp_path / "new", epochs=1).added["train"] == 1
+    assert not kg.load(tmp_path / "new").graph.entities.aliases

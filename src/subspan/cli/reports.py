@@ -102,7 +102,7 @@ def show_inspection(report: dict[str, Any]) -> None:
         f"{report['triples']:,} facts of {report['entities']:,} entities and "
         f"{report['relations']:,} relations."
     )
-    if report["merged"]:
+    if "merged" in report:
         print(f"{report['merged']:,} more name(s) are merged into those entities.")
     if report["known_false"]:
         print(f"{report['known_false']:,} more are known to be false.")

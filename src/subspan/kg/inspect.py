@@ -65,7 +65,7 @@ def inspect(data: Tables, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
     memory = estimate(graph, planned(graph, {}, 1)) if graph.train else {}
     return {
         "entities": graph.entities.used_count,
-        "merged": len(graph.entities.aliases),
+        **({"merged": len(graph.entities.aliases)} if reading.get("same") is not None else {}),
         "relations": len(graph.relations),
         "triples": len(graph.facts),
         "known_false": len(graph.false or ()),

@@ -88,7 +88,7 @@ def _read(trained: Run, source: Triples | None, kind: str) -> pl.DataFrame:
         )
     standing = trained.decisions.standing().select(PARTS)
     if kind == UNDO:  # a decision can be undone even if its names have since left the graph
-        unnamed = standing.filter((ids_in(graph, standing) < 0).any(0))
+        unnamed = standing.filter(ids_in(graph, standing).min(0, initial=0) < 0)
         found.append(unnamed.join(rows, on=PARTS, how="semi"))
         rows = rows.join(unnamed, on=PARTS, how="anti", maintain_order="left")
 

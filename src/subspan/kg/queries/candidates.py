@@ -71,7 +71,7 @@ def chosen_entities(
     log.info(
         "Ranking among %s entities. The other %s are left out, and come back without %s.",
         f"{len(chosen):,}",
-        f"{len(graph.entities) - len(chosen):,}",
+        f"{graph.entities.used_count - len(chosen):,}",
         " and ".join(options),
     )
     return chosen
@@ -94,7 +94,7 @@ def _named(graph: Graph, names: list[str]) -> Ids:
 def announce_types(predictor: Predictor, relations: Ids, cure: str) -> None:
     """Say how many entities the type filter keeps from answering these relations."""
     graph = predictor.graph
-    total = len(graph.entities)
+    total = graph.entities.used_count
     counts = [total - len(graph.allowed_tails(relation)) for relation in distinct(relations)]
     if not any(counts):
         return

@@ -75,7 +75,12 @@ def export(
         outputs.make_way(target, _is_export, trained.folder.files(), force)
     recipe["files"] = {name: target.name for name, target in paths.items()}
 
-    names = {"entities": trained.graph.entities, "relations": trained.graph.relations}
+    entities = trained.graph.entities
+    if len(entities.unused):
+        used = entities.used
+        tables |= {name: rows[used] for name, rows in tables.items() if name.startswith("ent")}
+        entities = Names(entities.kind, entities.of(used))
+    names = {"entities": entities, "relations": trained.graph.relations}
     if kind == "npz":
         lists = {} if rules is None else {f"rules_{c.name}": c.to_list() for c in rules}
         _write_npz(path, recipe, names, tables | lists)
@@ -176,7 +181,7 @@ def nearest(run: RunLike, entity: str, *, top: int = 10) -> pl.DataFrame:
     predictor = open_run(run).predictor
     names = predictor.graph.entities
     asked = names.id(entity)
-    others = np.delete(predictor.everyone, asked)
+    others = np.delete(predictor.everyone, np.append(names.unused, asked))
     similarity = predictor.similarities(asked, others)
     best = search.best(similarity)
     table = pl.DataFrame({"name": names.of(others[best]), "similarity": similarity[best]})

@@ -57,7 +57,8 @@ class Search:
         """Return the entities that may answer a relation, which may be an inverse."""
         if self.among is not None:
             return self.among
-        return predictor.everyone if self.any_type else predictor.graph.allowed_tails(relation)
+        graph = predictor.graph
+        return graph.entities.used if self.any_type else graph.allowed_tails(relation)
 
     def admits(self, graph: Graph, facts: Facts) -> Flags:
         """Say of each fact whether it may be listed, if its types are in order."""

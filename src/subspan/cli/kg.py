@@ -142,6 +142,13 @@ def audit(call: Call, out: Save = None, force: Replace = False, as_json: Json = 
 
 
 @command
+def duplicates(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+    """List the names that are probably one entity. To merge them, give the list to --same."""
+    if_empty = f"No pair has a probability of {call.arguments['min_probability']:g}."
+    _show_answers(call, Output(out, force, as_json), ["relation_label"], if_empty)
+
+
+@command
 def export(call: Call, as_json: Json = False) -> None:
     """Write names and vectors, with the recipe that a vector index needs."""
     show = output.show_json if as_json else reports.show_export
@@ -196,7 +203,7 @@ def _show_answers(
     elif out.path:
         print(f"Wrote {written:,} row(s) to {out.path}.")
     elif table.height:
-        shown = with_labels_merged(table.drop(hidden))
+        shown = with_labels_merged(table.drop(hidden, strict=False))
         shown = shown.select(sorted(shown.columns, key="reason".__eq__))  # long text goes last
         output.show_table(shown.columns, shown.rows())
     else:

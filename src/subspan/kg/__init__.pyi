@@ -1,5 +1,6 @@
 from .audit.audit import audit as audit
 from .complete import complete as complete
+from .duplicates.duplicates import duplicates as duplicates
 from .evaluation.evaluate import evaluate as evaluate
 from .inspect import inspect as inspect
 from .inspect import read as read

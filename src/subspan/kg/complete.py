@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
 import polars as pl
 
-from subspan.kg.evaluation.quality import Trial, trial_of
+from subspan.kg.duplicates.twins import twins_of
+from subspan.kg.evaluation.quality import Trial, count_hidden, trial_of
 from subspan.kg.families.plan import check, user_settings
 from subspan.kg.families.registry import family_of
 from subspan.kg.graph.facts import Numbers
@@ -24,6 +24,13 @@ from subspan.runtime.progress import OnProgress
 log = logging.getLogger(__name__)
 _FEWEST_HIDDEN = 20
 _NOTHING_MISSING = 0.05  # a list whose probabilities are all below this
+_FEWEST_DUPLICATES = 5
+_MANY_DUPLICATES = 0.005  # of the entities
+_DUPLICATES = (
+    "About %s names seem to be duplicates of others. Facts that only repeat a duplicate's are left "
+    "out of this list and of the trial. For better answers, list the pairs with `kg duplicates`, "
+    "and merge them with `same`."
+)
 
 
 def complete(
@@ -85,13 +92,16 @@ def complete(
     table = model.suggest(
         top=top, relation=relation, implied=implied, threads=threads, on_progress=on_progress
     )
-    hidden = int(np.isin(graph.test.relation, relations).sum())
+    hidden = count_hidden(model, relations)
     note = _how_far_to_trust(
         table["probability"].to_numpy(), trial, hidden, graph.time_cut is not None
     )
     if run is None:
         note += " To keep the model for other questions, give `run` a folder."
     log.info("%s", note, extra={"closing": True})
+    twins = len(twins_of(model, None).entities)
+    if twins >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * len(graph.entities)):
+        log.info(_DUPLICATES, f"{twins:,}", extra={"closing": True})
     return table
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from subspan.kg.audit.audit import audit
+from subspan.kg.duplicates.duplicates import duplicates
 from subspan.kg.evaluation.evaluate import evaluate
 from subspan.kg.evaluation.quality import quality_of
 from subspan.kg.io.decisions import Decisions
@@ -44,6 +45,7 @@ class TrainedModel(Run):
     rules = rules
     nearest = nearest
     audit = audit
+    duplicates = duplicates
     evaluate = evaluate
     decide = decide
     export = export

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -204,6 +204,17 @@ class Run:
 
 RunLike = PathLike | Run
 """A run's folder, or a `TrainedModel`."""
+
+
+def run_in(data: Any, options: Mapping[str, Any]) -> Run | None:
+    """Open `data` if it is a run and not facts. Then refuse the `options`, which are for facts."""
+    single = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
+    if not (isinstance(single, Run) or (is_path(single) and RunFolder(Path(single)).exists())):
+        return None
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise InputError(f"`{name}` is for files of facts. Give those, and not a run.")
+    return open_run(single)
 
 
 def open_run(run: RunLike, device: str | None = None) -> Run:

@@ -5,6 +5,7 @@ logistic regression gives each family a shift, with the model's own logit as a f
 fitted anew from the decisions that stand, so that it depends on nothing else.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -76,11 +77,17 @@ class Correction(NamedTuple):
     shifts: list[Numbers]
 
     @classmethod
-    def fit(cls, families: Ids, logits: Numbers, is_accepted: Flags, weights: Numbers) -> Self:
-        """Fit to decided facts, by Newton steps on one kind of family at a time."""
+    def fit(
+        cls,
+        families: Ids,
+        logits: Numbers,
+        is_accepted: Flags,
+        weights: Numbers,
+        deviations: Iterable[float] = _DEVIATIONS.values(),
+    ) -> Self:
+        """Fit to decisions, by Newton steps on one kind of family at a time."""
         keys, members = zip(*(np.unique(row, return_inverse=True) for row in families), strict=True)
         counts = [np.bincount(member, weights) for member in members]
-        deviations = _DEVIATIONS.values()
         precisions = [(1 + _FEW / n) / sd**2 for n, sd in zip(counts, deviations, strict=True)]
         slope_precision = (1 + _FEW_FOR_SLOPE / weights.sum()) / _SLOPE_DEVIATION**2
         shifts = [np.zeros(len(each)) for each in keys]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from subspan.kg.calibration.logistic import sigmoid
+from subspan.kg.duplicates.twins import NO_TWINS, Twins, twins_of
 from subspan.kg.evaluation.progress import review_progress
 from subspan.kg.graph.facts import FactIndex, Flags, Ids, Numbers
 from subspan.kg.graph.graph import SPLITS
@@ -29,9 +30,17 @@ class Trial(NamedTuple):
 
     @classmethod
     def of(
-        cls, predictor: Predictor, hidden: FactIndex, relations: Ids, on_progress: OnProgress | None
+        cls,
+        predictor: Predictor,
+        hidden: FactIndex,
+        relations: Ids,
+        on_progress: OnProgress | None,
+        twins: Twins = NO_TWINS,
     ) -> "Trial":
-        """Search those relations for `hidden` facts, which must not be among the evidence."""
+        """Search those relations for `hidden` facts, which must not be among the evidence.
+
+        A fact that is known of one of the `twins` is neither suggested nor counted for another.
+        """
         graph = predictor.graph
         if not hidden:
             return cls(np.empty(0), np.empty(0, np.bool_))
@@ -40,11 +49,12 @@ class Trial(NamedTuple):
         }
         predictor = predictor.with_known(replace(graph, **splits))
         queries, *_ = queries_to_search(predictor, relations, None, on_progress)
-        found = likeliest(predictor, queries, 2 * max(_TOPS), on_progress)
+        found = likeliest(predictor, queries, twins.with_spare(2 * max(_TOPS)), on_progress)
+        found = found.apart_from(twins, predictor.graph)
         if graph.known.holds(hidden).all():  # they were held out, which not every fact could be
             found = found.at(graph.can_be_held_out[np.array(found.facts.ids()[::2])].all(0))
         facts, logits = found.best(max(_TOPS))
-        return cls(sigmoid(logits), hidden.holds(facts))
+        return cls(sigmoid(logits), twins.merged(hidden).index().holds(twins.merged(facts)))
 
     def tops(self) -> list[dict[str, float]]:
         """Return the mean probability of the top suggestions, and the share that are test facts."""
@@ -75,18 +85,27 @@ class Trial(NamedTuple):
 def trial_of(run: Run, relations: Ids, on_progress: OnProgress | None) -> Trial:
     """Return the trial on a run's own test facts. The run keeps it."""
 
+    twins = twins_of(run, on_progress, with_decisions=False)
+
     def search() -> list[list[Any]]:
         predictor = run.undecided("train", on_progress).for_trial()
         # False facts that are kept for the test are hidden too.
         predictor = predictor.with_known(replace(run.graph, false=run.graph.false_valid))
         return [
             column.tolist()
-            for column in Trial.of(predictor, run.graph.test, relations, on_progress)
+            for column in Trial.of(predictor, run.graph.test, relations, on_progress, twins)
         ]
 
     is_usual = len(relations) in (1, len(run.graph.relations))
     probabilities, is_test_fact = run.cached(["trial", relations.tolist()], search, is_usual)
     return Trial(np.array(probabilities), np.array(is_test_fact, np.bool_))
+
+
+def count_hidden(run: Run, relations: Ids) -> int:
+    """Count the test facts of some relations that the trial can find."""
+    twins = twins_of(run, None, with_decisions=False)
+    hidden = twins.not_given_away(run.graph.test, run.graph.facts)
+    return int(np.isin(hidden.relation, relations).sum())
 
 
 def quality_of(
@@ -110,7 +129,7 @@ def quality_of(
         "list": [
             {"top": len(listed[:top]), "expected": float(listed[:top].sum())} for top in _TOPS
         ],
-        "hidden": int(np.isin(graph.test.relation, relations).sum()),
+        "hidden": count_hidden(run, relations),
         "suggestions": suggestions,
         "test": result.get("test", {}),
         "baseline": result.get("baseline", {}),

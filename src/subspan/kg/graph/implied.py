@@ -20,7 +20,7 @@ def is_implied(graph: Graph, facts: Facts) -> Flags:
     heads, relations, tails = facts.forward().ids()
     found = np.zeros(len(facts), np.bool_)
     for relation, rows in groups(relations).items():
-        for other in _cached_mirrors(known, relation):
+        for other in mirrors_of(known, relation):
             found[rows] |= known.holds(known.like(tails[rows], other, heads[rows]))
     return found
 
@@ -30,20 +30,20 @@ def mirror_images(graph: Graph, facts: Facts) -> Facts:
     heads, relations, tails = facts.ids()
     images = [facts[:0]]
     for relation, rows in groups(relations).items():
-        others = _cached_mirrors(graph.known, relation)
+        others = mirrors_of(graph.known, relation)
         images += [facts.like(tails[rows], other, heads[rows]) for other in others]
     return Facts.join(images)
 
 
-def _cached_mirrors(known: FactIndex, relation: int) -> list[int]:
+def mirrors_of(known: FactIndex, relation: int) -> list[int]:
+    """Return the relations that are inverses of this one. A symmetric one is its own."""
     mirrors = _cache.setdefault(known, {})
     if relation not in mirrors:
-        mirrors[relation] = _mirrors_of(known, relation)
+        mirrors[relation] = _find_mirrors(known, relation)
     return mirrors[relation]
 
 
-def _mirrors_of(known: FactIndex, relation: int) -> list[int]:
-    """Return the relations that are inverses of this one. A symmetric one is its own."""
+def _find_mirrors(known: FactIndex, relation: int) -> list[int]:
     # A small sample rules out most relations.
     heads, _, tails = known.of_relations(relation).sample(_FIRST_SAMPLE).ids()
     is_mirrored = known.holds(known.like(tails, np.arange(known.relations)[:, None], heads))

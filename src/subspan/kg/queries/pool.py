@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from subspan.kg.duplicates.twins import twins_of
 from subspan.kg.graph.facts import Facts, Ids
 from subspan.kg.graph.implied import mirror_images
 from subspan.kg.predictor import Predictor
@@ -94,7 +95,8 @@ class Pool:
         predictor = run.answering(self._evidence, on_progress)
         graph = predictor.graph
         pool = Ranked(pool.facts, predictor.corrected(*pool))
-        return predictor, pool.at(~graph.known.holds(pool.facts) & ~graph.denied.holds(pool.facts))
+        pool = pool.at(~graph.known.holds(pool.facts) & ~graph.denied.holds(pool.facts))
+        return predictor, pool.apart_from(twins_of(run, on_progress), graph)
 
     def best(self, on_progress: OnProgress | None, offset: int = 0) -> tuple[Predictor, Ranked]:
         """Return the model with the decisions, and its likeliest facts.
@@ -123,7 +125,6 @@ class Pool:
     ) -> tuple[Predictor, Ranked]:
         """Decisions are evidence too, which only assessing a fact again can show."""
         predictor, pool = self.undecided(on_progress)
-        pool = pool.best(0)
         found = pool.at(slice(0))
         more = self._raised_by_accepted(pool) + pool.facts[: depth + _MARGIN]
         done = depth + _MARGIN

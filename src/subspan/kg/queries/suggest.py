@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from subspan.kg.calibration.logistic import sigmoid
+from subspan.kg.duplicates.twins import twins_of
 from subspan.kg.graph.facts import Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.implied import is_implied
@@ -100,10 +101,13 @@ def suggest(
             predictor, found = Pool(trained, scope, length, evidence).best(on_progress, offset)
         else:
             predictor = assumed.applied_to(trained.answering(evidence, on_progress))
+            twins = twins_of(trained, on_progress)
+            depth = twins.with_spare(length)
             if about:
-                found = _about(predictor, Facts.join(about).index(), length, implied, on_progress)
+                found = _about(predictor, Facts.join(about).index(), depth, implied, on_progress)
             else:
-                found = ranked_in(predictor, scope.search(predictor, length, on_progress))
+                found = ranked_in(predictor, scope.search(predictor, depth, on_progress))
+            found = found.apart_from(twins, predictor.graph).at(slice(length))
         probabilities = sigmoid(found.logits)
         shown = np.flatnonzero(probabilities >= min_probability)[offset:]
         facts = found.facts[shown]

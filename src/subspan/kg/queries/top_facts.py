@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from subspan.kg.duplicates.twins import Twins
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.hierarchy import is_redundant
@@ -32,6 +33,11 @@ class Ranked(NamedTuple):
     def joined(self, other: "Ranked") -> "Ranked":
         """Return these rows, and then the other's."""
         return Ranked(self.facts + other.facts, np.append(self.logits, other.logits))
+
+    def apart_from(self, twins: Twins, graph: Graph) -> "Ranked":
+        """Return these, best first, without second spellings of known facts or of better ones."""
+        ranked = self.best(0)
+        return ranked.at(twins.are_new(ranked.facts, graph.facts))
 
     def at(self, rows: Ids | Flags | slice) -> "Ranked":
         """Return some of the rows."""

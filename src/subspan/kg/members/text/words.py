@@ -15,8 +15,8 @@ from subspan.kg.members.similarity.spaces import BagSpace
 from subspan.runtime import progress
 
 # Scripts that put no blanks between words are read a character at a time.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-_WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+_WORD = rf"[{UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]+"
 _TITLE = r"^((?:[^\s,;:(]+\s+){0,5}[^\s,;:(]+)(?:\s*[,;:(]|\.?$)"
 _STEMS = (4, 7)  # a word's first letters stand for it, so that `plans` meets `planning`
 _MOST_WORDS = 64

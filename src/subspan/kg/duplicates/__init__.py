@@ -1,0 +1,1 @@
+"""Find the entities that are one thing under several names."""

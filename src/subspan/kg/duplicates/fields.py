@@ -1,0 +1,154 @@
+"""Compare two entities in each field that they have."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.calibration.duplicates import Comparisons, Level
+from subspan.kg.duplicates.names import Spellings
+from subspan.kg.duplicates.slots import FEW_VALUES, Slots
+from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct, locate, spans
+from subspan.kg.graph.graph import Graph
+from subspan.kg.members.similarity.spaces import BagSpace
+from subspan.kg.members.text.words import words_of
+
+_BOUNDS = 0.1, 0.45, 0.8  # the similarities between successive levels
+_USUAL = 0.6  # the share of a kind that must have a field, if its absence is to count
+_NEAR = 0.02  # the share of a field's numbers that may lie between two near ones
+_TYPES = np.int32, np.int32, np.int8, np.float32  # of the comparisons, which are many
+_BLOCK = 2**17  # pairs
+
+
+class _Bags(NamedTuple):
+    """The slots as bags of terms, and the surprisal of each one's rarest term."""
+
+    space: BagSpace
+    rarities: Numbers
+
+    def compare(self, ours: Ids, theirs: Ids) -> Numbers:
+        """Return the similarities and the information."""
+        cosines = self.space.cosines(ours, theirs[:, None])[:, 0]
+        return np.stack([cosines, cosines * np.minimum(self.rarities[ours], self.rarities[theirs])])
+
+
+class FieldComparer:
+    """Compares values by their ids, and by the words of their names."""
+
+    def __init__(self, graph: Graph, slots: Slots, spellings: Spellings) -> None:
+        self._slots = slots
+        self._word_count = len(spellings.vocabulary)
+        self._texts = _descriptions(graph) if slots.holders[slots.text_field] else None
+        self._number_ranks = _number_ranks(slots)
+        self.is_value: Flags = ~slots.is_head & ~spellings.text.str.contains(r"\p{L}").to_numpy()
+        """Whether each entity is only a value, such as a year. Those are never duplicates."""
+        small = np.flatnonzero((slots.sizes <= FEW_VALUES) & (slots.field < slots.types_field))
+        row, values = slots.values_of(small)
+        # The parts of an id say nothing, but those of a date or a telephone number do.
+        has_words = (~spellings.is_opaque | self.is_value)[values]
+        row, values = row[has_words], values[has_words]
+        starts = spellings.entities.searchsorted(np.arange(slots.entity_count + 1))
+        value, places = spans(starts[values], starts[values + 1])
+        self._words = small[row[value]], spellings.words[places]
+
+    def neighbours_words(self) -> tuple[Ids, Ids]:
+        """Return two arrays with a row for each entity and each word of its neighbours' names."""
+        slots, words = self._words
+        return _distinct_pairs(self._slots.entity[slots], words, self._word_count)
+
+    def compare(self, left: Ids, right: Ids, groups: Ids) -> Comparisons:
+        """Compare pairs of entities. Values that are in one of the `groups` count as equal."""
+        count = self._slots.value_count
+        groups = np.append(groups, np.arange(len(groups), count))
+        slots, values = self._slots.values_of(np.arange(len(self._slots.entity)))
+        by_ids = self._bags(slots, groups[values], count, groups)
+        by_words = self._bags(*self._words, self._word_count, groups)
+        parts = []
+        for start in range(0, max(len(left), 1), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            for found in (
+                self._in_both(left[block], right[block], by_ids, by_words),
+                self._in_one(left[block], right[block]),
+                self._in_one(right[block], left[block]),
+            ):
+                columns = zip(
+                    (found.pair + start, *found[1:]), ("i4", "i4", "i1", "f4"), strict=True
+                )
+                parts.append([column.astype(kind) for column, kind in columns])
+        return Comparisons(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _bags(self, slots: Ids, terms: Ids, count: int, groups: Ids) -> _Bags:
+        slots, terms = _distinct_pairs(slots, terms, count)
+        fields = self._slots.field[slots]
+        holders = self._slots.holders[fields]
+        # The members of a group count as one, or their own values would look common.
+        owners = groups[self._slots.entity[slots]]
+        table = pl.DataFrame({"key": fields * count + terms, "owner": owners})
+        uses = table.select(pl.col("owner").n_unique().over("key"))[:, 0].cast(pl.Int32).to_numpy()
+        rarities = np.zeros(len(self._slots.entity), np.float32)
+        np.maximum.at(rarities, slots, np.log(holders / (uses - 1).clip(1), dtype=np.float32))
+        weights = np.log1p(holders / uses, dtype=np.float32)
+        return _Bags(BagSpace(slots, terms, weights, (len(rarities), count)), rarities)
+
+    def _in_both(self, left: Ids, right: Ids, by_ids: _Bags, by_words: _Bags) -> Comparisons:
+        slots = self._slots
+        pair, ours, theirs = slots.of_pairs(left, right)
+        pair, ours, theirs = pair[theirs >= 0], ours[theirs >= 0], theirs[theirs >= 0]
+        field = slots.field[ours]
+        found = np.maximum(by_ids.compare(ours, theirs), by_words.compare(ours, theirs))
+        if self._texts:
+            rows = np.flatnonzero(field == slots.text_field)
+            cosines = self._texts.cosines(left[pair[rows]], right[pair[rows], None])[:, 0]
+            found[:, rows] = cosines, cosines * np.log(slots.holders[slots.text_field])
+        rows = np.flatnonzero(field > slots.text_field)
+        found[:, rows] = self._compare_numbers(ours[rows], theirs[rows])
+        return Comparisons(pair, field, np.digitize(found[0], _BOUNDS), found[1])
+
+    def _in_one(self, having: Ids, lacking: Ids) -> Comparisons:
+        slots = self._slots
+        pair, ours, theirs = slots.of_pairs(having, lacking)
+        field = slots.field[ours]
+        counts = (theirs < 0) & (slots.is_single & (slots.coverage >= _USUAL))[field]
+        counts &= (slots.kinds[having] == slots.kinds[lacking])[pair]
+        pair, field = pair[counts], field[counts]
+        return Comparisons(pair, field, np.full(len(pair), Level.MISSING), np.zeros(len(pair)))
+
+    def _compare_numbers(self, ours: Ids, theirs: Ids) -> tuple[Numbers, Numbers]:
+        """Two numbers are near if few of the field's other numbers lie between them."""
+        slots = self._slots
+        lowest, highest = self._number_ranks[:, [ours, theirs]]
+        share = (highest.max(0) - lowest.min(0)).clip(1) / slots.holders[slots.field[ours]]
+        is_equal = np.isclose(slots.numbers[ours], slots.numbers[theirs], rtol=1e-9, atol=0)
+        similarity = np.select([is_equal, share < _NEAR], [1, _BOUNDS[1] / 2])
+        return similarity, -np.log(share) * (similarity > 0)
+
+
+def _distinct_pairs(owners: Ids, terms: Ids, count: int) -> tuple[Ids, Ids]:
+    owners, terms = np.divmod(distinct(owners * count + terms), max(count, 1))
+    return owners, terms
+
+
+def _number_ranks(slots: Slots) -> Ids:
+    """Return the lowest and the highest rank [2, slot] of each number among its equals."""
+    rows = np.flatnonzero(slots.field > slots.text_field)
+    table = pl.DataFrame({"field": slots.field[rows], "number": slots.numbers[rows]})
+    number = pl.col("number")
+    table = table.select(
+        low=number.rank("min").over("field"), high=number.rank("max").over("field")
+    )
+    ranks = np.zeros((2, len(slots.field)), np.int64)
+    ranks[:, rows] = table.to_numpy().T
+    return ranks
+
+
+def _descriptions(graph: Graph) -> BagSpace:
+    """Return the words of the texts, without those of the titles, which count as names."""
+    whole, titles, _ = words_of(graph)
+    in_whole, in_titles = (
+        np.repeat(np.arange(len(starts) - 1), np.diff(starts)) * whole.width + terms
+        for starts, terms, _ in (whole.table, titles.table)
+    )
+    is_kept = ~locate(in_whole, in_titles)[1]
+    entities, terms = np.divmod(in_whole[is_kept], max(whole.width, 1))
+    shape = len(graph.entities), whole.width
+    return BagSpace(entities, terms, whole.table.weights[is_kept], shape)

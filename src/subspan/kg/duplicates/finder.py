@@ -1,0 +1,141 @@
+"""A graph's duplicates, as the matcher scores them and a reviewer's decisions correct them."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.calibration.logistic import sigmoid
+from subspan.kg.calibration.reviewer import Correction
+from subspan.kg.duplicates.blocking import packed
+from subspan.kg.duplicates.differences import Difference
+from subspan.kg.duplicates.groups import Grouping, Links, grouped
+from subspan.kg.duplicates.matcher import Matches, match
+from subspan.kg.duplicates.names import Spellings, spellings_of
+from subspan.kg.duplicates.reasons import reasons
+from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct, locate
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.same import SAME_AS, is_same_as
+from subspan.kg.io.decisions import ACCEPT, pairs_among
+from subspan.runtime.progress import OnProgress
+
+_TAUGHT_FIELDS = 8  # the most that decisions correct
+_DEVIATION = 0.7  # of the prior on each correction
+
+
+class DecidedPairs(NamedTuple):
+    """The decisions on pairs, in the order of their `packed` keys."""
+
+    keys: Ids
+    is_accepted: Flags
+    weights: Numbers
+    """1 for a pair that was decided singly. The pairs of a group share a weight of 1."""
+
+    @classmethod
+    def of(cls, standing: pl.DataFrame, graph: Graph) -> "DecidedPairs":
+        """Take the decisions that stand. A pair that is already merged is left out."""
+        rows = pairs_among(standing)
+        one, other = (graph.entities.ids(rows[part]) for part in ("head", "tail"))
+        size = pl.when(pl.col("group").is_null()).then(1).otherwise(pl.len().over("group"))
+        rows = rows.with_columns(key=packed(one, other, len(graph.entities)), weight=1 / size)
+        rows = rows.filter((one != other) & (np.minimum(one, other) >= 0))
+        rows = rows.unique("key", keep="last").sort("key")
+        is_accepted = rows["decision"] == ACCEPT
+        return cls(rows["key"].to_numpy(), is_accepted.to_numpy(), rows["weight"].to_numpy())
+
+
+UNDECIDED = DecidedPairs(np.empty(0, np.int64), np.empty(0, np.bool_), np.empty(0))
+
+
+class Finder:
+    """Scores a graph's pairs once, and then groups and lists them under any decisions.
+
+    `sources` has for each entity a bit for each source without duplicates that has it.
+    """
+
+    def __init__(self, graph: Graph, sources: Ids | None = None) -> None:
+        self._graph = graph
+        self._count = len(graph.entities)
+        self._sources = np.zeros(self._count, np.int64) if sources is None else sources
+        self._matches: Matches | None = None
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return spellings_of(self._graph)
+
+    @property
+    def has_names(self) -> bool:
+        """Whether any entity has more than an id. Structure alone finds too few duplicates."""
+        return not self._spellings.is_opaque.all()
+
+    @cached_property
+    def _stated(self) -> Ids:
+        """The pairs that the graph's own facts state."""
+        graph = self._graph
+        relations = [number for number, name in enumerate(graph.relations) if is_same_as(name)]
+        heads, _, tails = graph.facts[np.isin(graph.facts.relation, relations)].ids()
+        return distinct(packed(heads, tails, self._count)[heads != tails])
+
+    def grouping(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Grouping:
+        """Return the groups. Its rows are those of the scored pairs."""
+        if self._matches is None and self.has_names:
+            arguments = self._graph, self._spellings, self._stated, self._sources
+            self._matches = match(*arguments, on_progress)
+        links = _corrected(self._matches, decided) if self._matches else Links.none()
+        accepted, rejected = decided.keys[decided.is_accepted], decided.keys[~decided.is_accepted]
+        same = np.union1d(np.setdiff1d(self._stated, rejected), accepted)
+        return grouped(links, self._sources, same, rejected)
+
+    def listed(
+        self, decided: DecidedPairs, top: int, least: float, on_progress: OnProgress | None
+    ) -> pl.DataFrame:
+        """Return the `top` undecided pairs, or all for 0, whose probability is at least `least`."""
+        _, rows, logits = self.grouping(decided, on_progress)
+        stated = np.setdiff1d(self._stated, decided.keys)
+        table = pl.DataFrame({"key": stated}).with_columns(
+            probability=1.0, reason=pl.lit("the data says that they are the same")
+        )
+        if matches := self._matches:
+            left, right, *_ = matches.links
+            keys = packed(left[rows], right[rows], self._count)
+            chances = sigmoid(logits)
+            is_shown = ~np.isin(keys, np.append(self._stated, decided.keys)) & (chances >= least)
+            order = np.lexsort((keys, -logits))
+            order = order[is_shown[order]][: top or None]
+            found = pl.DataFrame({"key": keys[order], "probability": chances[order]})
+            table = table.vstack(found.with_columns(reasons(self._graph, matches, rows[order])))
+        return self._named(table[: top or None])
+
+    def _named(self, table: pl.DataFrame) -> pl.DataFrame:
+        names = self._graph.entities
+        heads, tails = np.divmod(table["key"].to_numpy(), self._count)
+        relation = pl.repeat(SAME_AS, table.height, eager=True)
+        columns = {"head": names.of(heads), "relation": relation, "tail": names.of(tails)}
+        if names.labels or self._graph.relations.labels:
+            columns["head_label"] = names.labels_of(heads)
+            columns["relation_label"] = relation
+            columns["tail_label"] = names.labels_of(tails)
+        return pl.DataFrame(columns).hstack(table.drop("key"))
+
+
+def _corrected(matches: Matches, decided: DecidedPairs) -> Links:
+    """Shift the logits of the pairs that compare as the decided ones do."""
+    links = matches.links
+    rows, is_scored = locate(decided.keys, packed(links.left, links.right, len(matches.groups)))
+    rows = rows[is_scored]
+    if not len(rows):
+        return links
+    kind = matches.kind
+    families = [kind, kind * len(Difference) + matches.difference]
+    pair, field, level, _ = matches.comparisons
+    uses = np.bincount(field[np.isin(pair, rows)])
+    for taught in np.argsort(-uses, kind="stable")[: min(_TAUGHT_FIELDS, np.count_nonzero(uses))]:
+        # The pairs without the field form one family for each kind.
+        levels = -1 - kind
+        levels[pair[field == taught]] = level[field == taught]
+        families.append(levels)
+    keys = np.array(families)
+    examples = links.logits[rows], decided.is_accepted[is_scored], decided.weights[is_scored]
+    correction = Correction.fit(keys[:, rows], *examples, [_DEVIATION] * len(families))
+    return links._replace(logits=correction.applied_to(keys, links.logits))

@@ -1,0 +1,126 @@
+"""Each entity's name as words, and how surprising each word is."""
+
+import html
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from subspan.kg.graph.facts import Flags, Ids, Numbers
+from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.names import plain
+from subspan.kg.members.text.words import UNSPACED, texts_of
+
+# The signs tell C from C++ and C#, and the point tells 1.10 from 11.0.
+_WORD = rf"[{UNSPACED}]|\d+(?:\.\d+)*|[\p{{L}}\p{{M}}--[{UNSPACED}]]+(?:[+#]+\B)?"
+_MOST_WORDS = 32
+_SERIES = 5  # this many names with one prefix and a number are ids
+_BACKOFF = 4  # how many counts a shorter context is worth
+
+
+class Spellings(NamedTuple):
+    """What the entities are called: by their label, or else by their name."""
+
+    text: pl.Series
+    """In lower case and without accents, with one blank between words."""
+    bare: pl.Series
+    """The same, without a closing part in brackets."""
+    is_opaque: Flags
+    """Whether it is an id such as Q42, or a number."""
+    entities: Ids
+    """With `words`, a row for each word of each entity. Sorted."""
+    words: Ids
+    vocabulary: pl.Series
+
+
+def spellings_of(graph: Graph) -> Spellings:
+    """Normalize the names of a graph."""
+    table = pl.DataFrame({"name": graph.entities.of(np.arange(len(graph.entities)))})
+    name = pl.col("name")
+    table = table.select(_local(plain(name)), place=pl.int_range(pl.len()))
+    prefix = name.str.extract(r"^([^\s\d]*)\d\S*$")
+    is_id = prefix.is_not_null() & (pl.len().over(prefix) >= _SERIES)
+    labels = graph.entities.matched(graph.attributes.labels).select("place", label="value")
+    for described in (labels, texts_of(graph).select("place", "title")):
+        table = table.join(described, on="place", how="left", maintain_order="left")
+    # The words that open a text stand in for a label only where the name says nothing.
+    title = pl.when(is_id).then(pl.col("title").replace("", None))
+    label = pl.coalesce("label", title, name)
+    table = table.select(name=label, is_id=is_id & (label == name))
+    shown = _unescaped(table["name"])
+    text = _normalized(shown)
+    has_brackets = shown.str.contains(r"\S[\s_]*\([^()]*\)\W*$")
+    bare = text.clone().scatter(
+        has_brackets.arg_true(),
+        _normalized(shown.filter(has_brackets).str.replace(r"\([^()]*\)\W*$", "")),
+    )
+    uses = text.to_frame("word").with_row_index("entity")
+    uses = uses.with_columns(
+        pl.col("word").str.split(" ").list.unique(maintain_order=True)
+    ).explode("word")
+    uses = uses.filter(pl.col("word") != "")
+    vocabulary = uses["word"].unique().sort()
+    return Spellings(
+        text,
+        bare,
+        (table["is_id"] | ~text.str.contains(r"\p{L}")).to_numpy(),
+        uses["entity"].to_numpy().astype(np.int64),
+        uses["word"].rank("dense").to_numpy().astype(np.int64) - 1,
+        vocabulary,
+    )
+
+
+def _local(names: pl.Expr) -> pl.Expr:
+    """Drop an IRI's namespace, a prefix such as `dbr:`, and a literal's language or type."""
+    names = names.str.replace(r"^[a-z]+://.*[/#]([^/#]+)/?$", "$1")
+    names = names.str.replace(r'^"(.*)"(?:@[-\w]+|\^\^\S+)$', "$1")
+    prefix = names.str.extract(r"^([\w-]+:)\S")
+    is_shared = prefix.is_not_null() & (pl.len().over(prefix) >= _SERIES)
+    return pl.when(is_shared).then(names.str.replace(r"^[\w-]+:", "")).otherwise(names)
+
+
+def _unescaped(names: pl.Series) -> pl.Series:
+    rows = names.str.contains(r"&#?\w+;").arg_true()
+    return names.clone().scatter(rows, pl.Series(map(html.unescape, names[rows]), dtype=pl.String))
+
+
+def _normalized(names: pl.Series) -> pl.Series:
+    text = names.str.replace_all(r"(\p{Ll})(\p{Lu})", "$1 $2")  # camelCase
+    text = text.str.normalize("NFKD").str.to_lowercase()
+    text = text.str.replace_all(r"[\u0300-\u036f'\u2019]", "").str.replace_all("&", " and ")
+    text = text.str.replace_all(r"(\d)(?:st|nd|rd|th)\b", "$1")
+    return text.str.extract_all(_WORD).list.head(_MOST_WORDS).list.join(" ")
+
+
+def surprisals(spellings: Spellings) -> Numbers:
+    """Return −log of the chance that some other name has each word of the vocabulary.
+
+    A word is likely if other names have it, or if it is spelled like their words. A pair's own two
+    uses are not counted.
+    """
+    counts = np.bincount(spellings.words, minlength=len(spellings.vocabulary))
+    repeated = (counts - 3).clip(0) / max(len(spellings.text), 1)
+    chances: Numbers = (repeated + np.exp(-_letter_surprisals(spellings.vocabulary))).clip(1e-30, 1)
+    return -np.log(chances)
+
+
+def _letter_surprisals(words: pl.Series) -> Numbers:
+    """Score each word by a model of letter trigrams that is fitted to the other words."""
+    lengths = words.str.len_chars().to_numpy().astype(np.int64) + 3
+    padded = ("  " + words + " ").str.join("").item()
+    codes = np.frombuffer(padded.encode("utf-32-le"), np.uint32)
+    alphabet, letters = np.unique(codes, return_inverse=True)
+    word = np.repeat(np.arange(len(words)), lengths)
+    places = np.flatnonzero(np.arange(len(word)) - (lengths.cumsum() - lengths)[word] >= 2)
+
+    def others(keys: Ids) -> Ids:
+        counts: Ids = pl.DataFrame({"key": keys}).select(pl.len().over("key"))[:, 0].to_numpy()
+        return (counts.astype(np.int64) - 2).clip(0)
+
+    chances = np.full(len(places), 1 / max(len(alphabet), 27))
+    context = np.zeros(len(places), np.int64)
+    for back in range(1, 4):
+        grams = context * len(alphabet) + letters[places]
+        chances = (others(grams) + _BACKOFF * chances) / (others(context) + _BACKOFF)
+        context = context * len(alphabet) + letters[places - back]
+    return np.bincount(word[places], -np.log(chances), len(words)).astype(float)

@@ -1,6 +1,5 @@
 from .audit.audit import audit as audit
 from .complete import complete as complete
-from .duplicates.duplicates import duplicates as duplicates
 from .evaluation.evaluate import evaluate as evaluate
 from .inspect import inspect as inspect
 from .inspect import read as read
@@ -8,6 +7,7 @@ from .io.rows import BadRows as BadRows
 from .model import TrainedModel as TrainedModel
 from .model import fit as fit
 from .model import load as load
+from .queries.duplicates import duplicates as duplicates
 from .queries.explain import explain as explain
 from .queries.explain import rules as rules
 from .queries.export import export as export

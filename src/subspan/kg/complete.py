@@ -7,7 +7,6 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from subspan.kg.duplicates.twins import twins_of
 from subspan.kg.evaluation.quality import Trial, count_hidden, trial_of
 from subspan.kg.families.plan import check, user_settings
 from subspan.kg.families.registry import family_of
@@ -99,7 +98,7 @@ def complete(
     if run is None:
         note += " To keep the model for other questions, give `run` a folder."
     log.info("%s", note, extra={"closing": True})
-    twins = len(twins_of(model, None).entities)
+    twins = len(model.twins().entities)
     if twins >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * len(graph.entities)):
         log.info(_DUPLICATES, f"{twins:,}", extra={"closing": True})
     return table

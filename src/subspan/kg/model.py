@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from subspan.kg.audit.audit import audit
-from subspan.kg.duplicates.duplicates import duplicates
 from subspan.kg.evaluation.evaluate import evaluate
 from subspan.kg.evaluation.quality import quality_of
 from subspan.kg.io.decisions import Decisions
 from subspan.kg.io.options import Tables
+from subspan.kg.queries.duplicates import duplicates
 from subspan.kg.queries.explain import explain, rules
 from subspan.kg.queries.export import export, nearest
 from subspan.kg.queries.predict import predict

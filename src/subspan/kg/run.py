@@ -8,16 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from subspan.kg.calibration.claims import Calibration
 from subspan.kg.families.registry import family_of
 from subspan.kg.feedback import Examples, Feedback
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.decisions import Decided, Decisions, facts_among, ids_in
+from subspan.kg.matching.finder import UNDECIDED, DecidedPairs, Finder
+from subspan.kg.matching.twins import NO_TWINS, Twins
 from subspan.kg.predictor import Predictor
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import PathLike
-from subspan.runs.storage import digest_of
+from subspan.runs.storage import digest, digest_of
 from subspan.runtime import files
 from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.forks import require_unforked
@@ -165,6 +169,25 @@ class Run:
         """Like `undecided`, with the decisions that stand now."""
         with self._lock:
             return self.reviewed().predictor(evidence, on_progress)
+
+    @cached_property
+    def finder(self) -> Finder:
+        """What finds the graph's duplicates. It keeps its scores while the run is open."""
+        return Finder(self.graph.in_memory())
+
+    def twins(self, on_progress: OnProgress | None = None, with_decisions: bool = True) -> Twins:
+        """Return the likely duplicates. A graph on disk is too large to search, and has none."""
+        if self.graph.train.is_on_disk:
+            return NO_TWINS
+        decisions = self.decisions.standing()
+        decided = DecidedPairs.of(decisions, self.graph) if with_decisions else UNDECIDED
+
+        def find() -> list[list[int]]:
+            return [ids.tolist() for ids in self.finder.twins(decided, on_progress)]
+
+        key = ["twins", digest(decided._asdict())]
+        found = self.cached(key, find, is_stored=not len(decided.keys))
+        return Twins._make(np.array(ids, np.int64) for ids in found)
 
     def cached(self, key: object, compute: Callable[[], Any], is_stored: bool = True) -> Any:
         """Return a slow result that JSON can hold. It is kept in memory, and in the folder."""

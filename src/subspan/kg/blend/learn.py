@@ -18,9 +18,10 @@ from subspan.kg.blend.run_settings import BlendRunSettings
 from subspan.kg.blend.task import BATCH, RerankerTask
 from subspan.kg.blend.validation import Validation
 from subspan.kg.calibration.blend import Scaling
-from subspan.kg.graph.facts import evenly
+from subspan.kg.graph.facts import Flags, Ids, evenly
 from subspan.kg.graph.graph import Graph
 from subspan.kg.job import Job
+from subspan.kg.matching.finder import UNDECIDED, Finder
 from subspan.runs.settings import merge
 from subspan.runtime import machine, seeds
 
@@ -64,6 +65,7 @@ def train_reranker(
     is_eligible = graph.can_be_held_out
     weights = (examples.weights * is_eligible[examples.heads])[rows, None]
     weights = weights * is_eligible[examples.candidates[rows]]
+    weights = weights * ~_are_given_away(graph, examples, rows)
     ratios = examples.held_out[rows, None] / graph.lacking
     offset = math.log(graph.lacking / assumed)
     scaling = Scaling.fit(logits, examples.is_answer[rows], weights, ratios, offset)
@@ -72,6 +74,16 @@ def train_reranker(
     _, features = untrained.ensemble.layout
     reranker = Reranker(features, model.weights())
     return BlendPredictor(graph, untrained.ensemble, reranker, scaling), result
+
+
+def _are_given_away(graph: Graph, examples: Examples, rows: Ids) -> Flags:
+    """Find the candidates that a duplicate states. They are easy, and are never suggested."""
+    graph = graph.with_splits(graph.train, graph.valid)
+    candidates = examples.candidates[rows].clip(0)
+    ends = examples.heads[rows, None], examples.relations[rows, None], candidates.astype(np.int64)
+    facts = graph.facts_of(*ends).converted(np.ravel)
+    twins = Finder(graph).twins(UNDECIDED, None)
+    return twins.are_repeats(facts, graph.known).reshape(candidates.shape)
 
 
 def _new_network(examples: Examples, relations: int, settings: BlendRunSettings) -> RerankerNetwork:

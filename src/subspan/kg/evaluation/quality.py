@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from subspan.kg.calibration.logistic import sigmoid
-from subspan.kg.duplicates.twins import NO_TWINS, Twins, twins_of
 from subspan.kg.evaluation.progress import review_progress
 from subspan.kg.graph.facts import FactIndex, Flags, Ids, Numbers
 from subspan.kg.graph.graph import SPLITS
+from subspan.kg.matching.twins import NO_TWINS, Twins
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.pool import Pool, Scope
 from subspan.kg.queries.top_facts import likeliest, queries_to_search
@@ -85,7 +85,7 @@ class Trial(NamedTuple):
 def trial_of(run: Run, relations: Ids, on_progress: OnProgress | None) -> Trial:
     """Return the trial on a run's own test facts. The run keeps it."""
 
-    twins = twins_of(run, on_progress, with_decisions=False)
+    twins = run.twins(on_progress, with_decisions=False)
 
     def search() -> list[list[Any]]:
         predictor = run.undecided("train", on_progress).for_trial()
@@ -103,8 +103,9 @@ def trial_of(run: Run, relations: Ids, on_progress: OnProgress | None) -> Trial:
 
 def count_hidden(run: Run, relations: Ids) -> int:
     """Count the test facts of some relations that the trial can find."""
-    twins = twins_of(run, None, with_decisions=False)
-    hidden = twins.not_given_away(run.graph.test, run.graph.facts)
+    test = run.graph.test
+    others = run.graph.facts.without(test)
+    hidden = test[~run.twins(with_decisions=False).are_repeats(test, others)]
     return int(np.isin(hidden.relation, relations).sum())
 
 

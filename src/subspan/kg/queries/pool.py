@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subspan.kg.duplicates.twins import twins_of
 from subspan.kg.graph.facts import Facts, Ids
 from subspan.kg.graph.implied import mirror_images
 from subspan.kg.predictor import Predictor
@@ -96,7 +95,7 @@ class Pool:
         graph = predictor.graph
         pool = Ranked(pool.facts, predictor.corrected(*pool))
         pool = pool.at(~graph.known.holds(pool.facts) & ~graph.denied.holds(pool.facts))
-        return predictor, pool.apart_from(twins_of(run, on_progress), graph)
+        return predictor, pool.apart_from(run.twins(on_progress), graph)
 
     def best(self, on_progress: OnProgress | None, offset: int = 0) -> tuple[Predictor, Ranked]:
         """Return the model with the decisions, and its likeliest facts.

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from subspan.kg.calibration.logistic import sigmoid
-from subspan.kg.duplicates.twins import twins_of
 from subspan.kg.graph.facts import Facts, Ids, distinct
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.implied import is_implied
@@ -101,7 +100,7 @@ def suggest(
             predictor, found = Pool(trained, scope, length, evidence).best(on_progress, offset)
         else:
             predictor = assumed.applied_to(trained.answering(evidence, on_progress))
-            twins = twins_of(trained, on_progress)
+            twins = trained.twins(on_progress)
             depth = twins.with_spare(length)
             if about:
                 found = _about(predictor, Facts.join(about).index(), depth, implied, on_progress)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subspan.kg.duplicates.twins import Twins
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.hierarchy import is_redundant
 from subspan.kg.graph.implied import is_implied
 from subspan.kg.graph.query_prior import Chosen, choose_queries
+from subspan.kg.matching.twins import Twins
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.search import Search
 from subspan.kg.ranking.ranks import for_each_block
@@ -37,7 +37,7 @@ class Ranked(NamedTuple):
     def apart_from(self, twins: Twins, graph: Graph) -> "Ranked":
         """Return these, best first, without second spellings of known facts or of better ones."""
         ranked = self.best(0)
-        return ranked.at(twins.are_new(ranked.facts, graph.facts))
+        return ranked.at(twins.are_new(ranked.facts, graph.known))
 
     def at(self, rows: Ids | Flags | slice) -> "Ranked":
         """Return some of the rows."""

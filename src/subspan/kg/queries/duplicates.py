@@ -7,13 +7,12 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from subspan.kg.duplicates.finder import UNDECIDED, DecidedPairs, Finder
-from subspan.kg.duplicates.twins import finder_of
 from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.answers import Answers
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import read_facts
+from subspan.kg.matching.finder import UNDECIDED, DecidedPairs, Finder
 from subspan.kg.run import run_in
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
@@ -65,7 +64,7 @@ def duplicates(
     if not 0 <= min_probability <= 1:
         raise InputError(f"The least probability is {min_probability}. Give one from 0 to 1.")
     if run := run_in(data, {**reading, "one_to_one": one_to_one}):
-        finder = finder_of(run)
+        finder = run.finder
         decided = DecidedPairs.of(run.decisions.standing(), run.graph)
     else:
         graph, report = read_facts(data, reading)

@@ -8,16 +8,17 @@ import polars as pl
 
 from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.calibration.reviewer import Correction
-from subspan.kg.duplicates.blocking import packed
-from subspan.kg.duplicates.differences import Difference
-from subspan.kg.duplicates.groups import Grouping, Links, grouped
-from subspan.kg.duplicates.matcher import Matches, match
-from subspan.kg.duplicates.names import Spellings, spellings_of
-from subspan.kg.duplicates.reasons import reasons
 from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.same import SAME_AS, is_same_as
 from subspan.kg.io.decisions import ACCEPT, pairs_among
+from subspan.kg.matching.blocking import packed
+from subspan.kg.matching.differences import Difference
+from subspan.kg.matching.groups import LEAST, Grouping, Links, grouped
+from subspan.kg.matching.matcher import Matches, match
+from subspan.kg.matching.names import Spellings, spellings_of
+from subspan.kg.matching.reasons import reasons
+from subspan.kg.matching.twins import Twins
 from subspan.runtime.progress import OnProgress
 
 _TAUGHT_FIELDS = 8  # the most that decisions correct
@@ -77,7 +78,7 @@ class Finder:
         heads, _, tails = graph.facts[np.isin(graph.facts.relation, relations)].ids()
         return distinct(packed(heads, tails, self._count)[heads != tails])
 
-    def grouping(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Grouping:
+    def _grouping(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Grouping:
         """Return the groups. Its rows are those of the scored pairs."""
         if self._matches is None and self.has_names:
             arguments = self._graph, self._spellings, self._stated, self._sources
@@ -87,11 +88,24 @@ class Finder:
         same = np.union1d(np.setdiff1d(self._stated, rejected), accepted)
         return grouped(links, self._sources, same, rejected)
 
+    def twins(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Twins:
+        """Return the likely duplicates, and the less likely ones that differ only in spelling."""
+        groups = self._grouping(decided, on_progress).groups
+        entities = np.flatnonzero(groups != np.arange(self._count))
+        pairs = np.empty((2, 0), np.int64)
+        if matches := self._matches:
+            left, right, logits, _ = matches.links
+            is_close = (matches.difference <= Difference.FEW_ADDED) & (logits >= LEAST)
+            is_close &= ~np.isin(packed(left, right, self._count), decided.keys)
+            pairs = groups[np.array([left, right])[:, is_close & (groups[left] != groups[right])]]
+        spelled, spelled_like = np.unique(np.hstack([pairs, pairs[::-1]]), axis=1)
+        return Twins(entities, groups[entities], spelled, spelled_like)
+
     def listed(
         self, decided: DecidedPairs, top: int, least: float, on_progress: OnProgress | None
     ) -> pl.DataFrame:
         """Return the `top` undecided pairs, or all for 0, whose probability is at least `least`."""
-        _, rows, logits = self.grouping(decided, on_progress)
+        _, rows, logits = self._grouping(decided, on_progress)
         stated = np.setdiff1d(self._stated, decided.keys)
         table = pl.DataFrame({"key": stated}).with_columns(
             probability=1.0, reason=pl.lit("the data says that they are the same")

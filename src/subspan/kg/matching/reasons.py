@@ -5,10 +5,10 @@ import polars as pl
 from rapidfuzz.distance import Indel
 
 from subspan.kg.calibration.duplicates import Comparisons, Level
-from subspan.kg.duplicates.differences import Difference
-from subspan.kg.duplicates.matcher import Matches
 from subspan.kg.graph.facts import Ids, locate
 from subspan.kg.graph.graph import Graph
+from subspan.kg.matching.differences import Difference
+from subspan.kg.matching.matcher import Matches
 
 _MOST_FIELDS = 4  # that agree, and as many that do not
 _SUBSTITUTED = 0.9  # the least strength that is worth a mention

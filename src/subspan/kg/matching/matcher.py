@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from subspan.kg.calibration.duplicates import Comparisons, Counts, Pairs, fit_duplicates
-from subspan.kg.duplicates.blocking import candidates, packed
-from subspan.kg.duplicates.differences import PRIORS, Compared, Difference, NameComparer
-from subspan.kg.duplicates.fields import FieldComparer
-from subspan.kg.duplicates.groups import Links, grouped
-from subspan.kg.duplicates.names import Spellings
-from subspan.kg.duplicates.slots import Slots
-from subspan.kg.duplicates.spread import pairs_within, substitutions
 from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct, locate
 from subspan.kg.graph.graph import Graph
+from subspan.kg.matching.blocking import candidates, packed
+from subspan.kg.matching.differences import PRIORS, Compared, Difference, NameComparer
+from subspan.kg.matching.fields import FieldComparer
+from subspan.kg.matching.groups import Links, grouped
+from subspan.kg.matching.names import Spellings
+from subspan.kg.matching.slots import Slots
+from subspan.kg.matching.spread import pairs_within, substitutions
 from subspan.runtime.progress import OnProgress, Progress
 
 _ROUNDS = 4

@@ -11,8 +11,8 @@ import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
-from subspan.kg.duplicates.names import Spellings, surprisals
 from subspan.kg.graph.facts import Ids, Numbers
+from subspan.kg.matching.names import Spellings, surprisals
 
 
 class Difference(IntEnum):

@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
-from subspan.kg.duplicates.blocking import packed
-from subspan.kg.duplicates.groups import components
-from subspan.kg.duplicates.slots import FEW_VALUES, Slots
 from subspan.kg.graph.facts import Ids, Numbers
+from subspan.kg.matching.blocking import packed
+from subspan.kg.matching.groups import components
+from subspan.kg.matching.slots import FEW_VALUES, Slots
 
 _PARTNERS = 32
 

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from subspan.kg.calibration.duplicates import Comparisons, Level
-from subspan.kg.duplicates.names import Spellings
-from subspan.kg.duplicates.slots import FEW_VALUES, Slots
 from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct, locate, spans
 from subspan.kg.graph.graph import Graph
+from subspan.kg.matching.names import Spellings
+from subspan.kg.matching.slots import FEW_VALUES, Slots
 from subspan.kg.members.similarity.spaces import BagSpace
 from subspan.kg.members.text.words import words_of
 

@@ -11,8 +11,8 @@ import polars as pl
 from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
-from subspan.kg.duplicates.names import Spellings
 from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct
+from subspan.kg.matching.names import Spellings
 from subspan.kg.members.similarity.spaces import BagSpace
 from subspan.runtime import machine
 

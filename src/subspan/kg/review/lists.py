@@ -1,4 +1,4 @@
-"""Pages of the long lists: suggestions and audit findings, without the decided facts."""
+"""Pages of the long lists: suggestions, audit findings and duplicates, without the decided ones."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,14 +6,16 @@ from typing import Any
 import polars as pl
 
 from subspan.kg.audit.findings import FINDINGS
+from subspan.kg.duplicates.duplicates import duplicates
 from subspan.kg.evaluation.progress import review_progress, whole_pool
 from subspan.kg.io.roles import PARTS
 from subspan.kg.queries.pool import Pool, Scope
 from subspan.kg.queries.suggest import relation_ids, suggest
-from subspan.kg.review.requests import MAX_EXPLAINED, Findings
+from subspan.kg.review.requests import MAX_EXPLAINED, Duplicates, Findings
 from subspan.kg.review.service import Service
 from subspan.kg.run import Run
 from subspan.runtime.errors import InputError
+from subspan.runtime.progress import OnProgress
 
 Row = dict[str, Any]
 
@@ -46,6 +48,19 @@ async def progress(service: Service) -> Row:
 async def _search_once(service: Service, pool: Pool) -> None:
     if not await service.ask(lambda: service.trained.is_cached(pool.key)):
         await service.search(pool.search)
+
+
+def duplicate_pairs(trained: Run, asked: Duplicates, on_progress: OnProgress) -> list[Row]:
+    """Return a page of what `duplicates` would, in the order that is asked for."""
+    is_uncertain = asked.order == "uncertain"
+    least = asked.min_probability
+    if least is None:
+        least = 0 if is_uncertain else 0.5
+    top = 0 if is_uncertain else asked.offset + asked.top
+    table = duplicates(trained, top=top, min_probability=least, on_progress=on_progress)
+    if is_uncertain:
+        table = table.sort((pl.col("probability") - 0.5).abs(), maintain_order=True)
+    return table.slice(asked.offset, asked.top).to_dicts()
 
 
 def audit_findings(trained: Run, asked: Findings) -> list[Row]:

@@ -63,6 +63,16 @@ class Findings(Page):
     max_probability: Share = 1
 
 
+class Duplicates(Page):
+    """A page of pairs. `uncertain` puts those nearest to 0.5 first.
+
+    By default `min_probability` is 0.5, or 0 with `uncertain`.
+    """
+
+    order: Literal["likeliest", "uncertain"] = "likeliest"
+    min_probability: Share | None = None
+
+
 class Groups(Request):
     """The groups among some relations' suggestions."""
 
@@ -148,8 +158,15 @@ class Entity(Request):
     offset: int = Field(0, ge=0, le=10**9)
 
 
+class Comparison(Request):
+    """Two entities, by their names or labels."""
+
+    left: Name
+    right: Name
+
+
 class Lookup(Request):
-    """`q` is a part of a name or a label."""
+    """`q` is a part of a name, a label or an alias."""
 
     q: Name = ""
     top: int = Field(20, ge=1, le=1000)

@@ -23,6 +23,7 @@ from subspan.kg.queries.explain import explain
 from subspan.kg.queries.predict import predict
 from subspan.kg.queries.score import score
 from subspan.kg.review import lists, requests, transactions
+from subspan.kg.review.compare import compare
 from subspan.kg.review.decide import as_listed
 from subspan.kg.review.entities import Entities
 from subspan.kg.review.groups import groups_of
@@ -167,7 +168,7 @@ def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
 
     @app.get("/entities")
     async def search(asked: Annotated[requests.Lookup, Query()]) -> Response:
-        """Find entities by a part of a name or a label."""
+        """Find entities by a part of a name, a label or an alias."""
         return Json(await service.ask(lambda: entities.search(asked.q, asked.top)))
 
     @app.get("/entity")
@@ -179,6 +180,16 @@ def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
     async def audit_findings(asked: Annotated[requests.Findings, Query()]) -> Response:
         """List the findings of the latest audit that are not decided yet."""
         return Json(await service.ask(lambda: lists.audit_findings(trained, asked)))
+
+    @app.get("/duplicates")
+    async def duplicates(asked: Annotated[requests.Duplicates, Query()]) -> Response:
+        """List the pairs that are probably one entity, and are not decided yet."""
+        return Json(await service.search(partial(lists.duplicate_pairs, trained, asked)))
+
+    @app.get("/compare")
+    async def comparison(asked: Annotated[requests.Comparison, Query()]) -> Response:
+        """Describe two entities, and sort their facts into shared, conflicting and other ones."""
+        return Json(await service.ask(lambda: compare(trained, asked.left, asked.right)))
 
     @app.get("/groups")
     async def groups(asked: Annotated[requests.Groups, Query()]) -> Response:

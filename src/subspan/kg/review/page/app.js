@@ -5,6 +5,7 @@
 
 import {decisions} from "./decisions.js";
 import {address, el, empty, loading} from "./dom.js";
+import {duplicates} from "./duplicates.js";
 import {entity} from "./entity.js";
 import {groups} from "./groups.js";
 import {doubts, missing} from "./lists.js";
@@ -12,7 +13,7 @@ import {quality} from "./quality.js";
 import {dismiss, open, setReviewer, state, undo} from "./store.js";
 import {why} from "./why.js";
 
-const VIEWS = new Map(Object.entries({missing, doubts, entity, decisions, quality, groups, why}));
+const VIEWS = new Map(Object.entries({missing, doubts, entity, decisions, quality, groups, duplicates, why}));
 const REPEATING = ["j", "k", "arrowdown", "arrowup", "pagedown", "pageup", "tab"];
 const main = document.querySelector("main");
 const tabs = [...document.querySelectorAll("nav a")];

@@ -42,7 +42,9 @@ export const count = number => number.toLocaleString("en");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const fold = text => text.normalize("NFKD").replace(/\p{Mark}/gu, "").toLowerCase();
 export const namesOf = ({head, relation, tail}) => ({head, relation, tail});
-export const labelOf = (fact, part) => fact[`${part}_label`] ?? fact[part];
+export const SAME_AS = "same_as";
+export const isPair = fact => fact.relation === SAME_AS;
+export const labelOf = (fact, part) => (part === "relation" && isPair(fact) ? "same as" : fact[`${part}_label`] ?? fact[part]);
 const labelsOf = fact => ["head", "relation", "tail"].map(part => labelOf(fact, part));
 export const inWords = fact => labelsOf(fact).join(" ");
 
@@ -54,6 +56,9 @@ export function percent(share) {
 
 export const entityLink = (name, label = name) =>
   el("a", {href: address("entity", {name}), title: name, dir: "auto"}, label);
+
+export const aliasList = ({aliases}) => aliases.map(({name, label}, i) =>
+  [i > 0 && "; ", el("bdi", {}, label), label !== name && el("small", {}, ` ${name}`)]);
 
 // The first letter says in which direction a name is read.
 const RIGHT_TO_LEFT = /^\P{Letter}*[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u;

@@ -1,14 +1,15 @@
 // Find an entity, and show what is known of it and what it probably lacks.
 
-import {address, count, el, empty, entityLink, factLine, get, loading, plural} from "./dom.js";
+import {address, aliasList, count, el, empty, entityLink, factLine, get, loading, plural} from "./dom.js";
 import {keysHelp, review, whyLink} from "./rows.js";
 import {DONE, notify, refresh, standingOn, state} from "./store.js";
 
 const MATCHES = 20;
 const MAX_TOP = 1000;
 
-function match({name, label, facts}) {
-  return el("li", {}, el("span", {}, entityLink(name, label), label !== name && el("small", {}, ` ${name}`)), el("small", {}, plural(facts, "fact")));
+function match({name, label, alias, facts}) {
+  const notes = [label !== name && ` ${name}`, alias && [" also called ", el("bdi", {}, alias)]];
+  return el("li", {}, el("span", {}, entityLink(name, label), el("small", {}, notes)), el("small", {}, plural(facts, "fact")));
 }
 
 function finder(view) {
@@ -87,6 +88,7 @@ async function details(view) {
   view.setTitle(label);
   return el("div", {},
     el("h1", {}, el("bdi", {}, label), label !== name && el("small", {}, ` ${name}`)),
+    found.aliases.length > 0 && el("p", {class: "lead", id: "aliases"}, "Also called: ", aliasList(found)),
     [found.types.join(", "), found.text, values.join(" · ")].filter(Boolean).map(line => el("p", {class: "lead", dir: "auto"}, line)),
     el("section", {id: "lacking"}, el("h2", {}, "Possibly missing"), keysHelp(),
       loading("Searching", () => review(view, fetchTop, ifEmpty, {maxTop: MAX_TOP, held: 8}))),

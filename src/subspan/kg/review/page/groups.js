@@ -97,7 +97,7 @@ async function details(view) {
     el("h1", {}, titleOf(group)),
     el("p", {class: "lead"}, ruleOf(group), " · ", back),
     el("p", {class: "lead"}, "This sample runs from its likeliest fact to its least likely."),
-    keysHelp(["y", "accept the rest"], ["n", "reject the rest"]),
+    keysHelp({more: [["y", "accept the rest"], ["n", "reject the rest"]]}),
     new FactRows(view, list).node,
     el("h2", {}, "The whole group"),
     !state.run.read_only && el("p", {class: "buttons"},

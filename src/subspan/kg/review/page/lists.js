@@ -5,6 +5,7 @@ import {keysHelp, review} from "./rows.js";
 import {state, whenSaved} from "./store.js";
 
 const DOUBTFUL = "0.5";
+export const AT_LEAST = [0.1, 0.25, 0.5, 0.75, 0.9].map(p => [`${p}`, `${100 * p}% or more`]);
 
 // Changing a filter changes the address, and so the back button undoes it.
 export function filter(view, name, title, options, chosen = view.asked[name] ?? "") {
@@ -59,7 +60,7 @@ function progress(view) {
 
 export function missing(view) {
   const {relation, min_probability} = view.asked;
-  const least = [["", "Any"], ...[0.1, 0.25, 0.5, 0.75, 0.9].map(p => [`${p}`, `${100 * p}% or more`])];
+  const least = [["", "Any"], ...AT_LEAST];
   const advice = relation || min_probability ? "Try another relation, or a lower probability." : "Run “subspan kg update” to take the decisions in.";
   const summary = progress(view);
   return [
@@ -89,7 +90,7 @@ export function doubts(view) {
     el("h1", {}, "Doubtful facts"),
     el("p", {class: "lead"}, "The graph holds these, but they may be mistakes. Each figure is the chance of being true."),
     el("div", {class: "filters"}, relationFilter(view), filter(view, "max_probability", "Probability", most, max_probability)),
-    keysHelp(["c", "replace"]),
+    keysHelp({more: [["c", "replace"]]}),
     loading("Reading the audit", () => review(view, fetchTop, ifEmpty, {acceptWords: "Accept as true"}).catch(unlessUnaudited)),
   ];
 }

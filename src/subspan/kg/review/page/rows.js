@@ -1,17 +1,19 @@
 // Lists that are worked by mouse or by keys. A row stays in its place once it is shown, even when it is decided.
 
-import {address, count, el, factLine, inWords, namesOf, percent} from "./dom.js";
+import {address, count, el, factLine, inWords, isPair, namesOf, percent} from "./dom.js";
 import {DONE, decide, decideOne, isOpen, isSaving, keyOf, listAt, newGroup, notify, refresh, state, statusOf, unskip} from "./store.js";
 
 const HELD = 20;  // few, because each decision changes the order of the rest
 const MAX_TOP = 10000;
+export const PAIR_WORDS = {...DONE, accept: "Same", reject: "Different"};
 
-// Whether a node can be read now: it is in the window, and not under the progress or the notice.
+// Whether a node can be read now: it is in the window, and not under the progress, the comparison or the notice.
 function isSeen(node) {
-  const {top, bottom} = node.getBoundingClientRect();
+  const {top, bottom, right} = node.getBoundingClientRect();
   const notice = document.getElementById("notice");
   const end = notice.firstChild ? notice.getBoundingClientRect().top : innerHeight;
-  const start = Math.max(0, document.getElementById("progress")?.getBoundingClientRect().bottom ?? 0);
+  const panel = document.querySelector("#progress, #comparison")?.getBoundingClientRect();
+  const start = panel?.left < right ? Math.max(0, panel.bottom) : 0;
   return top >= start - 1 && Math.min(bottom, top + 60) <= end;
 }
 
@@ -99,10 +101,11 @@ function replace(fact, better, onFailure) {
   return decide(`Replaced: ${inWords(fact)}, with ${inWords(better)}`, changes, onFailure);
 }
 
-export const whyLink = fact => el("a", {class: "why", href: address("why", namesOf(fact))}, "Why?");
+const whyAddress = fact => (isPair(fact) ? address("duplicates", {head: fact.head, tail: fact.tail}) : address("why", namesOf(fact)));
+export const whyLink = fact => el("a", {class: "why", href: whyAddress(fact)}, isPair(fact) ? "Compare" : "Why?");
 
 export const openingKeys = fact => ({
-  w: {run: () => location.assign(address("why", namesOf(fact)))},
+  w: {run: () => location.assign(whyAddress(fact))},
   e: {run: () => location.assign(address("entity", {name: fact.head}))},
 });
 
@@ -110,6 +113,8 @@ function factRow(fact, acceptWords) {
   const better = replacementOf(fact);
   const mark = el("small", {class: "mark"});
   const canDecide = !state.run.read_only;
+  const buttons = isPair(fact) ? PAIR_WORDS : {accept: acceptWords, reject: "Reject"};
+  const marks = isPair(fact) ? PAIR_WORDS : DONE;
   const action = (kind, words) => ({kind, words, run: onFailure => decideOne(fact, kind, onFailure)});
   const skip = onFailure => (isOpen(fact) ? decideOne(fact, "skip", onFailure) : !state.error);
   return {
@@ -123,15 +128,15 @@ function factRow(fact, acceptWords) {
     ],
     actions: {
       ...(better && {c: {kind: "replace", words: canDecide && "Replace", run: onFailure => replace(fact, better, onFailure)}}),
-      a: action("accept", canDecide && acceptWords),
-      r: action("reject", canDecide && "Reject"),
+      a: action("accept", canDecide && buttons.accept),
+      r: action("reject", canDecide && buttons.reject),
       s: {kind: "skip", words: "Skip", run: skip},
       ...openingKeys(fact),
     },
     paint(node) {
       const status = statusOf(fact);
       const isReplaced = better && status === "reject" && statusOf(better) === "accept";
-      const words = isSaving(fact) ? "Saving…" : isReplaced ? "Replaced" : DONE[status] ?? "";
+      const words = isSaving(fact) ? "Saving…" : isReplaced ? "Replaced" : marks[status] ?? "";
       if (node.dataset.status === status && mark.textContent === words) return;
       node.dataset.status = status;
       mark.textContent = words;
@@ -202,7 +207,8 @@ class Feed {
 }
 
 // Returns a list of facts that grows as it is worked through. `ifEmpty` is shown when none is left.
-export async function review(view, fetchTop, ifEmpty, {acceptWords, maxTop = MAX_TOP, held = HELD} = {}) {
+// `showSelected` is called with the selected fact, or with nothing, whenever the list is painted.
+export async function review(view, fetchTop, ifEmpty, {acceptWords, maxTop = MAX_TOP, held = HELD, showSelected} = {}) {
   await refresh();
   const list = listAt(view.address);
   const feed = new Feed(list, fetchTop, maxTop, held);
@@ -237,6 +243,7 @@ export async function review(view, fetchTop, ifEmpty, {acceptWords, maxTop = MAX
     back.hidden = !skips;
     back.textContent = `Bring back ${count(skips)} skipped (b)`;
     ifEmpty.hidden = feed.hasMore || skips > 0 || list.rows.some(isOpen);
+    showSelected?.(list.rows[list.selected]);
     if (ahead < held / 3 && feed.hasMore && !problem.textContent) extend(held - ahead);
   }
   view.keys.b = bringBack;
@@ -248,8 +255,8 @@ export async function review(view, fetchTop, ifEmpty, {acceptWords, maxTop = MAX
 export const keysLine = keys =>
   el("p", {class: "keys"}, keys.map(([key, meaning]) => el("span", {}, el("kbd", {}, key), ` ${meaning}`)));
 
-export function keysHelp(...more) {
-  const deciding = state.run.read_only ? [] : [["a", "accept"], ["r", "reject"], ...more];
+export function keysHelp({accept = "accept", reject = "reject", why = "why", more = []} = {}) {
+  const deciding = state.run.read_only ? [] : [["a", accept], ["r", reject], ...more];
   const naming = state.run.read_only ? [] : [["m", "my name"]];
-  return keysLine([...deciding, ["s", "skip"], ["u", "undo"], ["j k", "move"], ["w", "why"], ["e", "entity"], ["f", "filter"], ...naming, ["1–6", "views"]]);
+  return keysLine([...deciding, ["s", "skip"], ["u", "undo"], ["j k", "move"], ["w", why], ["e", "entity"], ["f", "filter"], ...naming, ["1–7", "views"]]);
 }

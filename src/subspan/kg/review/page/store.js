@@ -1,6 +1,6 @@
 // All of the page's state, and the only code that changes decisions. Views draw from it.
 
-import {get, inWords, namesOf, post} from "./dom.js";
+import {SAME_AS, get, inWords, isPair, namesOf, post} from "./dom.js";
 
 const UNDO_STEPS = 100;
 const KEPT_LISTS = 20;
@@ -19,7 +19,12 @@ export const state = {
   onChange() {},
 };
 
-export const keyOf = fact => JSON.stringify([fact.head, fact.relation, fact.tail]);
+// A pair is the same in either order, unless it is a fact of the graph's own relation.
+export function keyOf(fact) {
+  const isSwapped = isPair(fact) && fact.tail < fact.head && !state.run.relations.some(({name}) => name === SAME_AS);
+  return JSON.stringify(isSwapped ? [fact.tail, fact.relation, fact.head] : [fact.head, fact.relation, fact.tail]);
+}
+
 export const standingOn = fact => state.standing.get(keyOf(fact));
 export const newGroup = () => crypto.getRandomValues(new Uint32Array(2)).join("-");
 

@@ -10,6 +10,7 @@ from servers import served
 from subspan import kg
 
 HOSTILE = '=1+1 <img src=x onerror="document.title=1"> & ?#%'
+TOPICS = "hashing", "matrix completion", "query planning", "graph colouring", "scheduling", "compression"
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +29,24 @@ def reviewed(tmp_path_factory):
     kg.train(facts, folder, model="blend", settings=QUICK_BLEND, labels=labels, text={"a0": "A painter."})
     kg.audit(folder, folds=4, base_rate=0.9, settings={"blend.folds": 0})
     return folder
+
+
+@pytest.fixture(scope="session")
+def papers(tmp_path_factory):
+    """Papers, of which p0 to p3 have twins. An update has merged the author `old` into `w1`."""
+    facts = [(f"p{i}", "year", f"y{i % 5}") for i in range(30)]
+    facts += [(f"p{i}", "author", f"w{i + k}") for i in range(30) for k in (0, 1)]
+    facts += [(f"twin{h[1]}", r, t) for h, r, t in facts if h in ("p1", "p2", "p3")]
+    facts += [("twin0", "year", "y1"), ("twin0", "author", "old"), ("twin0", "author", "w9"), ("twin0", "cites", "p0")]
+    titles = [f"{a} {b}" for a in ("Sparse", "Robust", "Online", "Greedy", "Exact") for b in TOPICS]
+    labels = {f"p{i}": title for i, title in enumerate(titles)} | {f"twin{i}": titles[i].lower() for i in (1, 2, 3)}
+    labels |= {"twin0": HOSTILE, "old": "Zoë Former", "w1": "Zoë Wu"}
+    folder = tmp_path_factory.mktemp("papers")
+    (folder / "numbers.tsv").write_text("id\tattribute\tvalue\np0\tpages\t12\ntwin0\tpages\t13\n")
+    model = kg.fit(facts, model="transe", epochs=1, labels=labels, numbers=folder / "numbers.tsv")
+    model.decide(accept=[("old", "same_as", "w1")])
+    model.update(out=folder / "run", epochs=1)
+    return folder / "run"
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The review page, in a real browser."""
 
 import re
+import shutil
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
@@ -9,6 +10,7 @@ from playwright.sync_api import expect
 from servers import served
 
 from subspan import kg
+from subspan.kg.duplicates.duplicates import duplicates
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
@@ -60,6 +62,21 @@ def odd_server(tmp_path_factory):
     kg.train(facts, folder / "run", epochs=1, labels=labels, numbers=folder / "numbers.tsv")
     with served(folder / "run", "--read-only") as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def shared_paper_server(papers, tmp_path_factory):
+    run = shutil.copytree(papers, tmp_path_factory.mktemp("twins") / "run")
+    with served(run) as client:
+        client.run = run
+        yield client
+
+
+@pytest.fixture
+def paper_server(papers, shared_paper_server):
+    """A server whose only decision is the merged pair."""
+    shutil.copy(papers / "decisions.sqlite", shared_paper_server.run)
+    return shared_paper_server
 
 
 def mock(page, path, reply):
@@ -563,6 +580,93 @@ def test_decisions_are_downloaded_and_names_stay_text(server, visit, hostile):
     rows(page).first.get_by_role("link", name="Why?").click()
     expect(page.locator("svg.paths")).to_contain_text("=1+1 <img")
     assert page.locator("img").count() == 0
+
+
+def made_up_pairs(*pairs):
+    """Return rows like those of /duplicates."""
+    return [{"head": h, "relation": "same_as", "tail": t, "probability": 0.9, "reason": "Alike."} for h, t in pairs]
+
+
+def test_the_duplicates_are_the_commands_in_either_order(paper_server, visit):
+    def listed(**parameters):
+        return paper_server.get("/duplicates", params=parameters).json()
+
+    assert listed() == duplicates(paper_server.run).to_dicts() != []
+    everything = duplicates(paper_server.run, min_probability=0).to_dicts()
+    assert listed(min_probability=0, top=2, offset=1) == everything[1:3]
+    uncertain = sorted(everything, key=lambda row: abs(row["probability"] - 0.5))
+    assert listed(order="uncertain") == uncertain
+    for parameters in ({"one_to_one": True}, {"order": "best"}, {"top": 10_001}):
+        assert paper_server.get("/duplicates", params=parameters).status_code == 422
+    page = visit(paper_server, "#/decisions")
+    facts_shown(page)
+    page.keyboard.press("7")
+    expect(page.locator(".comparison")).to_contain_text(everything[0]["head"])
+    page.get_by_label("Order").select_option("uncertain")
+    expect(page).to_have_url(re.compile("#/duplicates.order=uncertain$"))
+    expect(rows(page).locator(".fact > a:first-child")).to_have_text([row["head_label"] for row in uncertain[:10]])
+
+
+def test_pairs_are_compared_decided_and_undone_in_place(paper_server, visit, hostile):
+    pairs = made_up_pairs(("twin0", "p0"), ("twin1", "p1"), ("p2", "twin2"), ("twin3", "p3"))
+    page, other = (visit(paper_server, "#/duplicates", duplicates=pairs) for _ in range(2))
+    for part, words in [
+        ("thead", f"{hostile} 4 facts"),
+        (".conflicting", "≠ Conflicting pages 13 12 year y1 y0"),
+        (".shared", "= Shared author Zoë Wu w1 Zoë Wu w1"),
+        (".unshared", "author w9 w0"),
+        (".links", "cites Sparse hashing"),
+    ]:
+        expect(page.locator(f".comparison {part}")).to_contain_text(words, use_inner_text=True)
+    assert page.locator("img").count() == 0
+    facts_shown(other)
+    sizes = [row.evaluate("row => [row.offsetTop, row.offsetHeight]") for row in rows(page).all()]
+    press(page, "mreviewer A\nrasau", "Undone")
+    expect(rows(page).locator(".mark")).to_have_text(["Different", "Same", "Skipped", ""])
+    expect(page.locator(".comparison")).to_contain_text("twin3")
+    assert [row.evaluate("row => [row.offsetTop, row.offsetHeight]") for row in rows(page).all()] == sizes
+    stored = kg.decide(paper_server.run).select("head", "tail", "decision", "reviewer").rows()
+    assert stored[1:] == [("p0", "twin0", "reject", "reviewer A"), ("p1", "twin1", "accept", "reviewer A")]
+    assert paper_server.get("/progress").json()["decided"] == 0
+    press(other, "a", "is now rejected by reviewer A")
+    expect(selected(other).locator(".mark")).to_have_text("Different")
+    page.reload()
+    expect(rows(page).locator(".mark")).to_have_text(["Different", "Same", "Skipped", ""])
+    press(page, "uu", "Undone (Accepted: twin1 same as p1)")
+    page.keyboard.press("w")
+    expect(page.locator("#verdict")).to_have_text("This pair is not decided.")
+    page.get_by_role("button", name="Same").click()
+    expect(page.locator("#verdict")).to_have_text("They were marked as the same by reviewer A.")
+
+
+def test_a_merged_name_is_an_alias_and_its_decision_can_be_reversed(paper_server, visit):
+    assert paper_server.get("/entities?q=old").json() == [
+        {"name": "w1", "label": "Zoë Wu", "alias": "Zoë Former", "facts": 4}
+    ]
+    page = visit(paper_server, "#/entity?q=former")
+    expect(page.locator(".matches > li")).to_contain_text(["also called Zoë Former"])
+    page.keyboard.press("Enter")
+    expect(page.locator("#aliases")).to_have_text("Also called: Zoë Former old")
+    page.keyboard.press("4")
+    expect(rows(page)).to_contain_text(["Taken in"])
+    page.keyboard.type("fsame as zoe wu\n")
+    press(page, "x", "Reversed: Zoë Former same as Zoë Wu")
+    assert kg.decide(paper_server.run)["decision"].to_list() == ["reject"]
+    page.get_by_role("link", name="Compare").click()
+    expect(page.locator(".empty")).to_contain_text("These two are merged")
+
+
+def test_duplicates_fit_a_narrow_read_only_window_and_say_when_none_is_left(odd_server, visit):
+    page = visit(odd_server, "#/duplicates", 360, duplicates=made_up_pairs(*(("hub", f"n{i}") for i in range(9))))
+    expect(page.locator(".comparison")).to_contain_text("and 240 more")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    expect(page.get_by_role("button", name=re.compile("Same|Different"))).to_have_count(0)
+    press(page, "jjjjjka", "read-only")
+    page.evaluate("scrollBy(0, document.querySelector('.review > [aria-current=true]').getBoundingClientRect().y - 50)")
+    press(page, "s", "out of view")  # it is under the comparison
+    mock(page, "duplicates", [])
+    page.get_by_label("Probability").first.select_option("0.9")
+    expect(page.locator(".empty")).to_contain_text("Choose a lower probability")
 
 
 def test_empty_and_error_states(server, odd_server, visit):

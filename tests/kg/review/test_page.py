@@ -93,11 +93,14 @@ def hold_next_post(page):
     """Return a function that waits for the next POST, which is not sent on until its route is told to."""
     held = []
     page.route("**/decisions", lambda route: held.append(route), times=1)
+    page.evaluate("fetch('health').then(() => {})")  # a request that follows at once may miss a new route
 
     def route():
-        while not held:
+        for _ in range(1500):
+            if held:
+                return held[0]
             page.wait_for_timeout(20)
-        return held[0]
+        raise AssertionError("No POST was held.")
 
     return route
 

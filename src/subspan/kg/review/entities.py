@@ -73,10 +73,9 @@ class Entities:
         turn = np.arange(len(relations)) - relations.searchsorted(relations)
         shown = np.sort(np.argsort(turn, kind="stable")[offset : offset + MAX_FACTS])
         facts = graph.facts_of(entity, relations[shown], neighbours[shown]).forward()
-        similar = nearest(self._trained, name, top=_SIMILAR).to_dicts()
         return description(graph, entity) | {
             "facts": graph.labelled(facts).to_dicts(),
-            "similar": [row for row in similar if row["name"] not in graph.entities.aliases],
+            "similar": nearest(self._trained, name, top=_SIMILAR).to_dicts(),
         }
 
 

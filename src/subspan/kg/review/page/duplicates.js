@@ -8,6 +8,7 @@ import {decideOne, keyOf, refresh, standingOn, state, whenSaved} from "./store.j
 
 const HELD = 10;
 const ORDERS = [["", "Likeliest first"], ["uncertain", "Least certain first (teaches most)"]];
+const NOTE = "Two spellings count as shared here once you accept them. The pair’s reason also counts likely ones.";
 
 const compare = pair => get("compare", {left: pair.head, right: pair.tail});
 
@@ -24,7 +25,7 @@ function comparisonPanel() {
     if (!pair) return node.replaceChildren();
     node.replaceChildren(loading("Comparing", async () => {
       await whenSaved();  // the last decision may turn two names into one shared value
-      return key === shown ? comparison(await compare(pair)) : "";
+      return key === shown ? el("div", {}, comparison(await compare(pair)), el("p", {class: "reason"}, NOTE)) : "";
     }));
   }
   return {node, show};

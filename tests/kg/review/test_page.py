@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from servers import served
 
 from subspan import kg
-from subspan.kg.duplicates.duplicates import duplicates
+from subspan.kg.queries.duplicates import duplicates
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)

@@ -22,7 +22,7 @@ from subspan.kg.matching.twins import Twins
 from subspan.runtime.progress import OnProgress
 
 _TAUGHT_FIELDS = 8  # the most that decisions correct
-_DEVIATION = 0.7  # of the prior on each correction
+_DEVIATION = 0.3  # of the prior on each correction
 
 
 class DecidedPairs(NamedTuple):
@@ -79,14 +79,22 @@ class Finder:
         return distinct(packed(heads, tails, self._count)[heads != tails])
 
     def _grouping(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Grouping:
-        """Return the groups. Its rows are those of the scored pairs."""
         if self._matches is None and self.has_names:
             arguments = self._graph, self._spellings, self._stated, self._sources
             self._matches = match(*arguments, on_progress)
-        links = _corrected(self._matches, decided) if self._matches else Links.none()
+        if not len(decided.keys):
+            return self._undecided
+        links = Links.none()
+        if self._matches:
+            links = _corrected(self._matches, self._undecided, decided)
         accepted, rejected = decided.keys[decided.is_accepted], decided.keys[~decided.is_accepted]
         same = np.union1d(np.setdiff1d(self._stated, rejected), accepted)
         return grouped(links, self._sources, same, rejected)
+
+    @cached_property
+    def _undecided(self) -> Grouping:
+        links = self._matches.links if self._matches else Links.none()
+        return grouped(links, self._sources, self._stated)
 
     def twins(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Twins:
         """Return the likely duplicates, and the less likely ones that differ only in spelling."""
@@ -133,7 +141,7 @@ class Finder:
         return pl.DataFrame(columns).hstack(table.drop("key"))
 
 
-def _corrected(matches: Matches, decided: DecidedPairs) -> Links:
+def _corrected(matches: Matches, undecided: Grouping, decided: DecidedPairs) -> Links:
     """Shift the logits of the pairs that compare as the decided ones do."""
     links = matches.links
     rows, is_scored = locate(decided.keys, packed(links.left, links.right, len(matches.groups)))
@@ -150,6 +158,9 @@ def _corrected(matches: Matches, decided: DecidedPairs) -> Links:
         levels[pair[field == taught]] = level[field == taught]
         families.append(levels)
     keys = np.array(families)
-    examples = links.logits[rows], decided.is_accepted[is_scored], decided.weights[is_scored]
+    # A pair that stands for two groups was listed with their logit, and not with its own.
+    listed = links.logits.copy()
+    listed[undecided.rows] = undecided.logits
+    examples = listed[rows], decided.is_accepted[is_scored], decided.weights[is_scored]
     correction = Correction.fit(keys[:, rows], *examples, [_DEVIATION] * len(families))
     return links._replace(logits=correction.applied_to(keys, links.logits))

@@ -9,6 +9,7 @@ from subspan.kg.graph.facts import Ids, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.matching.differences import Difference
 from subspan.kg.matching.matcher import Matches
+from subspan.kg.matching.slots import Slots
 
 _MOST_FIELDS = 4  # that agree, and as many that do not
 _SUBSTITUTED = 0.9  # the least strength that is worth a mention
@@ -38,7 +39,7 @@ def reasons(graph: Graph, matches: Matches, rows: Ids) -> pl.Series:
     for place, phrase in _about_fields(graph, matches, rows):
         parts[place].append(phrase)
     for place in np.flatnonzero(matches.substitutions[rows] >= _SUBSTITUTED).tolist():
-        parts[place].append("each stands in the other's place in matched entities")
+        parts[place].append("where an entity has one, its duplicate has the other")
     for place in np.flatnonzero(matches.is_linked[rows]).tolist():
         parts[place].append("but a fact links them")
     return pl.Series("reason", ["; ".join(each) for each in parts], pl.String)
@@ -63,7 +64,8 @@ def _about_fields(graph: Graph, matches: Matches, rows: Ids) -> list[tuple[int, 
             "place": order[places[is_wanted]],
             "field": wanted.field,
             "level": wanted.level,
-            "shared": _count_shared(matches, ours, theirs),
+            "shared": _count_shared(slots, ours, theirs, matches.groups),
+            "equal": _count_shared(slots, ours, theirs, np.arange(slots.entity_count)),
             "size": np.maximum(slots.sizes[ours], slots.sizes[theirs]),
             "information": wanted.information,
         }
@@ -74,18 +76,19 @@ def _about_fields(graph: Graph, matches: Matches, rows: Ids) -> list[tuple[int, 
     table = table.filter(pl.int_range(pl.len()).over("place", is_against) < _MOST_FIELDS)
     names = _field_names(graph, slots.attributes)
     phrases = []
-    for place, field, level, shared, size, _ in table.iter_rows():
+    for place, field, level, shared, equal, size, _ in table.iter_rows():
         is_many = size > 1 or not slots.is_single[field]
         is_counted = is_many and level != Level.MISSING and (shared or level == Level.CONFLICT)
+        if level == Level.AGREE and field < slots.text_field and not equal:
+            level = Level.CLOSE
         phrase = f"{shared} of {size} {{}} shared" if is_counted else _WORDS[level]
         phrases.append((place, phrase.format(names[field])))
     return phrases
 
 
-def _count_shared(matches: Matches, ours: Ids, theirs: Ids) -> Ids:
+def _count_shared(slots: Slots, ours: Ids, theirs: Ids, groups: Ids) -> Ids:
     """Count the values that two slots share, or have in one group. A slot may be −1."""
-    slots = matches.slots
-    groups = np.append(matches.groups, np.arange(slots.entity_count, slots.value_count))
+    groups = np.append(groups, np.arange(slots.entity_count, slots.value_count))
     rows = np.flatnonzero((ours >= 0) & (theirs >= 0))
     one, other = (
         row * slots.value_count + groups[values]
@@ -99,4 +102,4 @@ def _count_shared(matches: Matches, ours: Ids, theirs: Ids) -> Ids:
 def _field_names(graph: Graph, attributes: list[str]) -> list[str]:
     relations = graph.relations.labels_of(np.arange(len(graph.relations)))
     short = relations.str.replace(r"^<?[a-z]+://.*[/#]([^/#>]+)>?$", "$1").to_list()
-    return [*short, *(f"incoming {name}" for name in short), "type", "text", *attributes]
+    return [*short, *(f"incoming {name} links" for name in short), "type", "text", *attributes]

@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 
 from subspan.kg.audit.findings import FINDINGS
-from subspan.kg.duplicates.duplicates import duplicates
 from subspan.kg.evaluation.progress import review_progress, whole_pool
 from subspan.kg.io.roles import PARTS
+from subspan.kg.queries.duplicates import duplicates
 from subspan.kg.queries.pool import Pool, Scope
 from subspan.kg.queries.suggest import relation_ids, suggest
 from subspan.kg.review.requests import MAX_EXPLAINED, Duplicates, Findings

@@ -152,7 +152,7 @@ def write_people(folder, count, namesakes):
     copies = count // 20
     mistyped = people[:copies].with_columns(pl.col("label").str.replace(r"^(.{9}).", "$1"))
     people = pl.concat([people[:-copies], mistyped]).with_columns(id=pl.format("p{}", pl.int_range(count)))
-    people[range(copies, copies + namesakes), "label"] = "John Smith"
+    people = people.with_columns(people["label"].scatter(np.arange(copies, copies + namesakes), "John Smith"))
     people.select("id", "label").write_csv(folder / "labels.csv")
     facts = people.drop("label").unpivot(index="id").sample(fraction=0.9, seed=0)
     facts.rename({"id": "head", "variable": "relation", "value": "tail"}).write_csv(folder / "facts.csv")

@@ -43,6 +43,7 @@ _USUAL_RATE = 0.2  # duplicates of each entity
 _LEAST_RATE = 0.02
 _MOST_SUPPORT = 4  # from shared values, if names can be compared. Siblings share values too
 _SHORT_NAME, _LONG_NAME = 15, 60  # in nats
+_UNIQUE = 7.5  # the least nats that such a value is worth
 _LOWEST_SHIFT = -3
 _STEPS = 8
 
@@ -180,12 +181,15 @@ class _Levels:
 
 def _support(pairs: Pairs, rows: Comparisons, counts: Counts) -> Numbers:
     """Return how much the shared values speak against siblings. Only rare ones do."""
-    rarity = rows.information / np.log(counts.holders + 1)[rows.field]
+    most = np.log(counts.holders + 1)[rows.field]
+    rarity = rows.information / most
     gains = rows.information * rarity * np.where(counts.is_single, 0.35, 0.2)[rows.field]
     count = len(pairs.kind)
     named = _decayed_sum(rows.pair, gains, count, 0.6).clip(max=_MOST_SUPPORT)
     named = named + np.log(pairs.information.clip(_SHORT_NAME, _LONG_NAME) / _SHORT_NAME)
-    return np.where(pairs.is_opaque, _decayed_sum(rows.pair, gains, count, 0.85), named)
+    # Without names, values that only two records have must be enough, in a small graph too.
+    unnamed = _decayed_sum(rows.pair, gains * (_UNIQUE / most).clip(1), count, 0.85)
+    return np.where(pairs.is_opaque, unnamed, named)
 
 
 def _decayed_sum(pair: Ids, values: Numbers, count: int, decay: float) -> Numbers:

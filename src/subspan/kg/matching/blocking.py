@@ -11,7 +11,7 @@ import polars as pl
 from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
-from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct
+from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct, spans
 from subspan.kg.matching.names import Spellings
 from subspan.kg.members.similarity.spaces import BagSpace
 from subspan.runtime import machine
@@ -34,13 +34,13 @@ def candidates(
 ) -> Ids:
     """Return the `packed` pairs that are most alike.
 
-    `nearby` has a row for each entity and each word of its neighbours' names.
+    `nearby` has a row for each entity and each term that stands for its neighbours.
     """
     count = len(spellings.text)
     is_named = ~spellings.is_opaque
     rows = is_named[spellings.entities]
     own = spellings.entities[rows], spellings.words[rows]
-    spaces = [_space(*bags, (count, len(spellings.vocabulary))) for bags in (own, nearby)]
+    spaces = [_space(*bags, count) for bags in (own, nearby)]
 
     def similarity(left: Ids, right: Ids) -> Numbers:
         by_words, by_neighbours = (space.cosines(left, right[:, None])[:, 0] for space in spaces)
@@ -77,9 +77,9 @@ def _keep(best: Numbers, partners: Ids, ours: Ids, theirs: Ids, found: Numbers) 
     partners[places] = theirs[is_better]
 
 
-def _space(entities: Ids, words: Ids, shape: tuple[int, int]) -> BagSpace:
-    weights = np.log1p(shape[0] / np.bincount(words)[words]).astype(np.float32)
-    return BagSpace(entities, words, weights, shape)
+def _space(entities: Ids, terms: Ids, count: int) -> BagSpace:
+    weights = np.log1p(count / np.bincount(terms).clip(1), dtype=np.float32)
+    return BagSpace(entities, terms, weights[terms], (count, len(weights)))
 
 
 def _pairs_in_blocks(
@@ -114,14 +114,18 @@ def _windows(keys: Ids) -> Iterator[tuple[Ids, Ids]]:
             yield left[start : start + _BLOCK], left[start : start + _BLOCK] + distance
 
 
-def _rarest(entities: Ids, words: Ids) -> tuple[Ids, Ids, Ids]:
-    """Return each entity's rarest words that another has too, and their ranks."""
-    uses = np.bincount(words)[words]
-    rows = np.flatnonzero(uses > 1)
-    rows = rows[np.lexsort((words[rows], uses[rows], entities[rows]))]
-    ranks = np.arange(len(rows)) - entities[rows].searchsorted(entities[rows])
-    rows = rows[ranks < _KEYS]
-    return entities[rows], words[rows], ranks[ranks < _KEYS]
+def _rarest(entities: Ids, terms: Ids) -> tuple[Ids, Ids, Ids]:
+    """Return each entity's rarest terms that another has too, and their ranks."""
+    uses = np.bincount(terms)
+    order = np.argsort(uses, kind="stable")
+    count = max(len(uses), 1)
+    is_shared = (uses > 1)[terms]
+    keys = entities[is_shared].astype(np.int64) * count + np.argsort(order)[terms[is_shared]]
+    keys.sort()
+    firsts = keys.searchsorted(distinct(entities).astype(np.int64) * count)
+    bounds = distinct(np.append(firsts, len(keys)))
+    row, places = spans(bounds[:-1], np.minimum(bounds[:-1] + _KEYS, bounds[1:]))
+    return keys[places] // count, order[keys[places] % count], places - bounds[row]
 
 
 def _acronyms(spellings: Spellings, squeezed: pl.Series) -> tuple[Ids, Ids]:

@@ -1,5 +1,6 @@
 """Compare two entities in each field that they have."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ _BOUNDS = 0.1, 0.45, 0.8  # the similarities between successive levels
 _USUAL = 0.6  # the share of a kind that must have a field, if its absence is to count
 _NEAR = 0.02  # the share of a field's numbers that may lie between two near ones
 _TYPES = np.int32, np.int32, np.int8, np.float32  # of the comparisons, which are many
-_BLOCK = 2**17  # pairs
+_BLOCK = 2**17  # pairs or slots
 
 
 class _Bags(NamedTuple):
@@ -42,27 +43,57 @@ class FieldComparer:
         self._number_ranks = _number_ranks(slots)
         self.is_value: Flags = ~slots.is_head & ~spellings.text.str.contains(r"\p{L}").to_numpy()
         """Whether each entity is only a value, such as a year. Those are never duplicates."""
-        small = np.flatnonzero((slots.sizes <= FEW_VALUES) & (slots.field < slots.types_field))
-        row, values = slots.values_of(small)
-        # The parts of an id say nothing, but those of a date or a telephone number do.
-        has_words = (~spellings.is_opaque | self.is_value)[values]
-        row, values = row[has_words], values[has_words]
-        starts = spellings.entities.searchsorted(np.arange(slots.entity_count + 1))
-        value, places = spans(starts[values], starts[values + 1])
-        self._words = small[row[value]], spellings.words[places]
+        self._spellings = spellings
+        self._word_starts = spellings.entities.searchsorted(np.arange(slots.entity_count + 1))
+        # A value without facts of its own is compared by its words. So is a date or a telephone
+        # number, but not an id, whose parts say nothing.
+        self._has_words = ~slots.is_head & (~spellings.is_opaque | self.is_value)
 
-    def neighbours_words(self) -> tuple[Ids, Ids]:
-        """Return two arrays with a row for each entity and each word of its neighbours' names."""
-        slots, words = self._words
-        return _distinct_pairs(self._slots.entity[slots], words, self._word_count)
+    def _few_values(self, slots: Ids) -> tuple[Ids, Ids]:
+        """Return a row for each slot and value, of those slots that hold a few entities."""
+        is_small = self._slots.sizes[slots] <= FEW_VALUES
+        slots = slots[is_small & (self._slots.field[slots] < self._slots.types_field)]
+        row, values = self._slots.values_of(slots)
+        return slots[row], values
+
+    def _words(self, slots: Ids) -> tuple[Ids, Ids]:
+        """Return a row for each slot and each word of its values."""
+        slots, values = self._few_values(slots)
+        slots, values = slots[self._has_words[values]], values[self._has_words[values]]
+        row, places = spans(self._word_starts[values], self._word_starts[values + 1])
+        return slots[row], self._spellings.words[places]
+
+    def _slot_blocks(self, groups: Ids) -> list[Ids]:
+        """Divide the slots into blocks that bound the memory, and keep each group together."""
+        owners = groups[self._slots.entity]
+        order = np.argsort(owners, kind="stable")
+        return np.split(order, distinct(owners[order].searchsorted(owners[order[::_BLOCK]]))[1:])
+
+    def neighbours(self) -> tuple[Ids, Ids]:
+        """Return a row for each entity and term, in order. A term is a neighbour, or a word."""
+        count = self._slots.entity_count
+        keys = []
+        for block in self._slot_blocks(np.arange(count)):
+            slots, values = self._few_values(block)
+            is_named = self._slots.is_head[values] & ~self._spellings.is_opaque[values]
+            word_slots, words = self._words(block)
+            entities = self._slots.entity[np.append(slots[is_named], word_slots)]
+            terms = np.append(values[is_named], count + words)
+            keys.append(np.array(_distinct_pairs(entities, terms, count + self._word_count), "i4"))
+        entities, terms = np.hstack(keys)
+        return entities, terms
 
     def compare(self, left: Ids, right: Ids, groups: Ids) -> Comparisons:
         """Compare pairs of entities. Values that are in one of the `groups` count as equal."""
         count = self._slots.value_count
         groups = np.append(groups, np.arange(len(groups), count))
-        slots, values = self._slots.values_of(np.arange(len(self._slots.entity)))
-        by_ids = self._bags(slots, groups[values], count, groups)
-        by_words = self._bags(*self._words, self._word_count, groups)
+
+        def ids(slots: Ids) -> tuple[Ids, Ids]:
+            row, values = self._slots.values_of(slots)
+            return slots[row], groups[values]
+
+        by_ids = self._bags(ids, count, groups)
+        by_words = self._bags(self._words, self._word_count, groups)
         parts = []
         for start in range(0, max(len(left), 1), _BLOCK):
             block = slice(start, start + _BLOCK)
@@ -77,18 +108,29 @@ class FieldComparer:
                 parts.append([column.astype(kind) for column, kind in columns])
         return Comparisons(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _bags(self, slots: Ids, terms: Ids, count: int, groups: Ids) -> _Bags:
-        slots, terms = _distinct_pairs(slots, terms, count)
-        fields = self._slots.field[slots]
-        holders = self._slots.holders[fields]
-        # The members of a group count as one, or their own values would look common.
-        owners = groups[self._slots.entity[slots]]
-        table = pl.DataFrame({"key": fields * count + terms, "owner": owners})
-        uses = table.select(pl.col("owner").n_unique().over("key"))[:, 0].cast(pl.Int32).to_numpy()
-        rarities = np.zeros(len(self._slots.entity), np.float32)
-        np.maximum.at(rarities, slots, np.log(holders / (uses - 1).clip(1), dtype=np.float32))
-        weights = np.log1p(holders / uses, dtype=np.float32)
-        return _Bags(BagSpace(slots, terms, weights, (len(rarities), count)), rarities)
+    def _bags(self, terms_of: Callable[[Ids], tuple[Ids, Ids]], count: int, groups: Ids) -> _Bags:
+        """Weigh each term by how few entities have it in that field."""
+        slots = self._slots
+        used = []
+        for block in self._slot_blocks(groups):
+            rows, terms = terms_of(block)
+            # The members of a group count as one, or their own values would look common.
+            uses = {"key": slots.field[rows] * count + terms, "owner": groups[slots.entity[rows]]}
+            used.append(pl.DataFrame(uses).unique()["key"].to_numpy())
+        keys, counts = np.unique(np.concatenate(used), return_counts=True)
+        del used
+        rarities = np.zeros(len(slots.entity), np.float32)
+        parts = []
+        for block in self._slot_blocks(np.arange(slots.entity_count)):
+            rows, terms = _distinct_pairs(*terms_of(block), count)
+            holders = slots.holders[slots.field[rows]]
+            users = counts[locate(slots.field[rows] * count + terms, keys)[0]]
+            np.maximum.at(rarities, rows, np.log(holders / (users - 1).clip(1), dtype="f4"))
+            weights = np.log1p(holders / users, dtype="f4")
+            parts.append((rows.astype("i4"), terms.astype("i4"), weights))
+        columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        del parts
+        return _Bags(BagSpace(columns[0], columns[1], columns[2], (len(rarities), count)), rarities)
 
     def _in_both(self, left: Ids, right: Ids, by_ids: _Bags, by_words: _Bags) -> Comparisons:
         slots = self._slots
@@ -136,7 +178,7 @@ def _number_ranks(slots: Slots) -> Ids:
     table = table.select(
         low=number.rank("min").over("field"), high=number.rank("max").over("field")
     )
-    ranks = np.zeros((2, len(slots.field)), np.int64)
+    ranks = np.zeros((2, len(slots.field) if len(rows) else 0), np.int64)
     ranks[:, rows] = table.to_numpy().T
     return ranks
 

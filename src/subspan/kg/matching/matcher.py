@@ -98,7 +98,7 @@ class _Matcher:
         self._is_excluded[graph.entities.unused] = True
         self._keys = np.empty(0, np.int64)
         self._names = Compared(self._keys, np.empty(0, np.float32))
-        self.add(candidates(spellings, self._fields.neighbours_words(), self._may_pair))
+        self.add(candidates(spellings, self._fields.neighbours(), self._may_pair))
         self.add(known)
 
     def _may_pair(self, left: Ids, right: Ids) -> Flags:

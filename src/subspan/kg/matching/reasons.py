@@ -38,7 +38,10 @@ def reasons(graph: Graph, matches: Matches, rows: Ids) -> pl.Series:
     ]
     for place, phrase in _about_fields(graph, matches, rows):
         parts[place].append(phrase)
-    for place in np.flatnonzero(matches.substitutions[rows] >= _SUBSTITUTED).tolist():
+    are_unlike = matches.difference[rows] > Difference.ORDER
+    for place in np.flatnonzero(
+        are_unlike & (matches.substitutions[rows] >= _SUBSTITUTED)
+    ).tolist():
         parts[place].append("where an entity has one, its duplicate has the other")
     for place in np.flatnonzero(matches.is_linked[rows]).tolist():
         parts[place].append("but a fact links them")
@@ -79,6 +82,8 @@ def _about_fields(graph: Graph, matches: Matches, rows: Ids) -> list[tuple[int, 
     for place, field, level, shared, equal, size, _ in table.iter_rows():
         is_many = size > 1 or not slots.is_single[field]
         is_counted = is_many and level != Level.MISSING and (shared or level == Level.CONFLICT)
+        if is_many and level == Level.CONFLICT and field >= len(graph.relations):
+            continue  # each spelling is expected to be used by other entities
         if level == Level.AGREE and field < slots.text_field and not equal:
             level = Level.CLOSE
         phrase = f"{shared} of {size} {{}} shared" if is_counted else _WORDS[level]

@@ -5,7 +5,6 @@ holds one entity's values in one field.
 """
 
 import numpy as np
-import polars as pl
 
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers, distinct, locate, spans
 from subspan.kg.graph.graph import Graph
@@ -54,7 +53,9 @@ class Slots:
         self.is_head = np.zeros(self.entity_count, np.bool_)
         self.is_head[self.entity[self.field < len(graph.relations)]] = True
         self.kinds = self._kinds()
-        self.coverage = self._coverage()
+        kinds, counts = self._commonest(self.field, self.kinds)
+        self.coverage: Numbers = counts / np.bincount(self.kinds)[kinds].clip(1)
+        """For each field the share that has it, of the kind that has it most often."""
 
     def _key(self, entities: Ids, fields: Ids | int) -> Ids:
         return entities.astype(np.int64) * self.field_count + fields
@@ -65,26 +66,24 @@ class Slots:
         An entity begins with its most common relation. Then each relation takes the kind that most
         of its entities have, so that an entity with few facts joins the right kind too.
         """
-        slots = pl.DataFrame({"entity": self.entity, "field": self.field, "kind": self.field})
-        slots = slots.with_columns(holders=self.holders[self.field])
-        slots = slots.filter(pl.col("field") < self.types_field)
-        slots = slots.sort("holders", descending=True, maintain_order=True)
-        slots = slots.with_columns(pl.col("kind").first().over("entity"))
-        slots = slots.with_columns(pl.col("kind").mode().min().over("field"))
-        firsts = slots.unique("entity", keep="first")
-        kinds = np.full(self.entity_count, self.types_field)
-        kinds[firsts["entity"].to_numpy()] = firsts["kind"].to_numpy()
-        return kinds
+        count = self.types_field
+        order = np.append(np.argsort(-self.holders[:count], kind="stable"), count)
+        fields = self.field.clip(max=count)
+        best = np.full(self.entity_count, count)
+        np.minimum.at(best, self.entity, np.argsort(order)[fields])
+        kinds, _ = self._commonest(fields, order[best])
+        kinds[count] = count  # of the entities without facts
+        found: Ids = kinds[order[best]]
+        return found
 
-    def _coverage(self) -> Numbers:
-        """Return for each field the share that has it, of the kind that has it most often."""
-        keys = self.field * self.field_count + self.kinds[self.entity]
-        keys, counts = np.unique(keys, return_counts=True)
-        fields, kinds = np.divmod(keys, self.field_count)
+    def _commonest(self, fields: Ids, kinds: Ids) -> tuple[Ids, Ids]:
+        """Return for each field the kind that has it most often, and how often."""
+        keys, counts = np.unique(fields * self.field_count + kinds[self.entity], return_counts=True)
         order = np.argsort(counts, kind="stable")
-        coverage = np.zeros(self.field_count)
-        coverage[fields[order]] = (counts / np.bincount(self.kinds)[kinds])[order]
-        return coverage
+        field, kind = np.divmod(keys[order], self.field_count)
+        found = np.zeros((2, self.field_count), np.int64)
+        found[:, field] = kind, counts[order]  # the last of each field stays
+        return found[0], found[1]
 
     def values_of(self, slots: Ids) -> tuple[Ids, Ids]:
         """Return two arrays with a row for each value: its slot's position, and the value."""

@@ -27,6 +27,7 @@ from subspan.kg.io.decisions import (
     decided_pairs,
     graph_of,
     marked,
+    with_decided_numbers,
 )
 from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, Tables, Triples
@@ -80,7 +81,8 @@ def update(
 
     The run's accepted facts are added too, and its rejected ones become false facts. All decisions
     pass to the new run. Accepted pairs of names are merged, as are those in `same`. A rejected pair
-    is separated again, and each name gets its own facts and attributes back.
+    is separated again, and each name gets its own facts and attributes back. An accepted number
+    replaces the stored one, and a rejected one is removed.
 
     Args:
         run: The folder of the run to start from. In Python, also a model.
@@ -125,7 +127,9 @@ def update(
     earlier = open_run(run)
     decisions = earlier.decisions.standing()
     has_new_pairs = set(_grouping(earlier.graph, decisions).used) != set(_pairs_of(earlier.graph))
-    if not (is_given or has_new_pairs or earlier.reviewed().graph is not earlier.graph):
+    has_new_numbers = with_decided_numbers(earlier.graph, decisions) is not earlier.graph
+    has_new_facts = earlier.reviewed().graph is not earlier.graph
+    if not (is_given or has_new_pairs or has_new_numbers or has_new_facts):
         applicable(decisions, earlier.graph)  # to say why they do not count
         raise InputError(
             "Give new facts, retractions (`retract`), false facts (`false`), or a file that "
@@ -156,6 +160,7 @@ def update(
         retracted = _retracted_names(change, decisions)
         change = _with_decisions(change, marked(applicable(decisions, change.graph), retracted))
         change = _with_merges(earlier.graph, change, decisions, known_pairs(change.graph, same))
+        change = change._replace(graph=with_decided_numbers(change.graph, decisions))
         change = change._replace(graph=with_ontology(change.graph, ontology))
         if not change.graph.train:
             raise InputError("No training fact would be left. Retract fewer.")

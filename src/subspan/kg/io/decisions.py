@@ -1,4 +1,4 @@
-"""A reviewer's decisions on facts and on pairs of names, as a run folder keeps them."""
+"""A reviewer's decisions on facts, numbers and pairs of names, as a run folder keeps them."""
 
 import logging
 import re
@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from subspan.kg.graph.facts import FactIndex, Facts, Ids
+from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
 from subspan.kg.graph.same import SAME_AS, Pair, as_pairs, is_same_as, pair_of
+from subspan.kg.io import numbers
 from subspan.runs.migrations import upgrade_decision, upgrade_decisions_table
 from subspan.runtime.errors import DamagedFile, InputError, RunError
 
@@ -138,6 +139,7 @@ def decided_pairs(standing: pl.DataFrame, graph: Graph) -> tuple[list[Pair], lis
 
 def facts_among(standing: pl.DataFrame, graph: Graph) -> pl.DataFrame:
     """Return the decisions on facts. If a merge has made two facts one, the later one counts."""
+    standing = standing.filter(~numbers.are_numbers(graph, standing))
     if not has_relation(graph, SAME_AS):
         standing = standing.filter(pl.col("relation") != SAME_AS)
     if not graph.entities.aliases:
@@ -147,6 +149,45 @@ def facts_among(standing: pl.DataFrame, graph: Graph) -> pl.DataFrame:
     is_link_within = (standing["head"] != standing["tail"]) & pl.Series(ids[0] == ids[2])
     is_unnamed = pl.Series(ids.min(0, initial=0) < 0)
     return standing.filter((is_last & ~is_link_within) | is_unnamed)
+
+
+def numbers_among(standing: pl.DataFrame, graph: Graph) -> pl.DataFrame:
+    """Return the decisions on numbers, as `numbers.parsed` gives them."""
+    rows = numbers.parsed(graph, standing.filter(numbers.are_numbers(graph, standing)))
+    return rows.drop_nulls("value").unique(_FACT, keep="last", maintain_order=True)
+
+
+def with_decided_numbers(graph: Graph, standing: pl.DataFrame) -> Graph:
+    """Remove the rejected numbers, and set the accepted ones. A cell's latest accepted one counts.
+
+    If that changes nothing, the same graph is returned.
+    """
+    rows = numbers_among(standing, graph)
+    accepted = rows.filter(decision=ACCEPT).unique(numbers.CELL, keep="last")
+    added = accepted.filter(~numbers.are_held(graph, accepted))
+    rejected = rows.filter(decision=REJECT)
+    removed = rejected.filter(numbers.are_held(graph, rejected))
+    if not (added.height or removed.height):
+        return graph
+    kept = graph.attributes.numbers.join(pl.concat([added, removed]), on=numbers.CELL, how="anti")
+    table = pl.concat([kept, added.select(kept.columns)]).sort(numbers.CELL)
+    return graph.with_attributes(replace(graph.attributes, numbers=table))
+
+
+def is_decided(standing: pl.DataFrame, graph: Graph, table: pl.DataFrame) -> Flags:
+    """Say of each fact or number in a table whether it is decided, under any alias or spelling."""
+    rows = table.select(_FACT)
+    is_number = numbers.are_numbers(graph, rows)
+    found = np.zeros(rows.height, np.bool_)
+    decided = numbers_among(standing, graph).select(_FACT)
+    asked = numbers.parsed(graph, rows.filter(is_number)).select(_FACT)
+    found[is_number] = asked.to_struct().is_in(decided.to_struct().implode()).to_numpy()
+    decided_ids = ids_in(graph, standing)
+    facts = graph.facts_of(*decided_ids[:, (decided_ids >= 0).all(0)]).index()
+    ids = ids_in(graph, rows)
+    is_named = (ids >= 0).all(0)
+    found[is_named] = facts.holds(graph.facts_of(*ids[:, is_named]))
+    return found
 
 
 def decided_among(decisions: pl.DataFrame, graph: Graph, facts: FactIndex) -> pl.DataFrame:

@@ -6,8 +6,18 @@ import secrets
 import polars as pl
 
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.names import Names
+from subspan.kg.io import numbers
 from subspan.kg.io.answers import Answers
-from subspan.kg.io.decisions import ACCEPT, REJECT, UNDO, decided_among, ids_in, pairs_in
+from subspan.kg.io.decisions import (
+    ACCEPT,
+    REJECT,
+    UNDO,
+    decided_among,
+    ids_in,
+    is_decided,
+    pairs_in,
+)
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.rows import NoRows, listed_problems, look_up, read_rows
 from subspan.kg.io.triples import Triples, describe
@@ -33,7 +43,8 @@ def decide(
     ones as false facts. This may be called while the run is being served.
 
     A row whose relation is `same_as` decides whether two names are one entity. `update` merges the
-    accepted pairs, and separates the rejected ones again.
+    accepted pairs, and separates the rejected ones again. A row whose relation is a number
+    attribute decides that number. `update` sets an accepted one, and removes a rejected one.
 
     Args:
         run: The run's folder. In Python, also a model.
@@ -71,7 +82,7 @@ def decide(
 
 
 def _read(trained: Run, source: Triples | None, kind: str) -> pl.DataFrame:
-    """Return the distinct facts and pairs of a table, as they are stored."""
+    """Return the distinct facts, numbers and pairs of a table, as they are stored."""
     graph = trained.graph
     found = [graph.named(graph.train[:0])]
     if source is None:
@@ -91,6 +102,13 @@ def _read(trained: Run, source: Triples | None, kind: str) -> pl.DataFrame:
         unnamed = standing.filter(ids_in(graph, standing).min(0, initial=0) < 0)
         found.append(unnamed.join(rows, on=PARTS, how="semi"))
         rows = rows.join(unnamed, on=PARTS, how="anti", maintain_order="left")
+
+    is_number = numbers.are_numbers(graph, rows) & rows["problem"].is_null().to_numpy()
+    found.append(numbers.checked(graph, rows.filter(is_number)))
+    if kind == UNDO:  # it may have been decided under a name that is now an alias
+        decided = standing.filter(numbers.are_numbers(graph, standing))
+        found.append(decided.filter(is_decided(found[-1], graph, decided)))
+    rows = rows.filter(~is_number)
 
     sound = rows.select(pl.when(pl.col("problem").is_null()).then(pl.col(PARTS)).fill_null(""))
     pairs = pairs_in(graph, sound.rows())
@@ -114,10 +132,19 @@ def decisions_of(trained: Run) -> pl.DataFrame:
 
 def as_listed(graph: Graph, rows: pl.DataFrame) -> pl.DataFrame:
     """Return rows of `Decisions.standing` with the columns that `decide` returns."""
-    labels = []
-    if graph.entities.labels or graph.relations.labels:
-        kinds = {"head": graph.entities, "relation": graph.relations, "tail": graph.entities}
-        for part, names in kinds.items():
-            labels.append(pl.Series(f"{part}_label", names.labels_by_name(rows[part]), pl.String))
+    labels = _labels_of(graph, rows) if graph.entities.labels or graph.relations.labels else []
     time = pl.col("time").str.replace(r"\.\d+", "")
     return Answers(rows.select(*PARTS, *labels, "decision", time, "reviewer"))
+
+
+def _labels_of(graph: Graph, rows: pl.DataFrame) -> list[pl.Expr]:
+    def labels(names: Names, part: str) -> pl.Expr:
+        return pl.lit(pl.Series(names.labels_by_name(rows[part]), dtype=pl.String))
+
+    if_number = pl.when(pl.Series(numbers.are_numbers(graph, rows)))
+    attribute = labels(numbers.attribute_names(graph), "relation")
+    relation = if_number.then(attribute).otherwise(labels(graph.relations, "relation"))
+    # A number may be spelled like the id of an entity, whose label it must not get.
+    tail = if_number.then("tail").otherwise(labels(graph.entities, "tail"))
+    head = labels(graph.entities, "head")
+    return [head.alias("head_label"), relation.alias("relation_label"), tail.alias("tail_label")]

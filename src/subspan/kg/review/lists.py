@@ -7,6 +7,9 @@ import polars as pl
 
 from subspan.kg.audit.findings import FINDINGS
 from subspan.kg.evaluation.progress import review_progress, whole_pool
+from subspan.kg.graph.graph import Graph
+from subspan.kg.io.decisions import is_decided
+from subspan.kg.io.numbers import attribute_names
 from subspan.kg.io.roles import PARTS
 from subspan.kg.queries.duplicates import duplicates
 from subspan.kg.queries.pool import Pool, Scope
@@ -70,13 +73,22 @@ def audit_findings(trained: Run, asked: Findings) -> list[Row]:
         raise NoAudit(
             f"This run has not been audited yet. Run: subspan kg audit {trained.folder.path}"
         )
-    wanted = set(trained.graph.relations.of(relation_ids(trained.graph, asked.relation)))
+    wanted = _named(trained.graph, asked.relation or [])
     rows = [
         row
         for row in rows
-        if row["relation"] in wanted and row["probability"] <= asked.max_probability
+        if (not wanted or row["relation"] in wanted) and row["probability"] <= asked.max_probability
     ]
     return _undecided(trained, rows)[asked.offset :][: asked.top]
+
+
+def _named(graph: Graph, words: Sequence[str]) -> set[str]:
+    """Return the relations and number attributes that some names or labels mean."""
+    attributes = attribute_names(graph)
+    kinds = (
+        attributes if attributes.look_up([word])[0] >= 0 else graph.relations for word in words
+    )
+    return {names[names.id(word)] for names, word in zip(kinds, words, strict=True)}
 
 
 def _undecided(trained: Run, rows: Sequence[Row]) -> list[Row]:
@@ -85,5 +97,5 @@ def _undecided(trained: Run, rows: Sequence[Row]) -> list[Row]:
         dict.fromkeys(PARTS, pl.String),
         orient="row",
     )
-    left = facts.with_row_index().join(trained.decisions.standing(), on=PARTS, how="anti")
-    return [rows[index] for index in left["index"].sort()]
+    decided = is_decided(trained.decisions.standing(), trained.graph, facts)
+    return [row for row, is_done in zip(rows, decided, strict=True) if not is_done]

@@ -15,8 +15,10 @@ from fastapi.responses import FileResponse, JSONResponse
 from pydantic import ValidationError
 
 from subspan.kg.evaluation.quality import quality_of
+from subspan.kg.graph.names import Names
 from subspan.kg.io.decisions import Conflict
 from subspan.kg.io.listings import MARK
+from subspan.kg.io.numbers import attribute_names
 from subspan.kg.io.rows import BadRows
 from subspan.kg.io.save import statements
 from subspan.kg.queries.explain import explain
@@ -84,6 +86,10 @@ def _with_parameters(body: Asked, request: Request) -> Asked:
         key: given.getlist(key) if key in ("type", "candidates") else given[key] for key in given
     }
     return body.model_validate(body.model_dump() | parameters) if parameters else body
+
+
+def _with_labels(names: Names) -> list[dict[str, str]]:
+    return [{"name": name, "label": names.label(i)} for i, name in enumerate(names)]
 
 
 def _add_answers(app: FastAPI, service: Service) -> None:
@@ -163,8 +169,12 @@ def _add_review(app: FastAPI, service: Service, read_only: bool) -> None:
     @app.get("/relations")
     async def relations() -> Response:
         """List the relations."""
-        names = graph.relations
-        return Json([{"name": name, "label": names.label(i)} for i, name in enumerate(names)])
+        return Json(_with_labels(graph.relations))
+
+    @app.get("/attributes")
+    def attributes() -> Response:
+        """List the attributes that hold numbers or dates."""
+        return Json(_with_labels(attribute_names(graph)))
 
     @app.get("/entities")
     async def search(asked: Annotated[requests.Lookup, Query()]) -> Response:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from subspan.kg.audit.findings import FINDINGS
 from subspan.kg.graph.same import SAME_AS
+from subspan.kg.io import numbers
 from subspan.kg.io.decisions import ACCEPT, UNDO, Fact, ids_in, pairs_in
 from subspan.kg.io.roles import PARTS
 from subspan.kg.review import requests
@@ -38,7 +40,7 @@ def record(trained: Run, asked: Sequence[requests.Decision]) -> list[Row]:
 
 
 def _facts_of(trained: Run, asked: Sequence[requests.Decision]) -> list[Fact]:
-    """Return the stored names of the facts and pairs, which may be given by labels."""
+    """Return the stored names of the facts, numbers and pairs, which may be given by labels."""
     entities, relations = trained.graph.entities, trained.graph.relations
 
     def named(head: str, relation: str, tail: str) -> Fact:
@@ -51,8 +53,11 @@ def _facts_of(trained: Run, asked: Sequence[requests.Decision]) -> list[Fact]:
     given = [(each.head, each.relation, each.tail) for each in asked]
     decided = trained.decisions.on(given)  # these can be undone even if the graph has lost a name
     others = [fact for fact in given if fact not in decided]
-    pairs = dict(zip(others, pairs_in(trained.graph, others), strict=True))
-    return [fact if fact in decided else pairs[fact] or named(*fact) for fact in given]
+    stored = dict(zip(others, pairs_in(trained.graph, others), strict=True))
+    table = pl.DataFrame(others, dict.fromkeys(PARTS, pl.String), orient="row")
+    table = table.filter(numbers.are_numbers(trained.graph, table))
+    stored |= zip(table.rows(), numbers.checked(trained.graph, table).rows(), strict=True)
+    return [fact if fact in decided else stored[fact] or named(*fact) for fact in given]
 
 
 def described(standing: Mapping[Fact, Row | None]) -> list[Row]:
@@ -80,8 +85,11 @@ def _is_taken_in(trained: Run, rows: pl.DataFrame) -> pl.Series:
     is_named = (ids >= 0).all(0)
     facts = graph.facts_of(*ids.clip(0))
     is_accepted = (rows["decision"] == ACCEPT).to_numpy()
-    is_held = is_accepted & is_named & graph.known.holds(facts)
-    is_denied = ~is_accepted & is_named & graph.denied.holds(facts)
+    is_number = numbers.are_numbers(graph, rows)
+    has_number = np.zeros(rows.height, np.bool_)
+    has_number[is_number] = numbers.are_held(graph, numbers.parsed(graph, rows.filter(is_number)))
+    is_held = is_accepted & ((is_named & graph.known.holds(facts)) | has_number)
+    is_denied = ~is_accepted & ((is_named & graph.denied.holds(facts)) | (is_number & ~has_number))
     if is_held.any():  # an undo does change something if it brings an audit finding back
         findings = {tuple(row[part] for part in PARTS) for row in trained.stored(FINDINGS) or ()}
         is_held &= [fact not in findings for fact in rows.select(PARTS).iter_rows()]

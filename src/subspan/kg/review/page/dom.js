@@ -44,6 +44,9 @@ export const fold = text => text.normalize("NFKD").replace(/\p{Mark}/gu, "").toL
 export const namesOf = ({head, relation, tail}) => ({head, relation, tail});
 export const SAME_AS = "same_as";
 export const isPair = fact => fact.relation === SAME_AS;
+export const numberAttributes = new Set();  // filled when the run is opened
+// A number is no entity, so it has no page and no evidence.
+export const isNumber = fact => numberAttributes.has(fact.relation) && /^-?\d/.test(fact.tail);
 export const labelOf = (fact, part) => (part === "relation" && isPair(fact) ? "same as" : fact[`${part}_label`] ?? fact[part]);
 const labelsOf = fact => ["head", "relation", "tail"].map(part => labelOf(fact, part));
 export const inWords = fact => labelsOf(fact).join(" ");
@@ -67,7 +70,7 @@ const directionOf = fact => (labelsOf(fact).every(label => RIGHT_TO_LEFT.test(la
 export const factLine = fact => el("span", {class: "fact", dir: directionOf(fact)},
   entityLink(fact.head, labelOf(fact, "head")), " ",
   el("span", {class: "relation", title: fact.relation, dir: "auto"}, labelOf(fact, "relation")), " ",
-  entityLink(fact.tail, labelOf(fact, "tail")));
+  isNumber(fact) ? el("bdi", {}, fact.tail) : entityLink(fact.tail, labelOf(fact, "tail")));
 
 export const empty = (title, ...advice) => el("div", {class: "state empty"}, el("h3", {}, title), el("p", {}, advice));
 

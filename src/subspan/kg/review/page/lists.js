@@ -15,8 +15,8 @@ export function filter(view, name, title, options, chosen = view.asked[name] ?? 
     all.map(([value, words]) => el("option", {value, selected: value === chosen}, words))));
 }
 
-export function relationFilter(view) {
-  const relations = state.run.relations.map(({name, label}) => [name, label]).sort((a, b) => a[1].localeCompare(b[1]));
+export function relationFilter(view, attributes = []) {
+  const relations = [...state.run.relations, ...attributes].map(({name, label}) => [name, label]).sort((a, b) => a[1].localeCompare(b[1]));
   return filter(view, "relation", "Relation", [["", "All"], ...relations]);
 }
 
@@ -89,7 +89,7 @@ export function doubts(view) {
   return [
     el("h1", {}, "Doubtful facts"),
     el("p", {class: "lead"}, "The graph holds these, but they may be mistakes. Each figure is the chance of being true."),
-    el("div", {class: "filters"}, relationFilter(view), filter(view, "max_probability", "Probability", most, max_probability)),
+    el("div", {class: "filters"}, relationFilter(view, state.run.attributes), filter(view, "max_probability", "Probability", most, max_probability)),
     keysHelp({more: [["c", "replace"]]}),
     loading("Reading the audit", () => review(view, fetchTop, ifEmpty, {acceptWords: "Accept as true"}).catch(unlessUnaudited)),
   ];

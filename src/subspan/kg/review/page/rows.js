@@ -1,6 +1,6 @@
 // Lists that are worked by mouse or by keys. A row stays in its place once it is shown, even when it is decided.
 
-import {address, count, el, factLine, inWords, isPair, namesOf, percent} from "./dom.js";
+import {address, count, el, factLine, inWords, isNumber, isPair, namesOf, percent} from "./dom.js";
 import {DONE, decide, decideOne, isOpen, isSaving, keyOf, listAt, newGroup, notify, refresh, state, statusOf, unskip} from "./store.js";
 
 const HELD = 20;  // few, because each decision changes the order of the rest
@@ -102,10 +102,10 @@ function replace(fact, better, onFailure) {
 }
 
 const whyAddress = fact => (isPair(fact) ? address("duplicates", {head: fact.head, tail: fact.tail}) : address("why", namesOf(fact)));
-export const whyLink = fact => el("a", {class: "why", href: whyAddress(fact)}, isPair(fact) ? "Compare" : "Why?");
+export const whyLink = fact => !isNumber(fact) && el("a", {class: "why", href: whyAddress(fact)}, isPair(fact) ? "Compare" : "Why?");
 
 export const openingKeys = fact => ({
-  w: {run: () => location.assign(whyAddress(fact))},
+  w: {run: () => (isNumber(fact) ? notify("A number has no page of evidence.") : location.assign(whyAddress(fact)))},
   e: {run: () => location.assign(address("entity", {name: fact.head}))},
 });
 

@@ -1,12 +1,12 @@
 // All of the page's state, and the only code that changes decisions. Views draw from it.
 
-import {SAME_AS, get, inWords, isPair, namesOf, post} from "./dom.js";
+import {SAME_AS, get, inWords, isPair, namesOf, numberAttributes, post} from "./dom.js";
 
 const UNDO_STEPS = 100;
 const KEPT_LISTS = 20;
 
 export const state = {
-  run: null,  // from /health, with the `relations`
+  run: null,  // from /health, with the `relations` and `attributes`
   reviewer: "",
   standing: new Map(),  // by fact: the decision that the server last reported
   skipped: new Set(),
@@ -200,8 +200,9 @@ export function setReviewer(name) {
 
 // Opens the run, with what this tab knew of it before a reload.
 export async function open() {
-  const [health, relations] = await Promise.all([get("health"), get("relations")]);
-  state.run = {...health, relations};
+  const [health, relations, attributes] = await Promise.all([get("health"), get("relations"), get("attributes")]);
+  state.run = {...health, relations, attributes};
+  for (const {name} of attributes) numberAttributes.add(name);
   const id = `${health.run} ${health.weights_sha256}`;
   withStorage(() => {
     state.reviewer = localStorage.getItem("subspan-reviewer") ?? "";

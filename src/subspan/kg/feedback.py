@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from subspan.kg.calibration.reviewer import Correction, Families
+from subspan.kg.graph.attributes import Attributes
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, Numbers, locate
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.decisions import ACCEPT, facts_among, ids_in
+from subspan.kg.io.decisions import ACCEPT, Decided, facts_among, ids_in, numbers_among
+from subspan.kg.io.numbers import CELL
 from subspan.runs.folder import RunFolder
 from subspan.runs.storage import load_state, save_state
 
@@ -65,13 +67,18 @@ class Feedback:
         return Families(self._graph)
 
     @cached_property
+    def _passed_on(self) -> dict[str, Any]:
+        path = self._folder.suggested
+        return load_state(path, "numpy") if path.exists() else {}
+
+    @cached_property
     def _inherited(self) -> Described:
         """The facts that were decided before an update, which the model can no longer assess."""
         none = self._graph.train.sample(0)
         described = Described(none, np.empty(0), self.families.of(none))
-        if not self._folder.suggested.exists():
+        state = self._passed_on
+        if "facts" not in state:
             return described
-        state = load_state(self._folder.suggested, "numpy")
         return described.joined(
             self._graph.facts_of(*state["facts"]), state["logits"], state["families"]
         )
@@ -128,10 +135,27 @@ class Feedback:
                 return described.families[:, rows]
         return self.families.of(facts)
 
+    def original_facts(self, decisions: pl.DataFrame) -> FactIndex:
+        """Return the graph's facts as they were before any update took decisions in."""
+        graph = self._graph
+        decisions = facts_among(decisions, graph)
+        rejected = Decided.of(decisions, ids_in(graph, decisions), graph).rejected
+        retracted = rejected.select(graph.denied.holds(rejected))
+        return graph.facts.union(retracted).without(self._inherited.facts)
+
+    def original_numbers(self) -> pl.DataFrame:
+        """The same for its numbers. The `value` is null in a cell that an update has filled."""
+        both = [Attributes.from_state(self._passed_on).numbers, self._graph.attributes.numbers]
+        return pl.concat(both).unique(CELL, keep="first", maintain_order=True)
+
     def pass_on(self, decisions: pl.DataFrame, updated: RunFolder) -> None:
-        """Store what the examples need in an updated run, whose entities keep their ids."""
+        """Store the decided facts and numbers as they were, in an updated run with the same ids."""
+        cells = numbers_among(decisions, self._graph).select(CELL).unique().sort(CELL)
+        numbers = cells.join(self.original_numbers(), on=CELL, how="left", maintain_order="left")
+        state: dict[str, Any] = Attributes(numbers=numbers).to_state()
         decisions = facts_among(decisions, self._graph)
         facts, logits, families, *_ = self.examples(decisions, ids_in(self._graph, decisions))
         if facts:
-            state = {"facts": np.array(facts.ids()), "logits": logits, "families": families}
+            state |= {"facts": np.array(facts.ids()), "logits": logits, "families": families}
+        if state:
             save_state(updated.suggested, state, "numpy")

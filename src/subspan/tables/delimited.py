@@ -44,11 +44,11 @@ class DelimitedTable(Table):
         self._is_stream = is_stream
         skipped, lines = _after_preamble(opening, min_width, separator)
         self._blocks = _without_lines(blocks, skipped)
-        self._dialect = Dialect.of(lines, min_width, separator)
-        self.separator = self._dialect.separator
+        self.dialect = Dialect.of(lines, min_width, separator)
+        self.separator = self.dialect.separator
         self.first_line = skipped + 1 + bool(re.fullmatch("sep=.", lines[0]))  # Excel's hint
         """Where the rows begin."""
-        split = self._dialect.split(skipped + 1, "\n".join(lines) + "\n", strict=False)
+        split = self.dialect.split(skipped + 1, "\n".join(lines) + "\n", strict=False)
         rows = self._from_first_line(split).with_columns(
             count=_COUNT if is_stream else _CELLS.len()
         )
@@ -101,7 +101,7 @@ class DelimitedTable(Table):
     def _read(self, places: Sequence[int], size: int) -> Iterator[pl.DataFrame]:
         width = max(self.width, max(places, default=-1) + 1)
         if self._is_stream:
-            blocks = forgiven_rows(self._blocks, self._dialect, width)
+            blocks = forgiven_rows(self._blocks, self.dialect, width)
             is_title = _IS_COMMENT
             problem: pl.Expr = (
                 pl.when(_COUNT == 0)
@@ -112,7 +112,7 @@ class DelimitedTable(Table):
                 .then(pl.format(f"{{}} cell(s) where other rows have {width}", _COUNT))
             )
         else:
-            blocks = strict_rows(self._blocks, self._dialect)
+            blocks = strict_rows(self._blocks, self.dialect)
             # A whole row is kept, since a name may begin like a comment.
             is_title = _IS_COMMENT & (_CELLS.len() != self._usual_width)
             too_many = pl.when(_CELLS.len() > width).then(_CELLS.len())

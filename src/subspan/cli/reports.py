@@ -4,6 +4,7 @@ import itertools
 from typing import TYPE_CHECKING, Any
 
 from subspan.cli.output import show_metrics, show_table
+from subspan.cli.spelling import as_flags
 from subspan.experiments.results import as_named_rows
 from subspan.runtime.errors import printable
 
@@ -112,6 +113,8 @@ def show_inspection(report: dict[str, Any]) -> None:
     roles = (", ".join(f"{c['column']} = {c['role']}" for c in group) for _, group in by_source)
     for line in dict.fromkeys(roles):
         print(printable(f"Columns: {line}."))
+    for table in report.get("tables", ()):
+        print("\n".join(map(printable, _mapping(table))))
     if dates := report.get("dates"):
         print(f"Dates: {dates['first']} to {dates['last']}. Undated facts: {dates['undated']:,}.")
     print(f"Splits: {_counts(report['splits'])}.")
@@ -129,6 +132,19 @@ def show_inspection(report: dict[str, Any]) -> None:
     more = report["relations"] - _RELATIONS_SHOWN
     if more > 0:
         print(f"And {more:,} rarer relations, which --json lists.")
+
+
+def _mapping(table: dict[str, Any]) -> list[str]:
+    """Describe what a database's table became, with a line for each role."""
+    key = ", ".join(table["key"]) or "their numbers"
+    what = "one relation" if table["read_as"] == "relation" else f"named by {key}"
+    by_role: dict[str, list[str]] = {}
+    for column in table["columns"]:
+        target = f" -> {column['to']}" if "to" in column else ""
+        why = f" ({as_flags(column['why'])})" if "why" in column else ""
+        by_role.setdefault(column["role"], []).append(column["column"] + target + why)
+    lines = [f"  {role}: {', '.join(names)}" for role, names in by_role.items() if role != "key"]
+    return [f"Table {table['table']}: {table['rows']:,} rows, {what}.", *lines]
 
 
 def show_update(result: "UpdateResult") -> None:

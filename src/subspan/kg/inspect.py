@@ -21,8 +21,9 @@ def read(data: Tables, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
         data: As for `train`.
         **reading: How to read a table: `columns`, `as_relation`, `subject`, `time`, `roles`,
             `false`, `same`, `separate_ids`, `header`, `separator`, `sheet`, `skip_bad_rows` and
-            `keep_literals`. The entities are described by `labels`, `types`, `text`, `numbers` and
-            `nodes`. `subspan kg inspect --help` explains each.
+            `keep_literals`. A database also takes `tables` and `skip_tables`. The entities are
+            described by `labels`, `types`, `text`, `numbers` and `nodes`.
+            `subspan kg inspect --help` explains each.
 
     Returns:
         A sorted table of `head`, `relation` and `tail`, all text.
@@ -71,6 +72,7 @@ def inspect(data: Tables, **reading: Unpack[ReadOptions]) -> dict[str, Any]:
         "known_false": len(graph.false or ()),
         "attributes": report.attributes,
         "columns": report.columns,
+        **({"tables": report.tables} if report.tables else {}),
         "duplicates": report.rows - len(graph.facts),
         "skipped": report.literals + report.bad_rows,
         "left_out": {

@@ -69,6 +69,7 @@ def train(
     Args:
         data: The facts: files, a glob, or - for standard input. Those are split for you. A folder
             of train, valid and test, an OpenKE folder, or a benchmark's name keeps its splits.
+            A database is a SQLite file or a SQLAlchemy URL.
             In Python, also rows, a DataFrame (Spark's too), or a mapping of splits to any of those.
         out: The run folder to write or to resume.
         model: transe (the default), transh, transr, transd, distmult, complex or rotate for

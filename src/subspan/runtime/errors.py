@@ -4,6 +4,8 @@ import difflib
 import heapq
 from collections.abc import Iterable, Sequence
 
+from subspan.runtime.urls import without_passwords
+
 
 class InputError(ValueError):
     """A wrong call or bad input, such as an unknown setting or a file that cannot be read.
@@ -20,6 +22,10 @@ class InputError(ValueError):
         ...     print(error)
         Unknown optimizer 'nesterof'. Did you mean 'nesterov'?
     """
+
+    def __init__(self, message: str) -> None:
+        # A database's URL may be given by mistake wherever a path is, and messages repeat paths.
+        super().__init__(without_passwords(message))
 
 
 class DamagedFile(InputError):

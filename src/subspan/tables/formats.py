@@ -9,6 +9,7 @@ from typing import Any
 
 from subspan.runtime.errors import InputError
 from subspan.runtime.forks import require_unforked
+from subspan.runtime.urls import is_url
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.frames import open_frame
 from subspan.tables.json_lists import listed_blocks, opens_as_list
@@ -120,7 +121,12 @@ def is_path(source: Any) -> bool:
 def paths_among(arguments: list[Any]) -> list[Path]:
     """Return the paths among a call's arguments, each of which may also be a list of them."""
     lists = (each if isinstance(each, list | tuple) else [each] for each in arguments)
-    return [Path(source) for sources in lists for source in sources if is_path(source)]
+    return [
+        Path(source)
+        for sources in lists
+        for source in sources
+        if is_path(source) and not is_url(source)
+    ]
 
 
 def _shows_format(opening: str, is_stream: bool, is_live: bool) -> bool:

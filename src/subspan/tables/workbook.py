@@ -22,6 +22,7 @@ class Sheet(NamedTuple):
     name: str
     """What messages call it."""
     text: str
+    path: Path | None = None
 
 
 def is_workbook(path: Path) -> bool:
@@ -52,7 +53,7 @@ def read_sheets(path: Path, wanted: str | None = None) -> list[Sheet]:
                 # A date is stored as its midnight.
                 cells = sheet.to_polars().select(pl.all().str.strip_suffix(" 00:00:00"))
                 text = cells.write_csv(include_header=False)
-                sheets.append(Sheet(title, f"{name}, sheet {title!r}", text))
+                sheets.append(Sheet(title, f"{name}, sheet {title!r}", text, path))
     return sheets or [Sheet("", name, "")]
 
 

@@ -9,6 +9,7 @@ from subspan.kg.graph.dates import UNDATED, Dates
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import Names
+from subspan.kg.graph.schema import joined
 from subspan.kg.graph.split import hold_out, hold_out_false, hold_out_latest
 from subspan.kg.graph.types import Types
 from subspan.runtime.errors import InputError
@@ -125,6 +126,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
         dates=dates,
         ontology=old.ontology,
         originals=old.originals,
+        schema=joined(old.schema, new.schema),
     ).with_attributes(old.attributes.updated(new.attributes))
     known_already = int(before.holds(Facts.join(offered).index()).sum())
     removed = unwanted.select(before.holds(unwanted))

@@ -18,6 +18,7 @@ from subspan.kg.graph.declared import Declared
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, index_of, locate
 from subspan.kg.graph.names import NameFile, Names
 from subspan.kg.graph.originals import Originals
+from subspan.kg.graph.schema import Schema
 from subspan.kg.graph.types import Types
 from subspan.runs import arrays
 from subspan.runtime import progress
@@ -63,6 +64,8 @@ class Graph:
     """A hierarchy that the user gave. It has names, because a class need not be an entity."""
     originals: Originals | None = None
     """What is needed to separate the names that are merged, if any are."""
+    schema: Schema | None = None
+    """How a database or wide tables became the graph. Other data has none."""
 
     @classmethod
     def unnamed(cls, relations: Names, train: FactIndex) -> Self:
@@ -244,6 +247,7 @@ class Graph:
         none = train.sample(0)
         graph = Graph(self.entities, self.relations, train, valid or none, none)
         graph = replace(graph, ontology=self.ontology, given_ontology=self.given_ontology)
+        graph = replace(graph, schema=self.schema)
         return replace(graph, attributes=self.attributes, similar_entities=self.similar_entities)
 
     @cached_property
@@ -328,12 +332,16 @@ class Graph:
             **self.attributes.to_state(),
             "aliases": _as_bytes(self.entities.aliases) if self.entities.aliases else None,
             **(self.originals.to_state() if self.originals else {}),
+            # That of wide tables has paths, and moving a file must not change the fingerprint.
+            "schema": self.schema.to_state() if self.schema and self.schema.dialect else None,
         }
         return {name: array for name, array in state.items() if array is not None}
 
     def to_state(self) -> dict[str, Any]:
         """Return the graph as arrays or their files. A graph on disk adds its slow indexes."""
         state = self._content()
+        if self.schema:
+            state["schema"] = self.schema.to_state()
         if isinstance(self.entities.storage, NameFile):
             state["entity_starts"] = arrays.stored(self.entities.storage.starts)
         if self.train.is_on_disk:
@@ -375,6 +383,8 @@ class Graph:
         if "ontology" in state:
             parts["ontology"] = list(map(tuple, json.loads(state["ontology"].tobytes())))
         parts["originals"] = Originals.from_state(state)
+        if "schema" in state:
+            parts["schema"] = Schema.from_state(state["schema"])
         graph = cls(entities, relations, **parts, attributes=attributes)
         if "known" in state:  # fill the cached properties, which are slow to compute
             vars(graph.train)["directed"] = FactIndex.from_stored(state["directed_train"], *counts)

@@ -50,7 +50,11 @@ class ReadOptions(SideFiles, total=False):
         subject: The table is wide: each other column is a relation of this one.
         time: The column that dates each fact, by name or by position from 1. The latest facts are
             then the ones held out.
-        roles: A role for a column: truth, denial, qualifier, list or ignore.
+        roles: A role for a column: truth, denial, qualifier, list or ignore. For Table.Column of a
+            database: key, relation, label, text, number, date or ignore.
+        tables: The tables and views of a database to read, or a pattern such as sales.*. By
+            default all tables of its default schema.
+        skip_tables: The tables of a database to leave out, or a pattern.
         separate_ids: Each type or column has ids of its own.
         false: Facts that are known to be false.
         same: Pairs of names to merge, such as the list of `kg duplicates`. The name with most facts
@@ -67,6 +71,8 @@ class ReadOptions(SideFiles, total=False):
     subject: str | int | None
     time: str | int | None
     roles: Mapping[str, str] | None
+    tables: str | Sequence[str] | None
+    skip_tables: str | Sequence[str] | None
     separate_ids: bool
     false: Tables | None
     same: Tables | None
@@ -113,6 +119,8 @@ class ReadReport:
     first_bad_row: str = ""
     columns: list[dict[str, str]] = field(default_factory=list)
     """The `source`, `column` and `role` of each column of each table."""
+    tables: list[dict[str, Any]] = field(default_factory=list)
+    """What each table of a database, and each of its columns, became."""
     described: list[pl.DataFrame] = field(default_factory=list)
     """The statements of RDF whose tail is a literal."""
     attributes: dict[str, dict[str, int]] = field(default_factory=dict)

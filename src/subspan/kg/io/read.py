@@ -20,19 +20,29 @@ from subspan.kg.graph.names import NameFile, Names, composed
 from subspan.kg.graph.same import grouped
 from subspan.kg.graph.split import hold_out, hold_out_false, hold_out_latest
 from subspan.kg.io import checks, time_column
+from subspan.kg.io.database.reader import DatabaseReader, options_for_files
 from subspan.kg.io.openke import is_batch, is_openke, read_batch, read_openke
 from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, require_known
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.same import known_pairs, merged, read_pairs
 from subspan.kg.io.side_files import is_node_table, read_side_files, report_matches
-from subspan.kg.io.sources import Source, false_sources, files_of, find_sources, locate
+from subspan.kg.io.sources import (
+    Source,
+    false_sources,
+    files_of,
+    find_sources,
+    locate,
+    without_urls,
+)
 from subspan.kg.io.spark import read_on_spark
 from subspan.kg.io.triples import Reader, Triples, describe
+from subspan.kg.io.wide import wide_schema
 from subspan.runs import arrays
 from subspan.runs.folder import RunFolder
 from subspan.runtime import machine, progress
 from subspan.runtime.errors import InputError, listed
 from subspan.runtime.forks import require_unforked
+from subspan.tables.databases import Database
 from subspan.tables.formats import paths_among
 from subspan.tables.frames import is_spark_frame
 
@@ -133,10 +143,11 @@ def read_facts(
     report = ReadReport()
     same = read_pairs({} if earlier else options, report)
     with ExitStack() as stack:
-        found = locate(data, stack)
+        files, urls = without_urls(data)
+        found = locate(files, stack)
         false = false_sources(options.get("false"), options.get("sheet"), stack)
         nodes: list[Source] = []
-        if isinstance(found, Path) and (is_batch(found) or is_openke(found)):
+        if not urls and isinstance(found, Path) and (is_batch(found) or is_openke(found)):
             if options.get("time") is not None:
                 raise InputError(f"{found} is an OpenKE folder, with no dates. Leave `time` out.")
             is_new = is_batch(found) and (earlier or not is_openke(found))
@@ -145,7 +156,10 @@ def read_facts(
                 graph = with_false(graph, _read_named(false, options, report, earlier))
         else:
             given = [options.get(kind) for kind in OTHER_FILES]
-            sources = find_sources(found, options.get("sheet"), stack, files_of(paths_among(given)))
+            others = files_of(paths_among(given))
+            sources = urls
+            if found is not None or not urls:
+                sources = urls + find_sources(found, options.get("sheet"), stack, others)
             nodes = list(filter(is_node_table, sources)) if len(sources) > 1 else []
             sources = [each for each in sources if not any(each is table for table in nodes)]
             if not (earlier or any(source.split == "train" for source in sources)):
@@ -166,11 +180,11 @@ def read_facts(
                 graph = _read_named(sources, options, report, earlier, spill)
         attributes = read_side_files(options, report, nodes)
     report.log(repeats=report.rows - _count_facts(graph))
-    graph = graph.with_attributes(attributes)
+    graph = graph.with_attributes(graph.attributes.updated(attributes))
     if earlier:
         _warn_if_dated(graph)
     else:
-        report.attributes = report_matches(attributes, graph)
+        report.attributes = report_matches(graph.attributes, graph)
     graph = _without_denied(graph, report)
     if pairs := known_pairs(graph, same):
         report.rows -= _count_facts(graph)
@@ -207,7 +221,13 @@ def _read_named(
     spill: Spill | None = None,
 ) -> Graph:
     """Build a graph from sources whose rows hold names, unlike OpenKE's ids."""
-    readers = [Reader(each.data, options, report, each.is_false, each.relation) for each in sources]
+    for_files = options_for_files(options, sources)
+    readers = [
+        DatabaseReader(each.data, options, report, earlier.schema if earlier else None)
+        if isinstance(each.data, Database)
+        else Reader(each.data, for_files, report, each.is_false, each.relation)
+        for each in sources
+    ]
     is_dated = options.get("time") is not None
     parts = _read_rows(sources, readers, spill, is_dated)
     tables = [rows.first for rows in parts]
@@ -254,7 +274,12 @@ def _read_named(
         if true.height and not earlier and (true["time"] == UNDATED).all():
             raise InputError("The column `time` is empty. Name another, or leave `time` out.")
         graph = replace(graph, dates=dates if true.height else None)
-    return replace(graph, false=false, false_test=false_test)
+    graph = replace(graph, false=false, false_test=false_test)
+    stating = [reader for reader, each in zip(readers, sources, strict=True) if not each.is_false]
+    for reader in stating:
+        if isinstance(reader, DatabaseReader):
+            return replace(graph, schema=reader.schema).with_attributes(reader.take_attributes())
+    return replace(graph, schema=wide_schema(stating, options))
 
 
 def _read_rows(

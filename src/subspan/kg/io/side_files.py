@@ -18,7 +18,7 @@ from subspan.kg.io.literals import describe_subjects
 from subspan.kg.io.options import ReadReport, SideFiles, Triples
 from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.side_table import SideTable, is_header
-from subspan.kg.io.sources import Source, locate, tables_in
+from subspan.kg.io.sources import Source, locate, refuse_urls, tables_in
 from subspan.kg.io.triples import describe, is_path, is_paths, is_rows, open_rows
 from subspan.runtime import progress
 from subspan.runtime.errors import InputError
@@ -90,6 +90,7 @@ def report_matches(attributes: Attributes, graph: Graph) -> dict[str, dict[str, 
 
 def tables_given(data: Triples, stack: ExitStack) -> Iterator[Triples]:
     """Yield each file, sheet or table that an option was given."""
+    refuse_urls(data)
     if is_path(data) or is_paths(data):
         for path in paths_among([data]):
             # The path is made absolute, or a bare word would be taken for a benchmark's name.

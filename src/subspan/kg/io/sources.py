@@ -14,6 +14,8 @@ from subspan.kg.io.listings import holds_answers
 from subspan.kg.io.openke import holds_ids
 from subspan.kg.io.triples import Triples, describe, is_path, is_paths
 from subspan.runtime.errors import InputError, listed, suggest
+from subspan.runtime.urls import is_url
+from subspan.tables.databases import Database, is_sqlite
 from subspan.tables.formats import paths_among
 from subspan.tables.packed import COMPRESSED, as_file, extracted, is_zip, reading
 from subspan.tables.workbook import Sheet, is_workbook, read_sheets
@@ -47,11 +49,28 @@ class Source(NamedTuple):
     is_false: bool = False
 
 
+def without_urls(data: Triples) -> tuple[Triples, list[Source]]:
+    """Return the data that is no database's URL, or None, and a source for each URL."""
+    if hasattr(data, "render_as_string"):  # SQLAlchemy's own URL
+        data = data.render_as_string(hide_password=False)
+    given = data if is_paths(data) else [data]
+    urls = [Source(Database.at(each)) for each in given if is_url(each)]
+    others = [each for each in given if not is_url(each)]
+    return (others or None) if urls else data, urls
+
+
+def refuse_urls(data: Triples) -> None:
+    """Refuse a database's URL where only files are read."""
+    if without_urls(data)[1]:
+        raise InputError("A database's URL can only be the data itself. Give a file here.")
+
+
 def locate(data: Triples, stack: ExitStack) -> Triples:
     """Resolve paths, globs and benchmark names to files or a folder. Return other data as is.
 
     A pipe or a zip archive is copied to a temporary place, which lasts until `stack` is closed.
     """
+    refuse_urls(data)
     if is_paths(data):
         paths = paths_among([locate(path, stack) for path in data])
         return paths[0] if len(paths) == 1 else paths
@@ -131,12 +150,14 @@ def find_sources(
         paths = _facts_among([path for path in paths if path.resolve() not in taken]) or paths
     files = [file for path in paths for file in _within(path, taken, stack)]
     tables = [table for file in files for table in _tables_of(file, sheet)]
-    if len(tables) == 1 and not paths[0].is_dir():
+    if len(tables) == 1 and not paths[0].is_dir() and not is_sqlite(files[0]):
         return [Source(tables[0][0])]
     return [_source(table, name) for table, name in tables]
 
 
 def _source(table: Path | Sheet, name: str) -> Source:
+    if isinstance(table, Path) and is_sqlite(table):
+        return Source(Database.in_file(table))
     split = split_of(name) or "train"
     if isinstance(table, Sheet) and _is_negative(name):
         log.info("%s is named like false facts, and is read as such.", table.name)

@@ -13,6 +13,8 @@ from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.roles import PARTS, ColumnOptions, Roles, ambiguous_columns
 from subspan.kg.io.table_rows import HeaderIsFact, TableRows
 from subspan.runtime.errors import InputError, listed
+from subspan.runtime.urls import is_url
+from subspan.tables.databases import Database
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.formats import is_path as is_path
 from subspan.tables.formats import open_table
@@ -24,8 +26,10 @@ from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
 def describe(source: Triples) -> str:
     """Return what messages call a file or a table."""
-    if isinstance(source, Sheet):
+    if isinstance(source, Sheet | Database):
         return source.name
+    if is_url(source):
+        return Database.at(source).name
     if is_paths(source):
         return listed([describe(path) for path in source], 3)
     return describe_path(Path(source)) if is_path(source) else "The table"

@@ -1,0 +1,1 @@
+"""Read a SQL database as a graph, and write corrections as a SQL script."""

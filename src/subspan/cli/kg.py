@@ -1,9 +1,10 @@
 """`subspan kg ...`. Each function shows the result of the verb that it is named after."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from typer import Option, Typer
 
@@ -17,7 +18,22 @@ Save = Annotated[
     Path | None,
     Option("--out", metavar="FILE", help="Save as .csv, .tsv, .parquet, .json(l), .nt or .ttl."),
 ]
+SaveOrCorrect = Annotated[
+    Path | None,
+    Option(
+        "--out",
+        metavar="FILE",
+        help="Save as .csv, .tsv, .parquet, .json(l), .nt or .ttl. For a database, .sql writes "
+        "a script of corrections.",
+    ),
+]
+Corrected = Annotated[
+    Path | None,
+    Option("--corrected", metavar="FILE", help="Write a corrected copy of a wide table."),
+]
 _NOTHING_MISSING = "No missing fact was found."
+_RDF = ("nt", "ttl")
+_CORRECTING = (*_RDF, "sql")
 
 
 class Output(NamedTuple):
@@ -26,7 +42,15 @@ class Output(NamedTuple):
     path: Path | None
     force: bool
     as_json: bool
-    are_facts: bool = True
+    more_formats: Sequence[str] = _RDF
+    """The formats that `path` may have, beside those of any table."""
+    corrected: Path | None = None
+
+    @property
+    def script(self) -> Path | None:
+        """The `path`, if it is for a SQL script and not for the table."""
+        is_sql = self.path and self.path.suffix.lower() == ".sql" and "sql" in self.more_formats
+        return self.path if is_sql else None
 
 
 def command(show: Command) -> Command:
@@ -38,14 +62,16 @@ def command(show: Command) -> Command:
 @command
 def complete(
     call: Call,
-    out: Save = None,
+    out: SaveOrCorrect = None,
+    corrected: Corrected = None,
     force: Annotated[
         bool, Option("--force", help="Start over, replacing the run, and whatever --out holds.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """List a graph's likeliest missing facts, with probabilities and reasons. Start here."""
-    _show_answers(call, Output(out, force, as_json), if_empty=_NOTHING_MISSING)
+    destination = Output(out, force, as_json, _CORRECTING, corrected)
+    _show_answers(call, destination, if_empty=_NOTHING_MISSING)
 
 
 @command
@@ -66,12 +92,18 @@ def update(call: Call, as_json: Json = False) -> None:
 
 
 @command
-def suggest(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+def suggest(
+    call: Call,
+    out: SaveOrCorrect = None,
+    corrected: Corrected = None,
+    force: Replace = False,
+    as_json: Json = False,
+) -> None:
     """List the likeliest missing facts of a run's whole graph."""
     if_empty = _NOTHING_MISSING
     if least := call.arguments["min_probability"]:
         if_empty = f"No missing fact has a probability of {least:g}. Lower --min-probability."
-    _show_answers(call, Output(out, force, as_json), if_empty=if_empty)
+    _show_answers(call, Output(out, force, as_json, _CORRECTING, corrected), if_empty=if_empty)
 
 
 @command
@@ -81,10 +113,16 @@ def serve(call: Call) -> None:
 
 
 @command
-def decide(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+def decide(
+    call: Call,
+    out: SaveOrCorrect = None,
+    corrected: Corrected = None,
+    force: Replace = False,
+    as_json: Json = False,
+) -> None:
     """Record which facts are true and which false, and list all decisions so far."""
     if_empty = "Nothing is decided. Give --accept or --reject, or use `kg serve`."
-    _show_answers(call, Output(out, force, as_json), if_empty=if_empty)
+    _show_answers(call, Output(out, force, as_json, _CORRECTING, corrected), if_empty=if_empty)
 
 
 @command
@@ -97,7 +135,7 @@ def explain(call: Call, as_json: Json = False) -> None:
 @command
 def rules(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
     """List the rules that a blend has found, the most confident first."""
-    destination = Output(out, force, as_json, are_facts=False)
+    destination = Output(out, force, as_json, more_formats=())
     _show_answers(call, destination, ["relation"], "No rule was found.")
 
 
@@ -136,9 +174,15 @@ def score(call: Call, out: Save = None, force: Replace = False, as_json: Json = 
 
 
 @command
-def audit(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+def audit(
+    call: Call,
+    out: SaveOrCorrect = None,
+    corrected: Corrected = None,
+    force: Replace = False,
+    as_json: Json = False,
+) -> None:
     """List the graph's facts that are likeliest to be wrong. The same command resumes it."""
-    _show_answers(call, Output(out, force, as_json), hidden=["known"])
+    _show_answers(call, Output(out, force, as_json, _CORRECTING, corrected), hidden=["known"])
 
 
 @command
@@ -188,20 +232,31 @@ def _show_answers(
     from subspan.kg.io.answers import with_labels_merged
 
     failure = None
+    corrections = out.script or out.corrected
+    path = None if out.script else out.path
     with output.working() as on_progress:
-        if out.path:
+        if path:
             scored = call.arguments.get("triples")  # its other columns are carried over
-            save.prepare(out.path, call.input_files(), out.force, out.are_facts, scored)
+            save.prepare(path, call.input_files(), out.force, out.more_formats, scored)
+        data = _open_for_corrections(call, out) if corrections else None
         try:
             table = call(on_progress)
         except subspan.kg.BadRows as error:
             table = error.answers
             failure = error
-        written = save.save_answers(table, out.path) if out.path else 0
+        notes = [f"Wrote {save.save_answers(table, path):,} row(s) to {path}."] if path else []
+        if corrections:
+            counts = subspan.kg.write_corrections(
+                data, table, out.script, corrected=out.corrected, force=out.force
+            )
+            notes.append(f"Wrote {counts['written']:,} correction(s) to {corrections}.")
+            notes += [f"Left out {n:,} row(s) {why}." for why, n in counts["left_out"].items()]
     if out.as_json:
         output.show_records(table)
-    elif out.path:
-        print(f"Wrote {written:,} row(s) to {out.path}.")
+        if corrections:
+            print(*notes, sep="\n", file=sys.stderr)
+    elif notes:
+        print(*notes, sep="\n")
     elif table.height:
         shown = with_labels_merged(table.drop(hidden, strict=False))
         shown = shown.select(sorted(shown.columns, key="reason".__eq__))  # long text goes last
@@ -211,3 +266,18 @@ def _show_answers(
     output.show_closing_notes(out.as_json)
     if failure:
         raise failure
+
+
+def _open_for_corrections(call: Call, out: Output) -> Any:
+    """Open the call's data or run, and give it to the call, so that it is read only once."""
+    from subspan.kg.io.options import ReadOptions
+    from subspan.kg.review.corrections import prepare
+
+    if out.path and out.corrected and out.path.resolve() == out.corrected.resolve():
+        raise subspan.InputError("--out and --corrected name the same file. Give two names.")
+    given = call.arguments
+    first = "data" if "data" in given else "run"
+    reading: Any = {name: given[name] for name in ReadOptions.__annotations__ if name in given}
+    inputs = call.input_files()
+    given[first] = prepare(given[first], reading, out.script, out.corrected, out.force, inputs)
+    return given[first]

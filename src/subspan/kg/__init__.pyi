@@ -18,6 +18,7 @@ from .queries.suggest import suggest as suggest
 from .results import AutoResult as AutoResult
 from .results import BlendResult as BlendResult
 from .results import UpdateResult as UpdateResult
+from .review.corrections import write_corrections as write_corrections
 from .review.decide import decide as decide
 from .review.serve import serve as serve
 from .split import split as split

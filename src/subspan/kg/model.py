@@ -18,6 +18,7 @@ from subspan.kg.queries.export import export, nearest
 from subspan.kg.queries.predict import predict
 from subspan.kg.queries.score import score
 from subspan.kg.queries.suggest import suggest
+from subspan.kg.review.corrections import write_corrections
 from subspan.kg.review.decide import decide
 from subspan.kg.review.serve import serve
 from subspan.kg.run import Run, RunLike
@@ -48,6 +49,7 @@ class TrainedModel(Run):
     duplicates = duplicates
     evaluate = evaluate
     decide = decide
+    write_corrections = write_corrections
     export = export
     serve = serve
 

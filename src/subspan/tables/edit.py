@@ -106,9 +106,11 @@ def _edited_frame(source: Path, names: list[str], edits: Edits) -> pl.DataFrame:
 
 
 def _typed(texts: pl.Series, column: pl.Series) -> pl.Series:
-    """Return texts as values of a column's type. Not every type can be parsed, so look there too."""
+    """Give texts a column's type. Some types cannot be parsed, so look among its values first."""
     known = column.drop_nulls().unique()
-    values = texts.replace_strict(known.cast(pl.String), known, default=None, return_dtype=column.dtype)
+    values = texts.replace_strict(
+        known.cast(pl.String), known, default=None, return_dtype=column.dtype
+    )
     if values.null_count() > texts.null_count():
         with suppress(pl.exceptions.PolarsError):
             values = values.fill_null(texts.cast(column.dtype, strict=False))

@@ -7,6 +7,8 @@ from subspan.runs import outputs
 
 MARK = "# Facts that subspan listed\n"
 """The first line of answers in RDF."""
+SCRIPT_MARK = "-- Corrections that subspan proposes"
+"""The first line of a SQL script."""
 NAMESPACE = "urn:subspan:"
 """In RDF output, the prefix of names that are not IRIs."""
 _LABELS = "(,head_label,relation_label,tail_label)?"
@@ -22,6 +24,11 @@ _HEADERS = (
     f"{_FACTS},decision,time(,reviewer)?",
     "relation,rule,confidence,support",
 )
+
+
+def is_script(path: Path) -> bool:
+    """Say whether a file is a SQL script that subspan wrote."""
+    return outputs.opening_of(path).startswith(SCRIPT_MARK.encode())
 
 
 def holds_answers(path: Path, scored: Path | None = None) -> bool:

@@ -44,8 +44,8 @@ def parsed(graph: Graph, rows: pl.DataFrame) -> pl.DataFrame:
     The columns of `Attributes.numbers` are added, and `is_date`. `value` is null for a bad number.
     """
     rows = rows.with_columns(
-        head=_names_of(graph.entities, rows["head"]),
-        relation=_names_of(attribute_names(graph), rows["relation"]),
+        head=names_of(graph.entities, rows["head"]),
+        relation=names_of(attribute_names(graph), rows["relation"]),
         value=quantities(pl.col("tail")),
         is_date=pl.col("tail").str.contains(r"\d[-/:]\d|\p{Letter}{3}"),
     )
@@ -88,7 +88,7 @@ def are_held(graph: Graph, rows: pl.DataFrame) -> Flags:
     return held_by(graph.attributes.numbers, rows).eq_missing(rows["tail"]).to_numpy()
 
 
-def _names_of(names: Names, words: pl.Series) -> pl.Series:
+def names_of(names: Names, words: pl.Series) -> pl.Series:
     """Resolve labels and aliases. An unknown word stays as it is."""
     ids = names.look_up(words)
     known = np.flatnonzero(ids >= 0)

@@ -28,11 +28,11 @@ def prepare(
     path: Path,
     inputs: Iterable[Path | None],
     force: bool,
-    are_facts: bool = True,
+    more_formats: Iterable[str] = RDF_FORMATS,
     scored: Path | None = None,
 ) -> None:
     """Refuse an output that could not be written, before the work that it is to hold."""
-    save.format_of(path, (*save.FORMATS, *RDF_FORMATS * are_facts))
+    save.format_of(path, (*save.FORMATS, *more_formats))
     outputs.make_way(path, partial(holds_answers, scored=scored), inputs, force)
 
 

@@ -1,0 +1,94 @@
+"""Write a corrected copy of a wide table."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from subspan.kg.graph import schema
+from subspan.kg.graph.names import composed
+from subspan.kg.io import headers
+from subspan.kg.io.changes import Change
+from subspan.runtime.errors import InputError
+from subspan.tables.delimited import DelimitedTable
+from subspan.tables.edit import copy_with
+from subspan.tables.formats import open_table
+from subspan.tables.packed import COMPRESSED
+from subspan.tables.parquet import ParquetTable
+from subspan.tables.table import Table
+
+_CURE = "Save the table as one CSV, TSV or Parquet file, and give that as the data."
+
+
+def original_of(tables: Sequence[schema.Table], out: Path) -> Path:
+    """Return the file that is to be copied to `out`, or refuse a copy that cannot be written."""
+    if len(tables) > 1:
+        raise InputError(f"The data has {len(tables)} tables, and a copy holds one. {_CURE}")
+    (wide,) = tables
+    if wide.file is None or wide.sheet is not None:
+        raise InputError(f"{wide.name} is no file of its own, so it cannot be copied. {_CURE}")
+    path = Path(wide.file)
+    if not path.is_file():
+        raise InputError(f"{path} was read as the data, and is gone. Put it back, to be copied.")
+    _open(wide, path)
+    unpacked = Path(re.sub(f"(?i){COMPRESSED}$", "", path.name))
+    if out.suffix.lower() != unpacked.suffix.lower():
+        name = out.with_suffix(unpacked.suffix)
+        raise InputError(f"The copy has the format of {unpacked.name}. Name it {name}.")
+    return path
+
+
+def write_copy(wide: schema.Table, changes: Sequence[Change], out: Path) -> int:
+    """Make each change whose old value still stands, and return how many those are."""
+    path = original_of([wide], out)
+    table = _open(wide, path)
+    subject = table.names.index(wide.key[0])
+    wanted = pl.DataFrame(
+        [change[:4] for change in changes],
+        dict.fromkeys(("row", "relation", "old", "new"), pl.String),
+        orient="row",
+    ).with_row_index("change")
+    columns = [each for each in wide.having("relation") if each.relation in wanted["relation"]]
+    places = [table.names.index(column.name) for column in columns]
+    edits: dict[tuple[int, int], str] = {}
+    made: set[int] = set()
+    for block in table.blocks([subject, *places]):
+        rows = block.filter(pl.col("problem").is_null())
+        for number, (column, place) in enumerate(zip(columns, places, strict=True), 1):
+            prefix = _prefix(wide, column.name)
+            cells = rows.select(
+                "line", row=_names("0", _prefix(wide, wide.key[0])), old=_names(str(number), prefix)
+            )
+            own = wanted.filter(relation=column.relation)
+            found = cells.join(own, on=["row", "old"], nulls_equal=True)
+            for line, change, new in found.select("line", "change", "new").iter_rows():
+                edits[line, place] = (new or "").removeprefix(prefix)
+                made.add(change)
+    copy_with(path, table, edits, out)
+    return len(made)
+
+
+def _open(wide: schema.Table, path: Path) -> Table:
+    names = [column.name for column in wide.columns]
+    table = open_table(
+        path, lambda cells: wide.key[0] in cells, min_width=2, separator=wide.separator
+    )
+    is_text = isinstance(table, DelimitedTable) and table.separator != " "
+    if not (is_text or isinstance(table, ParquetTable)):
+        raise InputError(f"A file in the format of {path} cannot be copied exactly. {_CURE}")
+    if table.names != names:
+        raise InputError(f"The columns of {path} have changed since it was read. Read it again.")
+    return table
+
+
+def _prefix(wide: schema.Table, column: str) -> str:
+    """Return what reading puts before a column's cells to make their names."""
+    group = headers.id_group(column)
+    return f"{group or column}:" if group or wide.separate_ids else ""
+
+
+def _names(column: str, prefix: str) -> pl.Expr:
+    """Return the names that cells were read as. An empty cell has none."""
+    cells = pl.col(column)
+    return pl.when(cells.str.strip_chars() != "").then(composed(prefix + cells))

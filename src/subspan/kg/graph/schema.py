@@ -207,4 +207,4 @@ def _by_key(rows: Ids, keys: pl.Series, width: int) -> Ids:
     for part in map(pl.col, parts.columns):
         order += [part.cast(pl.Float64, strict=False), part]
     places = parts.select(pl.arg_sort_by(order, nulls_last=True)).to_series()
-    return rows[places.to_numpy()].astype(np.int64)
+    return np.asarray(rows[places.to_numpy()], np.int64)

@@ -74,7 +74,7 @@ class Catalog:
 
     def choose(self, database: str, wanted: Sequence[str], skipped: Sequence[str]) -> list[SqlName]:
         """Return the tables to read. By default they are those of the default schema."""
-        chosen = {name for name in self._plain_tables() if len(name) == 1}
+        chosen: set[SqlName] = {name for name in self._plain_tables() if len(name) == 1}
         if wanted:
             chosen = self._matching(wanted, database)
         chosen -= self._matching(skipped, database)
@@ -132,7 +132,7 @@ class Catalog:
 
     def _column(self, declared: Any) -> Column:
         sql_type = getattr(declared["type"], "data_type", declared["type"])  # of a domain
-        kind = next((kind for types, kind in _KINDS if isinstance(sql_type, types)), "other")
+        kind: Kind = next((kind for types, kind in _KINDS if isinstance(sql_type, types)), "other")
         if self._is_sqlite and (kind == "padded" or isinstance(sql_type, sa.types.NullType)):
             kind = "text" if kind == "padded" else "other"  # SQLite pads nothing, and needs no type
         is_numbered = self._is_sqlite and declared["primary_key"] and kind == "integer"

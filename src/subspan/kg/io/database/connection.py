@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from subspan.runtime.errors import InputError, RunError
+from subspan.runtime.imports import require_extra
 from subspan.tables.databases import Database
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Connection, Engine
 
-_EXTRA = "In subspan's folder, run: pip install '.[sql]'"
 _MYSQL = (
     "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
     "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
@@ -51,11 +51,9 @@ _CURES = {
 @contextmanager
 def connected(database: Database) -> Iterator["Connection"]:
     """Yield a connection that sees one state of the database. Its transaction is rolled back."""
-    try:
-        from sqlalchemy import exc
-    except ImportError:
-        message = f"{database.name} is a database, which needs SQLAlchemy. {_EXTRA}"
-        raise InputError(message) from None
+    require_extra("sqlalchemy", "sql", f"Reading the database {database.name}")
+    from sqlalchemy import exc
+
     engine = _engine(database)
     try:
         with engine.connect() as connection:
@@ -82,10 +80,11 @@ def _engine(database: Database) -> "Engine":
             "or install the package that adds it."
         )
     except ImportError as error:
-        cure = _EXTRA if url.get_driver_name() == "psycopg" else "Install it with pip"
+        is_ours = url.drivername == "postgresql+psycopg"
+        cure = "Install it: pip install 'subspan[sql]'" if is_ours else "Install it"
         problem = (
             f"the driver {error.name or url.get_driver_name()} is not installed. {cure}. "
-            "Or name another in the URL, as in mysql+pymysql://."
+            "Or name another in the URL, as in mysql+pymysql://host/name."
         )
     except (exc.ArgumentError, ValueError, TypeError):
         problem = "the driver does not take the settings after the URL's ?. Correct them."

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from subspan.kg.graph.schema import Column, Reference, Schema, Table
 from subspan.kg.io.database import queries, roles
 from subspan.kg.io.database.catalog import Catalog, Declaration, ForeignKey, spelled
-from subspan.kg.io.database.values import as_text
+from subspan.kg.io.database.values import NUMERIC, as_text
 from subspan.kg.io.options import ReadOptions, names_in
 from subspan.runtime.errors import InputError, listed, suggest
 
@@ -192,7 +192,7 @@ class _Mapper:
                 cells = cells.filter(cells != "")
                 role, why = roles.role_of(column, cells)
                 column = replace(column, role=role, why=why)
-                if role in ("relation", "text") and column.kind not in (*roles.NUMERIC, "boolean"):
+                if role in ("relation", "text") and column.kind not in (*NUMERIC, "boolean"):
                     words[name] = cells
             found[name] = column
         if not any(column.role == "label" for column in read):

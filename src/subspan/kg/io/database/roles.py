@@ -7,12 +7,11 @@ from typing import Any
 import polars as pl
 
 from subspan.kg.graph.schema import Column, Kind
-from subspan.kg.io.database.values import DATE, NUMBER
+from subspan.kg.io.database.values import DATE, NUMBER, NUMERIC
 
 GIVEN_ROLES = ("key", "relation", "label", "text", "number", "date", "ignore")
 SECRET = "it looks like a secret"
 EMPTY = "it is empty"
-NUMERIC = ("integer", "decimal", "float")
 
 _SECRET_NAME = (
     r"pass(word|wd|phrase|code|hash)|secret(?!ar)|credential|token\b|"

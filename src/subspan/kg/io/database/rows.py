@@ -1,6 +1,7 @@
 """Turn the rows of one table into facts and attributes."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
 import sqlalchemy as sa
@@ -8,7 +9,8 @@ import sqlalchemy as sa
 from subspan.kg.graph.attributes import MAX_TEXT, Attributes
 from subspan.kg.graph.schema import Column, Reference, Table, row_names
 from subspan.kg.io.database import queries
-from subspan.kg.io.database.roles import NUMERIC, in_label_order
+from subspan.kg.io.database.roles import in_label_order
+from subspan.kg.io.database.values import NUMERIC
 from subspan.kg.io.literals import quantities
 from subspan.runtime import progress
 
@@ -67,8 +69,8 @@ class Rows:
     def _described(self, names: pl.Series, cells: dict[str, pl.Series]) -> Iterator[Attributes]:
         table = self.table
 
-        def rows(**columns: pl.Expr | pl.Series) -> pl.DataFrame:
-            return pl.select(id=names, **columns).drop_nulls()
+        def rows(**columns: Any) -> pl.DataFrame:
+            return names.to_frame("id").with_columns(**columns).drop_nulls()
 
         yield Attributes(types=rows(value=pl.lit(table.name)))
         for kind, separator, columns in (

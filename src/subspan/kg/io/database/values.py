@@ -8,8 +8,9 @@ import polars as pl
 
 from subspan.kg.graph.schema import Kind
 
-DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
+DATE = r"\d{4}-[01]\d-[0-3]\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
 NUMBER = r"-?[0-9]+(\.[0-9]+)?"
+NUMERIC = ("integer", "decimal", "float")
 _BOOLEANS = {"1": "true", "0": "false"}
 
 

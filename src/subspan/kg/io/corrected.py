@@ -10,6 +10,7 @@ from subspan.kg.graph import schema
 from subspan.kg.graph.names import composed
 from subspan.kg.io import headers
 from subspan.kg.io.changes import Change
+from subspan.runs import outputs
 from subspan.runtime.errors import InputError
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.edit import copy_with
@@ -21,8 +22,8 @@ from subspan.tables.table import Table
 _CURE = "Save the table as one CSV, TSV or Parquet file, and give that as the data."
 
 
-def original_of(tables: Sequence[schema.Table], out: Path) -> Path:
-    """Return the file that is to be copied to `out`, or refuse a copy that cannot be written."""
+def prepare_copy(tables: Sequence[schema.Table], out: Path, force: bool) -> None:
+    """Refuse a copy that could not be written."""
     if len(tables) > 1:
         raise InputError(f"The data has {len(tables)} tables, and a copy holds one. {_CURE}")
     (wide,) = tables
@@ -31,17 +32,22 @@ def original_of(tables: Sequence[schema.Table], out: Path) -> Path:
     path = Path(wide.file)
     if not path.is_file():
         raise InputError(f"{path} was read as the data, and is gone. Put it back, to be copied.")
+    outputs.make_way(out, is_earlier_copy, [path], force)
     _open(wide, path)
     unpacked = Path(re.sub(f"(?i){COMPRESSED}$", "", path.name))
     if out.suffix.lower() != unpacked.suffix.lower():
         name = out.with_suffix(unpacked.suffix)
         raise InputError(f"The copy has the format of {unpacked.name}. Name it {name}.")
-    return path
+
+
+def is_earlier_copy(_: Path) -> bool:
+    """Say no, because a copy has no mark that would tell it from the user's own table."""
+    return False
 
 
 def write_copy(wide: schema.Table, changes: Sequence[Change], out: Path) -> int:
     """Make each change whose old value still stands, and return how many those are."""
-    path = original_of([wide], out)
+    path = Path(str(wide.file))
     table = _open(wide, path)
     subject = table.names.index(wide.key[0])
     wanted = pl.DataFrame(

@@ -10,7 +10,7 @@ import polars as pl
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.schema import Schema
 from subspan.kg.io.changes import Data, changes_of
-from subspan.kg.io.corrected import original_of, write_copy
+from subspan.kg.io.corrected import is_earlier_copy, prepare_copy, write_copy
 from subspan.kg.io.database.script import sql_script
 from subspan.kg.io.listings import is_script
 from subspan.kg.io.options import ReadOptions, Tables
@@ -115,13 +115,13 @@ def prepare(
         format_of(path, ["sql"])
     if is_sqlite(path):
         raise InputError(f"{path} is a database. Choose another name for the output.")
-    outputs.make_way(path, is_script if is_for_database else lambda _: False, inputs, force)
+    outputs.make_way(path, is_script if is_for_database else is_earlier_copy, inputs, force)
     source = source or read_graph(data, reading)
     schema = source.schema if isinstance(source, Graph) else source.graph.schema
     if schema is None or bool(schema.dialect) != is_for_database:
         raise refusal
     if not is_for_database:
-        outputs.make_way(path, lambda _: False, [original_of(schema.tables, path)], force)
+        prepare_copy(schema.tables, path, force)
     return source
 
 

@@ -6,14 +6,29 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import subspan
 from subspan.cli import experiments, kg, options, stream
 from subspan.cli.spelling import as_flags
 from subspan.cli.stdout import reserved_stdout
 from subspan.runtime.errors import InputError, RunError, is_out_of_memory, printable
+from subspan.runtime.urls import without_passwords
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Hide passwords in the parser's errors, which repeat the argument that is wrong."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if message := vars(error).get("message"):
+                vars(error)["message"] = without_passwords(str(message))
+            raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Knowledge-graph completion in seconds, on a training engine for any PyTorch model.",
     add_completion=False,
     no_args_is_help=True,
@@ -83,7 +98,7 @@ def main() -> None:
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         sys.exit(1)
     except (InputError, RunError, OSError) as error:
-        lines = as_flags(str(error)).split("\n")
+        lines = as_flags(without_passwords(str(error))).split("\n")
         print("Error:", "\n".join(map(printable, lines)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except (MemoryError, RuntimeError) as error:

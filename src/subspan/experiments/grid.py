@@ -18,6 +18,7 @@ from subspan.runs.settings import (
     read_configuration,
 )
 from subspan.runtime.errors import InputError, suggest
+from subspan.runtime.urls import has_password
 
 MAX_RUNS = 10_000
 SEED = "train.seed"
@@ -108,6 +109,12 @@ def read_grid(source: PathLike | Mapping[str, Any], settings: Mapping[str, Any] 
     for cell in found.cells:
         if "task.data" in cell and not isinstance(source, Mapping):
             cell["task.data"] = beside(Path(source), cell["task.data"])
+    for key, value in (pair for cell in found.examples() for pair in cell.items()):
+        if has_password(value):
+            raise InputError(
+                f"{key} varies over a URL with a password, which the sweep's files would show. "
+                "Give the password in the environment instead, such as in PGPASSWORD."
+            )
     for key in dict.fromkeys(key for cell in found.examples() for key in cell):
         if key == "train.epochs":
             raise InputError(

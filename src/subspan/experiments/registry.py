@@ -10,7 +10,7 @@ import numpy as np
 from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result
 from subspan.engine.settings import RunSettings
-from subspan.runs.settings import PathLike, Table, merge, read_configuration
+from subspan.runs.settings import PathLike, Table, flatten, merge, read_configuration
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 from subspan.tasks import configured
@@ -155,8 +155,10 @@ def _parts(given: Table) -> tuple[Any, Any, Table]:
     if "data" not in task:
         raise InputError(
             "The configuration names no graph. "
-            "Set task.data to a file, a folder or a benchmark's name."
+            "Set task.data to a file, a folder, a database's URL or a benchmark's name."
         )
     reading = {key: task.pop(key) for key in ReadOptions.__annotations__ if key in task}
+    if isinstance(reading.get("roles"), dict):  # `merge` has cut Table.Column at its dot
+        reading["roles"] = flatten(reading["roles"])
     del task["name"]
     return task.pop("data"), reading, given | {"task": task}

@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from subspan.runtime.errors import InputError, suggest
+from subspan.runtime.urls import is_url
 from subspan.tables.text import read_text
 
 Table = dict[str, Any]
@@ -130,9 +131,10 @@ def read_configuration(path: Path) -> Table:
 
 def beside(configuration: Path, name: Any) -> Any:
     """Return the path of that name beside a configuration file if it exists, or else the name."""
-    if isinstance(name, str) and (path := configuration.parent / name).exists():
-        return str(path)
-    return name
+    if not isinstance(name, str) or is_url(name):
+        return name
+    path = configuration.parent / name
+    return str(path) if path.exists() else name
 
 
 def parse_assignments(assignments: Iterable[str]) -> Table:

@@ -4,10 +4,12 @@ import os
 import re
 
 _SCHEME = r"\b(?!(?:https?|ftp|file|s3a?|gs|hdfs):)[a-z][\w+]+"
-_SECRET_KEY = r"\b(?:\w*password|passwd|pwd|odbc_connect)="
+_SECRET_KEY = r"\b(?:\w*(?:password|token|secret)|passwd|pwd|odbc_connect)="
 # Malformed URLs count too, so that no message repeats them as the name of a missing file.
 _URL = re.compile(rf"(?is)\s*(jdbc:)?{_SCHEME}://.*|[^/\\]*(//[^/]*)?:[^\\].*@.*|.*{_SECRET_KEY}.*")
-_USER = re.compile(rf"(?i)({_SCHEME}:/+[^\s:/]*:).*@")
+_PORT = r"\d*([/:][^@\s]*)?(\s|$)"
+_USER = re.compile(rf"(?i)({_SCHEME}:/+[^\s:/]*:)(?!{_PORT}).*@")
+_HAS_PASSWORD = re.compile(rf"(?is):(?!//).*@|{_SECRET_KEY}")
 _QUERY = re.compile(rf"(?i)({_SECRET_KEY})\S+")
 
 
@@ -16,6 +18,13 @@ def is_url(source: object) -> bool:
     if not isinstance(source, str) or not _URL.fullmatch(source):
         return False
     return not os.path.exists(source)  # noqa: PTH110, because Path raises for a very long name
+
+
+def has_password(value: object) -> bool:
+    """Say whether a value, or any item of a list, is a URL that holds a password or a token."""
+    if isinstance(value, list | tuple):
+        return any(map(has_password, value))
+    return is_url(value) and bool(_HAS_PASSWORD.search(str(value)))
 
 
 def without_passwords(text: str) -> str:

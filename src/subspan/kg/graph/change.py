@@ -71,7 +71,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
 
     A known fact stays in its split. With `splitting`, new facts that have no validation or test
     split are split here. Newer data wins: a new denial retracts an old fact, and a new fact cancels
-    an old denial.
+    an old denial. A database's cell replaces its old value.
     """
     entities, entity_ids = _join(old.entities, new.entities)
     relations, relation_ids = _join(old.relations, new.relations)
@@ -81,9 +81,12 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
     from_old = Renumbering(np.arange(len(old.entities)), np.arange(len(old.relations)), counts)
 
     denied = from_new.facts(new.false)
-    unwanted = (from_old.facts(retracted) + denied).index()
     before = from_old.facts(old.facts)
     offered = [from_new.facts(getattr(new, split)) for split in SPLITS]
+    unwanted = (from_old.facts(retracted) + denied).index()
+    if new.schema and new.schema.dialect:
+        cells = relations.ids(name for table in new.schema.tables for name in table.cell_relations)
+        unwanted = unwanted.union(_overwritten(before, Facts.join(offered).index(), cells))
     added = [facts.without(before).without(unwanted) for facts in offered]
     kept = [from_old.facts(getattr(old, split)).without(unwanted) for split in SPLITS]
     dates = None
@@ -131,6 +134,18 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
     known_already = int(before.holds(Facts.join(offered).index()).sum())
     removed = unwanted.select(before.holds(unwanted))
     return Change(graph, added[0], added[1], added[2], removed, known_already)
+
+
+def _overwritten(old: FactIndex, new: FactIndex, relations: Ids) -> FactIndex:
+    """Return the old facts of these relations whose head has only other tails in `new`."""
+
+    def cells(facts: Facts) -> Facts:
+        head, relation, _ = facts.ids()
+        return facts.like(head, relation, 0)
+
+    filled = cells(new[np.isin(new.relation, relations)]).index()
+    found = Facts.join(block[filled.holds(cells(block))] for block in old.blocks())
+    return found.index().without(new)
 
 
 def then(first: Change, second: Change) -> Change:

@@ -21,7 +21,7 @@ def require_column(
     """Refuse data that has no column of dates, and warn of each part that lacks it."""
     true = [reader for source, reader in zip(sources, readers, strict=True) if not source.is_false]
     causes = [reader.no_time_column for reader in true if reader.no_time_column]
-    if causes and not any(reader.roles and reader.roles.places("time") for reader in true):
+    if causes and not any(reader.has_dates for reader in true):
         raise InputError(f"`time` must name a column of dates. {causes[0]}")
     for reader in true:
         if reader.no_time_column:

@@ -78,6 +78,11 @@ class Reader:
         self.possible_header_line: int | None = None
         """The line of the first row, if it was read as a fact and `header` was not given."""
 
+    @property
+    def has_dates(self) -> bool:
+        """Whether reading found the column that `time` names."""
+        return bool(self.roles and self.roles.places("time"))
+
     def facts(self) -> Iterator[pl.DataFrame]:
         """Yield blocks of `head`, `relation`, `tail` and `is_false`. No name is empty.
 

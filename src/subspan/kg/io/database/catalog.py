@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from subspan.kg.graph.schema import Column, Kind
+from subspan.kg.graph.schema import Column, Kind, Table
 from subspan.runtime.errors import InputError, listed, suggest
 
 SqlName = tuple[str, ...]
@@ -84,6 +84,10 @@ class Catalog:
                 cure = f"Choose with `tables` among: {listed(names)}."
             raise InputError(f"{database} has no tables to read. {cure}")
         return sorted(chosen)
+
+    def existing(self, tables: Iterable[Table]) -> list[str]:
+        """Return the names of those tables that this database has."""
+        return [table.name for table in tables if table.sql_name in self._is_view]
 
     def others(self, chosen: Sequence[SqlName]) -> list[str]:
         """Return the names of the tables and views that were not chosen."""

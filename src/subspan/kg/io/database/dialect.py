@@ -12,7 +12,7 @@ _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?"
 _EXACT_DIGITS = 15  # a float keeps this many
 _TOLERANCE = Decimal("1e-14")
 _MAX_PARTS = 500  # SQLite limits an expression's depth
-_QUOTES = {"mysql": "``", "mariadb": "``", "mssql": "[]"}
+_QUOTES = {"mysql": ("`", "`"), "mariadb": ("`", "`"), "mssql": ("[", "]")}
 _BEGIN = {
     "postgresql": ["BEGIN", "SET LOCAL client_encoding = 'UTF8'", "SET LOCAL TIME ZONE 'UTC'"],
     "sqlite": ["BEGIN"],
@@ -43,7 +43,7 @@ class Dialect:
 
     def identifier(self, *parts: str) -> str:
         """Quote the name of a column, or of a table and its schema."""
-        opening, closing = _QUOTES.get(self.name, '""')
+        opening, closing = _QUOTES.get(self.name, ('"', '"'))
         quoted = []
         for part in parts:
             if re.search(r"[\x00-\x1f]", part):
@@ -126,8 +126,9 @@ class Dialect:
         if text.isprintable():
             return ("N" if self.name == "mssql" else "") + _quoted(text)
         parts = []
-        for is_printable, run in itertools.groupby(text, str.isprintable):
-            parts += [_quoted("".join(run))] if is_printable else [f"char({ord(c)})" for c in run]
+        for is_printable, characters in itertools.groupby(text, str.isprintable):
+            run = "".join(characters)
+            parts += [_quoted(run)] if is_printable else [f"char({ord(c)})" for c in run]
         if len(parts) > _MAX_PARTS:
             raise Unwritable("the text has too many control characters")
         return " || ".join(parts)

@@ -1,7 +1,7 @@
 """Decide what each table and column of a database becomes."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import sqlalchemy as sa
@@ -21,12 +21,14 @@ def map_database(
 ) -> Schema:
     """Return a database's schema. What an `earlier` one says is kept, unless an option differs."""
     catalog = Catalog(connection)
+    known = earlier.tables if earlier and earlier.dialect else ()
     wanted = names_in("tables", options.get("tables"))
-    chosen = catalog.choose(name, wanted, names_in("skip_tables", options.get("skip_tables")))
+    skipped = names_in("skip_tables", options.get("skip_tables"))
+    chosen = catalog.choose(name, wanted or catalog.existing(known), skipped)
     if not wanted and (others := catalog.others(chosen)):
         log.info("%s: not read: %s. Choose with `tables`.", name, listed(others))
     declarations = [catalog.declaration(sql_name) for sql_name in chosen]
-    given = _earlier_roles(earlier) | _given_roles(options.get("roles") or {}, declarations)
+    given = _earlier_roles(known) | _given_roles(options.get("roles") or {}, declarations)
     mapper = _Mapper(connection, catalog, given)
     tables = [mapper.table(declaration) for declaration in declarations]
     referred = {reference.table for table in tables for reference in table.references}
@@ -69,10 +71,10 @@ def _given_roles(given: Mapping[str, str], declarations: list[Declaration]) -> d
     return {_find_column(str(name), names): role for name, role in given.items()}
 
 
-def _earlier_roles(earlier: Schema | None) -> dict[str, str]:
+def _earlier_roles(tables: Sequence[Table]) -> dict[str, str]:
     return {
         f"{table.name}.{column.name}": column.role
-        for table in (earlier.tables if earlier and earlier.dialect else ())
+        for table in tables
         for column in table.columns
         if column.role != "reference" and column.why != roles.EMPTY
     }

@@ -48,9 +48,14 @@ class DatabaseReader(Reader):
         self.schema: Schema | None = None
         self._attributes: list[Attributes] = []
 
+    @property
+    def has_dates(self) -> bool:
+        """Whether `time` is given. Reading fails if no table has that column."""
+        return self._options.get("time") is not None
+
     def facts(self) -> Iterator[pl.DataFrame]:
         """Yield the same blocks as for a file."""
-        dating = [] if self._options.get("time") is None else ["time", "line"]
+        dating = ["time", "line"] if self.has_dates else []
         with connected(self.source) as connection:
             # These import SQLAlchemy, which `connected` has found.
             from subspan.kg.io.database.mapping import map_database, time_columns

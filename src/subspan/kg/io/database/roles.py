@@ -49,7 +49,7 @@ def loose_kind(declared: Kind, values: Sequence[Any]) -> Kind:
         return declared
     if types.count(int) + types.count(float) >= _NEARLY_ALL * len(types):
         return "decimal" if declared == "other" else declared
-    return "binary" if bytes in types else "other"
+    return "binary" if 2 * types.count(bytes) > len(types) else "other"
 
 
 def role_of(column: Column, cells: pl.Series) -> tuple[str, str]:

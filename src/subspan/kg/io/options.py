@@ -57,8 +57,8 @@ class ReadOptions(SideFiles, total=False):
         skip_tables: The tables of a database to leave out, or a pattern.
         separate_ids: Each type or column has ids of its own.
         false: Facts that are known to be false.
-        same: Pairs of names to merge, such as the list of `kg duplicates`. The name with most facts
-            is kept, and the others become its aliases.
+        same: Pairs of names to merge, such as the list that kg duplicates gives. The name with
+            most facts is kept, and the others become its aliases.
         header: Whether the first row is a header. By default it is guessed.
         separator: The character between cells. By default it is guessed.
         sheet: The sheet of a workbook to read. By default all are read.

@@ -39,6 +39,8 @@ def number_text(number: Decimal) -> str:
 def _text_of(value: Any, kind: Kind) -> str | None:
     if value is None:
         return None
+    if type(value) is float and 1e-4 <= abs(value) < 1e16:  # it has no exponent, and this is faster
+        return repr(value).removesuffix(".0")
     if isinstance(value, float | Decimal):
         return number_text(Decimal(str(value)))
     if isinstance(value, bytes | memoryview):

@@ -13,7 +13,7 @@ from subspan import kg
 from subspan.kg.io.read import read_facts
 from subspan.kg.matching.blocking import candidates
 from subspan.kg.matching.differences import Difference, NameComparer
-from subspan.kg.matching.groups import Links, grouped
+from subspan.kg.matching.groups import Links, clustered
 from subspan.kg.matching.names import spellings_of
 from subspan.runtime.errors import InputError
 
@@ -206,7 +206,7 @@ def naive_average_linkage(logits):
 def test_groups_are_those_of_average_linkage(seed):
     logits = np.triu(np.random.default_rng(seed).uniform(-6, 5, (12, 12)), 1)
     left, right = np.triu_indices(12, 1)
-    found = grouped(Links(left, right, logits[left, right], np.zeros(len(left))), np.zeros(12, np.int64))
+    found = clustered(Links(left, right, logits[left, right], np.zeros(len(left))), np.zeros(12, np.int64))
     groups = [np.flatnonzero(found.groups == group).tolist() for group in np.unique(found.groups)]
     assert groups == naive_average_linkage(logits + logits.T)
     assert (found.logits > 0).sum() == 12 - len(groups)

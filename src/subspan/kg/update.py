@@ -152,7 +152,8 @@ def update(
     with scratch.inside(folder.path):
         same = read_pairs(reading, ReadReport())
         # Names are separated first and merged last, so that a change reaches the name that it has.
-        change = _read_change(_separated(earlier.graph, decisions), new, retract, reading)
+        graph = _without_rejected_merges(earlier.graph, decisions)
+        change = _read_change(graph, new, retract, reading)
         retracted = _retracted_names(change, decisions)
         change = _with_decisions(change, marked(applicable(decisions, change.graph), retracted))
         change = _with_merges(earlier.graph, change, decisions, known_pairs(change.graph, same))
@@ -242,7 +243,7 @@ def _grouping(graph: Graph, decisions: pl.DataFrame, given: Sequence[Pair] = ())
     return grouped(pairs, rejected)
 
 
-def _separated(graph: Graph, decisions: pl.DataFrame) -> Graph:
+def _without_rejected_merges(graph: Graph, decisions: pl.DataFrame) -> Graph:
     """Return the graph without the merges that decisions have reversed."""
     pairs = _pairs_of(graph)
     used = set(_grouping(graph, decisions).used)

@@ -43,7 +43,15 @@ _USUAL_RATE = 0.2  # duplicates of each entity
 _LEAST_RATE = 0.02
 _MOST_SUPPORT = 4  # from shared values, if names can be compared. Siblings share values too
 _SHORT_NAME, _LONG_NAME = 15, 60  # in nats
-_UNIQUE = 7.5  # the least nats that such a value is worth
+_UNIQUE = 7.5  # the least nats that a value is worth if only two records have it
+_SINGLE_GAIN, _MULTIPLE_GAIN = 0.35, 0.2  # the logits for each nat of a value that only a pair has
+_DECAY = 0.6  # what a field counts, beside the next stronger one
+_UNNAMED_DECAY = 0.85  # the same for records, whose fields hold what a name would
+_RATE_WEIGHT = 0.7  # how far the prior follows the log of a kind's rate of duplicates
+_RATE_LOGITS = -1.5, 2.5  # the least and the most that this adds
+_PARTNER_WEIGHT = 1.5  # on −log of the share of entities that have no partner in another source
+_MOST_PARTNERED = 0.95  # keeps that logarithm finite
+_NAMESAKE_WEIGHT = 0.5  # on the log of the namesakes, any of which could be the sibling
 _LOWEST_SHIFT = -3
 _STEPS = 8
 
@@ -106,7 +114,7 @@ def fit_duplicates(
     """
     count = len(pairs.kind)
     levels = _Levels(rows, counts, count)
-    shared = pairs.information + _decayed_sum(rows.pair, rows.information, count, 0.6)
+    shared = pairs.information + _decayed_sum(rows.pair, rows.information, count, _DECAY)
     support = _support(pairs, rows, counts)
     rates = np.full(len(counts.members), _USUAL_RATE)
     shifts = np.zeros(pairs.family.max(initial=0) + 1)
@@ -116,11 +124,11 @@ def fit_duplicates(
         # An entity that was split in two has each of its single values on one side only.
         bonus = levels.total(ratios.clip(0)).clip(max=_MOST_FOR_MISSING)
         if compete:  # where nearly every entity has a partner, a weak one will do
-            bonus = bonus - 1.5 * np.log(1 - rate.clip(max=0.95))
+            bonus = bonus - _PARTNER_WEIGHT * np.log(1 - rate.clip(max=_MOST_PARTNERED))
         prior = pairs.logit + shifts[pairs.family]
-        prior += (0.7 * np.log(rate / _USUAL_RATE)).clip(-1.5, 2.5)
+        prior += (_RATE_WEIGHT * np.log(rate / _USUAL_RATE)).clip(*_RATE_LOGITS)
         against_siblings = prior + support + bonus + levels.total(ratios.clip(max=0))
-        against_siblings -= 0.5 * np.log1p(pairs.namesakes / (1 + rate))
+        against_siblings -= _NAMESAKE_WEIGHT * np.log1p(pairs.namesakes / (1 + rate))
         against_chance = np.log(rate * pairs.share / counts.members[pairs.kind]) + shared + bonus
         against_chance += levels.total(ratios * (np.arange(len(Level)) == Level.CONFLICT))
         logits = -np.logaddexp(-against_siblings, -against_chance)
@@ -183,12 +191,13 @@ def _support(pairs: Pairs, rows: Comparisons, counts: Counts) -> Numbers:
     """Return how much the shared values speak against siblings. Only rare ones do."""
     most = np.log(counts.holders + 1)[rows.field]
     rarity = rows.information / most
-    gains = rows.information * rarity * np.where(counts.is_single, 0.35, 0.2)[rows.field]
+    gain = np.where(counts.is_single, _SINGLE_GAIN, _MULTIPLE_GAIN)
+    gains = rows.information * rarity * gain[rows.field]
     count = len(pairs.kind)
-    named = _decayed_sum(rows.pair, gains, count, 0.6).clip(max=_MOST_SUPPORT)
+    named = _decayed_sum(rows.pair, gains, count, _DECAY).clip(max=_MOST_SUPPORT)
     named = named + np.log(pairs.information.clip(_SHORT_NAME, _LONG_NAME) / _SHORT_NAME)
     # Without names, values that only two records have must be enough, in a small graph too.
-    unnamed = _decayed_sum(rows.pair, gains * (_UNIQUE / most).clip(1), count, 0.85)
+    unnamed = _decayed_sum(rows.pair, gains * (_UNIQUE / most).clip(1), count, _UNNAMED_DECAY)
     return np.where(pairs.is_opaque, unnamed, named)
 
 

@@ -102,9 +102,7 @@ class FieldComparer:
                 self._in_one(left[block], right[block]),
                 self._in_one(right[block], left[block]),
             ):
-                columns = zip(
-                    (found.pair + start, *found[1:]), ("i4", "i4", "i1", "f4"), strict=True
-                )
+                columns = zip(found._replace(pair=found.pair + start), _TYPES, strict=True)
                 parts.append([column.astype(kind) for column, kind in columns])
         return Comparisons(*map(np.concatenate, zip(*parts, strict=True)))
 

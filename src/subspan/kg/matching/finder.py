@@ -14,7 +14,7 @@ from subspan.kg.graph.same import SAME_AS, is_same_as
 from subspan.kg.io.decisions import ACCEPT, pairs_among
 from subspan.kg.matching.blocking import packed
 from subspan.kg.matching.differences import Difference
-from subspan.kg.matching.groups import LEAST, Grouping, Links, grouped
+from subspan.kg.matching.groups import LEAST, Clustering, Links, clustered
 from subspan.kg.matching.matcher import Matches, match
 from subspan.kg.matching.names import Spellings, spellings_of
 from subspan.kg.matching.reasons import reasons
@@ -78,7 +78,7 @@ class Finder:
         heads, _, tails = graph.facts[np.isin(graph.facts.relation, relations)].ids()
         return distinct(packed(heads, tails, self._count)[heads != tails])
 
-    def _grouping(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Grouping:
+    def _grouping(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Clustering:
         if self._matches is None and self.has_names:
             arguments = self._graph, self._spellings, self._stated, self._sources
             self._matches = match(*arguments, on_progress)
@@ -89,12 +89,12 @@ class Finder:
             links = _corrected(self._matches, self._undecided, decided)
         accepted, rejected = decided.keys[decided.is_accepted], decided.keys[~decided.is_accepted]
         same = np.union1d(np.setdiff1d(self._stated, rejected), accepted)
-        return grouped(links, self._sources, same, rejected)
+        return clustered(links, self._sources, same, rejected)
 
     @cached_property
-    def _undecided(self) -> Grouping:
+    def _undecided(self) -> Clustering:
         links = self._matches.links if self._matches else Links.none()
-        return grouped(links, self._sources, self._stated)
+        return clustered(links, self._sources, self._stated)
 
     def twins(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Twins:
         """Return the likely duplicates, and the less likely ones that differ only in spelling."""
@@ -141,7 +141,7 @@ class Finder:
         return pl.DataFrame(columns).hstack(table.drop("key"))
 
 
-def _corrected(matches: Matches, undecided: Grouping, decided: DecidedPairs) -> Links:
+def _corrected(matches: Matches, undecided: Clustering, decided: DecidedPairs) -> Links:
     """Shift the logits of the pairs that compare as the decided ones do."""
     links = matches.links
     rows, is_scored = locate(decided.keys, packed(links.left, links.right, len(matches.groups)))

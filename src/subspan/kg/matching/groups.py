@@ -34,7 +34,7 @@ class Links(NamedTuple):
         return cls(_NONE, _NONE, np.empty(0), np.empty(0))
 
 
-class Grouping(NamedTuple):
+class Clustering(NamedTuple):
     """The group of each entity, and the pairs that stand for the links between groups."""
 
     groups: Ids
@@ -69,7 +69,7 @@ def components(left: Ids, right: Ids, count: int) -> Ids:
     return roots
 
 
-def grouped(links: Links, sources: Ids, same: Ids = _NONE, distinct: Ids = _NONE) -> Grouping:
+def clustered(links: Links, sources: Ids, same: Ids = _NONE, distinct: Ids = _NONE) -> Clustering:
     """Join the likeliest two groups, again and again, until no two are likely to be one.
 
     The packed pairs in `same` are joined too, and those in `distinct` never. Nor are two entities
@@ -92,7 +92,7 @@ def grouped(links: Links, sources: Ids, same: Ids = _NONE, distinct: Ids = _NONE
         linkage.join(*divmod(key, count))
     listed = np.array([*joins, *linkage.weak_links()]).reshape(-1, 2)
     groups = components(np.arange(count), linkage.parents, count)
-    return Grouping(groups, listed[:, 0].astype(np.int64), listed[:, 1])
+    return Clustering(groups, listed[:, 0].astype(np.int64), listed[:, 1])
 
 
 class _Linkage:

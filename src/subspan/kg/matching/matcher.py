@@ -11,7 +11,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.matching.blocking import candidates, packed
 from subspan.kg.matching.differences import PRIORS, Compared, Difference, NameComparer
 from subspan.kg.matching.fields import FieldComparer
-from subspan.kg.matching.groups import Links, grouped
+from subspan.kg.matching.groups import Links, clustered
 from subspan.kg.matching.names import Spellings
 from subspan.kg.matching.slots import Slots
 from subspan.kg.matching.spread import pairs_within, substitutions
@@ -58,7 +58,7 @@ def match(
     report(Progress("Finding duplicates", 0, _ROUNDS + 1))
     matcher = _Matcher(graph, spellings, known, sources)
     count = len(graph.entities)
-    groups = grouped(Links.none(), sources, known).groups
+    groups = clustered(Links.none(), sources, known).groups
     substituted: tuple[Ids, Numbers] = np.empty(0, np.int64), np.empty(0)
     for done in range(1, _ROUNDS + 1):
         report(Progress("Finding duplicates", done, _ROUNDS + 1))
@@ -67,7 +67,7 @@ def match(
             break
         left, right, logits, _ = matches.links
         earlier = groups
-        groups = grouped(matches.links, sources, known).groups
+        groups = clustered(matches.links, sources, known).groups
         if (groups == earlier).all() and (done > 1 or not len(known)):
             break
         is_likely = logits > 0

@@ -49,7 +49,7 @@ def naive_names(facts, pairs):
         both = group[one] | group[other]
         group |= dict.fromkeys(both, both)
     ends = [name for fact in facts for name in fact[::2]]
-    return {name: min(group[name], key=lambda n: (-ends.count(n), n)) for name in group}
+    return {name: min(group[name], key=lambda n: (-ends.count(n), -len(n), n)) for name in group}
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -179,10 +179,24 @@ def test_decisions_merge_and_separate(tmp_path, updated, caplog):
 
     model.decide(reject=PAIR)
     model = updated(model)
-    assert rows(model.graph) == {*LINE, *TWIN, *new} - {("m5", "plus2", "n15")}
+    assert rows(model.graph) == {*LINE, *TWIN, *new}
     assert rows(model.graph, model.graph.false) == {("m5", "plus1", "n11")}
     assert model.graph.attributes.ids.to_list() == ["m5"]
     assert "this graph lacks" not in caplog.text
+
+
+@pytest.mark.parametrize(("option", "name"), [("false", "n5"), ("retract", "n5"), ("retract", "m5")])
+def test_a_separation_brings_back_what_only_the_other_name_lost(tmp_path, updated, option, name):
+    lost = [(name, "plus1", "n6"), (name, "plus2", "n15")]
+    model = updated(trained(tmp_path, same={"m5": "n5"}), **{option: lost})
+    model = updated(model, [("n0", "plus1", "n9")], same=[("n18", "n19")])
+    assert not rows(model.graph) & {("n5", *fact[1:]) for fact in lost}
+    model.decide(reject=[*PAIR, ("n18", "same_as", "n19")])
+    assert rows(updated(model).graph) == {*LINE, *TWIN, ("n0", "plus1", "n9")} - set(lost)
+
+
+def test_the_longer_name_wins_a_tie():
+    assert kg.read([("Ada", "r", "x"), ("Ada King", "r", "x")], same={"Ada": "Ada King"})["head"].item() == "Ada King"
 
 
 def test_a_rejection_separates_names_that_other_pairs_join(tmp_path, updated, caplog):

@@ -103,8 +103,6 @@ def show_inspection(report: dict[str, Any]) -> None:
         f"{report['triples']:,} facts of {report['entities']:,} entities and "
         f"{report['relations']:,} relations."
     )
-    if "merged" in report:
-        print(f"{report['merged']:,} more name(s) are merged into those entities.")
     if report["known_false"]:
         print(f"{report['known_false']:,} more are known to be false.")
     for kind, counts in report["attributes"].items():

@@ -14,9 +14,8 @@ from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result
 from subspan.kg.families.plan import origin_of, user_settings
 from subspan.kg.graph.change import Change, grow, then
-from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.merge import difference, regrouped, with_originals_of
+from subspan.kg.graph.merge import difference, regrouped, with_originals_of, with_retractions
 from subspan.kg.graph.same import SAME_AS, Grouping, Pair, grouped
 from subspan.kg.io.decisions import (
     ACCEPT,
@@ -31,7 +30,7 @@ from subspan.kg.io.decisions import (
 from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, Tables, Triples
 from subspan.kg.io.read import as_begun, read_facts
-from subspan.kg.io.rows import NoRows, facts_in
+from subspan.kg.io.rows import NoRows, retractions_in
 from subspan.kg.io.same import known_pairs, merged, read_pairs
 from subspan.kg.io.side_files import report_matches
 from subspan.kg.job import Job, Update
@@ -188,11 +187,13 @@ def _read_change(
     graph: Graph, new: Tables | None, retract: Triples | None, reading: ReadOptions
 ) -> Change:
     unwanted = graph.train.sample(0)
+    written = graph.named(unwanted)
     with suppress(NoRows):  # a day without retractions
         if retract is not None:
-            unwanted = Facts.join(facts_in(graph, retract, reading)).index()
+            unwanted, written = retractions_in(graph, retract, reading)
     offered, _ = read_facts([] if new is None else new, reading, graph)
-    change = grow(with_originals_of(graph, offered), offered, unwanted)
+    recorded = with_retractions(with_originals_of(graph, offered), written)
+    change = grow(recorded, offered, unwanted)
     report_matches(offered.attributes, change.graph)
     for old, names in (
         (graph.entities, change.graph.entities),

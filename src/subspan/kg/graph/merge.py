@@ -31,7 +31,8 @@ def regrouped(graph: Graph, grouping: Grouping, earlier: Graph | None = None) ->
     separate = _separated(graph)
     merged = separate
     if grouping.groups:
-        merged = _merged(separate, _kept_names(grouping.groups, graph, separate), grouping, earlier)
+        kept = _kept_names(grouping.groups, graph, separate)
+        merged = _merged(separate, kept, grouping, graph.originals, earlier)
     return _with_trained(merged, _merged_names(graph)) if graph.originals else merged
 
 
@@ -42,8 +43,29 @@ def with_originals_of(graph: Graph, new: Graph) -> Graph:
     names = _merged_names(graph)
     is_merged = np.isin(graph.entities.ids(new.entities), graph.entities.ids(names))
     true, false = _touching(new, is_merged)
-    rows = _as_rows(new, true, false).with_columns(is_dropped=False)
+    rows = _as_rows(new, true, false)
     return replace(graph, originals=graph.originals.updated(rows, new.attributes.of(names)))
+
+
+def with_retractions(graph: Graph, retracted: pl.DataFrame) -> Graph:
+    """Record under which names some facts are retracted. Call this before `grow`.
+
+    The same fact of another name is only dropped, so that a separation brings it back.
+    """
+    if not (originals := graph.originals):
+        return graph
+
+    def with_merged(rows: pl.DataFrame) -> pl.DataFrame:
+        head, tail = (graph.entities.ids(rows[end]) for end in ("head", "tail"))
+        return rows.with_columns(head_id=head, tail_id=tail)
+
+    keys = ["head_id", "relation", "tail_id", "is_false"]
+    retracted = retracted.with_columns(is_false=False)
+    rows = originals.facts.join(retracted, on=retracted.columns, how="anti", maintain_order="left")
+    names = with_merged(retracted).unique(keys, keep="last")
+    names = names.select(*keys, retracted_head="head", retracted_tail="tail", is_dropped=True)
+    rows = with_merged(rows).update(names, on=keys).select(rows.columns)
+    return replace(graph, originals=replace(originals, facts=rows))
 
 
 def difference(old: Graph, new: Graph, known_already: int) -> Change:
@@ -66,7 +88,9 @@ def _kept_names(groups: Sequence[Sequence[str]], graph: Graph, separate: Graph) 
     ids = separate.entities.ids(names)
     own = _degrees(separate)
     whole = np.pad(_degrees(graph), (0, len(own) - len(graph.entities)))
-    order = dict(zip(names, zip(-whole[ids], -own[ids], names, strict=True), strict=True))
+    lengths = np.array([len(name) for name in names])  # the longer name usually says more
+    keys = zip(-whole[ids], -own[ids], -lengths, names, strict=True)
+    order = dict(zip(names, keys, strict=True))
     kept: dict[str, str] = {}
     for group in groups:
         kept |= dict.fromkeys(group, min(group, key=order.__getitem__))
@@ -74,7 +98,11 @@ def _kept_names(groups: Sequence[Sequence[str]], graph: Graph, separate: Graph) 
 
 
 def _merged(
-    graph: Graph, kept: Mapping[str, str], grouping: Grouping, earlier: Graph | None
+    graph: Graph,
+    kept: Mapping[str, str],
+    grouping: Grouping,
+    before: Originals | None,
+    earlier: Graph | None,
 ) -> Graph:
     """Merge each name in `kept` into its value. The graph must have no aliases."""
     ids = graph.entities.ids(kept)
@@ -90,8 +118,10 @@ def _merged(
     is_dropped = _is_link_within(touched, targets)
     is_dropped[: len(true)] |= denied.holds(rename.each(true))
     rows = _as_rows(graph, true, false).with_columns(is_dropped=is_dropped)
+    if before:
+        rows = rows.update(_still_retracted(before.facts, kept), on=["head", "relation", "tail"])
     originals = Originals(grouping.used, rows, graph.attributes.of(kept))
-    dropped = touched[is_dropped].index()
+    dropped = touched[rows["is_dropped"].to_numpy()].index()
     parts: dict[str, Any] = {part: _part(graph, part).without(dropped) for part in _PARTS}
     graph = replace(graph, **parts)
 
@@ -122,6 +152,14 @@ def _merged(
     return graph.with_attributes(graph.attributes.updated(originals.attributes.united(kept)))
 
 
+def _still_retracted(rows: pl.DataFrame, kept: Mapping[str, str]) -> pl.DataFrame:
+    """Return the rows that stay merged with the names under which they were retracted."""
+    return rows.filter(
+        pl.col(end).replace(kept) == pl.col(f"retracted_{end}").replace(kept)
+        for end in ("head", "tail")
+    )
+
+
 def _separated(graph: Graph) -> Graph:
     """Give each merged name its own facts and attributes back. Aliases without an id get one."""
     if not (originals := graph.originals):
@@ -141,7 +179,8 @@ def _separated(graph: Graph) -> Graph:
     own = facts_by(entities)
     merged = facts_by(aliased)
     is_false = rows["is_false"].to_numpy()
-    is_dropped = rows["is_dropped"].to_numpy()
+    # A denial under the row's own names has replaced it. Any other holds only while they are one.
+    is_dropped = rows["is_dropped"].to_numpy() | (~is_false & _part(graph, "false").holds(merged))
     parts: dict[str, Any] = {}
     for part in _PARTS:
         facts = _part(graph, part)
@@ -226,7 +265,10 @@ def _touching(graph: Graph, is_merged: Flags) -> tuple[FactIndex, FactIndex]:
 
 def _as_rows(graph: Graph, true: Facts, false: Facts) -> pl.DataFrame:
     is_false = np.repeat([False, True], [len(true), len(false)])
-    return graph.named(true + false).with_columns(is_false=is_false)
+    nobody = pl.lit(None, pl.String)
+    return graph.named(true + false).with_columns(
+        is_false=is_false, is_dropped=False, retracted_head=nobody, retracted_tail=nobody
+    )
 
 
 def _has_end(facts: Facts, is_wanted: Flags) -> Flags:

@@ -15,7 +15,9 @@ from subspan.kg.graph.same import Pair
 
 _PARTS = ("head", "relation", "tail")
 _FACTS = pl.Schema(
-    dict.fromkeys(_PARTS, pl.String) | {"is_false": pl.Boolean, "is_dropped": pl.Boolean}
+    dict.fromkeys(_PARTS, pl.String)
+    | {"is_false": pl.Boolean, "is_dropped": pl.Boolean}
+    | {"retracted_head": pl.String, "retracted_tail": pl.String}
 )
 _PREFIX = "original_"
 
@@ -26,7 +28,10 @@ class Originals:
 
     pairs: list[Pair]
     facts: pl.DataFrame
-    """`head`, `relation`, `tail`, `is_false`, and `is_dropped` if the merge removed the fact."""
+    """`head`, `relation`, `tail`, `is_false`, and `is_dropped` if the merge removed the fact.
+
+    If it was retracted under other names, those are its `retracted_head` and `retracted_tail`.
+    """
     attributes: Attributes
 
     def updated(self, facts: pl.DataFrame, attributes: Attributes) -> "Originals":

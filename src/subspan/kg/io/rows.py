@@ -128,6 +128,19 @@ def facts_in(
     return _facts_of(graph, rows, source, (reading or {}).get("skip_bad_rows", False))
 
 
+def retractions_in(
+    graph: Graph, source: Triples, reading: ReadOptions
+) -> tuple[FactIndex, pl.DataFrame]:
+    """Return all facts of a table, and its rows by their names, in which an alias stays one."""
+    rows = read_rows(graph, source, reading)
+    true, false = _facts_of(graph, rows, source, reading.get("skip_bad_rows", False))
+    rows = rows.filter(pl.col("problem").is_null())
+    kinds = graph.entities, graph.relations, graph.entities
+    names = [kind.spelled(rows[part]) for kind, part in zip(kinds, PARTS, strict=True)]
+    named = pl.DataFrame(names, dict.fromkeys(PARTS, pl.String), orient="col")
+    return true.union(false), named.drop_nulls()
+
+
 def facts_to_test(graph: Graph, source: Triples) -> tuple[FactIndex, FactIndex, int]:
     """Like `facts_in`, but leave out the facts with an unknown name, and count those."""
     rows = read_rows(graph, source)

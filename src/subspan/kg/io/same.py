@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 import polars as pl
@@ -39,8 +39,11 @@ def read_pairs(options: ReadOptions, report: ReadReport) -> pl.DataFrame:
     """Return the `head` and `tail` of each pair that the option `same` lists."""
     are_skipped = options.get("skip_bad_rows", False)
     parts = [_PAIRS.to_frame()]
+    given = options.get("same")
+    if isinstance(given, Mapping):
+        given = list(given.items())
     with ExitStack() as stack:
-        for source in tables_given(options.get("same"), stack):
+        for source in tables_given(given, stack):
             syntax, text = detect_rdf(source)
             if syntax:
                 parts.append(_from_rdf(source, are_skipped))

@@ -55,7 +55,7 @@ class ReadOptions(SideFiles, total=False):
         tables: The tables and views of a database to read, or a pattern such as sales.*. By
             default all tables of its default schema.
         skip_tables: The tables of a database to leave out, or a pattern.
-        separate_ids: Each type or column has ids of its own.
+        separate_ids: Each type, column or wide table has ids of its own.
         false: Facts that are known to be false.
         same: Pairs of names to merge, such as the list of `kg duplicates`. The name with most facts
             is kept, and the others become its aliases.

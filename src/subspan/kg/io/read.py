@@ -24,6 +24,7 @@ from subspan.kg.io.database.reader import DatabaseReader, options_for_files
 from subspan.kg.io.openke import is_batch, is_openke, read_batch, read_openke
 from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, require_known
 from subspan.kg.io.roles import PARTS
+from subspan.kg.io.row_ids import OwnIds, with_rows_apart
 from subspan.kg.io.same import known_pairs, merged, read_pairs
 from subspan.kg.io.side_files import is_node_table, read_side_files, report_matches
 from subspan.kg.io.sources import (
@@ -130,12 +131,17 @@ def warn_of_leak(held_out: Facts, split: str, used: FactIndex, use: str) -> None
 
 
 def read_facts(
-    data: Triples, options: ReadOptions, earlier: Graph | None = None, spill: Spill | None = None
+    data: Triples,
+    options: ReadOptions,
+    earlier: Graph | None = None,
+    spill: Spill | None = None,
+    one_to_one: bool = False,
 ) -> tuple[Graph, ReadReport]:
     """Read tables, a folder or mapping of splits, an OpenKE folder or a benchmark.
 
     `earlier` is the graph that these facts will be added to. OpenKEonSpark's batch files need it.
     With it, `same` is left to the caller, because a pair may have a name from each graph.
+    `one_to_one` says that each file is a source of its own.
     Skipped rows are counted in the returned tally, and logged.
     """
     require_unforked()
@@ -177,7 +183,8 @@ def read_facts(
             if spill and spill.is_on_spark and all(is_spark_frame(each.data) for each in sources):
                 graph = read_on_spark(sources, options, report)
             else:
-                graph = _read_named(sources, options, report, earlier, spill)
+                own = OwnIds(options.get("separate_ids", False), one_to_one, same)
+                graph = _read_named(sources, options, report, earlier, spill, own)
         attributes = read_side_files(options, report, nodes)
     report.log(repeats=report.rows - _count_facts(graph))
     graph = graph.with_attributes(graph.attributes.updated(attributes))
@@ -219,6 +226,7 @@ def _read_named(
     report: ReadReport,
     earlier: Graph | None,
     spill: Spill | None = None,
+    own: OwnIds | None = None,
 ) -> Graph:
     """Build a graph from sources whose rows hold names, unlike OpenKE's ids."""
     for_files = options_for_files(options, sources)
@@ -236,8 +244,10 @@ def _read_named(
         are_skipped = options.get("skip_bad_rows", False)
         tables = time_column.with_seconds(tables, readers, are_skipped, report)
     tables = _checked(tables, readers, options, report, earlier)
-    parts = [rows._replace(first=table) for rows, table in zip(parts, tables, strict=True)]
     on_disk = any(len(rows.rest) for rows in parts)
+    if own and not on_disk:
+        tables = with_rows_apart(tables, sources, readers, own)
+    parts = [rows._replace(first=table) for rows, table in zip(parts, tables, strict=True)]
     progress.announce("Numbering the names")
     entities, entity_ids = _number(_used(parts, "head", "tail"))
     relations, relation_ids = _number(_used(parts, "relation"))

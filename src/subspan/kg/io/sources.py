@@ -12,7 +12,7 @@ from subspan.kg.graph.graph import SPLITS
 from subspan.kg.io.downloads import BENCHMARKS, fetch
 from subspan.kg.io.listings import holds_answers
 from subspan.kg.io.openke import holds_ids
-from subspan.kg.io.triples import Triples, describe, is_path, is_paths
+from subspan.kg.io.triples import Triples, describe, is_path, is_paths, is_rows
 from subspan.runtime.errors import InputError, listed, suggest
 from subspan.runtime.urls import is_url
 from subspan.tables.databases import Database, is_sqlite
@@ -142,6 +142,9 @@ def find_sources(
             for split, each in data.items()
             for source in find_sources(locate(each, stack), sheet, stack, others)
         ]
+    if _is_tables(data):
+        found = (find_sources(locate(each, stack), sheet, stack, others) for each in data)
+        return [source for sources in found for source in sources]
     if not (is_path(data) or is_paths(data)):
         return [Source(data)]
     taken = {path.resolve() for path in others}
@@ -153,6 +156,13 @@ def find_sources(
     if len(tables) == 1 and not paths[0].is_dir() and not is_sqlite(files[0]):
         return [Source(tables[0][0])]
     return [_source(table, name) for table, name in tables]
+
+
+def _is_tables(data: Triples) -> bool:
+    """Say whether `data` is a list of DataFrames, perhaps with some files."""
+    if type(data) not in (list, tuple) or not data or is_paths(data):
+        return False
+    return not any(map(is_rows, data))
 
 
 def _source(table: Path | Sheet, name: str) -> Source:

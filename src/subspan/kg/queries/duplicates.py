@@ -42,7 +42,7 @@ def duplicates(
             list, and those pairs are left out. In Python, also a model.
         top: How many pairs to list. 0 lists all.
         min_probability: List only pairs that are at least this likely. None is below 0.018.
-        one_to_one: Each file is a source with no duplicates of its own.
+        one_to_one: Each file or table is a source with no duplicates of its own.
         threads, on_progress, **reading: As for `train`.
 
     Returns:
@@ -67,7 +67,7 @@ def duplicates(
         finder = run.finder
         decided = DecidedPairs.of(run.decisions.standing(), run.graph)
     else:
-        graph, report = read_facts(data, reading)
+        graph, report = read_facts(data, reading, one_to_one=one_to_one)
         if not graph.facts:
             raise InputError("The data holds no facts. Give rows of head, relation and tail.")
         finder = Finder(graph, _source_bits(graph, report.sources) if one_to_one else None)

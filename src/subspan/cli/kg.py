@@ -144,7 +144,8 @@ def audit(call: Call, out: Save = None, force: Replace = False, as_json: Json = 
 @command
 def duplicates(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
     """List the names that are probably one entity. To merge them, give the list to --same."""
-    if_empty = f"No pair scores {call.arguments['min_probability']:g} or more (--min-probability)."
+    least = call.arguments["min_probability"]
+    if_empty = f"No pair has a probability of {least:g} or more, the --min-probability."
     _show_answers(call, Output(out, force, as_json), ["relation_label"], if_empty)
 
 

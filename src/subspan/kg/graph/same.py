@@ -1,5 +1,6 @@
 """Pairs of names for one entity, and the groups that they form."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,12 +9,19 @@ SAME_AS = "same_as"
 OWL_SAME_AS = "http://www.w3.org/2002/07/owl#sameAs"
 _SPELLINGS = {name.lower() for name in (SAME_AS, "sameAs", "owl:sameAs", OWL_SAME_AS)}
 
+_DIFFERENT = re.compile(r"(?i)<?(owl:|http://www\.w3\.org/2002/07/owl#)?different_?from>?")
+
 Pair = tuple[str, str]
 
 
 def is_same_as(relation_name: str) -> bool:
     """Say whether a relation's name is a spelling of `same_as`."""
     return relation_name.strip().removeprefix("<").removesuffix(">").lower() in _SPELLINGS
+
+
+def is_different_from(relation_name: str) -> bool:
+    """Say whether a relation's name is a spelling of `owl:differentFrom`."""
+    return bool(_DIFFERENT.fullmatch(relation_name.strip()))
 
 
 def pair_of(one: str, other: str) -> Pair:

@@ -4,6 +4,7 @@ import bisect
 import functools
 import math
 import re
+import unicodedata
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class Difference(IntEnum):
     MANY_REPLACED = 11
     ALL_REPLACED = 12
     NUMBER_REPLACED = 13
+    """Or a sign, such as a currency's."""
 
 
 PRIORS = {
@@ -61,6 +63,12 @@ _CONTRAST = re.compile(
     "(north|south|east|west)(ern)?|upper|lower|inner|outer|left|right|new|old|greater|lesser|"
     "jr|sr|junior|senior|(wo)?mens?|(fe)?male|non|not|anti|vice"
 )
+_MALE = {"mr", "mister", "sir", "lord", "king", "prince", "duke", "herr", "monsieur"}
+_FEMALE = {"mrs", "ms", "miss", "lady", "queen", "princess", "duchess", "frau", "madame", "mme"}
+# The two sides of such a word cannot change places.
+_DIRECTED = {"to", "from", "into", "of", "for", "by", "in", "on", "over", "per", "→", "<", ">"}
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana and Han
+_PLACE_ENDINGS = set("市省县縣県区區都府")  # city, province and so on, which are often left out
 _ORDINALS = (
     "one two three four five six seven eight nine ten",
     "first second third fourth fifth sixth seventh eighth ninth tenth",
@@ -128,6 +136,11 @@ class NameComparer:
         is_reordered = not (ours or theirs) and _digits(one) != _digits(other)  # 1-2 and 2-1
         if is_reordered or (our_numbers - their_numbers and their_numbers - our_numbers):
             return Difference.NUMBER_REPLACED, information
+        our_signs, their_signs = _signs_in(ours), _signs_in(theirs)
+        if our_signs and their_signs:
+            return Difference.NUMBER_REPLACED, information
+        if _is_reversed(one, other, shared) or _have_opposite_titles(ours, theirs):
+            return Difference.MANY_REPLACED, information
         if our_numbers == their_numbers:
             if "".join(one) == "".join(other):
                 return Difference.NONE, information + self._least_surprisal(ours, theirs) + _NO_MORE
@@ -140,6 +153,7 @@ class NameComparer:
         difference, more = self._align(ours, theirs, len(shared))
         difference = max(difference, self._difference_by(ours, theirs, one, other))
         has_contrast = len(shared) < 5 and any(map(_CONTRAST.fullmatch, ours + theirs))
+        has_contrast |= bool(our_signs or their_signs) or _differ_in_gender(one, other)
         if has_contrast or any(len(number) < 3 for number in our_numbers ^ their_numbers):
             difference = max(difference, Difference.CONTRAST_ADDED)
         has_same_words = difference <= Difference.TYPO or difference == Difference.SHORT_TYPO
@@ -185,6 +199,9 @@ class NameComparer:
         unmatched = [word for word in ours + theirs if not _is_filler(word, one, other)]
         if not unmatched:
             return Difference.ORDER
+        short, long = sorted((one, other), key=len)
+        if long[-1] in _PLACE_ENDINGS and len(short) > 1 and short == long[:-1]:
+            return Difference.FEW_ADDED
         share = self._weight_of(unmatched) / self._weight_of(one + other)
         if set(unmatched).isdisjoint(ours) or set(unmatched).isdisjoint(theirs):
             return Difference.FEW_ADDED if share < _FEW / 2 else Difference.MANY_ADDED
@@ -238,6 +255,42 @@ def _abbreviates(short: str, long: str) -> bool:
     return long.startswith(short) and short.isalpha() and is_much_shorter
 
 
+def _signs_in(words: list[str]) -> list[str]:
+    return [word for word in words if len(word) == 1 and unicodedata.category(word)[0] == "S"]
+
+
+def _is_reversed(one: list[str], other: list[str], shared: list[str]) -> bool:
+    """Say whether two names have the same words, in an order that gives another meaning."""
+    if one == other or not len(shared) == len(one) == len(other):
+        return False
+    # In these scripts each letter counts as a word.
+    if list(filter(_UNSPACED.match, one)) != list(filter(_UNSPACED.match, other)):
+        return True
+    for word in _DIRECTED.intersection(shared):
+        ours, theirs = one.index(word), other.index(word)
+        moves_back = set(one[:ours]) & set(other[theirs + 1 :]) - set(other[:theirs])
+        moves_ahead = set(other[:theirs]) & set(one[ours + 1 :]) - set(one[:ours])
+        if moves_back and moves_ahead:
+            return True
+    return False
+
+
+def _have_opposite_titles(ours: list[str], theirs: list[str]) -> bool:
+    return any(
+        not _MALE.isdisjoint(his) and not _FEMALE.isdisjoint(hers)
+        for his, hers in ((ours, theirs), (theirs, ours))
+    )
+
+
+def _differ_in_gender(one: list[str], other: list[str]) -> bool:
+    """Daniela Meyer is no typing error for Daniel Meyer, nor Maria Rossi for Mario Rossi."""
+    words = set(one) ^ set(other)
+    if len(words) != 2 or not 2 <= len(one) <= 3:
+        return False
+    stems = (word[:-1] for word in words if word.endswith("a") and len(word) > 3)
+    return any(stem in words or stem + "o" in words for stem in stems)
+
+
 def _numbers_in(words: list[str], name: list[str]) -> set[str]:
     """Return the numbers among some of a name's words. A lone I or V counts only at its end."""
     numbers = {word.lstrip("0") or "0" for word in words if word[0].isdigit()}
@@ -263,4 +316,6 @@ def _acronym(short: list[str], long: list[str]) -> str | None:
     if len(long) < 2 or len(short) not in (1, len(letters)):
         return None
     choices = long, [word for word in long if not _FILLER.fullmatch(word)]
+    if short in choices:  # 3M does not stand for 3M Company
+        return None
     return letters if letters in ("".join(word[0] for word in each) for each in choices) else None

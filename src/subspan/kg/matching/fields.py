@@ -9,7 +9,8 @@ import polars as pl
 from subspan.kg.calibration.duplicates import Comparisons, Level
 from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct, locate, spans
 from subspan.kg.graph.graph import Graph
-from subspan.kg.matching.names import Spellings
+from subspan.kg.matching.groups import components
+from subspan.kg.matching.names import Spellings, spelling_ids
 from subspan.kg.matching.slots import FEW_VALUES, Slots
 from subspan.kg.members.similarity.spaces import BagSpace
 from subspan.kg.members.text.words import words_of
@@ -48,6 +49,17 @@ class FieldComparer:
         # A value without facts of its own is compared by its words. So is a date or a telephone
         # number, but not an id, whose parts say nothing.
         self._has_words = ~slots.is_head & (~spellings.is_opaque | self.is_value)
+        values = np.flatnonzero(self._has_words & (spellings.text != "").to_numpy())
+        _, firsts, spelling = np.unique(
+            spelling_ids(spellings)[values], return_index=True, return_inverse=True
+        )
+        self.first_spelling = np.arange(slots.entity_count)
+        """For each such value, the first that differs from it only in case and separators."""
+        self.first_spelling[values] = values[firsts[spelling]]
+
+    def with_spellings(self, groups: Ids) -> Ids:
+        """Join the groups that hold spellings of one value."""
+        return components(groups, groups[self.first_spelling], len(groups))[groups]
 
     def _few_values(self, slots: Ids) -> tuple[Ids, Ids]:
         """Return a row for each slot and value, of those slots that hold a few entities."""
@@ -76,9 +88,13 @@ class FieldComparer:
         for block in self._slot_blocks(np.arange(count)):
             slots, values = self._few_values(block)
             is_named = self._slots.is_head[values] & ~self._spellings.is_opaque[values]
+            # A record has no name to be found by, and its email may consist of common words.
+            is_record = self._spellings.is_opaque[self._slots.entity[slots]]
+            is_phrase = self._word_starts[values + 1] - self._word_starts[values] > 1
+            is_whole = is_named | (is_record & is_phrase & self._has_words[values])
             word_slots, words = self._words(block)
-            entities = self._slots.entity[np.append(slots[is_named], word_slots)]
-            terms = np.append(values[is_named], count + words)
+            entities = self._slots.entity[np.append(slots[is_whole], word_slots)]
+            terms = np.append(self.first_spelling[values[is_whole]], count + words)
             keys.append(np.array(_distinct_pairs(entities, terms, count + self._word_count), "i4"))
         entities, terms = np.hstack(keys)
         return entities, terms

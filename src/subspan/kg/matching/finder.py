@@ -1,5 +1,6 @@
 """A graph's duplicates, as the matcher scores them and a reviewer's decisions correct them."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,9 +9,9 @@ import polars as pl
 
 from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.calibration.reviewer import Correction
-from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct, locate
+from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers, distinct, locate
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.same import SAME_AS, is_same_as
+from subspan.kg.graph.same import SAME_AS, is_different_from, is_same_as
 from subspan.kg.io.decisions import ACCEPT, pairs_among
 from subspan.kg.matching.blocking import packed
 from subspan.kg.matching.differences import Difference
@@ -73,14 +74,25 @@ class Finder:
     @cached_property
     def _stated(self) -> Ids:
         """The pairs that the graph's own facts state."""
+        return np.setdiff1d(self._pairs_in(self._graph.facts, is_same_as), self._denied)
+
+    @cached_property
+    def _denied(self) -> Ids:
+        """The pairs that the graph's own facts deny."""
         graph = self._graph
-        relations = [number for number, name in enumerate(graph.relations) if is_same_as(name)]
-        heads, _, tails = graph.facts[np.isin(graph.facts.relation, relations)].ids()
+        different = self._pairs_in(graph.facts, is_different_from)
+        if not graph.false:
+            return different
+        return np.union1d(different, self._pairs_in(graph.false, is_same_as))
+
+    def _pairs_in(self, facts: Facts, is_wanted: Callable[[str], bool]) -> Ids:
+        relations = [number for number, name in enumerate(self._graph.relations) if is_wanted(name)]
+        heads, _, tails = facts[np.isin(facts.relation, relations)].ids()
         return distinct(packed(heads, tails, self._count)[heads != tails])
 
     def _grouping(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Clustering:
         if self._matches is None and self.has_names:
-            arguments = self._graph, self._spellings, self._stated, self._sources
+            arguments = self._graph, self._spellings, self._stated, self._denied, self._sources
             self._matches = match(*arguments, on_progress)
         if not len(decided.keys):
             return self._undecided
@@ -89,12 +101,12 @@ class Finder:
             links = _corrected(self._matches, self._undecided, decided)
         accepted, rejected = decided.keys[decided.is_accepted], decided.keys[~decided.is_accepted]
         same = np.union1d(np.setdiff1d(self._stated, rejected), accepted)
-        return clustered(links, self._sources, same, rejected)
+        return clustered(links, self._sources, same, np.union1d(self._denied, rejected))
 
     @cached_property
     def _undecided(self) -> Clustering:
         links = self._matches.links if self._matches else Links.none()
-        return clustered(links, self._sources, self._stated)
+        return clustered(links, self._sources, self._stated, self._denied)
 
     def twins(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Twins:
         """Return the likely duplicates, and the less likely ones that differ only in spelling."""
@@ -104,7 +116,8 @@ class Finder:
         if matches := self._matches:
             left, right, logits, _ = matches.links
             is_close = (matches.difference <= Difference.FEW_ADDED) & (logits >= LEAST)
-            is_close &= ~np.isin(packed(left, right, self._count), decided.keys)
+            settled = np.append(decided.keys, self._denied)
+            is_close &= ~np.isin(packed(left, right, self._count), settled)
             pairs = groups[np.array([left, right])[:, is_close & (groups[left] != groups[right])]]
         spelled, spelled_like = np.unique(np.hstack([pairs, pairs[::-1]]), axis=1)
         return Twins(entities, groups[entities], spelled, spelled_like)

@@ -11,7 +11,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.matching.blocking import candidates, packed
 from subspan.kg.matching.differences import PRIORS, Compared, Difference, NameComparer
 from subspan.kg.matching.fields import FieldComparer
-from subspan.kg.matching.groups import Links, clustered
+from subspan.kg.matching.groups import Links, clustered, components
 from subspan.kg.matching.names import Spellings
 from subspan.kg.matching.slots import Slots
 from subspan.kg.matching.spread import pairs_within, substitutions
@@ -22,6 +22,7 @@ _ROUNDS = 4
 _LINKED = -5.0
 _OTHER_KIND = -2.5
 _SUBSTITUTED = 2.5
+_OTHER_TYPE = -5.0  # for prefixes such as person: and company:
 _NAMESAKE = 0.05  # the chance that one more use of a name is by a namesake
 _OWN_USES = 3  # of a name, that may well be one entity's
 _SURE = 25  # a logit
@@ -43,7 +44,12 @@ class Matches(NamedTuple):
 
 
 def match(
-    graph: Graph, spellings: Spellings, known: Ids, sources: Ids, on_progress: OnProgress | None
+    graph: Graph,
+    spellings: Spellings,
+    known: Ids,
+    denied: Ids,
+    sources: Ids,
+    on_progress: OnProgress | None,
 ) -> Matches:
     """Score the pairs that may be duplicates.
 
@@ -51,6 +57,7 @@ def match(
         graph: The graph.
         spellings: Its names.
         known: The `packed` pairs that are known to be duplicates.
+        denied: Those that are known not to be.
         sources: For each entity, a bit for each source without duplicates that has it. Or zeros.
         on_progress: Told of each round.
     """
@@ -67,7 +74,7 @@ def match(
             break
         left, right, logits, _ = matches.links
         earlier = groups
-        groups = clustered(matches.links, sources, known).groups
+        groups = clustered(matches.links, sources, known, denied).groups
         if (groups == earlier).all() and (done > 1 or not len(known)):
             break
         is_likely = logits > 0
@@ -94,6 +101,7 @@ class _Matcher:
         heads, _, tails = graph.facts.ids()
         linked = distinct(packed(heads, tails, count))
         self._linked = linked[~locate(linked, known)[1]]
+        self._linked_prefixes = _linked_prefixes(spellings.prefixes, self._linked)
         self._is_excluded = self._fields.is_value.copy()
         self._is_excluded[graph.entities.unused] = True
         self._keys = np.empty(0, np.int64)
@@ -132,6 +140,7 @@ class _Matcher:
 
         logit, share = np.array([PRIORS[each] for each in Difference])[difference].T
         logit += _LINKED * is_linked + _OTHER_KIND * (ends[0] != ends[1]) + _SUBSTITUTED * strength
+        logit += _OTHER_TYPE * self._are_other_types(left, right)
         is_opaque = difference == Difference.OPAQUE
         namesakes = self._namesakes(left, right, groups) * ~is_opaque
         rarity = np.log(members)[kind]
@@ -140,12 +149,28 @@ class _Matcher:
         family = kind * len(Difference) + difference
         pairs = Pairs(left, right, kind, family, logit, share, information, namesakes, is_opaque)
 
+        groups = self._fields.with_spellings(groups)
         comparisons = self._fields.compare(left, right, groups)
         counts = Counts(slots.is_single, slots.holders, slots.coverage, members)
         compete = partial(self._compete, self._claims(left, right)) if self._sources.any() else None
         links = Links(left, right, *fit_duplicates(pairs, comparisons, counts, compete))
         evidence = kind, difference, is_linked, strength, comparisons
         return Matches(links, *evidence, groups, slots, self._spellings)
+
+    def _are_other_types(self, left: Ids, right: Ids) -> Flags:
+        """Say of each pair whether its prefixes are two types, and not the names of two sources.
+
+        Facts link two types, or link both to a third. Two sources may do the latter, but then
+        their entities are of one kind.
+        """
+        prefixes, kinds = self._spellings.prefixes, self._slots.kinds
+        count = int(prefixes.max()) + 1
+        ours, theirs = prefixes[left].astype(np.int64), prefixes[right]
+        are_linked = locate(packed(ours, theirs, count), self._linked_prefixes)[1]
+        roots = components(*np.divmod(self._linked_prefixes, count), count)
+        are_connected = (ours != theirs) & (roots[ours] == roots[theirs])
+        are_types: Flags = are_linked | (are_connected & (kinds[left] != kinds[right]))
+        return are_types
 
     def _namesakes(self, left: Ids, right: Ids, groups: Ids) -> Ids:
         """Count the other groups that have a pair's name."""
@@ -171,3 +196,15 @@ class _Matcher:
             free = 1 / (1 + rivals.clip(0))
         lowered: Numbers = logits + np.log(free).sum(0)
         return lowered
+
+
+def _linked_prefixes(prefixes: Ids, linked: Ids) -> Ids:
+    """Return the `packed` pairs of prefixes that the `linked` entities join as a rule."""
+    sizes = np.bincount(prefixes)
+    ours, theirs = (prefixes[ids] for ids in np.divmod(linked, len(prefixes)))
+    differ = (ours != theirs) & (np.minimum(ours, theirs) > 0)
+    keys = packed(ours[differ].astype(np.int64), theirs[differ], len(sizes))
+    keys, counts = np.unique(keys, return_counts=True)
+    smaller = sizes[np.array(np.divmod(keys, len(sizes)))].min(0)
+    usual: Ids = keys[2 * counts >= smaller]
+    return usual

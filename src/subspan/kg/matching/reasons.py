@@ -5,10 +5,11 @@ import polars as pl
 from rapidfuzz.distance import Indel
 
 from subspan.kg.calibration.duplicates import Comparisons, Level
-from subspan.kg.graph.facts import Ids, locate
+from subspan.kg.graph.facts import Flags, Ids, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.matching.differences import Difference
 from subspan.kg.matching.matcher import Matches
+from subspan.kg.matching.names import spelling_ids
 from subspan.kg.matching.slots import Slots
 
 _MOST_FIELDS = 4  # that agree, and as many that do not
@@ -20,11 +21,12 @@ _WORDS = {
     Level.AGREE: "same {}",
     Level.MISSING: "only one has {}",
 }
+_SPREAD = "their {} links lead to likely duplicates", "their {} come from likely duplicates"
 _NAMES = {
     Difference.NONE: "same name",
     Difference.BRACKETS: "same name, apart from brackets",
     Difference.ABBREVIATION: "one name abbreviates the other",
-    Difference.NUMBER_REPLACED: "names differ in a number",
+    Difference.NUMBER_REPLACED: "names differ in a number or a sign",
 }
 
 
@@ -36,13 +38,15 @@ def reasons(graph: Graph, matches: Matches, rows: Ids) -> pl.Series:
         _about_names(Difference(difference), one, other)
         for difference, one, other in zip(matches.difference[rows].tolist(), *names, strict=True)
     ]
-    for place, phrase in _about_fields(graph, matches, rows):
+    if graph.schema:  # in tables, these are listed among the pairs of rows
+        is_row = matches.slots.is_head
+        for place in np.flatnonzero(~is_row[left] & ~is_row[right]).tolist():
+            parts[place].insert(0, "cell values")
+    differences = matches.difference[rows]
+    are_unlike = (differences > Difference.ORDER) & (differences != Difference.OPAQUE)
+    is_substituted = are_unlike & (matches.substitutions[rows] >= _SUBSTITUTED)
+    for place, phrase in _about_fields(graph, matches, rows, is_substituted):
         parts[place].append(phrase)
-    are_unlike = matches.difference[rows] > Difference.ORDER
-    for place in np.flatnonzero(
-        are_unlike & (matches.substitutions[rows] >= _SUBSTITUTED)
-    ).tolist():
-        parts[place].append("where an entity has one, its duplicate has the other")
     for place in np.flatnonzero(matches.is_linked[rows]).tolist():
         parts[place].append("but a fact links them")
     return pl.Series("reason", ["; ".join(each) for each in parts], pl.String)
@@ -51,11 +55,15 @@ def reasons(graph: Graph, matches: Matches, rows: Ids) -> pl.Series:
 def _about_names(difference: Difference, one: str, other: str) -> list[str]:
     if difference == Difference.OPAQUE:
         return []
+    if difference == Difference.ORDER:
+        return ["same words" if set(one.split()) == set(other.split()) else "same main words"]
     similarity = Indel.normalized_similarity(one, other)
     return [_NAMES.get(difference, f"names {min(similarity, 0.99):.2f} alike")]
 
 
-def _about_fields(graph: Graph, matches: Matches, rows: Ids) -> list[tuple[int, str]]:
+def _about_fields(
+    graph: Graph, matches: Matches, rows: Ids, is_substituted: Flags
+) -> list[tuple[int, str]]:
     """Return the positions of pairs, each with a phrase. What speaks for a pair comes first."""
     slots = matches.slots
     order = np.argsort(rows)
@@ -69,6 +77,7 @@ def _about_fields(graph: Graph, matches: Matches, rows: Ids) -> list[tuple[int, 
             "level": wanted.level,
             "shared": _count_shared(slots, ours, theirs, matches.groups),
             "equal": _count_shared(slots, ours, theirs, np.arange(slots.entity_count)),
+            "alike": _count_shared(slots, ours, theirs, _alike(matches)),
             "size": np.maximum(slots.sizes[ours], slots.sizes[theirs]),
             "information": wanted.information,
         }
@@ -79,16 +88,30 @@ def _about_fields(graph: Graph, matches: Matches, rows: Ids) -> list[tuple[int, 
     table = table.filter(pl.int_range(pl.len()).over("place", is_against) < _MOST_FIELDS)
     names = _field_names(graph, slots.attributes)
     phrases = []
-    for place, field, level, shared, equal, size, _ in table.iter_rows():
+    unexplained = set(np.flatnonzero(is_substituted).tolist())
+    for place, field, level, shared, equal, alike, size, _ in table.iter_rows():
+        if place in unexplained and shared > equal and field < slots.types_field:
+            unexplained.remove(place)
+            is_inverse = field >= len(graph.relations)
+            phrases.append((place, _SPREAD[is_inverse].format(names[field])))
+            continue
         is_many = size > 1 or not slots.is_single[field]
         is_counted = is_many and level != Level.MISSING and (shared or level == Level.CONFLICT)
         if is_many and level == Level.CONFLICT and field >= len(graph.relations):
             continue  # each spelling is expected to be used by other entities
-        if level == Level.AGREE and field < slots.text_field and not equal:
+        if level == Level.AGREE and field < slots.text_field and not alike:
             level = Level.CLOSE
         phrase = f"{shared} of {size} {{}} shared" if is_counted else _WORDS[level]
         phrases.append((place, phrase.format(names[field])))
     return phrases
+
+
+def _alike(matches: Matches) -> Ids:
+    """Number the entities so that those are equal whose names a reader would call the same."""
+    slots, spellings = matches.slots, matches.spellings
+    is_id = spellings.is_opaque & slots.is_head
+    spelled = np.where(is_id, -1 - np.arange(slots.entity_count), spelling_ids(spellings))
+    return np.unique(spelled, return_inverse=True)[1]
 
 
 def _count_shared(slots: Slots, ours: Ids, theirs: Ids, groups: Ids) -> Ids:

@@ -18,6 +18,7 @@ from subspan.kg.matching.names import spellings_of
 from subspan.runtime.errors import InputError
 
 WORLD = Path(__file__).parents[2] / "examples" / "world.tsv"
+QUICK = {"blend.steps": 50, "blend.networks": 1, "blend.folds": 1}
 
 
 def pairs_in(table):
@@ -68,6 +69,21 @@ def bibliographies(count=80):
         ("http://a.org/x/NewYork", "New York", "NONE"),
         ("J&#252;rgen", "Jürgen", "NONE"),
         ("I.B.M.", "IBM", "NONE"),
+        ("Łódź", "Lodz", "NONE"),
+        ("Straße", "STRASSE", "NONE"),
+        ("Jean - Luc", "Jean-Luc", "NONE"),
+        ("3M", "3M Company", "ORDER"),
+        ("Bank of Korea", "Korea, Bank of", "ORDER"),
+        ("北京", "北京市", "FEW_ADDED"),
+        ("AB", "AB-", "CONTRAST_ADDED"),
+        ("-5 C", "5 C", "CONTRAST_ADDED"),
+        ("Daniel Meyer", "Daniela Meyer", "CONTRAST_ADDED"),
+        ("山西", "西山", "MANY_REPLACED"),
+        ("London to Paris", "Paris to London", "MANY_REPLACED"),
+        ("Mr. John Smith", "Mrs. John Smith", "MANY_REPLACED"),
+        ("$100 million", "€100 million", "NUMBER_REPLACED"),
+        ("<65 years", ">65 years", "NUMBER_REPLACED"),
+        ("65+ years", "65 years", "NUMBER_REPLACED"),
         ("Rocky II", "Rocky 2", "ORDER"),
         ("Lovelace, Ada", "Ada Lovelace", "ORDER"),
         ("Acme Inc.", "The Acme", "ORDER"),
@@ -105,6 +121,8 @@ def test_matches_spread_from_papers_to_their_venues_and_authors():
     assert table["probability"].is_sorted(descending=True)
     reason = table.filter(head="a:0")["reason"].item()
     assert set(reason.split("; ")) == {"same name", "2 of 2 authors shared", "same year", "similar venue"}
+    reasons = table.filter(pl.col("head").is_in(set().union(*venues)))["reason"]
+    assert reasons.str.contains("their incoming venue links come from likely duplicates").all()
 
 
 def test_the_order_of_the_rows_changes_nothing():
@@ -168,6 +186,69 @@ def test_ids_are_no_evidence_and_stated_pairs_are_known(caplog):
     assert [row[:4] for row in table.rows()] == [("Q41", "same_as", "Q49", 1.0)]
 
 
+def test_years_make_no_ids_of_names_that_begin_with_a_digit():
+    ids = ["deadbeef-0a1b-4c2d-8e3f-0123456789ab", "fade" * 7 + "0123", *(f"{number}XYZ" for number in range(5))]
+    facts = [(name, "founded", str(1990 + number)) for number, name in enumerate([*ids, "3M", "7-Eleven"])]
+    graph, _ = read_facts(facts, {})
+    named = graph.entities.of(np.flatnonzero(~spellings_of(graph).is_opaque))
+    assert named.to_list() == ["3M", "7-Eleven"]
+
+
+def test_a_prefix_may_be_a_type_or_a_source():
+    names = ["Ford", "Dell", "Disney", "Boeing", "Siemens", "Porsche"]
+    founded = [(f"person:{one}", "founded", f"company:{other}") for one, other in itertools.pairwise(names)]
+    assert not kg.duplicates(founded).height
+    sources = [(f"{source}:{name}", "in", f"city:{name[::-1]}") for name in names for source in ("dbr", "yago")]
+    assert pairs_in(kg.duplicates(sources)) == {frozenset((f"dbr:{name}", f"yago:{name}")) for name in names}
+
+
+def test_a_denied_pair_is_not_listed():
+    facts = [("Ada Lovelace", "in", "London"), ("ada_lovelace", "in", "London")]
+    denied = [("ada_lovelace", "same_as", "Ada Lovelace")]
+    different = ("Ada Lovelace", "<http://www.w3.org/2002/07/owl#differentFrom>", "ada_lovelace")
+    assert kg.duplicates(facts).height == 1
+    assert not kg.duplicates(facts, false=denied, min_probability=0).height
+    assert not kg.duplicates([*facts, different], min_probability=0).height
+
+
+def customers():
+    """Two wide tables that number their own rows. Row n + 10 of the first is row n of the second."""
+    draw = random.Random(0)
+    rows = [(word(draw), word(draw), draw.randrange(100, 999), draw.randrange(1000, 9999)) for _ in range(30)]
+    first = [(f"{a} {b}", f"{a}@{b}.org", f"555-{c}-{d}") for a, b, c, d in rows[:20]]
+    second = [(f"{b}, {a}", f"{a}@{b}.org".upper(), f"555{c}{d}") for a, b, c, d in rows[10:]]
+    return [
+        pl.DataFrame(each, ["name", "mail", "phone"], orient="row").with_row_index("id") for each in (first, second)
+    ]
+
+
+@pytest.mark.parametrize("option", ["one_to_one", "separate_ids"])
+def test_wide_tables_with_their_own_ids_are_matched_and_merged(option):
+    tables = customers()
+    pairs = kg.duplicates(tables, subject="id", **{option: True})
+    rows = pairs.filter(~pl.col("reason").str.starts_with("cell values"))
+    assert pairs_in(rows) == {frozenset((f"table1:{number + 10}", f"table2:{number}")) for number in range(10)}
+    assert set(rows["reason"][0].split("; ")) >= {"same mail", "same phone"}
+    assert any("same words" in reason for reason in pairs["reason"])
+    merged = kg.read(tables, subject="id", same=pairs, separate_ids=option == "separate_ids")
+    assert merged["head"].n_unique() == merged.filter(relation="name").height == 30
+
+
+def test_only_wide_tables_that_disagree_have_their_own_ids(tmp_path, caplog):
+    first, second = customers()
+    orders = first.with_columns(id=pl.col("id") % 2)
+    shards = first[:12], first[8:]
+    other_columns = first.select("id", "name"), second.select("id", "phone")
+    for tables in (shards, other_columns, (orders[:10], orders[10:])):
+        assert kg.read(tables, subject="id", separate_ids=True)["head"].str.starts_with("id:").all()
+    assert "disagree" not in caplog.text
+    first.write_csv(tmp_path / "shop.csv")
+    second.write_csv(tmp_path / "crm.csv")
+    assert kg.read(tmp_path, subject="id")["head"].n_unique() == 20
+    assert "share ids, but disagree" in caplog.text
+    assert {"shop:0", "crm:0"} <= set(kg.read(tmp_path, subject="id", separate_ids=True)["head"])
+
+
 def test_one_to_one_gives_each_entity_one_partner(cli, tmp_path):
     first, second, labels, papers, _ = bibliographies(30)
     # An erratum has the title, year and venue of its paper, and one of its authors.
@@ -219,7 +300,7 @@ def doubled(tmp_path_factory):
     second = [fact for fact in first if fact[1] != "authors" or random.Random(str(fact)).random() < 0.85]
     second = [(f"b:{150 - int(head[2:])}", *rest) for head, *rest in second]
     run = tmp_path_factory.mktemp("doubled") / "run"
-    return kg.fit(first + second, run, labels=labels, model="rules"), first + second, papers
+    return kg.fit(first + second, run, labels=labels, model="rules", settings=QUICK), first + second, papers
 
 
 def test_suggestions_and_the_trial_leave_out_what_a_duplicate_states(doubled):

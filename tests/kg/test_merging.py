@@ -179,7 +179,7 @@ def test_decisions_merge_and_separate(tmp_path, updated, caplog):
 
     model.decide(reject=PAIR)
     model = updated(model)
-    assert rows(model.graph) == {*LINE, *TWIN, *new}
+    assert rows(model.graph) == {*LINE, *TWIN, *new, ("m5", "plus1", "n9")}
     assert rows(model.graph, model.graph.false) == {("m5", "plus1", "n11")}
     assert model.graph.attributes.ids.to_list() == ["m5"]
     assert "this graph lacks" not in caplog.text

@@ -14,9 +14,8 @@ from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result
 from subspan.kg.families.plan import origin_of, user_settings
 from subspan.kg.graph.change import Change, grow, then
-from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.merge import difference, regrouped, with_originals_of
+from subspan.kg.graph.merge import difference, regrouped, with_originals_of, with_retractions
 from subspan.kg.graph.same import SAME_AS, Grouping, Pair, grouped
 from subspan.kg.io.decisions import (
     ACCEPT,
@@ -32,7 +31,7 @@ from subspan.kg.io.decisions import (
 from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, Tables, Triples
 from subspan.kg.io.read import as_begun, read_facts
-from subspan.kg.io.rows import NoRows, facts_in
+from subspan.kg.io.rows import NoRows, retractions_in
 from subspan.kg.io.same import known_pairs, merged, read_pairs
 from subspan.kg.io.side_files import report_matches
 from subspan.kg.job import Job, Update
@@ -156,7 +155,8 @@ def update(
     with scratch.inside(folder.path):
         same = read_pairs(reading, ReadReport())
         # Names are separated first and merged last, so that a change reaches the name that it has.
-        change = _read_change(_separated(earlier.graph, decisions), new, retract, reading)
+        graph = _without_rejected_merges(earlier.graph, decisions)
+        change = _read_change(graph, new, retract, reading)
         retracted = _retracted_names(change, decisions)
         change = _with_decisions(change, marked(applicable(decisions, change.graph), retracted))
         change = _with_merges(earlier.graph, change, decisions, known_pairs(change.graph, same))
@@ -192,11 +192,13 @@ def _read_change(
     graph: Graph, new: Tables | None, retract: Triples | None, reading: ReadOptions
 ) -> Change:
     unwanted = graph.train.sample(0)
+    written = graph.named(unwanted)
     with suppress(NoRows):  # a day without retractions
         if retract is not None:
-            unwanted = Facts.join(facts_in(graph, retract, reading)).index()
+            unwanted, written = retractions_in(graph, retract, reading)
     offered, _ = read_facts([] if new is None else new, reading, graph)
-    change = grow(with_originals_of(graph, offered), offered, unwanted)
+    recorded = with_retractions(with_originals_of(graph, offered), written)
+    change = grow(recorded, offered, unwanted)
     report_matches(offered.attributes, change.graph)
     for old, names in (
         (graph.entities, change.graph.entities),
@@ -247,7 +249,7 @@ def _grouping(graph: Graph, decisions: pl.DataFrame, given: Sequence[Pair] = ())
     return grouped(pairs, rejected)
 
 
-def _separated(graph: Graph, decisions: pl.DataFrame) -> Graph:
+def _without_rejected_merges(graph: Graph, decisions: pl.DataFrame) -> Graph:
     """Return the graph without the merges that decisions have reversed."""
     pairs = _pairs_of(graph)
     used = set(_grouping(graph, decisions).used)

@@ -181,8 +181,12 @@ def audit(
     force: Replace = False,
     as_json: Json = False,
 ) -> None:
-    """List the graph's facts that are likeliest to be wrong. The same command resumes it."""
-    _show_answers(call, Output(out, force, as_json, _CORRECTING, corrected), hidden=["known"])
+    """List the graph's facts that are likeliest to be wrong, and what was probably meant."""
+    hidden = "known", "score", "checked"
+    if_empty = (
+        "No fact is doubtful. To list the least likely ones, give --top 20 --max-probability 1."
+    )
+    _show_answers(call, Output(out, force, as_json, _CORRECTING, corrected), hidden, if_empty)
 
 
 @command

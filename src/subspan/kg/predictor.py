@@ -10,6 +10,7 @@ import polars as pl
 from subspan.compiled.rows import Floats
 from subspan.kg.calibration.blend import Scaling
 from subspan.kg.calibration.claims import Calibration
+from subspan.kg.counts.fills import Fills
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.ranking.ranker import Ranker
@@ -47,6 +48,8 @@ class Predictor(Ranker):
     """The last step from a score to a logit."""
     corrector: Callable[[Facts, Numbers], Numbers] | None = None
     """What a reviewer's decisions have taught, as a function of facts and their logits."""
+    fills: Fills | None = None
+    """The values of empty cells. Their probabilities take the place of the model's own."""
     similarity: str
     """What `similarities` goes by, as a reason puts it."""
     uses_types = False
@@ -69,10 +72,13 @@ class Predictor(Ranker):
         twin = self.with_known(self.graph)
         twin.scaling = self.scaling._replace(others=0.0)
         twin.corrector = None
+        twin.fills = None
         return twin
 
     def corrected(self, facts: Facts, logits: Numbers) -> Numbers:
-        """Apply the `corrector`, if there is one. The facts may be inverses."""
+        """Apply the `fills` and the `corrector`, if there are any. The facts may be inverses."""
+        if self.fills:
+            logits = self.fills.applied_to(self.graph, facts.forward(), logits)
         return self.corrector(facts.forward(), logits) if self.corrector else logits
 
     def with_decisions(self, graph: Graph, evidence: FactIndex) -> Self:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from subspan.kg.calibration.claims import Calibration
+from subspan.kg.counts.fills import Fills, find_fills
 from subspan.kg.families.registry import family_of
 from subspan.kg.feedback import Examples, Feedback
 from subspan.kg.graph.facts import Facts
@@ -26,11 +27,14 @@ from subspan.runtime import files
 from subspan.runtime.errors import InputError, suggest
 from subspan.runtime.forks import require_unforked
 from subspan.runtime.progress import OnProgress
+from subspan.runtime.urls import is_url
 from subspan.runtime.version import __version__
 from subspan.tables.formats import is_path
 
 log = logging.getLogger(__name__)
 EVIDENCE = ("all", "train")
+FINDINGS = "doubts"
+"""The key under which the latest audit is stored. Released runs have it, so it cannot change."""
 _CACHED = 32  # results, in memory
 
 
@@ -65,6 +69,7 @@ class Reviewed:
                 facts = graph.known if evidence == "all" else graph.directed_train
                 predictor = predictor.with_decisions(graph, facts)
             predictor = predictor.with_known(graph)
+            predictor.fills = self._run.undecided(evidence).fills
             predictor.corrector = self._run.feedback.corrector(self.examples)
             self._predictors[evidence] = predictor
         return self._predictors[evidence]
@@ -154,8 +159,14 @@ class Run:
                 predictor = self.predictor.with_logits(state)
                 if evidence == "all":
                     predictor = predictor.for_graph(self.graph, self.graph.known)
+                    predictor.fills = self._fills(on_progress)
                 self._undecided[evidence] = predictor
             return self._undecided[evidence]
+
+    def _fills(self, on_progress: OnProgress | None) -> Fills | None:
+        if self.graph.schema is None or self.graph.train.is_on_disk:
+            return None
+        return Fills.from_state(self.cached("fills", lambda: find_fills(self.graph, on_progress)))
 
     def reviewed(self) -> Reviewed:
         """Return the decisions that stand now."""
@@ -232,7 +243,10 @@ RunLike = PathLike | Run
 def run_in(data: Any, options: Mapping[str, Any]) -> Run | None:
     """Open `data` if it is a run and not facts. Then refuse the `options`, which are for facts."""
     single = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
-    if not (isinstance(single, Run) or (is_path(single) and RunFolder(Path(single)).exists())):
+    if not (
+        isinstance(single, Run)
+        or (is_path(single) and not is_url(single) and RunFolder(Path(single)).exists())
+    ):
         return None
     for name, value in options.items():
         if value is not None and value is not False:

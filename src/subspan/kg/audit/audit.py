@@ -1,101 +1,142 @@
-"""The audit. A model believes what it trained on, so each fact is judged by one that did not."""
+"""The audit. Each fact is judged by the others, and never by itself."""
 
-import logging
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Unpack
 
+import numpy as np
 import polars as pl
 
-from subspan.kg.audit.findings import FINDINGS, STORED, findings_of, ranked
+from subspan.kg.audit import findings
+from subspan.kg.audit.counted import judge
+from subspan.kg.audit.numbers import judge_numbers
+from subspan.kg.graph.graph import Graph
 from subspan.kg.io.answers import Answers
-from subspan.kg.io.triples import Triples
+from subspan.kg.io.decisions import is_decided
+from subspan.kg.io.numbers import relations_named
+from subspan.kg.io.options import ReadOptions, Tables, Triples, names_in
+from subspan.kg.io.read import read_graph
 from subspan.kg.queries.probability import check_base_rate, read_negatives
 from subspan.kg.queries.reasons import MAX_REASONS
 from subspan.kg.queries.search import Search
-from subspan.kg.run import RunLike, open_run
+from subspan.kg.run import FINDINGS, Run, run_in
 from subspan.runs.settings import merge
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
-from subspan.runtime.progress import OnProgress, labelled
+from subspan.runtime.progress import OnProgress
 
-log = logging.getLogger(__name__)
 MAX_FOLDS = 20
+_FOLDS = 5
+_STORED = 1000  # findings at least, for the review page
+_DOUBTFUL = 0.8
+_WORTH_A_LOOK = 0.95
+_FEWEST_FACTS = 20
 
 
 def audit(
-    run: RunLike,
+    data: Tables,
     *,
-    top: int = 100,
-    folds: int = 5,
+    top: int | None = None,
+    relation: str | Sequence[str] | None = None,
+    max_probability: float | None = None,
+    preset: Literal["fast", "best"] = "fast",
+    folds: int | None = None,
     negatives: Triples | None = None,
     base_rate: float | None = None,
     settings: Mapping[str, Any] | None = None,
     threads: int | None = None,
     device: str | None = None,
     on_progress: OnProgress | None = None,
+    **reading: Unpack[ReadOptions],
 ) -> pl.DataFrame:
-    """Return the facts of the graph that are likeliest to be wrong, the least probable first.
+    """Return the facts and numbers that are likeliest to be wrong, the least probable first.
 
-    The facts are divided into folds, and each fold is scored by a model trained without it.
-    Those models stay in the run's folder, so a second audit trains nothing. The list is kept
-    there too, for the page of `serve`. Decided facts are left out.
+    Each is compared with what all the others lead one to expect, which needs no training. A run
+    keeps the list for the page of `serve`, and its decided facts are left out.
 
     Args:
-        run: The run's folder. In Python, also a model.
-        top: How many facts to list. 0 lists all.
-        folds: How many models to train, from 2 to 20.
-        negatives: False facts that show what the graph's errors are like. By default an error is
-            taken to be a true fact with one end replaced.
+        data: The facts, as for training, or a run's folder. In Python, also a model.
+        top: How many findings to list. 0 lists all. By default it is all that are probably wrong,
+            or up to 100 doubtful ones if that is more.
+        relation: List only findings in this relation or column, or in these.
+        max_probability: List only facts that are at most this likely to be true. By default
+            0.8, or 0.95 if you give `top`.
+        preset: best also trains a model without each of several folds of the facts, and lets it
+            judge that fold. That takes many times as long.
+        folds: How many such models to train, from 2 to 20. It implies the preset best, which has 5.
+        negatives: False facts that show what the graph's errors are like. By default the audit
+            plants errors of several kinds in a copy, and learns from those.
         base_rate: The share of the graph's facts that you expect to be true. By default it is
             estimated.
         settings: Changes to the run's settings, for the folds' models.
-        threads, device, on_progress: As for `train`.
+        threads, device, on_progress, **reading: As for `train`.
 
     Returns:
-        A table of `head`, `relation`, `tail`, `score`, `probability`, `known` and `checked`, which
-        is false for a fact with a name that is in no other. `replacement_head`, `replacement_tail`
-        and `replacement_probability` give the fact that was probably meant, if there is one. The
-        `reason` says what speaks against the fact.
+        A table of `head`, `relation`, `tail`, `probability`, its logit as `score`, `known`, and
+        `checked`, which is false if the head is in no other fact. `replacement_head`,
+        `replacement_tail` and `replacement_probability` give what was probably meant, if the
+        evidence names it. The `reason` says what speaks against the fact.
 
     Example:
         >>> from subspan import kg
-        >>> facts = [(f"n{i}", f"plus{k}", f"n{i + k}") for i in range(50) for k in (1, 2, 3)]
-        >>> _ = kg.train([*facts, ("n3", "plus1", "n40")], "runs/typo", epochs=30)
-        >>> ("n3", "plus1", "n40") in kg.audit("runs/typo", top=10)[:, :3].rows()
-        True
+        >>> shops = [{"id": n, "zip": n % 20, "city": f"Town {n % 20 // 2}"} for n in range(200)]
+        >>> shops[7]["city"] = "Twon 3"
+        >>> found = kg.audit(shops, subject="id")
+        >>> found.select("head", "relation", "tail", "replacement_tail").row(0)
+        ('7', 'city', 'Twon 3', 'Town 3')
     """
     check_base_rate(base_rate)
-    if not 2 <= folds <= MAX_FOLDS:
+    Search(top or 0)
+    if max_probability is None:
+        max_probability = {None: _DOUBTFUL, 0: 1.0}.get(top, _WORTH_A_LOOK)
+    if not 0 <= max_probability <= 1:
+        raise InputError(f"`max_probability` is {max_probability}. Give one from 0 to 1.")
+    if preset not in ("fast", "best"):
+        raise InputError(f"The audit has no preset {preset!r}. Give fast or best.")
+    if folds is not None and not 2 <= folds <= MAX_FOLDS:
         raise InputError(f"folds is {folds}. Give a number from 2 to {MAX_FOLDS}.")
-    Search(top)
-    trained = open_run(run)
-    from subspan.kg.audit.folds import split_into_folds, trained_without  # it needs torch
+    run = None if isinstance(data, Graph) else run_in(data, reading)
+    graph = (run.graph if run else read_graph(data, reading)).in_memory()
+    if len(graph.facts) < _FEWEST_FACTS:
+        raise InputError(f"{len(graph.facts)} fact(s) are too few to check each other. Give more.")
+    wanted = relations_named(graph, names_in("relation", relation))
+    false = read_negatives(graph, negatives)
 
-    false = read_negatives(trained.graph, negatives)
-    given = merge(settings, {"train": {"threads": threads, "device": device}})
-    parts = split_into_folds(trained.graph, folds)
-    decided = trained.decisions.standing()[:, :3]
-    findings = []
-    unchecked = 0
     with machine.using_threads(threads):
-        for number, facts in enumerate(parts, 1):
-            progress = labelled(on_progress, f"Fold {number} of {folds}")
-            predictor = trained_without(trained, facts, given, progress)
-            search = Search(top and max(top, STORED) + len(decided), on_progress=progress)
-            findings.append(findings_of(predictor, facts, false, search))
-            unchecked += int((~predictor.graph.is_seen(facts)).sum())
-    table, base_rate = ranked(findings, base_rate)
-    log.info(
-        "Probabilities assume that %.4g%% of the graph's facts are true (`base_rate`), "
-        "and the rest like %s (`negatives`).",
-        100 * base_rate,
-        "typed corruptions" if negatives is None else "the given negatives",
-    )
-    if unchecked:
-        message = "%s fact(s) have a name too rare to check, and get the median probability."
-        log.info(message, f"{unchecked:,}")
-    trained.store(
-        FINDINGS, table.head(max(min(top, MAX_REASONS), STORED) + len(decided)).to_dicts()
-    )
-    table = table.join(decided, on=decided.columns, how="anti", maintain_order="left")
-    return Answers(table.slice(0, min(top, 2**31) or None))
+        verdicts = judge(graph, false, base_rate, on_progress)
+        if preset == "best" or folds or settings:
+            from subspan.kg.audit.folds import judged_again  # it needs torch
+
+            given = merge(settings, {"train": {"threads": threads, "device": device}})
+            options = folds or _FOLDS, given, false, base_rate, on_progress
+            verdicts = judged_again(verdicts, run or graph, *options)
+    with np.errstate(divide="ignore"):
+        least = float(np.log(max_probability) - np.log1p(-max_probability))
+    rows = np.argsort(verdicts.logits, kind="stable")
+    rows = rows[verdicts.logits[rows] <= least]
+    numbers = judge_numbers(graph, least)
+    if top is None:
+        top = max(100, int(np.sum(verdicts.logits < 0) + np.sum(numbers["logit"].to_numpy() < 0)))
+
+    def listed(relations: set[str], count: int) -> pl.DataFrame:
+        ids = [number for number, name in enumerate(graph.relations) if name in relations]
+        some = rows[np.isin(graph.facts.relation[rows], ids)] if relations else rows
+        others = numbers.filter(pl.col("relation").is_in(relations) | (not relations))
+        parts = findings.of_facts(graph, verdicts, some[: count or None], on_progress)
+        table = parts.vstack(findings.of_numbers(graph, others))
+        return table.sort("score", maintain_order=True)[: count or None]
+
+    if not run:
+        return Answers(listed(wanted, top))
+    return Answers(_undecided(run, listed, wanted, top))
+
+
+def _undecided(
+    run: Run, listed: Callable[[set[str], int], pl.DataFrame], wanted: set[str], top: int
+) -> pl.DataFrame:
+    """Keep the findings of all relations in the run, and return those that were asked for."""
+    decisions = run.decisions.standing()
+    count = top and max(top, _STORED) + decisions.height
+    table = listed(set(), count)
+    run.store(FINDINGS, table[: MAX_REASONS + decisions.height].to_dicts())
+    table = listed(wanted, count) if wanted else table
+    return table.filter(~is_decided(decisions, run.graph, table))[: top or None]

@@ -6,6 +6,7 @@ from subspan.kg.calibration.logistic import fit_logistic
 from subspan.kg.graph.facts import Flags, Ids, Numbers
 
 _ADDED = 0.01  # the share of all facts that are taken to be added errors
+_PRIOR_FACTS = 1000
 _PARTS = 4
 _SUSPECT = -3.5  # the log of a likelihood ratio
 
@@ -62,3 +63,21 @@ def log_ratios(inputs: Numbers, is_true: Flags, is_false: Flags, groups: Ids) ->
         weights[:, 0] + (weights[:, 1:] * inputs).sum(1) - np.log(true / false)[groups]
     )
     return ratios
+
+
+def fit_rates(ratios: Numbers, relation: Ids, priors: Numbers, is_counted: Flags) -> Numbers:
+    """Return the odds [kind, fact] of an error of each kind, before its fact is looked at.
+
+    They begin at the `priors` [kind, fact]. In each relation, they rise with the number of errors
+    that the log `ratios` show among the facts that `is_counted` marks.
+    """
+    sizes = np.bincount(relation)
+    rates = priors
+    likelihoods = np.exp(ratios[:, is_counted].clip(max=30))
+    for _ in range(10):
+        odds = likelihoods * rates[:, is_counted]
+        chances = odds / (1 + odds.sum(0))
+        found = np.array([np.bincount(relation[is_counted], each, len(sizes)) for each in chances])
+        pooled = found.sum(1, keepdims=True) / (len(relation) + _PRIOR_FACTS)
+        rates = priors + ((found + _PRIOR_FACTS * pooled) / (sizes + _PRIOR_FACTS))[:, relation]
+    return rates

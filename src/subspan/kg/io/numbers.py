@@ -1,5 +1,7 @@
 """Numbers as rows of a list: the `relation` is an attribute, and the `tail` is a number as text."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -24,6 +26,15 @@ def attribute_names(graph: Graph) -> Names:
     """Return the names of a graph's number attributes."""
     names = graph.attributes.numbers["attribute"].unique().sort()
     return Names("attribute", names, graph.attributes.labels)
+
+
+def relations_named(graph: Graph, words: Sequence[str]) -> set[str]:
+    """Return the relations and number attributes that some names or labels mean."""
+    attributes = attribute_names(graph)
+    kinds = (
+        attributes if attributes.look_up([word])[0] >= 0 else graph.relations for word in words
+    )
+    return {names[names.id(word)] for names, word in zip(kinds, words, strict=True)}
 
 
 def are_numbers(graph: Graph, rows: pl.DataFrame) -> Flags:

@@ -79,6 +79,8 @@ def report_matches(attributes: Attributes, graph: Graph) -> dict[str, dict[str, 
         note = f"{kind.capitalize()} for {len(matched):,} of {total:,} entities."
         if not len(matched) and not others.height:  # every row describes a relation or a type
             continue
+        if len(matched) and graph.schema and graph.schema.dialect:  # some rows are in no fact
+            continue
         if others.height:
             note += f" {others.height:,} row(s) match no entity, such as {others['id'][0]!r}."
         if others.height == rows.height and graph.entities:

@@ -150,11 +150,11 @@ def surprisals(spellings: Spellings) -> Numbers:
     """
     counts = np.bincount(spellings.words, minlength=len(spellings.vocabulary))
     repeated = (counts - 3).clip(0) / max(len(spellings.text), 1)
-    chances: Numbers = (repeated + np.exp(-_letter_surprisals(spellings.vocabulary))).clip(1e-30, 1)
+    chances: Numbers = (repeated + np.exp(-letter_surprisals(spellings.vocabulary))).clip(1e-30, 1)
     return -np.log(chances)
 
 
-def _letter_surprisals(words: pl.Series) -> Numbers:
+def letter_surprisals(words: pl.Series) -> Numbers:
     """Score each word by a model of letter trigrams that is fitted to the other words."""
     lengths = words.str.len_chars().to_numpy().astype(np.int64) + 3
     padded = ("  " + words + " ").str.join("").item()

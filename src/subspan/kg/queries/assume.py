@@ -38,7 +38,9 @@ class Assumed(NamedTuple):
         graph = self.graph
         known = predictor.evidence.of_relations(0, len(graph.relations))
         evidence = (graph.facts_of(*known.ids()) + self.assumed).index()
-        return predictor.for_graph(graph, evidence.without(graph.denied).directed)
+        predictor = predictor.for_graph(graph, evidence.without(graph.denied).directed)
+        predictor.fills = None  # they were found without the additions
+        return predictor
 
 
 def with_assumptions(

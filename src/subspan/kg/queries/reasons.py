@@ -96,6 +96,9 @@ def _reason(predictor: Predictor, fact: Facts) -> str:
     graph = predictor.graph
     if predictor.evidence.holds(fact):
         return "It is in the graph."
+    fills = predictor.fills
+    if fills and fills.are_empty(graph, fact)[0] and (reason := fills.of(fact)["reason"][0]):
+        return str(reason)
     paths = predictor.paths(fact, 1)
     if paths and is_strong(paths[0].confidence, paths[0].support):
         return _path_as_text(graph, paths[0])

@@ -54,6 +54,8 @@ def suggest(
     such queries it takes the most promising, and says what share that is. The run keeps the
     result, so a second call is quick.
 
+    For a database or a wide table, the list begins with values for the cells that are empty.
+
     Args:
         run: The run's folder. A blend gives the best lists. In Python, also a model.
         top: How many facts to list, up to 100,000. 0 lists that many.
@@ -107,6 +109,8 @@ def suggest(
             else:
                 found = ranked_in(predictor, scope.search(predictor, depth, on_progress))
             found = found.apart_from(twins, predictor.graph).at(slice(length))
+        asked = Facts.join(about).index() if about else None
+        found = _empty_cells_first(predictor, found, relations, asked).at(slice(length))
         probabilities = sigmoid(found.logits)
         shown = np.flatnonzero(probabilities >= min_probability)[offset:]
         facts = found.facts[shown]
@@ -114,8 +118,8 @@ def suggest(
         table = table.with_columns(reasons(predictor, facts, on_progress))
         table = table.with_columns(implied=is_implied(predictor.graph, facts))
     if graph.declared or not predictor.uses_types:
-        asked = Facts.join(about).relation if about else predictor.asked_as(relations)
-        announce_types(predictor, asked, "`kg predict` with `any_type=True` ranks all.")
+        sides = Facts.join(about).relation if about else predictor.asked_as(relations)
+        announce_types(predictor, sides, "`kg predict` with `any_type=True` ranks all.")
     if heads and not tails:
         log.info("These have that head. Add `tail` with the same name for facts that point to it.")
     announce_assumption(trained.graph)
@@ -130,6 +134,21 @@ def _about(
     """Return the likeliest answers to queries, some of which may be from a fact's other end."""
     facts = likeliest(predictor, queries, max(top, _REASSESSED), on_progress, implied).facts.index()
     return Ranked(facts, predictor.assess(facts, on_progress).logits).best(top)
+
+
+def _empty_cells_first(
+    predictor: Predictor, found: Ranked, relations: Ids, queries: Facts | None
+) -> Ranked:
+    """Put the best value for each empty cell of a table before all other facts."""
+    if not predictor.fills:
+        return found
+    facts = predictor.fills.best(predictor.graph)
+    facts = facts[np.isin(facts.relation, relations)]
+    if queries is not None:
+        ends = facts.query, facts.inverses().query
+        facts = facts[np.isin(ends, queries.query).any(0)]
+    first = Ranked(facts, predictor.corrected(facts, np.zeros(len(facts)))).best(0)
+    return first.joined(found.at(~facts.index().holds(found.facts)))
 
 
 def validate_options(

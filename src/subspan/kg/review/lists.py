@@ -5,18 +5,16 @@ from typing import Any
 
 import polars as pl
 
-from subspan.kg.audit.findings import FINDINGS
 from subspan.kg.evaluation.progress import review_progress, whole_pool
-from subspan.kg.graph.graph import Graph
 from subspan.kg.io.decisions import is_decided
-from subspan.kg.io.numbers import attribute_names
+from subspan.kg.io.numbers import relations_named
 from subspan.kg.io.roles import PARTS
 from subspan.kg.queries.duplicates import duplicates
 from subspan.kg.queries.pool import Pool, Scope
 from subspan.kg.queries.suggest import relation_ids, suggest
 from subspan.kg.review.requests import MAX_EXPLAINED, Duplicates, Findings
 from subspan.kg.review.service import Service
-from subspan.kg.run import Run
+from subspan.kg.run import FINDINGS, Run
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
@@ -73,22 +71,13 @@ def audit_findings(trained: Run, asked: Findings) -> list[Row]:
         raise NoAudit(
             f"This run has not been audited yet. Run: subspan kg audit {trained.folder.path}"
         )
-    wanted = _named(trained.graph, asked.relation or [])
+    wanted = relations_named(trained.graph, asked.relation or [])
     rows = [
         row
         for row in rows
         if (not wanted or row["relation"] in wanted) and row["probability"] <= asked.max_probability
     ]
     return _undecided(trained, rows)[asked.offset :][: asked.top]
-
-
-def _named(graph: Graph, words: Sequence[str]) -> set[str]:
-    """Return the relations and number attributes that some names or labels mean."""
-    attributes = attribute_names(graph)
-    kinds = (
-        attributes if attributes.look_up([word])[0] >= 0 else graph.relations for word in words
-    )
-    return {names[names.id(word)] for names, word in zip(kinds, words, strict=True)}
 
 
 def _undecided(trained: Run, rows: Sequence[Row]) -> list[Row]:

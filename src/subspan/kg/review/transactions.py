@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from subspan.kg.audit.findings import FINDINGS
 from subspan.kg.graph.same import SAME_AS
 from subspan.kg.io import numbers
 from subspan.kg.io.decisions import ACCEPT, UNDO, Fact, ids_in, pairs_in
 from subspan.kg.io.roles import PARTS
 from subspan.kg.review import requests
 from subspan.kg.review.decide import as_listed
-from subspan.kg.run import Run
+from subspan.kg.run import FINDINGS, Run
 from subspan.runtime.errors import InputError
 
 Row = dict[str, Any]

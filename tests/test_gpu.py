@@ -47,7 +47,7 @@ def test_a_graph_trains_and_answers(model, tmp_path):
     kg.export(here, tmp_path / "here.npz")
     for name in kg.export(there, tmp_path / "there.npz")["files"].keys() - {"recipe"}:
         np.testing.assert_allclose(*(np.load(tmp_path / f"{n}.npz")[name] for n in ("here", "there")), 1e-5)
-    assert kg.audit(tmp_path, top=5, folds=2, device="cuda").height == 5
+    assert kg.audit(tmp_path, top=5, max_probability=1, folds=2, device="cuda").height == 5
 
 
 @pytest.mark.parametrize("model", ["transe", "complex"])

@@ -21,7 +21,7 @@ WRITERS = {
     "suggest": ("kg suggest run --top 3 --out {}", "json", "run/run.json"),
     "decide": ("kg decide run --accept facts.tsv --out {}", "tsv json nt", "facts.tsv"),
     "rules": ("kg rules rules --out {}", "json", "rules/run.json"),
-    "audit": ("kg audit run --folds 2 --top 3 --out {}", "json", "run/result.json"),
+    "audit": ("kg audit run --max-probability 1 --top 3 --out {}", "json", "run/result.json"),
     "complete": (f"kg complete facts.tsv --run blend --top 3 {SMALL} --out {{}}", "tsv", "facts.tsv"),
     "export": ("kg export run --out {}", "json tsv parquet npz", "run/run.json"),
     "export of rules": ("kg export rules --out {}", "json tsv npz", "rules/run.json"),

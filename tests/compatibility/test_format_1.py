@@ -78,7 +78,11 @@ def test_a_newer_format_is_refused(call, stored, cli):
 
 @pytest.mark.parametrize(
     "call",
-    ["kg update graph more.tsv --out new", "kg audit graph", "stream next.csv --out s.csv --state table --frozen"],
+    [
+        "kg update graph more.tsv --out new",
+        "kg audit graph --preset best",
+        "stream next.csv --out s.csv --state table --frozen",
+    ],
 )
 def test_someone_elses_folder_runs_no_code(call, stored, cli):
     Path("planted.py").write_text("open('ran', 'w')")

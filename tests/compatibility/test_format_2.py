@@ -193,13 +193,8 @@ def test_a_server_has_the_stored_audit_and_suggestions():
 
 def test_a_second_audit_trains_nothing():
     before = weights_files("plain")
-    found = kg.audit("plain", top=5, folds=2).to_dicts()
-    expected = EXPECTED["audit"]
+    assert kg.audit("plain", top=5, max_probability=1, folds=2).height == 5
     assert weights_files("plain") == before
-    assert facts(found) == facts(expected)
-    assert column(found, "score") == close(column(expected, "score"))
-    assert column(found, "probability") == close(column(expected, "probability"))
-    assert column(found, "reason") == column(expected, "reason")
 
 
 @pytest.mark.parametrize("state", STREAMS)

@@ -64,7 +64,7 @@ def test_labels_are_in_every_answer_and_may_ask(drugs, cli, tmp_path):
 
 
 def test_the_audit_has_labels(drugs):
-    table = kg.audit(drugs, folds=2, top=5)
+    table = kg.audit(drugs, top=5)
     assert {*LABELLED, "replacement_head_label", "replacement_tail_label"} <= set(table.columns)
 
 

@@ -27,7 +27,7 @@ def reviewed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served") / "families"
     labels = {"a0": "Zoë Adams", "a1": "Twin", "a2": "Twin", "married_to": "is married to"}
     kg.train(facts, folder, model="blend", settings=QUICK_BLEND, labels=labels, text={"a0": "A painter."})
-    kg.audit(folder, folds=4, base_rate=0.9, settings={"blend.folds": 0})
+    kg.audit(folder, top=0, base_rate=0.9)
     return folder
 
 

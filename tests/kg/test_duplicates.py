@@ -351,3 +351,13 @@ def test_public_data(real_data, folder, files, one_to_one, least):
     truth = pl.read_csv(next(folder.glob("pairs*")), separator="\t", has_header=False).rows()
     papers = table.filter(pl.col("head").str.contains(r"^\w+:\d+$"))
     assert f1(closure(pairs_in(papers)), set(map(frozenset, truth))) >= least
+
+
+def test_the_invoices_of_one_customer_are_not_duplicates():
+    draw = random.Random(0)
+    customers = [{field: word(draw) for field in ("street", "city", "phone")} for _ in range(40)]
+    facts = [(f"c{number}", "country", "Peru") for number in range(40)]
+    for number in range(160):
+        cells = customers[number % 40] | {"customer": f"c{number % 40}", "day": str(number)}
+        facts += [(f"i{number}", *cell) for cell in cells.items()]
+    assert kg.duplicates(facts).height == 0

@@ -89,6 +89,8 @@ class Counts(NamedTuple):
     """What is known of the fields, and of the kinds of entity."""
 
     is_single: Flags
+    is_copied: Flags
+    """Whether each field only repeats a link to another entity."""
     holders: Ids
     """How many entities have each field."""
     coverage: Numbers
@@ -197,7 +199,8 @@ def _support(pairs: Pairs, rows: Comparisons, counts: Counts) -> Numbers:
     named = _decayed_sum(rows.pair, gains, count, _DECAY).clip(max=_MOST_SUPPORT)
     named = named + np.log(pairs.information.clip(_SHORT_NAME, _LONG_NAME) / _SHORT_NAME)
     # Without names, values that only two records have must be enough, in a small graph too.
-    unnamed = _decayed_sum(rows.pair, gains * (_UNIQUE / most).clip(1), count, _UNNAMED_DECAY)
+    gains *= (_UNIQUE / most).clip(1) * ~counts.is_copied[rows.field]
+    unnamed = _decayed_sum(rows.pair, gains, count, _UNNAMED_DECAY)
     return np.where(pairs.is_opaque, unnamed, named)
 
 

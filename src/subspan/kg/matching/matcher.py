@@ -95,6 +95,7 @@ class _Matcher:
         self._known = known
         self._sources = sources
         self._slots = Slots(graph)
+        self._is_copied = self._slots.copied_fields()
         self._fields = FieldComparer(graph, self._slots, spellings)
         self._comparer = NameComparer(spellings)
         self._name_ids = spellings.text.rank("dense").to_numpy().astype(np.int64)
@@ -151,7 +152,7 @@ class _Matcher:
 
         groups = self._fields.with_spellings(groups)
         comparisons = self._fields.compare(left, right, groups)
-        counts = Counts(slots.is_single, slots.holders, slots.coverage, members)
+        counts = Counts(slots.is_single, self._is_copied, slots.holders, slots.coverage, members)
         compete = partial(self._compete, self._claims(left, right)) if self._sources.any() else None
         links = Links(left, right, *fit_duplicates(pairs, comparisons, counts, compete))
         evidence = kind, difference, is_linked, strength, comparisons

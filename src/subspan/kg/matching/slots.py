@@ -6,12 +6,14 @@ holds one entity's values in one field.
 
 import numpy as np
 
-from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers, distinct, locate, spans
+from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers, distinct, evenly, locate, spans
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.implied import mirrors_of
 
 _SINGLE = 0.85  # the share of slots with one value, in a single-valued field
 _MOST_VALUES = 256  # of a slot, that are compared
+_SAMPLE = 20_000  # pairs with a link in common
+_REPEATED = 0.95  # the share of those that agree in a copied field
 FEW_VALUES = 12
 """A slot with more values is compared by their ids alone, and not by their names."""
 
@@ -84,6 +86,34 @@ class Slots:
         found = np.zeros((2, self.field_count), np.int64)
         found[:, field] = kind, counts[order]  # the last of each field stays
         return found[0], found[1]
+
+    def copied_fields(self) -> Flags:
+        """Find the fields that only repeat a link to another entity.
+
+        An invoice's address repeats its customer. So two invoices that share both share one thing.
+        """
+        links = np.flatnonzero(
+            (self.sizes == 1) & self.is_single[self.field] & (self.field < self.types_field)
+        )
+        values = self._values[self._value_starts[links]]
+        keys = self.field[links] * self.entity_count + values
+        order = np.argsort(keys, kind="stable")
+        rows = np.flatnonzero((np.diff(keys[order]) == 0) & self.is_head[values[order[1:]]])
+        rows = evenly(rows, _SAMPLE)
+        left, right = links[order[rows]], links[order[rows + 1]]
+        pair, ours, theirs = self.of_pairs(self.entity[left], self.entity[right])
+        is_used = (theirs >= 0) & (ours != left[pair]) & (self.sizes[ours] == 1)
+        pair, ours, theirs = pair[is_used], ours[is_used], theirs[is_used]
+        firsts = self._values.take(self._value_starts[[ours, theirs]], mode="clip")
+        fields, both = np.unique(
+            self.field[left[pair]] * self.field_count + self.field[ours], return_inverse=True
+        )
+        is_repeated = np.bincount(both, firsts[0] == firsts[1]) >= _REPEATED * (
+            np.bincount(both) + 1
+        )
+        is_copied = np.zeros(self.field_count, np.bool_)
+        is_copied[fields[is_repeated] % self.field_count] = True
+        return is_copied
 
     def values_of(self, slots: Ids) -> tuple[Ids, Ids]:
         """Return two arrays with a row for each value: its slot's position, and the value."""

@@ -1,6 +1,7 @@
 """Open a table of any format. A new format is a `Table`, and a line here."""
 
 import itertools
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +13,13 @@ from subspan.runtime.forks import require_unforked
 from subspan.runtime.urls import is_url
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.frames import open_frame
-from subspan.tables.json_lists import listed_blocks, opens_as_list
+from subspan.tables.json_lists import (
+    first_line_object,
+    inner_list,
+    listed_blocks,
+    may_hide_list,
+    opens_as_list,
+)
 from subspan.tables.json_rows import JsonTable, opens_as_json
 from subspan.tables.live import arriving_blocks, arriving_chunks
 from subspan.tables.numbers import is_figure
@@ -22,6 +29,7 @@ from subspan.tables.table import Table
 from subspan.tables.text import text_blocks, text_chunks
 from subspan.tables.workbook import Sheet, is_workbook, read_sheets
 
+log = logging.getLogger(__name__)
 Blocks = Iterator[tuple[int, str]]
 _OPENING_LINES = 22
 _COMMENTS = re.compile(r"((#|//|/\*|```).*\n)+")
@@ -64,15 +72,17 @@ def open_table(
         return ParquetTable(path)
     name = describe_path(path)
     is_live = is_pipe(path)
-    blocks, is_list = _blocks_of(path, is_stream, chunks)
+    blocks, list_key = _blocks_of(path, is_stream, is_header, chunks)
     opening = ""
     for _, text in blocks:
         opening += text
         if _shows_format(opening, is_stream, is_live):
             break
     blocks = itertools.chain([(1, opening)], blocks)
-    if is_list or opens_as_json(opening, is_stream):
-        surveyed = [(1, opening)] if is_live else _blocks_of(path, is_stream)[0]
+    if list_key:
+        log.info("%s: the rows are those of its list %r.", name, list_key)
+    if list_key is not None or opens_as_json(opening, is_stream):
+        surveyed = [(1, opening)] if is_live else _blocks_of(path, is_stream, is_header)[0]
         return JsonTable(name, opening, surveyed, blocks, is_stream, is_live)
     return DelimitedTable(
         name, opening, blocks, is_header, min_width, separator, has_header, is_stream
@@ -88,15 +98,17 @@ def _only_sheet(path: Path) -> Sheet:
 
 
 def _blocks_of(
-    path: Path, is_stream: bool, chunks: Iterator[str] | None = None
-) -> tuple[Blocks, bool]:
-    """Return a text file's blocks of lines, and whether they are the rows of one JSON list."""
+    path: Path,
+    is_stream: bool,
+    is_header: Callable[[list[str]], bool],
+    chunks: Iterator[str] | None = None,
+) -> tuple[Blocks, str | None]:
+    """Return a text file's blocks of lines, and the key of the JSON list whose rows they are.
+
+    The key is empty if the list is the whole file, and None if there is no such list.
+    """
     chunks = chunks or (arriving_chunks(path) if is_stream else text_chunks(path))
-    start = ""
-    for chunk in chunks:
-        start += chunk
-        if start.strip("[{ \t\n") or len(start) > 2**20:
-            break
+    start = _start_of(chunks)
     chunks = itertools.chain([start], chunks)
     if _MARKUP.match(start):
         raise InputError(
@@ -109,8 +121,32 @@ def _blocks_of(
             f"{path}, line 1: JSON may have no comment or fence above it. Remove that."
         )
     if opens_as_list(start):
-        return listed_blocks(describe_path(path), chunks), True
-    return (arriving_blocks if is_stream else text_blocks)(path, chunks), False
+        return listed_blocks(describe_path(path), chunks), ""
+    inner = inner_list(start)
+    if inner and not _is_one_row(path, start, is_stream, is_header):
+        return listed_blocks(describe_path(path), chunks, inner), inner.key
+    return (arriving_blocks if is_stream else text_blocks)(path, chunks), None
+
+
+def _is_one_row(
+    path: Path, start: str, is_stream: bool, is_header: Callable[[list[str]], bool]
+) -> bool:
+    """Say whether a lone object that holds a list is itself a row, by its keys or the suffix."""
+    keys = list(first_line_object(start))
+    is_named_as_lines = bool({".jsonl", ".ndjson"} & {*path.suffixes})
+    return len(keys) > 1 and (is_named_as_lines or (not is_stream and is_header(keys)))
+
+
+def _start_of(chunks: Iterator[str]) -> str:
+    """Take enough text to tell one JSON list from JSON Lines."""
+    start = ""
+    for chunk in chunks:
+        start += chunk
+        if not chunk and start.endswith("\n") and first_line_object(start):
+            break  # a pipe is silent after its first event
+        if (start.strip("[{ \t\n") or len(start) > 2**20) and not may_hide_list(start):
+            break
+    return start
 
 
 def is_path(source: Any) -> bool:

@@ -20,6 +20,7 @@ from subspan.kg.graph.names import NameFile, Names
 from subspan.kg.graph.originals import Originals
 from subspan.kg.graph.schema import Schema
 from subspan.kg.graph.types import Types
+from subspan.kg.graph.vocabulary import are_syntax_entities, are_syntax_relations
 from subspan.runs import arrays
 from subspan.runtime import progress
 from subspan.runtime.errors import InputError
@@ -223,6 +224,17 @@ class Graph:
             head, relation, tail = block.ids()
             has_loops[relation[head == tail]] = True
         return np.tile(has_loops, 2)
+
+    def is_about_syntax(self, facts: Facts) -> Flags:
+        """Say of each fact whether it has a blank node, or a term of OWL's own vocabulary."""
+        head, relation, tail = facts.ids()
+        entities, relations = self._syntax_names
+        is_syntax: Flags = entities[head] | relations[relation] | entities[tail]
+        return is_syntax
+
+    @cached_property
+    def _syntax_names(self) -> tuple[Flags, Flags]:
+        return are_syntax_entities(self.entities), np.tile(are_syntax_relations(self.relations), 2)
 
     def sizes(self) -> dict[str, int]:
         """Count its `entities`, `relations` and `facts`."""

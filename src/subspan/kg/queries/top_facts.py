@@ -59,6 +59,7 @@ def is_suggestible(graph: Graph, facts: Facts, implied: bool) -> Flags:
     head, relation, tail = facts.ids()
     is_allowed: Flags = (head != tail) | graph.has_loops[relation]
     is_allowed &= ~graph.known.holds(facts) & ~graph.denied.holds(facts)
+    is_allowed &= ~graph.is_about_syntax(facts)
     rest = facts[is_allowed]
     is_unwanted = graph.is_mistyped(rest) | is_redundant(graph, rest)
     is_allowed[is_allowed] = ~(is_unwanted if implied else is_unwanted | is_implied(graph, rest))

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 import polars as pl
 
+from subspan.kg.graph.attributes import Attributes
 from subspan.runtime.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
@@ -123,6 +124,8 @@ class ReadReport:
     """What each table of a database, and each of its columns, became."""
     described: list[pl.DataFrame] = field(default_factory=list)
     """The statements of RDF whose tail is a literal."""
+    nodes: list[Attributes] = field(default_factory=list)
+    """What the files of facts say about their own nodes."""
     attributes: dict[str, dict[str, int]] = field(default_factory=dict)
     """For each kind, the `entities` that have it, and its `unmatched` rows."""
     sources: list[pl.Series] = field(default_factory=list)

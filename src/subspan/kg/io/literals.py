@@ -18,6 +18,11 @@ def lexical(cells: pl.Expr) -> pl.Expr:
     return pl.coalesce(_unescaped(cells.str.extract(_LITERAL, 1)), cells)
 
 
+def literal_text(terms: pl.Expr) -> pl.Expr:
+    """Like `lexical`, for RDF terms, among which `"Peru"` is a literal too."""
+    return pl.coalesce(_unescaped(terms.str.extract(r'(?s)^"(.*)"', 1)), terms)
+
+
 def _unescaped(text: pl.Expr) -> pl.Expr:
     return text.str.replace_many({r"\"": '"', r"\n": " ", r"\r": " ", r"\t": " ", "\\\\": "\\"})
 
@@ -72,7 +77,7 @@ def describe_subjects(statements: pl.DataFrame) -> Attributes:
     rows = statements.select(
         id="head",
         attribute="relation",
-        value=_unescaped(tail.str.extract(r'(?s)^"(.*)"')).str.head(MAX_TEXT),
+        value=literal_text(tail).str.head(MAX_TEXT),
         datatype=tail.str.extract(_LITERAL, 3),
         is_foreign=is_foreign(tail),
         rank=local_name.replace_strict(_LABELLING, range(len(_LABELLING)), default=None),

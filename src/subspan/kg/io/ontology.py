@@ -11,8 +11,9 @@ import polars as pl
 from subspan.kg.graph.graph import Graph, Link
 from subspan.kg.graph.hierarchy import Ontology, numbered
 from subspan.kg.io import openke
+from subspan.kg.io.graph_formats import detect_format
+from subspan.kg.io.obo import OboFormat, as_iri, read_obo
 from subspan.kg.io.options import ReadReport
-from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.triples import Reader, Triples, is_path
 from subspan.runtime.errors import InputError
 from subspan.tables.formats import open_table
@@ -83,13 +84,13 @@ def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
     are_pairs = False
     if is_path(source):
         path = Path(source)
-        syntax, chunks = detect_rdf(path)
+        syntax, chunks = detect_format(path)
         text = "" if syntax else "".join(block for _, block in text_blocks(path, chunks))
         lines = text.split("\n")
-        if syntax:
-            links = list(_from_facts(read_rdf(path, syntax, chunks)))
-        elif "[Term]" in map(str.strip, lines):
-            links = list(_from_obo(lines))
+        if isinstance(syntax, OboFormat):
+            links = _from_obo(path, syntax, chunks, graph)
+        elif syntax:
+            links = list(_from_facts(Reader(path, {}, ReadReport()).facts()))
         elif _is_openke(path, lines):
             return openke.read_class_lists(path, graph)
         elif _is_tree(lines):
@@ -133,21 +134,16 @@ def _from_facts(blocks: Iterable[pl.DataFrame]) -> Iterator[Link]:
         yield from equal.select("tail", "head").iter_rows()
 
 
-def _from_obo(lines: list[str]) -> Iterator[Link]:
-    """Yield each term's `is_a` links. An alternative id is taken to lie under its term."""
-    is_term = False
-    term = ""
-    for line in lines:
-        tag, value, *_ = *line.split(), "", ""
-        if tag.startswith("["):
-            is_term = tag == "[Term]"
-            term = ""
-        elif tag == "id:" and is_term:
-            term = value
-        elif tag == "is_a:" and term and value:
-            yield term, value
-        elif tag == "alt_id:" and term and value:
-            yield value, term
+def _from_obo(path: Path, form: OboFormat, chunks: Iterator[str], graph: Graph) -> list[Link]:
+    """Return the `is_a` links. An alternative id is taken to lie under its term."""
+    terms = read_obo(path, form, chunks)
+    links = terms.statements.filter(relation="is_a").select("head", "tail").rows()
+    links += terms.alternatives
+    ids = list({name for link in links for name in link})
+    as_ids, as_iris = (graph.entities.ids(names) >= 0 for names in (ids, map(as_iri, ids)))
+    if as_iris.sum() > as_ids.sum():  # the graph came from RDF
+        return [(as_iri(child), as_iri(parent)) for child, parent in links]
+    return links
 
 
 def _is_openke(path: Path, lines: list[str]) -> bool:

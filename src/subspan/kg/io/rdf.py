@@ -4,7 +4,7 @@ import hashlib
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -14,14 +14,11 @@ from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
 
 from subspan.kg.io.denials import denied_by, split_statements
 from subspan.kg.io.listings import NAMESPACE
+from subspan.kg.io.owl import with_expressions_read
 from subspan.kg.io.rdf_limits import within_limits
 from subspan.runtime.errors import InputError
-from subspan.tables.formats import is_path
-from subspan.tables.json_rows import opens_as_json
-from subspan.tables.packed import COMPRESSED, MAX_EXPANSION, SMALL
-from subspan.tables.parquet import is_parquet
-from subspan.tables.text import MAX_LINE, text_blocks, text_chunks
-from subspan.tables.workbook import is_workbook
+from subspan.tables.packed import MAX_EXPANSION, SMALL, describe_path
+from subspan.tables.text import MAX_LINE, text_blocks
 
 Row = tuple[int, str | None, str | None, str | None, bool, str | None]
 _SCHEMA = {
@@ -32,51 +29,11 @@ _SCHEMA = {
     "is_literal": bool,
     "problem": str,
 }
-_BY_SUFFIX = {
-    ".nt": RdfFormat.N_TRIPLES,
-    ".nq": RdfFormat.N_QUADS,
-    ".ttl": RdfFormat.TURTLE,
-    ".trig": RdfFormat.TRIG,
-    ".jsonld": RdfFormat.JSON_LD,
-}
 _BY_LINE = (RdfFormat.N_TRIPLES, RdfFormat.N_QUADS)
-_NODE = r"(<[^<>\s]*>|_:\S+)"
-_OPENINGS = (
-    (r"<\?xml|<!DOCTYPE|<!--|<rdf:RDF", RdfFormat.RDF_XML),
-    (r"(@prefix|PREFIX)\s+[\w.-]*:\s*<|(@base|BASE)\s*<", RdfFormat.TURTLE),
-    # N-Triples are N-Quads too.
-    (rf'{_NODE}\s*<[^<>\s]*>\s*({_NODE}|").*\.[ \t]*(#.*)?$', RdfFormat.N_QUADS),
-)
 _BASE = "http://relative.invalid/"  # lets relative IRIs parse, and is then removed from names
 _OPENING = 2**16  # characters
 _BLOCK = 2**16  # statements
 _LINES = 1000  # lines that are parsed together; if one is bad, each is parsed alone
-
-
-def detect_rdf(source: Any) -> tuple[RdfFormat | None, Iterator[str]]:
-    """Return a source's RDF syntax (None if it is not RDF), and its text if it is a text file.
-
-    Pass the text on to `read_rdf` or `open_table`, so that the file is unpacked only once.
-    """
-    if not is_path(source) or is_parquet(source) or is_workbook(source):
-        return None, iter([])
-    chunks = text_chunks(source)
-    first = next(chunks, "")
-    return _syntax_of(source, first[:_OPENING]), itertools.chain([first], chunks)
-
-
-def _syntax_of(path: Path, opening: str) -> RdfFormat | None:
-    """Detect the syntax from a file's suffix or its first statement."""
-    suffix = Path(re.sub(f"{COMPRESSED}$", "", path.name.lower())).suffix
-    if opens_as_json(opening):
-        is_linked = suffix == ".jsonld" or re.search(r'"@(context|graph|id)"\s*:', opening)
-        return RdfFormat.JSON_LD if is_linked else None
-    if suffix in _BY_SUFFIX:
-        return _BY_SUFFIX[suffix]
-    lines = (line.strip() for line in opening.split("\n"))
-    first = next((line for line in lines if line and not line.startswith("#")), "")
-    found = (syntax for pattern, syntax in _OPENINGS if re.match(pattern, first, re.IGNORECASE))
-    return next(found, None)
 
 
 def read_rdf(
@@ -88,17 +45,32 @@ def read_rdf(
     `problem`. For such a row, `line` is a line number. For other rows it counts statements.
     """
     rows = _Parser(path, syntax, chunks, is_lenient).rows()
-    denials = []  # read last, because the parts of one denial may be anywhere in the file
+    return facts_among(describe_path(path), _in_blocks(rows))
+
+
+def facts_among(name: str, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Yield blocks of statements, with facts in place of denials and OWL's class expressions."""
+    return with_expressions_read(name, _with_denials_read(blocks))
+
+
+def _in_blocks(rows: Iterator[Row]) -> Iterator[pl.DataFrame]:
     while True:
         block = pl.DataFrame(list(itertools.islice(rows, _BLOCK)), _SCHEMA, orient="row")
+        yield block.with_columns(is_false=False)
+        if block.height < _BLOCK:
+            return
+
+
+def _with_denials_read(blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    denials = []  # read last, because the parts of one denial may be anywhere in the file
+    for block in blocks:
         facts, about_others = split_statements(block)
         denials.append(about_others)
-        yield facts.with_columns(is_false=False)
-        if block.height < _BLOCK:
-            break
-    denied = denied_by(pl.concat(denials))
-    denied = denied.with_columns(line=0, is_literal=False, is_false=True)
-    yield denied.with_columns(problem=pl.lit(None, pl.String))
+        yield facts
+    if denials:
+        denied = denied_by(pl.concat(denials))
+        denied = denied.with_columns(line=0, is_literal=False, is_false=True)
+        yield pl.concat([denials[0].clear(), denied], how="diagonal_relaxed")
 
 
 class _Parser:
@@ -117,7 +89,7 @@ class _Parser:
         if syntax == RdfFormat.RDF_XML:  # the text is already decoded, so drop its stated encoding
             stated = r"""\A\s*(<\?xml[^>]*?)\s+encoding\s*=\s*["'][^"']*["']"""
             opening = re.sub(stated, r"\1", opening)
-        self._name = _Namer(None if syntax in _BY_LINE else opening)
+        self._name = Namer(None if syntax in _BY_LINE else opening)
         whole = itertools.chain([opening + first[_OPENING:]], chunks)
         self._chunks = map(self._count_text, within_limits(path, syntax, whole))
 
@@ -130,7 +102,7 @@ class _Parser:
             if self._is_lenient and self._syntax in _BY_LINE:
                 yield from self._by_line()
             else:
-                yield from self._parse(_AsUtf8(self._chunks), self._is_lenient)
+                yield from self._parse(AsUtf8(self._chunks), self._is_lenient)
         except SyntaxError as error:
             where = f"{self._path}, line {error.lineno}" if error.lineno else self._path
             raise InputError(f"{where}: {self._explain(error)}") from None
@@ -182,7 +154,7 @@ class _Parser:
         return f"not valid {self._syntax.name} ({problem}). {advice}"
 
 
-class _Namer:
+class Namer:
     """Names RDF terms. The parser's random blank node labels become numbers that never vary."""
 
     def __init__(self, opening: str | None) -> None:
@@ -202,7 +174,7 @@ class _Namer:
         return f"<<( {' '.join(map(self, term))} )>>"  # a statement about a statement
 
 
-class _AsUtf8(io.RawIOBase):
+class AsUtf8(io.RawIOBase):
     """Presents decoded text as the UTF-8 byte stream that the parser needs."""
 
     def __init__(self, chunks: Iterator[str]) -> None:

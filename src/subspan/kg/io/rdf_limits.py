@@ -1,4 +1,4 @@
-"""Reject RDF that would exhaust the parser's memory or stack, before it is parsed."""
+"""Reject RDF or other XML that would exhaust the parser's memory or stack, before it is parsed."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -62,7 +62,7 @@ def within_limits(path: Path, syntax: RdfFormat, chunks: Iterable[str]) -> Itera
             if deepest > nesting.limit:
                 raise InputError(
                     f"{path} nests deeper than the limit of {nesting.limit:,} levels. "
-                    "Write it flat, as N-Triples without nested terms."
+                    "Write it flat, for example as N-Triples without nested terms."
                 )
         yield text
 
@@ -112,5 +112,5 @@ class _Entities:
 
     def _error(self, limit: str) -> InputError:
         return InputError(
-            f"{self._path} has XML entities past the limit of {limit}. Save it as Turtle."
+            f"{self._path} has XML entities past the limit of {limit}. Save it without entities."
         )

@@ -28,7 +28,7 @@ _SPLIT_WORDS = {
 }
 _SUFFIX = (
     r"\.(txt|tsv|csv|tab|sif|parquet|jsonl|ndjson|json|jsonld|nt|nq|ttl|trig|rdf|owl|xml|"
-    r"xlsx|xlsm|xlsb|xls|ods|zip)"
+    r"graphml|gexf|gml|obo|srj|srx|xlsx|xlsm|xlsb|xls|ods|zip)"
 )
 _SHARD = r"[-_.]?\d+(-of-\d+)?"
 _HIDDEN = r"[._~]"
@@ -241,7 +241,8 @@ def _chosen(folder: Path, entries: list[Path]) -> list[Path]:
                 f"{folder} has no file named train, such as train.tsv or train2id.txt, and no "
                 "other file of facts. Give a folder that does, or the files themselves."
             )
-        return files
+        # Beside other data, an OBO file is more often the hierarchy than more facts.
+        return [file for file in files if ".obo" not in file.suffixes] or files
     chosen = []
     for split, words in _SPLIT_WORDS.items():
         paths = by_split[split]

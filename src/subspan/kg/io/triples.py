@@ -6,11 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from pyoxigraph import QueryResultsFormat
 
+from subspan.kg.io.graph_formats import detect_format, read_statements
+from subspan.kg.io.network_roles import edge_table, node_attributes
+from subspan.kg.io.networks import NetworkFormat, read_network
 from subspan.kg.io.options import ReadOptions, ReadReport
 from subspan.kg.io.options import Triples as Triples
-from subspan.kg.io.rdf import detect_rdf, read_rdf
+from subspan.kg.io.rdf import facts_among
 from subspan.kg.io.roles import PARTS, ColumnOptions, Roles, ambiguous_columns
+from subspan.kg.io.sparql import open_statements
 from subspan.kg.io.table_rows import HeaderIsFact, TableRows
 from subspan.runtime.errors import InputError, listed
 from subspan.runtime.urls import is_url
@@ -67,6 +72,7 @@ class Reader:
         self.source = source
         self._options = options
         self._report = report
+        self._file_relation = file_relation
         self._columns = ColumnOptions(options, first_three, file_relation, names_only)
         self.no_time_column = ""
         """Why the source lacks the column that `time` names. Reading sets it."""
@@ -105,41 +111,69 @@ class Reader:
             source = self.source
             if is_path(source):
                 source = stack.enter_context(as_file(Path(source)))
-            syntax, text = detect_rdf(source)
-            if syntax:
-                blocks = self._from_rdf(source, syntax, text)
-            else:
-                blocks = self._from_table(source, text)
             columns = [*PARTS, "is_false", *([] if self._columns.time is None else ["time"])]
-            for block in blocks:
+            for block in self._blocks(source):
                 problem = pl.coalesce("problem", _missing_names())
                 yield block.select(pl.col("line").cast(pl.Int64), *columns, problem)
             if self._columns.names_only and self._table and self.roles:
                 self.others = self._other_columns(source, self._table, self.roles)
 
+    def _blocks(self, source: Triples) -> Iterator[pl.DataFrame]:
+        form, text = detect_format(source)
+        if form is None:
+            return self._from_table(source, text)
+        if isinstance(form, NetworkFormat):
+            return self._from_network(source, form, text)
+        if isinstance(form, QueryResultsFormat):
+            return self._from_results(source, form, text)
+        self.no_time_column = (
+            f"{describe(self.source)} is RDF or OBO, which has none. Leave `time` out."
+        )
+        is_lenient = self._options.get("skip_bad_rows", False)
+        return self._without_literals(read_statements(source, form, text, is_lenient))
+
     def _other_columns(self, source: Triples, table: Table, roles: Roles) -> pl.DataFrame | None:
         places = [place for place in range(table.width) if place not in roles.places(*PARTS)]
         if not places:
             return None
-        is_in_memory = isinstance(table, MemoryTable)
-        table = table if is_in_memory else self._open(source)
+        table = table if isinstance(table, MemoryTable) else self._open(source)
         table.joined = table.nested
         rows = pl.concat(table.blocks(places, keep_types=True), how="vertical_relaxed")
-        others = {"": rows["line"] - int(is_in_memory)}
+        others = {"": rows["line"] - _line_offset(source, table)}
         for place, column in zip(places, rows.drop("line", "problem"), strict=True):
             name = table.header[place] if table.header else ""
             if not is_nested(column.dtype) and (name or column.count()):
                 others[f"column_{place + 1}" if name in others else name] = column
         return pl.DataFrame(others) if len(others) > 1 else None
 
-    def _from_rdf(self, path: Path, syntax: Any, text: Iterator[str]) -> Iterator[pl.DataFrame]:
+    def _from_network(
+        self, path: Path, form: NetworkFormat, text: Iterator[str]
+    ) -> Iterator[pl.DataFrame]:
+        name = describe(self.source)
+        network = read_network(path, form, text)
+        self._report.nodes.append(node_attributes(name, network, self._report))
+        table, options = edge_table(name, network, self._options, self._file_relation, self._report)
+        self._columns = ColumnOptions(options, names_only=self._columns.names_only)
+        return self._table_rows(path, table)
+
+    def _from_results(
+        self, path: Path, form: QueryResultsFormat, text: Iterator[str]
+    ) -> Iterator[pl.DataFrame]:
+        table = open_statements(path, form, text, self._columns)
+        is_literal = pl.col("tail").str.starts_with('"') & pl.col("problem").is_null()
+        blocks = (
+            block.with_columns(is_literal=is_literal.fill_null(False))
+            for block in self._table_rows(path, table)
+        )
+        return self._without_literals(facts_among(table.name, blocks))
+
+    def _without_literals(self, blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         is_kept = ~pl.col("is_literal") | self._options.get("keep_literals", False)
-        self.no_time_column = f"{describe(self.source)} is RDF, which has none. Leave `time` out."
-        for block in read_rdf(path, syntax, text, self._options.get("skip_bad_rows", False)):
+        for block in blocks:
             kept = block.filter(is_kept)
             self._report.literals += block.height - kept.height
             self._report.described.append(block.filter(~is_kept).select(PARTS))
-            yield kept.with_columns(time=pl.lit(""))
+            yield kept.with_columns(time=pl.coalesce("^time$", pl.lit("")))
 
     def _from_table(self, source: Triples, text: Iterator[str]) -> Iterator[pl.DataFrame]:
         table = self._open(source, text)
@@ -167,12 +201,11 @@ class Reader:
         self.roles = rows.roles
         self.no_time_column = rows.roles.no_time_column
         may_be_header = is_text and table.header is None and options.get("header") is None
-        offset = 1 if isinstance(table, MemoryTable) else 0  # Python counts rows from 0
         for block in rows.blocks():
             if may_be_header and block.height:
                 may_be_header = False
                 self.possible_header_line = block["line"][0]
-            yield block.with_columns(pl.col("line") - offset)
+            yield block.with_columns(pl.col("line") - _line_offset(source, table))
 
     def _open(self, source: Triples, text: Iterator[str] | None = None) -> Table:
         if isinstance(source, Table):
@@ -190,6 +223,11 @@ class Reader:
             has_header=options.get("header"),
             chunks=text,
         )
+
+
+def _line_offset(source: Triples, table: Table) -> int:
+    """Return 1 for a table in Python, which counts rows from 0."""
+    return int(isinstance(table, MemoryTable) and not is_path(source))
 
 
 def _missing_names() -> pl.Expr:

@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 import polars as pl
+from pyoxigraph import QueryResultsFormat
 
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.merge import regrouped
 from subspan.kg.graph.same import SAME_AS, Grouping, Pair, as_pairs, is_same_as
 from subspan.kg.io.denials import BLANK, denies
+from subspan.kg.io.graph_formats import detect_format
 from subspan.kg.io.options import ReadOptions, ReadReport, Triples
-from subspan.kg.io.rdf import detect_rdf
 from subspan.kg.io.side_files import tables_given
+from subspan.kg.io.sparql import open_results
 from subspan.kg.io.triples import Reader, describe, is_rows, open_rows, place
 from subspan.runtime.errors import InputError, listed
 from subspan.tables.formats import open_table
@@ -44,11 +46,13 @@ def read_pairs(options: ReadOptions, report: ReadReport) -> pl.DataFrame:
         given = list(given.items())
     with ExitStack() as stack:
         for source in tables_given(given, stack):
-            syntax, text = detect_rdf(source)
-            if syntax:
+            syntax, text = detect_format(source)
+            if isinstance(syntax, QueryResultsFormat):
+                table: Table = open_results(source, syntax, text)
+            elif syntax:
                 parts.append(_from_rdf(source, are_skipped))
                 continue
-            if is_rows(source):
+            elif is_rows(source):
                 table = open_rows(source)
             else:
                 table = open_table(source, _is_header, min_width=2, chunks=text)

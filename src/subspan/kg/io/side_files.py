@@ -10,20 +10,25 @@ from functools import partial
 from typing import Any
 
 import polars as pl
+from pyoxigraph import QueryResultsFormat
 
 from subspan.kg.graph.attributes import KINDS, Attributes
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io import node_table
+from subspan.kg.io.graph_formats import detect_format, read_statements
 from subspan.kg.io.literals import describe_subjects
+from subspan.kg.io.network_roles import node_attributes
+from subspan.kg.io.networks import NetworkFormat, read_network
 from subspan.kg.io.options import ReadReport, SideFiles, Triples
-from subspan.kg.io.rdf import detect_rdf, read_rdf
 from subspan.kg.io.side_table import SideTable, is_header
 from subspan.kg.io.sources import Source, locate, refuse_urls, tables_in
+from subspan.kg.io.sparql import open_results
 from subspan.kg.io.triples import describe, is_path, is_paths, is_rows, open_rows
 from subspan.runtime import progress
 from subspan.runtime.errors import InputError
 from subspan.tables.formats import open_table, paths_among
 from subspan.tables.frames import MemoryTable
+from subspan.tables.json_lists import inner_list
 from subspan.tables.table import Table
 from subspan.tables.workbook import Sheet
 
@@ -44,6 +49,7 @@ def read_side_files(options: SideFiles, report: ReadReport, found: list[Source])
                 if not parts[-1]:
                     log.warning("%s holds no %s.", describe(source), kind)
         parts += [_read(source.data, "nodes", options, report) for source in found]
+    parts += report.nodes
     if report.described:
         parts.append(describe_subjects(pl.concat(report.described)))
     return Attributes.gather(parts) if parts else Attributes()
@@ -52,7 +58,7 @@ def read_side_files(options: SideFiles, report: ReadReport, found: list[Source])
 def is_node_table(source: Source) -> bool:
     """Say whether one of a graph's files is its node table, by its name or by Neo4j's header."""
     data = source.data
-    syntax, text = detect_rdf(data)
+    syntax, text = detect_format(data)
     if syntax or not (isinstance(data, Sheet) or is_path(data)):
         return False
     name = data.title if isinstance(data, Sheet) else data.name
@@ -104,11 +110,14 @@ def tables_given(data: Triples, stack: ExitStack) -> Iterator[Triples]:
 
 def _read(source: Triples, kind: str, options: Mapping[str, Any], report: ReadReport) -> Attributes:
     skip_bad_rows = options.get("skip_bad_rows", False)
-    syntax, text = detect_rdf(source)
-    if syntax:
-        found = _from_rdf(read_rdf(source, syntax, text, skip_bad_rows))
+    syntax, text = detect_format(source)
+    if syntax and not isinstance(syntax, QueryResultsFormat):
+        if isinstance(syntax, NetworkFormat):
+            found = node_attributes(describe(source), read_network(source, syntax, text), report)
+        else:
+            found = _from_rdf(read_statements(source, syntax, text, skip_bad_rows))
         return found if kind not in KINDS else Attributes(**{kind: getattr(found, kind)})
-    opened = _open(source, kind, text)
+    opened = open_results(source, syntax, text) if syntax else _open(source, kind, text)
     if not opened.width:
         return Attributes()
     table = SideTable(opened, report, skip_bad_rows)
@@ -151,6 +160,8 @@ def _json_by_id(text: str) -> dict[str, Any] | None:
     try:
         found = json.loads(text)
     except (ValueError, RecursionError):  # it may be JSON Lines
+        return None
+    if (inner := inner_list(text)) and inner.key in found:  # the rows are that list
         return None
     return found if isinstance(found, dict) and not node_table.has_id_column(list(found)) else None
 

@@ -9,15 +9,18 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import polars as pl
 from measuring import print_row, run
+from pyoxigraph import NamedNode, Quad, QueryResultsFormat, Store
 
 E = "http://example.org/"
+W3 = "http://www.w3.org/"
 TIMED = (
-    "import sys, time; from subspan.kg.io.read import read_facts; t = time.perf_counter(); "
+    "import sys, time; from subspan.kg.io.read import read_facts; t = time.process_time(); "
     "graph, _ = read_facts(sys.argv[1], {}); "
-    """print('{"seconds": %f, "facts": %d}' % (time.perf_counter() - t, len(graph.facts)))"""
+    """print('{"seconds": %f, "facts": %d}' % (time.process_time() - t, len(graph.facts)))"""
 )
 
 
@@ -45,6 +48,33 @@ def _write_json_ld(table, path):
     path.write_text(json.dumps({"@context": {"@vocab": E}, "@graph": nodes}))
 
 
+def _network(table):
+    return nx.MultiDiGraph((head, tail, {"relation": relation}) for head, relation, tail in table.iter_rows())
+
+
+def _write_results(table, path):
+    store = Store()
+    store.bulk_extend(Quad(*(NamedNode(E + name) for name in row)) for row in table.iter_rows())
+    store.query("SELECT ?s ?p ?o { ?s ?p ?o }").serialize(path, QueryResultsFormat.from_extension(path.suffix[1:]))
+
+
+def _write_obo(table, path):
+    links = table.group_by("head").agg(pl.format("relationship: {} {}", "relation", "tail").str.join("\n"))
+    path.write_text("format-version: 1.2\n" + _lines(links, "\n[Term]\nid: {0}\nname: term {0}\n{1}\n"))
+
+
+def _write_obo_graphs(table, path):
+    edges = table.select(sub="head", pred="relation", obj="tail").to_dicts()
+    nodes = [{"id": name, "lbl": f"term {name}"} for name in table["head"].unique()]
+    path.write_text(json.dumps({"graphs": [{"nodes": nodes, "edges": edges}]}))
+
+
+def _write_owl(table, path):
+    prefixes = f"@prefix : <{E}> . @prefix owl: <{W3}2002/07/owl#> . @prefix rdfs: <{W3}2000/01/rdf-schema#> .\n"
+    axiom = ":{} rdfs:subClassOf [ a owl:Restriction ; owl:onProperty :{} ; owl:someValuesFrom :{} ] .\n"
+    path.write_text(prefixes + _lines(table, axiom))
+
+
 WRITERS = {
     "tsv": lambda table, path: path.write_bytes(_tsv(table)),
     "csv": lambda table, path: table.write_csv(path, quote_style="always"),
@@ -59,6 +89,17 @@ WRITERS = {
     "ttl": lambda table, path: path.write_text(f"@prefix : <{E}> .\n" + _lines(table, ":{} :{} :{} .\n")),
     "rdf": _write_xml,
     "jsonld": _write_json_ld,
+    "wrapped.json": lambda table, path: path.write_text(f'{{"rows": {table.write_json()}}}'),
+    "graphml": lambda table, path: nx.write_graphml(_network(table), path),
+    "gexf": lambda table, path: nx.write_gexf(_network(table), path),
+    "gml": lambda table, path: nx.write_gml(_network(table), path),
+    "nodes.json": lambda table, path: path.write_text(json.dumps(nx.node_link_data(_network(table)))),
+    "sparql.tsv": _write_results,
+    "srj": _write_results,
+    "srx": _write_results,
+    "obo": _write_obo,
+    "obo.json": _write_obo_graphs,
+    "owl.ttl": _write_owl,
 }
 
 
@@ -73,13 +114,14 @@ def write(count, path):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--facts", type=int, default=100_000)
+parser.add_argument("--only", nargs="+", choices=WRITERS, default=WRITERS, help="The formats to measure.")
 parser.add_argument("--write", type=Path, help="Only write this file. A child does it, to keep this process small.")
 arguments = parser.parse_args()
 if arguments.write:
     sys.exit(write(arguments.facts, arguments.write))
 
-print_row("Format", "Seconds", "At ten times", "Peak GB", "At ten times", header=True)
-for suffix in WRITERS:
+print_row("Format", "CPU seconds", "At ten times", "Peak GB", "At ten times", header=True)
+for suffix in arguments.only:
     results = []
     for count in (arguments.facts, 10 * arguments.facts):
         with tempfile.TemporaryDirectory() as folder:

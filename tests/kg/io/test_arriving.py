@@ -12,6 +12,7 @@ import shlex
 import zipfile
 from pathlib import Path
 
+import networkx as nx
 import polars as pl
 import pytest
 import xlsxwriter
@@ -330,6 +331,8 @@ def test_a_note_names_the_archive_and_not_its_copy():
 
 
 HEADER = ("subject", "predicate", "object")
+BINDINGS = [{key: {"type": "uri", "value": E + name} for key, name in zip("spo", f, strict=True)} for f in FACTS]
+NETWORK = nx.MultiDiGraph((h, t, {"label": r}) for h, r, t in FACTS)
 EXPORTS = {
     "Neo4j": {"edges.csv": table([(":START_ID", ":END_ID", ":TYPE"), *((h, t, r) for h, r, t in FACTS)], ",")},
     "Neo4j, by a query": {
@@ -337,6 +340,10 @@ EXPORTS = {
     },
     "KGX": {"edges.tsv": table([("id", *HEADER, "negated"), *(("e", *row) for row in marked(None, "", True))])},
     "RDF dumps": {"dump.nt.bz2": bz2.compress((triples(FACTS) + f'<{E}firm0> <{E}q> "x"@zh-classical .\n').encode())},
+    "A SPARQL endpoint": {"results.json": json.dumps({"head": {"vars": [*"spo"]}, "results": {"bindings": BINDINGS}})},
+    "networkx, Gephi": {"graph.gexf": "".join(nx.generate_gexf(NETWORK))},
+    "LightRAG": {"graph_chunk_entity_relation.graphml": "".join(nx.generate_graphml(nx.Graph(list(NETWORK.edges()))))},
+    "OBO Foundry": {"go.obo": "".join(f"[Term]\nid: {h}\nrelationship: {r} {t}\n\n" for h, r, t in FACTS)},
     "PyKEEN": {"splits/training.tsv": table(FACTS[9:]), "splits/testing.tsv": table(FACTS[:9])},
     "OpenKE": {
         "benchmark/entity2id.txt": table((f"e{i}", i) for i in range(601)),

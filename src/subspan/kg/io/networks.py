@@ -171,12 +171,14 @@ def _records(graph: Any) -> tuple[Records, Records]:
     edges = [_edge(head, tail, edge_default | data) for head, tail, data in graph.edges(data=True)]
     if graph.is_multigraph():  # its keys may be the relations
         for edge, (_, _, key) in zip(edges, graph.edges(keys=True), strict=True):
-            edge.setdefault("key", key if isinstance(key, str) else None)
+            edge.setdefault("key", None if str(key).isdecimal() else key)
     return nodes, edges
 
 
 def _edge(source: Any, target: Any, data: dict[str, Any]) -> dict[str, Any]:
     """Return an edge's record. An attribute that is named like an end is left out."""
+    if str(data.get("key")).isdecimal():  # it only numbers parallel edges
+        del data["key"]
     return data | {"source": source, "target": target}
 
 
@@ -219,7 +221,10 @@ def _table(path: Path, first: list[str], records: Records, limit: int) -> pl.Dat
                 "is the limit. Export it with fewer attributes, or with shorter defaults."
             )
         if name in first or any(cells):
-            columns[_cell(name) or "unnamed"] = pl.Series(cells, dtype=pl.String)
+            # Polars would take a name such as * or ^a$ for a pattern.
+            columns[(_cell(name) or "").lstrip("*^") or "unnamed"] = pl.Series(
+                cells, dtype=pl.String
+            )
     return pl.DataFrame(columns)
 
 

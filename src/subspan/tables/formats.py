@@ -79,7 +79,7 @@ def open_table(
         if _shows_format(opening, is_stream, is_live):
             break
     blocks = itertools.chain([(1, opening)], blocks)
-    if list_key:
+    if list_key and is_stream:  # events have no known columns that would show a mistake
         log.info("%s: the rows are those of its list %r.", name, list_key)
     if list_key is not None or opens_as_json(opening, is_stream):
         surveyed = [(1, opening)] if is_live else _blocks_of(path, is_stream, is_header)[0]

@@ -56,12 +56,13 @@ def network(attribute="relation"):
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
-def test_a_network_has_parallel_edges_and_node_attributes(suffix):
+def test_a_network_has_parallel_edges_and_node_attributes(suffix, caplog):
     graph = network()
     graph.add_node("007", name="James", type="Spy", description="Works abroad", age=37)
     Path("packed").write_bytes(gzip.compress(Path(written(graph, suffix)).read_bytes()))
     facts, attributes = read("packed")
     assert facts == FACTS
+    assert not [record for record in caplog.records if record.levelno > logging.INFO]
     rows = [table.rows() for table in attributes.tables().values()]
     assert rows == [[("007", "James")], [("007", "Spy")], [("007", "Works abroad")], [("007", "age", 37)]]
 
@@ -159,9 +160,11 @@ def test_sparql_results_are_their_statements(suffix, variables):
     assert read(path, keep_literals=True)[0] == read("same.nt", keep_literals=True)[0]
 
 
-def test_sparql_results_may_be_pairs_or_labels():
+def test_sparql_results_may_be_pairs_a_hierarchy_or_labels():
     pairs = results(f"SELECT ?x ?y {{ ?x <{E}r> ?y }}", "srj")
-    assert read(pairs, as_relation="r")[0] == [(E + "a", "r", E + "b"), (E + "b", "r", E + "c")]
+    assert read(pairs, as_relation="r", columns="?x,y")[0] == [(E + "a", "r", E + "b"), (E + "b", "r", E + "c")]
+    graph = with_ontology(read_facts([("x", "has", E + "a")], {})[0], pairs)
+    assert graph.ontology == [(E + "a", E + "b"), (E + "b", E + "c")]
     labels = results("SELECT ?item ?label { ?item <http://www.w3.org/2000/01/rdf-schema#label> ?label }", "tsv")
     assert read([(E + "a", "r", E + "b")], labels=labels)[1].labels["value"].to_list() == ['A "1"', "B"]
 

@@ -48,7 +48,7 @@ _BY_OPENING: list[tuple[str, GraphFormat]] = [
     (r"(?i)(@prefix|PREFIX)\s+[\w.-]*:\s*<|(@base|BASE)\s*<", RdfFormat.TURTLE),
     # N-Triples are N-Quads too.
     (rf'{_NODE}[ \t]*<[^<>\s]*>[ \t]*({_NODE}|").*\.[ \t]*(#.*)?(\n|\Z)', RdfFormat.N_QUADS),
-    (r'\?\w+(\t\?\w+)*\n\t*(<|_:|")', QueryResultsFormat.TSV),
+    (r'\?\w+ *(\t.*)?\n\s*(<|_:|")', QueryResultsFormat.TSV),
     (r'(\w+[ \t]+(".*"|[\d.]+)\s+)*+graph\s*\[\s*(\w+\s|#)', NetworkFormat.GML),
     (r"format-version:|(?s:.*?)(?m:^[ \t]*\[(Term|Typedef)\][ \t]*$)", OboFormat.OBO),
 ]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+from pyoxigraph import QueryResultsFormat
 
 from subspan.kg.graph.graph import Graph, Link
 from subspan.kg.graph.hierarchy import Ontology, numbered
@@ -14,10 +15,12 @@ from subspan.kg.io import openke
 from subspan.kg.io.graph_formats import detect_format
 from subspan.kg.io.obo import OboFormat, as_iri, read_obo
 from subspan.kg.io.options import ReadReport
+from subspan.kg.io.sparql import open_results
 from subspan.kg.io.triples import Reader, Triples, is_path
 from subspan.runtime.errors import InputError
 from subspan.tables.formats import open_table
 from subspan.tables.parquet import is_parquet
+from subspan.tables.table import Table
 from subspan.tables.text import text_blocks
 from subspan.tables.workbook import is_workbook
 
@@ -89,6 +92,9 @@ def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
         lines = text.split("\n")
         if isinstance(syntax, OboFormat):
             links = _from_obo(path, syntax, chunks, graph)
+        elif isinstance(syntax, QueryResultsFormat):
+            results = open_results(path, syntax, chunks)
+            links, are_pairs = _from_table(path, results) if results.width > 1 else ([], False)
         elif syntax:
             links = list(_from_facts(Reader(path, {}, ReadReport()).facts()))
         elif _is_openke(path, lines):
@@ -96,7 +102,8 @@ def _read_links(source: Triples, graph: Graph, equivalent: bool) -> list[Link]:
         elif _is_tree(lines):
             links = list(_from_tree(lines))
         else:
-            links, are_pairs = _from_table(path, text)
+            table = open_table(path, _is_header, min_width=2, chunks=iter([text]))
+            links, are_pairs = _from_table(path, table)
             if are_pairs and not equivalent and re.match("(?i)equiv", path.name):
                 equivalent = True
                 log.info("%s is read as pairs of equivalent classes, as its name says.", path)
@@ -189,10 +196,16 @@ def _find_columns(header: list[str]) -> list[int] | None:
     return sorted(named, key=is_parent.__getitem__) if len(named) == 2 else None
 
 
-def _from_table(path: Path, text: str) -> tuple[list[Link], bool]:
+def _is_header(row: list[str]) -> bool:
+    return _find_columns(row) is not None
+
+
+def _from_table(path: Path, table: Table) -> tuple[list[Link], bool]:
     """Return the links in rows of pairs or of facts, and whether they were pairs."""
-    table = open_table(path, lambda row: bool(_find_columns(row)), min_width=2, chunks=iter([text]))
-    rows = pl.concat(table.blocks(range(max(table.width, 2))))
+    blocks = list(table.blocks(range(max(table.width, 2))))
+    if not blocks:
+        return [], False
+    rows = pl.concat(blocks)
     cells = pl.exclude("line", "problem")
     is_link = pl.any_horizontal(cells.str.contains(_SUBCLASS) | cells.str.contains(_EQUIVALENT))
     if table.width > 2 and rows.filter(is_link).height:

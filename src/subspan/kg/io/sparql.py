@@ -16,6 +16,7 @@ from subspan.kg.io.roles import ColumnOptions
 from subspan.runtime.errors import InputError
 from subspan.tables.loaded import LoadedTable
 from subspan.tables.packed import describe_path
+from subspan.tables.text import text_blocks
 
 _BLOCK = 2**16  # rows
 _NESTS_LIKE = {
@@ -41,6 +42,8 @@ def open_statements(
 ) -> LoadedTable:
     """Open results as a table of facts. Only the object of a statement keeps a literal's quotes."""
     terms = _read_terms(path, form, chunks)
+    given = [*columns.wanted, *columns.roles, columns.subject, columns.time]
+    terms = terms.rename({name: f"?{name}" for name in terms.columns if f"?{name}" in given})
     names = terms.columns
     predicates = [name for name in names if re.fullmatch(_PREDICATE, name)]
     if len(names) == 3 and len(predicates) == 1 and not columns.wanted:
@@ -65,8 +68,8 @@ def _table(path: Path, form: QueryResultsFormat, rows: pl.DataFrame) -> LoadedTa
 def _read_terms(path: Path, form: QueryResultsFormat, chunks: Iterator[str]) -> pl.DataFrame:
     """Return a column for each variable, with the names that its terms have in N-Triples."""
     name = Namer(None)
-    if form == QueryResultsFormat.TSV:  # a blank line would be a row with too few cells
-        chunks = (re.sub(r"\n\n+", "\n", chunk) for chunk in chunks)
+    if form == QueryResultsFormat.TSV:  # the parser allows no comment or blank line
+        chunks = (re.sub(r"(?m)^(#.*| *)\n", "", block) for _, block in text_blocks(path, chunks))
     source: Any = AsUtf8(within_limits(path, _NESTS_LIKE[form], chunks))
     try:
         solutions = parse_query_results(source, form)

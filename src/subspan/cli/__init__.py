@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,19 @@ from subspan.runtime.urls import without_passwords
 
 
 class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """Refuse a flag that takes one value and is given twice. The parser would keep the last."""
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not isinstance(command, TyperGroup):
+            own = command.context_class(command, ctx, name, resilient_parsing=True)
+            given: list[Any] = command.make_parser(own).parse_args(list(rest))[2]
+            for flag, count in Counter(given).items():
+                if count > 1 and not (flag.multiple or flag.is_flag):
+                    raise InputError(
+                        f"{flag.opts[0]} takes one value, but is given {count} times. Keep one."
+                    )
+        return name, command, rest
+
     def invoke(self, ctx: Any) -> Any:
         """Hide passwords in the parser's errors, which repeat the argument that is wrong."""
         try:
@@ -36,7 +50,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.add_typer(kg.app, name="kg")
+app.add_typer(kg.app, name="kg", cls=_Commands)
 
 
 def _show_version(wanted: bool) -> None:

@@ -16,6 +16,9 @@ _CHUNK = 2**23
 _ENCODINGS = {"utf_8": "UTF-8", "cp1252": "Windows-1252", "utf_16": "UTF-16", "utf_32": "UTF-32"}
 _BYTE_ORDER_MARK = re.compile(rb"\xff\xfe\0\0|\0\0\xfe\xff|\xff\xfe|\xfe\xff")
 _PAST_ASCII = re.compile(rb"[\x80-\xff]+")
+_TRAIL = f"[{bytes(range(0x80, 0xC0)).decode('cp1252', 'ignore')}]"
+# UTF-8 as Windows-1252 shows it. Beyond Latin it takes two characters, as "É®" may be meant.
+_GARBLED = re.compile(f"[Â-Å]{_TRAIL}|â€{_TRAIL}|ðŸ|(?:[Æ-ß]{_TRAIL}|[à-ï]{_TRAIL}{{2}}){{2}}")
 
 
 def read_text(path: Path) -> str:
@@ -72,6 +75,12 @@ def _decoded(path: Path) -> Iterator[str]:
     codec = "utf_8_sig" if encoding == "utf_8" else encoding
     try:
         for text in codecs.iterdecode(itertools.chain([chunk], chunks), codec):
+            if encoding == "cp1252" and (garbled := _GARBLED.search(text)):
+                line += text.count("\n", 0, garbled.start())
+                raise InputError(
+                    f"{path}, line {line}: UTF-8, but the text before is Windows-1252. "
+                    "The file mixes encodings: save each part as UTF-8, and join them again."
+                )
             yield text
             line += text.count("\n")
     except UnicodeDecodeError as error:

@@ -10,12 +10,18 @@ import polars as pl
 from subspan.runtime.errors import InputError
 from subspan.tables.dialect import BadQuote, Dialect
 from subspan.tables.live import PAST_LIMIT, TOO_LONG
+from subspan.tables.marked_up import find_markup
+from subspan.tables.numbers import FIGURES
 from subspan.tables.rows import forgiven_rows, strict_rows
 from subspan.tables.table import Table
 
 _SAMPLE = 200  # lines that decide the separator and the header
 _MOST_TITLES = 20
 _PREAMBLE = re.compile(r"(?:[ \t]*(?:(?:[#!%]|//).*)?\n){0,10000}")
+# What pandas, R, Polars, DuckDB, Spark and Excel call a column that has no name.
+_DEFAULT_NAME = re.compile(r"(?i)(|v|x|x\.|_c|col(?:umn)?[_ ]?|field_?)([01])")
+_INDEX_NAMES = ("", "Unnamed: 0", "index")
+_ENCLOSED = r'(?s)^"(.*)"$'
 _CELLS = pl.col("cells").list
 _COUNT = pl.col("count")
 _IS_COMMENT = _CELLS.first().str.starts_with("# ") | ((_CELLS.first() == "#") & (_CELLS.len() == 1))
@@ -42,6 +48,12 @@ class DelimitedTable(Table):
     ) -> None:
         self.name = name
         self._is_stream = is_stream
+        self.markup = None if is_stream else find_markup(name, opening)
+        """Set if the rows are rewritten from Markdown or from tuples."""
+        if markup := self.markup:
+            opening = markup.rewritten(1, opening)
+            blocks = ((line, markup.rewritten(line, text)) for line, text in blocks)
+            has_header = markup.has_header if has_header is None else has_header
         skipped, lines = _after_preamble(opening, min_width, separator)
         self._blocks = _without_lines(blocks, skipped)
         self.dialect = Dialect.of(lines, min_width, separator)
@@ -64,6 +76,12 @@ class DelimitedTable(Table):
                 self.first_line = line + 1
         if not self.header:
             self._find_start(sample.head(_MOST_TITLES), is_header, min_width, has_header)
+        self._repeated = self.header
+        if not (self.header or is_stream) and has_header is None:
+            self._skip_default_names(self._from_first_line(sample))
+        self._quoted_twice: list[int] = []
+        if not is_stream and any('"""' in line for line in lines):
+            self._quoted_twice = _enclosed_columns(self._from_first_line(sample))
         above = rows.filter(pl.col("line") < self.first_line).height
         self.titles = skipped + above - bool(self.header)
         self.width = self._usual_width
@@ -98,6 +116,28 @@ class DelimitedTable(Table):
                 break
         self.first_line = start or self.first_line
 
+    def _skip_default_names(self, sample: pl.DataFrame) -> None:
+        """Pass over a first row such as `0,1,2` or `V1,V2,V3`, unless other rows look like it."""
+        if sample.height < 2:
+            return
+        line, cells, _ = sample.row(0)
+        names = cells[1:] if cells[0] in _INDEX_NAMES else cells
+        first = _DEFAULT_NAME.fullmatch(names[0]) if len(names) > 1 else None
+        if not first or names != [f"{first[1]}{int(first[2]) + i}" for i in range(len(names))]:
+            return
+        has_index = len(names) < self._usual_width
+        is_alike = pl.element().str.strip_prefix(first[1]).str.contains(FIGURES)
+        is_alike &= pl.element().str.starts_with(first[1])
+        others = sample.filter(pl.col("cells") != pl.lit(cells, pl.List(pl.String)))
+        if cells[0] and others.select(_CELLS.eval(is_alike).list.all().any()).item():
+            return
+        if has_index and names is cells and not _are_numbered(sample[1:]):
+            return
+        self._repeated = cells
+        self.first_line = line + 1
+        if has_index:
+            self.header = ["", *names]
+
     def _read(self, places: Sequence[int], size: int) -> Iterator[pl.DataFrame]:
         width = max(self.width, max(places, default=-1) + 1)
         if self._is_stream:
@@ -115,11 +155,12 @@ class DelimitedTable(Table):
             blocks = strict_rows(self._blocks, self.dialect)
             # A whole row is kept, since a name may begin like a comment.
             is_title = _IS_COMMENT & (_CELLS.len() != self._usual_width)
+            is_title |= (_CELLS.first() == "```") & (_CELLS.len() == 1)  # a code fence ends
             too_many = pl.when(_CELLS.len() > width).then(_CELLS.len())
             problem = pl.format(f"{{}} cells where other rows have {width}", too_many)
-        if self.header:  # files that were joined repeat it
-            is_title |= pl.col("cells") == pl.lit(self.header, pl.List(pl.String))
-        columns = {str(i): _CELLS.get(place, null_on_oob=True) for i, place in enumerate(places)}
+        if self._repeated:  # files that were joined repeat the header
+            is_title |= pl.col("cells") == pl.lit(self._repeated, pl.List(pl.String))
+        columns = {str(i): self._column(place) for i, place in enumerate(places)}
         try:
             for rows in map(self._from_first_line, blocks):
                 kept = rows.filter(~is_title)
@@ -131,6 +172,13 @@ class DelimitedTable(Table):
                 f"{self.name}, line {line}: {fault}. "
                 "Close the quote, and double any quote inside it."
             ) from None
+
+    def _column(self, place: int) -> pl.Expr:
+        cells = _CELLS.get(place, null_on_oob=True)
+        if place not in self._quoted_twice:
+            return cells
+        inside = cells.str.extract(_ENCLOSED).str.replace_many({r"\"": '"', "\\\\": "\\"})
+        return pl.coalesce(inside, cells)
 
     def _from_first_line(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.filter(pl.col("line") >= self.first_line)
@@ -164,6 +212,18 @@ def _without_lines(blocks: Iterator[tuple[int, str]], count: int) -> Iterator[tu
     """Drop the first lines of the first block unread, since they may hold a lone quote."""
     line, text = next(blocks)
     return itertools.chain([(line + count, text.split("\n", count)[-1])], blocks)
+
+
+def _enclosed_columns(rows: pl.DataFrame) -> list[int]:
+    """Return the columns whose text is still in quotes, as Neo4j Browser exports strings."""
+    rows = rows[1:] if rows.height > 1 else rows  # the first may be an unknown header
+    cell = pl.col("cells")
+    cells = rows.select(cell, place=pl.int_ranges(_CELLS.len())).explode("cells", "place")
+    texts = cells.filter(~cell.str.contains(rf"{FIGURES}|^(|null|true|false|[\[{{].*)$"))
+    columns = texts.group_by("place").agg(is_enclosed=cell.str.contains(_ENCLOSED).all())
+    places = columns.filter("is_enclosed")["place"].to_list()
+    # One such column among plain ones holds titles or RDF literals.
+    return places if len(places) > 1 or columns.height == 1 else []
 
 
 def _are_numbered(rows: pl.DataFrame) -> bool:

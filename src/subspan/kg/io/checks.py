@@ -5,7 +5,7 @@ import re
 
 import polars as pl
 
-from subspan.kg.io import denials, headers
+from subspan.kg.io import denials, headers, node_table
 from subspan.kg.io.options import ReadReport
 from subspan.kg.io.roles import OTHER_SHAPES, PARTS, Roles
 from subspan.kg.io.triples import Reader, describe, place
@@ -30,6 +30,9 @@ def without_header(
     head, relation, tail, *_ = rows.row(0)
     is_pairs = roles.relation is not None
     cells = [head, tail] if is_pairs else [head, relation, tail]
+    if cells == ["0", "1", "2"]:  # among numbers, pandas' header cannot be told from a fact
+        note = "0, 1, 2 is read as a fact. If it is a header, set `header=True`."
+        report.say(place(reader.source, reader.possible_header_line), note)
     if not all(re.fullmatch(r"[:_#]?[^\W\d].{0,50}", cell) for cell in cells):
         return rows
     has_ends = (pl.col("head") == head) & (pl.col("tail") == tail)
@@ -49,6 +52,12 @@ def without_header(
         return others
     if is_pairs:
         report.say(where, f"{shown} is read as a fact. If it is a header, set `header=True`.")
+    elif node_table.is_heading(head) and _is_wide(others):
+        raise InputError(
+            f"{where}: {shown} looks like the header of a table with one thing in each row. "
+            f'Set `subject="{head}"` to read its other columns as relations, and '
+            "`separate_ids=True` if each has its own ids. Set `header=False` if it is a fact."
+        )
     elif 5 * others["relation"].is_unique().sum() <= others.height or _are_numbers(others):
         raise InputError(
             f"{where}: {shown} shares no name with any other row, so it may be a header or a "
@@ -56,6 +65,12 @@ def without_header(
             f"{OTHER_SHAPES}"
         )
     return rows
+
+
+def _is_wide(rows: pl.DataFrame) -> bool:
+    """Say whether each row has a head of its own, and most have a relation of their own."""
+    is_key = rows.height >= _MIN_ROWS and rows["head"].n_unique() == rows.height
+    return is_key and 2 * rows["relation"].n_unique() > rows.height
 
 
 def _are_numbers(rows: pl.DataFrame) -> bool:
@@ -80,7 +95,9 @@ def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, report: ReadReport) 
         return
     sample = rows.gather_every(1 + rows.height // _SAMPLE)
     names = {part: sample[part].unique().cast(pl.String) for part in PARTS}
-    if roles.relation is not None:
+    if punctuation := _punctuation_warning(names):
+        note: str | None = punctuation
+    elif roles.relation is not None:
         note = _shared_ids_warning(roles, names)
     elif _is_marker(roles, names["relation"]):
         note = (
@@ -91,8 +108,27 @@ def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, report: ReadReport) 
         note = _measure_warning(roles, names) or _misplaced_relation_warning(roles, names)
     else:
         note = None
+    if (
+        (roles.is_by_position or roles.is_relation_guessed)
+        and roles.relation is None
+        and _is_wide(sample)
+    ):
+        advice = 'If it has one thing in each row, set `subject="COLUMN"`.'
+        note = f"{note or 'most rows have a relation of their own.'} {advice}"
     if note:
         report.say(describe(reader.source), note)
+
+
+def _punctuation_warning(names: dict[str, pl.Series]) -> str | None:
+    """Detect rows such as `fact(a, r, b).` or `'a','r','b'`, whose marks are read as names."""
+    head, tail = (names[end].head(_MIN_ROWS) for end in ("head", "tail"))
+    for opening, closing in [(r"\([^)]*$", r"^[^(]*\)"), ("^'.*'$", "^'.*'$")]:
+        if head.str.contains(opening).all() and tail.str.contains(closing).all():
+            return (
+                f"brackets or quotes are read as part of names, such as {head.min()!s}. "
+                "Remove them, or write each row as ('a', 'r', 'b')."
+            )
+    return None
 
 
 def _is_marker(roles: Roles, relations: pl.Series) -> bool:

@@ -34,6 +34,25 @@ _MEASURE = (
 # Words that show a header. Unlike `true` or `NOT`, they hardly ever appear in a row of data.
 _HEADINGS = "labels?|negated|qualifiers?|weight|score|rating|date|timestamp|is(true|false|valid)"
 _PROSE = ".*(id|name|description|comment|sources?|publications?|providedby|category|reason)"
+GRAPHRAG_RELATION = "related_to"
+"""GraphRAG describes each edge in a sentence, and gives it no type."""
+
+
+def is_graphrag(names: Sequence[str]) -> bool:
+    """Say whether a header is that of a table which Microsoft GraphRAG wrote."""
+    return {"human_readable_id", "description", "text_unit_ids"} <= set(names)
+
+
+def has_node_rows(names: Sequence[str]) -> bool:
+    """Say whether a table of facts may list its nodes too, as an export by Neo4j's APOC does."""
+    return {"id", "labels"} <= set(map(word_of, names))
+
+
+def find_descriptions(names: Sequence[str], place: int) -> dict[int, str]:
+    """Return the columns that describe one, as `itemLabel` does `item`, and what each holds."""
+    pattern = re.escape(word_of(names[place])) + "(label|altlabel|description)"
+    found = (re.fullmatch(pattern, word_of(name)) for name in names)
+    return {other: match[1] for other, match in enumerate(found) if match}
 
 
 def word_of(name: str) -> str:

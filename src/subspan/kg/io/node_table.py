@@ -83,6 +83,8 @@ def describe_nodes(
     source: str, rows: pl.DataFrame, separate_ids: bool, report: ReadReport
 ) -> Attributes:
     """Give each column of a node table a role, log the roles, and return the attributes."""
+    if headers.is_graphrag(rows.columns):  # its edges name titles, and its numbers are counts
+        rows = rows.select(pl.col("^(title|name)$"), pl.col("^(type|description)$"))
     key = rows.columns[id_column(rows.columns)]
     others = rows.drop(key)
     decimal = decimal_mark(others.select(name for name in others.columns if not role_by_name(name)))

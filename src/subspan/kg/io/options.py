@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 import polars as pl
 
-from subspan.runtime.errors import InputError, suggest
+from subspan.runtime.errors import InputError, listed, suggest
 
 log = logging.getLogger(__name__)
 Triples = Any
@@ -59,6 +59,8 @@ class ReadOptions(SideFiles, total=False):
         false: Facts that are known to be false.
         same: Pairs of names to merge, such as the list that kg duplicates gives. The name with
             most facts is kept, and the others become its aliases.
+        null_values: The cells that mean no value, whose facts are left out. By default nan, None,
+            NULL, N/A and the like, but not NA. An empty text makes them all names.
         header: Whether the first row is a header. By default it is guessed.
         separator: The character between cells. By default it is guessed.
         sheet: The sheet of a workbook to read. By default all are read.
@@ -76,6 +78,7 @@ class ReadOptions(SideFiles, total=False):
     separate_ids: bool
     false: Tables | None
     same: Tables | None
+    null_values: str | Sequence[str] | None
     header: bool | None
     separator: str | None
     sheet: str | None
@@ -127,6 +130,14 @@ class ReadReport:
     """For each kind, the `entities` that have it, and its `unmatched` rows."""
     sources: list[pl.Series] = field(default_factory=list)
     """The entities in each file, sheet or table of true facts, if there are several."""
+    nodes: list[tuple[str, pl.DataFrame]] = field(default_factory=list)
+    """The name of each table that lists nodes among its facts, and those rows."""
+    incomplete: int = 0
+    """Facts that are left out because a name is null, or one of the `placeholders`."""
+    placeholders: set[str] = field(default_factory=set)
+    real_names: set[str] = field(default_factory=set)
+    """Words such as None that turned out to be no placeholders."""
+    has_float_ids: bool = False
     _said: set[str] = field(default_factory=set)
 
     def note_bad_rows(self, count: int, first: str, are_skipped: bool) -> None:
@@ -162,6 +173,14 @@ class ReadReport:
         for note, count in notes.items():
             if count:
                 log.info("%s %s.", f"{count:,}", note)
+        if self.incomplete:
+            note = (
+                f"{self.incomplete:,} row(s) or cell(s) have no head or no tail, and are left out."
+            )
+            if self.placeholders:
+                words = listed([repr(word) for word in sorted(self.placeholders)])
+                note += f' They have {words} instead. If that is a name, set `null_values=""`.'
+            log.warning("%s", note)
         if self.bad_rows:
             message = "%s bad row(s) are left out. The first: %s"
             log.warning(message, f"{self.bad_rows:,}", self.first_bad_row)

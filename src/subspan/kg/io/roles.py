@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from subspan.kg.io import headers
 from subspan.kg.io.denials import MARKERS
-from subspan.kg.io.options import ReadOptions
+from subspan.kg.io.options import ReadOptions, names_in
 from subspan.runtime.errors import InputError, listed, suggest
 from subspan.tables.table import Table
 
 PARTS = ("head", "relation", "tail")
 GIVEN_ROLES = (*MARKERS, "list", "ignore")
-"""The values of the option `roles`. The other roles are `PARTS`, `time` and `tails`."""
+"""The values of the option `roles`. Others are `PARTS`, `time`, `tails`, `labels` and `nodes`."""
+_APOC_PARTS = ("_start", "_type", "_end")
 OTHER_SHAPES = 'A list of pairs needs `as_relation="NAME"`, and a wide table `subject="COLUMN"`.'
 
 
@@ -24,6 +25,7 @@ class ColumnOptions:
             if the caller checks every name.
         file_relation: The relation of a list of pairs, unless `as_relation` is given.
         names_only: Do not guess that any other column marks facts as false.
+        as_written: Keep cells such as `nan` and `7.0`, because the caller looks them up in a graph.
     """
 
     def __init__(
@@ -32,7 +34,14 @@ class ColumnOptions:
         first_three: bool = False,
         file_relation: str | None = None,
         names_only: bool = False,
+        as_written: bool = False,
     ) -> None:
+        self.as_written = as_written
+        nulls = options.get("null_values")
+        self.null_values = (
+            None if nulls is None else [w for w in names_in("null_values", nulls or "") if w]
+        )
+        self.skips_bad_rows = options.get("skip_bad_rows", False)
         self._first_three = first_three
         self.names_only = names_only
         self._file_relation = file_relation
@@ -93,7 +102,7 @@ class ColumnOptions:
         else:
             places = self._by_name(table, roles) or self._by_position(table, roles)
         if len(places) == 2:
-            roles.relation = self.relation or self._file_relation
+            roles.relation = roles.relation or self._file_relation
         if len(set(places) - roles.of.keys()) < len(places):
             raise InputError(f"{table.name}: `columns` and `roles` give one column two roles.")
         roles.of |= zip(places, PARTS if len(places) == 3 else ("head", "tail"), strict=True)
@@ -129,10 +138,15 @@ class ColumnOptions:
     def _by_name(self, table: Table, roles: "Roles") -> list[int] | None:
         taken = {*roles.of, *table.nested}
         names = ["" if place in taken else name for place, name in enumerate(table.header or ())]
+        if self.relation is None and set(_APOC_PARTS) <= set(names):  # a property may be `type`
+            return [names.index(name) for name in _APOC_PARTS]
         if not (ends := headers.find_ends(names)):
             return None
         head, tail = ends
         relation = headers.find_relation(names, head)
+        if relation is None and headers.is_graphrag(table.names):
+            roles.relation = self.relation or headers.GRAPHRAG_RELATION
+            return [head, tail]
         # If only one column is left, it is the relation, whatever its name.
         ordinary = _ordinary_columns(table, roles)
         others = [p for p in ordinary if not (p in ends or headers.is_prose(names[p]))]

@@ -13,6 +13,7 @@ import polars as pl
 
 from subspan.kg.graph.attributes import KINDS, Attributes
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.names import Names
 from subspan.kg.io import node_table
 from subspan.kg.io.literals import describe_subjects
 from subspan.kg.io.options import ReadReport, SideFiles, Triples
@@ -44,9 +45,23 @@ def read_side_files(options: SideFiles, report: ReadReport, found: list[Source])
                 if not parts[-1]:
                     log.warning("%s holds no %s.", describe(source), kind)
         parts += [_read(source.data, "nodes", options, report) for source in found]
+    is_separate = bool(options.get("separate_ids"))
+    parts += [node_table.describe_nodes(*nodes, is_separate, report) for nodes in report.nodes]
     if report.described:
         parts.append(describe_subjects(pl.concat(report.described)))
     return Attributes.gather(parts) if parts else Attributes()
+
+
+def with_ids_of(attributes: Attributes, entities: Names) -> Attributes:
+    """Give the attributes of `7.0` to `7`, or the reverse, if only that one is an entity."""
+    if not attributes:
+        return attributes
+    name = pl.col("id")
+    numbers = attributes.ids.to_frame().filter(name.str.contains(r"^(.*:)?-?\d+(\.0)?$"))
+    unknown = numbers.join(entities.matched(numbers), on="id", how="anti")
+    twin = pl.when(name.str.ends_with(".0")).then(name.str.head(-2)).otherwise(name + ".0")
+    found = entities.matched(unknown.select(id=twin, written=name))
+    return attributes.united(dict(found["written", "id"].rows())) if found.height else attributes
 
 
 def is_node_table(source: Source) -> bool:

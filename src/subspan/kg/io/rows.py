@@ -74,7 +74,14 @@ def read_rows(
 
     With `names_only`, its other columns mean nothing, and are the fields of a column `others`.
     """
-    reader = Reader(source, reading or {}, ReadReport(), first_three=True, names_only=names_only)
+    reader = Reader(
+        source,
+        reading or {},
+        ReadReport(),
+        first_three=True,
+        names_only=names_only,
+        as_written=True,
+    )
     if is_path(source) and openke.holds_ids(Path(source)):
         blocks = [openke.read_named_facts(Path(source), graph)]
     else:

@@ -53,7 +53,7 @@ def is_rows(source: Triples) -> bool:
 
 
 class Reader:
-    """Reads one file, sheet or table. `ColumnOptions` explains the last three arguments."""
+    """Reads one file, sheet or table. `ColumnOptions` explains the last four arguments."""
 
     def __init__(
         self,
@@ -63,11 +63,12 @@ class Reader:
         first_three: bool = False,
         file_relation: str | None = None,
         names_only: bool = False,
+        as_written: bool = False,
     ) -> None:
         self.source = source
         self._options = options
         self._report = report
-        self._columns = ColumnOptions(options, first_three, file_relation, names_only)
+        self._columns = ColumnOptions(options, first_three, file_relation, names_only, as_written)
         self.no_time_column = ""
         """Why the source lacks the column that `time` names. Reading sets it."""
         self.roles: Roles | None = None

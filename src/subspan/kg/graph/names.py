@@ -310,6 +310,8 @@ def _unescaped(word: str) -> str:
 def _spellings(name: str) -> Iterator[str]:
     """Yield the other ways in which a graph may hold what the user wrote."""
     name = _unescaped(name)
+    if re.fullmatch(r"(.*:)?-?\d+(\.0)?", name):  # pandas writes the id 7 as 7.0
+        yield name.removesuffix(".0") if name.endswith(".0") else f"{name}.0"
     bare = name[1:-1] if name.startswith("<") and name.endswith(">") else name
     prefix, _, rest = bare.partition(":")
     expanded = _PREFIXES[prefix] + rest if prefix in _PREFIXES else bare

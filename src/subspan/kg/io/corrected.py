@@ -9,6 +9,7 @@ import polars as pl
 from subspan.kg.graph import schema
 from subspan.kg.graph.names import composed
 from subspan.kg.io import headers
+from subspan.kg.io.cells import PLACEHOLDERS, without_point_zero
 from subspan.kg.io.changes import Change
 from subspan.runs import outputs
 from subspan.runtime.errors import InputError
@@ -63,10 +64,10 @@ def write_copy(wide: schema.Table, changes: Sequence[Change], out: Path) -> int:
         rows = block.filter(pl.col("problem").is_null())
         for number, (column, place) in enumerate(zip(columns, places, strict=True), 1):
             prefix = _prefix(wide, column.name)
-            cells = rows.select(
-                "line", row=_names("0", _prefix(wide, wide.key[0])), old=_names(str(number), prefix)
+            cells = rows.select("line", row=_cell("0"), old=_cell(str(number)))
+            own = wanted.filter(relation=column.relation).with_columns(
+                row=_cell("row", _prefix(wide, wide.key[0])), old=_cell("old", prefix)
             )
-            own = wanted.filter(relation=column.relation)
             found = cells.join(own, on=["row", "old"], nulls_equal=True)
             for line, change, new in found.select("line", "change", "new").iter_rows():
                 edits[line, place] = (new or "").removeprefix(prefix)
@@ -80,7 +81,7 @@ def _open(wide: schema.Table, path: Path) -> Table:
     table = open_table(
         path, lambda cells: wide.key[0] in cells, min_width=2, separator=wide.separator
     )
-    is_text = isinstance(table, DelimitedTable) and table.separator != " "
+    is_text = isinstance(table, DelimitedTable) and table.separator != " " and not table.markup
     if not (is_text or isinstance(table, ParquetTable)):
         raise InputError(f"A file in the format of {path} cannot be copied exactly. {_CURE}")
     if table.names != names:
@@ -94,7 +95,7 @@ def _prefix(wide: schema.Table, column: str) -> str:
     return f"{group or column}:" if group or wide.separate_ids else ""
 
 
-def _names(column: str, prefix: str) -> pl.Expr:
-    """Return the names that cells were read as. An empty cell has none."""
-    cells = pl.col(column)
-    return pl.when(cells.str.strip_chars() != "").then(composed(prefix + cells))
+def _cell(column: str, prefix: str = "") -> pl.Expr:
+    """Spell cells, and the names that they were read as, alike. An empty cell gives null."""
+    cells = without_point_zero(composed(pl.col(column).str.strip_prefix(prefix)))
+    return pl.when(~cells.is_in(["", *PLACEHOLDERS])).then(cells)

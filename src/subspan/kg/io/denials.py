@@ -1,7 +1,15 @@
 """Recognise the ways in which files say that a fact is false."""
 
+import logging
+from collections.abc import Sequence
+
+import numpy as np
 import polars as pl
 
+from subspan.kg.graph.facts import Flags, Ids
+from subspan.runtime.errors import listed
+
+log = logging.getLogger(__name__)
 MARKERS = ("truth", "denial", "qualifier")
 """The roles that can mark a row as false: "no" does in `truth`, and "yes" does in `denial`."""
 _YES = ["1", "+1", "true", "t", "yes", "y", "x", "wahr", "vrai", "ja", "oui", "si", "sí"]
@@ -12,6 +20,7 @@ _AFFIRMING = ["positive", "pos", "affirmed", "asserted", "confirmed", "accepted"
 _AFFIRMING += ["supports", "supported", "right", "valid", "accept"]
 BLANK = ["", "na", "n/a", "nan", "null", "none", "-"]
 _NOT = r"(?i)^not\b|\|not\b"
+_NEGATING_PREFIX = r"(?i)^(neg|not)[-_ ]"
 _OWL = "http://www.w3.org/2002/07/owl#"
 _RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
 _OWL_PARTS = [_OWL + word for word in ("sourceIndividual", "assertionProperty", "targetIndividual")]
@@ -69,6 +78,25 @@ def without_not(rows: pl.DataFrame) -> pl.DataFrame:
     relation = pl.col("relation").str
     is_false = pl.col("is_false") | relation.starts_with("NOT|")
     return rows.with_columns(relation=relation.strip_prefix("NOT|"), is_false=is_false)
+
+
+def without_negated(relations: pl.Series, earlier: Sequence[str]) -> tuple[pl.Series, Ids, Flags]:
+    """Read a relation such as `NEG_TREATS` as the denial of `TREATS`, if that is a relation too.
+
+    `earlier` has the relations of the graph that these are added to, which keep their meaning.
+    Return the sorted relations that remain, each given one's id among them, and which ones deny.
+    """
+    stated = relations.str.replace(_NEGATING_PREFIX, "")
+    has_opposite = stated.is_in([*relations, *earlier]) & ~stated.str.contains(_NEGATING_PREFIX)
+    is_denial = (stated != relations) & has_opposite & ~relations.is_in(list(earlier))
+    if is_denial.any():
+        shown = listed(relations.filter(is_denial).to_list())
+        log.info(
+            "The rows of %s are read as false facts of the relation without that prefix.", shown
+        )
+    meant = stated.zip_with(is_denial, relations)
+    names = meant.unique().sort()
+    return names, names.search_sorted(meant).to_numpy().astype(np.int64), is_denial.to_numpy()
 
 
 def negative_assertion(node: str, *terms: str) -> list[str]:

@@ -19,14 +19,14 @@ from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import NameFile, Names, composed
 from subspan.kg.graph.same import grouped
 from subspan.kg.graph.split import hold_out, hold_out_false, hold_out_latest
-from subspan.kg.io import checks, time_column
+from subspan.kg.io import checks, denials, time_column
 from subspan.kg.io.database.reader import DatabaseReader, options_for_files
 from subspan.kg.io.openke import is_batch, is_openke, read_batch, read_openke
 from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, require_known
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.row_ids import OwnIds, with_rows_apart
 from subspan.kg.io.same import known_pairs, merged, read_pairs
-from subspan.kg.io.side_files import is_node_table, read_side_files, report_matches
+from subspan.kg.io.side_files import is_node_table, read_side_files, report_matches, with_ids_of
 from subspan.kg.io.sources import (
     Source,
     false_sources,
@@ -185,7 +185,8 @@ def read_facts(
             else:
                 own = OwnIds(options.get("separate_ids", False), one_to_one, same)
                 graph = _read_named(sources, options, report, earlier, spill, own)
-        attributes = read_side_files(options, report, nodes)
+        attributes = with_ids_of(read_side_files(options, report, nodes), graph.entities)
+        attributes = with_ids_of(attributes, earlier.entities) if earlier else attributes
     report.log(repeats=report.rows - _count_facts(graph))
     graph = graph.with_attributes(graph.attributes.updated(attributes))
     if earlier:
@@ -251,6 +252,10 @@ def _read_named(
     progress.announce("Numbering the names")
     entities, entity_ids = _number(_used(parts, "head", "tail"))
     relations, relation_ids = _number(_used(parts, "relation"))
+    # A wide table's relations are its columns, and must keep their names.
+    fixed: Sequence[str] = earlier.relations if earlier else []
+    fixed = fixed if options.get("subject") is None else relations.to_list()
+    relations, stated_ids, is_denial = denials.without_negated(relations, fixed)
     counts = len(entities), len(relations)
     require_fit(*counts)
     names = Names("entity", NameFile.write(entities) if on_disk else entities.to_list())
@@ -261,9 +266,13 @@ def _read_named(
     del entities
     progress.announce("Indexing")
 
+    def are_false(codes: arrays.Array) -> arrays.Array:
+        return codes[:, 3].astype(np.bool_) | is_denial[relation_ids[codes[:, 1]]]
+
     def facts_in(codes: arrays.Array, is_false: bool) -> Facts:
-        head, relation, tail, _ = codes[codes[:, 3] == is_false].T
-        return Facts.of(entity_ids[head], relation_ids[relation], entity_ids[tail], *counts)
+        head, relation, tail, _ = codes[are_false(codes) == is_false].T
+        relation = stated_ids[relation_ids[relation]]
+        return Facts.of(entity_ids[head], relation, entity_ids[tail], *counts)
 
     def facts_of(splits: Sequence[str], is_false: bool) -> Iterator[Facts]:
         yield facts_in(_NO_CODES, is_false)
@@ -279,7 +288,8 @@ def _read_named(
     false, false_test = (index_of(facts_of(some, True), False) for some in (SPLITS, ["test"]))
     graph = Graph(names, Names("relation", relations.to_list()), train, valid, test)
     if is_dated:
-        true = pl.concat(tables).filter(is_false=False)
+        dated = pl.concat(tables)
+        true = dated.filter(~are_false(_codes_of(dated)))
         dates = Dates.earliest([(facts_in(_codes_of(true), False), true["time"].to_numpy())])
         if true.height and not earlier and (true["time"] == UNDATED).all():
             raise InputError("The column `time` is empty. Name another, or leave `time` out.")

@@ -20,6 +20,7 @@ from subspan.cluster.spark_session import explained, not_shared
 from subspan.kg.graph.facts import FactIndex, Facts, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import NameFile, Names, composed
+from subspan.kg.io.denials import without_negated
 from subspan.kg.io.options import ReadOptions, ReadReport
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.sources import Source
@@ -30,6 +31,7 @@ from subspan.tables.frames import BatchedTable
 
 _SAMPLE = 10_000  # rows that decide the roles of the columns
 _ROWS = "head string, relation string, tail string, is_false boolean, problem string"
+_INCOMPLETE = "incomplete"  # the problem of a row that only stands for a fact that was left out
 
 
 def read_on_spark(sources: Sequence[Source], options: ReadOptions, report: ReadReport) -> Graph:
@@ -52,13 +54,17 @@ class _Jobs:
         progress.announce("Reading on Spark")
         parts = [self._rows(number, source) for number, source in enumerate(sources)]
         rows = functools.reduce(lambda one, other: one.union(other), parts)
-        self._report.rows += rows.filter("not is_false").count()
         progress.announce("Numbering the names on Spark")
         ends = rows.select("head").union(rows.select("tail"))
         entity_ids = self._number("entities", ends)
         relation_ids = self._number("relations", rows.select("relation"))
         entities = Names("entity", NameFile.write(self._names("entities")))
-        relations = Names("relation", self._names("relations"))
+        written = pl.Series(list(self._names("relations")), dtype=pl.String)
+        fixed = [] if self._options.get("subject") is None else written.to_list()
+        stated, stated_ids, is_denial = without_negated(written, fixed)
+        is_stated = ~rows["is_false"] & ~rows["relation"].isin(written.filter(is_denial).to_list())
+        self._report.rows += rows.filter(is_stated).count()
+        relations = Names("relation", stated.to_list())
         counts = len(entities), len(relations)
         require_fit(*counts)
         progress.announce("Indexing on Spark")
@@ -68,10 +74,15 @@ class _Jobs:
         self._written("facts", rows.distinct())
 
         def index(splits: Sequence[str], is_false: bool) -> FactIndex:
-            wanted = self._scan("facts").filter(pl.col("split").is_in(splits), is_false=is_false)
+            denies = pl.col("is_false") | pl.col("relation").is_in(
+                np.flatnonzero(is_denial).tolist()
+            )
+            wanted = self._scan("facts").filter(pl.col("split").is_in(splits), denies == is_false)
             blocks = wanted.select(PARTS).collect_batches(chunk_size=arrays.BLOCK)
             ids = itertools.chain([np.zeros((3, 0), np.int64)], (b.to_numpy().T for b in blocks))
-            facts = (Facts.of(head, relation, tail, *counts) for head, relation, tail in ids)
+            facts = (
+                Facts.of(head, stated_ids[relation], tail, *counts) for head, relation, tail in ids
+            )
             return index_of(facts, on_disk=splits == ["train"])
 
         train, valid, test = (index([split], False) for split in SPLITS)
@@ -93,10 +104,12 @@ class _Jobs:
             first_three=source.is_false,
             file_relation=source.relation,
         )
+        incomplete = self._report.incomplete
         list(reader(BatchedTable(header, sample, ()), report=self._report).rows())  # logs the roles
         parse = functools.partial(_parse, reader, header, sample)
         rows = self._written(f"rows-{number}", frame.mapInArrow(parse, _ROWS))
-        bad = rows.filter("problem is not null")
+        self._report.incomplete = incomplete + rows.filter(rows["problem"] == _INCOMPLETE).count()
+        bad = rows.filter(rows["problem"] != _INCOMPLETE)
         if count := bad.count():
             first = f"A row of the table: {bad.first().problem}"
             self._report.note_bad_rows(count, first, self._options.get("skip_bad_rows", False))
@@ -146,8 +159,16 @@ class _Jobs:
 def _parse(reader: Any, header: list[str], sample: pl.DataFrame, batches: Any) -> Iterator[Any]:
     """Parse Arrow batches on an executor. The sample is read first, so all agree on the roles."""
     table = BatchedTable(header, sample, map(pl.DataFrame, batches))
-    for block in itertools.islice(reader(table, report=ReadReport()).rows(), 1, None):
-        yield from _as_batches(block.drop("line"))
+    report = ReadReport()
+    blocks = (block.drop("line") for block in reader(table, report=report).rows())
+    first = next(blocks, None)
+    report.incomplete = 0
+    for block in blocks:
+        yield from _as_batches(block)
+    if first is not None and report.incomplete:
+        yield from _as_batches(
+            first.clear(report.incomplete).with_columns(problem=pl.lit(_INCOMPLETE))
+        )
 
 
 def _with_plain(batches: Any) -> Iterator[Any]:

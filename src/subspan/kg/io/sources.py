@@ -31,6 +31,7 @@ _SUFFIX = (
     r"xlsx|xlsm|xlsb|xls|ods|zip)"
 )
 _SHARD = r"[-_.]?\d+(-of-\d+)?"
+_GRAPHRAG = r"(create_final_)?(entities|relationships)\.parquet"
 _HIDDEN = r"[._~]"
 _DOCS = r"(?i)readme.*|(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff|bib))?"
 _FALSE = "neg|negs|negatives?|negated|false|denied|rejected"
@@ -200,7 +201,13 @@ def _entries(folder: Path) -> list[Path]:
 
 def _facts_among(paths: list[Path]) -> list[Path]:
     """Skip and log documentation, false facts, and subspan's own output."""
+    graphrag = [path for path in paths if re.fullmatch(_GRAPHRAG, path.name)]
+    is_graphrag = graphrag and any(path.name.endswith("text_units.parquet") for path in paths)
     for message, is_skipped in [
+        (
+            "Not read, being no part of GraphRAG's graph: %s.",
+            lambda path: is_graphrag and path not in graphrag,
+        ),
         ("Not read: %s.", lambda path: re.fullmatch(_DOCS, path.name)),
         (_NAMED_AS_FALSE, lambda path: _is_negative(_stem(path))),
         ("Not read, being subspan's own answers: %s.", _is_answers),

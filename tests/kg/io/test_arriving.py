@@ -335,6 +335,10 @@ EXPORTS = {
     "Neo4j, by a query": {
         "export.csv": table([("head", "relation", "tail"), *([f'"{n}"' for n in f] for f in FACTS)], ",")
     },
+    "Neo4j, by APOC": {
+        "all.csv": "_id,_labels,_start,_end,_type\np0,:Person,,,\n"
+        + table((("", "", h, t, r) for h, r, t in FACTS), ",")
+    },
     "KGX": {"edges.tsv": table([("id", *HEADER, "negated"), *(("e", *row) for row in marked(None, "", True))])},
     "RDF dumps": {"dump.nt.bz2": bz2.compress((triples(FACTS) + f'<{E}firm0> <{E}q> "x"@zh-classical .\n').encode())},
     "PyKEEN": {"splits/training.tsv": table(FACTS[9:]), "splits/testing.tsv": table(FACTS[:9])},

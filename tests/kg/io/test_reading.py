@@ -256,6 +256,6 @@ def test_a_bad_openke_file_is_named_with_its_line(change, message, tmp_path):
 
 
 def test_a_fact_that_begins_like_a_comment_is_kept_and_pointed_out(tmp_path, caplog):
-    (tmp_path / "facts.tsv").write_text(lines() + "# 1 Hits\tis\tnan\n")
-    assert ("# 1 Hits", "is", "nan") in kg.read(tmp_path / "facts.tsv").rows()
+    (tmp_path / "facts.tsv").write_text(lines() + "# 1 Hits\tis\t007\n")
+    assert ("# 1 Hits", "is", "007") in kg.read(tmp_path / "facts.tsv").rows()
     assert "line 6 begins like a comment" in caplog.text

@@ -14,6 +14,7 @@ from pyoxigraph import QueryResultsFormat
 
 from subspan.kg.graph.attributes import KINDS, Attributes
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.names import Names
 from subspan.kg.io import node_table
 from subspan.kg.io.graph_formats import detect_format, read_statements
 from subspan.kg.io.literals import describe_subjects
@@ -50,9 +51,23 @@ def read_side_files(options: SideFiles, report: ReadReport, found: list[Source])
                     log.warning("%s holds no %s.", describe(source), kind)
         parts += [_read(source.data, "nodes", options, report) for source in found]
     parts += report.nodes
+    is_separate = bool(options.get("separate_ids"))
+    parts += [node_table.describe_nodes(*rows, is_separate, report) for rows in report.node_rows]
     if report.described:
         parts.append(describe_subjects(pl.concat(report.described)))
     return Attributes.gather(parts) if parts else Attributes()
+
+
+def with_ids_of(attributes: Attributes, entities: Names) -> Attributes:
+    """Give the attributes of `7.0` to `7`, or the reverse, if only that one is an entity."""
+    if not attributes:
+        return attributes
+    name = pl.col("id")
+    numbers = attributes.ids.to_frame().filter(name.str.contains(r"^(.*:)?-?\d+(\.0)?$"))
+    unknown = numbers.join(entities.matched(numbers), on="id", how="anti")
+    twin = pl.when(name.str.ends_with(".0")).then(name.str.head(-2)).otherwise(name + ".0")
+    found = entities.matched(unknown.select(id=twin, written=name))
+    return attributes.united(dict(found["written", "id"].rows())) if found.height else attributes
 
 
 def is_node_table(source: Source) -> bool:

@@ -1,6 +1,6 @@
 """Anomaly scores: beside river's HalfSpaceTrees and a running z-score, on logs and logins, and at length.
 
-    python benchmarks/streams.py DATA [tables speed others logins alerts memory]
+    python benchmarks/streams.py DATA [generated tables speed others logins alerts memory]
 
 DATA has adbench/*.npz, shuttle/shuttle.csv.gz, lanl/user_days.csv.gz, bgl/BGL_2k.log, openssh/OpenSSH_2k.log and
 nab/nyc_taxi.csv.
@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import anomalies
 import measuring
 import numpy as np
 import polars as pl
@@ -65,6 +66,17 @@ def tables(data, out):
         rows.append([*ours, *(roc_auc_score(labels, scores) for scores in theirs)])
         print_row(path.stem.partition("_")[2], *rows[-1])
     print_row("mean", *(f"{mean:.4f}" for mean in np.mean(rows, 0)))
+
+
+def generated(_, out):
+    """Score 25 generated tables for each kind of anomaly."""
+    print_row("Anomalies", "AUC", "Average precision", header=True)
+    for kind in anomalies.KINDS:
+        results = []
+        for seed in range(25):
+            table, labels = anomalies.generated(kind, seed)
+            results.append(subspan.stream(pl.DataFrame(table).with_columns(label=labels), out, label="label"))
+        print_row(kind, *np.mean([(each.auc, each.average_precision) for each in results], 0))
 
 
 def speed(data, out):

@@ -17,6 +17,8 @@ ODD = COUNT - 10
 # Each detector's settings, and the word that should name what is odd about one event.
 DETECTORS = {
     "neighbours": ({"detectors": ["neighbours"]}, "size"),
+    "gaussian": ({"detectors": ["gaussian"]}, None),
+    "values": ({"detectors": ["values"]}, None),
     "forest": ({"detectors": ["forest"]}, None),
     "extremes": ({"detectors": ["extremes"]}, "size"),
     "counts": ({"detectors": ["counts"]}, "host"),

@@ -1,6 +1,6 @@
 """Which detectors judge a stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from torch import nn
@@ -13,19 +13,25 @@ from subspan.stream.detectors.detector import Detector
 from subspan.stream.detectors.ensemble import Ensemble
 from subspan.stream.detectors.extremes import Extremes
 from subspan.stream.detectors.forest import Forest
+from subspan.stream.detectors.gaussian import MOST_COLUMNS, Gaussian
 from subspan.stream.detectors.habits import Habits
 from subspan.stream.detectors.language import LanguageModel
 from subspan.stream.detectors.neighbours import Neighbours
 from subspan.stream.detectors.network import Network
 from subspan.stream.detectors.templates import Templates
+from subspan.stream.detectors.values import Values
 from subspan.stream.encode import Encoder, LineEncoder, TableEncoder
 from subspan.stream.read import Events
 from subspan.stream.settings import StreamRunSettings, StreamSettings
 
-_NEEDS = {
-    "neighbours": "a column of numbers",
-    "extremes": "a column of numbers",
-    "forest": "a column of numbers",
+_FOR_NUMBERS: dict[str, Callable[[TableEncoder, int], Detector]] = {
+    "neighbours": Neighbours,
+    "gaussian": Gaussian,
+    "values": Values,
+    "extremes": Extremes,
+    "forest": Forest,
+}
+_NEEDS = dict.fromkeys(_FOR_NUMBERS, "a column of numbers") | {
     "counts": "a column of categories",
     "habits": "`by`, and a column of numbers",
     "templates": "`text=True`",
@@ -52,8 +58,10 @@ def usual_detectors(columns: Sequence[Column], settings: StreamSettings) -> list
     if "number" in kinds and settings.by:
         return [*names, "habits"]
     if "number" in kinds:
+        is_wide = sum(column.kind == "number" for column in columns) > MOST_COLUMNS
         # Only the network sets a number against the time of day.
-        names += ["neighbours", "forest", "extremes", *(["network"] if "time" in kinds else [])]
+        names += ["neighbours", "forest" if is_wide else "gaussian", "values"]
+        names += ["network"] * ("time" in kinds)
     return names or ["network"]
 
 
@@ -91,12 +99,8 @@ def _member(
         raise InputError(f"The detector {name} is for tables. Text has templates and network.")
     if name == "network":
         return Network(Autoencoder(encoder, task), task, seed)
-    if name == "neighbours" and encoder.numbers:
-        return Neighbours(encoder, seed)
-    if name == "forest" and encoder.numbers:
-        return Forest(encoder, seed)
-    if name == "extremes" and encoder.numbers:
-        return Extremes(encoder, seed)
+    if name in _FOR_NUMBERS and encoder.numbers:
+        return _FOR_NUMBERS[name](encoder, seed)
     if name == "counts" and encoder.categories:
         return Counts(encoder, by, task.keys)
     if name == "habits" and by and encoder.numbers:

@@ -35,6 +35,8 @@ from subspan.tables.packed import is_pipe
 log = logging.getLogger(__name__)
 _MOST_LISTED = 10_000
 _MOST_BAD_AT_FIRST = 10_000
+_FEW_BAD = 5
+_CURES = "For a table, check `separator` and `kinds`. For a log, give `text=True`."
 _LEAST_ALERT = 1e-6
 
 
@@ -211,6 +213,11 @@ def stream(
                 _write_unscored(scores, block)
         _write_unscored(scores, _no_events(layout.events))  # even an empty input has its file
     found = summary.result(bool(layout.label))
+    if 2 * found["malformed"] > found["rows"]:
+        raise InputError(
+            f"{found['malformed']:,} of {found['rows']:,} rows are malformed, and have no score. "
+            f"The column 'problem' in {out} says why. {_CURES}"
+        )
     if found["malformed"]:
         log.warning(
             "%s malformed row(s) have no score. The column 'problem' says why.",
@@ -245,12 +252,17 @@ def _warm_up(events: Events, live: Scores | None) -> tuple[pl.DataFrame, Iterato
     held = _no_events(events)
     for block in events.blocks:
         held = pl.concat([held, block], how="diagonal")
+        # Words are no cells, so they differ in number from line to line.
+        if events.separator == " " and held["problem"].count() > max(held.height / 5, _FEW_BAD):
+            raise InputError(
+                f"The lines of {events.source} have different numbers of words, so it is no table. "
+                "For a log, give `text=True`."
+            )
         if held["problem"].null_count() >= WARM_UP:
             break
         if held.height > _MOST_BAD_AT_FIRST:
             raise InputError(
-                f"Nearly every row is malformed, with {held['problem'].drop_nulls()[0]}. "
-                "Check `separator`."
+                f"Nearly every row is malformed, with {held['problem'].drop_nulls()[0]}. {_CURES}"
             )
         if live and block.height:
             _write_unscored(live, block)

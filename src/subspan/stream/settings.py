@@ -11,7 +11,15 @@ from subspan.runtime.errors import InputError
 
 Kind = Literal["number", "category", "time", "ignore"]
 DetectorName = Literal[
-    "neighbours", "forest", "extremes", "counts", "habits", "templates", "network"
+    "neighbours",
+    "gaussian",
+    "values",
+    "forest",
+    "extremes",
+    "counts",
+    "habits",
+    "templates",
+    "network",
 ]
 WINDOW = 20_000
 WARM_UP = 32
@@ -49,8 +57,8 @@ class StreamSettings(Section):
     text: bool = False
     """Model lines of text, and not a table's rows."""
     detectors: tuple[DetectorName, ...] = Field(("network",), min_length=1)
-    """Any of `neighbours`, `forest`, `extremes`, `counts`, `habits`, `templates` and `network`. A
-    new model gets those that suit its columns."""
+    """Any of `neighbours`, `gaussian`, `values`, `forest`, `extremes`, `counts`, `habits`,
+    `templates` and `network`. A new model gets those that suit its columns."""
     by: str | None = None
     """The column of the entity against whose own history each event is judged."""
     window: int = Field(WINDOW, ge=1, le=10**7)

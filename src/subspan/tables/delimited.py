@@ -18,6 +18,7 @@ from subspan.tables.table import Table
 _SAMPLE = 200  # lines that decide the separator and the header
 _MOST_TITLES = 20
 _PREAMBLE = re.compile(r"(?:[ \t]*(?:(?:[#!%]|//).*)?\n){0,10000}")
+_FIELDS = re.compile(r"(?im)^#fields:?([\t ])(.+)")  # the header, in the logs of Zeek and IIS
 # What pandas, R, Polars, DuckDB, Spark and Excel call a column that has no name.
 _DEFAULT_NAME = re.compile(r"(?i)(|v|x|x\.|_c|col(?:umn)?[_ ]?|field_?)([01])")
 _INDEX_NAMES = ("", "Unnamed: 0", "index")
@@ -54,6 +55,8 @@ class DelimitedTable(Table):
             opening = markup.rewritten(1, opening)
             blocks = ((line, markup.rewritten(line, text)) for line, text in blocks)
             has_header = markup.has_header if has_header is None else has_header
+        if fields := _FIELDS.search(_preamble_of(opening)):
+            separator = separator or fields[1]
         skipped, lines = _after_preamble(opening, min_width, separator)
         self._blocks = _without_lines(blocks, skipped)
         self.dialect = Dialect.of(lines, min_width, separator)
@@ -74,6 +77,9 @@ class DelimitedTable(Table):
             if has_header is not False and is_header(cells):
                 self.header = [cells[0].lstrip("# "), *cells[1:]]
                 self.first_line = line + 1
+        self._has_fields = bool(fields) and has_header is not False
+        if fields and self._has_fields:
+            self.header = fields[2].strip().split(fields[1])
         if not self.header:
             self._find_start(sample.head(_MOST_TITLES), is_header, min_width, has_header)
         self._repeated = self.header
@@ -89,6 +95,9 @@ class DelimitedTable(Table):
             # R's write.table gives the column of row numbers no cell in the header.
             if len(self.header) == self.width - 1 and _are_numbered(self._from_first_line(sample)):
                 self.header.insert(0, "")
+            # Windows' Event Viewer gives its last column, the message, no name.
+            elif len(self.header) == self.width - 1 and _end_in_long_cells(sample):
+                self.header.append(str(self.width))
             self.width = len(self.header)
 
     def _find_start(
@@ -158,6 +167,8 @@ class DelimitedTable(Table):
             is_title |= (_CELLS.first() == "```") & (_CELLS.len() == 1)  # a code fence ends
             too_many = pl.when(_CELLS.len() > width).then(_CELLS.len())
             problem = pl.format(f"{{}} cells where other rows have {width}", too_many)
+        if self._has_fields:  # such a log has more of its comments after each restart
+            is_title |= _CELLS.first().str.starts_with("#")
         if self._repeated:  # files that were joined repeat the header
             is_title |= pl.col("cells") == pl.lit(self._repeated, pl.List(pl.String))
         columns = {str(i): self._column(place) for i, place in enumerate(places)}
@@ -184,13 +195,21 @@ class DelimitedTable(Table):
         return rows.filter(pl.col("line") >= self.first_line)
 
 
+def _preamble_of(opening: str) -> str:
+    preamble = _PREAMBLE.match(opening)
+    return preamble[0] if preamble else ""
+
+
+def _end_in_long_cells(rows: pl.DataFrame) -> bool:
+    return bool(rows["cells"].list.last().str.contains("\n").any())
+
+
 def _after_preamble(opening: str, min_width: int, separator: str | None) -> tuple[int, list[str]]:
     """Return how many comment lines open a file, and the lines that follow them.
 
     A name may begin like a comment, so the last of them stay if they have as many cells as a row.
     """
-    preamble = _PREAMBLE.match(opening)
-    end = preamble.end() if preamble else 0
+    end = len(_preamble_of(opening))
     marked = opening[:end].split("\n")[:-1]
     rest = opening[end:].split("\n", _SAMPLE)[:_SAMPLE]
     skipped = 0

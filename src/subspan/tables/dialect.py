@@ -16,6 +16,7 @@ ROWS: dict[str, Any] = {"line": pl.Int64, "cells": pl.List(pl.String), "count": 
 """`cells` has no blanks round a cell and no empty cells at its end. `count` includes those."""
 _SEPARATORS = ("\t", ",", ";", "|", " ")  # in order of preference
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+_LONG_CELL = re.compile(r'(?<=[,;])"(?:[^"\n]|"")*+\n(?:[^"]|"")*+(?:"(?=[,;\n]|\Z)|\Z)')
 _BLANKS = " \t\xa0\ufeff\x1a"
 # Polars takes in strings far faster than lists. No cell holds this, since line ends are line feeds.
 _JOINER = "\r"
@@ -120,6 +121,8 @@ def _find_separator(lines: list[str], min_width: int) -> str:
     """Choose the separator that cuts the most lines into one and the same number of cells."""
     if hint := re.fullmatch("sep=([\t,;|])", lines[0]):
         return hint[1]
+    # The further lines of a quoted cell are no rows.
+    lines = _LONG_CELL.sub("_", "\n".join(lines)).split("\n")
     filled = [line.strip(" ") for line in lines if line.strip(_BLANKS)]
     unquoted = [re.sub('"[^"]*"', "_", line) for line in filled]
 

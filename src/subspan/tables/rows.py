@@ -8,7 +8,8 @@ import polars as pl
 
 from subspan.tables.dialect import ROWS, Dialect, trimmed
 
-_MOST_LINES_IN_ROW = 20
+_FEW_LINES = 20
+_MOST_LINES = 2000  # of one row
 
 
 def strict_rows(blocks: Iterable[tuple[int, str]], dialect: Dialect) -> Iterator[pl.DataFrame]:
@@ -33,7 +34,7 @@ def forgiven_rows(
 ) -> Iterator[pl.DataFrame]:
     """Yield the rows of a stream, which nothing may stop.
 
-    A quoted cell may run over a few lines, if that makes a row of `width` cells. Otherwise
+    A quoted cell may run over many lines, if that makes a row of `width` cells. Otherwise
     its first line alone is bad, and has a `count` of 0.
     """
     held: list[str] = []
@@ -48,8 +49,12 @@ def forgiven_rows(
         if line:
             end = line + text.count("\n")
         while done < len(lines):
-            cells, span = _first_row(lines[done : done + _MOST_LINES_IN_ROW], dialect.separator)
-            if cells is None and line and done + span == len(lines) and span < _MOST_LINES_IN_ROW:
+            most = _FEW_LINES
+            cells, span = _first_row(lines[done : done + most], dialect.separator)
+            if cells is None and not _are_rows(lines[done : done + most], dialect.separator, width):
+                most = _MOST_LINES
+                cells, span = _first_row(lines[done : done + most], dialect.separator)
+            if cells is None and line and done + span == len(lines) and span < most:
                 break  # the rest may be on its way
             number = end - len(lines) + done
             if cells is not None and (span == 1 or len(cells) == width):
@@ -60,6 +65,11 @@ def forgiven_rows(
                 done += 1
         held = lines[done:]
         yield trimmed(pl.DataFrame(rows, ROWS, orient="row"), pl.element())
+
+
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Say whether most lines are rows of their own. Then a quote before them was left open."""
+    return 2 * sum(line.count(separator) >= width - 1 for line in lines) > len(lines)
 
 
 def _first_row(lines: list[str], separator: str) -> tuple[list[str] | None, int]:

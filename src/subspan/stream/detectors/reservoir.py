@@ -12,7 +12,7 @@ from subspan.stream.detectors.detector import Detector, Numbers, Verdict
 from subspan.stream.encode import Rows, TableEncoder
 
 SIZE = 1024
-_HORIZON = 30_000  # events; the sample turns over in about that many, and so follows a shift
+HORIZON = 30_000  # events; the sample turns over in about that many, and so follows a shift
 _ODD_CHANCE = 0.3
 _STALE_SHARE = 0.3  # of the sample that is new when a detector is fitted again
 
@@ -61,7 +61,7 @@ class Sampled(Detector):
         room = SIZE - len(self._sample)
         if room:
             self._sample = np.concatenate([self._sample, rows[taken[:room], : self._width]])
-        seen = np.minimum(self._learned + 1 + np.arange(len(taken)), _HORIZON)
+        seen = np.minimum(self._learned + 1 + np.arange(len(taken)), HORIZON)
         places = (seen * random.random(len(taken))).astype(np.int64)[room:]
         self._sample[places[places < SIZE]] = rows[taken[room:][places < SIZE], : self._width]
         self._learned += len(rows)

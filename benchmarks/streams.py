@@ -166,7 +166,7 @@ def memory(data, out):
 
 
 # Memory comes first, since a child's peak starts from its parent's.
-PARTS = {part.__name__: part for part in (memory, tables, speed, others, logins, alerts)}
+PARTS = {part.__name__: part for part in (memory, generated, tables, speed, others, logins, alerts)}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("data", type=Path)
 parser.add_argument("parts", nargs="*", default=list(PARTS))

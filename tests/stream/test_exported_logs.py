@@ -5,6 +5,7 @@ import random
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import subspan
 
@@ -67,11 +68,12 @@ def test_mostly_malformed_rows_are_an_error(scored, tmp_path):
     assert pl.read_csv(tmp_path / "scores.csv")["score"].count() == 40
 
 
-def test_a_cluster_of_anomalies_outranks_harmless_spikes(tmp_path):
+def test_a_broken_dependency_is_found_though_each_value_is_usual(tmp_path):
     draw = np.random.default_rng(0)
-    table = draw.normal(size=(12_000, 6))
-    is_odd = draw.random(len(table)) < 0.05
-    table[is_odd, :2] += 6
-    table[draw.random(len(table)) < 0.003, 5] = 15
-    result = subspan.stream(pl.DataFrame(table).with_columns(label=is_odd), tmp_path / "scores.csv", label="label")
-    assert result.average_precision > 0.85
+    table = draw.normal(size=(6000, 12))
+    table[:, 1] = table[:, 0] + draw.normal(0, 0.05, len(table))
+    is_odd = draw.random(len(table)) < 0.01
+    table[is_odd, 1] *= -1
+    events = pl.DataFrame(table).with_columns(label=is_odd)
+    result = subspan.stream(events, tmp_path / "scores.csv", label="label")
+    assert result.auc > 0.85 > 0.6 > roc_auc_score(is_odd, np.abs(table).max(1))

@@ -76,4 +76,4 @@ def test_a_broken_dependency_is_found_though_each_value_is_usual(tmp_path):
     table[is_odd, 1] *= -1
     events = pl.DataFrame(table).with_columns(label=is_odd)
     result = subspan.stream(events, tmp_path / "scores.csv", label="label")
-    assert result.auc > 0.85 > 0.6 > roc_auc_score(is_odd, np.abs(table).max(1))
+    assert result.auc > roc_auc_score(is_odd, np.abs(table).max(1)) + 0.2

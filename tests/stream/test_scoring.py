@@ -263,4 +263,4 @@ def test_safekits_specification(tmp_path):
 @pytest.mark.realdata
 def test_shuttle(real_data, tmp_path):
     result = subspan.stream(real_data / "shuttle/shuttle.csv.gz", tmp_path / "s.csv", label="anomaly")
-    assert (result.auc >= 0.99, result.average_precision >= 0.82) == (True, True)
+    assert (result.auc >= 0.99, result.average_precision >= 0.93) == (True, True)

@@ -5,31 +5,81 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import torch
+import torch_reranker
 from graphs import VARIANTS, make_task, random_graph, triples
 from scipy.special import expit, logit, logsumexp
 
 from subspan.compiled.matrices import product
-from subspan.kg.blend.network import RerankerNetwork
-from subspan.kg.blend.reranker import ABSENT, Reranker
+from subspan.kg.blend import gradients
+from subspan.kg.blend.network import ABSENT, Network, shapes
+from subspan.kg.blend.reranker import Reranker, fixed_weights
 from subspan.kg.calibration.blend import Scaling
 from subspan.kg.graph.adjacency import adjacency_of
 from subspan.kg.graph.query_prior import choose_queries
 from subspan.kg.members import kernels
 
 
-def test_the_reranker_answers_as_its_definition_does():
-    random = torch.Generator().manual_seed(0)
-    features = torch.randn(7, 11, 5, generator=random)
-    model = RerankerNetwork(3 * features[0], relations=4, networks=3, width=40, random=random)
-    is_real = torch.rand(7, 11, generator=random) < 0.8
-    found = Reranker([], model.weights()).logits(features.numpy(), is_real.numpy(), 2)
+def random_weights(random, networks, features, width):
+    sizes = shapes(features, 4, width).items()
+    weights = {name: random.normal(0, 0.2, (networks, *shape)).astype(np.float32) for name, shape in sizes}
+    return weights | {"mean": random.random(features, np.float32), "scale": 0.1 + random.random(features, np.float32)}
+
+
+def torch_forward(weights, number, features, counts, relations):
+    network = {name: torch.tensor(weights[name][number], requires_grad=True) for name in Network._fields}
+    inputs = map(torch.from_numpy, (weights["mean"], weights["scale"], features, counts, relations))
+    return network, *torch_reranker.forward(network, *inputs)
+
+
+@pytest.mark.parametrize(("candidates", "width"), [(11, 5), (96, 32), (70, 45)])
+def test_the_reranker_answers_as_its_definition_does(candidates, width):
+    random = np.random.default_rng(0)
+    features = random.standard_normal((7, candidates, width), np.float32)
+    is_real = random.random((7, candidates)) < 0.8
+    found = Reranker([], fixed_weights(width, 4)).logits(features, is_real, 2)
     np.testing.assert_allclose(found[is_real], features[..., 0][is_real], atol=1e-5)  # untrained, it is the guess
-    for parameter in model.parameters():
-        parameter.data.normal_(0, 0.3, generator=random)
-    counts = torch.where(is_real, 0, ABSENT)
-    each = [model(model.network(k), features, counts, torch.full((7,), 2))[1].detach() for k in range(3)]
-    found = Reranker([], model.weights()).logits(features.numpy(), is_real.numpy(), 2)
-    np.testing.assert_allclose(found[is_real], torch.stack(each).mean(0)[is_real], atol=1e-4)
+    weights = random_weights(random, 3, width, 64)
+    for name, shape in shapes(width, 4, 64).items():  # stored layers may have any width, such as 48 and 24
+        if "query" not in name and "linear" not in name:
+            sizes = [{64: 48, 32: 24}.get(size) for size in shape]
+            sizes[0] = None if name == "first" else sizes[0]
+            weights[name] = weights[name][:, *map(slice, sizes)]
+    relations = random.integers(4, size=7)
+    counts = np.where(is_real, 0, ABSENT).astype(np.float32)
+    each = [torch_forward(weights, k, features, counts, relations)[2].detach().numpy() for k in range(3)]
+    found = Reranker([], weights).logits(features, is_real, relations)
+    np.testing.assert_allclose(found[is_real], np.mean(each, 0)[is_real], atol=2e-4, rtol=1e-4)
+    assert found[~is_real].max() < found[is_real].min()
+
+
+@pytest.mark.parametrize(("candidates", "width"), [(9, 32), (60, 64)])
+def test_the_rerankers_gradients_are_autograds(candidates, width):
+    random = np.random.default_rng(0)
+    shape = 12, candidates
+    features = random.standard_normal((*shape, 37)).astype(np.float16)
+    priorities = np.where(random.random(shape) < 0.9, random.normal(size=shape), ABSENT).astype(np.float32)
+    is_answer = (random.random(shape) < 0.1) & (priorities > ABSENT)
+    relations = random.integers(4, size=12)
+    sizes, ratios = 0.5 + random.random((2, 12), np.float32)
+    noise = random.standard_exponential(1000, np.float32)
+    draws = random.integers(900, size=12)
+    weights = random_weights(random, 1, 37, width)
+    scaling = weights["mean"], 1 / weights["scale"]
+    data = gradients.Data(features.view(np.uint16), priorities, is_answer, relations, sizes, ratios, *scaling, noise)
+    (network,) = Reranker([], weights).networks
+    out = Network(*map(np.zeros_like, network))
+    loss = gradients.add_gradients(network, data, np.arange(12), draws, gradients.new_work(network, candidates), out)
+
+    drawn = priorities + noise[draws[:, None] + np.arange(candidates)]
+    order = np.argsort(-drawn, kind="stable")
+    taken = np.arange(12)[:, None], order[:, : gradients.SAMPLED]
+    bar = np.take_along_axis(drawn, order[:, gradients.SAMPLED :], 1).max(1, keepdims=True, initial=ABSENT)
+    counts = np.where(priorities[taken] > ABSENT, (bar - priorities[taken]).clip(0), ABSENT).astype(np.float32)
+    parameters, *outputs = torch_forward(weights, 0, features[taken], counts, relations)
+    expected = torch_reranker.loss(*outputs, *map(torch.from_numpy, (counts, is_answer[taken], sizes, ratios)))
+    assert loss == pytest.approx(expected.item(), rel=1e-4)
+    for name, gradient in zip(parameters, torch.autograd.grad(expected, list(parameters.values())), strict=True):
+        np.testing.assert_allclose(getattr(out, name), gradient, atol=1e-3 * gradient.abs().max(), err_msg=name)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (700, 9, 2), (5, 33, 70)])

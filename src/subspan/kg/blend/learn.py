@@ -11,19 +11,18 @@ from subspan.engine.run import Result
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.ensemble import GUESS, Ensemble
 from subspan.kg.blend.examples import Examples
-from subspan.kg.blend.network import RerankerNetwork
 from subspan.kg.blend.predictor import BlendPredictor
-from subspan.kg.blend.reranker import Reranker
+from subspan.kg.blend.reranker import Reranker, fixed_weights
 from subspan.kg.blend.run_settings import BlendRunSettings
-from subspan.kg.blend.task import BATCH, RerankerTask
+from subspan.kg.blend.task import BATCH, RerankerModel, RerankerTask
 from subspan.kg.blend.validation import Validation
 from subspan.kg.calibration.blend import Scaling
-from subspan.kg.graph.facts import Flags, Ids, evenly
+from subspan.kg.graph.facts import Flags, Ids
 from subspan.kg.graph.graph import Graph
 from subspan.kg.job import Job
 from subspan.kg.matching.finder import UNDECIDED, Finder
 from subspan.runs.settings import merge
-from subspan.runtime import machine, seeds
+from subspan.runtime import machine
 
 log = logging.getLogger(__name__)
 _FEWEST_ANSWERS = 100  # among the candidates, for a reranker to be learned
@@ -32,8 +31,8 @@ _MOST_PASSES = 6  # over the examples; more would only overfit
 
 def untrained_blend(graph: Graph, ensemble: Ensemble) -> BlendPredictor:
     """Return the members with a reranker that has learned nothing, and gives the fixed guess."""
-    network = RerankerNetwork(torch.zeros(1, 1), 2 * len(graph.relations), 1, 2, torch.Generator())
-    return BlendPredictor(graph, ensemble, Reranker([GUESS], network.weights()), Scaling())
+    reranker = Reranker([GUESS], fixed_weights(1, 2 * len(graph.relations)))
+    return BlendPredictor(graph, ensemble, reranker, Scaling())
 
 
 def train_reranker(
@@ -52,15 +51,17 @@ def train_reranker(
     assumed = graph.with_splits(graph.train, graph.valid).lacking
     with machine.using_threads(None):  # which puts torch's count back afterwards
         torch.set_num_threads(1)
-        model = _new_network(examples, len(graph.relations), settings)
+        sizes = 2 * len(graph.relations), settings.blend.networks, settings.blend.width
+        model = RerankerModel(examples, *sizes, settings.train.seed)
         task = RerankerTask(model, examples, validation, assumed, training.train, job.group)
         result = job._replace(force=False).run_task(task, training)  # sync
         result = replace(result, status="finished", valid=task.evaluate("valid"))
-        rows = np.flatnonzero(examples.parts() < model.networks)
-        logits = task.out_of_fold(rows)
+        rows = np.flatnonzero(examples.parts() < settings.blend.networks)
+        logits = task.logits(rows, True)  # sync
         # The networks' mean is less extreme than any one of them, and ranks at least as well. So
         # the scaling is fitted to the mean's values, in the order that was found out of fold.
-        logits.flat[np.argsort(logits, None, "stable")] = np.sort(task.together(rows), None)
+        together = task.logits(rows, False)  # sync
+        logits.flat[np.argsort(logits, None, "stable")] = np.sort(together, None)
     # Candidates that could not be held out would all count as false.
     is_eligible = graph.can_be_held_out
     weights = (examples.weights * is_eligible[examples.heads])[rows, None]
@@ -84,17 +85,6 @@ def _are_given_away(graph: Graph, examples: Examples, rows: Ids) -> Flags:
     facts = graph.facts_of(*ends).converted(np.ravel)
     twins = Finder(graph).twins(UNDECIDED, None)
     return twins.are_repeats(facts, graph.known).reshape(candidates.shape)
-
-
-def _new_network(examples: Examples, relations: int, settings: BlendRunSettings) -> RerankerNetwork:
-    rows = evenly(np.arange(len(examples.heads)), 2000)
-    sample = torch.from_numpy(examples.features[rows][examples.candidates[rows] >= 0]).float()
-    if not len(sample):  # every possible fact is in the graph
-        sample = torch.zeros(1, sample.shape[1])
-    random = seeds.generator(settings.train.seed, "reranker")
-    return RerankerNetwork(
-        sample, 2 * relations, settings.blend.networks, settings.blend.width, random
-    )
 
 
 def _training_settings(settings: BlendRunSettings, examples: Examples) -> RunSettings:

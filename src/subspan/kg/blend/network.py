@@ -1,4 +1,4 @@
-"""The reranker in torch.
+"""The reranker's network, as kernels. `tests/torch_reranker.py` has the same formula in torch.
 
 A network scores each candidate with two layers over its features, which correct the fixed guess.
 The second layer also sees a summary of the query's other candidates. A softmax turns the scores
@@ -7,90 +7,218 @@ into shares, by which the candidates are ranked.
 Most queries lack no answer, so a share is not a probability. A small second network reads the
 features of the leading candidates, and gives the query an offset and a slope. Those turn the logs
 of the shares into logits, and keep their order.
-
-The last layers start at zero, so an untrained reranker returns the fixed guess.
 """
 
-import torch
-from torch import Tensor, nn
+import math
+from typing import NamedTuple
 
-from subspan.kg.blend.reranker import CLIP, Weights
+from numpy import float32 as f32
 
-_QUERY_WIDTH = 32
+from subspan.compiled import rows, simd
+from subspan.compiled.jit import inline, inner, kernel
+from subspan.compiled.matrices import PANEL
+from subspan.compiled.rows import Floats, Ids, Scalar, aligned_zeros
+
+ABSENT = -1e4
+"""The score of an empty place."""
+CLIP = 8
+"""A feature is clipped to this many standard deviations from its mean."""
+UNIT = 32
+"""The width of each layer is a multiple of this."""
 
 
-class RerankerNetwork(nn.Module):
-    """Several networks. Each parameter has a first axis for them."""
+class Network(NamedTuple):
+    """One network's parameters, or their gradients. `shapes` gives their sizes."""
 
-    mean: Tensor
-    scale: Tensor
+    first: Floats
+    first_bias: Floats
+    second: Floats
+    second_bias: Floats
+    context: Floats
+    last: Floats
+    linear: Floats
+    query_first: Floats
+    query_bias: Floats
+    query_last: Floats
+    query_last_bias: Floats
+    relation_bias: Floats
+    relation_linear: Floats
+    relation_query_bias: Floats
 
-    def __init__(
-        self, sample: Tensor, relations: int, networks: int, width: int, random: torch.Generator
-    ) -> None:
-        """`sample` has rows of features, by which the inputs are standardised."""
-        super().__init__()
-        self.networks = networks
-        features = sample.shape[1]
-        self.register_buffer("mean", sample.mean(0))
-        self.register_buffer("scale", sample.std(0, correction=0).clamp(min=0.1))
-        drawn = {
-            "first": (features, width),
-            "second": (width, width // 2),
-            "query_first": (features + 1, _QUERY_WIDTH),
-        }
-        zero = {
-            "first_bias": (width,),
-            "relation_bias": (relations, width),
-            "context": (width, width // 2),
-            "second_bias": (width // 2,),
-            "last": (width // 2,),
-            "linear": (features,),
-            "relation_linear": (relations, features),
-            "query_bias": (_QUERY_WIDTH,),
-            "relation_query_bias": (relations, _QUERY_WIDTH),
-            "query_last": (_QUERY_WIDTH, 2),
-            "query_last_bias": (2,),
-        }
-        for name, shape in drawn.items():
-            values = torch.randn(networks, *shape, generator=random) / shape[0] ** 0.5
-            self.register_parameter(name, nn.Parameter(values))
-        for name, size in zero.items():
-            self.register_parameter(name, nn.Parameter(torch.zeros(networks, *size)))
 
-    def weights(self) -> Weights:
-        """Return the arrays that `Reranker` takes, which share this module's memory."""
-        return {name: tensor.numpy() for name, tensor in self.state_dict().items()}
+def whole_units(width: int) -> int:
+    """Round a width up to a multiple of UNIT."""
+    return -(-width // UNIT) * UNIT
 
-    def network(self, number: int) -> dict[str, Tensor]:
-        """Return one network's parameters, as leaves that share this module's memory."""
-        return {name: p.detach()[number].requires_grad_() for name, p in self.named_parameters()}
 
-    def forward(
-        self, network: Weights, features: Tensor, counts: Tensor, relation: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the logs of the shares, and the logits, for [query, candidate].
+def shapes(features: int, relations: int, width: int) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each field of a `Network`, in order."""
+    first = whole_units(width)
+    second = whole_units(width // 2)
+    return {
+        "first": (features, first),
+        "first_bias": (first,),
+        "second": (first, second),
+        "second_bias": (second,),
+        "context": (first, second),
+        "last": (second,),
+        "linear": (features,),
+        "query_first": (features + 1, UNIT),
+        "query_bias": (UNIT,),
+        "query_last": (UNIT, 2),
+        "query_last_bias": (2,),
+        "relation_bias": (relations, first),
+        "relation_linear": (relations, features),
+        "relation_query_bias": (relations, UNIT),
+    }
 
-        Candidates may be a sample. `counts` has the log of how many candidates each one represents,
-        and ABSENT in an empty place.
-        """
-        guess = features[..., 0].float()
-        inputs = features.float().sub(self.mean).div_(self.scale).clamp_(-CLIP, CLIP)
-        bias = network["first_bias"] + network["relation_bias"][relation]
-        hidden = (inputs @ network["first"]).add_(bias[:, None]).relu_()
-        context = (guess + counts).softmax(1)[:, None] @ hidden @ network["context"]
-        hidden = (hidden @ network["second"]).add_(context + network["second_bias"]).relu_()
-        linear = network["linear"] + network["relation_linear"][relation]
-        scores = guess + hidden @ network["last"] + (linear[:, None] @ inputs.mT)[:, 0]
-        shares = scores - (scores + counts).logsumexp(1, keepdim=True)
 
-        # The probability's loss is noisy, so its gradient must not reach the ranking.
-        fixed = shares.detach()
-        masses = (fixed + counts).exp()
-        entropy = -(masses * fixed).sum(1, keepdim=True)
-        summary = torch.cat([(masses[:, None] @ inputs)[:, 0], entropy], 1)
-        bias = network["query_bias"] + network["relation_query_bias"][relation]
-        hidden = (summary @ network["query_first"] + bias).relu()
-        outputs = hidden @ network["query_last"] + network["query_last_bias"]
-        offset = outputs[:, :1] + (guess + counts).logsumexp(1, keepdim=True)
-        return shares, fixed * outputs[:, 1:].tanh().exp() + offset
+class Layers(NamedTuple):
+    """The values that `forward` computes for one query. The first three are its arguments."""
+
+    inputs: Floats  # [candidate, feature], standardised
+    guesses: Floats
+    counts: Floats  # the log of how many candidates each one represents; ABSENT in an empty place
+    attention: Floats  # the softmax of the guesses
+    first: Floats
+    pooled: Floats
+    context: Floats
+    second: Floats
+    linear: Floats
+    shares: Floats  # their logs
+    masses: Floats
+    summary: Floats
+    query: Floats
+    logits: Floats
+
+
+def new_layers(network: Network, candidates: int) -> Layers:
+    """Return room for a query with that many candidates."""
+    inputs = whole_units(len(network.query_first))
+    first, second = network.second.shape
+    each = (candidates,)
+    sizes = (candidates, inputs), each, each, each, (candidates, first), (first,), (second,)
+    more = (candidates, second), (inputs,), each, each, (inputs,), (UNIT,), each
+    return Layers(*(aligned_zeros(*shape) for shape in (*sizes, *more)))
+
+
+@inner
+def add_product(left: Floats, right: Floats, out: Floats) -> None:
+    """Add left @ right to `out`, four rows at a time."""
+    last = len(out) - 1
+    for j in range(0, out.shape[1], PANEL):
+        for i0 in range(0, len(out), 4):
+            i1 = min(i0 + 1, last)
+            i2 = min(i0 + 2, last)
+            i3 = min(i0 + 3, last)
+            l0, l1, l2, l3 = left[i0], left[i1], left[i2], left[i3]
+            p0 = simd.load(out[i0], j, PANEL)
+            p1 = simd.load(out[i1], j, PANEL)
+            p2 = simd.load(out[i2], j, PANEL)
+            p3 = simd.load(out[i3], j, PANEL)
+            for k in range(len(right)):
+                r = simd.load(right[k], j, PANEL)
+                p0 = simd.multiply_add(r, l0[k], p0)
+                p1 = simd.multiply_add(r, l1[k], p1)
+                p2 = simd.multiply_add(r, l2[k], p2)
+                p3 = simd.multiply_add(r, l3[k], p3)
+            simd.store(out[i0], j, p0)
+            simd.store(out[i1], j, p1)
+            simd.store(out[i2], j, p2)
+            simd.store(out[i3], j, p3)
+
+
+@inner
+def weighted_sum(weights: Floats, matrix: Floats, out: Floats) -> None:
+    """Set `out` to weights @ matrix."""
+    for j in range(0, len(out), UNIT):
+        total = simd.fill(0, UNIT)
+        for k in range(len(matrix)):
+            total = simd.multiply_add(simd.load(matrix[k], j, UNIT), weights[k], total)
+        simd.store(out, j, total)
+
+
+@inner
+def softmax(scores: Floats, counts: Floats, out: Floats) -> Scalar:
+    """Set `out` to the softmax of scores + counts, and return the log of its denominator."""
+    rows.combine(f32(1), scores, f32(1), counts, out, len(out))
+    top = rows.largest(out)
+    total = rows.exponentials(out, top, f32(1), out)
+    rows.scale(f32(1) / total, out, out, len(out))
+    return top + f32(math.log(total))
+
+
+@inner
+def _layer(inputs: Floats, weights: Floats, bias: Floats, more_bias: Floats, out: Floats) -> None:
+    for j in range(0, len(bias), UNIT):
+        both = simd.load(bias, j, UNIT) + simd.load(more_bias, j, UNIT)
+        for c in range(len(out)):
+            simd.store(out[c], j, both)
+    add_product(inputs, weights, out)
+    for c in range(len(out)):
+        for j in range(0, len(bias), UNIT):
+            simd.store(out[c], j, simd.maximum(simd.load(out[c], j, UNIT), 0))
+
+
+@inline
+def standardize(features: Floats, mean: Floats, factor: Floats, out: Floats) -> None:
+    """Set a candidate's inputs from its features."""
+    for f in range(len(mean)):
+        out[f] = min(max((features[f] - mean[f]) * factor[f], f32(-CLIP)), f32(CLIP))
+
+
+@inner
+def forward(network: Network, relation: int, at: Layers) -> Scalar:
+    """Fill in the layers, and return the log of the query's slope."""
+    features = len(network.linear)
+    guess_total = softmax(at.guesses, at.counts, at.attention)
+    _layer(at.inputs, network.first, network.first_bias, network.relation_bias[relation], at.first)
+    weighted_sum(at.attention, at.first, at.pooled)
+    weighted_sum(at.pooled, network.context, at.context)
+    _layer(at.first, network.second, network.second_bias, at.context, at.second)
+    own_linear = network.relation_linear[relation]
+    rows.combine(f32(1), network.linear, f32(1), own_linear, at.linear, features)
+    for c in range(len(at.shares)):
+        correction = rows.dot(at.second[c], network.last, len(network.last))
+        correction += rows.dot(at.inputs[c], at.linear, len(at.linear))
+        at.shares[c] = at.guesses[c] + correction
+    total = softmax(at.shares, at.counts, at.masses)
+    for c in range(len(at.shares)):
+        at.shares[c] -= total
+
+    weighted_sum(at.masses, at.inputs, at.summary)
+    at.summary[features] = -rows.dot(at.masses, at.shares, len(at.shares))
+    weighted_sum(at.summary, network.query_first, at.query)
+    offset = network.query_last_bias[0]
+    steepness = network.query_last_bias[1]
+    for j in range(UNIT):
+        bias = network.query_bias[j] + network.relation_query_bias[relation, j]
+        at.query[j] = max(at.query[j] + bias, f32(0))
+        offset += at.query[j] * network.query_last[j, 0]
+        steepness += at.query[j] * network.query_last[j, 1]
+    log_slope = f32(math.tanh(steepness))
+    slope = f32(math.exp(log_slope))
+    for c in range(len(at.shares)):
+        at.logits[c] = at.shares[c] * slope + (guess_total + offset)
+    return log_slope
+
+
+@kernel("reranks candidates")
+def add_logits(
+    network: Network,
+    mean: Floats,
+    factor: Floats,
+    relations: Ids,
+    features: Floats,
+    counts: Floats,
+    at: Layers,
+    out: Floats,
+) -> None:
+    """Add one network's logits to `out` [query, candidate]."""
+    for q in range(len(out)):
+        for c in range(len(at.counts)):
+            standardize(features[q, c], mean, factor, at.inputs[c])
+            at.guesses[c] = features[q, c, 0]
+            at.counts[c] = counts[q, c]
+        forward(network, relations[q], at)
+        rows.add_scaled(f32(1), at.logits, out[q], len(at.logits))

@@ -56,7 +56,7 @@ class BlendPredictor(Predictor):
         """Return the whole model, as a run folder stores it."""
         return {
             "members": self.ensemble.to_state(),
-            "reranker": self.reranker._asdict(),
+            "reranker": self.reranker.to_state(),
             "scaling": self.scaling,
         }
 

@@ -1,72 +1,65 @@
-"""The reranker as it answers, in NumPy. `network.py` explains it, and learns it in torch."""
+"""The reranker: the mean of a few small networks over a candidate's features."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from subspan.compiled.matrices import product
-from subspan.compiled.rows import Floats
-from subspan.kg.graph.facts import Flags
+from subspan.compiled.rows import Floats, aligned_zeros
+from subspan.kg.blend.network import ABSENT, Network, add_logits, new_layers, shapes
+from subspan.kg.graph.facts import Flags, Ids
+from subspan.runs.settings import Table
 
-ABSENT = -1e4
-"""The score of an empty place."""
-CLIP = 8
-"""A feature is clipped to this many standard deviations from its mean."""
 Weights = Mapping[str, Any]
+"""The inputs' `mean` and `scale`, and each field of `Network`, stacked for all networks."""
 
 
-class Reranker(NamedTuple):
-    """The mean of a few small networks over a candidate's features."""
+class Reranker:
+    """Turns the features of a query's candidates into logits."""
 
-    features: Sequence[str]
-    """The names of its inputs, in order. The first is the fixed guess."""
-    weights: Weights
-    """The inputs' `mean` and `scale`, and each parameter with a first axis for the networks."""
+    def __init__(self, features: Sequence[str], weights: Weights) -> None:
+        """`features` are the names of its inputs, in order. The first is the fixed guess."""
+        self.features = features
+        self.weights = weights
+        self._mean = np.array(weights["mean"], np.float32)
+        self._factor = 1 / np.array(weights["scale"], np.float32)
+        count, relations, width = weights["relation_bias"].shape
+        sizes = shapes(len(self._mean), relations, width)
+        self.networks = [
+            Network(*(_padded(weights[name][number], shape) for name, shape in sizes.items()))
+            for number in range(count)
+        ]
 
-    def logits(self, features: Floats, is_real: Flags, relation: int) -> Floats:
-        """Return the logit [query, candidate] that a candidate is a missing answer."""
-        weights = self.weights
-        inputs = ((features - weights["mean"]) / weights["scale"]).clip(-CLIP, CLIP)
-        guess = np.where(is_real, features[..., 0], ABSENT)
-        total: Floats = np.zeros_like(guess)
-        networks = len(weights["first"])
-        for number in range(networks):
-            network = {name: weights[name][number] for name in weights.keys() - {"mean", "scale"}}
-            total += _one_network(network, inputs, guess, relation)
-        total /= networks
-        return total
+    def to_state(self) -> Table:
+        """Return the arguments that make this reranker."""
+        return {"features": self.features, "weights": self.weights}
 
+    def logits(
+        self, features: Floats, is_real: Flags, relations: Ids | int, only: int | None = None
+    ) -> Floats:
+        """Return the logit [query, candidate] that a candidate is a missing answer.
 
-def _one_network(network: Weights, inputs: Floats, guess: Floats, relation: int) -> Floats:
-    guess_total = _log_total(guess)
-    hidden = product(inputs, network["first"])
-    hidden += network["first_bias"] + network["relation_bias"][relation]
-    np.maximum(hidden, 0, out=hidden)
-    context = product(_pooled(hidden, guess - guess_total), network["context"])
-    hidden = product(hidden, network["second"])
-    hidden += (context + network["second_bias"])[:, None]
-    np.maximum(hidden, 0, out=hidden)
-    linear = network["linear"] + network["relation_linear"][relation]
-    scores = guess + np.einsum("qch,h->qc", hidden, network["last"])
-    scores += np.einsum("qcf,f->qc", inputs, linear)
-
-    shares = scores - _log_total(scores)
-    entropy = -(np.exp(shares) * shares).sum(1, keepdims=True)
-    summary = np.hstack([_pooled(inputs, shares), entropy])
-    hidden = product(summary, network["query_first"]) + network["query_bias"]
-    hidden = np.maximum(hidden + network["relation_query_bias"][relation], 0)
-    offset, slope = (product(hidden, network["query_last"]) + network["query_last_bias"]).T
-    logits: Floats = shares * np.exp(np.tanh(slope))[:, None] + guess_total + offset[:, None]
-    return logits
+        It is the mean of all networks, unless `only` names one.
+        """
+        networks = self.networks if only is None else [self.networks[only]]
+        counts = np.where(is_real, np.float32(0), np.float32(ABSENT))
+        asked = np.full(len(counts), relations), features, counts
+        layers = new_layers(networks[0], counts.shape[1])
+        total = np.zeros_like(counts)
+        for network in networks:
+            add_logits(network, self._mean, self._factor, *asked, layers, total)
+        return total / len(networks) + counts
 
 
-def _log_total(scores: Floats) -> Floats:
-    top = scores.max(1, keepdims=True)
-    total: Floats = top + np.log(np.exp(scores - top).sum(1, keepdims=True))
-    return total
+def fixed_weights(features: int, relations: int) -> Weights:
+    """Return the weights of a reranker that has learned nothing, and gives the fixed guess."""
+    sizes = shapes(features, relations, 2)
+    weights = {name: np.zeros((1, *shape), np.float32) for name, shape in sizes.items()}
+    return weights | {"mean": np.zeros(features), "scale": np.ones(features)}
 
 
-def _pooled(values: Floats, log_shares: Floats) -> Floats:
-    pooled: Floats = np.einsum("qc,qcf->qf", np.exp(log_shares), values)
-    return pooled
+def _padded(values: Floats, shape: tuple[int, ...]) -> Floats:
+    """A stored layer may have any width. Units whose weights are zero change nothing."""
+    padded = aligned_zeros(*shape)
+    padded[tuple(map(slice, values.shape))] = values
+    return padded

@@ -40,7 +40,8 @@ class BlendSettings(MemberSettings):
     """The reranker is the mean of this many networks. Each is validated on another fifth of
     the queries, and trained on the rest."""
     width: int = Field(64, ge=2, le=1024)
-    """The width of a network's first layer. The second is half as wide."""
+    """The width of a network's first layer. The second is half as wide. Both are rounded up to a
+    multiple of 32."""
     steps: int = Field(1000, ge=0)
     """The reranker's training steps, at most. With 0 it stays a fixed formula."""
 

@@ -1,39 +1,87 @@
 """The reranker as a task for the Trainer."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import nn
 
 from subspan.cluster.group import Group
-from subspan.compiled.rows import Floats
+from subspan.compiled.rows import Floats, aligned_zeros
 from subspan.compiled.threads import for_each
 from subspan.engine.settings import TrainSettings
 from subspan.engine.task import Metrics, Split, Task
 from subspan.kg.blend.examples import Examples
-from subspan.kg.blend.network import RerankerNetwork
-from subspan.kg.blend.reranker import ABSENT, Weights
+from subspan.kg.blend.gradients import Data, add_gradients, new_work
+from subspan.kg.blend.network import ABSENT, Network, shapes
+from subspan.kg.blend.reranker import Reranker, Weights
 from subspan.kg.blend.validation import Validation
-from subspan.kg.graph.facts import Flags, Ids, Numbers
+from subspan.kg.graph.facts import Ids, evenly
 from subspan.optim.gradients import Gradients
 from subspan.runs.settings import Table
 from subspan.runs.storage import digest
 from subspan.runtime import seeds
 
 BATCH = 192
-_SAMPLED = 24  # candidates of a query in one step
-_SCORED = 48  # queries at a time, in validation
+_SCORED = 128  # queries at a time, in validation
 _RELATION_PENALTY = 10.0  # the precision of a Gaussian prior on what each relation adds
+_MOST_RELATIONS = 512  # that have weights of their own
+_NOISE = 2**16  # random numbers, from which each query takes a run
+_DRAWN = "first", "second", "query_first"  # the rest start at zero, which gives the fixed guess
 
 
 class Batch(NamedTuple):
-    """One network's queries in a step, and the seed by which their candidates are sampled."""
+    """The queries [network, query] of a step, and the draws that sample their candidates."""
 
     rows: Ids
-    seed: int
+    draws: Ids
+
+
+class RerankerModel(nn.Module):
+    """All parameters of a network in one row, so that the optimizer takes one quick step."""
+
+    def __init__(self, examples: Examples, relations: int, count: int, width: int, seed: int):
+        super().__init__()
+        some = evenly(np.arange(len(examples.heads)), 2000)
+        sample = examples.features[some][examples.candidates[some] >= 0]
+        if not len(sample):  # every possible fact is in the graph
+            sample = np.zeros((1, sample.shape[1]), sample.dtype)
+        scale, mean = torch.std_mean(torch.from_numpy(sample).float(), 0, correction=0)
+        self.mean: Floats = mean.numpy()
+        self.scale: Floats = scale.numpy().clip(0.1)
+
+        # The relations with the fewest examples share a last row.
+        frequencies = np.bincount(examples.relations, minlength=relations)
+        self.row_of = np.argsort(np.argsort(-frequencies, kind="stable")).clip(max=_MOST_RELATIONS)
+        self._shapes = shapes(len(mean), min(relations, _MOST_RELATIONS + 1), width)
+        sizes = [-(-math.prod(shape) // 16) * 16 for shape in self._shapes.values()]
+        self._starts = np.cumsum([0, *sizes]).tolist()
+        self.first_of_relations = self._starts[list(self._shapes).index("relation_bias")]
+        values = aligned_zeros(count, self._starts[-1])
+        self.values = nn.Parameter(torch.from_numpy(values))
+        random = np.random.default_rng(seeds.derive(seed, "reranker"))
+        for network in self.networks(values):
+            for layer in (getattr(network, name) for name in _DRAWN):
+                layer[:] = random.normal(0, len(layer) ** -0.5, layer.shape)
+
+    def networks(self, values: Floats) -> list[Network]:
+        """Return views of the parameters, or of their gradients, for each network."""
+        places = list(zip(self._starts, self._shapes.values(), strict=False))
+        return [
+            Network(*(row[start:][: math.prod(shape)].reshape(shape) for start, shape in places))
+            for row in values
+        ]
+
+    def weights(self) -> Weights:
+        """Return the arrays that `Reranker` takes."""
+        weights = {"mean": self.mean, "scale": self.scale}
+        networks = self.networks(self.values.detach().numpy())
+        for name, *each in zip(Network._fields, *networks, strict=True):
+            is_own = name.startswith("relation")
+            weights[name] = np.stack([part[self.row_of] if is_own else part for part in each])
+        return weights
 
 
 class RerankerTask(Task):
@@ -44,11 +92,11 @@ class RerankerTask(Task):
     """
 
     kind = "reranker"
-    model: RerankerNetwork
+    model: RerankerModel
 
     def __init__(
         self,
-        model: RerankerNetwork,
+        model: RerankerModel,
         examples: Examples,
         validation: Validation,
         lacking: float,
@@ -61,116 +109,89 @@ class RerankerTask(Task):
         self.steps_per_epoch = train.batches
         self._examples = examples
         self._validation = validation
-        self._lacking = lacking
         self._seed = train.seed
-        guesses = examples.features[..., 0].astype(np.float32)
-        self._guesses = np.where(examples.candidates >= 0, guesses, ABSENT)
+        width = examples.candidates.shape[1]
+        random = np.random.default_rng(seeds.derive(train.seed, "candidates"))
+        self._data = Data(
+            examples.features.view(np.uint16),
+            _priorities(examples),
+            examples.is_answer,
+            model.row_of[examples.relations],
+            examples.weights,
+            examples.held_out / np.float32(lacking),
+            model.mean,
+            1 / model.scale,
+            random.standard_exponential(_NOISE + width, np.float32),
+        )
+        self._values = model.values.detach().numpy()
+        self._gradients = aligned_zeros(*self._values.shape)
+        self._networks = model.networks(self._values)
+        self._outs = model.networks(self._gradients)
+        self._work = [new_work(network, width) for network in self._networks]
         self._parts = parts = examples.parts()
-        self._training_rows = [np.flatnonzero(parts != number) for number in range(model.networks)]
+        self._training_rows = [np.flatnonzero(parts != k) for k in range(len(self._networks))]
 
-    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[list[Batch]]:
+    def batches(self, epoch: int, start: int, stride: int = 1) -> Iterator[Batch]:
         random = np.random.default_rng(seeds.derive(self._seed, "order", epoch))
-        steps = self.steps_per_epoch or 0
-        orders = [
-            np.resize(random.permutation(rows), (steps, BATCH)) for rows in self._training_rows
-        ]
-        for step in range(start, steps, stride):
-            seed = seeds.derive(self._seed, "candidates", epoch, step)
-            yield [Batch(order[step], seed + number) for number, order in enumerate(orders)]
+        shape = self.steps_per_epoch or 0, BATCH
+        orders = np.stack(
+            [np.resize(random.permutation(each), shape) for each in self._training_rows], 1
+        )
+        draws = random.integers(_NOISE, size=orders.shape)
+        return map(Batch, orders[start::stride], draws[start::stride])
 
-    def gradients(self, batch: list[Batch]) -> tuple[float, Gradients]:
-        losses = np.empty(len(batch))
-        gradients = {name: torch.empty_like(p) for name, p in self.model.named_parameters()}
+    def gradients(self, batch: Batch) -> tuple[float, Gradients]:
+        losses = np.empty(len(self._networks))
+        own = slice(self.model.first_of_relations, None)
+        penalty = _RELATION_PENALTY / len(self._parts)
 
-        def work(number: int) -> None:
-            network = self.model.network(number)
-            loss = self._loss(network, batch[number])
-            losses[number] = loss.item()
-            found = torch.autograd.grad(loss, list(network.values()))
-            for name, gradient in zip(network, found, strict=True):
-                gradients[name][number] = gradient
+        def work(k: int) -> None:
+            gradients = self._gradients[k]
+            gradients[:] = 0
+            asked = self._data, batch.rows[k], batch.draws[k]
+            losses[k] = add_gradients(self._networks[k], *asked, self._work[k], self._outs[k])
+            gradients /= BATCH
+            gradients[own] += penalty * self._values[k, own]
 
-        for_each(work, range(len(batch)), len(batch))
-        return float(losses.mean()), dict(gradients)
+        for_each(work, range(len(losses)), len(losses))
+        return float(losses.mean()) / BATCH, {"values": torch.from_numpy(self._gradients)}
 
-    def _forward(
-        self, network: Weights, rows: Ids, features: Numbers, counts: Floats
-    ) -> tuple[Tensor, Tensor]:
-        torch.set_num_threads(1)  # each thread has its own count
-        inputs = features, counts, self._examples.relations[rows]
-        shares, logits = self.model(network, *map(torch.from_numpy, inputs))
-        return shares, logits
+    def logits(self, rows: Ids, is_out_of_fold: bool) -> Floats:
+        """Return the logits of some examples. This is a collective call.
 
-    def _sample(self, batch: Batch) -> tuple[Ids, Floats]:
-        """Return some of each query's candidates, and the log of how many each represents.
-
-        Most candidates are very unlikely, so this uses priority sampling, by the square root of the
-        fixed guess. Held-out answers get the highest priority.
+        Each is by the network that did not train on it, or else by all, as the reranker answers.
         """
         examples = self._examples
-        rows = batch.rows
-        sizes = self._guesses[rows] / 2
-        sizes = np.where(examples.is_answer[rows], sizes.max(1, keepdims=True) + 2, sizes)
-        priorities = sizes + np.random.default_rng(batch.seed).exponential(size=sizes.shape)
-        order = np.argsort(-priorities)
-        taken = order[:, :_SAMPLED]
-        bar = np.take_along_axis(priorities, order[:, _SAMPLED : _SAMPLED + 1], 1)
-        counts = bar.max(1, keepdims=True, initial=ABSENT) - np.take_along_axis(sizes, taken, 1)
-        is_real = examples.candidates[rows[:, None], taken] >= 0
-        return taken, np.where(is_real, counts.clip(0), ABSENT).astype(np.float32)
+        reranker = Reranker([], self.model.weights())
+        rows = rows[self.group.part(len(rows))]
+        logits = np.empty((len(rows), examples.candidates.shape[1]), np.float32)
+        parts = self._parts[rows] * is_out_of_fold
 
-    def _loss(self, network: Weights, batch: Batch) -> Tensor:
-        examples = self._examples
-        rows = batch.rows
-        taken, logs = self._sample(batch)
-        shares, logits = self._forward(network, rows, examples.features[rows[:, None], taken], logs)
-        counts = torch.from_numpy(logs)
-        is_answer = torch.from_numpy(examples.is_answer[rows[:, None], taken])
-        # Each held-out answer is set against the candidates that are not answers.
-        competitors = (shares + counts).masked_fill(is_answer, ABSENT).logsumexp(1, keepdim=True)
-        ranking = (functional.softplus(competitors - shares) * is_answer * counts.exp()).sum()
-        # No fact is known to be false. If a candidate is missing with probability p, then its odds
-        # of being one of the held-out facts are p times their number over that of the missing ones.
-        ratio = torch.from_numpy(examples.held_out[rows, None] / np.float32(self._lacking))
-        held = functional.logsigmoid(logits) + ratio.log()
-        weights = torch.from_numpy(examples.weights[rows, None]) * counts.exp()
-        likelihood = functional.binary_cross_entropy_with_logits(
-            held, is_answer.float(), weights, reduction="sum"
-        )
-        by_relation = (p for name, p in network.items() if name.startswith("relation"))
-        penalty = _RELATION_PENALTY / 2 * sum(p.square().sum() for p in by_relation)
-        return (ranking + likelihood) / len(rows) + penalty / len(examples.heads)
+        def work(places: Ids) -> None:
+            some = rows[places]
+            features = torch.from_numpy(examples.features[some]).float().numpy()  # NumPy is slow
+            only = int(parts[places[0]]) if is_out_of_fold else None
+            is_real = examples.candidates[some] >= 0
+            logits[places] = reranker.logits(features, is_real, examples.relations[some], only)
 
-    def _logits(self, rows: Ids, asks: Flags) -> Floats:
-        """Return each row's mean logits by the networks that `asks` [network, row] marks."""
-        examples = self._examples
-        counts = np.where(examples.candidates[rows] >= 0, 0, ABSENT).astype(np.float32)
-        logits = np.zeros((len(asks), *counts.shape), np.float32)
-
-        @torch.no_grad()
-        def work(number: int) -> None:
-            network = self.model.network(number)
-            places = np.flatnonzero(asks[number])
-            for some in np.split(places, range(_SCORED, len(places), _SCORED)):
-                features = examples.features[rows[some]]
-                logits[number, some] = self._forward(network, rows[some], features, counts[some])[1]
-
-        for_each(work, range(len(asks)), len(asks))
-        mean: Floats = counts + logits.sum(0) / asks.sum(0, np.float32)[:, None]
-        return mean
-
-    def out_of_fold(self, rows: Ids) -> Floats:
-        """Return the logits of some examples, each by the network that did not train on it."""
-        return self._logits(rows, self._parts[rows] == np.arange(self.model.networks)[:, None])
-
-    def together(self, rows: Ids) -> Floats:
-        """Return the logits of some examples by all the networks, as the reranker answers."""
-        return self._logits(rows, np.ones((self.model.networks, len(rows)), np.bool_))
+        groups = (np.flatnonzero(parts == part) for part in np.unique(parts))
+        blocks = [each[i : i + _SCORED] for each in groups for i in range(0, len(each), _SCORED)]
+        for_each(work, blocks, len(blocks))
+        return self.group.concatenate(logits)  # sync
 
     def evaluate(self, split: Split) -> Metrics:
         if split != "valid":
             return {}
-        return self._validation.metrics(self.out_of_fold(self._validation.rows))
+        return self._validation.metrics(self.logits(self._validation.rows, True))  # sync
 
     def fingerprint(self) -> Table:
-        return {"examples": digest(self._examples._asdict())[:16]}
+        # A sample of the features is enough, and hashing them all is slow.
+        examples = self._examples._replace(features=self._examples.features[::16].copy())
+        return {"examples": digest(examples._asdict())[:16]}
+
+
+def _priorities(examples: Examples) -> Floats:
+    """A candidate is sampled by the square root of its fixed guess. Held-out answers come first."""
+    is_real = examples.candidates >= 0
+    halves = np.where(is_real, examples.features[..., 0].astype(np.float32) / 2, ABSENT)
+    return np.where(examples.is_answer, halves.max(1, keepdims=True) + 2, halves)

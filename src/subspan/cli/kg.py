@@ -12,6 +12,7 @@ import subspan
 from subspan.cli import output, reports
 from subspan.cli.derive import Call, Command, derived
 from subspan.cli.options import Json, Replace
+from subspan.runtime.machine import is_follower
 
 app = Typer(help="Complete a knowledge graph.", no_args_is_help=True)
 Save = Annotated[
@@ -236,6 +237,9 @@ def _show_answers(
     from subspan.kg.io import save
     from subspan.kg.io.answers import with_labels_merged
 
+    if is_follower():  # the first worker prints and writes the answers
+        output.run(call)
+        return
     failure = None
     corrections = out.script or out.corrected
     path = None if out.script else out.path

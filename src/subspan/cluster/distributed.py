@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
@@ -59,6 +60,20 @@ class DistributedGroup(Group):
     def gather(self, value: Any) -> list[Any]:
         message = np.frombuffer(json.dumps(value).encode(), np.uint8)
         return [json.loads(received.tobytes()) for received in self._gather_rows(message)]
+
+    def gather_arrays(self, state: dict[str, Any]) -> list[dict[str, Any]]:
+        outline, arrays = storage.take_apart(state, "numpy")
+        own = bytearray(safetensors.serialize(storage.specs_of(arrays)))
+        states = []
+        # One after another, because `all_gather` would pad all to the size of the largest.
+        for rank, (layout, length) in enumerate(self.gather([outline, len(own)])):
+            is_own = rank == self.rank
+            message = own if is_own else bytearray(length)
+            with self._reaching():
+                dist.broadcast(torch.frombuffer(message, dtype=torch.uint8), rank, self._control)
+            received = arrays if is_own else safetensors.numpy.load(bytes(message))
+            states.append(storage.put_together(layout, received))
+        return states
 
     def agree(self, work: Callable[[], T]) -> list[T]:
         try:

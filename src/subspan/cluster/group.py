@@ -1,6 +1,6 @@
 """What workers do together. Every worker must make the same calls in the same order."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ class Group:
     """The workers of one job, as one of them sees it.
 
     This class is a lone worker, which exchanges nothing and needs no torch. `DistributedGroup` is
-    one of several. Every method but `part` is a collective call, which waits for all workers.
+    one of several. Every method but `part` and `share` is a collective call, which waits for all.
     """
 
     rank = 0
@@ -34,9 +34,21 @@ class Group:
         """Return this worker's part of that many things."""
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
+    def share(self, pieces: Sequence[T]) -> list[T]:
+        """Return this worker's pieces, in order. They are dealt back and forth: 0, 1, 1, 0, 0, ...
+
+        Neighbouring pieces tend to cost alike, so this is more even than `part`.
+        """
+        turns = self.rank, 2 * self.size - 1 - self.rank
+        return [piece for place, piece in enumerate(pieces) if place % (2 * self.size) in turns]
+
     def gather(self, value: Any) -> list[Any]:
         """Return every worker's value, which must be fit for JSON."""
         return [value]
+
+    def gather_arrays(self, state: dict[str, Any]) -> list[dict[str, Any]]:
+        """Return every worker's state, which is a tree of NumPy arrays and plain values."""
+        return [state]
 
     def agree(self, work: Callable[[], T]) -> list[T]:
         """Gather what `work` returns. If it fails for one worker, it fails for all.
@@ -71,3 +83,6 @@ class Group:
     def deal(self, states: list[dict[str, Any]]) -> dict[str, Any]:
         """Return this worker's state, of those that the first worker has for each."""
         return states[0]
+
+
+ALONE = Group()

@@ -122,14 +122,6 @@ def lacking(module: str) -> InputError:
     )
 
 
-def not_shared(out: Path, who: str) -> InputError:
-    """Return the error for a run's folder that is on one machine's own disk."""
-    return InputError(
-        f"{who} does not share {out.absolute()} with the driver. "
-        "Choose a folder on storage that every machine mounts at the same path, such as NFS."
-    )
-
-
 def local_slots(master: str) -> int | None:
     """Return the slots of a master on this machine, which its name gives away."""
     if cluster := re.fullmatch(r"local-cluster\[ *(\d+) *, *(\d+) *,.*\]", master):

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 from subspan.cluster.children import Child, Message
 from subspan.cluster.relay import relaying
-from subspan.cluster.spark_session import lacking, not_shared
+from subspan.cluster.spark_session import lacking
+from subspan.cluster.stored import not_shared
 from subspan.runtime.errors import RunError, WorkerLost
 
 _prepared: dict[str, Any] = {}  # in the child, between its two calls

@@ -2,22 +2,26 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Unpack
 
 import polars as pl
 
+from subspan.cluster.group import Group
+from subspan.cluster.stored import sync_require_shared
 from subspan.kg.evaluation.quality import Trial, count_hidden, trial_of
 from subspan.kg.families.plan import check, user_settings
 from subspan.kg.families.registry import family_of
 from subspan.kg.graph.facts import Numbers
-from subspan.kg.io.ontology import with_ontology
+from subspan.kg.group_run import GroupRun
 from subspan.kg.io.options import ReadOptions, Tables
-from subspan.kg.io.read import read_graph
-from subspan.kg.model import fit
-from subspan.kg.queries.suggest import relation_ids, validate_options
-from subspan.runs.settings import PathLike
-from subspan.runtime import machine, progress
+from subspan.kg.model import folder_for
+from subspan.kg.queries.suggest import relation_ids, suggest, validate_options
+from subspan.kg.train import prepared
+from subspan.runs.settings import PathLike, merge
+from subspan.runtime import progress
+from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
@@ -45,6 +49,9 @@ def complete(
     settings: Mapping[str, Any] | None = None,
     seed: int | None = None,
     threads: int | None = None,
+    workers: int | None = None,
+    spark: Any = None,
+    memory: int | str | None = None,
     force: bool = False,
     on_progress: OnProgress | None = None,
     **reading: Unpack[ReadOptions],
@@ -52,15 +59,16 @@ def complete(
     """Return the likeliest missing facts of a graph, each with a probability and a reason.
 
     This is `fit` and then `suggest`. It also logs how far to trust the list, with the figures of
-    the model's `quality`.
+    the model's `quality`. Under torchrun, every worker returns the list.
 
     Args:
         data: As for `train`.
         run: A folder in which to keep the model, for other questions or to resume. By default the
-            model is not kept.
+            model is not kept. On several machines it is needed, and all of them must see it.
         top, relation, implied: As for `suggest`.
         ontology: As for `train`.
         preset: fast (the default) or best.
+        workers, spark, memory: As for `train`.
         text_model, settings, seed, threads, force, on_progress, **reading: As for `train`.
 
     Returns:
@@ -76,31 +84,51 @@ def complete(
     """
     # The options are checked first, because reading and training can take minutes.
     validate_options(top)
-    task = {"model": "blend", "preset": preset}
-    given = user_settings(None, settings, task, seed=seed, threads=threads)
-    check(given)
+    given = user_settings(
+        None,
+        merge(settings, {"blend.text_model": str(text_model)} if text_model else None),
+        {"model": "blend", "preset": preset, "memory": memory},
+        seed=seed,
+        threads=threads,
+        workers=workers,
+        spark=spark,
+    )
+    master = check(given).train.spark
+    if run is None and master and not master.startswith("local"):
+        raise InputError(
+            "Spark's executors cannot see this machine's temporary folder. Give `run` a folder "
+            "that every machine mounts at the same path, such as one on NFS."
+        )
     progress.plan(["Reading", *family_of(given).steps, "Finding missing facts"])
-    graph = with_ontology(read_graph(data, reading), ontology)
-    relations = relation_ids(graph, relation)
-    model = fit(
-        graph, run, text_model=text_model, settings=given, force=force, on_progress=on_progress
-    )
-    with machine.using_threads(threads):
-        trial = trial_of(model, relations, progress.labelled(on_progress, "Trial"))
-    progress.announce("Finding missing facts")
-    table = model.suggest(
-        top=top, relation=relation, implied=implied, threads=threads, on_progress=on_progress
-    )
-    hidden = count_hidden(model, relations)
-    note = _how_far_to_trust(
-        table["probability"].to_numpy(), trial, hidden, graph.time_cut is not None
-    )
+
+    def work(group: Group, on_progress: OnProgress | None) -> tuple[pl.DataFrame, list[str]]:
+        sync_require_shared(training.folder.path, group)
+        training.train(group, on_progress)  # sync
+        model = GroupRun(training.folder.path, group)
+        trial = trial_of(model, relations, progress.labelled(on_progress, "Trial"))  # sync
+        progress.announce("Finding missing facts")
+        table = suggest(
+            model, top=top, relation=relation, implied=implied, on_progress=on_progress
+        )  # sync
+        hidden = count_hidden(model, relations)  # sync
+        is_dated = training.graph.time_cut is not None
+        notes = [_how_far_to_trust(table["probability"].to_numpy(), trial, hidden, is_dated)]
+        twins = len(model.twins().entities)  # sync
+        if twins >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * len(model.graph.entities)):
+            notes.append(_DUPLICATES % f"{twins:,}")
+        return table, notes
+
+    out, temporary = folder_for(run)
+    with (
+        temporary or nullcontext(),
+        prepared(data, out, given, ontology, reading, force) as training,
+    ):
+        relations = relation_ids(training.graph, relation)
+        table, notes = training.launch(work, on_progress)
     if run is None:
-        note += " To keep the model for other questions, give `run` a folder."
-    log.info("%s", note, extra={"closing": True})
-    twins = len(model.twins().entities)
-    if twins >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * len(graph.entities)):
-        log.info(_DUPLICATES, f"{twins:,}", extra={"closing": True})
+        notes[0] += " To keep the model for other questions, give `run` a folder."
+    for note in notes:
+        log.info("%s", note, extra={"closing": True})
     return table
 
 

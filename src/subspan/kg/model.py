@@ -87,7 +87,7 @@ class TrainedModel(Run):
         """
         from subspan.kg.update import update
 
-        path, temporary = _folder_for(out)
+        path, temporary = folder_for(out)
         update(self, new, out=path, **options)
         return TrainedModel(path, self.device, temporary)
 
@@ -144,7 +144,7 @@ def fit(data: Tables, out: PathLike | None = None, **options: Any) -> TrainedMod
 
     given = user_settings(options.get("config"), options.get("settings"), {})
     options["model"] = options.get("model") or given["task"].get("model", "blend")
-    path, temporary = _folder_for(out)
+    path, temporary = folder_for(out)
     train(data, path, **options)
     return TrainedModel(path, None, temporary)
 
@@ -174,11 +174,14 @@ def load(run: RunLike, device: str | None = None) -> TrainedModel:
     return run if run.is_on(device) else TrainedModel(run.folder.path, device, run._temporary)
 
 
-def _folder_for(out: PathLike | None) -> tuple[PathLike, _Temporary | None]:
+def folder_for(out: PathLike | None) -> tuple[PathLike, _Temporary | None]:
+    """Return the folder for a run, which without `out` is a temporary one."""
     if out is not None:
         return out, None
     if machine.is_under_torchrun():
-        raise InputError("Under torchrun, the workers need one run folder that all of them see.")
+        raise InputError(
+            "Under torchrun, a temporary folder will not do. Name one that all workers see."
+        )
     temporary = tempfile.TemporaryDirectory(prefix="subspan-", ignore_cleanup_errors=True)
     return temporary.name, temporary
 

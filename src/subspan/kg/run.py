@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from subspan.cluster.group import ALONE
 from subspan.kg.calibration.claims import Calibration
 from subspan.kg.counts.fills import Fills, find_fills
 from subspan.kg.families.registry import family_of
@@ -77,6 +78,9 @@ class Reviewed:
 
 class Run:
     """A run's graph, predictor and decisions. `TrainedModel` adds the verbs as methods."""
+
+    group = ALONE
+    """The workers that divide its searches."""
 
     def __init__(self, path: PathLike, device: str | None = None) -> None:
         require_unforked()

@@ -1,12 +1,15 @@
 """Train a model of a graph, in a run folder."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
-from subspan.cluster.group import Group
+from subspan.cluster.group import Group, T
 from subspan.cluster.launch import launch
+from subspan.cluster.placement import Work
 from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result
 from subspan.kg.families.auto import DEFAULT_BUDGET, choose
@@ -19,6 +22,7 @@ from subspan.kg.families.plan import (
     user_settings,
 )
 from subspan.kg.families.registry import family_of
+from subspan.kg.graph.graph import Graph
 from subspan.kg.io.decisions import Decisions, applicable
 from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import ReadOptions, Tables
@@ -111,7 +115,6 @@ def train(
         >>> result.test["mrr"] > result.baseline["mrr"]
         True
     """
-    began = time.perf_counter()
     given = user_settings(
         config,
         merge(settings, {"blend.text_model": str(text_model)} if text_model else None),
@@ -124,6 +127,57 @@ def train(
         spark=spark,
         budget=budget,
     )
+    with prepared(data, out, given, ontology, reading, force) as run:
+        return run.launch(partial(run.train, on_epoch=on_epoch), on_progress)
+
+
+class PreparedRun(NamedTuple):
+    """A graph that has been read, and how to train on it. Each worker gets a copy."""
+
+    graph: Graph
+    given: Table
+    folder: RunFolder
+    force: bool
+    reading_seconds: float
+
+    def launch(self, work: Work[T], on_progress: OnProgress | None) -> T:
+        """Call `work` on the workers that the settings ask for."""
+        placement = check(self.given).train
+        needed = needed_bytes(self.graph, self.given) if placement.spark else 0
+        return launch(work, placement, on_progress, self.folder.path, needed)
+
+    def train(
+        self, group: Group, on_progress: OnProgress | None, on_epoch: OnEpoch | None = None
+    ) -> Result:
+        """Train, or resume. This is a collective call."""
+        graph, given, folder, force, reading_seconds = self
+        job = Job(folder, group, force, on_progress, on_epoch)
+        defaults = _resumable(job.recorded_defaults(), given, folder)  # sync
+        if is_auto(given) and not defaults:
+            start = time.perf_counter() - reading_seconds
+            defaults = choose(graph.in_memory(), given, start, group, on_progress)
+        defaults = defaults or sized_to_fit(graph, given, group)  # sync
+        settings = resolve(given, defaults)
+        with scratch.inside(folder.path):
+            placed = graph.on_disk() if settings.task.is_partitioned else graph.in_memory()
+            result = family_of(given).train(placed, settings, defaults, job)  # sync
+        if force and group.leads:  # the decisions of the run that was replaced are still there
+            applicable(Decisions(folder.decisions).standing(), graph)
+        warn_unless_above(result.test, result.baseline)
+        return result
+
+
+@contextmanager
+def prepared(
+    data: Tables,
+    out: PathLike,
+    given: Table,
+    ontology: Tables | None,
+    reading: ReadOptions,
+    force: bool,
+) -> Iterator[PreparedRun]:
+    """Check the settings and read the graph. What reading puts on disk lasts for the block."""
+    began = time.perf_counter()
     chosen = check(given)  # first, because reading can take minutes
     placement = chosen.train
     placement.check_device()
@@ -136,23 +190,8 @@ def train(
         require_partitions_for(chosen.task.partitions, placement.workers or 1)
     folder = RunFolder(Path(out))
     folder.require_ours()
-
-    family = family_of(given)
-    if family.steps:
-        progress.plan(["Reading", *family.steps])
-
-    def work(group: Group, on_progress: OnProgress | None) -> Result:
-        job = Job(folder, group, force, on_progress, on_epoch)
-        defaults = _resumable(job.recorded_defaults(), given, folder)  # sync
-        if is_auto(given) and not defaults:
-            start = time.perf_counter() - reading_seconds
-            defaults = choose(graph.in_memory(), given, start, group, on_progress)
-        defaults = defaults or sized_to_fit(graph, given, group)  # sync
-        settings = resolve(given, defaults)
-        with scratch.inside(folder.path):
-            placed = graph.on_disk() if settings.task.is_partitioned else graph.in_memory()
-            return family.train(placed, settings, defaults, job)
-
+    if steps := family_of(given).steps:
+        progress.plan(["Reading", *steps])
     with scratch.inside(folder.path):
         rows = _ROWS_IF_BOUNDED if is_bounded else machine.memory_bytes() // _BYTES_PER_ROW
         graph = read_graph(data, reading, Spill(rows, placement.spark is not None))
@@ -160,12 +199,7 @@ def train(
         reading_seconds = time.perf_counter() - began
         graph = graph if force else as_begun(graph, folder)
         graph = graph.on_disk() if is_bounded else graph
-        needed = needed_bytes(graph, given) if placement.spark else 0
-        result = launch(work, placement, on_progress, folder.path, needed)
-    if force:  # the decisions of the run that was replaced are still there
-        applicable(Decisions(folder.decisions).standing(), graph)
-    warn_unless_above(result.test, result.baseline)
-    return result
+        yield PreparedRun(graph, given, folder, force, reading_seconds)
 
 
 def _resumable(recorded: Table, given: Table, folder: RunFolder) -> Table:

@@ -178,6 +178,8 @@ class RunFolder:
             path.unlink(missing_ok=True)
         for path in [*self._side_runs.glob("*/run.json"), *self.stages.rglob("run.json")]:
             shutil.rmtree(path.parent, ignore_errors=True)
+        for path in self.stages.glob("fold-*"):
+            shutil.rmtree(path, ignore_errors=True)
         for path in self._lists.glob("list-*.json"):
             path.unlink()
         array_files.prune(self.path, ())
@@ -221,6 +223,10 @@ class RunFolder:
         for path in sorted(self.files(), key=lambda path: path == self._description):
             path.unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)
+
+    def fold(self, number: int) -> Path:
+        """Return the folder for a blend's work on one fold, which it needs until it is finished."""
+        return self.stages / f"fold-{number}"
 
     def side_run(self, identity: object) -> Path:
         """Return the folder for a run that serves this one, named after `identity`."""

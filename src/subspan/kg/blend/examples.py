@@ -1,15 +1,14 @@
 """The reranker's training data: candidates, their features, and which of them were held out."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from subspan.cluster.divide import sync_map
 from subspan.cluster.group import Group
 from subspan.compiled.rows import Floats
-from subspan.compiled.threads import for_each
 from subspan.kg.blend.predictor import BlendPredictor
 from subspan.kg.graph.facts import Facts, Flags, Ids
 from subspan.kg.graph.query_prior import sample_queries
@@ -17,7 +16,6 @@ from subspan.runtime.progress import OnProgress, Progress
 
 PARTS = 5
 _FEWEST_OTHERS = 3000
-_BLOCKS_PER_EXCHANGE = 32
 
 
 class Examples(NamedTuple):
@@ -57,8 +55,8 @@ def gather_examples(
     directed = range(2 * held_out.relations)
     answers = held_out.with_inverses()
     queries, weights = sample_queries(
-        blend.graph, directed, blend.query_prior, answers, most, _FEWEST_OTHERS, random
-    )
+        blend.graph, directed, blend.query_prior, answers, most, _FEWEST_OTHERS, random, group
+    )  # sync
     heads, relations, _ = queries.ids()
     candidates, features = _sync_features(blend, queries, group, on_progress)  # sync
     facts = queries.like(heads[:, None], relations[:, None], candidates)
@@ -70,26 +68,19 @@ def gather_examples(
 def _sync_features(
     blend: BlendPredictor, queries: Facts, group: Group, on_progress: OnProgress | None
 ) -> tuple[Ids, NDArray[np.float16]]:
-    """Return the queries' candidates and their features. The workers divide each portion."""
+    """Return the queries' candidates and their features."""
     heads, relations, _ = queries.ids()
     width, names = blend.ensemble.layout
     candidates = np.empty((len(queries), width), np.int64)
     features = np.empty((len(queries), width, len(names)), np.float16)
 
-    def work(block: slice) -> None:
+    def work(block: slice) -> tuple[Ids, NDArray[np.float16]]:
         found = blend.ensemble.candidates(heads[block], int(relations[block.start]), names)
-        candidates[block] = found.ids
-        features[block] = found.features.clip(-1e4, 1e4)
+        return found.ids, found.features.clip(-1e4, 1e4).astype(np.float16)
 
     blocks = blend.blocks(relations)
-    for first in range(0, len(blocks), _BLOCKS_PER_EXCHANGE):
-        portion = blocks[first : first + _BLOCKS_PER_EXCHANGE]
-        mine = portion[group.part(len(portion))]
-        group.agree(partial(for_each, work, mine, len(mine)))  # sync
-        done = slice(mine[0].start, mine[-1].stop) if mine else slice(0)
-        whole = slice(portion[0].start, portion[-1].stop)
-        candidates[whole] = group.concatenate(candidates[done])  # sync
-        features[whole] = group.concatenate(features[done])  # sync
+    for block, found in zip(blocks, sync_map(work, blocks, group), strict=True):
+        candidates[block], features[block] = found
         if on_progress:
-            on_progress(Progress("Computing features", whole.stop, len(queries)))
+            on_progress(Progress("Computing features", block.stop, len(queries)))
     return candidates, features

@@ -55,12 +55,12 @@ def train_reranker(
         model = _new_network(examples, len(graph.relations), settings)
         task = RerankerTask(model, examples, validation, assumed, training.train, job.group)
         result = job._replace(force=False).run_task(task, training)  # sync
-        result = replace(result, status="finished", valid=task.evaluate("valid"))
+        result = replace(result, status="finished", valid=task.evaluate("valid"))  # sync
         rows = np.flatnonzero(examples.parts() < model.networks)
-        logits = task.out_of_fold(rows)
+        logits = task.out_of_fold(rows)  # sync
         # The networks' mean is less extreme than any one of them, and ranks at least as well. So
         # the scaling is fitted to the mean's values, in the order that was found out of fold.
-        logits.flat[np.argsort(logits, None, "stable")] = np.sort(task.together(rows), None)
+        logits.flat[np.argsort(logits, None, "stable")] = np.sort(task.together(rows), None)  # sync
     # Candidates that could not be held out would all count as false.
     is_eligible = graph.can_be_held_out
     weights = (examples.weights * is_eligible[examples.heads])[rows, None]

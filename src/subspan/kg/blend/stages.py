@@ -1,11 +1,11 @@
 """Train a blend, stage by stage: the members, the reranker, and the test.
 
 A stage that learns by gradient is a run of its own in the folder's `stages`, so it resumes exactly.
-The other stages follow from those and the seed, and are computed again after an interruption.
+The rules and the examples of each fold are stored there too, until the blend is finished.
 """
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
 from functools import partial
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from subspan.cluster.stored import sync_stored
 from subspan.engine.run import Result, claimed, run_task
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.ensemble import Ensemble
@@ -41,10 +42,10 @@ from subspan.kg.ranking.ranks import filtered_ranks
 from subspan.kg.results import BlendResult
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table
-from subspan.runs.storage import load_state, save_state
 from subspan.runtime import clock, machine, progress
 from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress, labelled
+from subspan.runtime.version import __version__
 
 MAX_QUERIES = 2 * 10**9
 """Entities times relations. The index has two bits for each, and several steps visit them all."""
@@ -98,21 +99,21 @@ class BlendTraining:
 
     def _fit_members(self) -> Ensemble:
         with self._timed():
-            encodings = self.group.lead(self._encodings)  # sync
+            encodings = self._sync_encodings()
             training = self._training(self.graph, 0)._replace(encodings=encodings)
             evidence = Evidence(self.graph, self.settings.blend)
-            members = [member for kind in MEMBERS for member in kind.fit(evidence, training)]
+            members = [each for kind in MEMBERS for each in kind.fit(evidence, training)]  # sync
             return Ensemble(evidence, members)
 
     def _train_reranker(self, ensemble: Ensemble) -> tuple[BlendPredictor, Result]:
         progress.announce("Training the reranker")
         settings = self.settings
         blend = untrained_blend(self.graph, ensemble)
-        parts = [self._examples(blend, 0)]  # sync
+        parts = self._sync_examples(0, partial(self._examples, blend, 0))
         sizes = settings.task.valid_facts, settings.blend.networks
         validation = Validation(blend, parts[0], *sizes, self.group)  # sync
         for fold in range(1, settings.blend.folds + 1):
-            parts += self._examples_of_fold(ensemble, fold)  # sync
+            parts += self._sync_examples(fold, partial(self._examples_of_fold, ensemble, fold))
         examples = Examples.join(parts)
         parts.clear()
         stage = RunFolder(self.folder.stages / "reranker")
@@ -132,7 +133,25 @@ class BlendTraining:
             training = self._training(graph, fold)
             evidence = Evidence(graph, self.settings.blend)
             members = [member.refit(evidence, training) for member in ensemble.members]  # sync
-        return [self._examples(untrained_blend(graph, Ensemble(evidence, members)), fold)]  # sync
+        return self._examples(untrained_blend(graph, Ensemble(evidence, members)), fold)  # sync
+
+    def _sync_examples(self, fold: int, gather: Callable[[], list[Examples]]) -> list[Examples]:
+        """Return a fold's examples. Once they are stored, its members are not needed again."""
+        before = self._seconds
+
+        def compute() -> Table:
+            parts = gather()  # sync
+            return {"parts": parts, "seconds": self._seconds - before, "late": self._is_out_of_time}
+
+        stored = self._sync_stage(fold, "examples", compute)
+        self._seconds = before + stored["seconds"]
+        self._is_out_of_time |= stored["late"]
+        return [Examples(*part) for part in stored["parts"]]
+
+    def _sync_stage(self, fold: int, name: str, compute: Callable[[], Table]) -> Table:
+        # Another version may have other features, so it does not take these.
+        path = self.folder.fold(fold) / f"{name}-{__version__}.safetensors"
+        return sync_stored(path, compute, self.group)
 
     def _training(self, graph: Graph, fold: int) -> Training:
         settings = self.settings
@@ -145,6 +164,8 @@ class BlendTraining:
             train_embeddings=partial(self._train_embeddings, without_test, fold),
             encodings=None,
             on_progress=self._progress_of(fold),
+            group=self.group,
+            stage=partial(self._sync_stage, fold),
         )
 
     def _train_embeddings(self, graph: Graph, fold: int, model: str) -> Vectors:
@@ -168,7 +189,7 @@ class BlendTraining:
         return training_task(graph, settings, self.group, is_tested=False), settings  # sync
 
     def _stage(self, model: str, fold: int) -> Path:
-        return self.folder.stages / (f"fold-{fold}" if fold else "") / model
+        return (self.folder.fold(fold) if fold else self.folder.stages) / model
 
     def check_encoder(self) -> None:
         """Refuse a wrong `text_model`, before the folder records it or discards an earlier run."""
@@ -179,20 +200,25 @@ class BlendTraining:
         """Return the vectors of the entities' text."""
         return encode(self.graph, model, self.job.on_progress)
 
-    def _encodings(self) -> Table | None:
+    def _sync_encodings(self) -> Table | None:
         """Encode the text only once. It is slow, and its last bits may depend on the threads."""
-        model = self.settings.blend.text_model
-        path = self.folder.encodings
-        if model and not path.exists():
-            with machine.using_threads(self.settings.train.threads):
-                save_state(path, self.encode(model)._asdict(), "numpy")
-        return load_state(path, "numpy") if model else None
+        if not (model := self.settings.blend.text_model):
+            return None
 
-    def _examples(self, blend: BlendPredictor, fold: int) -> Examples:
+        def compute() -> Table:
+            encodings: Table = {}
+            with machine.using_threads(self.settings.train.threads):
+                self.group.lead(lambda: encodings.update(self.encode(model)._asdict()))  # sync
+            return self.group.gather_arrays(encodings)[0]  # sync
+
+        return sync_stored(self.folder.encodings, compute, self.group)
+
+    def _examples(self, blend: BlendPredictor, fold: int) -> list[Examples]:
         random = np.random.default_rng([self.settings.train.seed, fold])
         most = self.settings.blend.queries
         with self._timed():
-            return gather_examples(blend, most, random, self.group, self._progress_of(fold))  # sync
+            on_progress = self._progress_of(fold)
+            return [gather_examples(blend, most, random, self.group, on_progress)]  # sync
 
     def summary(self, blend: BlendPredictor) -> Table:
         """Test the finished blend, and return those fields of the result."""

@@ -159,18 +159,22 @@ class RerankerTask(Task):
         mean: Floats = counts + logits.sum(0) / asks.sum(0, np.float32)[:, None]
         return mean
 
+    def _sync_logits(self, rows: Ids, asks: Flags) -> Floats:
+        mine = self.group.part(len(rows))
+        return self.group.concatenate(self._logits(rows[mine], asks[:, mine]))
+
     def out_of_fold(self, rows: Ids) -> Floats:
         """Return the logits of some examples, each by the network that did not train on it."""
-        return self._logits(rows, self._parts[rows] == np.arange(self.model.networks)[:, None])
+        return self._sync_logits(rows, self._parts[rows] == np.arange(self.model.networks)[:, None])
 
     def together(self, rows: Ids) -> Floats:
         """Return the logits of some examples by all the networks, as the reranker answers."""
-        return self._logits(rows, np.ones((self.model.networks, len(rows)), np.bool_))
+        return self._sync_logits(rows, np.ones((self.model.networks, len(rows)), np.bool_))
 
     def evaluate(self, split: Split) -> Metrics:
         if split != "valid":
             return {}
-        return self._validation.metrics(self.out_of_fold(self._validation.rows))
+        return self._validation.metrics(self.out_of_fold(self._validation.rows))  # sync
 
     def fingerprint(self) -> Table:
         return {"examples": digest(self._examples._asdict())[:16]}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from subspan.cluster.group import ALONE, Group
 from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.evaluation.progress import review_progress
 from subspan.kg.graph.facts import FactIndex, Flags, Ids, Numbers
@@ -36,6 +37,7 @@ class Trial(NamedTuple):
         relations: Ids,
         on_progress: OnProgress | None,
         twins: Twins = NO_TWINS,
+        group: Group = ALONE,
     ) -> "Trial":
         """Search those relations for `hidden` facts, which must not be among the evidence.
 
@@ -48,8 +50,9 @@ class Trial(NamedTuple):
             split: getattr(graph, split).without(hidden) for split in SPLITS[1:]
         }
         predictor = predictor.with_known(replace(graph, **splits))
-        queries, *_ = queries_to_search(predictor, relations, None, on_progress)
-        found = likeliest(predictor, queries, twins.with_spare(2 * max(_TOPS)), on_progress)
+        queries, *_ = queries_to_search(predictor, relations, None, on_progress, group)  # sync
+        depth = twins.with_spare(2 * max(_TOPS))
+        found = likeliest(predictor, queries, depth, on_progress, group=group)  # sync
         found = found.apart_from(twins, predictor.graph)
         if graph.known.holds(hidden).all():  # they were held out, which not every fact could be
             found = found.at(graph.can_be_held_out[np.array(found.facts.ids()[::2])].all(0))
@@ -91,10 +94,9 @@ def trial_of(run: Run, relations: Ids, on_progress: OnProgress | None) -> Trial:
         predictor = run.undecided("train", on_progress).for_trial()
         # False facts that are kept for the test are hidden too.
         predictor = predictor.with_known(replace(run.graph, false=run.graph.false_valid))
-        return [
-            column.tolist()
-            for column in Trial.of(predictor, run.graph.test, relations, on_progress, twins)
-        ]
+        hidden = run.graph.test
+        trial = Trial.of(predictor, hidden, relations, on_progress, twins, run.group)  # sync
+        return [column.tolist() for column in trial]
 
     is_usual = len(relations) in (1, len(run.graph.relations))
     probabilities, is_test_fact = run.cached(["trial", relations.tolist()], search, is_usual)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subspan.compiled.threads import for_each
+from subspan.cluster.divide import sync_map
+from subspan.cluster.group import ALONE, Group
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.types import PLAUSIBLE
@@ -60,13 +61,14 @@ def choose_queries(
     priority: Callable[[int], Numbers],
     most: int,
     on_progress: OnProgress | None = None,
+    group: Group = ALONE,
 ) -> Chosen:
     """Keep the `most` queries of highest `priority`, which rates all of a relation's heads."""
     queries: Facts = graph.train[:0]
     values: Numbers = np.empty(0)
     threshold = 0.0
     eligible = 0
-    for relation, priorities in _rated(relations, priority, on_progress):
+    for relation, priorities in _rated(relations, priority, on_progress, group):  # sync
         eligible += int(np.count_nonzero(priorities))
         heads: Ids = np.flatnonzero(priorities > threshold)
         queries += graph.facts_of(heads, relation, 0)
@@ -87,6 +89,7 @@ def sample_queries(
     most: int,
     fewest_others: int,
     random: np.random.Generator,
+    group: Group = ALONE,
 ) -> tuple[Facts, Numbers]:
     """Sample `most` queries that have a held-out answer, and some that have none.
 
@@ -105,8 +108,12 @@ def sample_queries(
         return prior / (1 - draws.random(len(prior)))
 
     count = max(len(taken) // 2, fewest_others)
-    others, threshold, _ = choose_queries(graph, relations, priority, count)
-    priors = [prior_of(each)[others.of_relations(each).ids()[0]] for each in relations]
+    others, threshold, _ = choose_queries(graph, relations, priority, count, None, group)  # sync
+
+    def prior_of_others(relation: int) -> Numbers:
+        return prior_of(relation)[others.of_relations(relation).ids()[0]]  # type: ignore[no-any-return]
+
+    priors = list(sync_map(prior_of_others, relations, group))
     other_weights = np.maximum(1, threshold / (np.concatenate(priors) + _LEAST_PRIOR))
     weights = np.append(np.full(len(taken), len(answered) / max(len(taken), 1)), other_weights)
     order = (taken + others).order()
@@ -114,17 +121,13 @@ def sample_queries(
 
 
 def _rated(
-    relations: Sequence[int], priority: Callable[[int], Numbers], on_progress: OnProgress | None
+    relations: Sequence[int],
+    priority: Callable[[int], Numbers],
+    on_progress: OnProgress | None,
+    group: Group,
 ) -> Iterator[tuple[int, Numbers]]:
-    """Yield each relation with its priorities, which threads compute a few at a time."""
-    found: dict[int, Numbers] = {}
-
-    def work(relation: int) -> None:
-        found[relation] = priority(relation)
-
-    for first in range(0, len(relations), _AT_ONCE):
-        some = relations[first : first + _AT_ONCE]
-        for_each(work, some, len(some))
+    """Yield each relation with its priorities, which are computed a few at a time."""
+    for place, priorities in enumerate(sync_map(priority, relations, group, _AT_ONCE)):
         if on_progress:
-            on_progress(Progress("Choosing queries", first + len(some), len(relations)))
-        yield from ((relation, found.pop(relation)) for relation in some)
+            on_progress(Progress("Choosing queries", place + 1, len(relations)))
+        yield relations[place], priorities

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from subspan.cluster.spark_session import explained, not_shared
+from subspan.cluster.spark_session import explained
+from subspan.cluster.stored import not_shared
 from subspan.kg.graph.facts import FactIndex, Facts, index_of, require_fit
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import NameFile, Names, composed

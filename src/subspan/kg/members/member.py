@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from subspan.cluster.group import ALONE, Group
 from subspan.compiled.rows import Floats
 from subspan.kg.graph.facts import Facts, Ids
 from subspan.kg.graph.graph import Graph
@@ -49,6 +50,10 @@ class Training(NamedTuple):
     encodings: Table | None
     """The sentence encoder's output, if the run has an encoder."""
     on_progress: OnProgress | None
+    group: Group = ALONE
+    """The workers. All of them fit each member, and may divide that work."""
+    stage: Callable[[str, Callable[[], Table]], Table] = lambda name, compute: compute()
+    """Compute arrays as a named stage, which a resumed run skips. This is a collective call."""
 
 
 class Member(ABC):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from subspan.cluster.group import ALONE, Group
 from subspan.kg.graph.facts import Facts, Ids
 from subspan.kg.graph.implied import mirror_images
 from subspan.kg.predictor import Predictor
@@ -29,12 +30,14 @@ class Scope(NamedTuple):
     max_queries: int | None = None
     implied: bool = True
 
-    def search(self, predictor: Predictor, top: int, on_progress: OnProgress | None) -> Table:
+    def search(
+        self, predictor: Predictor, top: int, on_progress: OnProgress | None, group: Group = ALONE
+    ) -> Table:
         """Search the likeliest queries, and return the result as plain values."""
         queries, _, eligible = queries_to_search(
-            predictor, self.relations, self.max_queries, on_progress
-        )
-        facts, logits = likeliest(predictor, queries, top, on_progress, self.implied)
+            predictor, self.relations, self.max_queries, on_progress, group
+        )  # sync
+        facts, logits = likeliest(predictor, queries, top, on_progress, self.implied, group)  # sync
         return {
             "facts": [ids.tolist() for ids in facts.ids()],
             "logits": logits.tolist(),
@@ -78,7 +81,7 @@ class Pool:
 
         def search() -> Table:
             predictor = self._run.undecided(self._evidence, on_progress)
-            return scope.search(predictor, self._size, on_progress)
+            return scope.search(predictor, self._size, on_progress, self._run.group)  # sync
 
         # Only the usual searches go to disk, so that the folder cannot grow without end.
         is_usual = len(scope.relations) in (1, len(self._run.graph.relations))

@@ -1,11 +1,13 @@
 """Why a predictor believes a fact: paths, similar entities that have such a fact, and conflicts."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from subspan.kg.graph.facts import Facts, evenly
+from subspan.cluster.group import ALONE, Group
+from subspan.kg.graph.facts import Facts, Ids, evenly
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.rules.confidence import is_strong
 from subspan.kg.predictor import Path, Predictor
@@ -77,19 +79,28 @@ def conflicts(predictor: Predictor, fact: Facts) -> list[Conflict]:
     return found
 
 
-def reasons(predictor: Predictor, facts: Facts, on_progress: OnProgress | None) -> pl.Series:
+def reasons(
+    predictor: Predictor, facts: Facts, on_progress: OnProgress | None, group: Group = ALONE
+) -> pl.Series:
     """Return one line for each fact, in the graph's own labels or names."""
     if len(facts) > MAX_REASONS:
         raise InputError(
             f"That is {len(facts):,} facts to explain, and the limit is {MAX_REASONS:,}. "
             "Lower `top`."
         )
-    lines = []
-    for row in range(len(facts)):
-        lines.append(" ".join(_reason(predictor, facts[row : row + 1]).splitlines()))
-        if on_progress:
-            on_progress(Progress("Explaining", row + 1, len(facts)))
-    return pl.Series("reason", lines, pl.String)
+
+    def explain(rows: Ids) -> list[str]:
+        lines = []
+        for row in rows:
+            lines.append(" ".join(_reason(predictor, facts[row : row + 1]).splitlines()))
+            if on_progress:
+                on_progress(Progress("Explaining", len(lines), len(rows)))
+        return lines
+
+    # A relation's facts stay together, because each worker counts the rules that it meets.
+    order = np.argsort(facts.relation, kind="stable")
+    parts = group.agree(lambda: explain(order[group.part(len(order))]))  # sync
+    return pl.Series("reason", list(chain(*parts)), pl.String).gather(np.argsort(order))
 
 
 def _reason(predictor: Predictor, fact: Facts) -> str:

@@ -115,7 +115,7 @@ def suggest(
         shown = np.flatnonzero(probabilities >= min_probability)[offset:]
         facts = found.facts[shown]
         table = graph.labelled(facts).with_columns(probability=probabilities[shown])
-        table = table.with_columns(reasons(predictor, facts, on_progress))
+        table = table.with_columns(reasons(predictor, facts, on_progress, trained.group))  # sync
         table = table.with_columns(implied=is_implied(predictor.graph, facts))
     if graph.declared or not predictor.uses_types:
         sides = Facts.join(about).relation if about else predictor.asked_as(relations)

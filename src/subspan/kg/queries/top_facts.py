@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from subspan.cluster.group import ALONE, Group
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.hierarchy import is_redundant
@@ -34,6 +35,11 @@ class Ranked(NamedTuple):
         """Return these rows, and then the other's."""
         return Ranked(self.facts + other.facts, np.append(self.logits, other.logits))
 
+    def gathered(self, group: Group) -> "Ranked":
+        """Return the rows of all workers. This is a collective call."""
+        ids = map(group.concatenate, self.facts.ids())
+        return Ranked(self.facts.like(*ids), group.concatenate(self.logits))
+
     def apart_from(self, twins: Twins, graph: Graph) -> "Ranked":
         """Return these, best first, without second spellings of known facts or of better ones."""
         ranked = self.best(0)
@@ -45,13 +51,18 @@ class Ranked(NamedTuple):
 
 
 def queries_to_search(
-    predictor: Predictor, relations: Ids, most: int | None, on_progress: OnProgress | None
+    predictor: Predictor,
+    relations: Ids,
+    most: int | None,
+    on_progress: OnProgress | None,
+    group: Group = ALONE,
 ) -> Chosen:
     """Return the queries to search: `most` of them, all for 0, or by default a bounded amount."""
     if most is None:
         most = max(_WORK // predictor.query_cost, 1000)
     asked = predictor.asked_as(relations).tolist()
-    return choose_queries(predictor.graph, asked, predictor.query_prior, most or 2**62, on_progress)
+    prior = predictor.query_prior
+    return choose_queries(predictor.graph, asked, prior, most or 2**62, on_progress, group)  # sync
 
 
 def is_suggestible(graph: Graph, facts: Facts, implied: bool) -> Flags:
@@ -72,6 +83,7 @@ def likeliest(
     top: int,
     on_progress: OnProgress | None,
     implied: bool = True,
+    group: Group = ALONE,
 ) -> Ranked:
     """Return the `top` likeliest answers to sorted queries. Only about that many are in memory."""
     graph = predictor.graph
@@ -91,5 +103,6 @@ def likeliest(
                 kept = kept.best(top)
                 floor = kept.logits[-1]
 
-    for_each_block(predictor, work, predictor.blocks(relations), "Searching", on_progress)
-    return kept.best(top)
+    blocks = group.share(predictor.blocks(relations))
+    group.agree(lambda: for_each_block(predictor, work, blocks, "Searching", on_progress))  # sync
+    return kept.best(top).gathered(group).best(top)  # sync

@@ -30,7 +30,7 @@ def for_each_block(
     count = min(max(affordable, 2 * machine.thread_count()), _BLOCKS_PER_REPORT)
     for first in range(0, len(blocks), count):
         some = blocks[first : first + count]
-        for_each(work, some, ranker.threads_for(some[-1].stop - some[0].start))
+        for_each(work, some, ranker.threads_for(sum(each.stop - each.start for each in some)))
         if on_progress:
             on_progress(Progress(label, some[-1].stop, blocks[-1].stop))
 
@@ -57,15 +57,19 @@ def rank_remaining(
         return
     size = group.size * ranker.ranked_at_once * _BLOCKS_PER_REPORT
     for start in range(rank_counts.done(), len(facts), size):
-        portion = slice(start, min(start + size, len(facts)))
-        mine = facts[portion][group.part(portion.stop - start)]
+        end = min(start + size, len(facts))
+        # Not halves, since ranking heads may cost far more than ranking tails.
+        step = min(ranker.ranked_at_once, -(-(end - start) // (4 * group.size)))
+        chunks = np.split(np.arange(start, end), range(step, end - start, step))
+        mine = np.concatenate([np.empty(0, np.int64), *group.share(chunks)])
         found = RankCounts.blank(len(mine), rank_counts.competitors.shape[1] > 0)
-        group.agree(partial(_rank_here, ranker, mine, found, None))  # sync
-        rank_counts.competitors[portion] = group.concatenate(found.competitors)  # sync
+        group.agree(partial(_rank_here, ranker, facts[mine], found, None))  # sync
+        places = group.concatenate(mine)  # sync
+        rank_counts.competitors[places] = group.concatenate(found.competitors)  # sync
         # The ranks come last, since they mark the facts as done.
-        rank_counts.ranks[portion] = group.concatenate(found.ranks)  # sync
+        rank_counts.ranks[places] = group.concatenate(found.ranks)  # sync
         if on_progress:
-            on_progress(Progress("Ranking", portion.stop, len(facts)))
+            on_progress(Progress("Ranking", end, len(facts)))
 
 
 def _rank_here(

@@ -56,9 +56,12 @@ class RuleMember(Member):
 
     @classmethod
     def fit(cls, evidence: Evidence, training: Training) -> list[Self]:
-        graph = evidence.facts, evidence.adjacency
-        rules = mine_rules(*graph, training.rules, training.seed, training.on_progress)
-        return [cls(evidence, rules)]
+        def mine() -> Table:
+            graph = evidence.facts, evidence.adjacency
+            how = training.rules, training.seed, training.on_progress, training.group
+            return cls(evidence, mine_rules(*graph, *how)).to_state()  # sync
+
+        return [cls.from_state(training.stage(cls.name, mine), evidence)]  # sync
 
     def to_state(self) -> Table:
         return {name: getattr(self.rules, name) for name in Rules.__annotations__}

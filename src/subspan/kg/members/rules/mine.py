@@ -4,7 +4,8 @@ import threading
 
 import numpy as np
 
-from subspan.compiled.threads import for_each
+from subspan.cluster.divide import sync_map
+from subspan.cluster.group import ALONE, Group
 from subspan.kg.graph.adjacency import Adjacency
 from subspan.kg.graph.facts import FactIndex, Facts, Ids
 from subspan.kg.members.rules.bodies import SearchSpace, find_bodies, new_search_space, new_tally
@@ -21,7 +22,6 @@ from subspan.kg.members.settings import RuleSettings
 from subspan.runtime.progress import OnProgress, Progress
 
 _USUAL_FACTS = 500
-_RELATIONS_PER_REPORT = 32
 
 
 def mine_rules(
@@ -30,13 +30,13 @@ def mine_rules(
     settings: RuleSettings,
     seed: int,
     on_progress: OnProgress | None = None,
+    group: Group = ALONE,
 ) -> Rules:
-    """Return the rules of facts that come with their inverses. Threads take whole relations."""
+    """Return the rules of facts that come with their inverses. This is a collective call."""
     relations = range(2 * directed.relations)
     scratch = threading.local()
-    found: dict[int, tuple[Ids, Counts, Counts]] = {}
 
-    def work(relation: int) -> None:
+    def work(relation: int) -> tuple[Ids, Counts, Counts]:
         if not hasattr(scratch, "walk"):
             scratch.space = new_search_space(directed.entities, settings.longest, settings.paths)
             scratch.walk = new_walk(directed.entities, settings.floor)
@@ -48,14 +48,14 @@ def mine_rules(
         bodies = _best_bodies(graph, relation, mined, settings, scratch.space)
         hits, tries = count(graph, bodies, relation, counted, scratch.walk)
         is_kept = np.isin(bodies, with_beginnings(bodies[hits.any(1)], len(relations)))
-        found[relation] = bodies[is_kept], hits[is_kept], tries[is_kept]
+        return bodies[is_kept], hits[is_kept], tries[is_kept]
 
-    for first in relations[::_RELATIONS_PER_REPORT]:
-        some = relations[first : first + _RELATIONS_PER_REPORT]
-        largest_first = sorted(some, key=lambda relation: -len(directed.of_relations(relation)))
-        for_each(work, largest_first, len(some))
+    largest_first = sorted(relations, key=lambda relation: -len(directed.of_relations(relation)))
+    found = {}
+    for relation, rules in zip(largest_first, sync_map(work, largest_first, group), strict=True):
+        found[relation] = rules
         if on_progress:
-            on_progress(Progress("Mining rules", some.stop, len(relations)))
+            on_progress(Progress("Mining rules", len(found), len(relations)))
     bodies, hits, tries = zip(*map(found.__getitem__, relations), strict=True)
     starts = np.cumsum([0, *map(len, bodies)])
     return Rules(starts, np.hstack(bodies), np.vstack(hits), np.vstack(tries), settings.floor)

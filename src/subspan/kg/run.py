@@ -188,7 +188,7 @@ class Run:
     @cached_property
     def finder(self) -> Finder:
         """What finds the graph's duplicates. It keeps its scores while the run is open."""
-        return Finder(self.graph.in_memory())
+        return Finder(self.graph.in_memory(), group=self.group)
 
     def twins(self, on_progress: OnProgress | None = None, with_decisions: bool = True) -> Twins:
         """Return the likely duplicates. A graph on disk is too large to search, and has none."""

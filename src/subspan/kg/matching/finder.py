@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from subspan.cluster.group import ALONE, Group
 from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.calibration.reviewer import Correction
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers, distinct, locate
@@ -53,11 +54,13 @@ UNDECIDED = DecidedPairs(np.empty(0, np.int64), np.empty(0, np.bool_), np.empty(
 class Finder:
     """Scores a graph's pairs once, and then groups and lists them under any decisions.
 
-    `sources` has for each entity a bit for each source without duplicates that has it.
+    `sources` has for each entity a bit for each source without duplicates that has it. With a
+    `group`, the first question is a collective call.
     """
 
-    def __init__(self, graph: Graph, sources: Ids | None = None) -> None:
+    def __init__(self, graph: Graph, sources: Ids | None = None, group: Group = ALONE) -> None:
         self._graph = graph
+        self._group = group
         self._count = len(graph.entities)
         self._sources = np.zeros(self._count, np.int64) if sources is None else sources
         self._matches: Matches | None = None
@@ -93,7 +96,7 @@ class Finder:
     def _grouping(self, decided: DecidedPairs, on_progress: OnProgress | None) -> Clustering:
         if self._matches is None and self.has_names:
             arguments = self._graph, self._spellings, self._stated, self._denied, self._sources
-            self._matches = match(*arguments, on_progress)
+            self._matches = match(*arguments, on_progress, self._group)  # sync
         if not len(decided.keys):
             return self._undecided
         links = Links.none()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from subspan.cluster.group import ALONE, Group
 from subspan.kg.calibration.duplicates import Comparisons, Counts, Pairs, fit_duplicates
 from subspan.kg.graph.facts import Flags, Ids, Numbers, distinct, locate
 from subspan.kg.graph.graph import Graph
@@ -50,6 +51,7 @@ def match(
     denied: Ids,
     sources: Ids,
     on_progress: OnProgress | None,
+    group: Group = ALONE,
 ) -> Matches:
     """Score the pairs that may be duplicates.
 
@@ -60,10 +62,11 @@ def match(
         denied: Those that are known not to be.
         sources: For each entity, a bit for each source without duplicates that has it. Or zeros.
         on_progress: Told of each round.
+        group: Workers that all make this call. They divide the comparison of names.
     """
     report = on_progress or (lambda _: None)
     report(Progress("Finding duplicates", 0, _ROUNDS + 1))
-    matcher = _Matcher(graph, spellings, known, sources)
+    matcher = _Matcher(graph, spellings, known, sources, group)  # sync
     count = len(graph.entities)
     groups = clustered(Links.none(), sources, known).groups
     substituted: tuple[Ids, Numbers] = np.empty(0, np.int64), np.empty(0)
@@ -89,7 +92,9 @@ def match(
 class _Matcher:
     """Holds the candidate pairs, and the comparisons of their names, which no round changes."""
 
-    def __init__(self, graph: Graph, spellings: Spellings, known: Ids, sources: Ids) -> None:
+    def __init__(
+        self, graph: Graph, spellings: Spellings, known: Ids, sources: Ids, group: Group
+    ) -> None:
         self._count = count = len(graph.entities)
         self._spellings = spellings
         self._known = known
@@ -107,19 +112,21 @@ class _Matcher:
         self._is_excluded[graph.entities.unused] = True
         self._keys = np.empty(0, np.int64)
         self._names = Compared(self._keys, np.empty(0, np.float32))
-        self.add(candidates(spellings, self._fields.neighbours(), self._may_pair))
+        self.add(candidates(spellings, self._fields.neighbours(), self._may_pair), group)  # sync
         self.add(known)
 
     def _may_pair(self, left: Ids, right: Ids) -> Flags:
         is_allowed: Flags = (left != right) & (self._sources[left] & self._sources[right] == 0)
         return is_allowed & ~self._is_excluded[left] & ~self._is_excluded[right]
 
-    def add(self, keys: Ids) -> None:
+    def add(self, keys: Ids, group: Group = ALONE) -> None:
         """Add `packed` pairs to the candidates."""
         keys = distinct(keys)
         keys = keys[~locate(keys, self._keys)[1] & self._may_pair(*np.divmod(keys, self._count))]
-        names = self._comparer.compare(*np.divmod(keys, self._count))
-        keys = np.append(self._keys, keys)
+        mine = keys[group.part(len(keys))]
+        compared = self._comparer.compare(*np.divmod(mine, self._count))
+        names = [group.concatenate(column) for column in compared]  # sync
+        keys = np.append(self._keys, group.concatenate(mine))  # sync
         order = np.argsort(keys, kind="stable")
         self._keys = keys[order]
         columns = zip(self._names, names, strict=True)

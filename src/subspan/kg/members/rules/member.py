@@ -57,9 +57,9 @@ class RuleMember(Member):
     @classmethod
     def fit(cls, evidence: Evidence, training: Training) -> list[Self]:
         def mine() -> Table:
-            graph = evidence.facts, evidence.adjacency
-            how = training.rules, training.seed, training.on_progress, training.group
-            return cls(evidence, mine_rules(*graph, *how)).to_state()  # sync
+            asked = evidence.facts, evidence.adjacency, training.rules, training.seed
+            rules = mine_rules(*asked, training.on_progress, training.group)  # sync
+            return cls(evidence, rules).to_state()
 
         return [cls.from_state(training.stage(cls.name, mine), evidence)]  # sync
 

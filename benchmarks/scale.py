@@ -13,9 +13,9 @@ RELATIONS = 100
 FACTS_PER_ENTITY = 10
 
 
-def write_graph(path, facts):
+def write_graph(path, facts, entities=None, relations=RELATIONS):
     """Write facts whose entities and relations are Zipf-distributed, with popularity unrelated to name."""
-    random, entities = np.random.default_rng(0), facts // FACTS_PER_ENTITY
+    random, entities = np.random.default_rng(0), entities or facts // FACTS_PER_ENTITY
     names = random.permutation(entities)
 
     def zipf(count, size):  # the chance of rank k falls as k ** -0.75
@@ -24,7 +24,7 @@ def write_graph(path, facts):
     with path.open("wb") as file:
         for start in range(0, facts, 10**6):
             size = min(10**6, facts - start)
-            ids = {"h": names[zipf(entities, size)], "r": zipf(RELATIONS, size), "t": names[zipf(entities, size)]}
+            ids = {"h": names[zipf(entities, size)], "r": zipf(relations, size), "t": names[zipf(entities, size)]}
             rows = pl.DataFrame(ids).select(pl.format("e{}\tr{}\te{}", "h", "r", "t"))
             rows.write_csv(file, include_header=False, quote_style="never")
     return entities

@@ -13,6 +13,7 @@ from subspan.kg.calibration.claims import Calibration
 from subspan.kg.counts.fills import Fills
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.sparse import Sparse
 from subspan.kg.ranking.ranker import Ranker
 from subspan.kg.ranking.ranks import for_each_block
 from subspan.runs.settings import Table
@@ -140,8 +141,8 @@ class Predictor(Ranker):
         """Yield a block's softmax logits: the model's own, and then each scoring member's."""
 
     @abstractmethod
-    def query_prior(self, relation: int) -> Numbers:
-        """Say for each head, from 0 to 1, how likely its query is to show a missing fact."""
+    def query_prior(self, relation: int) -> Sparse:
+        """Say for each plausible head, how likely its query is to show a missing fact."""
 
     @abstractmethod
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:

@@ -16,6 +16,7 @@ from subspan.kg.blend.reranker import Reranker, fixed_weights
 from subspan.kg.calibration.blend import Scaling
 from subspan.kg.graph.adjacency import adjacency_of
 from subspan.kg.graph.query_prior import choose_queries
+from subspan.kg.graph.sparse import Sparse
 from subspan.kg.members import kernels
 
 
@@ -180,6 +181,9 @@ def test_facts_that_the_whole_graph_lacks_do_not_count_as_false():
 def test_the_queries_of_highest_priority_are_chosen():
     graph = random_graph()
     priorities = np.random.default_rng(0).random((6, 23)) * (np.arange(23) > 2)
-    queries, bar, eligible = choose_queries(graph, range(6), priorities.__getitem__, 10)
+    priorities = priorities.astype(np.float32)
+    sparse = [Sparse.where(row, row > 0) for row in priorities]
+    queries, values, bar, eligible = choose_queries(graph, range(6), sparse.__getitem__, 10)
+    assert values.tolist() == priorities[priorities > bar].tolist()
     assert (bar, eligible) == (np.sort(priorities, None)[-11], 120)
     assert [(r, h) for h, r, _ in triples(queries)] == list(zip(*np.nonzero(priorities > bar), strict=True))

@@ -71,7 +71,7 @@ def everything_of(graph):
         "names": list(graph.entities),
         "facts": [triples(facts) for facts in (graph.train, graph.directed_train, graph.known, *held)],
         "types": [graph.types.members, graph.is_trained, graph.has_loops, categories(graph)],
-        "affinity": [graph.affinity(relation) for relation in range(6)],
+        "affinity": [part for relation in range(6) for part in graph.affinity(relation)],
         "answers": graph.known.answers(np.arange(23), 4),
         "baseline": baseline_ranks(graph, graph.test.with_inverses()),
         "adjacency": list(adjacency_of(graph.directed_train)),

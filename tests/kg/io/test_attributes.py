@@ -233,7 +233,7 @@ def test_a_held_out_type_is_hidden_from_models():
     graph = read({"train": [("a", typing, "Drug"), ("a", "treats", "x")], "test": [("b", typing, "Drug")]})
     heads = graph.inverse(graph.relations.id("treats"))
     assert graph.entities.id("b") in graph.allowed_tails(heads)
-    assert graph.affinity(heads)[graph.entities.id("b")] == 0
+    assert graph.entities.id("b") not in graph.affinity(heads).ids
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_nearness_sums_a_walk_over_all_facts():
     head = heads[0]
     chances = np.eye(30)[head]
     expected = np.zeros(30)
-    for _ in range(walk.WANDERED):
+    for _ in range(walk.new_walk(1, 0).wandered):
         chances = chances @ steps
         expected += chances
         chances[head] = 0

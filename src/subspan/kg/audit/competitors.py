@@ -46,8 +46,8 @@ def competitors_of(
         given, _, tails = facts[rows].ids()
         relation = int(relations[block.start])
         # An entity whose only such fact was replaced is no longer seen in that place.
-        plausible = np.flatnonzero(graph.affinity(relation) >= _LIKELY)
-        allowed = np.union1d(graph.allowed_tails(relation), plausible)
+        plausible, affinity = graph.affinity(relation)
+        allowed = np.union1d(graph.allowed_tails(relation), plausible[affinity >= _LIKELY])
         candidates = np.union1d(allowed, np.append(tails, reopened[rows]))
         is_open = _open_cells(graph, heads[block], relation, candidates)
         is_open &= locate(candidates, allowed)[1]

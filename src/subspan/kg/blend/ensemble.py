@@ -92,5 +92,5 @@ class Ensemble:
             own = member.features(queries, candidates)
             chance = chance + own.get("chance", 0)
             features |= {f"{member.name}.{name}": values for name, values in own.items()}
-        prior = self.evidence.statistics(queries.relation).query_prior[queries.heads, None]
+        prior = self.evidence.query_prior(queries.relation).of(queries.heads[:, None])
         return {GUESS: np.log(chance) + np.log(prior + 1e-3)} | features

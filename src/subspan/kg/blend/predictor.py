@@ -1,6 +1,5 @@
 """A blend as a Predictor: members propose, the reranker scores, and the scaling calibrates."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
@@ -15,10 +14,12 @@ from subspan.kg.calibration.claims import Calibration, fit_for_blend
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.query_prior import MISSING, scaled_down
+from subspan.kg.graph.sparse import Sparse
 from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.settings import MemberSettings
 from subspan.kg.predictor import Assessment, Path, Predictor
 from subspan.runs.settings import Table
+from subspan.runtime.cache import bounded_cache
 from subspan.runtime.progress import OnProgress
 
 _KNOWN = 100  # the score of a fact that is among the evidence
@@ -50,7 +51,7 @@ class BlendPredictor(Predictor):
         # A fact is asked from the end whose queries have far fewer possible answers, if one has.
         sizes = graph.training_types.sizes.reshape(2, -1)
         self._is_inverted = sizes[0] > 2 * sizes[1]
-        self._query_prior = functools.lru_cache(ensemble.evidence.cached_relations)(self._prior)
+        self._query_prior = bounded_cache(self._prior)
 
     def to_state(self) -> Table:
         """Return the whole model, as a run folder stores it."""
@@ -177,19 +178,18 @@ class BlendPredictor(Predictor):
         for scorer in self.ensemble.scorers:
             yield scorer.scores(heads, relation, candidates) * scorer.inverse_temperature
 
-    def query_prior(self, relation: int) -> Numbers:
+    def query_prior(self, relation: int) -> Sparse:
         return self._query_prior(relation)
 
-    def _prior(self, relation: int) -> Numbers:
+    def _prior(self, relation: int) -> Sparse:
         """Return the prior from counts, raised where a strong rule finds a new answer."""
-        prior = self.ensemble.evidence.statistics(relation).query_prior.copy()
-        if self.asked_as(np.array(relation % len(self.graph.relations))) == relation:
-            heads = np.flatnonzero(prior)
-            confidences = self.ensemble.rules.strongest(heads, relation)
-            # A confidence assumes that the query lacks an answer, and only so many queries can.
-            missing = MISSING * len(self.evidence.of_relations(relation))
-            prior[heads] = np.maximum(prior[heads], scaled_down(confidences, missing))
-        return prior
+        prior = self.ensemble.evidence.query_prior(relation)
+        if self.asked_as(np.array(relation % len(self.graph.relations))) != relation:
+            return prior
+        confidences = self.ensemble.rules.strongest(prior.ids, relation)
+        # A confidence assumes that the query lacks an answer, and only so many queries can.
+        missing = MISSING * len(self.evidence.of_relations(relation))
+        return Sparse(prior.ids, np.maximum(prior.values, scaled_down(confidences, missing)))
 
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
         candidates, scores, _ = self._rerank(heads, relation)

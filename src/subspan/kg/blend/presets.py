@@ -13,6 +13,7 @@ _AT_THE_END = {"metric": "epoch_loss", "every": 10**9, "patience": 0}
 _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
 _SCORES = 4 * 10**9  # that the lead may compute for the reranker's queries
+_TESTED_SCORES = 12 * 10**10
 _FOLD_VISITS = 17 * 10**6  # of facts by ComplEx, in all the folds of `best`
 _FOLD_FACTS = 50_000  # in all the folds of `rules`
 
@@ -82,7 +83,10 @@ def _common_defaults(preset: str, graph: Graph, affordable_folds: int) -> Table:
         "width": 64 if is_best else 48,
         "steps": 2000 if is_best else 400,
     }
-    return {"task.preset": preset, "rules": rules, "blend": blend}
+    # A query that the members miss is ranked among all entities, one relation at a time.
+    tested = max(_TESTED_SCORES // (len(graph.entities) * min(len(graph.relations), 32)), 500)
+    task = {"preset": preset, "test_facts": tested if tested < len(graph.test) else 0}
+    return {"task": task, "rules": rules, "blend": blend}
 
 
 def member_defaults(

@@ -43,12 +43,8 @@ from subspan.kg.results import BlendResult
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table
 from subspan.runtime import clock, machine, progress
-from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress, labelled
 from subspan.runtime.version import __version__
-
-MAX_QUERIES = 2 * 10**9
-"""Entities times relations. The index has two bits for each, and several steps visit them all."""
 
 
 class BlendTraining:
@@ -57,18 +53,12 @@ class BlendTraining:
     result_type: type[Result] = BlendResult
 
     def __init__(self, graph: Graph, settings: BlendRunSettings, job: Job) -> None:
-        if len(graph.entities) * len(graph.relations) > MAX_QUERIES:
-            raise InputError(
-                f"{len(graph.entities):,} entities and {len(graph.relations):,} relations are past "
-                f"the limit of a blend, which is that their product is at most {MAX_QUERIES:,}. "
-                'Train with `model="complex"`.'
-            )
         self.graph = graph
         self.settings = settings
         self.job = job
         self.folder = job.folder
         self.group = job.group
-        self.tested = graph.test
+        self.tested = graph.test.sample(settings.task.test_facts or len(graph.test))
         self.test_ranks: Ranks = np.empty(0)
         """Set by `summary`."""
         self._seconds = 0.0

@@ -4,7 +4,7 @@ It learns which of a query's best answers are validation facts. Most queries hav
 regression also sees a weighted sample of the others.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from subspan.kg.calibration import features
 from subspan.kg.calibration.blend import Scaling
 from subspan.kg.calibration.logistic import fit_logistic
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, distinct, evenly, locate
-from subspan.kg.graph.query_prior import sample_queries
+from subspan.kg.graph.query_prior import Prior, sample_queries
 from subspan.kg.ranking.ranker import Ranker
 from subspan.kg.ranking.ranks import for_each_block
 from subspan.runs.settings import Table
@@ -48,9 +48,7 @@ class Regression(NamedTuple):
         return cls(np.array(state["weights"]), Scaling(*state["scaling"]))
 
 
-def fit_regression(
-    ranker: Ranker, prior: Callable[[int], Numbers], on_progress: OnProgress | None
-) -> Regression:
+def fit_regression(ranker: Ranker, prior: Prior, on_progress: OnProgress | None) -> Regression:
     """Fit to the validation facts. `prior` gives a relation's query prior for each head."""
     graph = ranker.graph
     relations = len(graph.relations)
@@ -99,7 +97,7 @@ def fit_regression(
 
 
 def _examples(
-    ranker: Ranker, prior: Callable[[int], Numbers], on_progress: OnProgress | None
+    ranker: Ranker, prior: Prior, on_progress: OnProgress | None
 ) -> tuple[Facts, Numbers]:
     """Return the best answers to a sample of queries, and how many answers each represents."""
     graph = ranker.graph

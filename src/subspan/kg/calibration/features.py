@@ -4,7 +4,6 @@ A bare score cannot be compared across queries. So the features say how a fact s
 other candidates, and how likely its query is to lack an answer. Each end of the fact has its own.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from subspan.kg.graph.facts import (
     locate,
 )
 from subspan.kg.graph.graph import Graph
+from subspan.kg.graph.query_prior import Prior
 from subspan.kg.ranking.ranker import Ranker
 from subspan.kg.ranking.ranks import for_each_block
 from subspan.runtime.progress import OnProgress
@@ -34,7 +34,6 @@ NAMES = (
 """The features of one end. The calibration for claims has no prior, and so only the first seven."""
 INCOMPATIBLE_PENALTY = 4
 """Taken off the logit, for each end that has an incompatible type."""
-Prior = Callable[[int], Numbers]
 
 
 class Context(NamedTuple):
@@ -159,7 +158,7 @@ def scores_in_context(
     if prior:
         priors = np.empty(len(facts), np.float32)
         for relation, rows in groups(facts.relation).items():
-            priors[rows] = prior(relation)[facts[rows].ids()[0]]
+            priors[rows] = prior(relation).of(facts[rows].ids()[0])
     return scores, Context(total, open_total, answers - evidence.holds(facts), priors)
 
 

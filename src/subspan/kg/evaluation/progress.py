@@ -6,7 +6,8 @@ import numpy as np
 
 from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.graph.facts import groups
-from subspan.kg.queries.pool import Pool, Scope
+from subspan.kg.queries.pool import Pool
+from subspan.kg.queries.top_facts import Scope
 from subspan.kg.run import Run
 from subspan.runtime.progress import OnProgress
 

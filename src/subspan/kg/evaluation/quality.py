@@ -13,8 +13,8 @@ from subspan.kg.graph.facts import FactIndex, Flags, Ids, Numbers
 from subspan.kg.graph.graph import SPLITS
 from subspan.kg.matching.twins import NO_TWINS, Twins
 from subspan.kg.predictor import Predictor
-from subspan.kg.queries.pool import Pool, Scope
-from subspan.kg.queries.top_facts import likeliest, queries_to_search
+from subspan.kg.queries.pool import AIM, Pool
+from subspan.kg.queries.top_facts import Scope
 from subspan.kg.run import Run
 from subspan.runtime.progress import OnProgress
 
@@ -50,9 +50,8 @@ class Trial(NamedTuple):
             split: getattr(graph, split).without(hidden) for split in SPLITS[1:]
         }
         predictor = predictor.with_known(replace(graph, **splits))
-        queries, *_ = queries_to_search(predictor, relations, None, on_progress, group)  # sync
         depth = twins.with_spare(2 * max(_TOPS))
-        found = likeliest(predictor, queries, depth, on_progress, group=group)  # sync
+        found, *_ = Scope(relations).search(predictor, depth, AIM, on_progress, group)  # sync
         found = found.apart_from(twins, predictor.graph)
         if graph.known.holds(hidden).all():  # they were held out, which not every fact could be
             found = found.at(graph.can_be_held_out[np.array(found.facts.ids()[::2])].all(0))

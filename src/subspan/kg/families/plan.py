@@ -91,7 +91,8 @@ def sized_to_fit(graph: Graph, given: Table, group: Group) -> Table:
         count = choose_partitions(graph, settings, group)  # sync
     if count == 1:
         return defaults
-    return merge(defaults, in_partitions(graph, count, settings.task.widths[1]))
+    partitioned = in_partitions(graph, count, settings.task.widths[1])
+    return merge(defaults, partitioned, {"task.test_facts": settings.task.test_facts or None})
 
 
 def needed_bytes(graph: Graph, given: Table) -> int:

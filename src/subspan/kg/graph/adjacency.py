@@ -1,8 +1,11 @@
 """An adjacency index, in which kernels find a query's answers in a few instructions.
 
-A bitmap has one bit for each relation and head, which is set if that query has an answer. Those
+Each relation has a bitmap with a bit for each head, which is set if that query has an answer. Those
 queries are numbered in the order of a FactIndex, so a query's number is the count of set bits
 before its own.
+
+In a very large graph, a small relation has one bit for each range of heads, so that the bitmaps
+grow with the facts. A query whose bit is set is then searched for among the few of its word.
 """
 
 import itertools
@@ -13,19 +16,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subspan.compiled import simd
-from subspan.compiled.jit import inline, view
+from subspan.compiled.jit import inline, inner, view
 from subspan.kg.graph.facts import FactIndex, Ids
 from subspan.runs import arrays
 
 Id = int | np.int64
 Entities = NDArray[np.uint32]  # unsigned, so that Numba skips its check for negative indices
+_FREE_BITS = 2**28  # in all bitmaps together, whatever the number of queries
+_BITS_PER_QUERY = 32
 
 
 class Adjacency(NamedTuple):
     """The facts of a graph and their inverses, by query and by head."""
 
-    bits: Ids  # [relation, head // 64]
-    bits_before: Ids
+    shifts: Ids  # for each relation; a head's bit is head >> shift
+    first_word: Ids  # for each relation, its offset in `bits`
+    bits: Ids
+    queries_before: Ids  # for each word of `bits`, and for their end
+    heads: Entities  # for each query
     first_answer: Ids  # for each query, its offset in `tails`
     tails: Entities
     relations: Ids  # for each query, its relation
@@ -41,7 +49,10 @@ def adjacency_of(directed: FactIndex) -> Adjacency:
     starts = (places for places, _ in directed.query_firsts())
     first_answer = arrays.joined(itertools.chain(starts, [np.array([len(directed)])]), on_disk)
     count = len(first_answer) - 1
-    bits = np.zeros((2 * directed.relations, -(-entities // 64)), np.uint64)
+    shifts = _shifts(directed, first_answer)
+    first_word = np.append(0, (((entities - 1) >> shifts >> 6) + 1).cumsum())
+    bits = np.zeros(first_word[-1], np.uint64)
+    queries_in_word = np.zeros(first_word[-1] + 1, np.int64)
     queries_of_head = np.zeros(entities + 1, np.int64)
     degrees = np.zeros(entities, np.int64)
 
@@ -50,18 +61,23 @@ def adjacency_of(directed: FactIndex) -> Adjacency:
         for start in range(0, count or 1, arrays.BLOCK):
             bounds = first_answer[start : start + arrays.BLOCK + 1]
             heads, relations, _ = directed[bounds[:-1]].ids()
-            marks = np.uint64(1) << (heads % 64).astype(np.uint64)
-            np.bitwise_or.at(bits, (relations, heads // 64), marks)
+            words, places = np.divmod(heads >> shifts[relations], 64)
+            words += first_word[relations]
+            np.bitwise_or.at(bits, words, np.uint64(1) << places.astype(np.uint64))
+            np.add.at(queries_in_word, words + 1, 1)
             np.add.at(queries_of_head, heads + 1, 1)
             np.add.at(degrees, heads, np.diff(bounds))
             arrays.release()
             yield heads * count + np.arange(start, start + len(heads))
 
     by_head = arrays.merged(numbered_queries(), on_disk)
-    counts = np.bitwise_count(bits).astype(np.int64)
+    heads = (first.ids()[0].astype(np.uint32) for _, first in directed.query_firsts())
     return Adjacency(
+        shifts,
+        first_word,
         bits.view(np.int64),
-        counts.cumsum().reshape(counts.shape) - counts,
+        queries_in_word.cumsum(),
+        arrays.joined(heads, on_disk),
         first_answer,
         arrays.joined((block.tail.astype(np.uint32) for block in directed.blocks()), on_disk),
         arrays.joined((first.relation for _, first in directed.query_firsts()), on_disk),
@@ -71,32 +87,57 @@ def adjacency_of(directed: FactIndex) -> Adjacency:
     )
 
 
+def _shifts(directed: FactIndex, first_answer: Ids) -> Ids:
+    """Return for each relation the least shift at which its bitmap is small enough."""
+    relations = range(2 * directed.relations)
+    ends = np.cumsum([0, *(len(directed.of_relations(each)) for each in relations)])
+    queries = np.diff(first_answer.searchsorted(ends))
+    bits = np.maximum(_BITS_PER_QUERY * queries, max(_FREE_BITS // len(relations), 1))
+    shifts: Ids = np.ceil(np.log2(directed.entities / bits)).clip(0).astype(np.int64)
+    return shifts
+
+
 @inline
 def inverse(graph: Adjacency, relation: int) -> int:
     """Return a relation's inverse."""
-    half = len(graph.bits) // 2
+    half = len(graph.shifts) // 2
     return relation + half if relation < half else relation - half
 
 
 @inline
-def _bits_up_to(graph: Adjacency, head: Id, relation: int) -> int:
-    """Return the head's word of the bitmap, shifted so that the head's bit is the sign bit."""
+def _bits_up_to(graph: Adjacency, head: Id, relation: int) -> tuple[np.uint64, int]:
+    """Return the place of a head's word, and the word with the head's bit as its sign bit."""
     # Unsigned indices skip Numba's check for negative ones.
-    bits: int = graph.bits[np.uint64(relation), np.uint64(head >> 6)] << (63 - (head & 63))
-    return bits
+    bit = head >> graph.shifts[np.uint64(relation)]
+    word = np.uint64(graph.first_word[np.uint64(relation)] + (bit >> 6))
+    return word, graph.bits[word] << (63 - (bit & 63))
 
 
 @inline
-def has_answer(graph: Adjacency, head: Id, relation: int) -> bool:
-    """Say whether a query has an answer."""
-    return _bits_up_to(graph, head, relation) < 0
+def may_have_answer(graph: Adjacency, head: Id, relation: int) -> bool:
+    """Say whether a query's bit is set. If not, it has no answer."""
+    return _bits_up_to(graph, head, relation)[1] < 0
+
+
+@inner
+def _search(heads: Entities, head: int, first: int, end: int) -> int:
+    """Return a head's place in a sorted range that is not empty, or −1."""
+    while end - first > 1:
+        middle = (first + end) >> 1
+        if heads[middle] <= head:
+            first = middle
+        else:
+            end = middle
+    return first if heads[first] == head else -1
 
 
 @inline
 def find_query(graph: Adjacency, head: Id, relation: int) -> int:
     """Return a query's number, or −1 if it has no answer."""
-    bits = _bits_up_to(graph, head, relation)
-    before = graph.bits_before[np.uint64(relation), np.uint64(head >> 6)]
+    word, bits = _bits_up_to(graph, head, relation)
+    before = graph.queries_before[word]
+    if graph.shifts[np.uint64(relation)] and bits < 0:
+        return _search(graph.heads, int(head), before, graph.queries_before[word + np.uint64(1)])
     number: int = before + simd.count_bits(bits) - 1
     return number if bits < 0 else -1
 

@@ -99,6 +99,19 @@ class Facts:
         keys = self.query * self.entities + self.tail if self.is_wide else self._keys
         return np.array(keys).view(np.uint64)
 
+    def hashes(self, seed: int) -> NDArray[np.uint64]:
+        """Hash each fact with SplitMix64's finalizer, which has no collisions."""
+        mixed = self.serials()
+        mixed += np.uint64(0x9E3779B97F4A7C15 * (2 * seed + 1) % 2**64)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            mixed ^= mixed >> np.uint64(shift)
+            mixed *= np.uint64(factor)
+        return mixed
+
+    def uniforms(self, seed: int) -> Numbers:
+        """Return a number in (0, 1] for each fact, which looks random and depends on no other."""
+        return (self.hashes(seed) + 1.0) / 2**64
+
     def __len__(self) -> int:
         return len(self._keys)
 
@@ -272,6 +285,12 @@ class FactIndex(Facts):
                 places = places[1:]
             yield places, self[places]
             start += len(block)
+
+    def heads_and_counts(self) -> tuple[Ids, Ids]:
+        """Return the head of each query, and its number of answers."""
+        firsts = [(places, first.ids()[0]) for places, first in self.query_firsts()]
+        starts, heads = map(np.concatenate, zip(*firsts, strict=True))
+        return heads, np.diff(starts, append=len(self))
 
     def is_sound(self) -> bool:
         """Say whether the keys are sorted and in range, which kernels rely on."""

@@ -19,7 +19,8 @@ from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, index
 from subspan.kg.graph.names import NameFile, Names
 from subspan.kg.graph.originals import Originals
 from subspan.kg.graph.schema import Schema
-from subspan.kg.graph.types import Types
+from subspan.kg.graph.sparse import Sparse
+from subspan.kg.graph.types import PLAUSIBLE, Types
 from subspan.kg.graph.vocabulary import are_syntax_entities, are_syntax_relations
 from subspan.runs import arrays
 from subspan.runtime import progress
@@ -198,15 +199,15 @@ class Graph:
         """Like `has_mistyped_tail`, for either the head or the tail."""
         return self.has_mistyped_tail(facts) | self.has_mistyped_tail(facts.inverses())
 
-    def affinity(self, relation: int) -> NDArray[np.float32]:
-        """Return how well each entity fits as a relation's tail, by roles and declared types."""
+    def affinity(self, relation: int) -> Sparse:
+        """Return the plausible tails of a relation, and how well each fits by roles and types."""
         types = self.training_types
-        affinity = types.affinity(relation)
+        affinity = types.plausible_affinities(relation)
         if declared := self.declared_in_training:
             np.maximum(affinity, declared.affinity(types.tails(relation)), out=affinity)
         for entity, others in self.similar_entities.items():
             affinity[entity] = locate(others, types.tails(relation))[1].mean()
-        return affinity
+        return Sparse.where(affinity, affinity >= PLAUSIBLE)
 
     @cached_property
     def is_trained(self) -> Flags:

@@ -1,42 +1,44 @@
 """The query prior: how likely each query is to lack an answer, estimated from counts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from subspan.cluster.divide import sync_map
 from subspan.cluster.group import ALONE, Group
-from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers
+from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, distinct, locate
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.types import PLAUSIBLE
+from subspan.kg.graph.sparse import Sparse
 from subspan.runtime.progress import OnProgress, Progress
 
+Prior = Callable[[int], Sparse]
+"""Gives a relation's plausible heads, with a number above 0 for each."""
 _AT_ONCE = 16  # relations
-_LEAST_PRIOR = 0.002  # so that absurd queries are sampled too, and learn to have no answer
+_LEAST_PRIOR = 0.002  # so that unlikely queries are sampled too
+_ABSURD_SHARE = 0.25  # of a sample, at most; they teach that such queries have no answer
 MISSING = 0.1
 """The share of facts that a graph is taken to lack. It hardly changes the order of queries."""
 
 
-def prior_from_counts(graph: Graph, evidence: FactIndex, relation: int) -> Numbers:
-    """Return for each head the rough chance that `evidence` lacks one of its answers.
+def prior_from_counts(evidence: FactIndex, relation: int, affinity: Sparse) -> Sparse:
+    """Return for each plausible head the rough chance that `evidence` lacks one of its answers.
 
     A query with n answers lacks one if it should have n + 1. So this counts how often the
     relation's queries that have n answers also have one more (Robbins' formula). For a query with
-    no answer, the head's affinity is used, capped so that no more queries have lost their only
-    answer than still have exactly one. The chance is 0 for a head of an incompatible type.
+    no answer, the head's `affinity` is used, capped so that no more queries have lost their only
+    answer than still have exactly one.
     """
-    counts = np.zeros(len(graph.entities), np.int64)
-    for block in evidence.of_relations(relation).blocks():
-        np.add.at(counts, block.ids()[0], 1)
-    at_least = np.bincount(counts, minlength=counts.max() + 2)[::-1].cumsum()[::-1]
+    answered, counts = evidence.of_relations(relation).heads_and_counts()
+    at_least = np.bincount(counts, minlength=counts.max(initial=0) + 2)[::-1].cumsum()[::-1]
     goes_on = (at_least[counts + 1] + 0.5) / (at_least[counts] + 1)
-    affinity = graph.affinity(graph.inverse(relation))
-    begins = np.where(affinity >= PLAUSIBLE, affinity / (1.02 - affinity), 0)
-    begins = scaled_down(begins * (counts == 0), int((counts == 1).sum()))
-    expected = MISSING * np.where(counts > 0, (counts + 1) * goes_on, begins)
-    prior: Numbers = (expected / (1 + expected)).astype(np.float32)
-    return prior
+    is_unanswered = ~locate(affinity.ids, answered)[1]
+    fits = affinity.values[is_unanswered]
+    begins = scaled_down(fits / (1.02 - fits), int((counts == 1).sum()))
+    heads = np.append(answered, affinity.ids[is_unanswered])
+    order = np.argsort(heads, kind="stable")  # which merges the two sorted parts
+    expected = MISSING * np.append((counts + 1) * goes_on, begins)[order]
+    return Sparse(heads[order], (expected / (1 + expected)).astype(np.float32))
 
 
 def scaled_down(values: Numbers, total: float) -> Numbers:
@@ -47,44 +49,58 @@ def scaled_down(values: Numbers, total: float) -> Numbers:
 class Chosen(NamedTuple):
     """The queries with the highest priorities."""
 
-    queries: FactIndex
+    queries: Facts
     """As facts whose tail is 0, in the order of an index."""
+    priorities: Numbers
     threshold: float
     """The highest priority among the others, or 0."""
     eligible: int
-    """How many queries had a priority above 0."""
+    """How many queries had a priority."""
 
 
 def choose_queries(
     graph: Graph,
     relations: Sequence[int],
-    priority: Callable[[int], Numbers],
+    priority: Prior,
     most: int,
     on_progress: OnProgress | None = None,
     group: Group = ALONE,
 ) -> Chosen:
-    """Keep the `most` queries of highest `priority`, which rates all of a relation's heads."""
-    queries: Facts = graph.train[:0]
-    values: Numbers = np.empty(0)
+    """Keep the `most` queries of highest `priority`. This is a collective call."""
+    queries: list[Facts] = [graph.train[:0]]
+    priorities: list[Numbers] = [np.empty(0, np.float32)]
+    held = 0
     threshold = 0.0
     eligible = 0
-    for relation, priorities in _rated(relations, priority, on_progress, group):  # sync
-        eligible += int(np.count_nonzero(priorities))
-        heads: Ids = np.flatnonzero(priorities > threshold)
-        queries += graph.facts_of(heads, relation, 0)
-        values = np.concatenate([values, priorities[heads]])
-        if len(values) > most:
+
+    def rate(relation: int) -> tuple[Ids, Numbers, int]:
+        heads, values = priority(relation)
+        is_high = values > threshold
+        return heads[is_high], values[is_high], len(heads)
+
+    rated = sync_map(rate, relations, group, _AT_ONCE)
+    for place, (heads, values, count) in enumerate(rated):  # sync
+        queries.append(graph.facts_of(heads, relations[place], 0))
+        priorities.append(values)
+        held += len(heads)
+        eligible += count
+        if held > 2 * most or place == len(relations) - 1:
+            values = np.concatenate(priorities)
             order = np.argsort(-values, kind="stable")
-            threshold = float(values[order[most]])
-            queries = queries[order[:most]]
-            values = values[order[:most]]
-    return Chosen(queries.index(), threshold, eligible)
+            threshold = max(threshold, float(values[order[most:]].max(initial=0)))
+            queries = [Facts.join(queries)[order[:most]]]
+            priorities = [values[order[:most]]]
+            held = len(queries[0])
+        if on_progress:
+            on_progress(Progress("Choosing queries", place + 1, len(relations)))
+    order = queries[0].order()
+    return Chosen(queries[0][order], priorities[0][order], threshold, eligible)
 
 
 def sample_queries(
     graph: Graph,
     relations: Sequence[int],
-    prior_of: Callable[[int], Numbers],
+    prior_of: Prior,
     held_out: FactIndex,
     most: int,
     fewest_others: int,
@@ -98,36 +114,30 @@ def sample_queries(
     heads, directed, _ = held_out.ids()
     answered = held_out.like(heads, directed, 0).index()
     taken = answered[random.permutation(len(answered))[:most]]
+    count = max(len(taken) // 2, fewest_others)
     seed = int(random.integers(2**62))
 
-    # Priority sampling (Duffield et al. 2007) draws likely queries more often, without bias.
-    def priority(relation: int) -> Numbers:
-        draws = np.random.default_rng([seed, relation])
-        prior = prior_of(relation) + _LEAST_PRIOR
-        prior[answered.of_relations(relation).ids()[0]] = 0
-        return prior / (1 - draws.random(len(prior)))
+    # Queries without a prior are far too many to visit, so they are drawn uniformly.
+    total = len(relations) * len(graph.entities)
+    draws = random.choice(total, min(int(_ABSURD_SHARE * count), total), replace=False)
+    places, heads = np.divmod(draws, len(graph.entities))
+    drawn = graph.facts_of(heads, np.array(relations)[places], 0).index()
 
-    count = max(len(taken) // 2, fewest_others)
-    others, threshold, _ = choose_queries(graph, relations, priority, count, None, group)  # sync
+    # For the rest, priority sampling (Duffield et al. 2007) favours likely ones without bias.
+    def priority(relation: int) -> Sparse:
+        prior = prior_of(relation)
+        heads = distinct(np.append(prior.ids, drawn.of_relations(relation).ids()[0]))
+        values = np.full(len(heads), np.inf, np.float32)
+        noise = graph.facts_of(prior.ids, relation, 0).uniforms(seed)
+        values[heads.searchsorted(prior.ids)] = (prior.values + _LEAST_PRIOR) / noise
+        is_other = ~locate(heads, answered.of_relations(relation).ids()[0])[1]
+        return Sparse(heads[is_other], values[is_other])
 
-    def prior_of_others(relation: int) -> Numbers:
-        return prior_of(relation)[others.of_relations(relation).ids()[0]]  # type: ignore[no-any-return]
-
-    priors = list(sync_map(prior_of_others, relations, group))
-    other_weights = np.maximum(1, threshold / (np.concatenate(priors) + _LEAST_PRIOR))
+    others, priorities, threshold, _ = choose_queries(
+        graph, relations, priority, count, None, group
+    )  # sync
+    other_weights = np.maximum(1, threshold / (priorities * others.uniforms(seed)))
+    other_weights[np.isinf(priorities)] = total / max(len(drawn), 1)
     weights = np.append(np.full(len(taken), len(answered) / max(len(taken), 1)), other_weights)
     order = (taken + others).order()
     return (taken + others)[order], weights[order].astype(np.float32)
-
-
-def _rated(
-    relations: Sequence[int],
-    priority: Callable[[int], Numbers],
-    on_progress: OnProgress | None,
-    group: Group,
-) -> Iterator[tuple[int, Numbers]]:
-    """Yield each relation with its priorities, which are computed a few at a time."""
-    for place, priorities in enumerate(sync_map(priority, relations, group, _AT_ONCE)):
-        if on_progress:
-            on_progress(Progress("Choosing queries", place + 1, len(relations)))
-        yield relations[place], priorities

@@ -37,7 +37,7 @@ def hold_out(
     valid, test = _sizes(facts, shares, targets)
 
     def order_of(block: Facts) -> NDArray[np.uint64]:
-        order = _hash(block, seed)
+        order = block.hashes(seed)
         if not targets:
             return order
         is_other = ~np.isin(block.relation, list(targets))  # those come last
@@ -139,12 +139,12 @@ def latest(
 
 def hold_out_false(false: FactIndex, most: int, seed: int = 0) -> FactIndex:
     """Choose half of the false facts for the test, but no more than `most`."""
-    return false[np.argsort(_hash(false, seed))[: min(most, len(false) // 2)]].index()
+    return false[np.argsort(false.hashes(seed))[: min(most, len(false) // 2)]].index()
 
 
 def cut(facts: Facts, parts: int, seed: int, dates: Dates | None = None) -> list[FactIndex]:
     """Divide facts into parts of equal size, in order of their `dates` or else at random."""
-    facts = _in_time_order(facts, dates, ~seed) if dates else facts[np.argsort(_hash(facts, ~seed))]
+    facts = _in_time_order(facts, dates, ~seed) if dates else facts[np.argsort(facts.hashes(~seed))]
     return [facts[places].index() for places in np.array_split(np.arange(len(facts)), parts)]
 
 
@@ -158,20 +158,10 @@ def _sizes(
 
 
 def _in_time_order(facts: Facts, dates: Dates, seed: int) -> Facts:
-    return facts[np.lexsort((_hash(facts, seed), dates.of(facts)))]
+    return facts[np.lexsort((facts.hashes(seed), dates.of(facts)))]
 
 
 def _names_of(facts: Facts) -> tuple[Ids, Ids, Ids]:
     """Return the names in facts, with relations numbered after entities."""
     head, relation, tail = facts.ids()
     return head, relation + facts.entities, tail
-
-
-def _hash(facts: Facts, seed: int) -> NDArray[np.uint64]:
-    """Hash each fact with SplitMix64's finalizer, which has no collisions."""
-    mixed = facts.serials()
-    mixed += np.uint64(0x9E3779B97F4A7C15 * (2 * seed + 1) % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(factor)
-    return mixed

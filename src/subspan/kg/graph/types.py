@@ -8,13 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, distinct, evenly, locate, spans
+from subspan.kg.graph.sparse import Sparse
 from subspan.runs import arrays
+from subspan.runtime.cache import bounded_cache
 
 PLAUSIBLE = 0.02
 """An entity with less `affinity` than this has an incompatible type for the relation."""
 _SAMPLE = 2**18  # at most this many of a relation's answers are used for `affinity`
 _AT_ONCE = 2**16  # entities
-_CACHED_NUMBERS = 2**23
+_SAMPLED_ROLES = 2**20  # of those answers
+_PLAUSIBLE_PAIRS = 2**28  # of an entity and a role, that are visited for all relations together
+_PER_TAIL = 8  # such pairs, that a large relation may visit in any case
 _STATE = ("pairs", "members", "first_roles", "roles")
 
 
@@ -31,7 +35,11 @@ class Types:
         self.starts = self.pairs.searchsorted(np.arange(2 * relations + 1) * entities)
         """Where each relation's entities begin among `members`."""
         self.sizes = np.diff(self.starts)
-        self._affinities: dict[int, NDArray[np.float32]] = {}
+        self._shares = bounded_cache(self._count_shares)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another worker fills its own caches."""
+        return type(self), (self.pairs, self._entities, len(self.sizes) // 2)
 
     @classmethod
     def of(cls, relation: Ids, entity: Ids, entities: int, relations: int) -> Self:
@@ -96,42 +104,44 @@ class Types:
             is_incompatible[rows[has_relation]] = affinity < PLAUSIBLE
         return is_incompatible
 
-    def affinity(self, relation: int, entities: Ids | None = None) -> NDArray[np.float32]:
-        """Return how well each of `entities` (by default all) fits as a tail of `relation`.
+    def affinity(self, relation: int, entities: Ids) -> NDArray[np.float32]:
+        """Return how well each of `entities` fits as a tail of `relation`.
 
         An entity's *roles* are the relations that have it as a tail. For each other role, take the
         share of its entities that are also tails of `relation`. The affinity is the largest such
         share. For birthplaces, it is high for a person who has none yet, and zero for a film.
         """
-        if entities is not None:
-            return self._affinity(relation, entities)
-        found = self._affinities.get(relation)
-        if found is None:
-            found = self._affinity(relation, None)
-            if len(self._affinities) * self._entities < _CACHED_NUMBERS:
-                self._affinities[relation] = found
-        return found.copy()
+        starts, roles = self._roles_of(entities)
+        values = np.append(self._shares(relation).of(roles), np.float32(0))
+        highest: NDArray[np.float32] = np.maximum.reduceat(values, starts)[:-1]
+        return highest * (np.diff(starts) > 0)
 
-    def _affinity(self, relation: int, entities: Ids | None) -> NDArray[np.float32]:
+    def plausible_affinities(self, relation: int) -> NDArray[np.float32]:
+        """Return each entity's `affinity`, or 0 if that is not plausible.
+
+        In a very large graph, the least fitting roles are left out. So the work for all relations
+        grows with the facts, and not with entities times relations.
+        """
+        roles, shares = self._shares(relation)
+        order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares >= PLAUSIBLE)]
+        room = max(_PER_TAIL * self.sizes[relation], _PLAUSIBLE_PAIRS // len(self.sizes))
+        order = order[self.sizes[roles[order]].cumsum() <= room]
+        affinities = np.zeros(self._entities, np.float32)
+        for place in order[::-1]:  # the highest share is written last
+            affinities[self.tails(roles[place])] = shares[place]
+        arrays.release()
+        return affinities
+
+    def _count_shares(self, relation: int) -> Sparse:
+        """Return for each other role the share of its entities that are tails of `relation`."""
+        starts, _ = self._roles
         answers = evenly(self.tails(relation), _SAMPLE)
-        counts = np.zeros(len(self.sizes))
-        for some in arrays.blocks(answers, _AT_ONCE):
-            counts += np.bincount(self._roles_of(some)[1], minlength=len(counts))
-        counts *= self.sizes[relation] / max(len(answers), 1)
-        shares = (counts / (self.sizes + 1)).clip(max=1).astype(np.float32)
-        shares[relation] = 0
-
-        def best(starts: Ids, roles: Ids) -> NDArray[np.float32]:
-            values = np.append(shares[roles], np.float32(0))
-            highest: NDArray[np.float32] = np.maximum.reduceat(values, starts)[:-1]
-            arrays.release()
-            return highest * (np.diff(starts) > 0)
-
-        if entities is not None:
-            return best(*self._roles_of(entities))
-        starts, roles = self._roles
-        blocks = (starts[i : i + _AT_ONCE + 1] for i in range(0, self._entities, _AT_ONCE))
-        return np.concatenate([best(some - some[0], roles[some[0] : some[-1]]) for some in blocks])
+        visits = int((starts[answers + 1] - starts[answers]).sum())
+        answers = evenly(answers, len(answers) * _SAMPLED_ROLES // max(visits, 1))
+        counts = np.bincount(self._roles_of(answers)[1], minlength=len(self.sizes))
+        counts[relation] = 0
+        shares = counts * (self.sizes[relation] / max(len(answers), 1)) / (self.sizes + 1)
+        return Sparse.where(shares.clip(max=1), counts > 0)
 
     @cached_property
     def _roles(self) -> tuple[Ids, Ids]:

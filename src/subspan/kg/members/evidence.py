@@ -1,30 +1,15 @@
 """The facts that members draw on, with the indexes that all members share."""
 
-import functools
-from typing import NamedTuple
-
 import numpy as np
 
 from subspan.compiled.rows import Floats
 from subspan.kg.graph.adjacency import adjacency_of
-from subspan.kg.graph.facts import Flags, Ids
+from subspan.kg.graph.facts import Flags, Ids, distinct
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.query_prior import prior_from_counts
-from subspan.kg.graph.types import PLAUSIBLE
+from subspan.kg.graph.sparse import Sparse
 from subspan.kg.members.settings import MemberSettings
-
-_CACHED_NUMBERS = 2**25
-
-
-class RelationStatistics(NamedTuple):
-    """What counts say about one relation, for each entity."""
-
-    affinity: Floats
-    """How well the entity would fit as an answer."""
-    query_prior: Floats
-    """The chance that the entity's query lacks an answer."""
-    plausible: Ids
-    """The sorted entities among which answers are proposed."""
+from subspan.runtime.cache import bounded_cache
 
 
 class Evidence:
@@ -36,25 +21,33 @@ class Evidence:
         self.facts = self.graph.directed_train
         """The facts and their inverses."""
         self.adjacency = adjacency_of(self.facts)
-        self.cached_relations = 4 + _CACHED_NUMBERS // len(graph.entities)
-        """How many relations' arrays fit in a cache."""
-        self.statistics = functools.lru_cache(self.cached_relations)(self._statistics)
+        self._affinity = bounded_cache(self.graph.affinity)
+        self.query_prior = bounded_cache(self._query_prior)
+        """For a relation, the chance that each head's query lacks an answer."""
+        self.plausible = bounded_cache(self._plausible)
+        """For a relation, the sorted entities among which answers are proposed."""
 
-    def _statistics(self, relation: int) -> RelationStatistics:
-        graph = self.graph
-        affinity = graph.affinity(relation)
-        seen = graph.training_types.tails(relation)
-        plausible = np.union1d(np.flatnonzero(affinity >= PLAUSIBLE), seen)
-        if not len(plausible):
-            plausible = graph.entities.used
-        prior = prior_from_counts(graph, self.facts, relation).astype(np.float32)
-        return RelationStatistics(affinity, prior, plausible)
+    def _query_prior(self, relation: int) -> Sparse:
+        return prior_from_counts(self.facts, relation, self._affinity(self.graph.inverse(relation)))
+
+    def _plausible(self, relation: int) -> Ids:
+        seen = self.graph.training_types.tails(relation)
+        plausible = distinct(np.append(self._affinity(relation).ids, seen))
+        return plausible if len(plausible) else self.graph.entities.used
+
+    def affinity(self, relation: int, entities: Ids) -> Floats:
+        """Return how well the entities would fit as a relation's answers."""
+        found = self._affinity(relation).of(entities)
+        if (is_low := found == 0).any():
+            others, places = np.unique(entities[is_low], return_inverse=True)
+            found[is_low] = self.graph.training_types.affinity(relation, others)[places]
+        return found
 
     def may_propose(self, relation: int) -> Flags:
         """Mark the plausible answers, and the entities that have no facts or types to judge by."""
         allowed = ~self.graph.is_trained & ~self.graph.declared.is_typed
         allowed[self.graph.entities.unused] = False
-        allowed[self.statistics(relation).plausible] = True
+        allowed[self.plausible(relation)] = True
         return allowed
 
     def new_answers(self, heads: Ids, relation: int, given: Ids, found: Ids, count: int) -> Ids:

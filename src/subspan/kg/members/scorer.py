@@ -60,7 +60,7 @@ class Scorer(Member):
 
     def propose(self, queries: Queries, given: Ids) -> Ids:
         heads = queries.heads
-        plausible = self.evidence.statistics(queries.relation).plausible
+        plausible = self.evidence.plausible(queries.relation)
         scores = self.padded_scores(heads, queries.relation, plausible)
 
         def exclude(rows: Ids, columns: Ids) -> Floats:

@@ -28,16 +28,15 @@ class Structure(Member):
         relation = queries.relation
         heads = queries.heads[:, None]
         tails = filled(queries, candidates)
-        forward = evidence.statistics(relation)
-        backward = evidence.statistics(self.graph.inverse(relation))
+        inverse = self.graph.inverse(relation)
         _, is_seen = locate(tails, self.graph.training_types.tails(relation))
         return {
             "is_self_link": tails == heads,
             "is_unseen_tail": ~is_seen,
-            "tail_affinity": np.log(forward.affinity[tails] + 0.01),
-            "tail_prior": np.log(backward.query_prior[tails] + 1e-3),
-            "query_prior": np.log(forward.query_prior[heads] + 1e-3),
-            "head_affinity": np.log(backward.affinity[heads] + 0.01),
+            "tail_affinity": np.log(evidence.affinity(relation, tails) + 0.01),
+            "tail_prior": np.log(evidence.query_prior(inverse).of(tails) + 1e-3),
+            "query_prior": np.log(evidence.query_prior(relation).of(heads) + 1e-3),
+            "head_affinity": np.log(evidence.affinity(inverse, heads) + 0.01),
             "known_answers": np.log(evidence.facts.count_answers(heads, relation) + 0.5),
             "head_degree": np.log(evidence.adjacency.degrees[heads] + 0.5),
         } | self._counts(queries, candidates)

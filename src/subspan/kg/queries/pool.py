@@ -1,63 +1,37 @@
 """The best facts of a whole graph: searched once, kept, and brought up to date with decisions."""
 
 import logging
-from typing import NamedTuple
 
 import numpy as np
 
-from subspan.cluster.group import ALONE, Group
-from subspan.kg.graph.facts import Facts, Ids
+from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.implied import mirror_images
 from subspan.kg.predictor import Predictor
-from subspan.kg.queries.top_facts import Ranked, is_suggestible, likeliest, queries_to_search
+from subspan.kg.queries.top_facts import Ranked, Scope, is_suggestible
 from subspan.kg.run import Run
 from subspan.runs.settings import Table
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
 _SIZE = 20_000
-_SPARE = 2000  # undecided facts that a pool has beyond the end of a list
+AIM = 1000
+"""A search makes sure of at least this many facts."""
 _DEPTHS = 50, 1000, 4000, 16_000  # the first is enough for the review page
 _MARGIN = 15  # facts beyond a list that are assessed again, since some may move up
 _LATEST = 20  # accepted facts
 _NEAR = 20  # suggestions about their entities, that are assessed again too
 
 
-class Scope(NamedTuple):
-    """What a search of a whole graph covers."""
-
-    relations: Ids
-    max_queries: int | None = None
-    implied: bool = True
-
-    def search(
-        self, predictor: Predictor, top: int, on_progress: OnProgress | None, group: Group = ALONE
-    ) -> Table:
-        """Search the likeliest queries, and return the result as plain values."""
-        queries, _, eligible = queries_to_search(
-            predictor, self.relations, self.max_queries, on_progress, group
-        )  # sync
-        facts, logits = likeliest(predictor, queries, top, on_progress, self.implied, group)  # sync
-        return {
-            "facts": [ids.tolist() for ids in facts.ids()],
-            "logits": logits.tolist(),
-            "searched": len(queries),
-            "eligible": eligible,
-        }
-
-
-def ranked_in(predictor: Predictor, found: Table) -> Ranked:
-    """Return the facts that a search found, and say what share of the queries it took."""
-    if found["searched"] < found["eligible"]:
+def announce_coverage(searched: int, eligible: int) -> None:
+    """Say what share of the queries a search took."""
+    if searched < eligible:
         log.info(
             "Searched the %s most promising of %s plausible queries (%.2g%%). "
             "`kg suggest` with `max_queries=0` searches all.",
-            f"{found['searched']:,}",
-            f"{found['eligible']:,}",
-            100 * found["searched"] / found["eligible"],
+            f"{searched:,}",
+            f"{eligible:,}",
+            100 * searched / eligible,
         )
-    ids = np.array(found["facts"], np.int64)
-    return Ranked(predictor.graph.facts_of(*ids), np.array(found["logits"]))
 
 
 class Pool:
@@ -69,19 +43,27 @@ class Pool:
         self._scope = scope
         self._length = length
         self._evidence = evidence
-        self._size = _SIZE
-        while self._size < length + _SPARE + run.decisions.standing().height:
-            self._size *= 4
-        self.key = ["pool", scope.relations.tolist(), *scope[1:], evidence, self._size]
+        self._aim = AIM
+        while self._aim < max(length, run.decisions.standing().height):
+            self._aim *= 4
+        self.key = ["pool", scope.relations.tolist(), *scope[1:], evidence, self._aim]
         """What the run caches the search under."""
 
     def search(self, on_progress: OnProgress | None) -> Table:
-        """Return the result of the search, which is made only once."""
+        """Return the result of the search as plain values. It is made only once."""
         scope = self._scope
 
         def search() -> Table:
             predictor = self._run.undecided(self._evidence, on_progress)
-            return scope.search(predictor, self._size, on_progress, self._run.group)  # sync
+            size = max(_SIZE, 3 * self._aim)
+            found = scope.search(predictor, size, self._aim, on_progress, self._run.group)  # sync
+            facts, logits = found.ranked
+            return {
+                "facts": [ids.tolist() for ids in facts.ids()],
+                "logits": logits.tolist(),
+                "searched": found.searched,
+                "eligible": found.eligible,
+            }
 
         # Only the usual searches go to disk, so that the folder cannot grow without end.
         is_usual = len(scope.relations) in (1, len(self._run.graph.relations))
@@ -91,7 +73,10 @@ class Pool:
     def undecided(self, on_progress: OnProgress | None) -> tuple[Predictor, Ranked]:
         """Return the model with the decisions, and the undecided facts as it corrects them."""
         run = self._run
-        pool = ranked_in(run.predictor, self.search(on_progress))
+        found = self.search(on_progress)
+        announce_coverage(found["searched"], found["eligible"])
+        facts = run.graph.facts_of(*np.array(found["facts"], np.int64))
+        pool = Ranked(facts, np.array(found["logits"]))
         if self._evidence == "all" and run.decisions.standing().height:
             run.feedback.describe(*pool)  # most decided facts are here, with their logits
         predictor = run.answering(self._evidence, on_progress)
@@ -105,22 +90,27 @@ class Pool:
 
         `offset` facts were shown on earlier pages. They stay first, so none is shown twice.
         """
-        reviewed = self._run.reviewed()
         length = self._length
-        if reviewed.graph is self._run.graph:
-            predictor, pool = self.undecided(on_progress)
-            return predictor, pool.best(length)
         # Lists of similar length are cut from one ranking. A deeper one may find a few more facts.
         depths = [depth for depth in _DEPTHS if depth < length and offset]
         depths.append(next((depth for depth in _DEPTHS if depth >= length), length))
-        found = Ranked(reviewed.graph.train[:0], np.empty(0))
+        found = Ranked(self._run.graph.train[:0], np.empty(0))
         for depth in depths:
-            key = repr([self.key, depth])
-            if key not in reviewed.lists:
-                reviewed.lists[key] = self._assessed_again(depth, on_progress)
-            predictor, deeper = reviewed.lists[key]
+            pool = Pool(self._run, self._scope, depth, self._evidence)
+            predictor, deeper = pool._ranking(on_progress)
             found = found.joined(deeper.at(~found.facts.index().holds(deeper.facts)))
         return predictor, found.at(slice(length))
+
+    def _ranking(self, on_progress: OnProgress | None) -> tuple[Predictor, Ranked]:
+        reviewed = self._run.reviewed()
+        if reviewed.graph is self._run.graph:
+            predictor, pool = self.undecided(on_progress)
+            return predictor, pool.best(self._length)
+        key = repr([self.key, self._length])
+        if key not in reviewed.lists:
+            reviewed.lists[key] = self._assessed_again(self._length, on_progress)
+        ranking: tuple[Predictor, Ranked] = reviewed.lists[key]
+        return ranking
 
     def _assessed_again(
         self, depth: int, on_progress: OnProgress | None

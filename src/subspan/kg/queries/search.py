@@ -186,7 +186,7 @@ def best_facts(predictor: Predictor, relation: int, search: Search) -> Facts:
     # Known facts were masked, and are assessed one by one, as are those outside the types.
     others = known
     if predictor.uses_types:
-        heads = np.flatnonzero(predictor.query_prior(relation))
+        heads = predictor.query_prior(relation).ids
         for block in predictor.blocks(np.full(len(heads), relation)):
             others += unlimited.convincing(predictor, heads[block], relation).forward()
     if search.among is not None:

@@ -17,11 +17,11 @@ from subspan.kg.io.options import SideFiles, Triples, names_in
 from subspan.kg.predictor import Predictor
 from subspan.kg.queries.assume import with_assumptions
 from subspan.kg.queries.candidates import announce_types
-from subspan.kg.queries.pool import Pool, Scope, ranked_in
+from subspan.kg.queries.pool import AIM, Pool, announce_coverage
 from subspan.kg.queries.probability import announce_assumption
 from subspan.kg.queries.reasons import MAX_REASONS, reasons
 from subspan.kg.queries.search import Search
-from subspan.kg.queries.top_facts import Ranked, likeliest
+from subspan.kg.queries.top_facts import Ranked, Scope, Shortlist
 from subspan.kg.run import RunLike, open_run
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError
@@ -107,7 +107,9 @@ def suggest(
             if about:
                 found = _about(predictor, Facts.join(about).index(), depth, implied, on_progress)
             else:
-                found = ranked_in(predictor, scope.search(predictor, depth, on_progress))
+                depth = max(depth, AIM)
+                found, *coverage = scope.search(predictor, depth, depth, on_progress)
+                announce_coverage(*coverage)
             found = found.apart_from(twins, predictor.graph).at(slice(length))
         asked = Facts.join(about).index() if about else None
         found = _empty_cells_first(predictor, found, relations, asked).at(slice(length))
@@ -132,7 +134,9 @@ def _about(
     predictor: Predictor, queries: Facts, top: int, implied: bool, on_progress: OnProgress | None
 ) -> Ranked:
     """Return the likeliest answers to queries, some of which may be from a fact's other end."""
-    facts = likeliest(predictor, queries, max(top, _REASSESSED), on_progress, implied).facts.index()
+    shortlist = Shortlist(predictor, max(top, _REASSESSED), implied)
+    shortlist.add_all(queries, on_progress)
+    facts = shortlist.kept.facts.index()
     return Ranked(facts, predictor.assess(facts, on_progress).logits).best(top)
 
 

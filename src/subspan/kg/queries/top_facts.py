@@ -1,23 +1,25 @@
 """Search a graph for its likeliest missing facts."""
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
 
+from subspan.cluster.divide import sync_map
 from subspan.cluster.group import ALONE, Group
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.hierarchy import is_redundant
 from subspan.kg.graph.implied import is_implied
-from subspan.kg.graph.query_prior import Chosen, choose_queries
+from subspan.kg.graph.query_prior import choose_queries
 from subspan.kg.matching.twins import Twins
 from subspan.kg.predictor import Predictor
+from subspan.kg.queries.adaptive import MARGIN, ROUND, Rounds
 from subspan.kg.queries.search import Search
-from subspan.kg.ranking.ranks import for_each_block
-from subspan.runtime.progress import OnProgress
+from subspan.runtime.progress import OnProgress, Progress
 
-_WORK = 5 * 10**11  # in a search, unless more is asked for; about half a minute of one core
+_WORK = 5 * 10**11  # in a search at most, unless more is asked for; about 15 s of one core
+_CHOICE = 8  # a search chooses among this many times the queries that it can afford
+_LOWEST = -1e30  # a logit; differences from it are still finite
 
 
 class Ranked(NamedTuple):
@@ -35,11 +37,6 @@ class Ranked(NamedTuple):
         """Return these rows, and then the other's."""
         return Ranked(self.facts + other.facts, np.append(self.logits, other.logits))
 
-    def gathered(self, group: Group) -> "Ranked":
-        """Return the rows of all workers. This is a collective call."""
-        ids = map(group.concatenate, self.facts.ids())
-        return Ranked(self.facts.like(*ids), group.concatenate(self.logits))
-
     def apart_from(self, twins: Twins, graph: Graph) -> "Ranked":
         """Return these, best first, without second spellings of known facts or of better ones."""
         ranked = self.best(0)
@@ -48,21 +45,6 @@ class Ranked(NamedTuple):
     def at(self, rows: Ids | Flags | slice) -> "Ranked":
         """Return some of the rows."""
         return Ranked(self.facts[rows], self.logits[rows])
-
-
-def queries_to_search(
-    predictor: Predictor,
-    relations: Ids,
-    most: int | None,
-    on_progress: OnProgress | None,
-    group: Group = ALONE,
-) -> Chosen:
-    """Return the queries to search: `most` of them, all for 0, or by default a bounded amount."""
-    if most is None:
-        most = max(_WORK // predictor.query_cost, 1000)
-    asked = predictor.asked_as(relations).tolist()
-    prior = predictor.query_prior
-    return choose_queries(predictor.graph, asked, prior, most or 2**62, on_progress, group)  # sync
 
 
 def is_suggestible(graph: Graph, facts: Facts, implied: bool) -> Flags:
@@ -77,32 +59,105 @@ def is_suggestible(graph: Graph, facts: Facts, implied: bool) -> Flags:
     return is_allowed
 
 
-def likeliest(
-    predictor: Predictor,
-    queries: Facts,
-    top: int,
-    on_progress: OnProgress | None,
-    implied: bool = True,
-    group: Group = ALONE,
-) -> Ranked:
-    """Return the `top` likeliest answers to sorted queries. Only about that many are in memory."""
-    graph = predictor.graph
-    heads, relations, _ = queries.ids()
-    kept = Ranked(graph.train[:0], np.empty(0))
-    floor = -np.inf  # a fact below this cannot make the list
-    lock = threading.Lock()
+class Shortlist:
+    """The `top` likeliest answers to the queries so far. Only about that many are in memory."""
 
-    def work(block: slice) -> None:
-        nonlocal kept, floor
-        facts, logits = predictor.propose(heads[block], int(relations[block.start]))
-        is_high = logits >= floor
-        found = Ranked(facts[is_high].forward(), logits[is_high])
-        with lock:
-            kept = kept.joined(found.at(is_suggestible(graph, found.facts, implied)))
-            if len(kept.facts) >= 2 * top:
-                kept = kept.best(top)
-                floor = kept.logits[-1]
+    def __init__(
+        self, predictor: Predictor, top: int, implied: bool = True, group: Group = ALONE
+    ) -> None:
+        self.kept = Ranked(predictor.graph.train[:0], np.empty(0))
+        """Best first."""
+        self.searched = 0
+        self._predictor = predictor
+        self._top = top
+        self._implied = implied
+        self._group = group
 
-    blocks = group.share(predictor.blocks(relations))
-    group.agree(lambda: for_each_block(predictor, work, blocks, "Searching", on_progress))  # sync
-    return kept.best(top).gathered(group).best(top)  # sync
+    def floor(self, length: int) -> float:
+        """Return the logit that a fact needs to be among the first `length`."""
+        return float(self.kept.logits[length - 1]) if len(self.kept.logits) >= length else _LOWEST
+
+    def add(
+        self, queries: Facts, total: int, on_progress: OnProgress | None, floor: float = np.inf
+    ) -> Numbers:
+        """Search sorted queries, of about `total` in all. This is a collective call.
+
+        Return each query's best logit, or −inf if that is below both the list and `floor`.
+        """
+        predictor = self._predictor
+        graph = predictor.graph
+        heads, relations, _ = queries.ids()
+        floor = min(floor, self.floor(self._top))
+
+        def work(block: slice) -> tuple[Ids, Ids, Numbers]:
+            facts, logits = predictor.propose(heads[block], int(relations[block.start]))
+            found = Ranked(facts, logits).at(logits >= floor)
+            found = found.at(is_suggestible(graph, found.facts.forward(), self._implied))
+            given, _, tails = found.facts.ids()
+            return block.start + heads[block].searchsorted(given), tails, found.logits
+
+        blocks = predictor.blocks(relations)
+        parts = []
+        for block, part in zip(blocks, sync_map(work, blocks, self._group), strict=True):  # sync
+            parts.append(part)
+            self.searched += block.stop - block.start
+            if on_progress:
+                on_progress(Progress("Searching", self.searched, max(total, self.searched)))
+        rows, tails, logits = map(np.concatenate, zip(*parts, strict=True))
+        facts = graph.facts_of(heads[rows], relations[rows], tails).forward()
+        self.kept = self.kept.joined(Ranked(facts, logits)).best(self._top)
+        best = np.full(len(queries), -np.inf)
+        np.maximum.at(best, rows, logits)
+        return best
+
+    def add_all(self, queries: Facts, on_progress: OnProgress | None) -> None:
+        """Search any number of sorted queries. This is a collective call."""
+        for start in range(0, len(queries), ROUND):
+            self.add(queries[start : start + ROUND], len(queries), on_progress)  # sync
+
+
+class Found(NamedTuple):
+    """The result of a search of whole relations."""
+
+    ranked: Ranked
+    searched: int
+    eligible: int
+    """How many queries are plausible."""
+
+
+class Scope(NamedTuple):
+    """What a search of a whole graph covers."""
+
+    relations: Ids
+    max_queries: int | None = None
+    """Search this many of the likeliest queries, or all for 0. By default, as many as pay."""
+    implied: bool = True
+
+    def search(
+        self,
+        predictor: Predictor,
+        top: int,
+        length: int,
+        on_progress: OnProgress | None,
+        group: Group = ALONE,
+    ) -> Found:
+        """Return the `top` likeliest facts that turn up. This is a collective call.
+
+        By default, the search ends when it is unlikely to improve the first `length` of them.
+        """
+        budget = max(_WORK // predictor.query_cost, 1000)
+        most = _CHOICE * budget if self.max_queries is None else self.max_queries or 2**62
+        asked = predictor.asked_as(self.relations).tolist()
+        queries, priors, _, eligible = choose_queries(
+            predictor.graph, asked, predictor.query_prior, most, on_progress, group
+        )  # sync
+        shortlist = Shortlist(predictor, top, self.implied, group)
+        if self.max_queries is not None:
+            shortlist.add_all(queries, on_progress)  # sync
+            return Found(shortlist.kept, shortlist.searched, eligible)
+        rounds = Rounds(queries, priors, budget)
+        total = min(budget, len(queries))
+        while len(places := rounds.next(shortlist.floor(length))):
+            floor = shortlist.floor(length) - MARGIN
+            rounds.record(places, shortlist.add(queries[places], total, on_progress, floor))  # sync
+        return Found(shortlist.kept, shortlist.searched, eligible)

@@ -38,9 +38,8 @@ def baseline_ranks(graph: Graph, facts: Facts, among: Ids | None = None) -> Rank
 def _ranks_by_count(graph: Graph, relation: int, facts: Facts, is_competitor: Flags) -> Ranks:
     # An entity answers as often as its query under the inverse has answers.
     inverses = graph.directed_train.of_relations(graph.inverse(relation))
-    firsts = [(places, first.ids()[0]) for places, first in inverses.query_firsts()]
-    starts, seen = map(np.concatenate, zip(*firsts, strict=True))
-    counts = np.diff(starts, append=len(inverses))[is_competitor[seen]]
+    seen, counts = inverses.heads_and_counts()
+    counts = counts[is_competitor[seen]]
     seen = seen[is_competitor[seen]]
     span = len(inverses) + 1
 

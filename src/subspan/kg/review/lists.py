@@ -10,8 +10,9 @@ from subspan.kg.io.decisions import is_decided
 from subspan.kg.io.numbers import relations_named
 from subspan.kg.io.roles import PARTS
 from subspan.kg.queries.duplicates import duplicates
-from subspan.kg.queries.pool import Pool, Scope
+from subspan.kg.queries.pool import Pool
 from subspan.kg.queries.suggest import relation_ids, suggest
+from subspan.kg.queries.top_facts import Scope
 from subspan.kg.review.requests import MAX_EXPLAINED, Duplicates, Findings
 from subspan.kg.review.service import Service
 from subspan.kg.run import FINDINGS, Run

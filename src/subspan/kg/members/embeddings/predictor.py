@@ -1,6 +1,5 @@
 """Embeddings as a Predictor, scored by the CPU kernels."""
 
-import functools
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -14,7 +13,8 @@ from subspan.kg.calibration.claims import Calibration, fit_for_embeddings
 from subspan.kg.calibration.embeddings import Regression, fit_regression
 from subspan.kg.graph.facts import FactIndex, Facts, Ids, Numbers, groups, locate
 from subspan.kg.graph.graph import Graph
-from subspan.kg.graph.query_prior import prior_from_counts
+from subspan.kg.graph.query_prior import Prior, prior_from_counts
+from subspan.kg.graph.sparse import Sparse
 from subspan.kg.members.embeddings.fold_in import fold_in
 from subspan.kg.members.embeddings.kernels.points import new_scene
 from subspan.kg.members.embeddings.kernels.ranking import new_work, rank_answers
@@ -25,11 +25,11 @@ from subspan.kg.predictor import Assessment, Predictor
 from subspan.kg.ranking.kernels import RankCounts
 from subspan.runs.settings import Table
 from subspan.runtime import machine
+from subspan.runtime.cache import bounded_cache
 from subspan.runtime.progress import OnProgress
 
 _RANKED_AT_ONCE = 2048
 _NUMBERS_PER_TILE = 2**20
-_CACHED_PRIORS = 2**25  # numbers
 PROPOSALS = 4  # for each query; assessing one costs another query
 
 
@@ -147,7 +147,7 @@ class VectorPredictor(Predictor):
         weights: Numbers,
         evidence: FactIndex,
         facts: Facts,
-        prior: features.Prior | None,
+        prior: Prior | None,
         on_progress: OnProgress | None,
     ) -> Assessment:
         scores = np.empty(len(facts), np.float32)
@@ -168,7 +168,7 @@ class VectorPredictor(Predictor):
         scores = self.scores(heads, np.full(len(heads), relation), candidates)
         yield scores * self.inverse_temperature
 
-    def query_prior(self, relation: int) -> Numbers:
+    def query_prior(self, relation: int) -> Sparse:
         return self._priors(relation)
 
     def propose(self, heads: Ids, relation: int) -> tuple[Facts, Numbers]:
@@ -231,11 +231,11 @@ class VectorPredictor(Predictor):
         return self.vectors.export()
 
 
-def _cached_priors(graph: Graph, evidence: Callable[[], FactIndex]) -> features.Prior:
+def _cached_priors(graph: Graph, evidence: Callable[[], FactIndex]) -> Prior:
     """Return the function that gives query priors. The evidence is indexed only when it is used."""
 
-    @functools.lru_cache(4 + _CACHED_PRIORS // len(graph.entities))
-    def priors(relation: int) -> Numbers:
-        return prior_from_counts(graph, evidence(), relation)
+    @bounded_cache
+    def priors(relation: int) -> Sparse:
+        return prior_from_counts(evidence(), relation, graph.affinity(graph.inverse(relation)))
 
     return priors

@@ -85,7 +85,7 @@ def _branch_out(
     graph: Adjacency, paths: Paths, source: int, avoided: int, depth: int, most: int, inward: bool
 ) -> int:
     """Find up to `most` paths of each length from `source`, and return their number in all."""
-    radix = len(graph.bits) + 1
+    radix = len(graph.shifts) + 1
     paths.ends[0] = source
     paths.chances[0] = 1
     first = 0
@@ -140,7 +140,7 @@ def find_bodies(
 ) -> None:
     """Tally the bodies of other paths from each fact's head to its tail."""
     outward, inward, first_arrival, next_arrival = space
-    radix = len(graph.bits) + 1
+    radix = len(graph.shifts) + 1
     for fact in range(len(heads)):
         head = heads[fact]
         tail = tails[fact]

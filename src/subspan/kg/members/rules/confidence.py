@@ -12,6 +12,7 @@ from subspan.compiled.jit import kernel
 from subspan.kg.graph.adjacency import Adjacency, answers, find_query
 from subspan.kg.graph.facts import Flags, Ids
 from subspan.kg.members.evidence import Evidence
+from subspan.runtime.cache import bounded_cache
 
 _STEPS_FOR_ALL_RULES = 10**9
 _STEPS_FOR_A_RULE = 50_000, 2_000_000  # at least and at most
@@ -58,7 +59,7 @@ class PairCounter:
         self._graph = evidence.graph
         self._adjacency = evidence.adjacency
         self._budget = int(np.clip(_STEPS_FOR_ALL_RULES // max(rules, 1), *_STEPS_FOR_A_RULE))
-        self._heads = functools.lru_cache(evidence.cached_relations)(self._shuffled_heads)
+        self._heads = bounded_cache(self._shuffled_heads)
         self.count = functools.cache(self._count)
 
     def _shuffled_heads(self, step: int) -> Ids:

@@ -33,6 +33,7 @@ from subspan.runs.settings import Table
 from subspan.runtime.errors import DamagedFile
 
 _PROPOSALS_ALONE = 128
+_HEADS_AT_ONCE = 2**16
 _STRONG = 0.3
 _STRONG_FLOOR = 0.05
 # Added before a log is taken. Each is about the least value of its feature that means anything.
@@ -105,9 +106,15 @@ class RuleMember(Member):
 
     def strongest(self, heads: Ids, relation: int) -> Floats:
         """Return each head's best confidence in a new answer. For speed, weak rules are skipped."""
-        walk = self._walk()._replace(floor=np.float32(_STRONG_FLOOR))
-        _, summaries = self._apply(heads, relation, heads[:, None][:, :0], 1, walk, _STRONG)
-        return summaries[:, 0, BEST]
+        best = np.zeros(len(heads), np.float32)
+        if not len(self._weighted(relation, _STRONG).trie.steps):
+            return best
+        walk = self._walk()._replace(floor=np.float32(_STRONG_FLOOR), wandered=0)
+        for start in range(0, len(heads), _HEADS_AT_ONCE):
+            some = heads[start : start + _HEADS_AT_ONCE]
+            _, summaries = self._apply(some, relation, some[:, None][:, :0], 1, walk, _STRONG)
+            best[start : start + len(some)] = summaries[:, 0, BEST]
+        return best
 
     def _apply(
         self, heads: Ids, relation: int, given: Ids, more: int, walk: Walk, least: float

@@ -66,7 +66,7 @@ def _best_bodies(
 ) -> Ids:
     if not facts:
         return np.empty(0, np.int64)
-    relations = len(graph.bits)
+    relations = len(graph.shifts)
     longest = min(settings.longest, longest_body(relations))
     heads, _, tails = facts.ids()
     tally = new_tally()
@@ -82,5 +82,6 @@ def count(
     """Return the hits and tries of a relation's bodies on some of its facts, sorted by head."""
     hits, tries = np.zeros((2, len(bodies), len(BAND_EDGES)), np.int32)
     heads, _, tails = facts.ids()
-    count_rules(graph, trie_of(bodies, len(graph.bits)), relation, heads, tails, walk, hits, tries)
+    trie = trie_of(bodies, len(graph.shifts))
+    count_rules(graph, trie, relation, heads, tails, walk, hits, tries)
     return hits, tries

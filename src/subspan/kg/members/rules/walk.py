@@ -18,8 +18,8 @@ from subspan.kg.graph.adjacency import (
     Id,
     answers,
     find_query,
-    has_answer,
     inverse,
+    may_have_answer,
     queries_of,
     tails_of,
 )
@@ -36,13 +36,14 @@ SUMMARY_NAMES = (
     *("count", "sum", "squares", "path_weighted", "best", "second", "third", "nearness"),
     *(f"{summary}_of_length_{length}" for summary in ("best", "sum") for length in (1, 2, 3, 4)),
 )
-WANDERED = 6  # steps
+_WANDERED = 6  # steps
 
 
 class Walk(NamedTuple):
     """One thread's scratch memory. Between calls, `mass`, `is_known` and `found` are all zero."""
 
     floor: Scalar
+    wandered: int  # the steps of the walk that gives NEARNESS
     band_edges: Floats
     reached: Entities  # [length, place]: where the latest body of each length has led
     chances: Floats  # with what probability
@@ -59,6 +60,7 @@ def new_walk(entities: int, floor: float) -> Walk:
     shape = MAX_STEPS + 1, entities + 1
     return Walk(
         f32(floor),
+        _WANDERED,
         BAND_EDGES,
         np.zeros(shape, np.uint32),
         np.zeros(shape, f32),
@@ -93,11 +95,13 @@ def _step(graph: Adjacency, walk: Walk, length: int, step: int, relation: int, h
     going = 0
     for i in range(walk.sizes[length - 1]):
         leads[np.uint64(going)] = i
-        going += has_answer(graph, np.int64(sources[i]), step)
+        going += may_have_answer(graph, np.int64(sources[i]), step)
     count = 0
     for i in leads[:going]:
         entity = np.int64(sources[i])
         query = find_query(graph, entity, step)
+        if query < 0:
+            continue
         skipped: Id = -1
         if entity == head and step == relation:
             skipped = hidden
@@ -196,7 +200,7 @@ def _wander(graph: Adjacency, head: int, walk: Walk) -> int:
     """Walk along any facts, and sum each entity's probabilities. Return how many there are."""
     count = 0
     _start(walk, head)
-    for length in range(1, WANDERED + 1):
+    for length in range(1, walk.wandered + 1):
         reached = walk.reached[length]
         size = 0
         for i in range(walk.sizes[length - 1]):

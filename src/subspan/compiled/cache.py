@@ -52,9 +52,13 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
     def _path(self, signature: Any, context: Any) -> Path:
         processor = context.codegen().magic_tuple()
         key = repr([signature, processor, numba.__version__, sys.version, numba.config.OPT])
-        root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("subspan")
-        sources = sources_digest(Path(__file__).parent.parent)
-        return Path(root, f"kernels-{sources}", f"{self._name}-{_digest(key.encode())}.code")
+        return cache_folder() / f"{self._name}-{_digest(key.encode())}.code"
+
+
+def cache_folder() -> Path:
+    """Return the folder that holds the kernels of this version of the source."""
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("subspan")
+    return Path(root, f"kernels-{sources_digest(Path(__file__).parent.parent)}")
 
 
 @functools.cache

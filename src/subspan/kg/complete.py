@@ -17,6 +17,7 @@ from subspan.kg.graph.facts import Numbers
 from subspan.kg.group_run import GroupRun
 from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.model import folder_for
+from subspan.kg.precompile import precompiling
 from subspan.kg.queries.suggest import relation_ids, suggest, validate_options
 from subspan.kg.train import prepared
 from subspan.runs.settings import PathLike, merge
@@ -121,6 +122,7 @@ def complete(
     out, temporary = folder_for(run)
     with (
         temporary or nullcontext(),
+        precompiling(given),
         prepared(data, out, given, ontology, reading, force) as training,
     ):
         relations = relation_ids(training.graph, relation)

@@ -29,6 +29,7 @@ from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.io.read import Spill, as_begun, read_graph
 from subspan.kg.job import Job
 from subspan.kg.members.embeddings.partitions.memory import require_partitions_for
+from subspan.kg.precompile import precompiling
 from subspan.kg.ranking.metrics import warn_unless_above
 from subspan.runs import scratch
 from subspan.runs.folder import RunFolder
@@ -127,7 +128,7 @@ def train(
         spark=spark,
         budget=budget,
     )
-    with prepared(data, out, given, ontology, reading, force) as run:
+    with precompiling(given), prepared(data, out, given, ontology, reading, force) as run:
         return run.launch(partial(run.train, on_epoch=on_epoch), on_progress)
 
 

@@ -4,7 +4,7 @@ import math
 
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings import presets
-from subspan.kg.members.settings import LEAD_MODEL
+from subspan.kg.members.settings import LEAD_MODEL, sample_scale
 from subspan.runs.settings import Table, merge
 
 FOLD_SHARE = 0.1
@@ -14,6 +14,7 @@ _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
 _SCORES = 4 * 10**9  # that the lead may compute for the reranker's queries
 _TESTED_SCORES = 12 * 10**10
+_COUNTED_FACTS = 150_000  # for the rules of all relations
 _FOLD_VISITS = 17 * 10**6  # of facts by ComplEx, in all the folds of `best`
 _FOLD_FACTS = 50_000  # in all the folds of `rules`
 
@@ -56,6 +57,13 @@ def _affordable_folds(preset: str, graph: Graph) -> int:
     return min(_FOLD_VISITS // (2 * facts * epochs * cost), 5)
 
 
+def _affordable_share(graph: Graph, counted: int, effort: int) -> float:
+    """Return the share of the usual samples for rules that a graph of many relations can afford."""
+    sizes = (len(graph.train.of_relations(each)) for each in range(len(graph.relations)))
+    total = 2 * sum(min(size, sample_scale(size) * counted) for size in sizes)
+    return min(effort * max(_COUNTED_FACTS, len(graph.train) / 100) / total, 1)
+
+
 def _common_defaults(preset: str, graph: Graph, affordable_folds: int) -> Table:
     is_best = preset == "best"
     is_small = len(graph.train) < _SMALL
@@ -69,6 +77,8 @@ def _common_defaults(preset: str, graph: Graph, affordable_folds: int) -> Table:
         "counted": 200 * effort,
         "floor": round(0.002 / effort, 6),
     }
+    share = _affordable_share(graph, int(rules["counted"]), 3 if is_best else 1)
+    rules |= {key: math.ceil(share * rules[key]) for key in ("mined", "counted")}
     lacking_examples = max((40_000 if is_best else 8000) - len(graph.valid), 0)
     wanted_folds = math.ceil(lacking_examples / (FOLD_SHARE * len(graph.train)))
     blend = {

@@ -127,8 +127,9 @@ class Types:
         room = max(_PER_TAIL * self.sizes[relation], _PLAUSIBLE_PAIRS // len(self.sizes))
         order = order[self.sizes[roles[order]].cumsum() <= room]
         affinities = np.zeros(self._entities, np.float32)
-        for place in order[::-1]:  # the highest share is written last
-            affinities[self.tails(roles[place])] = shares[place]
+        rising = order[::-1]  # so that the highest share is written last
+        for role, share in zip(roles[rising].tolist(), shares[rising].tolist(), strict=True):
+            affinities[self.tails(role)] = share
         arrays.release()
         return affinities
 

@@ -1,5 +1,7 @@
 """The settings that members read."""
 
+import math
+
 from pydantic import Field
 
 from subspan.runs.settings import Section
@@ -41,3 +43,8 @@ class RuleSettings(Section):
     """Facts of a relation on which confidences are counted, if it has 500."""
     floor: float = Field(0.002, ge=0, le=1)
     """A walk takes only those steps that it would take with a higher probability than this."""
+
+
+def sample_scale(facts: int) -> float:
+    """Return the factor for `mined` and `counted`, for a relation with that many facts."""
+    return math.sqrt(max(1, facts / 500))

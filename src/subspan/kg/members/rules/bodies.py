@@ -11,7 +11,9 @@ from subspan.compiled.jit import inline, inner, kernel
 from subspan.compiled.rows import Floats, Ids, Scalar
 from subspan.kg.graph.adjacency import Adjacency, answers, inverse, queries_of, tails_of
 
-_TALLIED = 2**17  # places in the tally; bodies that are first met when it is half full are rare
+_TALLIED = (
+    2**17
+)  # places in a tally at most; bodies that are first met when it is half full are rare
 
 
 class Paths(NamedTuple):
@@ -50,11 +52,12 @@ def new_search_space(entities: int, longest: int, paths: int) -> SearchSpace:
     return SearchSpace(outward, inward, np.zeros(entities, np.int64), np.zeros(size, np.int64))
 
 
-def new_tally() -> Tally:
-    """Return an empty tally."""
-    bodies, facts = np.zeros((2, _TALLIED), np.int64)
-    support, chances = np.zeros((2, _TALLIED), f32)
-    return Tally(bodies, support, facts, chances, np.zeros(1, np.int64))
+def new_tally(facts: int, paths: int) -> Tally:
+    """Return an empty tally, for a search from that many facts."""
+    size = min(1 << (8 * facts * paths).bit_length(), _TALLIED)
+    bodies, latest = np.zeros((2, size), np.int64)
+    support, chances = np.zeros((2, size), f32)
+    return Tally(bodies, support, latest, chances, np.zeros(1, np.int64))
 
 
 @inline
@@ -65,11 +68,12 @@ def _scramble(number: int) -> int:
 
 @inner
 def _record(tally: Tally, body: int, fact: int, chance: Scalar) -> None:
-    place = _scramble(body) % _TALLIED
+    mask = len(tally.bodies) - 1
+    place = _scramble(body) & mask
     while tally.bodies[place] != 0 and tally.bodies[place] != body:
-        place = (place + 1) % _TALLIED
+        place = (place + 1) & mask
     if tally.bodies[place] == 0:
-        if 2 * tally.used[0] >= _TALLIED:
+        if 2 * tally.used[0] > mask:
             return
         tally.bodies[place] = body
         tally.used[0] += 1

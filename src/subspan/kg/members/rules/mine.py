@@ -18,10 +18,8 @@ from subspan.kg.members.rules.rules import (
     with_beginnings,
 )
 from subspan.kg.members.rules.walk import Walk, count_rules, new_walk
-from subspan.kg.members.settings import RuleSettings
+from subspan.kg.members.settings import RuleSettings, sample_scale
 from subspan.runtime.progress import OnProgress, Progress
-
-_USUAL_FACTS = 500
 
 
 def mine_rules(
@@ -42,7 +40,7 @@ def mine_rules(
             scratch.walk = new_walk(directed.entities, settings.floor)
         facts = directed.of_relations(relation)
         order = np.random.default_rng([seed, relation]).permutation(len(facts))
-        scale = max(1, len(facts) / _USUAL_FACTS) ** 0.5
+        scale = sample_scale(len(facts))
         mined = facts[order[: int(scale * settings.mined)]]
         counted = facts[order[::-1][: int(scale * settings.counted)]].index()
         bodies = _best_bodies(graph, relation, mined, settings, scratch.space)
@@ -69,9 +67,9 @@ def _best_bodies(
     relations = len(graph.shifts)
     longest = min(settings.longest, longest_body(relations))
     heads, _, tails = facts.ids()
-    tally = new_tally()
+    tally = new_tally(len(facts), settings.paths)
     find_bodies(graph, relation, heads, tails, longest, settings.paths, space, tally)
-    places = np.flatnonzero(tally.bodies)
+    places = np.flatnonzero(tally.bodies != 0)
     best = places[np.argsort(-tally.support[places], kind="stable")[: settings.bodies]]
     return with_beginnings(tally.bodies[best], relations)
 

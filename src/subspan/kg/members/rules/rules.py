@@ -6,7 +6,7 @@ the R relations or of their inverses.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -118,6 +118,7 @@ def smoothed(hits: Counts, tries: Counts) -> Floats:
     return confidence
 
 
+@cache
 def longest_body(relations: int) -> int:
     """Return the most steps that fit in one number. `relations` counts the inverses too."""
     return max(steps for steps in range(1, 64) if (relations + 1) ** steps < 2**63)
@@ -139,5 +140,6 @@ def trie_of(bodies: Ids, relations: int) -> Trie:
     return Trie(bodies % (relations + 1) - 1, _powers(relations).searchsorted(bodies, "right"))
 
 
+@cache
 def _powers(relations: int) -> Ids:
     return (relations + 1) ** np.arange(longest_body(relations))

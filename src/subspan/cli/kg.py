@@ -16,24 +16,36 @@ from subspan.cli.options import Json, Replace
 app = Typer(help="Complete a knowledge graph.", no_args_is_help=True)
 Save = Annotated[
     Path | None,
-    Option("--out", metavar="FILE", help="Save as .csv, .tsv, .parquet, .json(l), .nt or .ttl."),
+    Option(
+        "--out",
+        metavar="FILE",
+        help="Save as .csv, .tsv, .parquet, .json(l), .nt, .ttl or .cypher.",
+    ),
 ]
 SaveOrCorrect = Annotated[
     Path | None,
     Option(
         "--out",
         metavar="FILE",
-        help="Save as .csv, .tsv, .parquet, .json(l), .nt or .ttl. For a database, .sql writes "
-        "a script of corrections.",
+        help="Save as .csv, .tsv, .parquet, .json(l), .nt, .ttl or .cypher. For a database, "
+        ".sql writes a script of corrections.",
     ),
 ]
 Corrected = Annotated[
     Path | None,
     Option("--corrected", metavar="FILE", help="Write a corrected copy of a wide table."),
 ]
+NodeKey = Annotated[
+    str | None,
+    Option(
+        "--node-key",
+        metavar="PROPERTY",
+        help="For .cypher: the property of a node that holds its name, or id() or elementId().",
+    ),
+]
 _NOTHING_MISSING = "No missing fact was found."
-_RDF = ("nt", "ttl")
-_CORRECTING = (*_RDF, "sql")
+_GRAPHS = ("nt", "ttl", "cypher")
+_CORRECTING = (*_GRAPHS, "sql")
 
 
 class Output(NamedTuple):
@@ -42,9 +54,10 @@ class Output(NamedTuple):
     path: Path | None
     force: bool
     as_json: bool
-    more_formats: Sequence[str] = _RDF
+    more_formats: Sequence[str] = _GRAPHS
     """The formats that `path` may have, beside those of any table."""
     corrected: Path | None = None
+    node_key: str | None = None
 
     @property
     def script(self) -> Path | None:
@@ -64,13 +77,14 @@ def complete(
     call: Call,
     out: SaveOrCorrect = None,
     corrected: Corrected = None,
+    node_key: NodeKey = None,
     force: Annotated[
         bool, Option("--force", help="Start over, replacing the run, and whatever --out holds.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """List a graph's likeliest missing facts, with probabilities and reasons. Start here."""
-    destination = Output(out, force, as_json, _CORRECTING, corrected)
+    destination = Output(out, force, as_json, _CORRECTING, corrected, node_key)
     _show_answers(call, destination, if_empty=_NOTHING_MISSING)
 
 
@@ -96,6 +110,7 @@ def suggest(
     call: Call,
     out: SaveOrCorrect = None,
     corrected: Corrected = None,
+    node_key: NodeKey = None,
     force: Replace = False,
     as_json: Json = False,
 ) -> None:
@@ -103,7 +118,9 @@ def suggest(
     if_empty = _NOTHING_MISSING
     if least := call.arguments["min_probability"]:
         if_empty = f"No missing fact has a probability of {least:g}. Lower --min-probability."
-    _show_answers(call, Output(out, force, as_json, _CORRECTING, corrected), if_empty=if_empty)
+    _show_answers(
+        call, Output(out, force, as_json, _CORRECTING, corrected, node_key), if_empty=if_empty
+    )
 
 
 @command
@@ -117,12 +134,15 @@ def decide(
     call: Call,
     out: SaveOrCorrect = None,
     corrected: Corrected = None,
+    node_key: NodeKey = None,
     force: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Record which facts are true and which false, and list all decisions so far."""
     if_empty = "Nothing is decided. Give --accept or --reject, or use `kg serve`."
-    _show_answers(call, Output(out, force, as_json, _CORRECTING, corrected), if_empty=if_empty)
+    _show_answers(
+        call, Output(out, force, as_json, _CORRECTING, corrected, node_key), if_empty=if_empty
+    )
 
 
 @command
@@ -154,7 +174,13 @@ def evaluate(
 
 
 @command
-def predict(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+def predict(
+    call: Call,
+    out: Save = None,
+    node_key: NodeKey = None,
+    force: Replace = False,
+    as_json: Json = False,
+) -> None:
     """List the likeliest missing facts, given two of their parts or their relation."""
     given = call.arguments
     hidden = [] if given["keep_known"] else ["known"]
@@ -164,13 +190,19 @@ def predict(call: Call, out: Save = None, force: Replace = False, as_json: Json 
     if_empty = "No candidate both fits the types and is new. Try --any-type or --keep-known."
     if given["type"] or given["candidates"]:
         if_empty = "None of those candidates is a new answer. Try --keep-known."
-    _show_answers(call, Output(out, force, as_json), hidden, if_empty)
+    _show_answers(call, Output(out, force, as_json, node_key=node_key), hidden, if_empty)
 
 
 @command
-def score(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+def score(
+    call: Call,
+    out: Save = None,
+    node_key: NodeKey = None,
+    force: Replace = False,
+    as_json: Json = False,
+) -> None:
     """Give a probability and a verdict for each triple in a file."""
-    _show_answers(call, Output(out, force, as_json))
+    _show_answers(call, Output(out, force, as_json, node_key=node_key))
 
 
 @command
@@ -178,6 +210,7 @@ def audit(
     call: Call,
     out: SaveOrCorrect = None,
     corrected: Corrected = None,
+    node_key: NodeKey = None,
     force: Replace = False,
     as_json: Json = False,
 ) -> None:
@@ -186,15 +219,25 @@ def audit(
     if_empty = (
         "No fact is doubtful. To list the least likely ones, give --top 20 --max-probability 1."
     )
-    _show_answers(call, Output(out, force, as_json, _CORRECTING, corrected), hidden, if_empty)
+    _show_answers(
+        call, Output(out, force, as_json, _CORRECTING, corrected, node_key), hidden, if_empty
+    )
 
 
 @command
-def duplicates(call: Call, out: Save = None, force: Replace = False, as_json: Json = False) -> None:
+def duplicates(
+    call: Call,
+    out: Save = None,
+    node_key: NodeKey = None,
+    force: Replace = False,
+    as_json: Json = False,
+) -> None:
     """List the names that are probably one entity. To merge them, give the list to --same."""
     least = call.arguments["min_probability"]
     if_empty = f"No pair has a probability of {least:g} or more, the --min-probability."
-    _show_answers(call, Output(out, force, as_json), ["relation_label"], if_empty)
+    _show_answers(
+        call, Output(out, force, as_json, node_key=node_key), ["relation_label"], if_empty
+    )
 
 
 @command
@@ -240,16 +283,23 @@ def _show_answers(
     corrections = out.script or out.corrected
     path = None if out.script else out.path
     with output.working() as on_progress:
+        kind = None
         if path:
             scored = call.arguments.get("triples")  # its other columns are carried over
-            save.prepare(path, call.input_files(), out.force, out.more_formats, scored)
+            kind = save.prepare(path, call.input_files(), out.force, out.more_formats, scored)
+        if out.node_key and kind != "cypher":
+            raise subspan.InputError("--node-key is for a Cypher script. Add --out FILE.cypher.")
         data = _open_for_corrections(call, out) if corrections else None
+        graph = _open_graph(call, kind) if kind in _GRAPHS else None
         try:
             table = call(on_progress)
         except subspan.kg.BadRows as error:
             table = error.answers
             failure = error
-        notes = [f"Wrote {save.save_answers(table, path):,} row(s) to {path}."] if path else []
+        notes = []
+        if path:
+            count = save.save_answers(table, path, graph, out.node_key)
+            notes.append(f"Wrote {count:,} row(s) to {path}.")
         if corrections:
             counts = subspan.kg.write_corrections(
                 data, table, out.script, corrected=out.corrected, force=out.force
@@ -273,16 +323,45 @@ def _show_answers(
         raise failure
 
 
+def _open_graph(call: Call, kind: str | None) -> Any:
+    """Return the graph that saving needs, if any, and give it to the call where that takes it."""
+    from subspan.kg.io.read import read_graph
+    from subspan.kg.run import open_run, run_in
+    from subspan.tables.packed import is_pipe
+
+    given = call.arguments
+    if "data" not in given:
+        given["run"] = open_run(given["run"], given.get("device"))
+        return given["run"].graph
+    if kind != "cypher":  # such a list has no numbers
+        return None
+    if run := run_in(given["data"], {}):
+        return run.graph
+    takes_graph = "run" in given  # `complete` does, and `duplicates` reads the files itself
+    if not takes_graph and any(map(is_pipe, call.input_files())):
+        raise subspan.InputError("For .cypher the data is read twice. Give a file, not a pipe.")
+    graph = read_graph(given["data"], _reading_of(call))
+    if takes_graph:
+        given["data"] = graph
+    return graph
+
+
+def _reading_of(call: Call) -> Any:
+    from subspan.kg.io.options import ReadOptions
+
+    given = call.arguments
+    return {name: given[name] for name in ReadOptions.__annotations__ if name in given}
+
+
 def _open_for_corrections(call: Call, out: Output) -> Any:
     """Open the call's data or run, and give it to the call, so that it is read only once."""
-    from subspan.kg.io.options import ReadOptions
     from subspan.kg.review.corrections import prepare
 
     if out.path and out.corrected and out.path.resolve() == out.corrected.resolve():
         raise subspan.InputError("--out and --corrected name the same file. Give two names.")
     given = call.arguments
     first = "data" if "data" in given else "run"
-    reading: Any = {name: given[name] for name in ReadOptions.__annotations__ if name in given}
+    reading = _reading_of(call)
     inputs = call.input_files()
     given[first] = prepare(given[first], reading, out.script, out.corrected, out.force, inputs)
     return given[first]

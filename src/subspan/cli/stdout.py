@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+from subspan.runtime.files import writing
 from subspan.runtime.machine import is_follower
 
 
@@ -29,7 +30,8 @@ def reserved_stdout() -> Iterator[None]:
         yield
     finally:
         try:
-            results.flush()
+            with writing("standard output"):
+                results.flush()
         except OSError:
             _discard(results)  # or Python would try again as it exits, and print a second error
             raise

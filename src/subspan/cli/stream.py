@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import subspan
 from subspan.cli import options
+from subspan.runtime.files import writing
 
 
 def _model_flags(
@@ -85,7 +86,7 @@ def stream(
         raise subspan.InputError("--json and --out - both print. Write the scores to a file.")
     results = sys.stdout
     # Scores that are printed take the place of the progress bar, which would break their lines.
-    with output.working(not is_printed) as on_progress, redirect_stdout(results):
+    with output.working(not is_printed) as on_progress, redirect_stdout(results), writing(out):
         kept = [*(keep or ()), *(more or ())]
         result = subspan.stream(
             file,

@@ -19,6 +19,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from subspan.runs import scratch
+from subspan.runtime import files
 from subspan.runtime.errors import DamagedFile
 
 Array = NDArray[Any]
@@ -111,7 +112,7 @@ def joined(parts: Iterable[Array], on_disk: bool) -> Array:
         return np.concatenate(list(parts))
     path = scratch.folder() / f"{uuid.uuid4().hex}.npy"
     length = 0
-    with path.open("wb") as file:
+    with files.writing(path), path.open("wb") as file:
         file.seek(_HEADER)
         for part in parts:
             file.write(np.ascontiguousarray(part).data)
@@ -177,7 +178,7 @@ def _runs(parts: Iterable[Array]) -> Iterator[Array]:
 
 def write(path: Path, array: Array) -> None:
     """Write an array over any of the same shape. That is far quicker than filling a new file."""
-    with path.open("r+b" if path.exists() else "wb") as file:
+    with files.writing(path), path.open("r+b" if path.exists() else "wb") as file:
         _write_header(file, array, len(array))
         file.write(array.data)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from subspan.runtime.errors import DamagedFile
-from subspan.runtime.files import strict_json
+from subspan.runtime.files import strict_json, writing
 
 
 class Journal:
@@ -19,17 +19,20 @@ class Journal:
 
     def write(self, **record: Any) -> None:
         """Add a line, visible at once to whoever follows the file."""
-        self._file.write(json.dumps(strict_json(record)).encode() + b"\n")
-        self._file.flush()
+        with writing(self._file.name):
+            self._file.write(json.dumps(strict_json(record)).encode() + b"\n")
+            self._file.flush()
 
     def flush(self) -> int:
         """Put the file on disk, and return its length."""
-        os.fsync(self._file.fileno())
+        with writing(self._file.name):
+            os.fsync(self._file.fileno())
         return self._file.tell()
 
     def close(self) -> None:
         """Close the file."""
-        self._file.close()
+        with writing(self._file.name):
+            self._file.close()
 
 
 def read_journal(path: Path) -> list[dict[str, Any]]:

@@ -56,7 +56,7 @@ def save_state(path: Path, state: Mapping[str, Any], framework: Framework) -> st
         mode = temporary.stat().st_mode  # by the umask, which safetensors ignores
         try:
             safetensors.serialize_file(specs_of(tensors), temporary, notes)
-        except safetensors.SafetensorError as error:  # it reports a full disk in its own way
+        except safetensors.SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from None
         with suppress(OSError):  # some mounts have no modes
             temporary.chmod(mode)

@@ -1,5 +1,6 @@
 """Atomic writes: a reader finds the old file or the new one, never a part of either."""
 
+import errno
 import json
 import math
 import os
@@ -13,6 +14,28 @@ from typing import Any
 from subspan.runtime.errors import DamagedFile, InputError
 
 PARTIAL = ".partial"
+_NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+
+
+class DiskFull(OSError):
+    """A file has no room to grow. The message names it."""
+
+
+@contextmanager
+def writing(name: Path | str) -> Iterator[None]:
+    """Name the file if the disk is full. The system's own error does not."""
+    try:
+        yield
+    except DiskFull:
+        raise
+    except Exception as error:  # Polars and safetensors keep only the text of the system's error
+        for cause in map(os.strerror, _NO_ROOM):
+            if cause in str(error):
+                raise DiskFull(
+                    f"Cannot write {name}: {cause}. "
+                    "Free some space, raise the limit, or write to another disk."
+                ) from None
+        raise
 
 
 @contextmanager
@@ -20,8 +43,9 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name to write to, which becomes `path` once it is whole and on disk."""
     temporary = path.with_name(path.name + PARTIAL)
     try:
-        yield temporary
-        flush_file(temporary)
+        with writing(path):
+            yield temporary
+            flush_file(temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ import polars as pl
 
 from subspan.runtime.errors import InputError
 from subspan.tables.dialect import BadQuote, Dialect
+from subspan.tables.escapes import unguarded
 from subspan.tables.live import PAST_LIMIT, TOO_LONG
 from subspan.tables.marked_up import find_markup
 from subspan.tables.numbers import FIGURES
@@ -46,10 +47,15 @@ class DelimitedTable(Table):
         separator: str | None,
         has_header: bool | None,
         is_stream: bool,
+        is_own: Callable[[list[str]], bool] | None = None,
     ) -> None:
         self.name = name
         self._is_stream = is_stream
-        self.markup = None if is_stream else find_markup(name, opening)
+        first = opening[: 2**16].partition("\n")[0].replace('"', "")
+        self._is_own = is_own is not None and is_own(re.split("[,;\t]", first))
+        if self._is_own:
+            separator = separator or re.findall("[,;\t]", first)[0]
+        self.markup = None if is_stream or self._is_own else find_markup(name, opening)
         """Set if the rows are rewritten from Markdown or from tuples."""
         if markup := self.markup:
             opening = markup.rewritten(1, opening)
@@ -59,7 +65,7 @@ class DelimitedTable(Table):
             separator = separator or fields[1]
         skipped, lines = _after_preamble(opening, min_width, separator)
         self._blocks = _without_lines(blocks, skipped)
-        self.dialect = Dialect.of(lines, min_width, separator)
+        self.dialect = Dialect.of(lines, min_width, separator)._replace(keeps_blanks=self._is_own)
         self.separator = self.dialect.separator
         self.first_line = skipped + 1 + bool(re.fullmatch("sep=.", lines[0]))  # Excel's hint
         """Where the rows begin."""
@@ -86,7 +92,7 @@ class DelimitedTable(Table):
         if not (self.header or is_stream) and has_header is None:
             self._skip_default_names(self._from_first_line(sample))
         self._quoted_twice: list[int] = []
-        if not is_stream and any('"""' in line for line in lines):
+        if not (is_stream or self._is_own) and any('"""' in line for line in lines):
             self._quoted_twice = _enclosed_columns(self._from_first_line(sample))
         above = rows.filter(pl.col("line") < self.first_line).height
         self.titles = skipped + above - bool(self.header)
@@ -163,7 +169,8 @@ class DelimitedTable(Table):
         else:
             blocks = strict_rows(self._blocks, self.dialect)
             # A whole row is kept, since a name may begin like a comment.
-            is_title = _IS_COMMENT & (_CELLS.len() != self._usual_width)
+            is_whole = _CELLS.len() > 2 if self._is_own else _CELLS.len() == self._usual_width
+            is_title = _IS_COMMENT & ~is_whole
             is_title |= (_CELLS.first() == "```") & (_CELLS.len() == 1)  # a code fence ends
             too_many = pl.when(_CELLS.len() > width).then(_CELLS.len())
             problem = pl.format(f"{{}} cells where other rows have {width}", too_many)
@@ -186,6 +193,8 @@ class DelimitedTable(Table):
 
     def _column(self, place: int) -> pl.Expr:
         cells = _CELLS.get(place, null_on_oob=True)
+        if self._is_own and self.separator != "\t":
+            return unguarded(cells)
         if place not in self._quoted_twice:
             return cells
         inside = cells.str.extract(_ENCLOSED).str.replace_many({r"\"": '"', "\\\\": "\\"})

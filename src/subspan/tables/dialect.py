@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import polars as pl
 
 from subspan.runtime.errors import InputError
+from subspan.tables.escapes import unquoted
 from subspan.tables.numbers import is_figure
 from subspan.tables.text import MAX_LINE
 
@@ -34,6 +35,7 @@ class Dialect(NamedTuple):
 
     separator: str
     is_quoted: bool
+    keeps_blanks: bool = False
 
     @classmethod
     def of(cls, lines: list[str], min_width: int, separator: str | None) -> Self:
@@ -49,6 +51,7 @@ class Dialect(NamedTuple):
     def split(self, first_line: int, text: str, strict: bool = True) -> pl.DataFrame:
         """Cut whole lines into `ROWS`, leaving out empty ones. If `strict`, raise `BadQuote`."""
         has_quotes = '"' in text
+        blanks = "" if self.keeps_blanks else _BLANKS
         if has_quotes and self.is_quoted:
             rows = self._split_quoted(first_line, text, strict)
         else:
@@ -61,18 +64,16 @@ class Dialect(NamedTuple):
         if has_quotes or any(blank in text for blank in _BLANKS.replace(self.separator, "")):
             cell = pl.element()
         if has_quotes and not self.is_quoted:
-            # A spreadsheet quotes a cell that holds a quote or a comma.
-            cell = pl.element().str.strip_chars(_BLANKS)
-            wrapped = cell.str.contains(r'^"([^"]|"")*(""|[,;])([^"]|"")*"$')
-            bare = cell.str.slice(1).str.strip_suffix('"').str.replace_all('""', '"', literal=True)
-            cell = pl.when(wrapped).then(bare).otherwise(cell)
-        return trimmed(rows.with_columns(count=pl.col("cells").list.len()), cell)
+            cell = unquoted(pl.element().str.strip_chars(blanks))
+        return trimmed(rows.with_columns(count=pl.col("cells").list.len()), cell, blanks)
 
     def _split_quoted(self, first_line: int, text: str, strict: bool) -> pl.DataFrame:
-        if self.separator != " " and '" ' in text:  # `csv` refuses blanks after a closing quote
+        trims = not self.keeps_blanks
+        # `csv` refuses blanks after a closing quote.
+        if trims and self.separator != " " and '" ' in text:
             text = re.sub(f'"[ ]+(?=[{re.escape(self.separator)}\n])', '"', text)
         reader = csv.reader(
-            io.StringIO(text), delimiter=self.separator, skipinitialspace=True, strict=strict
+            io.StringIO(text), delimiter=self.separator, skipinitialspace=trims, strict=strict
         )
         lines = []
         rows = []
@@ -97,10 +98,10 @@ def numbered_lines(first_line: int, text: str) -> pl.DataFrame:
     return lines.with_row_index("line", first_line).cast({"line": pl.Int64})
 
 
-def trimmed(rows: pl.DataFrame, cell: pl.Expr | None) -> pl.DataFrame:
+def trimmed(rows: pl.DataFrame, cell: pl.Expr | None, blanks: str = _BLANKS) -> pl.DataFrame:
     """Drop blanks round each `cell` (None if there are none), empty last cells and empty rows."""
     if cell is not None:
-        rows = rows.with_columns(pl.col("cells").list.eval(cell.str.strip_chars(_BLANKS)))
+        rows = rows.with_columns(pl.col("cells").list.eval(cell.str.strip_chars(blanks)))
     if (rows["cells"].list.last() == "").any():
         filled = pl.element().filter((pl.element() != "").reverse().cum_max().reverse())
         rows = rows.with_columns(pl.col("cells").list.eval(filled))

@@ -45,6 +45,7 @@ def open_table(
     has_header: bool | None = None,
     is_stream: bool = False,
     chunks: Iterator[str] | None = None,
+    is_own: Callable[[list[str]], bool] | None = None,
 ) -> Table:
     """Open Parquet, a workbook, JSON or delimited text, told by its content, or a DataFrame.
 
@@ -56,6 +57,7 @@ def open_table(
         has_header: Whether the first row is a header, if the user said so.
         is_stream: Read lines as they arrive, also from a pipe, and let no bad row end the reading.
         chunks: All of the file's `text_chunks`, if the caller has already opened them.
+        is_own: Recognises the header of text that `save_table` wrote, which is read exactly.
     """
     require_unforked()
     if is_path(source) and is_workbook(Path(source)):
@@ -63,7 +65,15 @@ def open_table(
     if isinstance(source, Sheet):
         blocks = iter([(1, source.text)])
         return DelimitedTable(
-            source.name, source.text, blocks, is_header, min_width, ",", has_header, is_stream
+            source.name,
+            source.text,
+            blocks,
+            is_header,
+            min_width,
+            ",",
+            has_header,
+            is_stream,
+            is_own,
         )
     if not is_path(source):
         return open_frame(source)
@@ -85,7 +95,7 @@ def open_table(
         surveyed = [(1, opening)] if is_live else _blocks_of(path, is_stream, is_header)[0]
         return JsonTable(name, opening, surveyed, blocks, is_stream, is_live)
     return DelimitedTable(
-        name, opening, blocks, is_header, min_width, separator, has_header, is_stream
+        name, opening, blocks, is_header, min_width, separator, has_header, is_stream, is_own
     )
 
 

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from subspan.runtime import progress
 from subspan.runtime.errors import InputError
+from subspan.runtime.files import writing
 
 MAX_BYTES = 2**38  # of a file once it is unpacked
 MAX_EXPANSION = 200  # by unpacking, once a file is past SMALL; facts shrink 3 to 40 times
@@ -107,6 +108,7 @@ def as_file(path: Path) -> Iterator[Path]:
         copy = Path(folder, f"piped{''.join(path.suffixes)}")
         with (
             nullcontext(sys.stdin.buffer) if is_stdin else path.open("rb") as source,
+            writing(copy),
             copy.open("wb") as file,
         ):
             unbroken = 0  # a row without end stops the copy, and the reader then refuses it

@@ -8,6 +8,7 @@ import polars as pl
 
 from subspan.runtime import files, progress
 from subspan.runtime.errors import InputError
+from subspan.tables.escapes import guarded, requoted
 
 FORMATS = ("csv", "tsv", "parquet", "json", "jsonl")
 _ROWS_PER_BLOCK = 2**18
@@ -34,25 +35,24 @@ def require_fit_for_tsv(table: pl.DataFrame) -> None:
             )
 
 
-def as_csv(table: pl.DataFrame, is_start: bool = True) -> bytes:
-    """Return rows of a CSV file. Its start has a byte order mark, for Excel, and the header."""
-
-    def guarded(cells: pl.Expr) -> pl.Expr:
-        is_number = cells.str.contains(r"^(-|[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?)$")
-        return (
-            pl.when(cells.str.contains(r"^(\s*[-=+@]|[\t\r])") & ~is_number)
-            .then(pl.concat_str(pl.lit("'"), cells))
-            .otherwise(cells)
-        )
-
+def as_csv(table: pl.DataFrame, is_start: bool = True, is_marked: bool = True) -> bytes:
+    """Return rows of a CSV file. Its start has the header, after any byte order mark."""
     names = pl.DataFrame({"name": table.columns}).select(guarded(pl.col("name"))).transpose()
     texts = (
         guarded(pl.nth(i)).alias(name)
         for i, (name, kind) in enumerate(table.schema.items())
         if kind == pl.String
     )
-    start = "\ufeff" + names.write_csv(include_header=False) if is_start else ""
+    start = "\ufeff" * is_marked + names.write_csv(include_header=False) if is_start else ""
     return (start + table.with_columns(texts).write_csv(include_header=False)).encode()
+
+
+def csv_blocks(table: pl.DataFrame) -> Iterator[bytes]:
+    """Yield a whole CSV file. Excel needs a byte order mark only for text that is not ASCII."""
+    texts = [pl.Series(table.columns), *(column for column in table if column.dtype == pl.String)]
+    is_marked = any(text.str.contains(r"[^\x00-\x7f]").any() for text in texts)
+    for start in range(0, table.height or 1, _ROWS_PER_BLOCK):
+        yield as_csv(table.slice(start, _ROWS_PER_BLOCK), not start, is_marked)
 
 
 def save_table(
@@ -65,9 +65,9 @@ def save_table(
     progress.announce(f"Writing {path.name}")
     with files.replacing(path) as temporary, temporary.open("wb") as file:
         if kind == "csv":
-            for start in range(0, table.height or 1, _ROWS_PER_BLOCK):
-                file.write(as_csv(table.slice(start, _ROWS_PER_BLOCK), not start))
+            file.writelines(csv_blocks(table))
         elif kind == "tsv":
+            table = table.with_columns(requoted(pl.col(pl.String)).name.keep())
             table.write_csv(file, include_header=header, separator="\t", quote_style="never")
         elif kind == "parquet":
             table.write_parquet(file)

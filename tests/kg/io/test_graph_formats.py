@@ -293,3 +293,20 @@ def test_events_may_be_the_list_in_an_object(indent, size, monkeypatch, caplog):
         events = read_events(save("trail.json", text), False, set(), None, None)
     assert [cell for block in events.blocks for cell in block["0"]] == [str(n) for n in range(30)]
     assert "its list 'Records'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "style",
+    [{"separator": ","}, {"separator": ";"}, {"quote_style": "always"}, {"separator": "\t", "quote_style": "always"}],
+)
+def test_sparql_results_that_were_saved_again_as_csv(style, tmp_path):
+    rows = {"?s": "<a:x,1>", "?p": ["<a:knows>", "<a:label>"], "?o": ["<a:y>", '"X, \\"1\\""@en']}
+    pl.DataFrame(rows).write_csv(tmp_path / "a.csv", **style)
+    assert kg.read(tmp_path / "a.csv").rows() == [("a:x,1", "a:knows", "a:y")]
+    assert kg.inspect(tmp_path / "a.csv")["attributes"]["labels"]["entities"] == 1
+
+
+def test_and_are_refused_if_their_literals_lost_their_quotes(tmp_path):
+    (tmp_path / "a.csv").write_text("?s,?p,?o\n<a:x>,<a:knows>,<a:y>\n<a:x>,<a:label>,Person 1@en\n")
+    with pytest.raises(InputError, match=r"line 3.*saved again as CSV"):
+        kg.read(tmp_path / "a.csv")

@@ -130,6 +130,7 @@ def grow(old: Graph, new: Graph, retracted: FactIndex, splitting: bool = True) -
         ontology=old.ontology,
         originals=old.originals,
         schema=joined(old.schema, new.schema),
+        node_keys={**new.node_keys, **old.node_keys},
     ).with_attributes(old.attributes.updated(new.attributes))
     known_already = int(before.holds(Facts.join(offered).index()).sum())
     removed = unwanted.select(before.holds(unwanted))

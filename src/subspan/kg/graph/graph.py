@@ -67,6 +67,8 @@ class Graph:
     """What is needed to separate the names that are merged, if any are."""
     schema: Schema | None = None
     """How a database or wide tables became the graph. Other data has none."""
+    node_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each id group of a Neo4j export, the properties of a node that its name may be."""
 
     @classmethod
     def unnamed(cls, relations: Names, train: FactIndex) -> Self:
@@ -354,6 +356,8 @@ class Graph:
         state = self._content()
         if self.schema:
             state["schema"] = self.schema.to_state()
+        if self.node_keys:
+            state["node_keys"] = _as_bytes(self.node_keys)
         if isinstance(self.entities.storage, NameFile):
             state["entity_starts"] = arrays.stored(self.entities.storage.starts)
         if self.train.is_on_disk:
@@ -397,6 +401,8 @@ class Graph:
         parts["originals"] = Originals.from_state(state)
         if "schema" in state:
             parts["schema"] = Schema.from_state(state["schema"])
+        if "node_keys" in state:
+            parts["node_keys"] = json.loads(state["node_keys"].tobytes())
         graph = cls(entities, relations, **parts, attributes=attributes)
         if "known" in state:  # fill the cached properties, which are slow to compute
             vars(graph.train)["directed"] = FactIndex.from_stored(state["directed_train"], *counts)

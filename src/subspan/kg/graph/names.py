@@ -304,7 +304,7 @@ def _find(name: str, ids: dict[str, int]) -> int:
 
 
 def _unescaped(word: str) -> str:
-    return re.sub(r"^'(?=\s*[-=+@])", "", word.strip())  # our CSV files escape formulas with '
+    return re.sub(r"^'(?='*\s*[-=+@])", "", word.strip())  # our CSV files escape formulas with '
 
 
 def _spellings(name: str) -> Iterator[str]:

@@ -24,6 +24,7 @@ _NEGATING_PREFIX = r"(?i)^(neg|not)[-_ ]"
 _OWL = "http://www.w3.org/2002/07/owl#"
 _RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
 _OWL_PARTS = [_OWL + word for word in ("sourceIndividual", "assertionProperty", "targetIndividual")]
+_OWL_VALUE_PARTS = [*_OWL_PARTS[:2], _OWL + "targetValue"]  # if the tail is a literal
 _RDF_PARTS = [_RDF + word for word in ("subject", "predicate", "object")]
 _NEGATED = pl.col("relation").str.contains("(?i)[/#:](is_?)?negated$")
 
@@ -101,7 +102,8 @@ def without_negated(relations: pl.Series, earlier: Sequence[str]) -> tuple[pl.Se
 
 def negative_assertion(node: str, *terms: str) -> list[str]:
     """Return the OWL statements that deny a fact. `node` is a blank node to hold them."""
-    parts = (f"{node} <{part}> {term}" for part, term in zip(_OWL_PARTS, terms, strict=True))
+    names = _OWL_VALUE_PARTS if terms[2].startswith('"') else _OWL_PARTS
+    parts = (f"{node} <{name}> {term}" for name, term in zip(names, terms, strict=True))
     return [f"{node} <{_RDF}type> <{_OWL}NegativePropertyAssertion>", *parts]
 
 
@@ -109,7 +111,9 @@ def split_statements(block: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return a block of RDF without OWL's denials, and the statements that `denied_by` needs."""
     relation = pl.col("relation")
     is_denial = pl.col("tail") == _OWL + "NegativePropertyAssertion"
-    is_owl = relation.is_in(_OWL_PARTS) | (is_denial & (relation == _RDF + "type"))
+    is_owl = relation.is_in(_OWL_PARTS + _OWL_VALUE_PARTS) | (
+        is_denial & (relation == _RDF + "type")
+    )
     is_reification = relation.is_in([*_RDF_PARTS, _RDF + "reifies"]) | _NEGATED
     return block.filter(~is_owl.fill_null(False)), block.filter(is_owl | is_reification)
 
@@ -121,7 +125,9 @@ def denied_by(statements: pl.DataFrame) -> pl.DataFrame:
     terms = negated.filter(relation=_RDF + "reifies")["tail"]
     quoted = terms.str.extract_groups(r"^<<\( (?<head>\S+) (?<relation>\S+) (?<tail>\S+) \)>>$")
     found = [_assembled(statements, _OWL_PARTS), _assembled(negated, _RDF_PARTS)]
-    return pl.concat([*found, quoted.struct.unnest()]).drop_nulls()
+    facts = pl.concat([*found, quoted.struct.unnest()]).with_columns(is_literal=False)
+    values = _assembled(statements, _OWL_VALUE_PARTS).with_columns(is_literal=True)
+    return pl.concat([facts, values]).drop_nulls()
 
 
 def _assembled(statements: pl.DataFrame, parts: list[str]) -> pl.DataFrame:

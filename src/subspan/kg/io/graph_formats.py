@@ -12,6 +12,7 @@ from pyoxigraph import QueryResultsFormat, RdfFormat
 from subspan.kg.io.networks import EDGE_KEYS, NODE_KEYS, NetworkFormat
 from subspan.kg.io.obo import OboFormat, read_obo
 from subspan.kg.io.rdf import read_rdf
+from subspan.kg.io.sparql import RESAVED
 from subspan.runtime.errors import InputError
 from subspan.tables.formats import is_path
 from subspan.tables.json_lists import inner_list
@@ -49,6 +50,7 @@ _BY_OPENING: list[tuple[str, GraphFormat]] = [
     # N-Triples are N-Quads too.
     (rf'{_NODE}[ \t]*<[^<>\s]*>[ \t]*({_NODE}|").*\.[ \t]*(#.*)?(\n|\Z)', RdfFormat.N_QUADS),
     (r'\?\w+ *(\t.*)?\n\s*(<|_:|")', QueryResultsFormat.TSV),
+    (RESAVED.pattern, QueryResultsFormat.TSV),
     (r'(\w+[ \t]+(".*"|[\d.]+)\s+)*+graph\s*\[\s*(\w+\s|#)', NetworkFormat.GML),
     (r"format-version:|(?s:.*?)(?m:^[ \t]*\[(Term|Typedef)\][ \t]*$)", OboFormat.OBO),
 ]

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ import polars as pl
 from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
 
 from subspan.kg.io.denials import denied_by, split_statements
-from subspan.kg.io.listings import NAMESPACE
+from subspan.kg.io.listings import MARK, NAMESPACE, STANDS_FOR
 from subspan.kg.io.owl import with_expressions_read
 from subspan.kg.io.rdf_limits import within_limits
 from subspan.runtime.errors import InputError
@@ -44,8 +45,21 @@ def read_rdf(
     `is_lenient` accepts invalid IRIs and language tags, and gives a line that cannot be parsed a
     `problem`. For such a row, `line` is a line number. For other rows it counts statements.
     """
-    rows = _Parser(path, syntax, chunks, is_lenient).rows()
-    return facts_among(describe_path(path), _in_blocks(rows))
+    first = next(chunks, "")
+    rows = _Parser(path, syntax, itertools.chain([first], chunks), is_lenient).rows()
+    blocks = facts_among(describe_path(path), _in_blocks(rows))
+    if not (first.startswith(MARK) and (names := _original_names(first))):
+        return blocks
+    is_literal = pl.col("is_literal") & ~pl.col("tail").is_in(list(names))
+    originals = pl.col("head", "relation", "tail").replace(names)
+    return (block.with_columns(originals, is_literal=is_literal) for block in blocks)
+
+
+def _original_names(opening: str) -> dict[str, str]:
+    """Return the names that the comments in a list of answers give for its terms."""
+    text = r'"(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[0-9a-f]{2})*"'  # as JSON writes it
+    found = re.findall(f"(?m)^# ({text}){STANDS_FOR}({text})$", opening)
+    return {json.loads(term): json.loads(name) for term, name in found}
 
 
 def facts_among(name: str, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -69,7 +83,7 @@ def _with_denials_read(blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]
         yield facts
     if denials:
         denied = denied_by(pl.concat(denials))
-        denied = denied.with_columns(line=0, is_literal=False, is_false=True)
+        denied = denied.with_columns(line=0, is_false=True)
         yield pl.concat([denials[0].clear(), denied], how="diagonal_relaxed")
 
 

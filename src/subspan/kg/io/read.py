@@ -21,6 +21,10 @@ from subspan.kg.graph.same import grouped
 from subspan.kg.graph.split import hold_out, hold_out_false, hold_out_latest
 from subspan.kg.io import checks, denials, time_column
 from subspan.kg.io.database.reader import DatabaseReader, options_for_files
+from subspan.kg.io.decision_files import read_decisions, with_decisions
+from subspan.kg.io.decisions import REJECT
+from subspan.kg.io.listings import holds_decisions
+from subspan.kg.io.node_keys import find_node_keys
 from subspan.kg.io.openke import is_batch, is_openke, read_batch, read_openke
 from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, require_known
 from subspan.kg.io.roles import PARTS
@@ -44,6 +48,7 @@ from subspan.runtime import machine, progress
 from subspan.runtime.errors import InputError, listed
 from subspan.runtime.forks import require_unforked
 from subspan.tables.databases import Database
+from subspan.tables.escapes import GUARD, unguarded
 from subspan.tables.formats import paths_among
 from subspan.tables.frames import is_spark_frame
 
@@ -153,6 +158,7 @@ def read_facts(
         found = locate(files, stack)
         false = false_sources(options.get("false"), options.get("sheet"), stack)
         nodes: list[Source] = []
+        decided: list[pl.DataFrame] = []
         if not urls and isinstance(found, Path) and (is_batch(found) or is_openke(found)):
             if options.get("time") is not None:
                 raise InputError(f"{found} is an OpenKE folder, with no dates. Leave `time` out.")
@@ -174,6 +180,8 @@ def read_facts(
                     "Name them train and, optionally, valid and test."
                 )
             sources += false
+            if not earlier:
+                sources, decided = _without_decisions(sources)
             if spill and options.get("time") is not None:
                 if spill.is_on_spark:
                     log.info(
@@ -189,16 +197,33 @@ def read_facts(
         attributes = with_ids_of(attributes, earlier.entities) if earlier else attributes
     report.log(repeats=report.rows - _count_facts(graph))
     graph = graph.with_attributes(graph.attributes.updated(attributes))
+    if node_keys := find_node_keys(report.columns):
+        graph = replace(graph, node_keys=node_keys)
     if earlier:
         _warn_if_dated(graph)
     else:
         report.attributes = report_matches(graph.attributes, graph)
     graph = _without_denied(graph, report)
-    if pairs := known_pairs(graph, same):
-        report.rows -= _count_facts(graph)
+    report.rows -= _count_facts(graph)
+    pairs = known_pairs(graph, same)
+    if decided:
+        rows = pl.concat(decided).unique(PARTS, keep="last", maintain_order=True)
+        graph, accepted = with_decisions(graph, rows)
+        pairs += accepted
+    if pairs:
         graph = merged(graph, grouped(pairs))
-        report.rows += _count_facts(graph)
+    report.rows += _count_facts(graph)
     return graph, report
+
+
+def _without_decisions(sources: list[Source]) -> tuple[list[Source], list[pl.DataFrame]]:
+    """Set aside the lists of decisions, unless there are no other facts for them to apply to."""
+    others = [each for each in sources if len(sources) < 2 or not holds_decisions(each.data)]
+    if all(each.is_false for each in others):
+        return sources, []
+    lists = (each for each in sources if not any(each is other for other in others))
+    is_rejected = pl.col("decision") == REJECT
+    return others, [read_decisions(s.data).filter(is_rejected | (not s.is_false)) for s in lists]
 
 
 def _count_facts(graph: Graph) -> int:
@@ -249,12 +274,15 @@ def _read_named(
     if own and not on_disk:
         tables = with_rows_apart(tables, sources, readers, own)
     parts = [rows._replace(first=table) for rows, table in zip(parts, tables, strict=True)]
+    parts = _without_guards(parts, sources, readers, earlier)
     progress.announce("Numbering the names")
     entities, entity_ids = _number(_used(parts, "head", "tail"))
     relations, relation_ids = _number(_used(parts, "relation"))
     # A wide table's relations are its columns, and must keep their names.
     fixed: Sequence[str] = earlier.relations if earlier else []
     fixed = fixed if options.get("subject") is None else relations.to_list()
+    if exact := [rows for rows, reader in zip(parts, readers, strict=True) if reader.is_own]:
+        fixed = [*fixed, *_used(exact, "relation")]
     relations, stated_ids, is_denial = denials.without_negated(relations, fixed)
     counts = len(entities), len(relations)
     require_fit(*counts)
@@ -331,9 +359,33 @@ def _read_rows(
                 rest = arrays.joined(map(_codes_of, itertools.chain([more], blocks)), on_disk=True)
         table = pl.concat(first)
         if source.is_false:  # if it marks some rows as false, use only those
-            table = table.filter("is_false") if table["is_false"].any() else table
+            is_marked = table["is_false"].any() or (reader.is_own and holds_decisions(source.data))
+            table = table.filter("is_false") if is_marked else table
             table = table.with_columns(is_false=True)
         parts.append(_Rows(table, rest))
+    return parts
+
+
+def _without_guards(
+    parts: list[_Rows], sources: Sequence[Source], readers: Sequence[Reader], earlier: Graph | None
+) -> list[_Rows]:
+    """In false facts that were cut from a saved list, read `'@bob` as the graph's `@bob`."""
+    stated = [rows for rows, each in zip(parts, sources, strict=True) if not each.is_false]
+    parts = list(parts)
+    for number, (source, reader) in enumerate(zip(sources, readers, strict=True)):
+        table = parts[number].first
+        for part in PARTS if source.is_false and not reader.is_own else ():
+            names = pl.col(part).cast(pl.String)
+            if not table.select(names.str.contains(GUARD).any()).item():
+                continue
+            is_relation = part == "relation"
+            columns = [part] if is_relation else ["head", "tail"]
+            known = _used(stated, *columns).to_list() if stated else []
+            known += (earlier.relations if is_relation else earlier.entities) if earlier else []
+            is_guarded = ~names.is_in(known) & unguarded(names).is_in(known)
+            names = pl.when(is_guarded).then(unguarded(names)).otherwise(names)
+            table = table.with_columns(names.cast(table.schema[part]))
+        parts[number] = parts[number]._replace(first=table)
     return parts
 
 

@@ -13,6 +13,7 @@ from subspan.kg.graph.merge import regrouped
 from subspan.kg.graph.same import SAME_AS, Grouping, Pair, as_pairs, is_same_as
 from subspan.kg.io.denials import BLANK, denies
 from subspan.kg.io.graph_formats import detect_format
+from subspan.kg.io.listings import is_own_header
 from subspan.kg.io.options import ReadOptions, ReadReport, Triples
 from subspan.kg.io.side_files import tables_given
 from subspan.kg.io.sparql import open_results
@@ -55,7 +56,9 @@ def read_pairs(options: ReadOptions, report: ReadReport) -> pl.DataFrame:
             elif is_rows(source):
                 table = open_rows(source)
             else:
-                table = open_table(source, _is_header, min_width=2, chunks=text)
+                table = open_table(
+                    source, _is_header, min_width=2, chunks=text, is_own=is_own_header
+                )
             if table.width:
                 parts.append(_from_table(source, table, report, are_skipped))
     return pl.concat(parts)
@@ -115,8 +118,9 @@ def _from_table(
     if not blocks:
         return _PAIRS.to_frame()
     rows = pl.concat(blocks).rename({str(number): role for number, role in enumerate(columns)})
+    cells = pl.col(*columns).fill_null("")
     rows = rows.with_columns(
-        pl.col(*columns).fill_null("").str.strip_chars(),
+        cells if is_own_header(table.names) else cells.str.strip_chars(),
         pl.col("line") - isinstance(table, MemoryTable),  # Python counts rows from 0
     )
     if "decision" in columns and "relation" in columns:  # the other rows decide facts

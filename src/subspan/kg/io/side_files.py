@@ -146,7 +146,9 @@ def _from_rdf(blocks: Iterator[pl.DataFrame]) -> Attributes:
     is_literal = pl.col("is_literal")
     is_type = pl.col("relation").str.ends_with("22-rdf-syntax-ns#type")
     columns = "head", "relation", "tail", "is_literal"
-    rows = pl.concat(block.filter(is_literal | is_type).select(columns) for block in blocks)
+    rows = pl.concat(
+        block.filter(is_literal | is_type, ~pl.col("is_false")).select(columns) for block in blocks
+    )
     types = Attributes(types=rows.filter(~is_literal).select(id="head", value="tail"))
     return Attributes.gather([types, describe_subjects(rows.filter(is_literal))])
 

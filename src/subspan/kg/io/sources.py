@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from subspan.kg.graph.graph import SPLITS
 from subspan.kg.io.downloads import BENCHMARKS, fetch
-from subspan.kg.io.listings import holds_answers
+from subspan.kg.io.listings import holds_answers, holds_decisions
 from subspan.kg.io.openke import holds_ids
 from subspan.kg.io.triples import Triples, describe, is_path, is_paths, is_rows
 from subspan.runtime.errors import InputError, listed, suggest
@@ -151,7 +151,9 @@ def find_sources(
     taken = {path.resolve() for path in others}
     paths = paths_among([data])
     if len(paths) > 1:  # probably from a shell's *, so some may not be facts
-        paths = _facts_among([path for path in paths if path.resolve() not in taken]) or paths
+        given = [path for path in paths if path.resolve() not in taken]
+        decided = list(filter(holds_decisions, given))
+        paths = _facts_among([path for path in given if path not in decided]) + decided or paths
     files = [file for path in paths for file in _within(path, taken, stack)]
     tables = [table for file in files for table in _tables_of(file, sheet)]
     if len(tables) == 1 and not paths[0].is_dir() and not is_sqlite(files[0]):
@@ -173,7 +175,7 @@ def _source(table: Path | Sheet, name: str) -> Source:
     if isinstance(table, Sheet) and _is_negative(name):
         log.info("%s is named like false facts, and is read as such.", table.name)
         return Source(table, split, is_false=True)
-    if re.search(rf"\b({_FALSE})\b", _spaced(name)):
+    if re.search(rf"\b({_FALSE})\b", _spaced(name)) and not holds_decisions(table):
         log.warning("%s is read as true facts. Give false ones with `false`.", describe(table))
     return Source(table, split, _relation_of(name))
 

@@ -1,5 +1,6 @@
 """Read the results of a SPARQL query, in TSV, JSON or XML, with pyoxigraph."""
 
+import csv
 import itertools
 import re
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ _NESTS_LIKE = {
     QueryResultsFormat.JSON: RdfFormat.JSON_LD,
     QueryResultsFormat.TSV: RdfFormat.TURTLE,
 }
+RESAVED = re.compile(r'(?=.*[,;"]|.*\n"<)"?\?\w+"?(?:([,;\t])"?\?\w+"?)+\n\s*.*(<\w+:[^<>\s]*>|_:)')
+"""The opening of TSV results that another tool has saved again, with commas or with quotes."""
 _PREDICATE = "(?i)p|pred(icate)?|prop(erty)?|rel(ation)?"
 
 
@@ -65,11 +68,24 @@ def _table(path: Path, form: QueryResultsFormat, rows: pl.DataFrame) -> LoadedTa
     return LoadedTable(describe_path(path), rows, 2 if form == QueryResultsFormat.TSV else 1)
 
 
+def _with_tabs(blocks: Iterator[str], separator: str) -> Iterator[str]:
+    """Turn blocks of CSV back into TSV. No term holds a tab or a line break."""
+    for block in blocks:
+        rows = csv.reader(block.split("\n")[:-1], delimiter=separator)
+        yield "".join("\t".join(row) + "\n" for row in rows)
+
+
 def _read_terms(path: Path, form: QueryResultsFormat, chunks: Iterator[str]) -> pl.DataFrame:
     """Return a column for each variable, with the names that its terms have in N-Triples."""
     name = Namer(None)
+    cure = "Correct it there, or export the results as CSV."
     if form == QueryResultsFormat.TSV:  # the parser allows no comment or blank line
-        chunks = (re.sub(r"(?m)^(#.*| *)\n", "", block) for _, block in text_blocks(path, chunks))
+        texts = (re.sub(r"(?m)^(#.*| *)\n", "", block) for _, block in text_blocks(path, chunks))
+        first = next(texts, "")
+        chunks = itertools.chain([first], texts)
+        if resaved := RESAVED.match(first):
+            chunks = _with_tabs(chunks, resaved[1])
+            cure = "It was saved again as CSV, which can damage literals. Give the original file."
     source: Any = AsUtf8(within_limits(path, _NESTS_LIKE[form], chunks))
     try:
         solutions = parse_query_results(source, form)
@@ -82,10 +98,7 @@ def _read_terms(path: Path, form: QueryResultsFormat, chunks: Iterator[str]) -> 
             blocks.append(pl.DataFrame(block, schema, orient="row"))
     except SyntaxError as error:
         where = f"{path}, line {error.lineno}" if error.lineno else path
-        raise InputError(
-            f"{where}: not valid {form.name} ({error.msg[:300]}). Correct it there, or export "
-            "the results as CSV."
-        ) from None
+        raise InputError(f"{where}: not valid {form.name} ({error.msg[:300]}). {cure}") from None
     except (RecursionError, MemoryError):
         raise InputError(f"{path} has a term past the limit of depth or length.") from None
     return pl.concat(blocks)

@@ -8,6 +8,7 @@ import polars as pl
 
 from subspan.kg.io import denials, headers
 from subspan.kg.io.cells import PLACEHOLDERS, CellCleaner
+from subspan.kg.io.listings import is_own_header
 from subspan.kg.io.options import ReadReport
 from subspan.kg.io.roles import PARTS, ColumnOptions, ambiguous_columns, role_option
 from subspan.runtime.errors import InputError, listed
@@ -42,7 +43,9 @@ class TableRows:
         self._is_text = isinstance(table, DelimitedTable)
         is_typed = isinstance(table, MemoryTable | ParquetTable)
         cleaner = CellCleaner(table.name, columns.null_values, is_typed, report)
-        self._cleaner = None if columns.as_written else cleaner
+        self._is_own = is_own_header(names)
+        is_exact = columns.as_written or (self._is_own and columns.null_values is None)
+        self._cleaner = None if is_exact else cleaner
         # Under a header, an extra cell is more likely a name that holds the separator.
         is_ragged = table.separator == "\t" or not (table.header or columns.skips_bad_rows)
         self._allows_more_cells = self._is_text and is_ragged and bool(columns.wanted)
@@ -301,7 +304,8 @@ class TableRows:
             relation=relations[0] if relations else pl.lit(str(roles.relation)),
             tail=str(tail),
         )
-        return denials.without_not(self._named(rows, self._prefix(head), self._prefix(tail)))
+        rows = self._named(rows, self._prefix(head), self._prefix(tail))
+        return rows if self._is_own else denials.without_not(rows)
 
     def _facts_by_cell(self, block: pl.DataFrame) -> pl.DataFrame:
         """Read a wide table, which has one fact in each filled cell."""

@@ -1,5 +1,6 @@
 """Read rows of names from one file, sheet or in-memory table."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,6 +10,8 @@ import polars as pl
 from pyoxigraph import QueryResultsFormat
 
 from subspan.kg.io.graph_formats import detect_format, read_statements
+from subspan.kg.io.listings import MARK, is_own_header
+from subspan.kg.io.literals import lexical
 from subspan.kg.io.network_roles import edge_table, node_attributes
 from subspan.kg.io.networks import NetworkFormat, read_network
 from subspan.kg.io.options import ReadOptions, ReadReport
@@ -81,6 +84,8 @@ class Reader:
         """The roles of a table's columns. Reading sets them."""
         self.others: pl.DataFrame | None = None
         """With `names_only`, the table's other columns. The column named "" has line numbers."""
+        self.is_own = False
+        """Whether the source is a list that subspan wrote. Reading sets it."""
         self._table: Table | None = None
         self.possible_header_line: int | None = None
         """The line of the first row, if it was read as a fact and `header` was not given."""
@@ -131,7 +136,13 @@ class Reader:
             f"{describe(self.source)} is RDF or OBO, which has none. Leave `time` out."
         )
         is_lenient = self._options.get("skip_bad_rows", False)
-        return self._without_literals(read_statements(source, form, text, is_lenient))
+        first = next(text, "")
+        self.is_own = first.startswith(MARK)
+        blocks = read_statements(source, form, itertools.chain([first], text), is_lenient)
+        if self.is_own and self._columns.as_written:  # its literals are numbers, as in a table
+            tail = pl.when("is_literal").then(lexical(pl.col("tail"))).otherwise("tail")
+            blocks = (block.with_columns(tail=tail, is_literal=False) for block in blocks)
+        return self._without_literals(blocks)
 
     def _other_columns(self, source: Triples, table: Table, roles: Roles) -> pl.DataFrame | None:
         places = [place for place in range(table.width) if place not in roles.places(*PARTS)]
@@ -173,7 +184,7 @@ class Reader:
         for block in blocks:
             kept = block.filter(is_kept)
             self._report.literals += block.height - kept.height
-            self._report.described.append(block.filter(~is_kept).select(PARTS))
+            self._report.described.append(block.filter(~is_kept, ~pl.col("is_false")).select(PARTS))
             yield kept.with_columns(time=pl.coalesce("^time$", pl.lit("")))
 
     def _from_table(self, source: Triples, text: Iterator[str]) -> Iterator[pl.DataFrame]:
@@ -189,6 +200,7 @@ class Reader:
     def _table_rows(self, source: Triples, table: Table) -> Iterator[pl.DataFrame]:
         options = self._options
         self._table = table
+        self.is_own = is_own_header(table.names)
         is_text = isinstance(table, DelimitedTable)
         if not table.width:  # an empty file holds no facts, but lacks no column
             return
@@ -223,6 +235,7 @@ class Reader:
             separator=options.get("separator"),
             has_header=options.get("header"),
             chunks=text,
+            is_own=is_own_header,
         )
 
 

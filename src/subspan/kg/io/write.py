@@ -12,6 +12,7 @@ from subspan.kg.graph.hierarchy import Ontology
 from subspan.kg.graph.split import Splits, cut, hold_out_false
 from subspan.kg.graph.types import Types
 from subspan.kg.io.openke import BATCH_FILES, SPLIT_FILES
+from subspan.runtime import files
 from subspan.tables import save
 
 
@@ -76,7 +77,7 @@ def _write_counted(path: Path, *columns: pl.Series | Ids) -> None:
     table = pl.DataFrame({str(i): column for i, column in enumerate(columns)})
     save.require_fit_for_tsv(table)
     separator = "\t" if table.width == 2 else " "
-    with path.open("wb") as file:
+    with files.writing(path), path.open("wb") as file:
         file.write(b"%d\n" % table.height)
         file.flush()
         table.write_csv(file, include_header=False, separator=separator, quote_style="never")
@@ -85,4 +86,5 @@ def _write_counted(path: Path, *columns: pl.Series | Ids) -> None:
 def _write_lists(path: Path, lists: Mapping[int, Iterable[Sequence[int] | Ids]]) -> None:
     rows = ([owner, len(ids), *sorted(ids)] for owner, pair in lists.items() for ids in pair)
     lines = ("\t".join(map(str, row)) for row in rows)
-    path.write_text("\n".join([str(len(lists)), *lines, ""]), encoding="utf-8")
+    with files.writing(path):
+        path.write_text("\n".join([str(len(lists)), *lines, ""]), encoding="utf-8")

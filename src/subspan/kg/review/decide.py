@@ -9,6 +9,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.names import Names
 from subspan.kg.io import numbers
 from subspan.kg.io.answers import Answers
+from subspan.kg.io.decision_files import are_named, read_decisions
 from subspan.kg.io.decisions import (
     ACCEPT,
     REJECT,
@@ -33,6 +34,7 @@ def decide(
     accept: Triples | None = None,
     reject: Triples | None = None,
     undo: Triples | None = None,
+    restore: Triples | None = None,
     reviewer: str | None = None,
     group: bool = False,
 ) -> pl.DataFrame:
@@ -51,6 +53,8 @@ def decide(
         accept: A file of facts that are true. In Python, also a DataFrame or rows.
         reject: Facts that are false. They may be suggestions, or facts of the graph.
         undo: Facts whose decisions are taken back.
+        restore: A saved list of decisions, such as the review page's download. Each row keeps its
+            decision and its reviewer.
         reviewer: The name of who decided, which is stored with the decisions.
         group: The facts were decided together, and not checked one by one.
 
@@ -70,15 +74,30 @@ def decide(
     trained = open_run(run)
     sources = {ACCEPT: accept, REJECT: reject, UNDO: undo}
     tables = {kind: _read(trained, source, kind) for kind, source in sources.items()}
-    rows = pl.concat(table.with_columns(decision=pl.lit(kind)) for kind, table in tables.items())
+    parts = [_as_decisions(table, kind, reviewer) for kind, table in tables.items()]
+    rows = pl.concat(parts if restore is None else [_restored(trained, restore, reviewer), *parts])
     for fact in rows.filter(pl.struct(PARTS).is_duplicated()).select(PARTS).head(1).rows():
         raise InputError(f"{' '.join(fact)} has two decisions. Leave it in one table.")
     if rows.height:
         group_id = secrets.token_hex(8) if group else None
-        trained.decisions.record((*row, reviewer, group_id) for row in rows.iter_rows())
-        counts = (f"{table.height:,} to {kind}" for kind, table in tables.items() if table.height)
+        trained.decisions.record((*row, group_id) for row in rows.iter_rows())
+        counts = (f"{n:,} to {kind}" for kind in sources if (n := (rows["decision"] == kind).sum()))
         log.info("Recorded: %s.", ", ".join(counts))
     return decisions_of(trained)
+
+
+def _as_decisions(facts: pl.DataFrame, kind: str, reviewer: str | None) -> pl.DataFrame:
+    return facts.with_columns(decision=pl.lit(kind), reviewer=pl.lit(reviewer, pl.String))
+
+
+def _restored(trained: Run, source: Triples, reviewer: str | None) -> pl.DataFrame:
+    """Return the rows of a saved list. A run also keeps decisions on names that it lacks."""
+    rows = read_decisions(source)
+    if rows.height and not are_named(trained.graph, rows).any():
+        raise InputError(
+            f"No decision in {describe(source)} has this graph's names. Give its own run."
+        )
+    return rows.with_columns(pl.col("reviewer").replace("", None).fill_null(pl.lit(reviewer)))
 
 
 def _read(trained: Run, source: Triples | None, kind: str) -> pl.DataFrame:
@@ -95,7 +114,8 @@ def _read(trained: Run, source: Triples | None, kind: str) -> pl.DataFrame:
     if marked and kind != UNDO and (marked < rows.height or kind == ACCEPT):
         raise InputError(
             f"{describe(source)} marks {marked:,} of its rows as false, so it is unclear "
-            f"which to {kind}. Keep only those rows, without the column that marks them."
+            f"which to {kind}. Keep only those rows, without the column that marks them. "
+            "If it is a saved list of decisions, give it with `restore`."
         )
     standing = trained.decisions.standing().select(PARTS)
     if kind == UNDO:  # a decision can be undone even if its names have since left the graph

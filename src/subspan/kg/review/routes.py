@@ -17,10 +17,9 @@ from pydantic import ValidationError
 from subspan.kg.evaluation.quality import quality_of
 from subspan.kg.graph.names import Names
 from subspan.kg.io.decisions import Conflict
-from subspan.kg.io.listings import MARK
-from subspan.kg.io.numbers import attribute_names
+from subspan.kg.io.numbers import are_numbers, attribute_names
 from subspan.kg.io.rows import BadRows
-from subspan.kg.io.save import statements
+from subspan.kg.io.statements import as_rdf
 from subspan.kg.queries.explain import explain
 from subspan.kg.queries.predict import predict
 from subspan.kg.queries.score import score
@@ -33,7 +32,7 @@ from subspan.kg.review.service import Service
 from subspan.runtime.errors import DamagedFile, InputError, RunError
 from subspan.runtime.files import strict_json
 from subspan.runtime.version import __version__
-from subspan.tables.save import as_csv
+from subspan.tables.save import csv_blocks
 
 Asked = TypeVar("Asked", bound=requests.Request)
 _PAGE = Path(__file__).parent / "page"
@@ -244,7 +243,8 @@ def _add_decisions(app: FastAPI, service: Service, read_only: bool) -> None:
     ) -> Response:
         """Give them as a file. In RDF, a rejected fact is OWL's negative property assertion."""
         table = as_listed(trained.graph, chosen(asked))
-        content = as_csv(table) if kind == "csv" else "".join([MARK, *statements(table)])
+        is_number = pl.Series(are_numbers(trained.graph, table))
+        content = b"".join(csv_blocks(table)) if kind == "csv" else as_rdf(table, is_number)
         name = f"{asked.decision}ed" if asked.decision else "decisions"
         headers = {"content-disposition": f'attachment; filename="{name}.{kind}"'}
         return Response(content, media_type=_MEDIA[f".{kind}"], headers=headers)

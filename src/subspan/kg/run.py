@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from subspan.cluster.group import ALONE
 from subspan.kg.calibration.claims import Calibration
 from subspan.kg.counts.fills import Fills, find_fills
 from subspan.kg.families.registry import family_of
@@ -77,6 +78,9 @@ class Reviewed:
 
 class Run:
     """A run's graph, predictor and decisions. `TrainedModel` adds the verbs as methods."""
+
+    group = ALONE
+    """The workers that divide its searches."""
 
     def __init__(self, path: PathLike, device: str | None = None) -> None:
         require_unforked()
@@ -184,7 +188,7 @@ class Run:
     @cached_property
     def finder(self) -> Finder:
         """What finds the graph's duplicates. It keeps its scores while the run is open."""
-        return Finder(self.graph.in_memory())
+        return Finder(self.graph.in_memory(), group=self.group)
 
     def twins(self, on_progress: OnProgress | None = None, with_decisions: bool = True) -> Twins:
         """Return the likely duplicates. A graph on disk is too large to search, and has none."""

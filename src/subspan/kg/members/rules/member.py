@@ -56,9 +56,12 @@ class RuleMember(Member):
 
     @classmethod
     def fit(cls, evidence: Evidence, training: Training) -> list[Self]:
-        graph = evidence.facts, evidence.adjacency
-        rules = mine_rules(*graph, training.rules, training.seed, training.on_progress)
-        return [cls(evidence, rules)]
+        def mine() -> Table:
+            asked = evidence.facts, evidence.adjacency, training.rules, training.seed
+            rules = mine_rules(*asked, training.on_progress, training.group)  # sync
+            return cls(evidence, rules).to_state()
+
+        return [cls.from_state(training.stage(cls.name, mine), evidence)]  # sync
 
     def to_state(self) -> Table:
         return {name: getattr(self.rules, name) for name in Rules.__annotations__}

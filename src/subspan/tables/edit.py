@@ -14,6 +14,7 @@ from subspan.tables.delimited import DelimitedTable
 from subspan.tables.dialect import Dialect
 from subspan.tables.packed import byte_chunks
 from subspan.tables.table import Table
+from subspan.tables.save import save_table
 from subspan.tables.text import detect_encoding
 
 Edits = Mapping[tuple[int, int], str]
@@ -30,11 +31,11 @@ _BY_MARK = {
 
 def copy_with(source: Path, table: Table, edits: Edits, out: Path) -> None:
     """Write the edited copy of a delimited or a Parquet `table`, which was opened from `source`."""
-    with files.replacing(out) as temporary:
-        if isinstance(table, DelimitedTable):
+    if isinstance(table, DelimitedTable):
+        with files.replacing(out) as temporary:
             temporary.write_bytes(_edited_text(source, table.dialect, edits))
-        else:
-            _edited_frame(source, table.names, edits).write_parquet(temporary)
+    else:
+        save_table(_edited_frame(source, table.names, edits), out, "parquet")
 
 
 def _edited_text(source: Path, dialect: Dialect, edits: Edits) -> bytes:

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
@@ -55,6 +57,17 @@ def csv_blocks(table: pl.DataFrame) -> Iterator[bytes]:
         yield as_csv(table.slice(start, _ROWS_PER_BLOCK), not start, is_marked)
 
 
+@contextmanager
+def _new_file(path: Path) -> Iterator[BinaryIO]:
+    with files.replacing(path) as temporary, temporary.open("wb") as file:
+        try:
+            yield file
+        except pl.exceptions.ComputeError:
+            # The Parquet writer can hide that the disk is full. One more write shows it.
+            file.write(bytes(2**16))
+            raise
+
+
 def save_table(
     table: pl.DataFrame, path: Path, kind: str | None = None, header: bool = True
 ) -> None:
@@ -63,7 +76,7 @@ def save_table(
     if kind == "tsv":
         require_fit_for_tsv(table)
     progress.announce(f"Writing {path.name}")
-    with files.replacing(path) as temporary, temporary.open("wb") as file:
+    with _new_file(path) as file:
         if kind == "csv":
             file.writelines(csv_blocks(table))
         elif kind == "tsv":
@@ -82,7 +95,7 @@ def save_blocks(blocks: Iterator[pl.DataFrame], path: Path, kind: str) -> None:
     progress.announce(f"Writing {path.name}")
     first = next(blocks)
     blocks = itertools.chain([first], blocks)
-    with files.replacing(path) as temporary, temporary.open("wb") as file:
+    with _new_file(path) as file:
         if kind == "parquet":
             source = pl.io.plugins.register_io_source(lambda *_: blocks, schema=first.schema)
             source.sink_parquet(file, row_group_size=first.height)

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 from pyoxigraph import QueryResultsFormat, RdfFormat
 
+from subspan.kg.io.listings import is_own_header
 from subspan.kg.io.networks import EDGE_KEYS, NODE_KEYS, NetworkFormat
 from subspan.kg.io.obo import OboFormat, read_obo
 from subspan.kg.io.rdf import read_rdf
@@ -123,6 +124,8 @@ def _xml_format(path: Path, first: str) -> GraphFormat | None:
 
 def _text_format(path: Path, first: str) -> GraphFormat | None:
     opening = re.sub(r"\A(\s+|#.*)*+", "", first[:_OPENING])
+    if is_own_header(re.findall(r"\w+", opening.partition("\n")[0])):  # names may look like OBO
+        return None
     for syntax, pattern in _OWL_SYNTAXES.items():
         if re.match(pattern, opening):
             raise _unread_owl(path, syntax)

@@ -52,6 +52,10 @@ def test_they_apply_to_the_facts_beside_them(folder, decisions):
     assert graph.attributes.numbers.filter(attribute="age").rows() == [("cy", "age", 30.5)]
 
 
+def test_the_command_that_inspects_applies_them_too(folder, decisions, cli):
+    assert cli("kg", "inspect", folder / "facts.tsv", decisions, "--json").json["known_false"] == 1
+
+
 def test_as_false_facts_only_the_rejected_count(folder, decisions):
     assert set(kg.read(folder / "facts.tsv", false=decisions).rows()) == set(FACTS[1:])
 

@@ -337,10 +337,10 @@ def _open_graph(call: Call, kind: str | None) -> Any:
     if "data" not in given:
         given["run"] = open_run(given["run"], given.get("device"))
         return given["run"].graph
-    if kind != "cypher":  # such a list has no numbers
-        return None
     if run := run_in(given["data"], {}):
         return run.graph
+    if kind != "cypher":  # RDF is valid without the graph, so the data is not read twice
+        return None
     takes_graph = "run" in given  # `complete` does, and `duplicates` reads the files itself
     if not takes_graph and any(map(is_pipe, call.input_files())):
         raise subspan.InputError("For .cypher the data is read twice. Give a file, not a pipe.")

@@ -26,6 +26,7 @@ _INDEX_NAMES = ("", "Unnamed: 0", "index")
 _ENCLOSED = r'(?s)^"(.*)"$'
 _CELLS = pl.col("cells").list
 _COUNT = pl.col("count")
+_IS_RULE = _CELLS.join("").str.contains("^[-=+]{3,}$")  # SQL clients print one under the header
 _IS_COMMENT = _CELLS.first().str.starts_with("# ") | ((_CELLS.first() == "#") & (_CELLS.len() == 1))
 
 
@@ -91,6 +92,7 @@ class DelimitedTable(Table):
         self._repeated = self.header
         if not (self.header or is_stream) and has_header is None:
             self._skip_default_names(self._from_first_line(sample))
+        self._has_rules = not (is_stream or self._is_own) and not rows.filter(_IS_RULE).is_empty()
         self._quoted_twice: list[int] = []
         if not (is_stream or self._is_own) and any('"""' in line for line in lines):
             self._quoted_twice = _enclosed_columns(self._from_first_line(sample))
@@ -176,6 +178,8 @@ class DelimitedTable(Table):
             problem = pl.format(f"{{}} cells where other rows have {width}", too_many)
         if self._has_fields:  # such a log has more of its comments after each restart
             is_title |= _CELLS.first().str.starts_with("#")
+        if self._has_rules:
+            is_title |= _IS_RULE
         if self._repeated:  # files that were joined repeat the header
             is_title |= pl.col("cells") == pl.lit(self._repeated, pl.List(pl.String))
         columns = {str(i): self._column(place) for i, place in enumerate(places)}

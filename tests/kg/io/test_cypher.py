@@ -6,7 +6,7 @@ import re
 import polars as pl
 import pytest
 
-from subspan import kg
+from subspan import InputError, kg
 from subspan.kg.io.read import read_facts
 from subspan.kg.io.save import save_answers
 
@@ -41,7 +41,7 @@ def test_nodes_are_found_as_the_export_names_them(texts, wanted, tmp_path):
     paths = [tmp_path / f"{number}.txt" for number in range(len(texts))]
     for path, text in zip(paths, texts, strict=True):
         path.write_text(text)
-    graph, _ = read_facts(paths, {"header": True})
+    graph, _ = read_facts(paths, {})
     graph = type(graph).from_state(graph.to_state())
     script = script_of(graph.named(graph.facts), tmp_path, graph)
     assert [words for words in wanted if words not in script] == []
@@ -50,14 +50,21 @@ def test_nodes_are_found_as_the_export_names_them(texts, wanted, tmp_path):
 @pytest.mark.parametrize("name", ['a"b', "a'b\\", "a`b", r"a\u0060b", r"\u005Cu0022", "a\n// b;", "{0} $x /*"])
 def test_no_name_leaves_its_quotes(name, tmp_path):
     def script(text):
-        return script_of(pl.DataFrame(dict.fromkeys(["head", "relation", "tail", "reason"], text)), tmp_path)
+        row = {"head": text, "relation": text.replace("\\u", ""), "tail": text, "reason": text}
+        return script_of(pl.DataFrame(row), tmp_path)
 
     # Neo4j first replaces each Unicode escape whose backslash is not escaped itself.
     seen = re.sub(r"\\\\|\\u(\w{4})", lambda found: chr(int(found[1], 16)) if found[1] else found[0], script(name))
-    quoted = re.compile(r'(?:\$\()?("(?:[^"\\]|\\.)*"|`(?:[^`]|``)*`)\)?')
+    quoted = re.compile(r'"(?:[^"\\]|\\.)*"|`(?:[^`]|``)*`')
     assert quoted.sub("_", seen) == quoted.sub("_", script("x"))
     texts = {json.loads(text) if text[0] == '"' else text[1:-1].replace("``", "`") for text in quoted.findall(seen)}
-    assert texts == {name, "id", "name"}
+    assert texts == {name, name.replace("\\u", ""), "id", "name"}
+
+
+def test_a_relation_that_could_leave_its_backticks_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Rename it"):
+        script_of(pl.DataFrame({"head": "a", "relation": r"a\u0060b", "tail": "b"}), tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_doubtful_and_rejected_facts_are_marked_and_never_created(tmp_path):

@@ -177,6 +177,9 @@ def: "Grows on a stem." [ref:1]
 alt_id: X:9
 is_a: X:2 {source="a"} ! organ
 relationship: part_of  X:3 ! plant
+relationship: has_part X:5 {cardinality="0"}
+relationship: has_part X:6 {source="a", all_only="true"}
+is_a: X:7 {gci_filler="X:8", gci_relation="part_of"}
 [Term]
 id: X:4
 name: gone
@@ -268,6 +271,10 @@ REFUSED = {
     "not valid OBO .*no target": "[Term]\nid: X:1\nrelationship: part_of\n",
     "several lists.*'train' and 'test'": {"train": [["a", "r", "b"]] * 2, "test": [{"s": "a"}]},
     "column names": {"columns": ["tail", "relation", "head"], "data": [["b", "r", "a"]]},
+    "no source or no target": '<graphml><graph><edge source="a"/><edge source="a" target="b"/></graph></graphml>',
+    "lines above the header": "My query\n?s\t?p\t?o\n<a:a>\t<a:r>\t<a:b>\n",
+    "adjacency lists": nx.adjacency_data(nx.path_graph(2)),
+    "column by column": {"head": {"0": "a"}, "relation": {"0": "r"}, "tail": {"0": "b"}},
     "cut short": '{"rows": [{"s": "a", "p": "r", "o": "b"}]',
 }
 

@@ -70,6 +70,10 @@ FORMS = {
     "markdown": MARKDOWN,
     "markdown in a reply": f"# Cats\nHere, a | b, it is:\n\n```\n{MARKDOWN}```\n\nMore, if, wanted.\n{MARKDOWN}",
     "markdown, aligned": "Who | Does | What\n:-- | :-: | --:\n" + lines("**{}** | `{}` | {}\n"),
+    "cypher-shell": "a.name, type(r), b.name\n" + lines('"{}", "{}", "{}"\n'),
+    "sqlcmd": HEADER + "----,--------,----\n" + lines(),
+    "psql": " head | relation | tail\n------+----------+-----\n" + lines(" {} | {} | {}\n"),
+    "tabulate": "----  -----  ------\n" + lines("{}  {}  {}\n") + "----  -----  ------\n",
     "neo4j browser": HEADER + lines('"""{}""","""{}""","""{}"""\n'),
 }
 
@@ -86,6 +90,7 @@ def test_an_export_gives_clean_facts(content, saved):
         [("v1", "v2", "v3"), ("v3", "v2", "v4")],
         [("(a)", "r", "(b)"), ("(c)", "r", "(b)")],
         [("(a, b)", "r", "(c, d)"), ("(e, f)", "r", "(c, d)")],
+        [("--", "undoes", "++"), ("-", "undoes", "+")],
         [("a", "said", '"yes"'), ("b", "said", '"no"')],
         [("a", "version", "1.0"), ("b", "version", "2.0")],
         [("a", "negatively_regulates", "b"), ("a", "regulates", "c"), ("a", "NOT_IN", "c")],
@@ -125,6 +130,15 @@ def test_a_refusal_names_the_cause(content, message, saved):
 def test_other_punctuation_is_pointed_out(form, saved, caplog):
     read(saved(lines(form)))
     assert "brackets or quotes are read as part of names" in caplog.text
+
+
+@pytest.mark.parametrize("row", ["a\thttp://www.w3.org/2000/01/rdf-schema#label\tAnn\n", 'a\tmotto\t"Go"@en\n'])
+def test_literals_in_a_plain_table_are_pointed_out(row, saved, caplog):
+    path = saved(lines("{}\t{}\t{}\n") + row)
+    read(path, keep_literals=True)
+    assert "read as entities" not in caplog.text
+    read(path)
+    assert "read as entities" in caplog.text
 
 
 def test_a_frame_of_things_suggests_subject(caplog):

@@ -91,6 +91,22 @@ def test_as_queries_claims_and_decisions(kind, run, tmp_path):
     assert kg.decide(run, undo=path).is_empty()
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+def test_in_the_first_row_too(kind, tmp_path):
+    """The opening of a file decides how it is read."""
+    for fact in random.Random(kind).sample(facts_for(kind), 12):
+        assert kg.read(saved([fact], tmp_path / f"a.{kind}")).rows() == [fact]
+
+
+@pytest.mark.parametrize("name", ["a\r\nb", "a\0b"])
+def test_only_delimited_text_loses_a_control_character_and_says_so(name, tmp_path, caplog):
+    facts = [(name, "knows", "b")]
+    for kind in ("parquet", "json", "jsonl", "nt"):
+        assert kg.read(saved(facts, tmp_path / f"a.{kind}")).rows() == facts
+    saved(facts, tmp_path / "a.csv")
+    assert "cannot read it back" in caplog.text
+
+
 def test_a_spreadsheet_gets_text_and_only_then_a_byte_order_mark(tmp_path):
     plain = saved([("@alice", "=1+1", "'=1+1")], tmp_path / "a.csv")
     with plain.open(encoding="utf-8") as file:

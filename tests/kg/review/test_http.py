@@ -183,6 +183,10 @@ def test_downloads_keep_names_as_text_and_read_back(server, hostile, tmp_path):
         assert kg.read(tmp_path / f"all.{kind}").rows() == [("a0", "married_to", "b0")]
         assert kg.inspect(tmp_path / f"all.{kind}")["known_false"] == 1
         assert holds_answers(tmp_path / f"all.{kind}")
+        decided = kg.decide(server.run).select("head", "relation", "tail", "decision")
+        assert kg.decide(server.run, undo=tmp_path / f"all.{kind}").is_empty()
+        restored = kg.decide(server.run, restore=tmp_path / f"all.{kind}")
+        assert sorted(restored.select(decided.columns).rows()) == sorted(decided.rows())
 
 
 def transact(client, *decisions, **shared):

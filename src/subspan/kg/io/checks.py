@@ -97,6 +97,11 @@ def warn_of_odd_columns(reader: Reader, rows: pl.DataFrame, report: ReadReport) 
     names = {part: sample[part].unique().cast(pl.String) for part in PARTS}
     if punctuation := _punctuation_warning(names):
         note: str | None = punctuation
+    elif _has_literals(names) and not (reader.keeps_literals or reader.is_own):
+        note = (
+            "it holds RDF's labels or literals, which in a table are read as entities. Export it "
+            "as N-Triples or as SPARQL results in JSON, or set `keep_literals=True`."
+        )
     elif roles.relation is not None:
         note = _shared_ids_warning(roles, names)
     elif _is_marker(roles, names["relation"]):
@@ -129,6 +134,11 @@ def _punctuation_warning(names: dict[str, pl.Series]) -> str | None:
                 "Remove them, or write each row as ('a', 'r', 'b')."
             )
     return None
+
+
+def _has_literals(names: dict[str, pl.Series]) -> bool:
+    has_labels = names["relation"].str.contains("(rdf-schema#|rdfs:)label>?$").any()
+    return bool(has_labels or names["tail"].str.contains(r'^".*"(@[a-z]{2}|\^\^)').any())
 
 
 def _is_marker(roles: Roles, relations: pl.Series) -> bool:

@@ -13,6 +13,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.io.decisions import ACCEPT, REJECT
 from subspan.kg.io.listings import CYPHER_MARK, is_decisions_header
 from subspan.kg.io.node_keys import FUNCTIONS, ID
+from subspan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 _USUAL_KEYS = ("id", "name")
@@ -55,11 +56,12 @@ def as_cypher(table: pl.DataFrame, graph: Graph | None, node_key: str | None = N
     """Return a script that adds facts. Audit findings and rejected facts are only marked."""
     nodes = _nodes({*table["head"], *table["tail"]}, graph, node_key)
     is_decisions = is_decisions_header(table.columns)
-    action = _MARK if "replacement_probability" in table.columns else _ADD
+    is_audit = "replacement_probability" in table.columns
+    usual_action = _MARK if is_audit else _ADD
     groups = defaultdict(list)
     for row in table.iter_rows(named=True):
         head, tail = nodes[row["head"]], nodes[row["tail"]]
-        action = _BY_DECISION[row["decision"]] if is_decisions else action
+        action = _BY_DECISION[row["decision"]] if is_decisions else usual_action
         properties = {f"subspan_{name}": row[name] for name in _PROPERTIES if name in row}
         groups[row["relation"], action, head.keys, tail.keys].append((head, tail, properties))
     statements = (
@@ -110,7 +112,7 @@ def _statement(relation: str, action: str, facts: list[tuple[_Node, _Node, dict[
         rows=",\n  ".join(rows),
         is_head=_fits(head.keys, "row.head"),
         is_tail=_fits(tail.keys, "row.tail"),
-        action=action.format(f"(h)-[r:{_identifier(relation) or f'$({_literal(relation)})'}]->(t)"),
+        action=action.format(f"(h)-[r:{_identifier(relation)}]->(t)"),
         relation=_literal(relation),
         count=len(facts),
     )
@@ -128,14 +130,14 @@ def _has_value(keys: tuple[str, ...], values: str) -> str:
     return " OR ".join(f"{term} IN {values}" for term in terms)
 
 
-def _identifier(name: str) -> str | None:
-    """Return a name in backticks, or None if it must be given as a string (Neo4j 5.26 or later).
-
-    Neo4j replaces Unicode escapes before it parses, so a backslash could end the backticks.
-    """
-    if "\\" in name or not name.isprintable():
-        return None
-    return "`" + name.replace("`", "``") + "`"
+def _identifier(relation: str) -> str:
+    # Neo4j replaces Unicode escapes before it parses, so one could end the backticks.
+    if "\\u" in relation.lower() or "\0" in relation:
+        raise InputError(
+            f"The relation {relation!r} holds \\u or a NUL, which a type in Cypher cannot. "
+            "Rename it, or save the list as CSV."
+        )
+    return "`" + relation.replace("`", "``") + "`"
 
 
 def _literal(value: Any) -> str:

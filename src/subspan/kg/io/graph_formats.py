@@ -55,6 +55,8 @@ _BY_OPENING: list[tuple[str, GraphFormat]] = [
     (r'(\w+[ \t]+(".*"|[\d.]+)\s+)*+graph\s*\[\s*(\w+\s|#)', NetworkFormat.GML),
     (r"format-version:|(?s:.*?)(?m:^[ \t]*\[(Term|Typedef)\][ \t]*$)", OboFormat.OBO),
 ]
+_SPARQL_HEADER = re.compile(r'\n"?\?\w+"?([\t,;]"?\?\w+"?)+\n"?<')
+_BY_COLUMN = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{\s*"0"\s*:[^{}]*\},\s*"[^"]*"\s*:\s*\{\s*"0"')
 _OWL_SYNTAXES = {
     "OWL's functional syntax": r"Prefix\s*\(\s*[\w.-]*:\s*=|Ontology\s*\(\s*(<|\n|\w+\()",
     "OWL's Manchester syntax": r"Prefix:\s+[\w.-]*:\s*<|Ontology:[ \t]*(<|\n)",
@@ -73,7 +75,7 @@ def detect_format(source: Any) -> tuple[GraphFormat | None, Iterator[str]]:
     chunks = itertools.chain([first], chunks)
     suffix = Path(re.sub(f"{COMPRESSED}$", "", source.name.lower())).suffix
     if opens_as_json(first):
-        return _json_format(suffix, first, chunks)
+        return _json_format(source, suffix, first, chunks)
     found = _xml_format(source, first) or _BY_SUFFIX.get(suffix) or _text_format(source, first)
     return found, chunks
 
@@ -88,7 +90,7 @@ def read_statements(
 
 
 def _json_format(
-    suffix: str, first: str, chunks: Iterator[str]
+    path: Path, suffix: str, first: str, chunks: Iterator[str]
 ) -> tuple[GraphFormat | None, Iterator[str]]:
     if suffix == ".jsonld" or re.search(r'"@(context|graph|id)"\s*:', first[:_OPENING]):
         return RdfFormat.JSON_LD, chunks
@@ -97,11 +99,18 @@ def _json_format(
         return QueryResultsFormat.JSON, chunks
     if key == "graphs":
         return OboFormat.JSON, chunks
+    if key is None and _BY_COLUMN.match(first):
+        raise InputError(
+            f"{path} holds a table column by column. Write each row as an object, as pandas does "
+            'with orient="records".'
+        )
     if key not in (*NODE_KEYS, *EDGE_KEYS):
         return None, chunks
     text = "".join(chunks)  # the second list may start anywhere
     lists = (rf'"({"|".join(keys)})"\s*:\s*\[' for keys in (NODE_KEYS, EDGE_KEYS))
     has_both = all(re.search(pattern, text) for pattern in lists)
+    if not has_both and re.search(r'"adjacency"\s*:\s*\[\s*\[', text):
+        raise InputError(f"{path} holds adjacency lists. Write it with networkx's node_link_data.")
     return NetworkFormat.NODE_LINK if has_both else None, iter([text])
 
 
@@ -129,7 +138,10 @@ def _text_format(path: Path, first: str) -> GraphFormat | None:
     for syntax, pattern in _OWL_SYNTAXES.items():
         if re.match(pattern, opening):
             raise _unread_owl(path, syntax)
-    return next((form for pattern, form in _BY_OPENING if re.match(pattern, opening)), None)
+    found = next((form for pattern, form in _BY_OPENING if re.match(pattern, opening)), None)
+    if not found and _SPARQL_HEADER.search(opening):
+        raise InputError(f"{path} has lines above the header of its SPARQL results. Remove them.")
+    return found
 
 
 def _unread_owl(path: Path, syntax: str) -> InputError:

@@ -126,6 +126,8 @@ def is_header(cells: Sequence[str], parts: int) -> bool:
         is_spelt_out = all(len(cells[end]) > 1 for end in ends)
         if is_spelt_out or find_relation(cells, ends[0]) is not None:
             return True
+    if any(re.fullmatch(r"(?i)type\(\w+\)", cell) for cell in cells):  # from a Cypher query
+        return True
     are_words = all(re.match(r"[\W_]*[^\W\d]", cell) for cell in filter(None, cells))
     return are_words and any(re.fullmatch(_HEADINGS, word_of(cell)) for cell in cells[parts:])
 

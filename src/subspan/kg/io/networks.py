@@ -80,6 +80,8 @@ def _graphml(text: str) -> tuple[Records, Records, bool]:
     text = _with_attribute(text, "graph", "edgedefault", "directed")
     text = _without_attribute(text, "edge", "directed")
     text = _without_attribute(text, "key", r"attr\.type")  # so that all values stay text
+    if re.search(r"<edge(?=[\s/>])(?!(?=[^<]*\ssource\s*=)[^<]*\starget\s*=)", text):
+        raise ValueError("an edge has no source or no target")  # networkx would call it "None"
     graph = nx.parse_graphml(text, edge_key_type=str, force_multigraph=True)
     _require_all_edges(graph, text)
     return *_records(graph), is_directed

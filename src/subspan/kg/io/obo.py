@@ -18,6 +18,11 @@ _IRI = re.compile(rf"{re.escape(_PURL)}([A-Za-z]\w*)_([A-Za-z\d]+)")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)')
 _WORDS = ("name", "def", "synonym")
 _ABOUT_RELATIONS = ("subPropertyOf", "inverseOf")
+# These qualifiers mean none, at most, only, and under a condition. obonet drops all qualifiers.
+_IS_NO_FACT = re.compile(
+    r"(is_a|relationship):[^!{]*\{(?![^}]*minCardinality *= *.?[1-9])[^}]*\b"
+    r"((minC|c)ardinality *= *.?0|maxCardinality|all_only *= *.?true|gci_relation)"
+)
 Row = tuple[str, str, str]
 
 
@@ -105,7 +110,8 @@ def _stanza_lines(path: Path, chunks: Iterator[str]) -> Iterator[str]:
         for line in filter(None, map(str.strip, block.split("\n"))):
             if line.startswith("["):
                 yield ""
-            yield line
+            if not _IS_NO_FACT.match(line):
+                yield line
 
 
 def _unescaped(text: str) -> str:

@@ -11,6 +11,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.io.cypher import as_cypher
 from subspan.kg.io.listings import holds_answers
 from subspan.kg.io.numbers import are_numbers
+from subspan.kg.io.roles import PARTS
 from subspan.kg.io.statements import as_rdf
 from subspan.runs import outputs
 from subspan.runtime import files
@@ -43,6 +44,8 @@ def save_answers(
     kind = save.format_of(path, (*save.FORMATS, *GRAPH_FORMATS))
     if kind not in GRAPH_FORMATS:
         save.save_table(table, path)
+        if kind in ("csv", "tsv"):
+            _warn_of_control_characters(table, path)
         return table.height
     if "verdict" in table.columns:
         log.info("%s states its facts, so it gets only those whose verdict is yes.", path.name)
@@ -64,3 +67,14 @@ def save_answers(
     with files.replacing(path) as temporary:
         temporary.write_bytes(text.encode())
     return table.height
+
+
+def _warn_of_control_characters(table: pl.DataFrame, path: Path) -> None:
+    """Reading delimited text turns a carriage return into a line feed, and refuses a NUL."""
+    names = (table[part].cast(pl.String) for part in PARTS if part in table)
+    if any(column.str.contains(r"[\r\x00]").any() for column in names):
+        log.warning(
+            "A name in %s holds a carriage return or a NUL, so subspan cannot read it back. "
+            "For that, save the list as Parquet or JSON.",
+            path.name,
+        )

@@ -84,6 +84,7 @@ class Reader:
         """The roles of a table's columns. Reading sets them."""
         self.others: pl.DataFrame | None = None
         """With `names_only`, the table's other columns. The column named "" has line numbers."""
+        self.keeps_literals = options.get("keep_literals", False)
         self.is_own = False
         """Whether the source is a list that subspan wrote. Reading sets it."""
         self._table: Table | None = None
@@ -180,7 +181,7 @@ class Reader:
         return self._without_literals(facts_among(table.name, blocks))
 
     def _without_literals(self, blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        is_kept = ~pl.col("is_literal") | self._options.get("keep_literals", False)
+        is_kept = ~pl.col("is_literal") | self.keeps_literals
         for block in blocks:
             kept = block.filter(is_kept)
             self._report.literals += block.height - kept.height

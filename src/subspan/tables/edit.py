@@ -13,8 +13,8 @@ from subspan.runtime.errors import InputError
 from subspan.tables.delimited import DelimitedTable
 from subspan.tables.dialect import Dialect
 from subspan.tables.packed import byte_chunks
-from subspan.tables.table import Table
 from subspan.tables.save import save_table
+from subspan.tables.table import Table
 from subspan.tables.text import detect_encoding
 
 Edits = Mapping[tuple[int, int], str]

@@ -82,4 +82,5 @@ def test_the_commands_write_it_and_replace_their_own(cli, tmp_path, monkeypatch)
     for flags, words in [([], "id(n) IN [1, 0]"), (["--node-key", "uid"], 'n["uid"] IN ["1", 1, "0", 0]')]:
         assert cli("kg", "decide", "run", "--out", "a.cypher", *flags).code == 0
         assert words in (tmp_path / "a.cypher").read_text()
+    assert "is a Cypher script" in cli("kg", "inspect", "a.cypher").err
     assert "is for a Cypher script" in cli("kg", "decide", "run", "--node-key", "uid").err

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import polars as pl
 import pytest
 from pyoxigraph import QueryResultsFormat, RdfFormat, Store, parse, serialize
 
-from subspan import InputError
+from subspan import InputError, kg
 from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.read import read_facts
 from subspan.kg.queries.top_facts import is_suggestible
@@ -160,6 +161,11 @@ def test_sparql_results_are_their_statements(suffix, variables):
     assert read(path, keep_literals=True)[0] == read("same.nt", keep_literals=True)[0]
 
 
+def test_a_row_with_an_unbound_variable_is_left_out_with_a_warning(caplog):
+    assert read(save("r.tsv", "?s\t?p\t?o\n<a:a>\t<a:r>\t<a:b>\n<a:a>\t<a:r>\t\n"))[0] == [("a:a", "a:r", "a:b")]
+    assert "1 row(s)" in caplog.text
+
+
 def test_sparql_results_may_be_pairs_a_hierarchy_or_labels():
     pairs = results(f"SELECT ?x ?y {{ ?x <{E}r> ?y }}", "srj")
     assert read(pairs, as_relation="r", columns="?x,y")[0] == [(E + "a", "r", E + "b"), (E + "b", "r", E + "c")]
@@ -267,7 +273,7 @@ REFUSED = {
     "XML entities past": f'<!DOCTYPE sparql [<!ENTITY e0 "x">{NESTED}]><sparql>&e9;</sparql>',
     "limit of 1,000 levels": '<gexf version="1.2">' + "<a>" * 2000,
     "limit of depth": "graph [ " + "a [ " * 2000,
-    "line 3: there is no tail": "?s\t?p\t?o\n<a:a>\t<a:r>\t<a:b>\n<a:a>\t<a:r>\t\n",
+    "a Cypher script": "// Films\nCREATE (a:Person)-[:SAW]->(b:Film)\n",
     "not valid OBO .*no target": "[Term]\nid: X:1\nrelationship: part_of\n",
     "several lists.*'train' and 'test'": {"train": [["a", "r", "b"]] * 2, "test": [{"s": "a"}]},
     "column names": {"columns": ["tail", "relation", "head"], "data": [["b", "r", "a"]]},
@@ -313,7 +319,7 @@ def test_sparql_results_that_were_saved_again_as_csv(style, tmp_path):
     assert kg.inspect(tmp_path / "a.csv")["attributes"]["labels"]["entities"] == 1
 
 
-def test_and_are_refused_if_their_literals_lost_their_quotes(tmp_path):
+def test_sparql_results_whose_literals_lost_their_quotes_are_refused(tmp_path):
     (tmp_path / "a.csv").write_text("?s,?p,?o\n<a:x>,<a:knows>,<a:y>\n<a:x>,<a:label>,Person 1@en\n")
     with pytest.raises(InputError, match=r"line 3.*saved again as CSV"):
         kg.read(tmp_path / "a.csv")

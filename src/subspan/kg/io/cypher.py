@@ -23,7 +23,7 @@ _MARK = "MATCH {} SET"  # a doubtful or rejected fact must not be created
 _BY_DECISION = {ACCEPT: "MERGE {} SET", REJECT: _MARK}
 _PROPERTIES = ("probability", "reason", "decision", "reviewer")
 _HELP = """\
-// Run it with: cypher-shell -f FILE. Running it again changes nothing.
+// Each statement ends with a semicolon. Running the script again changes nothing.
 // A fact is not matched if one of its names fits no node, or several.
 """
 # One scan finds all nodes of a statement, so no index is needed.

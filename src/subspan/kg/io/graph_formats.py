@@ -55,6 +55,7 @@ _BY_OPENING: list[tuple[str, GraphFormat]] = [
     (r'(\w+[ \t]+(".*"|[\d.]+)\s+)*+graph\s*\[\s*(\w+\s|#)', NetworkFormat.GML),
     (r"format-version:|(?s:.*?)(?m:^[ \t]*\[(Term|Typedef)\][ \t]*$)", OboFormat.OBO),
 ]
+_CYPHER = re.compile(r"(//.*\n|:begin\n|\s)*+((CREATE|MERGE|MATCH) \(|CREATE (CONSTRAINT|INDEX) )")
 _SPARQL_HEADER = re.compile(r'\n"?\?\w+"?([\t,;]"?\?\w+"?)+\n"?<')
 _BY_COLUMN = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{\s*"0"\s*:[^{}]*\},\s*"[^"]*"\s*:\s*\{\s*"0"')
 _OWL_SYNTAXES = {
@@ -138,6 +139,8 @@ def _text_format(path: Path, first: str) -> GraphFormat | None:
     for syntax, pattern in _OWL_SYNTAXES.items():
         if re.match(pattern, opening):
             raise _unread_owl(path, syntax)
+    if _CYPHER.match(opening):
+        raise InputError(f"{path} is a Cypher script, which is not read. Export the facts as CSV.")
     found = next((form for pattern, form in _BY_OPENING if re.match(pattern, opening)), None)
     if not found and _SPARQL_HEADER.search(opening):
         raise InputError(f"{path} has lines above the header of its SPARQL results. Remove them.")

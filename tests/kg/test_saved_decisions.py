@@ -1,5 +1,6 @@
 """A saved list of decisions restores a run, and applies to a graph."""
 
+import gzip
 import shutil
 
 import polars as pl
@@ -27,7 +28,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["csv", "json", "nt"])
+@pytest.fixture(params=["csv", "json", "parquet", "nt"])
 def decisions(request, folder, cli, tmp_path):
     path = tmp_path / f"decisions.{request.param}"
     assert cli("kg", "decide", folder / "run", "--out", path).code == 0
@@ -60,9 +61,11 @@ def test_as_false_facts_only_the_rejected_count(folder, decisions):
     assert set(kg.read(folder / "facts.tsv", false=decisions).rows()) == set(FACTS[1:])
 
 
-def test_a_list_without_rejections_denies_nothing(folder):
+def test_a_list_without_rejections_denies_nothing(folder, tmp_path):
     accepted = kg.decide(folder / "run").filter(decision="accept").with_columns(head=pl.lit("@bob"), tail=pl.lit("cy"))
     assert set(kg.read(FACTS, false=accepted).rows()) == set(FACTS)
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(accepted.write_csv().encode()))
+    assert set(kg.read(FACTS, false=tmp_path / "a.csv.gz").rows()) == set(FACTS)
 
 
 def test_other_files_restore_nothing(folder):

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from subspan.runs import outputs
+from subspan.tables.parquet import is_parquet
 
 MARK = "# Facts that subspan listed\n"
 """The first line of answers in RDF."""
@@ -47,13 +48,16 @@ def is_decisions_header(names: Sequence[str]) -> bool:
 
 
 def holds_decisions(source: object) -> bool:
-    """Say whether a file or a DataFrame is a list of decisions."""
+    """Say whether a DataFrame or an uncompressed file is a list of decisions."""
     if not isinstance(source, Path):
         return isinstance(source, pl.DataFrame) and is_decisions_header(source.columns)
     if not source.is_file():
         return False
-    if not outputs.opening_of(source).startswith(MARK.encode()):
-        return is_decisions_header(outputs.columns_of(source))
+    opening = outputs.opening_of(source)
+    if not opening.startswith(MARK.encode()):
+        # Opening a table can be slow, and most files show at once that they are no such list.
+        is_likely = b"decision" in opening or is_parquet(source)
+        return is_likely and is_decisions_header(outputs.columns_of(source))
     with source.open("rb") as lines:
         first = next((line for line in lines if not line.startswith(b"#")), b"")
     return re.search(_DECIDED, first) is not None

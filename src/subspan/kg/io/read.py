@@ -23,7 +23,7 @@ from subspan.kg.io import checks, denials, time_column
 from subspan.kg.io.database.reader import DatabaseReader, options_for_files
 from subspan.kg.io.decision_files import read_decisions, with_decisions
 from subspan.kg.io.decisions import REJECT
-from subspan.kg.io.listings import holds_decisions
+from subspan.kg.io.listings import holds_decisions, is_decisions_header
 from subspan.kg.io.node_keys import find_node_keys
 from subspan.kg.io.openke import is_batch, is_openke, read_batch, read_openke
 from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, require_known
@@ -359,7 +359,9 @@ def _read_rows(
                 rest = arrays.joined(map(_codes_of, itertools.chain([more], blocks)), on_disk=True)
         table = pl.concat(first)
         if source.is_false:  # if it marks some rows as false, use only those
-            is_marked = table["is_false"].any() or (reader.is_own and holds_decisions(source.data))
+            names = reader.roles.names if reader.roles else []
+            is_decisions = is_decisions_header(names) or holds_decisions(source.data)
+            is_marked = is_decisions or table["is_false"].any()
             table = table.filter("is_false") if is_marked else table
             table = table.with_columns(is_false=True)
         parts.append(_Rows(table, rest))

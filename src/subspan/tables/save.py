@@ -1,10 +1,10 @@
 """Write results to files. Names stay exact, but CSV guards any that looks like a formula."""
 
+import io
 import itertools
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 import polars as pl
 
@@ -58,7 +58,7 @@ def csv_blocks(table: pl.DataFrame) -> Iterator[bytes]:
 
 
 @contextmanager
-def _new_file(path: Path) -> Iterator[BinaryIO]:
+def _new_file(path: Path) -> Iterator[io.BufferedWriter]:
     with files.replacing(path) as temporary, temporary.open("wb") as file:
         try:
             yield file

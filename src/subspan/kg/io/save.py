@@ -52,9 +52,8 @@ def save_answers(
         table = table.filter("verdict")
     if "known_false" in table.columns:
         table = table.filter(~pl.col("known_false"))
-    is_number = pl.Series(
-        are_numbers(graph, table) if graph else [False] * table.height, dtype=bool
-    )
+    numbers = are_numbers(graph, table) if graph else [False] * table.height
+    is_number = pl.Series(numbers, dtype=pl.Boolean)
     if kind == "cypher":
         if count := is_number.sum():
             log.warning(

@@ -1,13 +1,16 @@
 """Write results to files. Names stay exact, but CSV guards any that looks like a formula."""
 
+import io
 import itertools
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
 
 from subspan.runtime import files, progress
 from subspan.runtime.errors import InputError
+from subspan.tables.escapes import guarded, requoted
 
 FORMATS = ("csv", "tsv", "parquet", "json", "jsonl")
 _ROWS_PER_BLOCK = 2**18
@@ -34,25 +37,35 @@ def require_fit_for_tsv(table: pl.DataFrame) -> None:
             )
 
 
-def as_csv(table: pl.DataFrame, is_start: bool = True) -> bytes:
-    """Return rows of a CSV file. Its start has a byte order mark, for Excel, and the header."""
-
-    def guarded(cells: pl.Expr) -> pl.Expr:
-        is_number = cells.str.contains(r"^(-|[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?)$")
-        return (
-            pl.when(cells.str.contains(r"^(\s*[-=+@]|[\t\r])") & ~is_number)
-            .then(pl.concat_str(pl.lit("'"), cells))
-            .otherwise(cells)
-        )
-
+def as_csv(table: pl.DataFrame, is_start: bool = True, is_marked: bool = True) -> bytes:
+    """Return rows of a CSV file. Its start has the header, after any byte order mark."""
     names = pl.DataFrame({"name": table.columns}).select(guarded(pl.col("name"))).transpose()
     texts = (
         guarded(pl.nth(i)).alias(name)
         for i, (name, kind) in enumerate(table.schema.items())
         if kind == pl.String
     )
-    start = "\ufeff" + names.write_csv(include_header=False) if is_start else ""
+    start = "\ufeff" * is_marked + names.write_csv(include_header=False) if is_start else ""
     return (start + table.with_columns(texts).write_csv(include_header=False)).encode()
+
+
+def csv_blocks(table: pl.DataFrame) -> Iterator[bytes]:
+    """Yield a whole CSV file. Excel needs a byte order mark only for text that is not ASCII."""
+    texts = [pl.Series(table.columns), *(column for column in table if column.dtype == pl.String)]
+    is_marked = any(text.str.contains(r"[^\x00-\x7f]").any() for text in texts)
+    for start in range(0, table.height or 1, _ROWS_PER_BLOCK):
+        yield as_csv(table.slice(start, _ROWS_PER_BLOCK), not start, is_marked)
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[io.BufferedWriter]:
+    with files.replacing(path) as temporary, temporary.open("wb") as file:
+        try:
+            yield file
+        except pl.exceptions.ComputeError:
+            # The Parquet writer can hide that the disk is full. One more write shows it.
+            file.write(bytes(2**16))
+            raise
 
 
 def save_table(
@@ -63,11 +76,11 @@ def save_table(
     if kind == "tsv":
         require_fit_for_tsv(table)
     progress.announce(f"Writing {path.name}")
-    with files.replacing(path) as temporary, temporary.open("wb") as file:
+    with _new_file(path) as file:
         if kind == "csv":
-            for start in range(0, table.height or 1, _ROWS_PER_BLOCK):
-                file.write(as_csv(table.slice(start, _ROWS_PER_BLOCK), not start))
+            file.writelines(csv_blocks(table))
         elif kind == "tsv":
+            table = table.with_columns(requoted(pl.col(pl.String)).name.keep())
             table.write_csv(file, include_header=header, separator="\t", quote_style="never")
         elif kind == "parquet":
             table.write_parquet(file)
@@ -82,7 +95,7 @@ def save_blocks(blocks: Iterator[pl.DataFrame], path: Path, kind: str) -> None:
     progress.announce(f"Writing {path.name}")
     first = next(blocks)
     blocks = itertools.chain([first], blocks)
-    with files.replacing(path) as temporary, temporary.open("wb") as file:
+    with _new_file(path) as file:
         if kind == "parquet":
             source = pl.io.plugins.register_io_source(lambda *_: blocks, schema=first.schema)
             source.sink_parquet(file, row_group_size=first.height)

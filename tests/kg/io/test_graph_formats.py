@@ -7,10 +7,11 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import polars as pl
 import pytest
 from pyoxigraph import QueryResultsFormat, RdfFormat, Store, parse, serialize
 
-from subspan import InputError
+from subspan import InputError, kg
 from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.read import read_facts
 from subspan.kg.queries.top_facts import is_suggestible
@@ -160,6 +161,11 @@ def test_sparql_results_are_their_statements(suffix, variables):
     assert read(path, keep_literals=True)[0] == read("same.nt", keep_literals=True)[0]
 
 
+def test_a_row_with_an_unbound_variable_is_left_out_with_a_warning(caplog):
+    assert read(save("r.tsv", "?s\t?p\t?o\n<a:a>\t<a:r>\t<a:b>\n<a:a>\t<a:r>\t\n"))[0] == [("a:a", "a:r", "a:b")]
+    assert "1 row(s)" in caplog.text
+
+
 def test_sparql_results_may_be_pairs_a_hierarchy_or_labels():
     pairs = results(f"SELECT ?x ?y {{ ?x <{E}r> ?y }}", "srj")
     assert read(pairs, as_relation="r", columns="?x,y")[0] == [(E + "a", "r", E + "b"), (E + "b", "r", E + "c")]
@@ -177,6 +183,9 @@ def: "Grows on a stem." [ref:1]
 alt_id: X:9
 is_a: X:2 {source="a"} ! organ
 relationship: part_of  X:3 ! plant
+relationship: has_part X:5 {cardinality="0"}
+relationship: has_part X:6 {source="a", all_only="true"}
+is_a: X:7 {gci_filler="X:8", gci_relation="part_of"}
 [Term]
 id: X:4
 name: gone
@@ -264,10 +273,14 @@ REFUSED = {
     "XML entities past": f'<!DOCTYPE sparql [<!ENTITY e0 "x">{NESTED}]><sparql>&e9;</sparql>',
     "limit of 1,000 levels": '<gexf version="1.2">' + "<a>" * 2000,
     "limit of depth": "graph [ " + "a [ " * 2000,
-    "line 3: there is no tail": "?s\t?p\t?o\n<a:a>\t<a:r>\t<a:b>\n<a:a>\t<a:r>\t\n",
+    "a Cypher script": "// Films\nCREATE (a:Person)-[:SAW]->(b:Film)\n",
     "not valid OBO .*no target": "[Term]\nid: X:1\nrelationship: part_of\n",
     "several lists.*'train' and 'test'": {"train": [["a", "r", "b"]] * 2, "test": [{"s": "a"}]},
     "column names": {"columns": ["tail", "relation", "head"], "data": [["b", "r", "a"]]},
+    "no source or no target": '<graphml><graph><edge source="a"/><edge source="a" target="b"/></graph></graphml>',
+    "lines above the header": "My query\n?s\t?p\t?o\n<a:a>\t<a:r>\t<a:b>\n",
+    "adjacency lists": nx.adjacency_data(nx.path_graph(2)),
+    "column by column": {"head": {"0": "a"}, "relation": {"0": "r"}, "tail": {"0": "b"}},
     "cut short": '{"rows": [{"s": "a", "p": "r", "o": "b"}]',
 }
 
@@ -293,3 +306,20 @@ def test_events_may_be_the_list_in_an_object(indent, size, monkeypatch, caplog):
         events = read_events(save("trail.json", text), False, set(), None, None)
     assert [cell for block in events.blocks for cell in block["0"]] == [str(n) for n in range(30)]
     assert "its list 'Records'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "style",
+    [{"separator": ","}, {"separator": ";"}, {"quote_style": "always"}, {"separator": "\t", "quote_style": "always"}],
+)
+def test_sparql_results_that_were_saved_again_as_csv(style, tmp_path):
+    rows = {"?s": "<a:x,1>", "?p": ["<a:knows>", "<a:label>"], "?o": ["<a:y>", '"X, \\"1\\""@en']}
+    pl.DataFrame(rows).write_csv(tmp_path / "a.csv", **style)
+    assert kg.read(tmp_path / "a.csv").rows() == [("a:x,1", "a:knows", "a:y")]
+    assert kg.inspect(tmp_path / "a.csv")["attributes"]["labels"]["entities"] == 1
+
+
+def test_sparql_results_whose_literals_lost_their_quotes_are_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("?s,?p,?o\n<a:x>,<a:knows>,<a:y>\n<a:x>,<a:label>,Person 1@en\n")
+    with pytest.raises(InputError, match=r"line 3.*saved again as CSV"):
+        kg.read(tmp_path / "a.csv")

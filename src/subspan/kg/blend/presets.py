@@ -94,8 +94,10 @@ def _common_defaults(preset: str, graph: Graph, affordable_folds: int) -> Table:
         "steps": 2000 if is_best else 400,
     }
     # A query that the members miss is ranked among all entities, one relation at a time.
-    tested = max(_TESTED_SCORES // (len(graph.entities) * min(len(graph.relations), 32)), 500)
+    tested = max(_TESTED_SCORES // (len(graph.entities) * min(len(graph.relations), 128)), 500)
     task = {"preset": preset, "test_facts": tested if tested < len(graph.test) else 0}
+    if tested < len(graph.valid):
+        task["valid_facts"] = tested // 8
     return {"task": task, "rules": rules, "blend": blend}
 
 

@@ -25,6 +25,7 @@ from subspan.kg.graph.adjacency import (
 )
 
 _PARTNERS = 12
+_RELATIONS = 96  # of one entity
 COSINES = ("answers_max", "answers_mean", "other_heads_max", "other_heads_mean", "cosine")
 """The columns that `compare` fills."""
 
@@ -152,7 +153,8 @@ def _by_peers(graph: Adjacency, relation: int, head: int, marks: Marks, out: Flo
     """Count the rules r(X, candidate) <= s(X, c), for each fact s(head, c)."""
     counts = marks.counts
     rules = 0
-    for query in queries_of(graph, head):
+    queries = queries_of(graph, head)
+    for query in queries[:: stride(len(queries), _RELATIONS)]:
         step = graph.relations[query]
         constants = tails_of(graph, query)
         for place in range(0, len(constants), stride(len(constants), marks.peers // 8)):
@@ -179,7 +181,8 @@ def _share(graph: Adjacency, known: Entities, marks: Marks, keep: Scalar) -> Non
     """Count the facts that the known answers have in common, or with a `keep` of 0 forget them."""
     step = stride(len(known), marks.peers)
     for place in range(0, len(known), step):
-        for query in queries_of(graph, np.int64(known[place])):
+        queries = queries_of(graph, np.int64(known[place]))
+        for query in queries[:: stride(len(queries), _RELATIONS)]:
             back = inverse(graph, graph.relations[query])
             constants = tails_of(graph, query)
             for edge in range(0, len(constants), stride(len(constants), marks.peers // 4)):
@@ -195,7 +198,9 @@ def _by_answers(
     rules = 0
     neighbours = f32(0)
     rare_neighbours = f32(0)
-    for query in queries_of(graph, tail):
+    queries = queries_of(graph, tail)
+    skip = stride(len(queries), _RELATIONS)
+    for query in queries[::skip]:
         back = inverse(graph, graph.relations[query])
         constants = tails_of(graph, query)
         step = stride(len(constants), marks.peers // 4)
@@ -213,8 +218,8 @@ def _by_answers(
             if shared:
                 tries = f32(len(tails_of(graph, common)) + 1)
                 _note(out[BY_ANSWERS:], min(shared / tries, f32(1)), back == relation)
-    out[NEIGHBOURS] = neighbours
-    out[RARE_NEIGHBOURS] = rare_neighbours
+    out[NEIGHBOURS] = f32(skip) * neighbours
+    out[RARE_NEIGHBOURS] = f32(skip) * rare_neighbours
     _take_means(out[BY_ANSWERS:], rules)
 
 

@@ -250,7 +250,9 @@ def test_postgresql_schemas_partitions_and_types(server):
         change(one, "shop.extra", "{}", "[]"),
         change(two, "shop.opened", "2020-01-01", "2021-02-03 04:05:06"),
     ]
-    database.run(sql_script(graph_of(database.data, **options).schema, changes))
+    unfit = [change(one, "shop.mood", "sad", "mad"), change("Sales.sale:1", "Sales.sale.shop", one, "shop:1")]
+    unfit.append(change(f"Sales.sale:{2**31}", "Sales.sale.shop", one, two))
+    database.run(sql_script(graph_of(database.data, **options).schema, unfit + changes))
     assert facts_of(database.data, **options) >= {(each.row, each.relation, each.new) for each in changes}
 
 
@@ -390,6 +392,101 @@ def test_a_script_makes_its_changes_and_no_others(shop):
     assert before - after == {(each.row, each.relation, each.old) for each in changes if each.old}
     found = {(row, name): value for row, name, value in graph_of(shop.data).attributes.numbers.rows()}
     assert [found[each[:2]] for each in numbers] == pytest.approx([3, 1980, 1400], abs=0.01)
+
+
+def corrected(database, changes, query, **options):
+    """Run the script for some changes, and return the rows of a query as the client prints them."""
+    database.run(sql_script(Schema.from_state(graph_of(database.data, **options).schema.to_state()), changes))
+    return database.run(query).splitlines()
+
+
+def test_a_replaced_link_keeps_its_other_columns(shop):
+    shop.run("""
+        CREATE TABLE pass (id INTEGER PRIMARY KEY, person INTEGER NOT NULL REFERENCES "Person" (id),
+            country INTEGER NOT NULL REFERENCES "Country" (id), token TEXT NOT NULL);
+        INSERT INTO pass VALUES (7, 1, 1, 'a'), (8, 1, 1, 'b'), (9, 2, 1, 'c'), (10, 3, 1, 'd'), (11, 3, 2, 'e');
+    """)
+    changes = [
+        change("Person:1", "pass", "Country:1", "Country:2"),
+        change("Person:2", "pass", "Country:1", "Country:1")._replace(new_row="Person:4"),
+        change("Person:3", "pass", "Country:1", "Country:2"),  # the new link is there already
+        change("Person:1", "Likes", "Country:2", "Country:1"),
+    ]
+    rows = corrected(shop, changes, 'SELECT * FROM pass ORDER BY id; SELECT * FROM "Likes" WHERE person = 1;')
+    assert rows == ["7|1|2|a", "8|1|2|b", "9|4|1|c", "10|3|1|d", "11|3|2|e", "1|1|2020-01-01"]
+
+
+def test_a_date_key_in_sqlite_matches_one_row_and_is_copied_as_stored(tmp_path):
+    times = ["10:30:00.000100", "10:30:00.000200", "10:30:00.00011", "10:30", "10:30:00Z", "12:30:00+02:00", "00:00:00"]
+    keys = [f"2020-01-10T{time}" for time in times]
+    database = Sqlite(
+        tmp_path / "db",
+        f"""CREATE TABLE day (at DATETIME PRIMARY KEY, sky TEXT);
+        CREATE TABLE sale (id INTEGER PRIMARY KEY, day DATETIME REFERENCES day);
+        CREATE TABLE open (sale INTEGER REFERENCES sale, day TEXT REFERENCES day);
+        INSERT INTO day VALUES {", ".join(f"('{key}', 'blue')" for key in keys)};
+        INSERT INTO sale VALUES (1, '{keys[1]}'), (2, NULL);
+        INSERT INTO open VALUES (1, '{keys[1]}');""",
+    )
+    names = [f"day:2020-01-10 {time}" for time in ["10:30:00.0001", "10:30:00.0002", *times[2:4], "10:30:00", times[5]]]
+    names.append("day:2020-01-10")
+    assert ("sale:1", "open", names[1]) in facts_of(database.data)
+    changes = [change(name, "day.sky", "blue", str(number)) for number, name in enumerate(names)]
+    assert corrected(database, changes, "SELECT sky FROM day ORDER BY rowid") == list("0123456")
+    database.run("UPDATE day SET sky = 'blue'")
+    assert corrected(database, changes[::-1], "SELECT sky FROM day ORDER BY rowid") == list("0123456")
+    changes = [
+        change("sale:1", "sale.day", names[1], names[0]),
+        change("sale:2", "sale.day", None, names[6]),
+        change("sale:1", "open", names[1], names[4]),
+        change("sale:2", "open", None, names[6]),
+        change("sale:2", "open", None, "day:1999-01-01"),
+    ]
+    rows = corrected(database, changes, "SELECT day FROM sale; SELECT day FROM open; PRAGMA foreign_key_check")
+    assert rows == [keys[0], keys[6], keys[4], keys[6]]
+
+
+def test_sqlite_booleans_keep_their_columns_spelling(tmp_path):
+    database = Sqlite(
+        tmp_path / "db",
+        """CREATE TABLE t (id INTEGER PRIMARY KEY, a BOOLEAN, b BOOLEAN, c BOOLEAN, d BOOLEAN, e BOOLEAN);
+        INSERT INTO t VALUES (1, 'false', 'f', 'False', 'N', 0), (2, 'true', 'f', 'True', 'Y', 1);""",
+    )
+    assert {tail for *_, tail in facts_of(database.data)} == {"true", "false"}
+    changes = [change("t:1", f"t.{column}", "false", "true") for column in "abcde"]
+    assert corrected(database, changes, "SELECT * FROM t") == ["1|true|t|True|Y|1", "2|true|f|True|Y|1"]
+
+
+def test_inherited_tables_keep_their_rows_apart(server):
+    database = Postgres(
+        server,
+        """CREATE TABLE city (id INTEGER PRIMARY KEY, code TEXT UNIQUE, land TEXT);
+        CREATE TABLE capital (PRIMARY KEY (id)) INHERITS (city);
+        CREATE TABLE trip (id INTEGER PRIMARY KEY, city TEXT REFERENCES city (code));
+        INSERT INTO city VALUES (1, 'a', 'x'), (2, 'b', 'x');
+        INSERT INTO capital VALUES (1, 'c', 'x'), (3, 'b', 'x');
+        INSERT INTO trip VALUES (1, 'b');""",
+    )
+    facts = {(row, f"{row[:-2]}.land", "x") for row in ("city:1", "city:2", "capital:1", "capital:3")}
+    assert facts_of(database.data) == facts | {("trip:1", "trip.city", "city:2")}
+    changes = [change("city:1", "city.land", "x", "y"), change("trip:1", "trip.city", "city:2", "city:1")]
+    rows = corrected(database, changes, "SELECT code FROM city WHERE land = 'y'; SELECT city FROM trip")
+    assert rows == ["a", "a"]
+
+
+def test_a_value_beyond_its_columns_type_is_left_out(shop):
+    shop.run("""
+        CREATE TABLE t (id INTEGER PRIMARY KEY, code VARCHAR(3), n BIGINT, price NUMERIC(4, 2), x REAL, day DATE);
+        INSERT INTO t VALUES (1, 'a', 1, 1, 1, '2020-01-01'), (2, 'a', 1, 1, 1, '2020-01-01');
+    """)
+    refused = {"code": ["abcd"], "n": [str(2**63)], "price": ["100", "-100", "0.001"], "x": ["1e400"]}
+    changes = [
+        change("t:1", f"t.{name}", "a" if name == "code" else "1", text) for name in refused for text in refused[name]
+    ]
+    changes += [change("t:1", "t.day", "2020-01-01", "2020-02-30"), change("t:2", "t.code", "a", "abc")]
+    changes += [change("t:2", "t.n", "1", str(-(2**63))), change("t:2", "t.price", "1", "99.99")]
+    query = "SELECT code, n, CAST(price * 100 AS INTEGER), CAST(x AS INTEGER), day FROM t ORDER BY id"
+    assert corrected(shop, changes, query) == ["a|1|100|1|2020-01-01", f"abc|{-(2**63)}|9999|1|2020-01-01"]
 
 
 def test_text_stays_text(shop):

@@ -24,6 +24,18 @@ _KEY_PART = re.compile(r'(?:^|,)("(?:[^"\\]|\\.)*"|[^,"][^,]*)')
 
 
 @dataclass(frozen=True)
+class Limits:
+    """What a column's type can hold. None means that there is no such limit."""
+
+    length: int | None = None
+    bounds: tuple[str, str] | None = None
+    """The least and the largest number."""
+    scale: int | None = None
+    """How many digits may follow the decimal point."""
+    pattern: str | None = None
+
+
+@dataclass(frozen=True)
 class Column:
     """One column, and what it became."""
 
@@ -38,6 +50,9 @@ class Column:
     is_nullable: bool = True
     has_default: bool = False
     is_computed: bool = False
+    limits: Limits = Limits()
+    booleans: tuple[str, str] = ("0", "1")
+    """How it spells false and true. SQLite has no type for them."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +67,8 @@ class Reference:
     """The columns of `table` that `columns` are equal to."""
     key: tuple[Column, ...]
     """The columns that name the rows of `table`."""
+    has_children: bool = False
+    """That of `table`."""
 
     @property
     def is_to_key(self) -> bool:
@@ -79,6 +96,8 @@ class Table:
     is_junction: bool = False
     """Whether it is the relation `name`, from the first of two `references` to the second."""
     is_view: bool = False
+    has_children: bool = False
+    """Whether other tables inherit from it. PostgreSQL shows their rows as its own."""
     file: str | None = None
     """A wide table's absolute path. None if it came from memory, a pipe or an archive."""
     sheet: str | None = None

@@ -37,6 +37,7 @@ class Change(NamedTuple):
     new: str | None  # None: empty the cell
     probability: float | None
     reason: str
+    new_row: str | None = None  # in a junction table: the row that is linked in place of `row`
 
 
 class Data(NamedTuple):

@@ -1,5 +1,6 @@
 """Ask a database which tables it has, and for their columns and keys."""
 
+import re
 import sqlite3
 import warnings
 from collections.abc import Iterable, Sequence
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from subspan.kg.graph.schema import Column, Kind, Table
+from subspan.kg.graph.schema import Column, Kind, Limits, Table
 from subspan.runtime.errors import InputError, listed, suggest
 
 SqlName = tuple[str, ...]
@@ -25,6 +26,7 @@ _KINDS: list[tuple[Any, Kind]] = [
     (sa.LargeBinary | sa.BINARY | sa.VARBINARY, "binary"),
     (sa.JSON | sa.ARRAY | sa.types.NullType, "nested"),
 ]
+_UUID = "[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){4}[0-9a-fA-F]{8}"
 _SYSTEM_SCHEMAS = {"information_schema", "mysql", "performance_schema", "sys"}
 
 
@@ -45,6 +47,7 @@ class Declaration(NamedTuple):
     """The primary key, and then the unique constraints whose columns cannot be NULL."""
     foreign_keys: list[ForeignKey]
     is_view: bool
+    has_children: bool
 
     @property
     def name(self) -> str:
@@ -57,7 +60,8 @@ class Catalog:
 
     def __init__(self, connection: sa.Connection) -> None:
         self._inspector = inspector = sa.inspect(connection)
-        self._is_sqlite = connection.dialect.name == "sqlite"
+        self._dialect = connection.dialect.name
+        self._is_sqlite = self._dialect == "sqlite"
         self._default = inspector.default_schema_name
         self._is_view: dict[SqlName, bool] = {}
         for schema in sorted({*inspector.get_schema_names()} - _SYSTEM_SCHEMAS):
@@ -67,6 +71,7 @@ class Catalog:
             for name in sorted(inspector.get_table_names(schema) + views):
                 self._is_view[self._sql_name(schema, name)] = name in views
         self._internal = {self._sql_name(*row) for row in _internal_tables(connection)}
+        self._parents = {self._sql_name(*row) for row in _parent_tables(connection)}
 
     def _sql_name(self, schema: str | None, name: str) -> SqlName:
         is_default = self._is_sqlite or schema == self._default
@@ -125,7 +130,8 @@ class Catalog:
         keys = [key for key in sorted(unique) if not any(columns[c].is_nullable for c in key)]
         foreign_keys = filter(None, (self._foreign_key(each, columns) for each in declared))
         keys = [primary] if primary else keys
-        return Declaration(sql_name, columns, keys, sorted(foreign_keys), self._is_view[sql_name])
+        is_view, has_children = self._is_view[sql_name], sql_name in self._parents
+        return Declaration(sql_name, columns, keys, sorted(foreign_keys), is_view, has_children)
 
     def _unique_columns(self, name: str, schema: str | None) -> list[tuple[str, ...]]:
         try:
@@ -147,6 +153,7 @@ class Catalog:
             is_nullable=declared["nullable"],
             has_default=bool(declared["default"] or declared.get("autoincrement") or is_numbered),
             is_computed="computed" in declared,
+            limits=_limits(sql_type, kind, self._dialect),
         )
 
     def _foreign_key(self, declared: Any, columns: Iterable[str]) -> ForeignKey | None:
@@ -162,6 +169,38 @@ def spelled(word: str, names: Iterable[str]) -> str | None:
     """Return the name that is `word`, or else one that differs only in case."""
     matches = [name for name in names if name.casefold() == word.casefold()]
     return word if word in matches else next(iter(matches), None)
+
+
+def _limits(sql_type: Any, kind: Kind, dialect: str) -> Limits:
+    if kind in ("text", "padded"):
+        return Limits(length=sql_type.length)
+    if kind == "integer" and dialect != "oracle":  # whose integers have 38 digits
+        bits = 16 if isinstance(sql_type, sa.SmallInteger) else 32
+        bits = 64 if isinstance(sql_type, sa.BigInteger) or dialect == "sqlite" else bits
+        least = 0 if getattr(sql_type, "unsigned", False) else -(2 ** (bits - 1))
+        return Limits(bounds=(str(least), str(least + 2**bits - 1)))
+    if kind == "decimal" and sql_type.precision:
+        scale = sql_type.scale or 0
+        largest = f"{'9' * sql_type.precision}e{-scale}"
+        return Limits(bounds=(f"-{largest}", largest), scale=scale)
+    if kind == "float":
+        is_single = dialect == "postgresql" and isinstance(sql_type, sa.REAL)
+        largest = "3.4028235e38" if is_single else "1.7976931348623157e308"
+        return Limits(bounds=(f"-{largest}", largest))
+    if isinstance(sql_type, sa.Enum):
+        return Limits(pattern="|".join(map(re.escape, sql_type.enums)))
+    return Limits(pattern=_UUID if isinstance(sql_type, sa.Uuid) else None)
+
+
+def _parent_tables(connection: sa.Connection) -> Sequence[Any]:
+    """Return the schema and name of tables that others inherit from, unless they are partitioned."""
+    if connection.dialect.name != "postgresql":
+        return []
+    query = (
+        "SELECT nspname, relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace "
+        "WHERE relhassubclass AND relkind IN ('r', 'f')"
+    )
+    return connection.exec_driver_sql(query).all()
 
 
 def _internal_tables(connection: sa.Connection) -> Sequence[Any]:

@@ -3,12 +3,13 @@
 import itertools
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 
 from subspan.kg.graph.schema import Column
-from subspan.kg.io.database.values import DATE, NUMERIC, number_text
+from subspan.kg.io.database.values import BOOLEANS, DATE, NUMERIC, fits, number_text, parse_number
 
-_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?"
+_PADDING = " 0:.+Z"  # the characters of midnight, of an empty fraction and of the zone UTC
 _EXACT_DIGITS = 15  # a float keeps this many
 _TOLERANCE = Decimal("1e-14")
 _MAX_PARTS = 500  # SQLite limits an expression's depth
@@ -54,23 +55,36 @@ class Dialect:
             quoted.append(opening + part.replace(closing, 2 * closing) + closing)
         return ".".join(quoted)
 
+    def table(self, sql_name: tuple[str, ...], has_children: bool) -> str:
+        """Name a table's own rows, without those of the tables that inherit from it."""
+        return ("ONLY " if has_children else "") + self.identifier(*sql_name)
+
+    def has_spellings(self, column: Column) -> bool:
+        """Say whether the text that a value was read as leaves open how it is stored."""
+        return self.name == "sqlite" and column.kind in ("date", "boolean", "other")
+
     def value(self, column: Column, text: str) -> str:
         """Return the literal to store in a column. It must fit the column's type."""
+        if not fits(column.limits, text):
+            raise Unwritable(f"{text!r} does not fit {column.name}, whose type cannot hold it")
         if column.kind in NUMERIC:
-            number = _number(text)
+            number = parse_number(text)
             if number is None or (column.kind == "integer" and number != int(number)):
                 raise Unwritable(f"{text!r} does not fit {column.name}, which is {column.kind}")
             # PostgreSQL would widen a `real` to compare it with a bare number.
             is_quoted = self.name == "postgresql" and column.kind == "float"
             return self._text(number_text(number)) if is_quoted else number_text(number)
         if column.kind == "boolean":
-            if text not in ("true", "false"):
+            if not (truth := BOOLEANS.get(text.lower())):
                 raise Unwritable(f"{text!r} is neither true nor false")
-            return text.upper() if self.name == "postgresql" else str(int(text == "true"))
+            if self.name == "postgresql":
+                return truth.upper()
+            word = column.booleans[truth == "true"]
+            return word if word.isdecimal() else self._text(word)
         if column.kind == "binary":
             return self._bytes(text)
         if column.kind == "date" or column.role == "date":
-            if not re.fullmatch(DATE, text):
+            if not _is_date(text):
                 raise Unwritable(f"{text!r} is not a date")
             return self._text(text.replace("T", " "))
         return self._text(text)
@@ -78,7 +92,7 @@ class Dialect:
     def equals(self, column: Column, text: str) -> str:
         """Return the condition that a column holds the value that was read as `text`."""
         name = self.identifier(column.name)
-        number = _number(text)
+        number = parse_number(text)
         if number is not None and column.kind in NUMERIC and _is_rounded(column, number):
             margin = abs(number) * _TOLERANCE
             low, high = number_text(number - margin), number_text(number + margin)
@@ -94,10 +108,13 @@ class Dialect:
         """Compare in SQLite, where a column may hold values of any type."""
         name = self.identifier(column.name)
         literal = self._text(text)
-        if column.kind == "boolean" and text in ("true", "false"):
-            return f"{name} IN ({self.value(column, text)}, {literal})"
-        if "date" in (column.kind, column.role) and re.fullmatch(DATE, text):
+        if column.kind == "boolean" and (truth := BOOLEANS.get(text.lower())):
+            words = ", ".join(_quoted(word) for word in BOOLEANS if BOOLEANS[word] == truth)
+            return f"lower({name}) IN ({words})"
+        if column.role == "date" and re.fullmatch(DATE, text):  # it was read as a point in time
             return f"julianday({name}) = julianday({literal})"
+        if column.kind == "date" and re.fullmatch(DATE, text):
+            return _is_spelling_of(name, text.replace("T", " "))
         if number is None:
             return f"{name} = {literal}"
         if column.kind in NUMERIC:
@@ -107,6 +124,13 @@ class Dialect:
         if column.kind == "other" and number_text(number) == text:
             return f"{name} IN ({text}, {literal})"
         return f"{name} = {literal}"
+
+    def has_no_row(self, table: str, condition: str) -> str:
+        """Return the condition that no row of a table meets another condition."""
+        query = f"SELECT 1 FROM {table} WHERE {condition}"
+        if self.name in ("mysql", "mariadb"):  # they read only a copy of the table that is updated
+            query = f"SELECT 1 FROM ({query} LIMIT 1) AS found"
+        return f"NOT EXISTS ({query})"
 
     def is_empty(self, column: Column) -> str:
         """Return the condition that a cell gave no fact. Empty text gives none either."""
@@ -147,8 +171,23 @@ class Dialect:
         return forms.get(self.name, "X'{}'").format(digits)
 
 
-def _number(text: str) -> Decimal | None:
-    return Decimal(text) if re.fullmatch(_NUMBER, text) else None
+def _is_date(text: str) -> bool:
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        return False
+    return bool(re.fullmatch(DATE, text))
+
+
+def _is_spelling_of(name: str, date: str) -> str:
+    """Match the dates in SQLite that are read as `date`. Its own functions round to milliseconds."""
+    cell = f"replace({name}, 'T', ' ')"
+    if re.search(" .*[-+]", date):  # with another zone than UTC, nothing was left out
+        return f"{cell} = {_quoted(date)}"
+    condition = f"rtrim({cell}, '{_PADDING}') = {_quoted(date.rstrip(_PADDING))}"
+    if re.search(r" \d\d:\d\d(:00)?$", date):  # 10:30 and 10:30:00 are two names
+        condition += f" AND substr({name}, 17, 1) {'=' if date[16:] else '<>'} ':'"
+    return condition
 
 
 def _is_rounded(column: Column, number: Decimal) -> bool:

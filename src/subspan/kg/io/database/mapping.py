@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from subspan.kg.graph.schema import Column, Reference, Schema, Table
+from subspan.kg.graph.schema import Column, Limits, Reference, Schema, Table
 from subspan.kg.io.database import queries, roles
 from subspan.kg.io.database.catalog import Catalog, Declaration, ForeignKey, spelled
-from subspan.kg.io.database.values import NUMERIC, as_text
+from subspan.kg.io.database.values import NUMERIC, as_text, boolean_spellings, fits
 from subspan.kg.io.options import ReadOptions, names_in
 from subspan.runtime.errors import InputError, listed, suggest
 
@@ -92,9 +92,22 @@ def _links_two(table: Table) -> bool:
     return has_own_id and not is_optional and not table.having("date")
 
 
+def _as_used(column: Column, values: queries.Values) -> Column:
+    """Describe a SQLite column by its values, because its declaration is not enforced."""
+    column = replace(column, kind=roles.loose_kind(column.kind, values))
+    if column.kind == "boolean":
+        return replace(column, booleans=boolean_spellings(values))
+    if column.limits.length is not None or column.limits.scale is not None:
+        cells = as_text(values, column.kind).drop_nulls().unique()
+        if not all(fits(column.limits, cell) for cell in cells):
+            return replace(column, limits=Limits())
+    return column
+
+
 class _Mapper:
     def __init__(self, connection: sa.Connection, catalog: Catalog, given: dict[str, str]) -> None:
         self._connection = connection
+        self._is_sqlite = connection.dialect.name == "sqlite"
         self._catalog = catalog
         self._given = given
 
@@ -113,6 +126,10 @@ class _Mapper:
         for name in [*key, *linking]:
             role = columns[name].role or "key"
             columns[name] = replace(columns[name], role="reference" if name in linking else role)
+        for reference in references if self._is_sqlite else ():
+            for name, target in zip(reference.columns, reference.targets, strict=True):
+                if {columns[name].kind, target.kind} & {"date", "boolean"}:  # spell both alike
+                    columns[name] = replace(columns[name], kind=target.kind)
         columns |= self._by_sample(table, key, columns)
         for column in columns.values():
             if column.role in ("relation", "number", "date"):
@@ -127,6 +144,7 @@ class _Mapper:
             tuple(distinct.values()),
             table.sql_name,
             is_view=table.is_view,
+            has_children=table.has_children,
         )
 
     def _by_declaration(self, table: Declaration, name: str) -> Column:
@@ -171,6 +189,7 @@ class _Mapper:
             other.sql_name,
             tuple(other.columns[name] for name in targets),
             tuple(other.columns[name] for name in key),
+            other.has_children,
         )
 
     def _by_sample(
@@ -183,12 +202,12 @@ class _Mapper:
                 why = "it is binary" if column.kind == "binary" else "it is JSON or the like"
                 found[name] = replace(column, role="ignore", why=why)
         read = [each for each in (columns | found).values() if each.role != "ignore"]
-        values = queries.sample(self._connection, table.sql_name, read, key)
+        values = queries.sample(self._connection, table, read, key)
         words = {}
         for column in read:
             name = column.name
-            if self._connection.dialect.name == "sqlite":
-                column = replace(column, kind=roles.loose_kind(column.kind, values[name]))
+            if self._is_sqlite:
+                column = _as_used(column, values[name])
             if not column.role:
                 cells = as_text(values[name], column.kind)
                 cells = cells.filter(cells != "")

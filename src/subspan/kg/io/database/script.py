@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from subspan.kg.graph.schema import Column, Reference, Schema, Table, key_of
@@ -36,8 +37,7 @@ def sql_script(schema: Schema, changes: Sequence[Change]) -> str:
     for change in changes:
         body += ["", _comment(_described(change))]
         try:
-            statements = _statements(sql, tables.get(change.relation), change)
-            body += [f"{statement};" for statement in statements]
+            body.append(f"{_statement(sql, tables.get(change.relation), change)};")
         except Unwritable as problem:
             problems.append(f"{change.row} {change.relation}: {problem}")
             body.append(_comment(f"Left out: {problem}."))
@@ -70,23 +70,25 @@ def _comment(text: str) -> str:
 def _described(change: Change) -> str:
     old, new = ("(empty)" if value is None else value for value in (change.old, change.new))
     text = f"{change.row} {change.relation}: {old} -> {new}"
+    if change.new_row:
+        text = f"{change.relation} {old}: {change.row} -> {change.new_row}"
     if change.probability is not None:
         text += f", probability {change.probability:.3g}"
     return f"{text}. {change.reason}" if change.reason else text
 
 
-def _statements(sql: Dialect, table: Table | None, change: Change) -> list[str]:
+def _statement(sql: Dialect, table: Table | None, change: Change) -> str:
     if table is None:
         raise Unwritable(f"{change.relation} is not a column of the database")
     if table.is_view:
         raise Unwritable(f"{table.name} is a view")
-    if change.old == change.new:
+    if change.old == change.new and not change.new_row:
         raise Unwritable("it changes nothing")
     if table.is_junction:
-        return _link_statements(sql, table, change)
+        return _link_statement(sql, table, change)
     if not table.key:
         raise Unwritable(f"{table.name} has no key")
-    return [_update(sql, table, change)]
+    return _update(sql, table, change)
 
 
 def _update(sql: Dialect, table: Table, change: Change) -> str:
@@ -106,14 +108,8 @@ def _update(sql: Dialect, table: Table, change: Change) -> str:
     if not changed or any(new.get(column, text) != text for column, text in key.items()):
         raise Unwritable(f"it would change the key of {change.row}")
     for column in changed:
-        if column.is_computed:
-            raise Unwritable(f"{column.name} is computed")
         if not (new or column.is_nullable):
             raise Unwritable(f"{column.name} cannot be NULL")
-    assignments = ", ".join(
-        f"{sql.identifier(column.name)} = {_literal(sql, column, new[column]) if new else 'NULL'}"
-        for column in changed
-    )
     if change.old is not None:
         check = _matching(sql, cells(change.old))
     elif len(changed) == 1:
@@ -122,43 +118,60 @@ def _update(sql: Dialect, table: Table, change: Change) -> str:
         check = f"({' OR '.join(map(sql.is_empty, changed))})"
         for column in changed:
             check += f" AND ({sql.is_empty(column)} OR {_matching(sql, {column: new[column]})})"
-    for query in new.values():
-        if isinstance(query, _Query):  # or a row that has been deleted since would empty the cell
-            check += f" AND {query.text} IS NOT NULL"
-    name = sql.identifier(*table.sql_name)
-    return f"UPDATE {name} SET {assignments} WHERE {_matching(sql, key)} AND {check}"
+    if reference and change.new is not None:
+        new = _to_store(sql, table, reference, change.new)
+    return _setting(sql, table, changed, new, f"{_is_row(sql, key)} AND {check}")
 
 
-def _link_statements(sql: Dialect, table: Table, change: Change) -> list[str]:
-    """Insert a junction table's row, delete one, or replace one by another."""
-    name = sql.identifier(*table.sql_name)
+def _link_statement(sql: Dialect, table: Table, change: Change) -> str:
+    """Insert a junction table's row, delete one, or point one elsewhere."""
+    name = sql.table(table.sql_name, table.has_children)
+    first, second = table.references
 
-    def link(tail: str) -> _Values:
-        first = _referring(sql, table, table.references[0], change.row)
-        second = _referring(sql, table, table.references[1], tail)
-        if any(second.get(column, value) != value for column, value in first.items()):
+    def link(head: str, tail: str) -> _Values:
+        one, other = _referring(sql, table, first, head), _referring(sql, table, second, tail)
+        if any(other.get(column, value) != value for column, value in one.items()):
             raise Unwritable("the two rows differ in a column that they must share")
-        return first | second
+        return one | other
 
-    def exists(values: _Values) -> str:
-        return f"EXISTS (SELECT 1 FROM {name} WHERE {_matching(sql, values)})"
+    old = {} if change.old is None else link(change.row, change.old)
+    if change.new is None:
+        return f"DELETE FROM {name} WHERE {_matching(sql, old)}"
+    head = change.new_row or change.row
+    new = link(head, change.new)
+    stored = _to_store(sql, table, first, head) | _to_store(sql, table, second, change.new)
+    is_absent = sql.has_no_row(name, _matching(sql, new))
+    if old:  # an UPDATE keeps the row's id and its other columns
+        changed = [column for column in new if new[column] != old[column]]
+        return _setting(sql, table, changed, stored, f"{_matching(sql, old)} AND {is_absent}")
+    for column in table.columns:
+        if not (column in new or column.is_nullable or column.has_default):
+            raise Unwritable(f"a new row of {table.name} needs a value for {column.name}")
+    names = ", ".join(sql.identifier(column.name) for column in stored)
+    literals = ", ".join(_literal(sql, column, value) for column, value in stored.items())
+    select = f"SELECT {literals}{sql.from_nothing} WHERE {is_absent}{_are_found(stored)}"
+    return f"INSERT INTO {sql.identifier(*table.sql_name)} ({names}) {select}"
 
-    statements = []
-    if change.new is not None:
-        new = link(change.new)
-        for column in table.columns:
-            if not (column in new or column.is_nullable or column.has_default):
-                raise Unwritable(f"a new row of {table.name} needs a value for {column.name}")
-        names = ", ".join(sql.identifier(column.name) for column in new)
-        literals = ", ".join(_literal(sql, column, value) for column, value in new.items())
-        check = f"NOT {exists(new)}"
-        if change.old is not None:
-            check += f" AND {exists(link(change.old))}"
-        select = f"SELECT {literals}{sql.from_nothing} WHERE {check}"
-        statements.append(f"INSERT INTO {name} ({names}) {select}")
-    if change.old is not None:
-        statements.append(f"DELETE FROM {name} WHERE {_matching(sql, link(change.old))}")
-    return statements
+
+def _setting(sql: Dialect, table: Table, columns: list[Column], new: _Values, where: str) -> str:
+    """Return the UPDATE that gives columns their new values, or NULL if there are none."""
+    if not columns:
+        raise Unwritable("it changes nothing")
+    for column in columns:
+        if column.is_computed:
+            raise Unwritable(f"{column.name} is computed")
+    assignments = ", ".join(
+        f"{sql.identifier(column.name)} = {_literal(sql, column, new[column]) if new else 'NULL'}"
+        for column in columns
+    )
+    name = sql.table(table.sql_name, table.has_children)
+    return f"UPDATE {name} SET {assignments} WHERE {where}{_are_found(new)}"
+
+
+def _are_found(values: _Values) -> str:
+    """Return more conditions. Without them, a row that has been deleted since would give NULL."""
+    queries = (value.text for value in values.values() if isinstance(value, _Query))
+    return "".join(f" AND {query} IS NOT NULL" for query in queries)
 
 
 def _key_values(row: str, table: str, key: Sequence[Column]) -> _Values:
@@ -173,12 +186,30 @@ def _referring(sql: Dialect, table: Table, reference: Reference, row: str) -> _V
     columns = [table.column(name) for name in reference.columns]
     if reference.is_to_key or row.startswith(f"{reference.dangling}:"):
         return _key_values(row, reference.dangling, columns)
-    where = _matching(sql, _key_values(row, reference.table, reference.key))
-    source = f"FROM {sql.identifier(*reference.sql_name)} WHERE {where}"
     return {
-        column: _Query(f"(SELECT {sql.identifier(target.name)} {source})")
+        column: _looked_up(sql, reference, target, row)
         for column, target in zip(columns, reference.targets, strict=True)
     }
+
+
+def _to_store(sql: Dialect, table: Table, reference: Reference, row: str) -> _Values:
+    """Like `_referring`, but copy a key whose exact spelling only the database knows."""
+    values = _referring(sql, table, reference, row)
+    for column, target in zip(list(values), reference.targets, strict=True):
+        if reference.is_to_key and sql.has_spellings(target):
+            values[column] = _looked_up(sql, reference, target, row)
+    return values
+
+
+def _looked_up(sql: Dialect, reference: Reference, target: Column, row: str) -> _Query:
+    where = _is_row(sql, _key_values(row, reference.table, reference.key))
+    source = sql.table(reference.sql_name, reference.has_children)
+    return _Query(f"(SELECT {sql.identifier(target.name)} FROM {source} WHERE {where})")
+
+
+def _is_row(sql: Dialect, key: _Values) -> str:
+    """Match a key exactly, even if its column is also read as a number or a date."""
+    return _matching(sql, {replace(column, role="key"): value for column, value in key.items()})
 
 
 def _literal(sql: Dialect, column: Column, value: str | _Query) -> str:

@@ -24,12 +24,14 @@ _MOST_COPIES = 10
 _FEWEST_EXAMPLES = 10
 _KEPT = 25_000  # of the other facts in all copies
 # The shares of a table's cells that are taken to be errors before any is seen: of each kind, and
-# then typing errors. A graph's facts are less reliable, and a table's links between rows more.
+# then typing errors. A graph's facts are less reliable. So many of a table's links between rows are
+# unusual but true that they count as more reliable, unless they follow a pattern.
 _PRIOR_RATES = np.array([0.001, 0.001, 0.0005, 0.0001, 0.001, 0.001])
 _IN_GRAPHS = 3
 _IN_LINKS = 0.1
 _CONTESTED = 0.3  # the chance of a competitor
 _DETERMINED = 0.9  # the share of a relation's facts that have no such competitor
+_REGULAR = 0.9  # the share of an entity's links that are expected, on average
 _CLEAR = 3  # the log of a likelihood ratio
 _CLEAR_TYPO = 5
 _DISTRUSTED = 0.05  # the weight of a likely error, as an example of a true fact
@@ -115,17 +117,25 @@ def _odds(
     """Return the odds [kind, fact] of each kind of `Error`, and last of a typing error."""
     relation = facts.relation
     is_column = layout.is_column[relation]
+    surprise = sides.surprise.max(0)
+    is_regular = _are_regular(facts, layout, surprise < 0)[relation]
     priors = _PRIOR_RATES[:, None] * np.where(
-        is_column, 1, _IN_LINKS if layout.tables else _IN_GRAPHS
+        is_column | is_regular, 1, _IN_LINKS if layout.tables else _IN_GRAPHS
     )
     # Exceptions are taken for errors, and counted, only where they are few.
     is_contested = sides.best[0] > np.log(_CONTESTED)
     shares = np.bincount(relation, ~is_contested) / np.bincount(relation).clip(1)
     is_exception = is_contested & (shares >= _DETERMINED)[relation]
+    # The classifier blames a row's cells before its links, so the counts set a least ratio.
+    breaks_pattern = is_regular & (surprise > _CLEAR)
+    is_exception |= breaks_pattern
+    least = np.minimum(surprise, np.log(np.bincount(relation)[relation]))
+    least[~breaks_pattern] = -np.inf
     trust = np.ones(len(facts))
     # The copies have the graph's own errors too. The second fit does not take those as true.
     for _ in range(2):
         ratios = _ratios(examples, trust, features, is_column)
+        ratios[: Error.NEW_VALUE] = np.maximum(ratios[: Error.NEW_VALUE], least)
         ratios = np.vstack([ratios, np.log(typo_ratios + 1e-30)])
         is_clear = (is_exception & (ratios[:-1].max(0) > _CLEAR)) | (ratios[-1] > _CLEAR_TYPO)
         rates = fit_rates(ratios, relation, priors, is_clear)
@@ -135,6 +145,22 @@ def _odds(
         rates = rates * (1 - base_rate) / base_rate / rates.sum(0).mean()
     odds: Numbers = likelihoods * rates
     return odds
+
+
+def _are_regular(facts: FactIndex, layout: Layout, is_expected: Flags) -> Flags:
+    """Say of each relation whether it links a table's rows by a pattern that holds for most rows.
+
+    Each entity counts once, so that a few with very many links do not decide.
+    """
+    heads, relations, tails = facts.ids()
+    is_regular = ~layout.is_column & bool(layout.tables)
+    for relation in np.flatnonzero(is_regular).tolist():
+        rows = relations == relation
+        for ends in (heads, tails):
+            _, entity, sizes = np.unique(ends[rows], return_inverse=True, return_counts=True)
+            shares = np.bincount(entity, is_expected[rows]) / sizes
+            is_regular[relation] &= shares.sum() >= _REGULAR * len(shares)
+    return is_regular
 
 
 def _examples(

@@ -5,6 +5,7 @@ import polars as pl
 
 from subspan.kg.audit.counted import NAMED, Verdicts
 from subspan.kg.audit.reasons import Reasons
+from subspan.kg.audit.support import Support
 from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import Graph
@@ -25,11 +26,18 @@ def of_facts(
     ends = np.where(is_head, meant, heads).clip(0), np.where(is_head, tails, meant).clip(0)
     replacements = graph.labelled(graph.facts_of(ends[0], relations, ends[1]))
     reasons = Reasons(graph, verdicts)
+    support = Support(graph, verdicts)
+    is_offered = (shares >= NAMED) & (sigmoid(-verdicts.logits[rows]) * shares >= _OFFERED)
+    explained = np.flatnonzero(is_offered | (np.arange(len(rows)) < _EXPLAINED))
     lines = ["not among the most doubtful"] * len(rows)
-    for place, row in enumerate(rows[:_EXPLAINED].tolist()):
-        lines[place] = reasons.against(row)
+    for done, place in enumerate(explained.tolist(), 1):
+        row = int(rows[place])
+        evidence = support.of(row) if is_offered[place] else None
+        lines[place] = reasons.against(row, evidence)
+        if graph.schema and not (evidence or verdicts.is_typo[row]):
+            shares[place] = min(shares[place], NAMED)  # too little to change a table's cell
         if on_progress:
-            on_progress(Progress("Explaining", place + 1, min(len(rows), _EXPLAINED)))
+            on_progress(Progress("Explaining", done, len(explained)))
     is_checked = graph.degrees(graph.facts)[heads] > 1
     columns = {"logit": verdicts.logits[rows], "checked": is_checked, "meant_share": shares}
     judged = pl.DataFrame(columns).with_columns(reason=pl.Series(lines, dtype=pl.String))

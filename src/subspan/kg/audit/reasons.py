@@ -22,15 +22,20 @@ class Reasons:
         self._verdicts = verdicts
         self._mutual_share = cache(self._count_mutual)
 
-    def against(self, row: int) -> str:
-        """Return the two strongest points against the fact in that row of the graph's facts."""
+    def against(self, row: int, support: str | None) -> str:
+        """Return the two strongest points against the fact in that row of the graph's facts.
+
+        `support` is the evidence for its replacement, and is always one of them.
+        """
         graph, verdicts = self._graph, self._verdicts
         sides = verdicts.sides
         (head,), (relation,), (tail,) = (ids.tolist() for ids in self._facts[row : row + 1].ids())
         views = [(0, head, relation, tail), (1, tail, graph.inverse(relation), head)]
+        meant = int(verdicts.meant[row])
+        offered = meant if verdicts.meant_share[row] >= NAMED else None
         points = ["it links an entity to itself"] * (head == tail)
         if verdicts.is_typo[row]:
-            points.append(self._spelling(relation, tail, int(verdicts.meant[row])))
+            points.append(self._spelling(relation, tail, meant))
         for side, given, asked, answer in views:
             if sides.misfit[side, row] > _MISFIT:
                 end = ("tail", "head")[side]
@@ -41,16 +46,18 @@ class Reasons:
         is_one_way = not graph.known.holds(graph.facts_of(np.array([tail]), relation, head))[0]
         if is_one_way and (share := self._mutual_share(relation)) >= _MUTUAL:
             points.append(f"{share:.0%} of this relation's facts hold both ways, but not this one")
+        if support:
+            return "; ".join([*points[:1], support])
         for side, given, asked, answer in sorted(
             views, key=lambda view: -sides.surprise[view[0], row]
         ):
             if len(points) < 2 and sides.against[side, row] >= 0:
-                points.append(by_token(graph, given, asked, answer, int(sides.against[side, row])))
+                token = int(sides.against[side, row])
+                points.append(by_token(graph, given, asked, answer, token, offered))
                 break
         side, given, *_ = views[verdicts.side[row]]
-        meant, body = int(verdicts.meant[row]), int(sides.competitors_body[side, row])
-        is_named = verdicts.meant_share[row] >= NAMED and meant == sides.competitor[side, row]
-        if is_named and body >= 0:
+        body = int(sides.competitors_body[side, row])
+        if offered == sides.competitor[side, row] and body >= 0:
             points.append(by_path(graph, given, meant, body))
         return "; ".join(points[:2]) or "no other fact speaks for it"
 

@@ -5,7 +5,8 @@ import numpy as np
 from subspan.kg.graph.facts import evenly
 from subspan.kg.graph.graph import Graph
 
-_COUNTED = 10_000  # entities that share a token
+COUNTED = 10_000
+"""At most so many of the entities that share a token are counted."""
 
 
 def name_of(graph: Graph, entity: int) -> str:
@@ -21,12 +22,17 @@ def having(graph: Graph, relation: int, value: int) -> str:
     return " ".join(parts) if relation < count else f"incoming {parts[0]} from {parts[1]}"
 
 
-def by_token(graph: Graph, head: int, relation: int, tail: int, token: int) -> str:
-    """Say which answers the other entities with a token have: the usual one, and `tail`."""
+def by_token(
+    graph: Graph, head: int, relation: int, tail: int, token: int, offered: int | None = None
+) -> str:
+    """Say which answers the other entities with a token have: the usual one, and `tail`.
+
+    If a replacement is `offered`, no other value is named as the usual one.
+    """
     known = graph.known
     field, value = divmod(token, len(graph.entities))
     _, others = known.answers(np.array([value]), graph.inverse(field))
-    others = evenly(others[others != head], _COUNTED)
+    others = evenly(others[others != head], COUNTED)
     row, answers = known.answers(others, relation)
     total = len(np.unique(row))
     answers, counts = np.unique(
@@ -36,20 +42,25 @@ def by_token(graph: Graph, head: int, relation: int, tail: int, token: int) -> s
         return f"no other entity with {having(graph, field, value)} has such a fact"
     same = int(counts[answers == tail].sum())
     usual = int(answers[counts.argmax()])
+    is_misleading = offered not in (None, usual)
     if total == 1:
         opening = f"the one other entity with {having(graph, field, value)} has"
+        if is_misleading and not same:
+            return f"{opening} no {having(graph, relation, tail)}"
         return f"{opening} {having(graph, relation, tail if same else usual)}"
     opening = f"of {total:,} others with {having(graph, field, value)}"
     if same == counts.max():
-        return f"{opening}, {_have(same)} {having(graph, relation, tail)}"
+        return f"{opening}, {have(same)} {having(graph, relation, tail)}"
     is_shared = known.holds(known.like(np.array([head]), relation, usual))[0]
-    if is_shared or counts.max() < max(total / 3, 2):  # then the usual answer is no alternative
-        return f"{opening}, {_have(same)} {having(graph, relation, tail)}"
-    most = f"{_have(counts.max())} {having(graph, relation, usual)}"
-    return f"{opening}, {most}, and {_have(same)} {name_of(graph, tail)}"
+    is_rare = counts.max() < max(total / 3, 2)
+    if is_shared or is_rare or is_misleading:  # then the usual answer is no alternative
+        return f"{opening}, {have(same)} {having(graph, relation, tail)}"
+    most = f"{have(counts.max())} {having(graph, relation, usual)}"
+    return f"{opening}, {most}, and {have(same)} {name_of(graph, tail)}"
 
 
-def _have(count: int) -> str:
+def have(count: int) -> str:
+    """Return a phrase such as `one has` or `12 have`."""
     return ("none has", "one has")[count] if count < 2 else f"{count:,} have"
 
 

@@ -97,20 +97,22 @@ class _Chooser:
         ]
 
     def from_findings(self, table: pl.DataFrame) -> list[Change]:
-        """Replace each doubtful value whose replacement is likely, and is in the same cell."""
+        """Replace each doubtful value, or either end of a link, if the replacement is likely."""
         chance = "replacement_probability"
-        rows = self._kept(table, pl.col("relation").is_in(self._cells), _NO_CELL)
-        is_same_cell = pl.col("replacement_head").cast(pl.String) == pl.col("head")
-        rows = self._kept(rows, is_same_cell & pl.col("replacement_tail").is_not_null(), _NO_REPAIR)
+        rows = self._kept(table, pl.col("relation").is_in(self._cells + self._junctions), _NO_CELL)
+        head, tail = (pl.col(f"replacement_{end}").cast(pl.String) for end in ("head", "tail"))
+        is_same_row = (head == pl.col("head")) | pl.col("relation").is_in(self._junctions)
+        rows = self._kept(rows, is_same_row & tail.is_not_null(), _NO_REPAIR)
         rows = self._kept(rows, pl.col(chance) >= LIKELY_REPAIR, _unlikely(LIKELY_REPAIR))
         rows = self._with_stored(rows)
         rows = self._kept(rows, pl.col("tail").is_in("stored"), "about a value that the data lacks")
-        rows = rows.with_columns(old="tail", tail=pl.col("replacement_tail").cast(pl.String))
+        rows = rows.with_columns(old_head="head", old="tail", head=head, tail=tail)
         rows = self._undecided(_resolved(self._data.graph, rows))
-        return [
-            Change(row["head"], row["relation"], row["old"], row["tail"], row[chance], _reason(row))
-            for row in rows.iter_rows(named=True)
-        ]
+        changes = []
+        for row in rows.iter_rows(named=True):
+            values = row["old"], row["tail"], row[chance], _reason(row)
+            changes.append(_from_row(Change(row["head"], row["relation"], *values), row["old_head"]))
+        return changes
 
     def from_decisions(self, table: pl.DataFrame) -> list[Change]:
         """Write each accepted value. A rejection only says which value that replaces."""
@@ -120,10 +122,12 @@ class _Chooser:
         rows = self._with_stored(rows).unique(PARTS, keep="last", maintain_order=True)
         changes: list[Change] = []
         is_link = pl.col("relation").is_in(self._junctions)
-        for decisions in _grouped(rows.filter(~is_link), _CELL):
+        for decisions in _grouped(rows.filter(~is_link).to_dicts(), _CELL):
             changes += self._updates(decisions)
-        for decisions in _grouped(rows.filter(is_link), [*_CELL, "group"]):
-            changes += self._links(decisions)
+        for group in _grouped(rows.filter(is_link).to_dicts(), ["relation", "group"]):
+            replaces_head = len(group) == 2 and group[0]["tail"] == group[1]["tail"]
+            for decisions in [group] if replaces_head else _grouped(group, ["head"]):
+                changes += self._links(decisions)
         return changes
 
     def _links(self, decisions: list[Row]) -> list[Change]:
@@ -132,7 +136,7 @@ class _Chooser:
         wrong = [row for row in decisions if row["decision"] == REJECT and _is_stored(row)]
         self.left_out[_ALREADY] += len(decisions) - len(new) - len(wrong)
         if len(new) == len(wrong) == 1 and new[0]["group"] is not None:
-            return [_accepted(new[0], wrong[0]["tail"])]
+            return [_from_row(_accepted(new[0], wrong[0]["tail"]), wrong[0]["head"])]
         self.left_out[_REJECTED] += len(wrong)
         return [_accepted(row, None) for row in new]
 
@@ -190,9 +194,9 @@ def _resolved(graph: Graph, rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(head=numbers.names_of(graph.entities, rows["head"]), tail=tails)
 
 
-def _grouped(rows: pl.DataFrame, columns: list[str]) -> list[list[Row]]:
+def _grouped(rows: list[Row], columns: list[str]) -> list[list[Row]]:
     groups: dict[tuple[str, ...], list[Row]] = {}
-    for row in rows.iter_rows(named=True):
+    for row in rows:
         groups.setdefault(tuple(row[column] for column in columns), []).append(row)
     return list(groups.values())
 
@@ -204,6 +208,11 @@ def _is_stored(row: Row) -> bool:
 def _accepted(row: Row, old: str | None) -> Change:
     by = f" by {row['reviewer']}" if row.get("reviewer") else ""
     return Change(row["head"], row["relation"], old, row["tail"], None, f"accepted{by}")
+
+
+def _from_row(change: Change, old_row: str) -> Change:
+    """Make a change to a link start from the row that has the link now."""
+    return change if old_row == change.row else change._replace(row=old_row, new_row=change.row)
 
 
 def _reason(row: Row) -> str:

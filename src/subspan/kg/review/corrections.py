@@ -49,9 +49,9 @@ def write_corrections(
     """Write the corrections that a list justifies, as a SQL script or as a copy of a wide table.
 
     Suggestions fill empty cells, at a probability of 0.8 or more. Audit findings repair their own
-    cell, if the replacement has 0.7 or more. Accepted decisions fill or replace a cell, or add a
-    row to a junction table. A rejection alone changes nothing, and a cell changes only if its old
-    value still stands. The data itself is never written to.
+    cell or link, if the replacement has 0.7 or more. Accepted decisions fill or replace a cell, or
+    add a row to a junction table. A rejection alone changes nothing, and a cell changes only if its
+    old value still stands. The data itself is never written to.
 
     Args:
         data: The run or the model that the list is from. Or else its data, which is read again.

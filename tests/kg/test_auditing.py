@@ -1,5 +1,6 @@
 """The audit finds planted errors and names their repairs. Empty cells get their values back."""
 
+import itertools
 import json
 import random
 import sqlite3
@@ -12,11 +13,16 @@ import pytest
 import torch
 
 from subspan import InputError, kg
+from subspan.kg.audit import findings
+from subspan.kg.audit.counted import judge
 from subspan.kg.audit.numbers import _medians_of_others
 from subspan.kg.calibration.classifier import gradients
 from subspan.kg.counts.context import Context
 from subspan.kg.counts.dependencies import Dependencies
 from subspan.kg.graph.facts import Facts
+from subspan.kg.io.changes import LIKELY_REPAIR
+from subspan.kg.io.literals import are_dates
+from subspan.kg.io.read import read_graph
 
 WORLD = Path(__file__).parents[2] / "examples" / "world.tsv"
 WRONG = {"p0": "town3", "p13": "town5", "p26": "town0"}
@@ -108,6 +114,67 @@ def test_a_database_is_repaired_and_filled_by_its_scripts(shop, cli, tmp_path):
         assert database.execute("SELECT * FROM Track").fetchall() == list(tracks())
     model.decide(accept=listed[:1, :3])
     assert not set(model.suggest(top=50).select("head", "relation").rows()) & {listed.row(0)[:2]}
+
+
+def test_links_that_break_a_pattern_are_doubted_and_repaired_in_place(tmp_path):
+    links = [(n, n // 3, n // 3 % 4 * 3 + n % 3) for n in range(720)]
+    with closing(sqlite3.connect(path := tmp_path / "school.sqlite")) as database:
+        database.executescript("""
+            CREATE TABLE Student (Id INTEGER PRIMARY KEY, Subject TEXT);
+            CREATE TABLE Course (Id INTEGER PRIMARY KEY, Title TEXT);
+            CREATE TABLE Takes (Id INTEGER PRIMARY KEY, S INT NOT NULL REFERENCES Student, C INT NOT NULL REFERENCES Course);
+            CREATE TABLE Joins (S INT REFERENCES Student, C INT REFERENCES Course);
+        """)
+        database.executemany("INSERT INTO Student VALUES (?, ?)", [(n, "abcd"[n % 4]) for n in range(240)])
+        database.executemany("INSERT INTO Course VALUES (?, ?)", [(n, f"Course {n}") for n in range(16)])
+        database.executemany("INSERT INTO Takes VALUES (?, ?, ?)", links)
+        database.executemany("INSERT INTO Joins VALUES (?, ?)", [(n, 12 + n % 4) for n in range(240)])
+        database.executescript("UPDATE Takes SET C = 2 WHERE Id = 21; UPDATE Joins SET C = 12 WHERE S = 50")
+        found = kg.audit(path)
+        assert set(found.filter(pl.col("probability") <= 0.5).select(REPAIR).rows()) == {
+            ("Student:7", "Takes", "Course:2", "Course:9"),
+            ("Student:50", "Joins", "Course:12", "Course:14"),
+        }
+        kg.write_corrections(path, found, tmp_path / "fixes.sql")
+        database.executescript((tmp_path / "fixes.sql").read_text())
+        assert database.execute("SELECT * FROM Takes").fetchall() == links
+
+
+def test_a_repair_needs_the_support_of_several_rows_and_its_reason_names_it(shop):
+    graph = read_graph(shop, {}).in_memory()
+    verdicts = judge(graph, None, None, None)
+    row = graph.named(graph.facts).rows().index(("Track:19", "Track.Genre", "Jazz"))
+    # Only the next row has Folk.
+    verdicts.logits[row], verdicts.meant[row], verdicts.meant_share[row] = -5, graph.entities.id("Folk"), 1
+    found = findings.of_facts(graph, verdicts, np.flatnonzero(verdicts.logits < 0), None)
+    likely = found.filter(pl.col("replacement_probability") >= LIKELY_REPAIR)
+    assert set(likely["head"]) == {"Track:15", "Track:42", "Track:77"}
+    assert all(new in reason for new, reason in likely.select("replacement_tail_label", "reason").rows())
+
+
+@pytest.mark.parametrize("separate_ids", [False, True])
+def test_a_wide_tables_numbers_are_repaired_in_their_columns_spelling(tmp_path, separate_ids):
+    lines = ["id,genre,zip,seconds,bytes,floor"]
+    for n, _, genre, _, _, seconds, size in itertools.islice(tracks(), 200):
+        lines.append(f"t{n},{genre},{90210 if n == 9 else 100 + n},{seconds}.00,{size},{n // 10 % 5 * 2}.0")
+    text = "\n".join(lines) + "\n"
+    (path := tmp_path / "t.csv").write_text(text.replace(",223.00,", ",223000.00,").replace(",2.0\n", ",6.0\n", 1))
+    options = {"subject": "id", "separate_ids": separate_ids}
+    found = kg.audit(path, **options)
+    assert sorted(found.filter(pl.col("probability") < 0.5)["relation"]) == ["floor", "seconds"]
+    kg.write_corrections(path, found, corrected=tmp_path / "copy.csv", **options)
+    assert (tmp_path / "copy.csv").read_text() == text
+
+
+def test_a_wrong_time_is_shown_as_a_time(tmp_path):
+    times = [f"2020-03-{1 + n % 28:02} 10:{n:02}:07" for n in range(60)] + ["1920-03-04 10:11:12"]
+    with closing(sqlite3.connect(path := tmp_path / "log.sqlite")) as database, database:
+        database.execute("CREATE TABLE Log (Id INTEGER PRIMARY KEY, Kind TEXT, At DATETIME)")
+        database.executemany("INSERT INTO Log VALUES (?, ?, ?)", [(n, "ab"[n % 2], at) for n, at in enumerate(times)])
+    found = kg.audit(path, relation="Log.At").row(0, named=True)
+    assert found["tail"] == "1920-03-04T10:11:12"
+    assert "between 2020-03-01 and 2020-03-28" in found["reason"]
+    assert not are_dates(pl.Series([1999.5, 2000.25, 1500.125, 1234.56]))
 
 
 def test_a_run_keeps_all_relations_and_leaves_decided_findings_out(shop):

@@ -122,8 +122,7 @@ def audit(
         some = rows[np.isin(graph.facts.relation[rows], ids)] if relations else rows
         others = numbers.filter(pl.col("relation").is_in(relations) | (not relations))
         parts = findings.of_facts(graph, verdicts, some[: count or None], on_progress)
-        table = parts.vstack(findings.of_numbers(graph, others))
-        return table.sort("score", maintain_order=True)[: count or None]
+        return findings.merged(parts, findings.of_numbers(graph, others))[: count or None]
 
     if not run:
         return Answers(listed(wanted, top))
@@ -137,6 +136,7 @@ def _undecided(
     decisions = run.decisions.standing()
     count = top and max(top, _STORED) + decisions.height
     table = listed(set(), count)
-    run.store(FINDINGS, table[: MAX_REASONS + decisions.height].to_dicts())
+    stored = findings.decidable(run.graph, table[: MAX_REASONS + decisions.height])
+    run.store(FINDINGS, stored.to_dicts())
     table = listed(wanted, count) if wanted else table
     return table.filter(~is_decided(decisions, run.graph, table))[: top or None]

@@ -126,25 +126,24 @@ def _odds(
     is_contested = sides.best[0] > np.log(_CONTESTED)
     shares = np.bincount(relation, ~is_contested) / np.bincount(relation).clip(1)
     is_exception = is_contested & (shares >= _DETERMINED)[relation]
-    # The classifier blames a row's cells before its links, so the counts set a least ratio.
     breaks_pattern = is_regular & (surprise > _CLEAR)
     is_exception |= breaks_pattern
-    least = np.minimum(surprise, np.log(np.bincount(relation)[relation]))
-    least[~breaks_pattern] = -np.inf
     trust = np.ones(len(facts))
     # The copies have the graph's own errors too. The second fit does not take those as true.
     for _ in range(2):
         ratios = _ratios(examples, trust, features, is_column)
-        ratios[: Error.NEW_VALUE] = np.maximum(ratios[: Error.NEW_VALUE], least)
         ratios = np.vstack([ratios, np.log(typo_ratios + 1e-30)])
         is_clear = (is_exception & (ratios[:-1].max(0) > _CLEAR)) | (ratios[-1] > _CLEAR_TYPO)
         rates = fit_rates(ratios, relation, priors, is_clear)
         likelihoods = np.exp(ratios.clip(max=30))
+        # The classifier blames a row's cells first, but such a link is as likely to be the error.
+        odds = (likelihoods * rates).sum(0)
+        likelihoods[:, breaks_pattern] /= odds[breaks_pattern].clip(max=1)
+        is_clear |= breaks_pattern
         trust = np.where(is_clear & ((likelihoods * rates).sum(0) > 0.1), _DISTRUSTED, 1)
     if base_rate:
         rates = rates * (1 - base_rate) / base_rate / rates.sum(0).mean()
-    odds: Numbers = likelihoods * rates
-    return odds
+    return np.asarray(likelihoods * rates)
 
 
 def _are_regular(facts: FactIndex, layout: Layout, is_expected: Flags) -> Flags:

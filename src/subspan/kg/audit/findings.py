@@ -9,6 +9,8 @@ from subspan.kg.audit.support import Support
 from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import Graph
+from subspan.kg.io.numbers import are_numbers
+from subspan.kg.io.roles import PARTS
 from subspan.runtime.progress import OnProgress, Progress
 
 _OFFERED = 0.3  # the least probability of a replacement
@@ -55,6 +57,23 @@ def of_numbers(graph: Graph, numbers: pl.DataFrame) -> pl.DataFrame:
 
     judged = numbers.with_columns(checked=True)
     return _table(stated(numbers["tail"]), stated(numbers["meant"]), judged)
+
+
+def merged(facts: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
+    """Return all findings, the least probable first.
+
+    A wide table's number is also a fact. Of its two findings, that with the likelier repair stays.
+    """
+    table = facts.vstack(numbers).with_row_index("place")
+    table = table.sort("replacement_probability", -pl.col("score"), descending=True, nulls_last=True)
+    return table.unique(PARTS, keep="first").sort("score", "place").drop("place")
+
+
+def decidable(graph: Graph, table: pl.DataFrame) -> pl.DataFrame:
+    """Drop the replacements that a reviewer cannot accept: a wide table's numbers that are new."""
+    is_known = graph.entities.look_up(table["replacement_tail"].fill_null("")) >= 0
+    is_kept = pl.Series(is_known | are_numbers(graph, table))
+    return table.with_columns(pl.when(is_kept).then(pl.col("^replacement_.*$")))
 
 
 def _table(stated: pl.DataFrame, replacements: pl.DataFrame, judged: pl.DataFrame) -> pl.DataFrame:

@@ -15,6 +15,7 @@ from subspan.kg.graph.facts import Ids, Numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.literals import are_dates
 from subspan.kg.io.numbers import as_text
+from subspan.kg.io.wide import numbers_of
 
 _FEWEST = 20  # values, to say what is usual
 _RATE = 0.003  # the share of numbers that are taken to be wrong
@@ -50,6 +51,9 @@ class _Expectation(NamedTuple):
 def judge_numbers(graph: Graph, least: float) -> pl.DataFrame:
     """Return the numbers whose `logit` of being right is at most `least`, with the `SCHEMA`."""
     numbers = graph.entities.matched(graph.attributes.numbers)
+    numbers = pl.concat([numbers, numbers_of(graph)], how="diagonal_relaxed")
+    # Rows of a wide table that share a name have several values, and none of them is the cell's.
+    numbers = numbers.filter(pl.col("name").is_null() | pl.struct("place", "attribute").is_unique())
     numbers = numbers.filter(pl.len().over("attribute") >= _FEWEST)
     numbers = numbers.with_columns(log=_signed_log(pl.col("value"), _unit(pl.col("value"))))
     rows = [
@@ -88,7 +92,7 @@ def _findings(
         by_guesses = sum(guess.density(at) for guess in guesses) / len(guesses)
         return 0.9 * by_guesses + 0.1 * usual.density(at) + _crowding(at, logs, usual.scale)
 
-    is_date = are_dates(column["value"])
+    is_date = column["name"].has_nulls() and are_dates(column["value"])
     originals = values / 10.0 ** _POWERS[:, None]
     shifted = np.array([density(np.arcsinh(each / unit)) for each in originals]) / len(_POWERS)
     shifted *= (values != 0) & (not is_date)
@@ -102,9 +106,10 @@ def _findings(
         share *= meant.is_integer() or not are_whole
         expected = np.sinh(guesses[0].centres[row]) * unit
         reason = _reason(graph, int(entities[row]), guesses[0], expected, values, row, is_date)
-        value = as_text(float(values[row]), is_date)
-        attribute = column["attribute"][0]
-        yield entities[row], attribute, value, logits[row], as_text(meant, False), share, reason
+        attribute, name, prefix = column.select("attribute", "name", "prefix").row(row)
+        value = name or as_text(float(values[row]), is_date)
+        replacement = (prefix or "") + as_text(meant, False)
+        yield entities[row], attribute, value, logits[row], replacement, share, reason
 
 
 def _guesses(
@@ -121,7 +126,10 @@ def _guesses(
         centres[entities.searchsorted(both["place"].to_numpy())] = line
         yield _fitted(logs, centres, usual)._replace(attribute=attribute)
     heads, relations, _ = graph.facts.ids()
-    uses = np.bincount(relations[np.isin(heads, entities)])
+    # A wide table's numbers are facts too, but only their values say something.
+    columns = numbers.drop_nulls("name")["attribute"].unique()
+    is_used = np.isin(heads, entities) & ~np.isin(relations, graph.relations.ids(columns))
+    uses = np.bincount(relations[is_used])
     for relation in np.argsort(-uses, kind="stable")[
         : min(_SOURCES, np.count_nonzero(uses))
     ].tolist():

@@ -8,9 +8,10 @@ import polars as pl
 
 from subspan.kg.graph import schema
 from subspan.kg.graph.names import composed
-from subspan.kg.io import headers
 from subspan.kg.io.cells import PLACEHOLDERS, without_point_zero
 from subspan.kg.io.changes import Change
+from subspan.kg.io.database.values import NUMBER
+from subspan.kg.io.wide import prefix_of
 from subspan.runs import outputs
 from subspan.runtime.errors import InputError
 from subspan.tables.delimited import DelimitedTable
@@ -60,18 +61,24 @@ def write_copy(wide: schema.Table, changes: Sequence[Change], out: Path) -> int:
     places = [table.names.index(column.name) for column in columns]
     edits: dict[tuple[int, int], str] = {}
     made: set[int] = set()
+    spellings: dict[int, list[pl.Series]] = {place: [] for place in places}
     for block in table.blocks([subject, *places]):
         rows = block.filter(pl.col("problem").is_null())
         for number, (column, place) in enumerate(zip(columns, places, strict=True), 1):
-            prefix = _prefix(wide, column.name)
+            prefix = prefix_of(wide, column.name)
             cells = rows.select("line", row=_cell("0"), old=_cell(str(number)))
+            spellings[place].append(rows[str(number)].unique())
             own = wanted.filter(relation=column.relation).with_columns(
-                row=_cell("row", _prefix(wide, wide.key[0])), old=_cell("old", prefix)
+                row=_cell("row", prefix_of(wide, wide.key[0])), old=_cell("old", prefix)
             )
             found = cells.join(own, on=["row", "old"], nulls_equal=True)
             for line, change, new in found.select("line", "change", "new").iter_rows():
                 edits[line, place] = (new or "").removeprefix(prefix)
                 made.add(change)
+    held = {place: pl.concat(parts).unique() for place, parts in spellings.items() if parts}
+    spelled = {(text, place) for (_, place), text in edits.items()}
+    texts = {(text, place): _as_in_column(text, held[place]) for text, place in spelled}
+    edits = {(line, place): texts[text, place] for (line, place), text in edits.items()}
     copy_with(path, table, edits, out)
     return len(made)
 
@@ -89,10 +96,15 @@ def _open(wide: schema.Table, path: Path) -> Table:
     return table
 
 
-def _prefix(wide: schema.Table, column: str) -> str:
-    """Return what reading puts before a column's cells to make their names."""
-    group = headers.id_group(column)
-    return f"{group or column}:" if group or wide.separate_ids else ""
+def _as_in_column(text: str, cells: pl.Series) -> str:
+    """Give a new number as many decimals as nearly all of a column's distinct cells have."""
+    numbers = cells.filter(cells.str.contains(f"^{NUMBER}$"))
+    if text in cells or numbers.is_empty() or not re.fullmatch(NUMBER, text):
+        return text
+    lengths = numbers.str.extract(r"\.(\d+)").str.len_chars().fill_null(0)
+    whole, _, decimals = text.partition(".")
+    decimals = decimals.ljust(lengths.sort()[len(lengths) // 10], "0")
+    return f"{whole}.{decimals}" if decimals else whole
 
 
 def _cell(column: str, prefix: str = "") -> pl.Expr:

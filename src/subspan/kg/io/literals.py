@@ -54,9 +54,14 @@ def _years(cells: pl.Series) -> pl.Series:
 
 
 def are_dates(values: pl.Series) -> bool:
-    """Say whether an attribute's `quantities` were dates. Other fractions are seldom whole days."""
-    days = (values.filter(values != values.round()) - _EPOCH) * DAYS_IN_YEAR
-    return bool(2 * ((days - days.round()).abs() < 1e-6).sum() > len(days))
+    """Say whether an attribute's `quantities` were dates. Other fractions are seldom whole seconds."""
+    fractions = values.filter(values != values.round())
+    days = (fractions - _EPOCH) * DAYS_IN_YEAR
+    seconds = days * 86400
+    is_day = (days - days.round()).abs() < 1e-6
+    is_time = ((seconds - seconds.round()).abs() < 1e-3) & fractions.is_between(1000, 3000)
+    is_time &= fractions != fractions.round(3)  # an eighth of a year is whole seconds
+    return bool(2 * (is_day | is_time).sum() > len(days))
 
 
 def as_date(year: float) -> str:

@@ -66,15 +66,24 @@ def role_of(column: Column, cells: pl.Series) -> tuple[str, str]:
     if column.kind == "boolean":
         return "relation", ""
     is_repeated = distinct <= _MAX_DISTINCT_SHARE * count
-    is_code = re.search(_CODE, _words(column.name))
+    is_code = is_code_name(column.name)
     if column.kind in NUMERIC and not is_code:
-        are_few = distinct <= min(_FEW_NUMBERS, count / 3)
-        return "relation" if are_few else "number", ""
+        return "relation" if are_few_numbers(cells) else "number", ""
     if is_repeated and cells.str.len_chars().sum() <= _MAX_MEAN_LENGTH * count:
         return "relation", ""
     if is_code and cells.str.contains(f"^{NUMBER}$").all():
         return "ignore", "its codes seldom repeat"
     return "text", ""
+
+
+def is_code_name(name: str) -> bool:
+    """Say whether a column's name suggests codes, which measure nothing even if they are digits."""
+    return bool(re.search(_CODE, _words(name)))
+
+
+def are_few_numbers(cells: pl.Series) -> bool:
+    """Say whether a column has so few different numbers that they are categories."""
+    return cells.n_unique() <= min(_FEW_NUMBERS, len(cells) / 3)
 
 
 def label_columns(table: str, cells: Mapping[str, pl.Series]) -> list[str]:

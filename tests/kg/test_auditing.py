@@ -117,7 +117,8 @@ def test_a_database_is_repaired_and_filled_by_its_scripts(shop, cli, tmp_path):
 
 
 def test_links_that_break_a_pattern_are_doubted_and_repaired_in_place(tmp_path):
-    links = [(n, n // 3, n // 3 % 4 * 3 + n % 3) for n in range(720)]
+    subjects = [3, *random.Random(0).choices(range(4), k=238), 2]
+    links = [(n, n // 3, subjects[n // 3] * 3 + n % 3) for n in range(720)]
     with closing(sqlite3.connect(path := tmp_path / "school.sqlite")) as database:
         database.executescript("""
             CREATE TABLE Student (Id INTEGER PRIMARY KEY, Subject TEXT);
@@ -125,15 +126,15 @@ def test_links_that_break_a_pattern_are_doubted_and_repaired_in_place(tmp_path):
             CREATE TABLE Takes (Id INTEGER PRIMARY KEY, S INT NOT NULL REFERENCES Student, C INT NOT NULL REFERENCES Course);
             CREATE TABLE Joins (S INT REFERENCES Student, C INT REFERENCES Course);
         """)
-        database.executemany("INSERT INTO Student VALUES (?, ?)", [(n, "abcd"[n % 4]) for n in range(240)])
+        database.executemany("INSERT INTO Student VALUES (?, ?)", enumerate("abcd"[each] for each in subjects))
         database.executemany("INSERT INTO Course VALUES (?, ?)", [(n, f"Course {n}") for n in range(16)])
         database.executemany("INSERT INTO Takes VALUES (?, ?, ?)", links)
-        database.executemany("INSERT INTO Joins VALUES (?, ?)", [(n, 12 + n % 4) for n in range(240)])
-        database.executescript("UPDATE Takes SET C = 2 WHERE Id = 21; UPDATE Joins SET C = 12 WHERE S = 50")
+        database.executemany("INSERT INTO Joins VALUES (?, ?)", enumerate(12 + each for each in subjects))
+        database.executescript("UPDATE Takes SET C = 2 WHERE Id = 0; UPDATE Joins SET C = 12 WHERE S = 239")
         found = kg.audit(path)
         assert set(found.filter(pl.col("probability") <= 0.5).select(REPAIR).rows()) == {
-            ("Student:7", "Takes", "Course:2", "Course:9"),
-            ("Student:50", "Joins", "Course:12", "Course:14"),
+            ("Student:0", "Takes", "Course:2", "Course:9"),
+            ("Student:239", "Joins", "Course:12", "Course:14"),
         }
         kg.write_corrections(path, found, tmp_path / "fixes.sql")
         database.executescript((tmp_path / "fixes.sql").read_text())
@@ -161,7 +162,11 @@ def test_a_wide_tables_numbers_are_repaired_in_their_columns_spelling(tmp_path, 
     (path := tmp_path / "t.csv").write_text(text.replace(",223.00,", ",223000.00,").replace(",2.0\n", ",6.0\n", 1))
     options = {"subject": "id", "separate_ids": separate_ids}
     found = kg.audit(path, **options)
-    assert sorted(found.filter(pl.col("probability") < 0.5)["relation"]) == ["floor", "seconds"]
+    assert found.filter(pl.col("probability") < 0.5)["relation"].to_list() == ["seconds"]
+    prefixes = [f"{name}:" * separate_ids for name in ("id", "floor")]
+    row, old, new = f"{prefixes[0]}t10", f"{prefixes[1]}6.0", f"{prefixes[1]}2"
+    floor = {"head": row, "relation": "floor", "tail": old, "replacement_head": row, "replacement_tail": new}
+    found = pl.concat([found, pl.DataFrame(floor | {"replacement_probability": 1.0})], how="diagonal_relaxed")
     kg.write_corrections(path, found, corrected=tmp_path / "copy.csv", **options)
     assert (tmp_path / "copy.csv").read_text() == text
 

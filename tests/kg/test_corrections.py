@@ -86,13 +86,24 @@ def test_findings_repair_only_their_own_cell_and_only_if_likely(model):
         ("Track:7", GENRE, "Genre:2", "Track:0", "Genre:2", 0.9),
         ("Track:8", GENRE, "Genre:3", None, None, None),
         ("Track:9", GENRE, "Genre:1", "Track:9", "Playlist:1", 0.9),
-        ("Playlist:1", "Entry", "Track:1", "Playlist:1", "Track:20", 0.9),
+        ("Playlist:1", "Entry", "Track:1", "Playlist:1", "Track:20", 0.69),
     ]
     table = pl.DataFrame(rows, FOUND, orient="row").with_columns(probability=0.01)
     counts = kg.write_corrections("music.db", table, "fixes.sql")
     assert (counts["written"], sum(counts["left_out"].values())) == (2, 5)
     assert effect_of("fixes.sql") == ({(4, "g"): 3, (5, "m"): 7}, set())
     assert model.write_corrections(table.clear(), "fixes.sql") == {"written": 0, "left_out": {}}
+
+
+def test_either_end_of_a_link_is_replaced_by_an_update(model):
+    rows = [("Playlist:1", "Entry", "Track:1", "Playlist:1", "Track:20", 0.9)]
+    rows.append(("Playlist:1", "Entry", "Track:3", "Playlist:2", "Track:3", 0.9))
+    found = pl.DataFrame(rows, FOUND, orient="row").with_columns(probability=0.01)
+    assert model.write_corrections(found, "fixes.sql")["written"] == 2
+    assert Path("fixes.sql").read_text().count("\nUPDATE") == 2
+    moved = model.decide(accept=[("Playlist:2", "Entry", "Track:3")], reject=[rows[1][:3]], group=True)
+    assert model.write_corrections(moved, "moved.sql") == {"written": 1, "left_out": {}}
+    assert Path("moved.sql").read_text().splitlines()[-3] == Path("fixes.sql").read_text().splitlines()[-3]
 
 
 def test_accepted_decisions_are_written_also_after_updates_took_them_in(model, cli):

@@ -153,6 +153,17 @@ def test_a_repair_needs_the_support_of_several_rows_and_its_reason_names_it(shop
     assert all(new in reason for new, reason in likely.select("replacement_tail_label", "reason").rows())
 
 
+def test_a_value_that_several_similar_rows_share_is_not_overwritten():
+    rows = [{"id": n, "shelf": n // 20, "kind": f"kind {n // 20 % 5}"} for n in range(400)]
+    for row in rows[2:18:4]:
+        row["kind"] = "special"
+    graph = read_graph(rows, {"subject": "id"}).in_memory()
+    row = graph.named(graph.facts).rows().index(("6", "kind", "special"))
+    verdicts = judge(graph, None, None, None)
+    verdicts.logits[row], verdicts.meant[row], verdicts.meant_share[row] = -5, graph.entities.id("kind 0"), 1
+    assert findings.of_facts(graph, verdicts, np.array([row]), None)["replacement_probability"].item() < LIKELY_REPAIR
+
+
 @pytest.mark.parametrize("separate_ids", [False, True])
 def test_a_wide_tables_numbers_are_repaired_in_their_columns_spelling(tmp_path, separate_ids):
     lines = ["id,genre,zip,seconds,bytes,floor"]

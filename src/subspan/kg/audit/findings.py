@@ -65,7 +65,9 @@ def merged(facts: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
     A wide table's number is also a fact. Of its two findings, that with the likelier repair stays.
     """
     table = facts.vstack(numbers).with_row_index("place")
-    table = table.sort("replacement_probability", -pl.col("score"), descending=True, nulls_last=True)
+    table = table.sort(
+        "replacement_probability", -pl.col("score"), descending=True, nulls_last=True
+    )
     return table.unique(PARTS, keep="first").sort("score", "place").drop("place")
 
 

@@ -1,6 +1,7 @@
 """Find the facts that support a replacement. Without any, it is not made in the user's data."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,19 @@ from subspan.kg.graph.schema import tables_of
 _FEWEST = 3  # other entities that have the replacement
 _MOST = 0.75  # their share of the entities that are compared
 _TRUSTED = 1.4  # the logit of a probability of 0.8
+_CONCENTRATED = 10  # times as common among similar entities as among all
 _TRIED = 48  # of an entity's facts
 _AROUND = 2  # rows on each side
+
+
+class _Peers(NamedTuple):
+    """The other entities that have a field's value, counted by their answers."""
+
+    field: int
+    value: int
+    total: int
+    meant: int
+    stated: int
 
 
 class Support:
@@ -25,6 +37,7 @@ class Support:
         self._verdicts = verdicts
         self._keys = graph.facts.to_array()
         self._tables = [table.rows for table in tables_of(graph)]
+        self._sizes = np.bincount(graph.known.relation)
         self._answers = cache(self._count_answers)
 
     def of(self, row: int) -> str | None:
@@ -35,7 +48,10 @@ class Support:
         (given,), (asked,), (stated,) = (
             ids.tolist() for ids in (fact.inverses() if side else fact).ids()
         )
-        if found := self._by_peers(given, asked, stated, meant):
+        groups = self._peers(given, asked, stated, meant)
+        if self._is_minority(groups, asked, stated):
+            return None
+        if found := self._by_peers(groups, asked, stated, meant):
             return found
         body = int(verdicts.sides.competitors_body[side, row])
         relations = 2 * len(graph.relations)
@@ -44,26 +60,42 @@ class Support:
             return by_path(graph, given, meant, body)
         return self._by_rows_around(given, asked, meant)
 
-    def _by_peers(self, head: int, relation: int, stated: int, meant: int) -> str | None:
-        """Look for a fact of the head that nearly always comes with the replacement."""
-        graph = self._graph
-        fields, values = (evenly(ids, _TRIED) for ids in graph.known.neighbours(head))
+    def _peers(self, head: int, relation: int, stated: int, meant: int) -> list[_Peers]:
+        fields, values = (evenly(ids, _TRIED) for ids in self._graph.known.neighbours(head))
         # Of two facts that contradict each other, either may be the wrong one.
         is_used = self._are_trusted(head, fields, values)
         is_used &= (fields != relation) | (values != stated)
-        best, phrase = 0.0, None
+        groups = []
         for field, value in zip(fields[is_used].tolist(), values[is_used].tolist(), strict=True):
             peers, counts = self._answers(field, value, relation)
-            total = len(peers) - (head in peers)
-            hits, same = counts.get(meant, 0), counts.get(stated, 0) - (head in peers)
-            strength = (hits - same) / (total + 2)
-            if hits >= max(_FEWEST, _MOST * total) and strength > best:
-                best = strength
-                phrase = (
-                    f"of {total:,} others with {having(graph, field, value)}, {have(hits)} "
-                    f"{having(graph, relation, meant)}, and {have(same)} {name_of(graph, stated)}"
-                )
-        return phrase
+            own = head in peers
+            same = counts.get(stated, 0) - own
+            groups.append(_Peers(field, value, len(peers) - own, counts.get(meant, 0), same))
+        return groups
+
+    def _is_minority(self, groups: list[_Peers], relation: int, stated: int) -> bool:
+        """Say whether several similar entities share a value that is rare elsewhere.
+
+        Errors are scattered, so such a value is probably meant.
+        """
+        graph = self._graph
+        (uses,) = graph.known.count_answers(np.array([stated]), graph.inverse(relation))
+        share = (uses - 1) / self._sizes[relation]
+        return any(
+            each.stated >= max(_FEWEST, _CONCENTRATED * share * each.total) for each in groups
+        )
+
+    def _by_peers(self, groups: list[_Peers], relation: int, stated: int, meant: int) -> str | None:
+        """Look for a fact of the head that nearly always comes with the replacement."""
+        graph = self._graph
+        groups = [each for each in groups if each.meant >= max(_FEWEST, _MOST * each.total)]
+        groups = [each for each in groups if each.meant > each.stated]
+        if not groups:
+            return None
+        best = max(groups, key=lambda each: (each.meant - each.stated) / (each.total + 2))
+        opening = f"of {best.total:,} others with {having(graph, best.field, best.value)}"
+        most = f"{have(best.meant)} {having(graph, relation, meant)}"
+        return f"{opening}, {most}, and {have(best.stated)} {name_of(graph, stated)}"
 
     def _are_trusted(self, head: int, fields: Ids, values: Ids) -> Flags:
         facts = self._graph.facts_of(np.full(len(fields), head), fields, values).forward()

@@ -111,7 +111,9 @@ class _Chooser:
         changes = []
         for row in rows.iter_rows(named=True):
             values = row["old"], row["tail"], row[chance], _reason(row)
-            changes.append(_from_row(Change(row["head"], row["relation"], *values), row["old_head"]))
+            changes.append(
+                _from_row(Change(row["head"], row["relation"], *values), row["old_head"])
+            )
         return changes
 
     def from_decisions(self, table: pl.DataFrame) -> list[Change]:

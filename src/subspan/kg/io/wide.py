@@ -18,9 +18,7 @@ from subspan.tables.workbook import Sheet
 _ROLES = {"head": "key", "tails": "relation", "list": "list"}
 _NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,2})?$"  # a leading zero marks a code
 _NEARLY_ALL = 0.9
-_NUMBERS = pl.Schema(
-    {"place": int, "attribute": str, "value": float, "name": str, "prefix": str}
-)
+_NUMBERS = pl.Schema({"place": int, "attribute": str, "value": float, "name": str, "prefix": str})
 
 
 def wide_schema(readers: Sequence[Reader], options: ReadOptions) -> Schema | None:
@@ -53,7 +51,9 @@ def numbers_of(graph: Graph) -> pl.DataFrame:
         if not (is_code_name(column.name) or headers.id_group(column.name))
     }
     parts = [_NUMBERS.to_frame()]
-    for (name, prefix), relation in zip(prefixes.items(), graph.relations.ids(prefixes), strict=True):
+    for (name, prefix), relation in zip(
+        prefixes.items(), graph.relations.ids(prefixes), strict=True
+    ):
         if relation < 0:
             continue
         heads, _, tails = graph.facts.of_relations(relation).ids()

@@ -16,10 +16,7 @@ Values = Sequence[Any]
 
 
 def sample(
-    connection: sa.Connection,
-    table: Declaration,
-    columns: Sequence[Column],
-    key: Sequence[str],
+    connection: sa.Connection, table: Declaration, columns: Sequence[Column], key: Sequence[str]
 ) -> dict[str, Values]:
     """Return the values of a table's first rows, as the driver gives them."""
     if not columns:

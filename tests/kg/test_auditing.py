@@ -123,7 +123,8 @@ def test_links_that_break_a_pattern_are_doubted_and_repaired_in_place(tmp_path):
         database.executescript("""
             CREATE TABLE Student (Id INTEGER PRIMARY KEY, Subject TEXT);
             CREATE TABLE Course (Id INTEGER PRIMARY KEY, Title TEXT);
-            CREATE TABLE Takes (Id INTEGER PRIMARY KEY, S INT NOT NULL REFERENCES Student, C INT NOT NULL REFERENCES Course);
+            CREATE TABLE Takes (Id INTEGER PRIMARY KEY, S INT NOT NULL REFERENCES Student,
+                                C INT NOT NULL REFERENCES Course);
             CREATE TABLE Joins (S INT REFERENCES Student, C INT REFERENCES Course);
         """)
         database.executemany("INSERT INTO Student VALUES (?, ?)", enumerate("abcd"[each] for each in subjects))

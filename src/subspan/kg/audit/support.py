@@ -107,7 +107,7 @@ class Support:
     def _count_answers(
         self, field: int, value: int, relation: int
     ) -> tuple[set[int], dict[int, int]]:
-        """Return the entities with a field's value that have a relation, and count their answers."""
+        """Return the entities that have a field's value and a relation. Count their answers."""
         known = self._graph.known
         _, holders = known.answers(np.array([value]), self._graph.inverse(field))
         holders = evenly(holders, COUNTED)

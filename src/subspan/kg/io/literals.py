@@ -54,7 +54,7 @@ def _years(cells: pl.Series) -> pl.Series:
 
 
 def are_dates(values: pl.Series) -> bool:
-    """Say whether an attribute's `quantities` were dates. Other fractions are seldom whole seconds."""
+    """Say whether an attribute's `quantities` were dates, which are whole days or seconds."""
     fractions = values.filter(values != values.round())
     days = (fractions - _EPOCH) * DAYS_IN_YEAR
     seconds = days * 86400

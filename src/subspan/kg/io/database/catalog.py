@@ -193,7 +193,7 @@ def _limits(sql_type: Any, kind: Kind, dialect: str) -> Limits:
 
 
 def _parent_tables(connection: sa.Connection) -> Sequence[Any]:
-    """Return the schema and name of tables that others inherit from, unless they are partitioned."""
+    """Return the schema and name of tables that others inherit from, unless partitioned."""
     if connection.dialect.name != "postgresql":
         return []
     query = (

@@ -180,7 +180,7 @@ def _is_date(text: str) -> bool:
 
 
 def _is_spelling_of(name: str, date: str) -> str:
-    """Match the dates in SQLite that are read as `date`. Its own functions round to milliseconds."""
+    """Match the dates in SQLite that are read as `date`. Its functions round to milliseconds."""
     cell = f"replace({name}, 'T', ' ')"
     if re.search(" .*[-+]", date):  # with another zone than UTC, nothing was left out
         return f"{cell} = {_quoted(date)}"

@@ -5,9 +5,12 @@ import polars as pl
 
 from subspan.kg.audit.counted import NAMED, Verdicts
 from subspan.kg.audit.reasons import Reasons
+from subspan.kg.audit.support import Support
 from subspan.kg.calibration.logistic import sigmoid
 from subspan.kg.graph.facts import Ids
 from subspan.kg.graph.graph import Graph
+from subspan.kg.io.numbers import are_numbers
+from subspan.kg.io.roles import PARTS
 from subspan.runtime.progress import OnProgress, Progress
 
 _OFFERED = 0.3  # the least probability of a replacement
@@ -25,11 +28,18 @@ def of_facts(
     ends = np.where(is_head, meant, heads).clip(0), np.where(is_head, tails, meant).clip(0)
     replacements = graph.labelled(graph.facts_of(ends[0], relations, ends[1]))
     reasons = Reasons(graph, verdicts)
+    support = Support(graph, verdicts)
+    is_offered = (shares >= NAMED) & (sigmoid(-verdicts.logits[rows]) * shares >= _OFFERED)
+    explained = np.flatnonzero(is_offered | (np.arange(len(rows)) < _EXPLAINED))
     lines = ["not among the most doubtful"] * len(rows)
-    for place, row in enumerate(rows[:_EXPLAINED].tolist()):
-        lines[place] = reasons.against(row)
+    for done, place in enumerate(explained.tolist(), 1):
+        row = int(rows[place])
+        evidence = support.of(row) if is_offered[place] else None
+        lines[place] = reasons.against(row, evidence)
+        if graph.schema and not (evidence or verdicts.is_typo[row]):
+            shares[place] = min(shares[place], NAMED)  # too little to change a table's cell
         if on_progress:
-            on_progress(Progress("Explaining", place + 1, min(len(rows), _EXPLAINED)))
+            on_progress(Progress("Explaining", done, len(explained)))
     is_checked = graph.degrees(graph.facts)[heads] > 1
     columns = {"logit": verdicts.logits[rows], "checked": is_checked, "meant_share": shares}
     judged = pl.DataFrame(columns).with_columns(reason=pl.Series(lines, dtype=pl.String))
@@ -47,6 +57,25 @@ def of_numbers(graph: Graph, numbers: pl.DataFrame) -> pl.DataFrame:
 
     judged = numbers.with_columns(checked=True)
     return _table(stated(numbers["tail"]), stated(numbers["meant"]), judged)
+
+
+def merged(facts: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
+    """Return all findings, the least probable first.
+
+    A wide table's number is also a fact. Of its two findings, that with the likelier repair stays.
+    """
+    table = facts.vstack(numbers).with_row_index("place")
+    table = table.sort(
+        "replacement_probability", -pl.col("score"), descending=True, nulls_last=True
+    )
+    return table.unique(PARTS, keep="first").sort("score", "place").drop("place")
+
+
+def decidable(graph: Graph, table: pl.DataFrame) -> pl.DataFrame:
+    """Drop the replacements that a reviewer cannot accept: a wide table's numbers that are new."""
+    is_known = graph.entities.look_up(table["replacement_tail"].fill_null("")) >= 0
+    is_kept = pl.Series(is_known | are_numbers(graph, table))
+    return table.with_columns(pl.when(is_kept).then(pl.col("^replacement_.*$")))
 
 
 def _table(stated: pl.DataFrame, replacements: pl.DataFrame, judged: pl.DataFrame) -> pl.DataFrame:

@@ -18,7 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-collect_ignore = ["cluster/spark_driver.py"]  # to import it, in search of doctests, would start Spark
+collect_ignore_glob = ["cluster/*_driver.py"]  # to import one, in search of doctests, would start Spark
 
 # A script's background jobs inherit an ignored Ctrl-C, which subspan respects. The tests need to interrupt it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -21,6 +21,7 @@ from subspan.cluster.children import Child, Message, tell
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError, WorkerLost
 
+LOOPBACK = "127.0.0.1"
 _BYTES_PER_WORKER = 2**28  # the least: torch's libraries
 
 
@@ -69,17 +70,22 @@ def follow(work: bytes, meeting: Path, rank: int, size: int, timeout: float) -> 
 
 @contextmanager
 def joined(
-    store: dist.Store, rank: int, size: int, timeout: float, on_loopback: bool = True
+    store: dist.Store, rank: int, size: int, timeout: float, address: str = LOOPBACK
 ) -> Iterator[None]:
-    """Within the block, this process is one of the workers that meet at `store`."""
-    loopback = next(
-        name
-        for name, addresses in psutil.net_if_addrs().items()
-        if any(entry.address == "127.0.0.1" for entry in addresses)
-    )
-    interfaces = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if on_loopback else ()
-    before = {name: os.environ.get(name) for name in interfaces}
-    os.environ.update(dict.fromkeys(before, loopback))
+    """Within the block, this process is one of the workers that meet at `store`.
+
+    It listens on the interface that has `address`. Left alone, torch goes by the machine's name,
+    which often resolves to loopback. Between machines, an interface that the user names wins.
+    """
+    interfaces = psutil.net_if_addrs().items()
+    names = [name for name, entries in interfaces if address in (each.address for each in entries)]
+    chosen = {}
+    if address == LOOPBACK:
+        chosen = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), names[0])
+    elif names and "GLOO_SOCKET_IFNAME" not in os.environ:
+        chosen = {"GLOO_SOCKET_IFNAME": names[0]}
+    before = {name: os.environ.get(name) for name in chosen}
+    os.environ.update(chosen)
     hook = sys.excepthook  # torch replaces it
     try:
         wait = timedelta(seconds=timeout)

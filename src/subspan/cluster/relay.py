@@ -19,6 +19,8 @@ class Relay:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.loss = ""
+        """What a worker has said of losing another."""
         self._read = 0
         path.touch()
 
@@ -33,6 +35,8 @@ class Relay:
             if kind == "note":
                 name, level, text = values
                 logging.getLogger(name).log(level, "%s", text)
+            elif kind == "loss":
+                (self.loss,) = values
             elif kind == "stage":
                 progress.report_stage(Progress(*values))
             elif on_progress:
@@ -50,17 +54,23 @@ class _Writer(logging.Handler):
         if stage := getattr(record, "progress", None):
             self.report(stage, "stage")
         else:
-            self._write("note", record.name, record.levelno, record.getMessage())
+            _write(self._path, "note", record.name, record.levelno, record.getMessage())
 
     def report(self, done: Progress, kind: str = "progress") -> None:
         if time.monotonic() >= self._next_report or done.label != self._label:
             self._label = done.label
             self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-            self._write(kind, *done)
+            _write(self._path, kind, *done)
 
-    def _write(self, *values: Any) -> None:
-        with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(values, default=int) + "\n")
+
+def _write(path: Path, *values: Any) -> None:
+    with suppress(OSError), path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(values, default=int) + "\n")
+
+
+def report_loss(path: Path, message: str) -> None:
+    """Tell the driver that a worker is lost. Spark takes minutes to give up on a silent machine."""
+    _write(path, "loss", message)
 
 
 @contextmanager

@@ -3,7 +3,9 @@
 Spark only places them. They talk to each other through torch.distributed.
 """
 
+import math
 import sys
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -29,6 +31,7 @@ from subspan.runtime.imports import require_extra
 from subspan.runtime.progress import OnProgress
 
 _SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_FOR_CAUSE = 3  # after a worker is lost, since its own task may be about to say why
 
 
 def run_on_spark(
@@ -83,13 +86,17 @@ def _follow(session: Any, tasks: Any, relay: Relay, on_progress: OnProgress | No
 
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(inheritable_thread_target(session)(collect))
+        deadline = math.inf
         try:
-            while True:
+            while time.monotonic() < deadline:
                 is_done = wait([running], _SECONDS_BETWEEN_LOOKS).done
                 relay.pass_on(on_progress)
                 if is_done:
                     return list(running.result())
+                if relay.loss:
+                    deadline = min(deadline, time.monotonic() + _SECONDS_FOR_CAUSE)
+            raise WorkerLost(relay.loss)
         finally:
-            while not running.done():  # after Ctrl-C, or an error in the callback
+            while not running.done():  # after a loss, Ctrl-C, or an error in the callback
                 context.cancelJobsWithTag(tag)
                 wait([running], _SECONDS_BETWEEN_LOOKS)

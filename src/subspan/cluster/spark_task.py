@@ -15,7 +15,7 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from subspan.cluster.children import Child, Message
-from subspan.cluster.relay import relaying
+from subspan.cluster.relay import relaying, report_loss
 from subspan.cluster.spark_session import lacking
 from subspan.cluster.stored import not_shared
 from subspan.runtime.errors import RunError, WorkerLost
@@ -40,16 +40,16 @@ class Job(NamedTuple):
 
         context = BarrierTaskContext.get()
         rank = context.partitionId()
-        size = len(context.getTaskInfos())
-        host = (
-            "127.0.0.1" if self.is_local else context.getTaskInfos()[0].address.rpartition(":")[0]
-        )
+        hosts = [
+            "127.0.0.1" if self.is_local else task.address.rpartition(":")[0].strip("[]")
+            for task in context.getTaskInfos()
+        ]
         environment = {}
         if (gpus := context.resources().get("gpu")) and "CUDA_VISIBLE_DEVICES" not in os.environ:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus.addresses)
         inbox: SimpleQueue[Message] = SimpleQueue()
         with Child(inbox, environment) as child:
-            child.call(f"{__name__}:prepare", self, payload, None if rank else host)
+            child.call(f"{__name__}:prepare", self, payload, None if rank else hosts[0])
             port = _outcome(inbox.get(), rank)
             has_failed = isinstance(port, Exception)
             ports = list(
@@ -57,8 +57,11 @@ class Job(NamedTuple):
             )
             if None in ports:
                 return port if has_failed else WorkerLost("Another worker could not start.")
-            child.call(f"{__name__}:take_part", self, host, ports[0], rank, size)
-            return _outcome(inbox.get(), rank)
+            child.call(f"{__name__}:take_part", self, hosts, ports[0], rank)
+            outcome = _outcome(inbox.get(), rank)
+        if isinstance(outcome, WorkerLost):
+            report_loss(self.relay, str(outcome))
+        return outcome
 
 
 def _outcome(message: Message, rank: int) -> Any:
@@ -84,13 +87,13 @@ def prepare(job: Job, payload: bytes, host: str | None) -> int:
         raise lacking(str(error.name)) from None
     if host is None:
         return 0
-    family, _, _, _, address = socket.getaddrinfo(host.strip("[]"), 0, type=socket.SOCK_STREAM)[0]
+    family, _, _, _, address = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)[0]
     listener = _prepared["listener"] = socket.create_server(address, family=family)
     port: int = listener.getsockname()[1]
     return port
 
 
-def take_part(job: Job, host: str, port: int, rank: int, size: int) -> Any:
+def take_part(job: Job, hosts: list[str], port: int, rank: int) -> Any:
     """Join the other workers, and do the work."""
     # Only the child loads torch. Spark's own Python process imports this module too.
     from torch import distributed as dist
@@ -101,10 +104,12 @@ def take_part(job: Job, host: str, port: int, rank: int, size: int) -> Any:
     # Given no socket, torch would listen on every interface.
     listener = None if rank else _prepared["listener"].detach()
     wait = timedelta(seconds=job.timeout)
-    store = dist.TCPStore(host.strip("[]"), port, size, not rank, wait, master_listen_fd=listener)
+    size = len(hosts)
+    address = socket.getaddrinfo(hosts[rank], 0, type=socket.SOCK_STREAM)[0][4][0]
+    store = dist.TCPStore(hosts[0], port, size, not rank, wait, master_listen_fd=listener)
     is_heard = not rank and job.relay.exists()
     with (
-        joined(store, rank, size, job.timeout, on_loopback=job.is_local),
+        joined(store, rank, size, job.timeout, str(address)),
         relaying(job.relay) if is_heard else nullcontext() as on_progress,
     ):
         work, placement = _prepared["work"]

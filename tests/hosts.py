@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-ADDRESSES = [f"192.0.2.{number}" for number in (1, 2, 3)]  # reserved for examples; no route leads out
+ADDRESSES = [f"198.51.100.{number}" for number in (1, 2, 3)]  # reserved for examples; no route leads out
 INTERFACE = "lan"
 
 

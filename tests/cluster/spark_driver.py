@@ -3,6 +3,7 @@
 import json
 import runpy
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -48,7 +49,10 @@ frame.toArrow = frame.toPandas = frame.toLocalIterator = no_collect
 subspan.kg.train = partial(subspan.kg.train, on_progress=look)
 sys.argv = [sys.argv[1], "facts", "run", "3", "4"]
 runpy.run_path(sys.argv[0])
-seen = {"labels": [*labels], "addresses": [*addresses], "failure": error_of(fail)}
+with ThreadPoolExecutor(1) as thread:  # in which Spark has no active session
+    failure = thread.submit(error_of, fail).result()
+is_alive = spark.sparkContext._jsc is not None
+seen = {"labels": [*labels], "addresses": [*addresses], "failure": failure, "is_alive": is_alive}
 # To the executors, the driver's file is as absent as it would be on another machine's own disk.
 Path.touch = relay.Relay.pass_on = lambda *_: None
 Path("seen.json").write_text(json.dumps(seen | {"unshared": error_of(fail)}))

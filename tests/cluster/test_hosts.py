@@ -57,9 +57,10 @@ def test_torchrun_on_two_nodes(hosts, local_list):
     def start(port, restarts, command):
         launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--max-restarts={restarts}"]
         launcher += [f"--master-addr={ADDRESSES[1]}", f"--master-port={port}"]
+        program = ["-m", "--", "subspan", *command]  # without --, torchrun would take --run for its own
         environment = {"GLOO_SOCKET_IFNAME": INTERFACE, "OMP_NUM_THREADS": "1"}
         return [
-            hosts.start(1 + n, f"node{n}", *launcher, f"--node-rank={n}", "-m", "subspan", *command, **environment)
+            hosts.start(1 + n, f"node{n}", *launcher, f"--node-rank={n}", *program, **environment)
             for n in range(2)
         ]
 

@@ -5,15 +5,18 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import polars as pl
 import pytest
+from packaging.requirements import Requirement
 from runs import EXAMPLES
 
 from subspan import InputError, kg
 from subspan.cluster.launch import Placement
-from subspan.cluster.spark_session import cause_in, check_settings
+from subspan.cluster.spark_session import cause_in, check_settings, local_slots
 
 pyspark = pytest.importorskip("pyspark")
 WORLD = EXAMPLES / "world.tsv"
@@ -40,6 +43,7 @@ def test_on_two_executors(tmp_path):
     assert "Training" in seen["labels"]
     assert seen["addresses"] and all(address.endswith("127.0.0.1") for address in seen["addresses"])
     assert "ZeroDivisionError: worker 1 divides by zero" in seen["failure"]
+    assert seen["is_alive"], "a job from another thread stopped the user's session"
     assert "does not share" in seen["unshared"] and "NFS" in seen["unshared"]
 
 
@@ -64,6 +68,25 @@ def test_it_is_said_what_to_set(caplog):
     caplog.clear()
     check_settings(yarn | {"spark.executor.memoryOverhead": "6G"}, Placement(threads=2), 3 * 2**30)
     assert not caplog.text
+
+
+def test_a_task_may_have_a_fraction_of_a_core(caplog):
+    half = {"spark.master": "yarn", "spark.executor.cores": "2", "spark.task.cpus": "0.5"}
+    check_settings(half, Placement(), 0)
+    assert "takes 1 thread(s), and Spark reserves 0.5. Set spark.task.cpus=1" in caplog.text
+    assert "spark.executor.memoryOverhead=4096m" in caplog.text
+    assert local_slots("local[2]", half) == 4
+    assert local_slots("local[1]", {"spark.task.cpus": "0.1"}) == 10
+    assert local_slots("local-cluster[2,4,1024]", {"spark.task.cpus": "1.5"}) == 4
+
+
+def test_the_extra_asks_for_the_pyarrow_that_pyspark_needs():
+    def pyarrow_in(lines):
+        return next(each.specifier for each in map(Requirement, lines) if each.name == "pyarrow")
+
+    project = tomllib.loads((EXAMPLES.parent / "pyproject.toml").read_text())["project"]
+    (ours,) = pyarrow_in(project["optional-dependencies"]["spark"])
+    assert ours.version in pyarrow_in(metadata.requires("pyspark"))
 
 
 def test_the_cause_of_a_failed_job_is_found():

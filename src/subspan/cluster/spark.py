@@ -21,6 +21,7 @@ from subspan.cluster.spark_session import (
     check_settings,
     explained,
     local_slots,
+    running_settings,
     session_for,
     too_few_slots,
 )
@@ -45,13 +46,13 @@ def run_on_spark(
     for module in ("pyspark", "pandas", "pyarrow"):
         require_extra(module, "spark", "Running on Spark")
     master = str(placement.spark)
-    slots = local_slots(master)
+    slots = local_slots(master, running_settings())
     if placement.workers and slots and placement.workers > slots:
         raise too_few_slots(placement.workers)
     with ExitStack() as stack:
         session = stack.enter_context(session_for(master, placement, needed))
         context = session.sparkContext
-        check_settings(dict(context.getConf().getAll()), placement, needed)
+        check_settings(running_settings(), placement, needed)
         workers = placement.workers or int(
             session.conf.get("spark.executor.instances", None) or slots or 2
         )

@@ -43,13 +43,14 @@ def check_settings(conf: Mapping[str, str], placement: Placement, needed: int) -
             f"Spark gives its tasks no GPU. Start it with --conf {_GPUS}=1, and with "
             "spark.executor.resource.gpu.amount and spark.executor.resource.gpu.discoveryScript."
         )
-    cpus = int(conf.get(_CPUS, 1))
-    cores = int(conf.get("spark.executor.cores", cpus))
-    if (placement.threads or 1) > cpus:
-        message = "Each worker takes %s threads, and Spark reserves %s. Set %s=%s."
-        log.warning(message, placement.threads, cpus, _CPUS, placement.threads)
+    cpus = _task_cpus(conf)
+    cores = int(conf.get("spark.executor.cores", 1))
+    threads = placement.threads or 1
+    if threads > cpus:
+        message = "Each worker takes %s thread(s), and Spark reserves %g. Set %s=%s."
+        log.warning(message, threads, cpus, _CPUS, threads)
     elif cores > cpus and not placement.threads:
-        message = "Each worker gets %s thread(s). Fewer workers are quicker, with %s=%s."
+        message = "Each worker gets %g core(s). Fewer workers are quicker, with %s=%s."
         log.info(message, cpus, _CPUS, cores)
     wanted = _overhead_for(conf, needed)
     if wanted > _python_memory(conf):
@@ -60,11 +61,19 @@ def check_settings(conf: Mapping[str, str], placement: Placement, needed: int) -
         )
 
 
+def _task_cpus(conf: Mapping[str, str]) -> float:
+    return float(conf.get(_CPUS, 1))  # since Spark 4.3 it may be a fraction
+
+
+def _tasks_on(cores: int, conf: Mapping[str, str]) -> int:
+    return max(int(cores / _task_cpus(conf)), 1)
+
+
 def _overhead_for(conf: Mapping[str, str], needed: int) -> int:
     """Return the MiB that an executor's workers take, where containers enforce any limit."""
     if not conf.get("spark.master", "").startswith(("yarn", "k8s")):
         return 0
-    tasks = max(int(conf.get("spark.executor.cores", 1)) // int(conf.get(_CPUS, 1)), 1)
+    tasks = _tasks_on(int(conf.get("spark.executor.cores", 1)), conf)
     return tasks * math.ceil(max(needed, _LEAST_BYTES) / _MIB)
 
 
@@ -122,14 +131,23 @@ def lacking(module: str) -> InputError:
     )
 
 
-def local_slots(master: str) -> int | None:
+def running_settings() -> dict[str, str]:
+    """Return the settings of the Spark that this process has started, in any thread, or none."""
+    import pyspark
+
+    # `getActiveSession` would miss a session of another thread, and a context without a session.
+    context = pyspark.SparkContext._active_spark_context
+    return dict(context.getConf().getAll()) if context else {}
+
+
+def local_slots(master: str, conf: Mapping[str, str]) -> int | None:
     """Return the slots of a master on this machine, which its name gives away."""
     if cluster := re.fullmatch(r"local-cluster\[ *(\d+) *, *(\d+) *,.*\]", master):
-        return int(cluster[1]) * int(cluster[2])
+        return int(cluster[1]) * _tasks_on(int(cluster[2]), conf)
     local = re.fullmatch(r"local(?:\[(\d+|\*).*\])?", master)
     if not local:
         return None
-    return os.cpu_count() if local[1] == "*" else int(local[1] or 1)
+    return _tasks_on((os.cpu_count() or 1) if local[1] == "*" else int(local[1] or 1), conf)
 
 
 def too_few_slots(workers: int) -> InputError:
@@ -146,13 +164,10 @@ def session_for(master: str, placement: Placement, needed: int) -> Iterator[Any]
     import pyspark
     from pyspark.sql import SparkSession
 
-    if session := SparkSession.getActiveSession():
-        if session.sparkContext.master != master:
-            raise InputError(
-                f"The Spark session has the master {session.sparkContext.master}. "
-                "Give that as spark."
-            )
-        yield session
+    if running := running_settings().get("spark.master"):
+        if running != master:
+            raise InputError(f"The Spark session has the master {running}. Give that as spark.")
+        yield SparkSession.getActiveSession() or SparkSession.builder.getOrCreate()
         return
     java = Path(os.environ["JAVA_HOME"], "bin", "java") if os.environ.get("JAVA_HOME") else "java"
     if not shutil.which(java):

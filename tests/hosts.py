@@ -17,9 +17,10 @@ INTERFACE = "lan"
 class Hosts(ExitStack):
     """When its block ends, so do the namespaces and every process in them."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **environment):
         super().__init__()
         self.folder = folder
+        self._environment = os.environ | {"TMPDIR": str(folder)} | environment
         self._names = [f"subspan-{uuid.uuid4().hex[:8]}-{host}" for host in range(len(ADDRESSES))]
 
     def connect(self):
@@ -54,7 +55,8 @@ class Hosts(ExitStack):
         command = ["ip", "netns", "exec", self._names[host], *map(str, command)]
         with (self.folder / f"{name}.out").open("w") as out, (self.folder / f"{name}.err").open("w") as err:
             streams = {"stdin": subprocess.PIPE, "stdout": out, "stderr": err}
-            process = subprocess.Popen(command, cwd=self.folder, env=os.environ | environment, text=True, **streams)
+            environment = self._environment | environment
+            process = subprocess.Popen(command, cwd=self.folder, env=environment, text=True, **streams)
         self.enter_context(process)
         self.callback(process.kill)
         return process
@@ -68,11 +70,24 @@ class Hosts(ExitStack):
                 found.append(psutil.Process(int(number)))
         return found
 
-    def wait_until(self, is_done, seconds=200):
-        deadline = time.monotonic() + seconds
+    def find(self, host, text):
+        """Return the oldest process on a host whose command line has the text."""
+        found = []
+        for process in self.processes(host):
+            with suppress(psutil.NoSuchProcess):
+                if text in " ".join(process.cmdline()):
+                    found.append(process)
+        assert found, f"host {host} runs no {text}"
+        return min(found, key=psutil.Process.create_time)
+
+    def wait_until(self, is_done):
+        deadline = time.monotonic() + 300
         while not is_done():
             assert time.monotonic() < deadline, self.logs()
-            time.sleep(0.005)
+            time.sleep(0.05)
+
+    def read(self, name):
+        return (self.folder / name).read_text()
 
     def logs(self):
         return "\n".join(f"{path.name}:\n{path.read_text()[-2000:]}" for path in sorted(self.folder.glob("*.err")))

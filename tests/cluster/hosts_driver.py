@@ -1,4 +1,7 @@
-"""Run each line of standard input as a command, all in one Spark session, which is slow to start."""
+"""Run each line of standard input as a command, all in one Spark session, which is slow to start.
+
+A command's exit code and messages go to the file `ended`.
+"""
 
 import io
 import json
@@ -10,12 +13,15 @@ from pyspark.sql import SparkSession
 
 from subspan.cli import main
 
-session = SparkSession.builder.master(sys.argv[1]).config(map=json.loads(sys.argv[2])).getOrCreate()
+SLOT_CHECK = "spark.scheduler.barrier.maxConcurrentTasksCheck"
+settings = {"spark.ui.enabled": "false", f"{SLOT_CHECK}.interval": "1s", f"{SLOT_CHECK}.maxFailures": "300"}
+session = SparkSession.builder.master(sys.argv[1]).config(map=settings).getOrCreate()
 for line in sys.stdin:
-    outcome, *sys.argv[1:] = json.loads(line)
+    sys.argv[1:] = json.loads(line)
     try:
         with redirect_stderr(io.StringIO()) as err:
             main()
     except SystemExit as ending:
-        Path("outcome").write_text(json.dumps([ending.code, err.getvalue()]))
-        Path("outcome").replace(outcome)
+        # In two steps, so that the test never reads half of it.
+        Path("ending").write_text(json.dumps([ending.code, err.getvalue()]))
+        Path("ending").replace("ended")

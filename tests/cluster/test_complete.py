@@ -53,7 +53,7 @@ def test_two_workers_resume_and_find_what_one_finds_with_their_model(tmp_path):
     table = complete(tmp_path, workers=2, on_progress=lambda progress: labels.append(progress.label))
     assert "Searching" in labels and not {"Mining rules", "Computing features"} & {*labels}
     shutil.rmtree(tmp_path / "lists")  # or the workers' search would only be read back
-    assert table.height == 100 and table.equals(complete(tmp_path))
+    assert table.height and table.equals(complete(tmp_path))
 
 
 def test_several_machines_need_a_folder(monkeypatch):

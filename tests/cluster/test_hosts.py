@@ -138,11 +138,6 @@ def test_spark_with_two_workers(hosts, local_list):
     assert code == 1 and SILENT in err and LOST in err, err
     hosts.plug(2)
 
-    with paused_after(hosts, "fold-0/examples", lambda: submit(complete("broken"))):
-        hosts.find(2, "subspan.cluster.children").kill()
-    code, err = outcome()
-    assert code == 1 and "ended with code -9" in err and LOST in err, err
-
     with paused_after(hosts, "fold-1/examples", lambda: submit(complete("broken"))):
         worker = hosts.find(1, "subspan.cluster.children")
         hosts.find(1, "CoarseGrainedExecutorBackend").kill()

@@ -19,6 +19,7 @@ arguments, flags = parser.parse_known_args()
 
 
 def seconds_of(data, workers):
+    """Time one run in a new folder, so that no stage is resumed."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "subspan", "kg", "complete", data, "--run", folder, "--json"]
         _, costs = measure([*command, "--workers", workers, "--threads", 1, *flags])

@@ -27,6 +27,7 @@ from subspan.cluster.spark_session import (
 )
 from subspan.cluster.spark_task import Job
 from subspan.runs import scratch
+from subspan.runtime import progress
 from subspan.runtime.errors import WorkerLost
 from subspan.runtime.imports import require_extra
 from subspan.runtime.progress import OnProgress
@@ -49,6 +50,7 @@ def run_on_spark(
     slots = local_slots(master, running_settings())
     if placement.workers and slots and placement.workers > slots:
         raise too_few_slots(placement.workers)
+    progress.announce("Waiting for Spark")
     with ExitStack() as stack:
         session = stack.enter_context(session_for(master, placement, needed))
         context = session.sparkContext

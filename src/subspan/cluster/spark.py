@@ -3,7 +3,9 @@
 Spark only places them. They talk to each other through torch.distributed.
 """
 
+import math
 import sys
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -19,16 +21,19 @@ from subspan.cluster.spark_session import (
     check_settings,
     explained,
     local_slots,
+    running_settings,
     session_for,
     too_few_slots,
 )
 from subspan.cluster.spark_task import Job
 from subspan.runs import scratch
+from subspan.runtime import progress
 from subspan.runtime.errors import WorkerLost
 from subspan.runtime.imports import require_extra
 from subspan.runtime.progress import OnProgress
 
 _SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_FOR_CAUSE = 3  # after a worker is lost, since its own task may be about to say why
 
 
 def run_on_spark(
@@ -42,13 +47,14 @@ def run_on_spark(
     for module in ("pyspark", "pandas", "pyarrow"):
         require_extra(module, "spark", "Running on Spark")
     master = str(placement.spark)
-    slots = local_slots(master)
+    slots = local_slots(master, running_settings())
     if placement.workers and slots and placement.workers > slots:
         raise too_few_slots(placement.workers)
+    progress.announce("Waiting for Spark")
     with ExitStack() as stack:
         session = stack.enter_context(session_for(master, placement, needed))
         context = session.sparkContext
-        check_settings(dict(context.getConf().getAll()), placement, needed)
+        check_settings(running_settings(), placement, needed)
         workers = placement.workers or int(
             session.conf.get("spark.executor.instances", None) or slots or 2
         )
@@ -83,13 +89,17 @@ def _follow(session: Any, tasks: Any, relay: Relay, on_progress: OnProgress | No
 
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(inheritable_thread_target(session)(collect))
+        deadline = math.inf
         try:
-            while True:
+            while time.monotonic() < deadline:
                 is_done = wait([running], _SECONDS_BETWEEN_LOOKS).done
                 relay.pass_on(on_progress)
                 if is_done:
                     return list(running.result())
+                if relay.loss:
+                    deadline = min(deadline, time.monotonic() + _SECONDS_FOR_CAUSE)
+            raise WorkerLost(relay.loss)
         finally:
-            while not running.done():  # after Ctrl-C, or an error in the callback
+            while not running.done():  # after a loss, Ctrl-C, or an error in the callback
                 context.cancelJobsWithTag(tag)
                 wait([running], _SECONDS_BETWEEN_LOOKS)

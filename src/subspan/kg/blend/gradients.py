@@ -127,7 +127,7 @@ def _losses(work: Work, weight: Scalar, ratio: Scalar) -> float:
     for c in range(len(at.counts)):
         d.counts[c] = f32(ABSENT) if work.is_answer[c] else at.counts[c]
     competitors = softmax(at.shares, d.counts, d.masses)
-    loss = 0.0
+    loss = np.float64(0)
     pressure = f32(0)
     for c in range(len(at.counts)):
         count = f32(math.exp(at.counts[c]))
@@ -145,7 +145,7 @@ def _losses(work: Work, weight: Scalar, ratio: Scalar) -> float:
             d.shares[c] = -count * _sigmoid(competitors - at.shares[c])
             pressure -= d.shares[c]
     rows.add_scaled(pressure, d.masses, d.shares, len(d.shares))
-    return loss
+    return float(loss)
 
 
 @inner

@@ -9,6 +9,7 @@ from subspan.runs.settings import Table, merge
 
 FOLD_SHARE = 0.1
 _SMALL = 50_000  # facts; with fewer, features and the reranker take little of the time
+_TINY = 10_000  # facts
 _AT_THE_END = {"metric": "epoch_loss", "every": 10**9, "patience": 0}
 _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
@@ -32,8 +33,21 @@ def blend_defaults(preset: str, graph: Graph, optimizer: str | None, workers: in
     changes["blend.rule_proposals"] = 32
     # A large, dense graph shows its rules in few facts, and gives the reranker many examples.
     if not (len(graph.train) < _SMALL or _is_sparse(graph)):
-        changes |= {"rules.mined": 30, "rules.counted": 80, "blend.steps": 300}
+        rules = table["rules"]
+        changes["rules"] = {"mined": min(rules["mined"], 30), "counted": min(rules["counted"], 80)}
+        changes["blend.steps"] = 300
+    if len(graph.train) < _TINY:
+        changes |= _few_steps(table, 2 * len(graph.train))
     return merge(table, changes)
+
+
+def _few_steps(table: Table, visits: int) -> Table:
+    """Return overrides that train ComplEx in about 500 steps. On a tiny graph, more add nothing."""
+    batch = min(max(2 ** round(math.log2(visits / 16)), 64), 512)
+    task = {"chunk": max(batch // 4, 32), "group": 1}
+    if table["task"]["negatives"] != "all":
+        task["negatives"] = 256
+    return {"task": task, "train": {"batch_size": batch, "epochs": 30}}
 
 
 def rules_defaults(preset: str, graph: Graph) -> Table:
@@ -51,7 +65,7 @@ def _is_sparse(graph: Graph) -> bool:
 def _affordable_folds(preset: str, graph: Graph) -> int:
     facts = len(graph.train)
     if preset != "best":
-        return 3 if facts < 5000 else 1
+        return 3 if facts < 2500 else 2 if facts < 5000 else 1
     strength, cost = ("fast", 1) if _is_sparse(graph) else ("best", 3)
     epochs: int = member_defaults(strength, LEAD_MODEL, graph)["train"]["epochs"]
     return min(_FOLD_VISITS // (2 * facts * epochs * cost), 5)
@@ -67,6 +81,7 @@ def _affordable_share(graph: Graph, counted: int, effort: int) -> float:
 def _common_defaults(preset: str, graph: Graph, affordable_folds: int) -> Table:
     is_best = preset == "best"
     is_small = len(graph.train) < _SMALL
+    is_tiny = len(graph.train) < _TINY and not is_best
     # In a sparse graph few paths are short, and long ones are cheap to follow.
     effort = (3 if _is_sparse(graph) else 1) * (3 if is_best else 1)
     rules = {
@@ -90,8 +105,8 @@ def _common_defaults(preset: str, graph: Graph, affordable_folds: int) -> Table:
         "folds": min(wanted_folds, affordable_folds),
         "queries": max(2000, min(40_000 if is_best else 12_000, _SCORES // len(graph.entities))),
         "networks": 4 if is_best or is_small else 2,
-        "width": 64 if is_best else 48,
-        "steps": 2000 if is_best else 400,
+        "width": 32 if is_tiny else 64,
+        "steps": 2000 if is_best else 250 if is_tiny else 400,
     }
     # A query that the members miss is ranked among all entities, one relation at a time.
     tested = max(_TESTED_SCORES // (len(graph.entities) * min(len(graph.relations), 128)), 500)

@@ -42,7 +42,7 @@ class Reranker:
         It is the mean of all networks, unless `only` names one.
         """
         networks = self.networks if only is None else [self.networks[only]]
-        counts = np.where(is_real, np.float32(0), np.float32(ABSENT))
+        counts = np.where(is_real, 0, ABSENT).astype(np.float32)
         asked = np.full(len(counts), relations), features, counts
         layers = new_layers(networks[0], counts.shape[1])
         total = np.zeros_like(counts)

@@ -120,7 +120,7 @@ class RerankerTask(Task):
             examples.weights,
             examples.held_out / np.float32(lacking),
             model.mean,
-            1 / model.scale,
+            np.reciprocal(model.scale),
             random.standard_exponential(_NOISE + width, np.float32),
         )
         self._values = model.values.detach().numpy()

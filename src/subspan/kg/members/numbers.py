@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from subspan.kg.graph.facts import Ids
+from subspan.kg.graph.facts import Ids, evenly
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.names import Names
+from subspan.kg.io.literals import are_dates, as_date
 from subspan.kg.members.attribute import AttributeMember
 from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.member import Features, Queries, Training
@@ -109,6 +110,11 @@ class NumberMember(AttributeMember[Measures]):
         mean = ratios.sum(0) / counts.clip(1)
         return {"mean": mean, "max": ratios.max(0), "min": ratios.min(0), "has_values": counts > 0}
 
+    def _shown(self, row: int, entity: int) -> str:
+        values = self._values[row]
+        sample = pl.Series(evenly(values[np.isfinite(values)], _SAMPLE))
+        return as_date(float(values[entity])) if are_dates(sample) else f"{values[entity]:.6g}"
+
     def reason(self, head: int, relation: int, tail: int) -> str | None:
         ratios = np.nan_to_num(self._ratios(np.array([head]), relation, np.array([tail]))[:, 0])
         if ratios.max() < _TELLING:
@@ -116,8 +122,7 @@ class NumberMember(AttributeMember[Measures]):
         gap = self._gaps(relation)[ratios.argmax()]
         ends = (head, gap.of_head), (tail, gap.of_tail)
         ours, theirs = (
-            f"{self.graph.entities.label(end)} has {self._names.label(row)} "
-            f"{self._values[row, end]:.6g}"
+            f"{self.graph.entities.label(end)} has {self._names.label(row)} {self._shown(row, end)}"
             for end, row in ends
         )
         times = f"{np.exp(ratios.max()):.2g} times as common in this relation as by chance"

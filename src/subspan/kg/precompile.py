@@ -4,6 +4,7 @@ That process trains on a tiny graph, which puts the kernels in the cache. It lea
 that the real run needs first, so the two processes compile different ones.
 """
 
+import gc
 import logging
 import tempfile
 from collections.abc import Iterator
@@ -39,6 +40,7 @@ def precompiling(given: Table) -> Iterator[None]:
 
 def _rehearse(model: str, folder: Path) -> None:
     logging.disable()
+    gc.disable()  # compiling makes millions of objects
     # A failure here costs only time. The real run meets it too, and reports it.
     with suppress(Exception), machine.using_threads(1):
         if model == "blend":
@@ -66,5 +68,5 @@ def _rehearse_steps(model: str, folder: Path) -> None:
     given = {"task": {"model": model}, "train": {"epochs": 1}, "stop": {"metric": "epoch_loss"}}
     settings = planned(graph, given, 1)
     task = training_task(graph, settings, ALONE, is_tested=False)
-    vars(task)["evaluate"] = lambda split: {}
+    task.is_validated = False
     run_task(task, settings, folder)

@@ -15,7 +15,6 @@ from subspan.kg.graph.query_prior import sample_queries
 from subspan.runtime.progress import OnProgress, Progress
 
 PARTS = 5
-_FEWEST_OTHERS = 3000
 
 
 class Examples(NamedTuple):
@@ -46,6 +45,7 @@ class Examples(NamedTuple):
 def gather_examples(
     blend: BlendPredictor,
     most: int,
+    fewest_others: int,
     random: np.random.Generator,
     group: Group,
     on_progress: OnProgress | None,
@@ -55,7 +55,7 @@ def gather_examples(
     directed = range(2 * held_out.relations)
     answers = held_out.with_inverses()
     queries, weights = sample_queries(
-        blend.graph, directed, blend.query_prior, answers, most, _FEWEST_OTHERS, random, group
+        blend.graph, directed, blend.query_prior, answers, most, fewest_others, random, group
     )  # sync
     heads, relations, _ = queries.ids()
     candidates, features = _sync_features(blend, queries, group, on_progress)  # sync

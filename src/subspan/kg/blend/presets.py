@@ -37,14 +37,14 @@ def blend_defaults(preset: str, graph: Graph, optimizer: str | None, workers: in
         changes["rules"] = {"mined": min(rules["mined"], 30), "counted": min(rules["counted"], 80)}
         changes["blend.steps"] = 300
     if len(graph.train) < _TINY:
-        changes |= _few_steps(table, 2 * len(graph.train))
+        changes |= _few_steps(table, 2 * len(graph.train)) | {"blend.proposals": 32}
     return merge(table, changes)
 
 
 def _few_steps(table: Table, visits: int) -> Table:
     """Return overrides that train ComplEx in about 500 steps. On a tiny graph, more add nothing."""
     batch = min(max(2 ** round(math.log2(visits / 16)), 64), 512)
-    task = {"chunk": max(batch // 4, 32), "group": 1}
+    task = {"chunk": max(batch // 2, 32), "group": 1}
     if table["task"]["negatives"] != "all":
         task["negatives"] = 256
     return {"task": task, "train": {"batch_size": batch, "epochs": 30}}

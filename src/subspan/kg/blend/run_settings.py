@@ -46,8 +46,7 @@ class BlendRunSettings(GraphRunSettings):
                 table = merge(table, in_partitions(graph, self.task.partitions, self.task.dim))
         trainings = len(self.embedding_models) * (1 + self.blend.folds)
         budget = self.train.budget and self.train.budget / trainings
-        # A member serves its last weights, so its validation only goes to its log.
-        given = {"task.model": model, "task.valid_facts": 100, "train.budget": budget}
+        given = {"task.model": model, "train.budget": budget}
         return GraphRunSettings.parse(merge(table, self.common(), given))
 
     def as_begun(self, stage: _Stage, out: Path, group: Group) -> _Stage:

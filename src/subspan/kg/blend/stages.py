@@ -46,6 +46,9 @@ from subspan.runtime import clock, machine, progress
 from subspan.runtime.progress import OnProgress, labelled
 from subspan.runtime.version import __version__
 
+_OTHERS = 3000  # queries without a held-out answer, that the reranker learns from in each fold
+_OTHERS_IN_ALL = 4500  # unless the folds together would have more than this
+
 
 class BlendTraining:
     """Takes a blend from wherever its folder stands to its result. Every worker calls `run`."""
@@ -160,12 +163,13 @@ class BlendTraining:
 
     def _train_embeddings(self, graph: Graph, fold: int, model: str) -> Vectors:
         label = f"Fold {fold}, {model}" if fold else f"Member {model}"
-        on_progress = _without_detail(labelled(self.job.on_progress, label))
+        on_progress = labelled(self.job.on_progress, label)
         if not fold:
             progress.announce("Training embeddings")
         start = clock.now()
         bare = replace(graph.with_attributes(Attributes()), ontology=(), given_ontology=None)
         task, settings = self.member_task(model, bare, fold)  # sync
+        task.is_validated = False
         result = run_task(task, settings, self._stage(model, fold), on_progress=on_progress)  # sync
         # The stage's own time, which covers all its resumes, replaces what `_timed` will count.
         self._seconds += result.train_seconds - (clock.now() - start)
@@ -206,9 +210,10 @@ class BlendTraining:
     def _examples(self, blend: BlendPredictor, fold: int) -> list[Examples]:
         random = np.random.default_rng([self.settings.train.seed, fold])
         most = self.settings.blend.queries
+        others = min(_OTHERS_IN_ALL // (1 + self.settings.blend.folds), _OTHERS)
         with self._timed():
             on_progress = self._progress_of(fold)
-            return [gather_examples(blend, most, random, self.group, on_progress)]  # sync
+            return [gather_examples(blend, most, others, random, self.group, on_progress)]  # sync
 
     def summary(self, blend: BlendPredictor) -> Table:
         """Test the finished blend, and return those fields of the result."""
@@ -267,8 +272,3 @@ def fold_of(graph: Graph, fold: int, seed: int) -> Graph:
         return graph.with_splits(past.index(), window.index())
     rest, held_out, _ = hold_out(graph.train, seed + fold, (FOLD_SHARE, 0), trained_on=graph.valid)
     return graph.with_splits(rest.union(graph.valid), held_out)
-
-
-def _without_detail(on_progress: OnProgress | None) -> OnProgress | None:
-    """Hide the MRR, which is the untrained model's until the member's training ends."""
-    return (lambda done: on_progress(done._replace(detail=""))) if on_progress else None

@@ -51,6 +51,8 @@ class EvaluatedTask(Task):
     """What to add to the result."""
     is_tested = True
     """A run that only serves another, as a trial or a fold does, is not tested or calibrated."""
+    is_validated = True
+    """A blend's member keeps its last weights, so it needs no validation either."""
 
     def __init__(
         self,
@@ -76,7 +78,7 @@ class EvaluatedTask(Task):
         return self.model.vectors()
 
     def evaluate(self, split: Split) -> Metrics:
-        if split == "test" and not self.is_tested:
+        if not (self.is_tested if split == "test" else self.is_validated):
             return {}
         try:
             metrics = summarize(self._ranks(split))  # sync

@@ -17,7 +17,10 @@ from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.member import Features, Queries, Training, named
 from subspan.kg.members.scorer import Scorer
 from subspan.kg.members.settings import LEAD_MODEL
+from subspan.kg.ranking.ranker import Limited, Ranker
 from subspan.runs.settings import Table
+
+_FEW_ENTITIES = 5000
 
 
 class Embeddings(Scorer):
@@ -83,5 +86,7 @@ class Embeddings(Scorer):
     def export(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         return self.vectors.export()
 
-    def ranker(self) -> VectorPredictor:
-        return self._predictor
+    def ranker(self) -> Ranker:
+        # On a small graph, compiling the kernel for ranks would take longer than it saves.
+        is_small = len(self.graph.entities) < _FEW_ENTITIES
+        return Limited(self._predictor, self._predictor.everyone) if is_small else self._predictor

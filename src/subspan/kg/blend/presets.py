@@ -44,7 +44,7 @@ def blend_defaults(preset: str, graph: Graph, optimizer: str | None, workers: in
 def _few_steps(table: Table, visits: int) -> Table:
     """Return overrides that train ComplEx in about 500 steps. On a tiny graph, more add nothing."""
     batch = min(max(2 ** round(math.log2(visits / 16)), 64), 512)
-    task = {"chunk": max(batch // 2, 32), "group": 1}
+    task = {"chunk": max(batch // 4, 32), "group": 1}
     if table["task"]["negatives"] != "all":
         task["negatives"] = 256
     return {"task": task, "train": {"batch_size": batch, "epochs": 30}}

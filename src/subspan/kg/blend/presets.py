@@ -10,6 +10,8 @@ from subspan.runs.settings import Table, merge
 FOLD_SHARE = 0.1
 _SMALL = 50_000  # facts; with fewer, features and the reranker take little of the time
 _TINY = 10_000  # facts
+_MANY_ENTITIES = 20_000  # then narrower embeddings lose nothing, and are quicker
+_FEWEST_TESTED = 3000  # facts
 _AT_THE_END = {"metric": "epoch_loss", "every": 10**9, "patience": 0}
 _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
@@ -78,6 +80,16 @@ def _affordable_share(graph: Graph, counted: int, effort: int) -> float:
     return min(effort * max(_COUNTED_FACTS, len(graph.train) / 100) / total, 1)
 
 
+def _ranked_facts(graph: Graph) -> Table:
+    """Return how many facts validation and the test can afford to rank."""
+    # A query that the members miss is ranked among all entities, one relation at a time.
+    most = max(_TESTED_SCORES // (len(graph.entities) * min(len(graph.relations), 128)), 500)
+    sizes = {"valid_facts": most // 8} if most < len(graph.valid) else {}
+    if not graph.is_split_given:  # then nobody compares the figure with a published one
+        most = min(most, max(len(graph.train) // 100, _FEWEST_TESTED))
+    return sizes | {"test_facts": most if most < len(graph.test) else 0}
+
+
 def _common_defaults(preset: str, graph: Graph, affordable_folds: int) -> Table:
     is_best = preset == "best"
     is_small = len(graph.train) < _SMALL
@@ -108,11 +120,7 @@ def _common_defaults(preset: str, graph: Graph, affordable_folds: int) -> Table:
         "width": 32 if is_tiny else 64,
         "steps": 2000 if is_best else 250 if is_tiny else 400,
     }
-    # A query that the members miss is ranked among all entities, one relation at a time.
-    tested = max(_TESTED_SCORES // (len(graph.entities) * min(len(graph.relations), 128)), 500)
-    task = {"preset": preset, "test_facts": tested if tested < len(graph.test) else 0}
-    if tested < len(graph.valid):
-        task["valid_facts"] = tested // 8
+    task = {"preset": preset, **_ranked_facts(graph)}
     return {"task": task, "rules": rules, "blend": blend}
 
 
@@ -125,4 +133,6 @@ def member_defaults(
     if preset == "fast":
         epochs = min(epochs, max(_MOST_VISITS // (2 * len(graph.train)), 2))
     dim = presets.usual_dim(preset, model, graph)
+    if len(graph.entities) > _MANY_ENTITIES:
+        dim = table["task"]["dim"]
     return merge(table, {"task.dim": dim, "train.epochs": epochs, "stop": _AT_THE_END})

@@ -29,7 +29,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.split import hold_out, latest
 from subspan.kg.job import Job
 from subspan.kg.members.embeddings.choose import training_task
-from subspan.kg.members.embeddings.evaluation import EvaluatedTask
+from subspan.kg.members.embeddings.evaluation import EvaluatedTask, announce_sample
 from subspan.kg.members.embeddings.vectors import Vectors
 from subspan.kg.members.evidence import Evidence
 from subspan.kg.members.member import Training
@@ -220,6 +220,7 @@ class BlendTraining:
         progress.announce("Testing")
         graph = self.graph
         test = self.tested.with_inverses()
+        announce_sample(self.tested, graph)
 
         def ranks(ranker: Ranker, label: str) -> Ranks:
             on_progress = labelled(self.job.on_progress, label)

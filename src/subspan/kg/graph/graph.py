@@ -68,6 +68,8 @@ class Graph:
     """What is needed to separate the names that are merged, if any are."""
     schema: Schema | None = None
     """How a database or wide tables became the graph. Other data has none."""
+    is_split_given: bool = True
+    """False just after reading, if the facts were split for the user. It is not stored."""
     node_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each id group of a Neo4j export, the properties of a node that its name may be."""
 

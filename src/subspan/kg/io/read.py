@@ -96,7 +96,7 @@ def read_graph(
             log.warning(
                 "Too few facts share their names to hold any out, so the model cannot be tested."
             )
-        graph = replace(graph, train=train, valid=valid, test=test)
+        graph = replace(graph, train=train, valid=valid, test=test, is_split_given=False)
         graph = graph if by_time else replace(graph, dates=None)
     else:
         _warn_if_dated(graph)

@@ -19,6 +19,7 @@ from subspan.runtime.progress import OnProgress, Progress
 
 _WORK = 5 * 10**11  # in a search at most, unless more is asked for; about 15 s of one core
 _CHOICE = 8  # a search chooses among this many times the queries that it can afford
+_BLOCKS_AT_ONCE = 64
 _LOWEST = -1e30  # a logit; differences from it are still finite
 
 
@@ -98,7 +99,8 @@ class Shortlist:
 
         blocks = predictor.blocks(relations)
         parts = []
-        for block, part in zip(blocks, sync_map(work, blocks, self._group), strict=True):  # sync
+        found = sync_map(work, blocks, self._group, _BLOCKS_AT_ONCE)
+        for block, part in zip(blocks, found, strict=True):  # sync
             parts.append(part)
             self.searched += block.stop - block.start
             if on_progress:

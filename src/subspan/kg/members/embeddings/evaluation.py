@@ -6,6 +6,7 @@ import math
 from subspan.cluster.group import Group
 from subspan.engine.settings import MAY_CHANGE, RunSettings
 from subspan.engine.task import Metrics, Split, Task
+from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
 from subspan.kg.members.embeddings.model import Model
 from subspan.kg.members.embeddings.predictor import VectorPredictor
@@ -101,9 +102,8 @@ class EvaluatedTask(Task):
         return vars(self.predictor.fit_calibration(facts, None, self._on_progress))
 
     def summary(self) -> Table:
-        if self.is_tested and len(self._ranked["test"]) < len(self.graph.test):
-            message = "The test ranks %s of the %s test facts. `kg evaluate` ranks them all."
-            log.info(message, f"{len(self._ranked['test']):,}", f"{len(self.graph.test):,}")
+        if self.is_tested:
+            announce_sample(self._ranked["test"], self.graph)
         return self.extras
 
     def baseline(self) -> Metrics:
@@ -116,6 +116,13 @@ class EvaluatedTask(Task):
 
     def data(self) -> Table:
         return self.graph.to_state()
+
+
+def announce_sample(tested: Facts, graph: Graph) -> None:
+    """Say so if the test ranks only some of the test facts."""
+    if len(tested) < len(graph.test):
+        message = "The test ranks %s of the %s test facts. `kg evaluate` ranks them all."
+        log.info(message, f"{len(tested):,}", f"{len(graph.test):,}")
 
 
 def _validating(done: Progress) -> None:

@@ -12,6 +12,7 @@ _SMALL = 50_000  # facts; with fewer, features and the reranker take little of t
 _TINY = 10_000  # facts
 _MANY_ENTITIES = 20_000  # then narrower embeddings lose nothing, and are quicker
 _FEWEST_TESTED = 3000  # facts
+_VERY_SPARSE = 3  # facts for each entity
 _AT_THE_END = {"metric": "epoch_loss", "every": 10**9, "patience": 0}
 _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
@@ -37,9 +38,15 @@ def blend_defaults(preset: str, graph: Graph, optimizer: str | None, workers: in
     if not (len(graph.train) < _SMALL or _is_sparse(graph)):
         rules = table["rules"]
         changes["rules"] = {"mined": min(rules["mined"], 30), "counted": min(rules["counted"], 80)}
-        changes["blend.steps"] = 300
+    density = len(graph.train) / len(graph.entities)
     if len(graph.train) < _TINY:
         changes |= _few_steps(table, 2 * len(graph.train)) | {"blend.proposals": 32}
+    elif _is_sparse(graph) and density > _VERY_SPARSE:
+        # Only the sparsest graphs need all the visits that ComplEx would get alone.
+        epochs = math.ceil(table["train"]["epochs"] * _VERY_SPARSE / density)
+        changes |= {"train.epochs": epochs, "task.negatives": 256}
+    if density > _VERY_SPARSE and len(graph.train) >= _SMALL:
+        changes["blend.steps"] = 300
     return merge(table, changes)
 
 

@@ -1,5 +1,6 @@
 """From a file of facts to its missing facts, in one call."""
 
+import gc
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -105,6 +106,7 @@ def complete(
     def work(group: Group, on_progress: OnProgress | None) -> tuple[pl.DataFrame, list[str]]:
         sync_require_shared(training.folder.path, group)
         training.train(group, on_progress)  # sync
+        gc.collect()  # training's indexes hold cycles, and the run is about to build its own
         model = GroupRun(training.folder.path, group)
         trial = trial_of(model, relations, progress.labelled(on_progress, "Trial"))  # sync
         progress.announce("Finding missing facts")

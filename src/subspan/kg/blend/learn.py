@@ -79,6 +79,8 @@ def train_reranker(
 
 def _are_given_away(graph: Graph, examples: Examples, rows: Ids) -> Flags:
     """Find the candidates that a duplicate states. They are easy, and are never suggested."""
+    if graph.train.is_on_disk:  # too large to search for duplicates
+        return np.zeros(examples.candidates[rows].shape, np.bool_)
     graph = graph.with_splits(graph.train, graph.valid)
     candidates = examples.candidates[rows].clip(0)
     ends = examples.heads[rows, None], examples.relations[rows, None], candidates.astype(np.int64)

@@ -16,6 +16,7 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.query_prior import MISSING, scaled_down
 from subspan.kg.graph.sparse import Sparse
 from subspan.kg.members.evidence import Evidence
+from subspan.kg.members.member import block_size
 from subspan.kg.members.settings import MemberSettings
 from subspan.kg.predictor import Assessment, Path, Predictor
 from subspan.runs.settings import Table
@@ -41,7 +42,7 @@ class BlendPredictor(Predictor):
     def __init__(
         self, graph: Graph, ensemble: Ensemble, reranker: Reranker, scaling: Scaling
     ) -> None:
-        super().__init__(graph, 128)
+        super().__init__(graph, block_size(graph))
         self.ensemble = ensemble
         self.reranker = reranker
         self.scaling = scaling

@@ -121,6 +121,11 @@ class Member(ABC):
         return None
 
 
+def block_size(graph: Graph) -> int:
+    """Return how many queries to take at once, so that their scores take about 64 MB."""
+    return min(max(2**24 // len(graph.entities), 8), 128)
+
+
 def named(names: Sequence[str], columns: Floats) -> Features:
     """Return the features in an array [query, candidate, feature] by name."""
     return dict(zip(names, np.moveaxis(columns, -1, 0), strict=True))

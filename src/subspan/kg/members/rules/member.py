@@ -12,7 +12,15 @@ from subspan.compiled.rows import Floats
 from subspan.compiled.threads import for_each
 from subspan.kg.graph.facts import Facts, Ids, locate
 from subspan.kg.members.evidence import Evidence
-from subspan.kg.members.member import Features, Member, Queries, Training, gap_to_best, named
+from subspan.kg.members.member import (
+    Features,
+    Member,
+    Queries,
+    Training,
+    block_size,
+    gap_to_best,
+    named,
+)
 from subspan.kg.members.rules.confidence import Count, PairCounter, is_strong
 from subspan.kg.members.rules.mine import count, mine_rules
 from subspan.kg.members.rules.rules import Rules, with_beginnings
@@ -218,7 +226,7 @@ class _RulesAlone(Ranker):
     mixes_relations = False
 
     def __init__(self, member: RuleMember) -> None:
-        super().__init__(member.graph, 128)
+        super().__init__(member.graph, block_size(member.graph))
         self._member = member
 
     def padded_scores(self, heads: Ids, relations: Ids, candidates: Ids) -> Floats:

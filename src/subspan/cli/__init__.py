@@ -13,7 +13,7 @@ import subspan
 from subspan.cli import experiments, kg, options, stream
 from subspan.cli.spelling import as_flags
 from subspan.cli.stdout import reserved_stdout
-from subspan.runtime.errors import InputError, RunError, is_out_of_memory, printable
+from subspan.runtime.errors import InputError, RunError, is_broken_pipe, is_out_of_memory, printable
 from subspan.runtime.urls import without_passwords
 
 
@@ -109,9 +109,9 @@ def main() -> None:
     try:
         with reserved_stdout():
             app(prog_name="subspan")
-    except BrokenPipeError:  # the reader has seen enough, as `head` does
-        sys.exit(1)
     except (InputError, RunError, OSError) as error:
+        if is_broken_pipe(error):  # the reader has seen enough, as `head` does
+            sys.exit(1)
         lines = as_flags(without_passwords(str(error))).split("\n")
         print("Error:", "\n".join(map(printable, lines)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

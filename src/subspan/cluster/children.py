@@ -15,7 +15,7 @@ import threading
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import IO, Any, Literal, NamedTuple, Self
 
 from subspan.runtime.errors import RunError, is_out_of_memory, kind_of
@@ -23,6 +23,8 @@ from subspan.runtime.errors import RunError, is_out_of_memory, kind_of
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[1:]; from subspan.cluster.children import serve; serve()"
 )
+_TERMINATE = None  # sent in place of a call
+_POLL_SECONDS = 0.2
 _to_parent: IO[bytes]
 
 
@@ -37,7 +39,7 @@ class Message(NamedTuple):
 class Child:
     """A process that lives for a block, and puts its messages in `inbox`.
 
-    When the block ends it gets SIGTERM, and `grace` seconds later it is killed.
+    When the block ends it is killed. With a `grace`, it gets SIGTERM that many seconds before.
     """
 
     def __init__(
@@ -52,14 +54,19 @@ class Child:
             stdout=subprocess.PIPE,
             env={**os.environ, **environment},
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same on Windows
         )
         threading.Thread(target=self._listen, daemon=True).start()
 
     def call(self, function: str, *arguments: Any) -> None:
         """Have it call `module:function`, once it has answered earlier calls."""
+        self._order((function, arguments))
+
+    def _order(self, order: tuple[str, Any] | None) -> None:
         assert self._process.stdin
-        with suppress(BrokenPipeError):  # `ended` is on its way
-            pickle.dump((function, arguments), self._process.stdin)
+        # If the pipe is closed, `ended` is on its way. Windows gives EINVAL for that, not EPIPE.
+        with suppress(OSError):
+            pickle.dump(order, self._process.stdin)
             self._process.stdin.flush()
 
     def _listen(self) -> None:
@@ -74,15 +81,24 @@ class Child:
 
     def __exit__(self, *_: object) -> None:
         try:
-            self._process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(self._grace)
+            if self._grace:
+                # The child raises the signal itself, because on Windows `terminate` kills at once.
+                self._order(_TERMINATE)
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(self._grace)
         finally:
             self._process.kill()
             self._process.wait()
-            with suppress(BrokenPipeError):
+            with suppress(OSError):
                 assert self._process.stdin
                 self._process.stdin.close()
+
+
+def next_message(inbox: "SimpleQueue[Message]") -> Message:
+    """Wait for a message. On Windows, Ctrl-C cannot interrupt a `get` without a timeout."""
+    while True:
+        with suppress(Empty):
+            return inbox.get(timeout=_POLL_SECONDS)
 
 
 def tell(value: Any) -> None:
@@ -103,7 +119,11 @@ def serve() -> None:
     def listen() -> None:
         try:
             while True:
-                calls.put(pickle.load(orders))
+                order = pickle.load(orders)
+                if order is _TERMINATE:
+                    signal.raise_signal(signal.SIGTERM)
+                else:
+                    calls.put(order)
         except Exception as error:
             if not isinstance(error, EOFError | pickle.UnpicklingError):
                 traceback.print_exc()
@@ -129,5 +149,5 @@ def _send(kind: str, value: Any) -> None:
     try:
         _to_parent.write(message)
         _to_parent.flush()
-    except BrokenPipeError:
+    except OSError:  # the parent has ended
         os._exit(1)

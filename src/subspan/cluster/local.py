@@ -17,7 +17,7 @@ import cloudpickle
 import psutil
 from torch import distributed as dist
 
-from subspan.cluster.children import Child, Message, tell
+from subspan.cluster.children import Child, Message, next_message, tell
 from subspan.runtime import machine
 from subspan.runtime.errors import InputError, WorkerLost
 
@@ -44,7 +44,7 @@ def local_workers(member: Callable[[int], object], size: int, timeout: float) ->
             child = stack.enter_context(Child(inbox))
             child.call(f"{__name__}:follow", work, meeting, rank, size, timeout)
         for _ in range(1, size):
-            _, kind, value = inbox.get()
+            _, kind, value = next_message(inbox)
             if kind != "told":
                 raise WorkerLost(f"A worker {kind} as it started: {value}")
         try:

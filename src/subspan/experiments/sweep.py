@@ -9,7 +9,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from subspan.cluster.children import Child, Message
+from subspan.cluster.children import Child, Message, next_message
 from subspan.experiments.grid import Grid, read_grid
 from subspan.experiments.results import (
     DONE,
@@ -155,7 +155,7 @@ class _Dealer:
             while waiting and self._has_room(waiting[0][0]):
                 self._start(*waiting.popleft())
             on_change(list(self._runs))
-            child, kind, value = self._inbox.get()
+            child, kind, value = next_message(self._inbox)
             if kind == "told":
                 self._hear(child, value)
             elif kind == "returned" and value == "ready":
@@ -238,7 +238,7 @@ class _Dealer:
         child = next(iter(self._places))
         child.call(f"{self._module}:{function}", self._grid, self._folder, *arguments)
         while True:
-            child, kind, value = self._inbox.get()
+            child, kind, value = next_message(self._inbox)
             if kind == "told":
                 self._hear(child, value)
             elif kind == "raised":

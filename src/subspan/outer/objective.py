@@ -147,8 +147,8 @@ class Objective:
             for bend, column in zip(bends, columns, strict=True):
                 found = grad(slope, outputs, column, retain_graph=True, materialize_grads=True)
                 bend += _joined(found)
-        gradient = columns.double() @ slope.detach().double()
-        curvature = columns.double() @ bends.double().T
+        gradient = _double(columns) @ _double(slope.detach())
+        curvature = _double(columns) @ _double(bends).T
         examples, loss = _measure_loss(probe)
         return examples, torch.cat([loss, gradient.cpu(), curvature.flatten().cpu()])
 
@@ -209,6 +209,11 @@ def _require_outputs(outputs: Sequence[object]) -> None:
             "natural_gradient and gauss_newton need a loss that calls model(...), and a model that "
             "returns tensors, alone or in a tuple or dict. Choose another outer.solver."
         )
+
+
+def _double(tensor: Tensor) -> Tensor:
+    """Apple's GPUs have no float64, so their tensors move to the CPU."""
+    return (tensor.cpu() if tensor.is_mps else tensor).double()
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:

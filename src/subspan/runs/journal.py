@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from subspan.runtime.errors import DamagedFile
-from subspan.runtime.files import strict_json, writing
+from subspan.runtime.files import flush_descriptor, strict_json, writing
 
 
 class Journal:
@@ -26,7 +26,7 @@ class Journal:
     def flush(self) -> int:
         """Put the file on disk, and return its length."""
         with writing(self._file.name):
-            os.fsync(self._file.fileno())
+            flush_descriptor(self._file.fileno())
         return self._file.tell()
 
     def close(self) -> None:

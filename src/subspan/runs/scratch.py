@@ -6,6 +6,8 @@ finished file moves into the run without a copy. Anything else uses the system's
 
 import atexit
 import functools
+import gc
+import logging
 import shutil
 import tempfile
 import uuid
@@ -18,6 +20,7 @@ import filelock
 
 from subspan.runtime.errors import InputError
 
+log = logging.getLogger(__name__)
 NAME = ".scratch"
 _current: ContextVar["_Scratch | None"] = ContextVar("scratch", default=None)
 
@@ -53,13 +56,28 @@ class _Scratch(ExitStack):
 @contextmanager
 def _held(path: Path) -> Iterator[None]:
     """Lock a folder for a block, and then remove it."""
-    with filelock.FileLock(path.with_suffix(".lock"), timeout=0) as lock:
-        try:
-            yield
-        finally:
-            shutil.rmtree(path, ignore_errors=True)
-            with suppress(OSError):
-                Path(lock.lock_file).unlink()
+    lock = filelock.FileLock(path.with_suffix(".lock"), timeout=0)
+    lock.acquire()
+    try:
+        yield
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+        lock.release()  # first, because Windows cannot remove an open file
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
+        if path.exists():  # nor a mapped one, and the caller may still hold its array
+            atexit.register(_remove_if_empty, path.parent)
+            atexit.register(_remove_at_exit, path)  # the last registered runs first
+
+
+def _remove_at_exit(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():  # garbage may still map its files
+        gc.unfreeze()  # the command freezes all objects as it ends
+        gc.collect()
+        shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        log.warning("Cannot remove %s, whose files may be in use. Delete it later.", path)
 
 
 def _remove_if_empty(folder: Path) -> None:
@@ -84,5 +102,5 @@ def folder() -> Path:
 @functools.cache
 def _temporary() -> Path:
     path = Path(tempfile.mkdtemp(prefix="subspan-"))
-    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    atexit.register(_remove_at_exit, path)
     return path

@@ -1,7 +1,9 @@
 """The ways a call can go wrong, and help for misspelt names."""
 
 import difflib
+import errno
 import heapq
+import sys
 from collections.abc import Iterable, Sequence
 
 from subspan.runtime.urls import without_passwords
@@ -60,6 +62,13 @@ def is_out_of_memory(error: Exception) -> bool:
     """Say whether an allocation failed. torch has a class for that on a GPU, but not on the CPU."""
     is_torchs = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(error)
     return isinstance(error, MemoryError) or is_torchs
+
+
+def is_broken_pipe(error: Exception) -> bool:
+    """Say whether a pipe's reader has left. Windows gives EINVAL for that, with no file's name."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None
+    return isinstance(error, BrokenPipeError)
 
 
 def printable(text: str) -> str:

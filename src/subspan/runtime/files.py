@@ -4,10 +4,11 @@ import errno
 import json
 import math
 import os
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +53,20 @@ def replacing(path: Path) -> Iterator[Path]:
     flush_folder(path.parent)
 
 
+def flush_descriptor(descriptor: int) -> None:
+    """Wait until what was written to an open file is on disk."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # there, fsync leaves it in the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # some file systems, such as network shares, do not support it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 def flush_file(path: Path) -> None:
     """Wait until a file's content is on disk."""
     with path.open("rb+") as file:
-        os.fsync(file.fileno())
+        flush_descriptor(file.fileno())
 
 
 def flush_folder(path: Path) -> None:
@@ -63,7 +74,7 @@ def flush_folder(path: Path) -> None:
     if os.name == "posix":
         folder = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            flush_descriptor(folder)
         finally:
             os.close(folder)
 

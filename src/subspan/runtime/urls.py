@@ -1,7 +1,9 @@
-"""Recognise a database's URL, and keep its password out of text."""
+"""Recognise or make a database's URL, and keep its password out of text."""
 
 import os
 import re
+from pathlib import PurePath
+from urllib.parse import quote
 
 _SCHEME = r"\b(?!(?:https?|ftp|file|s3a?|gs|hdfs):)[a-z][\w+]+"
 _SECRET_KEY = r"\b(?:\w*(?:password|token|secret)|passwd|pwd|odbc_connect)="
@@ -18,6 +20,11 @@ def is_url(source: object) -> bool:
     if not isinstance(source, str) or not _URL.fullmatch(source):
         return False
     return not os.path.exists(source)  # noqa: PTH110, because Path raises for a very long name
+
+
+def sqlite_uri(path: PurePath, mode: str) -> str:
+    """Return a file's URI. SQLite refuses the host that `as_uri` gives a Windows network path."""
+    return f"file:{quote(os.fsencode(path), safe='')}?mode={mode}"
 
 
 def has_password(value: object) -> bool:

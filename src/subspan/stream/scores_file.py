@@ -2,7 +2,6 @@
 
 import logging
 import mmap
-import os
 import sys
 import zlib
 from collections.abc import Callable, Mapping
@@ -14,6 +13,7 @@ import polars as pl
 
 from subspan.runs import outputs
 from subspan.runtime.errors import InputError
+from subspan.runtime.files import flush_descriptor
 from subspan.stream.rarity import Rarity
 from subspan.stream.summary import Summary
 from subspan.tables import save
@@ -168,7 +168,7 @@ class Scores:
         """Put the file on disk, and return how far it is."""
         self.wait()
         if self._file:
-            os.fsync(self._file.fileno())
+            flush_descriptor(self._file.fileno())
         return {
             "bytes": self._bytes,
             "checksum": self._checksum,

@@ -70,7 +70,7 @@ class Criterion(NamedTuple):
         if (is_counted := self.counted(target)) is not None:
             weights = self.options.get("weight")
             kept = target[is_counted]
-            count = len(kept) if weights is None else float(weights[kept].double().sum())
+            count = len(kept) if weights is None else float(weights[kept].cpu().double().sum())
         elif self.is_torchs and isinstance(target, Tensor):
             count = examples if self.options.get("reduction") == "batchmean" else target.numel()
         if self.options.get("reduction") == "sum":

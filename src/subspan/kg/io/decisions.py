@@ -21,10 +21,12 @@ from subspan.kg.graph.same import SAME_AS, Pair, as_pairs, is_same_as, pair_of
 from subspan.kg.io import numbers
 from subspan.runs.migrations import upgrade_decision, upgrade_decisions_table
 from subspan.runtime.errors import DamagedFile, InputError, RunError
+from subspan.runtime.urls import sqlite_uri
 
 log = logging.getLogger(__name__)
 ACCEPT, REJECT, UNDO = DECISIONS = ("accept", "reject", "undo")
 _WAIT = 60  # seconds, for another writer
+_READER_WAIT = 10  # seconds; subspan's own reads are brief, so a longer one is another program's
 _COLUMNS = pl.Schema(
     dict.fromkeys(("head", "relation", "tail", "decision", "time"), pl.String)
     | {"retracted": pl.Boolean, "reviewer": pl.String, "group": pl.String}
@@ -242,14 +244,16 @@ class Decisions:
 
     @contextmanager
     def _connected(self, mode: str) -> Iterator[sqlite3.Connection]:
-        address = f"{self._path.resolve().as_uri()}?mode={mode}"
+        address = sqlite_uri(self._path.resolve(), mode)
         try:
             with closing(sqlite3.connect(address, _WAIT, uri=True)) as connection, connection:
+                connection.execute("PRAGMA fullfsync = ON")  # macOS needs it to reach the disk
                 yield connection
         except sqlite3.OperationalError as error:
-            raise RunError(
-                f"Cannot use {self._path}: {error}. Check its folder's permissions and free space."
-            ) from None
+            cure = "Check its folder's permissions and free space."
+            if "is locked" in str(error):
+                cure = "Another program is using it. Close it there, and try again."
+            raise RunError(f"Cannot use {self._path}: {error}. {cure}") from None
         except sqlite3.DatabaseError as error:
             raise DamagedFile(f"{self._path} is damaged ({error}). Restore it.") from None
 
@@ -288,6 +292,7 @@ class Decisions:
         with self._connected("rwc") as connection:
             connection.execute("PRAGMA synchronous = EXTRA")
             connection.execute("BEGIN IMMEDIATE")
+            connection.execute(f"PRAGMA busy_timeout = {_READER_WAIT * 1000}")
             yield connection
 
     def _log(self) -> _Log:

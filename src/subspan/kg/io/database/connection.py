@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from subspan.runtime.errors import InputError, RunError
 from subspan.runtime.imports import require_extra
+from subspan.runtime.urls import sqlite_uri
 from subspan.tables.databases import Database
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ def _with_defaults(text: str) -> "URL":
 
 
 def _open_file(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+    connection = sqlite3.connect(sqlite_uri(path.absolute(), "ro"), uri=True)
     connection.text_factory = partial(str, encoding="utf-8", errors="replace")
     return connection
 

@@ -10,9 +10,10 @@ from subspan.runs.settings import Table
 
 @dataclass
 class Position:
-    """With the seed, this decides every draw that is still to come. Only the Trainer changes it.
+    """With the seed, this decides every draw that is still to come.
 
-    Workers that split an epoch count its batches together.
+    Only the Trainer and its Validation change it. Workers that split an epoch count its batches
+    together.
     """
 
     epoch: int = 0  # whole epochs done

@@ -27,7 +27,8 @@ from subspan.engine.position import Position, limit_reached
 from subspan.engine.settings import RunSettings
 from subspan.engine.signals import HeldSignals
 from subspan.engine.stopping import Stopping, require_finite
-from subspan.engine.task import Loss, Metrics, Task
+from subspan.engine.task import Loss, Task
+from subspan.engine.validation import Measured, Validation
 from subspan.optim import pipeline
 from subspan.optim.gradients import Gradients
 from subspan.optim.updater import IdleUpdater, Updater
@@ -83,14 +84,6 @@ class Trainer:
         self._examples = 0  # that this worker has stepped on in the round, for `outer.share`
         self._seed = seeds.of_worker(settings.train.seed, group.rank)
         self._total_steps = task.steps_per_epoch and task.steps_per_epoch * settings.train.epochs
-        self._checked: dict[int, tuple[Metrics, Metrics]] = {}  # the last check, by its step
-        self._detail = ""  # the last metrics, for the progress bar
-
-        if (settings.train.validate_every or 0) > (self._total_steps or math.inf):
-            log.warning(
-                "train.validate_every is more than the run's %s steps, so no check will count.",
-                f"{self._total_steps:,}",
-            )
 
         updates = None
         if self._total_steps is not None:
@@ -114,6 +107,9 @@ class Trainer:
         self._rounds = Rounds(task.shared, settings.outer, group) if has_rounds else None
         self._stopping = Stopping(settings.stop, task.metric)
         self._checkpoints = Checkpoints(folder, group, settings.train.checkpoint_every)
+        self._validation = Validation(
+            task, settings.train, self._updater, self._stopping, self._checkpoints
+        )
         self._signals = HeldSignals()
 
     def run(self, force: bool) -> str:
@@ -131,10 +127,11 @@ class Trainer:
                     self._began = clock.now() - at.train_seconds
                 reason = self._sync_train()
                 if at.judged_step < at.step:  # the end came unforeseen, between two checks
-                    self._sync_validated(self._sync_measure()[1], math.nan)
+                    _, valid = self._validation.sync_measure(at)
+                    self._validation.sync_keep_if_best(at, valid, math.nan)
                 self._sync_checkpoint()
                 if not at.best_file:
-                    self._sync_keep_weights({})
+                    self._validation.sync_keep_weights(at, {})
                 return reason
             except Divergence as error:
                 self._checkpoints.log(event="diverged", step=at.step, cause=str(error))
@@ -162,7 +159,8 @@ class Trainer:
                 at.batch = at.loss_sum = 0
             require_finite(self._task.shared)
             is_due = self._stopping.needs_metrics(at.epoch) or self._reason()
-            self._sync_end_epoch(self._sync_measure() if is_due else None, epoch_loss)
+            metrics = self._validation.sync_measure(at) if is_due else None
+            self._sync_end_epoch(metrics, epoch_loss)
             self._sync_report()
             self._sync_pause()
         return self._reason()
@@ -221,26 +219,9 @@ class Trainer:
                 event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record
             )
             at.train_seconds += record["seconds"]
-        if self._passes_check(at.step - steps, at.step):
-            self._sync_check()
+        if self._validation.is_due(at.step - steps, at.step):
+            self._validation.sync_check(at)
         return True
-
-    def _passes_check(self, before: int, after: int) -> bool:
-        """Say whether `train.validate_every` falls due between two counts of steps."""
-        every = self._settings.train.validate_every
-        return bool(every and after // every > before // every)
-
-    def _sync_check(self) -> None:
-        """Validate within an epoch."""
-        at = self.position
-        require_finite(self._task.shared)
-        train, valid = self._sync_measure()
-        self._checked = {at.step: (train, valid)}
-        loss = at.loss_sum / at.batch
-        self._log_metrics(train, valid, loss)
-        improved = self._sync_validated(valid, loss)
-        self._stopping.check(at.epoch, valid, loss, is_within=True)
-        self._updater.observe(improved, self._stopping.watched(valid, loss))
 
     def _steps(self, batches: Batches) -> list[float]:
         """Take this worker's steps of a round, and return their losses."""
@@ -275,12 +256,13 @@ class Trainer:
             if settings.outer.share:
                 self._examples += self._task.examples_in(batch) or settings.train.batch_size
             if self._on_progress:
-                self._on_progress(Progress("Training", step + 1, self._total_steps, self._detail))
+                detail = self._validation.detail
+                self._on_progress(Progress("Training", step + 1, self._total_steps, detail))
             elapsed = clock.now() - self._began
             if self._stopping.reason or elapsed >= budget:
                 break
             if not self._rounds:
-                if not self._may_run_ahead(losses) or self._passes_check(step, step + 1):
+                if not self._may_run_ahead(losses) or self._validation.is_due(step, step + 1):
                     break
                 self._updater.elapsed = elapsed
 
@@ -332,31 +314,18 @@ class Trainer:
         if self._agreed.signal:
             self._signals.release(self._agreed.signal)
 
-    def _sync_measure(self) -> tuple[Metrics, Metrics]:
-        """Return the training and validation metrics."""
-        if self.position.step in self._checked:  # a check fell on the epoch's last step
-            return self._checked[self.position.step]
-        seeds.reseed(seeds.derive(self._settings.train.seed, "evaluate"), self._device)
-        return self._task.evaluate("train"), self._task.evaluate("valid")  # sync
-
-    def _sync_end_epoch(self, metrics: tuple[Metrics, Metrics] | None, epoch_loss: float) -> None:
+    def _sync_end_epoch(self, metrics: Measured | None, epoch_loss: float) -> None:
         """Act on the end of an epoch, or of a run that was cut off within one."""
         at = self.position
-        train, valid = metrics or ({}, {})
-        self._log_metrics(train, valid, epoch_loss)
-        improved = bool(metrics) and self._sync_validated(valid, epoch_loss)
+        self._validation.sync_end_epoch(at, metrics, epoch_loss)
         if at.batch:
             return
-        is_check = not (self._settings.train.validate_every and at.epoch)
-        if metrics and is_check and self._stopping.needs_metrics(at.epoch):
-            self._stopping.check(at.epoch, valid, epoch_loss)
-            if at.epoch:
-                self._updater.observe(improved, self._stopping.watched(valid, epoch_loss))
         if self._task.optimizer:
             self._task.optimizer.advance("epoch", at.epoch)
         if at.epoch in self._settings.train.trainable:
             self._updater.train_only(*self._settings.train.trainable[at.epoch])
         if on_epoch := self._on_epoch:
+            train, valid = metrics or ({}, {})
 
             def call_back() -> None:  # drops whatever it returns, which may not be fit to send
                 on_epoch(Epoch(at.epoch, train, valid, self._updater, self._stopping.stop))
@@ -364,55 +333,18 @@ class Trainer:
             self._group.agree(call_back)  # sync
             self._sync_align()  # it may have changed the weights, which is no worker's move
 
-    def _sync_validated(self, valid: Metrics, epoch_loss: float) -> bool:
-        """Keep the weights if they are the best yet, and say whether they are."""
-        at = self.position
-        at.judged_step = at.step
-        improved = self._stopping.is_best(valid, epoch_loss)
-        if improved and self._stopping.keeps_best(valid):
-            self._sync_keep_weights(valid)
-        shown = [
-            f"valid {name} {valid[name]:.4g}"
-            for name in dict.fromkeys([self._task.metric, "accuracy"])
-            if name in valid
-        ]
-        if not shown and not math.isnan(epoch_loss):  # there is no loss before the first step
-            shown = [f"loss {epoch_loss:.4g}"]
-        if shown:
-            self._detail = f"after epoch {at.epoch}, {', '.join(shown)}"
-        return improved
-
-    def _log_metrics(self, train: Metrics, valid: Metrics, epoch_loss: float) -> None:
-        at = self.position
-        self._checkpoints.log(
-            event="epoch",
-            step=at.step,
-            epoch=at.epoch,
-            seconds=at.train_seconds,
-            epoch_loss=epoch_loss,
-            train=train,
-            valid=valid,
-        )
-
-    def _sync_keep_weights(self, valid: Metrics) -> None:
-        """Make the present weights those that the run serves."""
-        at = self.position
-        at.best_file, at.best_sha256 = self._checkpoints.sync_save_weights(at.step, self._task)
-        at.best_epoch = at.epoch + bool(at.batch)
-        at.best_valid = valid
-
     def _sync_align(self) -> None:
         """Take the first worker's weights as the point from which all move."""
         if self._rounds:
             self._rounds.begin()  # sync
 
-    def _sync_start(self) -> tuple[Metrics, Metrics]:
+    def _sync_start(self) -> Measured:
         """Start afresh, and return the metrics before any step."""
         self._began = clock.now()
         self._group.agree(lambda: self._task.start(self._updater))  # sync
         self._task.copy_weights_from_leader()  # sync
         self.position.train_seconds = clock.now() - self._began
-        train, valid = self._sync_measure()
+        train, valid = self._validation.sync_measure(self.position)
         self._stopping.check_metrics(valid)
         return train, valid
 

@@ -140,13 +140,6 @@ def test_scratch_that_was_still_mapped_is_removed_at_exit(exit_as_on_windows, tm
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_files_of_dropped_arrays_do_not_pile_up(exit_as_on_windows, tmp_path):
-    with scratch.inside(tmp_path):
-        for _ in range(4):
-            arrays.joined([np.arange(3)], on_disk=True)
-        assert len(list(scratch.folder().iterdir())) <= 1
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="would open the network path")
 @pytest.mark.parametrize("name", [r"\\server\share\a.db", r"C:\my runs\é#1%20?.db"])
 def test_sqlite_gets_a_windows_path_unchanged(name, tmp_path, monkeypatch):

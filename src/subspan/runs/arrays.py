@@ -29,7 +29,6 @@ _MARKS = 256  # in that many keys, from which the ranges are chosen
 _WINDOW = 2**24  # elements of a mapped array that are looked up at a time
 _HEADER = 128  # bytes, for any array of one or two axes
 _mappings: set[weakref.ref["_Mapping"]] = set()
-_unused: set[Path] = set()  # scratch files that are still to be removed
 
 
 class _Mapping(mmap.mmap):
@@ -225,9 +224,5 @@ def _write_header(file: IO[bytes], like: Array, length: int) -> None:
 
 
 def _remove(path: Path) -> None:
-    """Remove a file, and any earlier one that Windows kept because it was still mapped."""
-    _unused.add(path)
-    for unused in _unused.copy():  # another thread may add one
-        with suppress(OSError):
-            unused.unlink(missing_ok=True)
-            _unused.discard(unused)
+    with suppress(OSError):
+        path.unlink()

@@ -11,7 +11,6 @@ import io
 import itertools
 import logging
 import random
-import resource
 import shutil
 import signal
 import struct
@@ -212,6 +211,8 @@ def too_slow(*_):
 
 
 def campaign(parser, seconds, scratch):
+    import resource  # here, because Windows lacks it and the tests import this file
+
     """Print each new kind of fault, and return the numbers of cases, of accepted ones and of faults."""
     end, accepted, faults = time.monotonic() + seconds, 0, []
     for number in itertools.count():

@@ -47,7 +47,7 @@ def started():
     if not found:
         pytest.skip("install PostgreSQL, whose initdb was not found")
     programs = Path(found).resolve().parent
-    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+    user = "nobody" if os.name == "posix" and os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

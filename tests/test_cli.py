@@ -82,6 +82,7 @@ def test_a_graph_run_killed_with_an_empty_kernel_cache_resumes_to_the_same_weigh
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="needs these signals")
 def test_a_model_run_survives_every_signal(cli, spawn, tmp_path):
     settings = ["train.checkpoint_every=0.05", "gradient.accumulate=3", "gradient.noise=0.001", "schedule.name=cosine"]
     flags = [f"--set={setting}" for setting in settings]

@@ -25,6 +25,7 @@ def run(tmp_path_factory):
     return folder
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
 @pytest.mark.parametrize("mask", [0o022, 0o077])
 def test_a_runs_files_follow_the_umask(mask, tmp_path):
     before = os.umask(mask)

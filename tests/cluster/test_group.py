@@ -147,8 +147,9 @@ def test_adaptive_merging_sums_unrelated_moves_and_averages_like_ones():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="needs these signals")
 @pytest.mark.parametrize(
-    ("fate", "timeout", "cause"), [(signal.SIGKILL, 300, "has ended"), (signal.SIGSTOP, 5, "train.timeout, 5 s")]
+    ("fate", "timeout", "cause"), [("SIGKILL", 300, "has ended"), ("SIGSTOP", 5, "train.timeout, 5 s")]
 )
 def test_a_lost_worker_is_an_error_and_never_a_hang(fate, timeout, cause, tmp_path):
     # A process's first optimizer imports this, which takes seconds. As a default it is loaded before the workers meet.
@@ -156,7 +157,7 @@ def test_a_lost_worker_is_an_error_and_never_a_hang(fate, timeout, cause, tmp_pa
 
     def vanish(epoch, parent=os.getpid(), _=slow_import):  # noqa: B008
         if epoch.number == 2 and os.getpid() != parent:
-            os.kill(os.getpid(), fate)
+            os.kill(os.getpid(), signal.Signals[fate])
 
     settings = {"train.timeout": timeout, "train.checkpoint_every": 0, "task.hidden": [4], "outer.every": 1000}
     arguments = {"config": EXAMPLES / "regression.toml", "out": tmp_path, "epochs": 3, "settings": settings}

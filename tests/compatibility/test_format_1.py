@@ -1,13 +1,13 @@
 """A folder of format 1 still opens, and gives the answers of the release that wrote it."""
 
 import json
-import os
 import shutil
 import threading
 from pathlib import Path
 
 import polars as pl
 import pytest
+from named_pipes import make_pipe
 
 import subspan
 from subspan import kg
@@ -98,7 +98,7 @@ def test_someone_elses_folder_runs_no_code(call, stored, cli):
 def test_a_file_that_a_stored_stream_had_begun_keeps_its_columns(stored):
     first = Path("first.csv")
     first.write_text("line,score,contributors,problem\n2,0.0,,\n")  # as the release wrote it
-    os.mkfifo("pipe")
+    make_pipe("pipe")
     threading.Thread(target=Path("pipe").write_bytes, args=[Path("next.csv").read_bytes()], daemon=True).start()
     subspan.stream("pipe", first, state="table")
     found = pl.read_csv(first)

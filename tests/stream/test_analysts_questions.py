@@ -1,7 +1,6 @@
 """Odd for this user, odd in this log, and rare enough for an alarm."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -10,6 +9,7 @@ import threading
 import numpy as np
 import polars as pl
 import pytest
+from named_pipes import make_pipe
 from sklearn.ensemble import IsolationForest
 
 import subspan
@@ -190,7 +190,7 @@ def test_refusals(options, message, tmp_path):
 def piped(text, tmp_path, **options):
     pipe = tmp_path / "pipe"
     pipe.unlink(missing_ok=True)
-    os.mkfifo(pipe)
+    make_pipe(pipe)
     threading.Thread(target=pipe.write_text, args=[text], daemon=True).start()
     return subspan.stream(pipe, tmp_path / "s.csv", **options)
 

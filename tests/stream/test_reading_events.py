@@ -4,12 +4,12 @@ import csv
 import gzip
 import io
 import json
-import os
 import threading
 
 import numpy as np
 import polars as pl
 import pytest
+from named_pipes import make_pipe
 
 import subspan
 from subspan import InputError
@@ -221,7 +221,7 @@ def test_a_pipe_that_continues_a_state_adds_to_its_scores(tmp_path):
         subspan.stream(tmp_path / "pipe", tmp_path / "s.csv", state=tmp_path / "state", **options)
         return (tmp_path / "s.csv").read_bytes()
 
-    os.mkfifo(tmp_path / "pipe")
+    make_pipe(tmp_path / "pipe")
     first = pipe()
     (tmp_path / "s.csv").write_bytes(first + b"half a ro")
     assert pipe().startswith(first)

@@ -3,10 +3,10 @@
 import bz2
 import gzip
 import lzma
-import os
 import zlib
 
 import pytest
+from named_pipes import make_pipe
 
 from subspan import InputError, kg
 from subspan.tables import live, text
@@ -149,7 +149,7 @@ def test_a_fault_deep_in_an_rdf_file_is_named_with_its_line(tmp_path, monkeypatc
 
 @pytest.mark.parametrize("is_packed", [False, True])
 def test_a_pipe_is_read_as_lines_arrive(is_packed, tmp_path):
-    os.mkfifo(tmp_path / "pipe")
+    make_pipe(tmp_path / "pipe")
     blocks = live.arriving_blocks(tmp_path / "pipe")
     assert next(blocks) == (1, "")
     packer = zlib.compressobj(wbits=31)

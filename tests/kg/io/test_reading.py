@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import os
 import random
 import sys
 import threading
@@ -12,6 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 from graphs import learnable_facts, named
+from named_pipes import make_pipe
 from runs import EXAMPLES
 
 from subspan import InputError, kg
@@ -139,7 +139,7 @@ def test_a_bad_file_is_named_with_its_line(content, message, tmp_path):
 def test_a_flag_settles_it_in_a_file_or_a_pipe(content, flags, cli, tmp_path, monkeypatch):
     (tmp_path / "facts").write_text(content, encoding="utf-8")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(content.encode()))))
-    os.mkfifo(tmp_path / "pipe")
+    make_pipe(tmp_path / "pipe")
     threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[content.encode()], daemon=True).start()
     for source in (tmp_path / "facts", "-", tmp_path / "pipe"):
         assert cli("kg", "inspect", source, "--triples", *flags).out == lines(rows=sorted(FACTS))

@@ -120,6 +120,12 @@ def test_nothing_that_a_task_prints_gets_into_the_json(spawn, tmp_path):
     assert {"from Python", "from a child", "from C"} <= set(err.splitlines())
 
 
+DISK_FULL = (
+    "Error: Cannot write standard output: No space left on device. "
+    "Free some space, raise the limit, or write to another disk.\n"
+)
+
+
 def closed_pipe():
     reader, writer = os.pipe()
     os.close(reader)
@@ -130,7 +136,7 @@ def closed_pipe():
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 @pytest.mark.parametrize(
     ("destination", "message"),
-    [(closed_pipe, ""), (lambda: os.open("/dev/full", os.O_WRONLY), "Error: [Errno 28] No space left on device\n")],
+    [(closed_pipe, ""), (lambda: os.open("/dev/full", os.O_WRONLY), DISK_FULL)],
     ids=["a reader that has left", "a full disk"],
 )
 def test_a_result_that_cannot_be_written_is_at_most_one_message(destination, message, unbuffered, monkeypatch):

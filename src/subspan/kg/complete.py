@@ -70,7 +70,9 @@ def complete(
         top, relation, implied: As for `suggest`.
         ontology: As for `train`.
         preset: fast (the default) or best.
-        workers, spark, memory: As for `train`.
+        workers, spark: As for `train`.
+        memory: What each worker may use: bytes, or text such as 2GB. A graph that needs more is
+            kept on disk.
         text_model, settings, seed, threads, force, on_progress, **reading: As for `train`.
 
     Returns:

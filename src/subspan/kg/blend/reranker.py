@@ -45,10 +45,10 @@ class Reranker:
         counts = np.where(is_real, 0, ABSENT).astype(np.float32)
         asked = np.full(len(counts), relations), features, counts
         layers = new_layers(networks[0], counts.shape[1])
-        total = np.zeros_like(counts)
+        total = np.zeros(counts.shape, np.float32)
         for network in networks:
             add_logits(network, self._mean, self._factor, *asked, layers, total)
-        return total / len(networks) + counts
+        return total / np.float32(len(networks)) + counts
 
 
 def fixed_weights(features: int, relations: int) -> Weights:

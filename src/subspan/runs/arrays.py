@@ -33,6 +33,7 @@ _mappings: set[weakref.ref["_Mapping"]] = set()
 
 class _Mapping(mmap.mmap):
     path: Path
+    is_kept = False
 
 
 def mapped(path: Path, writable: bool = False) -> Array:
@@ -70,8 +71,14 @@ def release() -> None:
     """Give up the pages that have been touched, so that they do not count as this process's."""
     if hasattr(mmap, "MADV_DONTNEED"):
         for reference in _mappings.copy():  # another thread may add one
-            if (mapping := reference()) is not None:
+            if (mapping := reference()) is not None and not mapping.is_kept:
                 mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def keep(array: Array) -> None:
+    """Exempt a mapped array from `release`, because it is read whole again and again."""
+    if isinstance(array.base, _Mapping):
+        array.base.is_kept = True
 
 
 def blocks(array: Array, size: int = BLOCK) -> Iterator[Array]:

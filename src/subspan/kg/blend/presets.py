@@ -32,7 +32,8 @@ def blend_defaults(preset: str, graph: Graph, optimizer: str | None, workers: in
     table = merge(table, _common_defaults(preset, graph, _affordable_folds(preset, graph)))
     changes: Table = {"task.model": "blend", "blend.proposals": 64}
     if is_best:
-        return merge(table, changes, {"blend.members": ["transe", "rotate"]})
+        members = ["transe", "rotate"] if _is_sparse(graph) else ["transe", "rotate", "transd"]
+        return merge(table, changes, {"blend.members": members})
     changes["blend.rule_proposals"] = 32
     # A large, dense graph shows its rules in few facts, and gives the reranker many examples.
     if not (len(graph.train) < _SMALL or _is_sparse(graph)):

@@ -18,6 +18,7 @@ from subspan.kg.members.member import Features, Queries, Training, named
 from subspan.kg.members.scorer import Scorer
 from subspan.kg.members.settings import LEAD_MODEL
 from subspan.kg.ranking.ranker import Limited, Ranker
+from subspan.runs import arrays
 from subspan.runs.settings import Table
 
 _FEW_ENTITIES = 5000
@@ -32,6 +33,7 @@ class Embeddings(Scorer):
     def __init__(self, evidence: Evidence, vectors: Vectors) -> None:
         super().__init__(evidence)
         self.vectors = vectors
+        arrays.keep(vectors.store.table)
         self.name = vectors.settings.model
         self.is_lead = self.name == LEAD_MODEL
         self.width = vectors.relations.shape[1]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 Value = TypeVar("Value")
 _BYTES = 2**26
-_RECENT = 8
+_RECENT = 4
 
 
 def bounded_cache(function: Callable[[int], Value]) -> Callable[[int], Value]:

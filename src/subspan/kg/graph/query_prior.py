@@ -76,6 +76,8 @@ def choose_queries(
     def rate(relation: int) -> tuple[Ids, Numbers, int]:
         heads, values = priority(relation)
         is_high = values > threshold
+        if np.count_nonzero(is_high) > most + 1:  # one more than is kept may set the threshold
+            is_high = values >= np.partition(values, -most - 1)[-most - 1]
         return heads[is_high], values[is_high], len(heads)
 
     rated = sync_map(rate, relations, group, _AT_ONCE)

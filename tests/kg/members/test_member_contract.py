@@ -22,7 +22,7 @@ from subspan.kg.members.settings import MemberSettings, RuleSettings
 from subspan.runs.storage import load_state, save_state
 from subspan.runtime import seeds
 
-SETTINGS = MemberSettings(proposals=8, rule_proposals=8, text_proposals=8)
+SETTINGS = MemberSettings(proposals=8, rule_proposals=8, text_proposals=8, common_proposals=8)
 HEADS = np.arange(128)  # the largest block
 
 

@@ -13,6 +13,7 @@ _TINY = 10_000  # facts
 _MANY_ENTITIES = 20_000  # then narrower embeddings lose nothing, and are quicker
 _FEWEST_TESTED = 3000  # facts
 _VERY_SPARSE = 3  # facts for each entity
+_HUGE = 10**6
 _AT_THE_END = {"metric": "epoch_loss", "every": 10**9, "patience": 0}
 _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
@@ -31,6 +32,8 @@ def blend_defaults(preset: str, graph: Graph, optimizer: str | None, workers: in
     table = member_defaults(strength, LEAD_MODEL, graph, optimizer, workers)
     table = merge(table, _common_defaults(preset, graph, _affordable_folds(preset, graph)))
     changes: Table = {"task.model": "blend", "blend.proposals": 64}
+    if len(graph.train) > _HUGE:
+        changes["blend.common_proposals"] = 16
     if is_best:
         members = ["transe", "rotate"] if _is_sparse(graph) else ["transe", "rotate", "transd"]
         return merge(table, changes, {"blend.members": members})

@@ -1,5 +1,6 @@
 """The members that a blend may have."""
 
+from subspan.kg.members.commonest import Commonest
 from subspan.kg.members.embeddings.member import Embeddings
 from subspan.kg.members.frequency import Frequency
 from subspan.kg.members.hierarchy import HierarchyMember
@@ -21,6 +22,7 @@ MEMBERS: list[type[Member]] = [
     TypeMember,
     NumberMember,
     HierarchyMember,
+    Commonest,
     RuleMember,
     Structure,
 ]

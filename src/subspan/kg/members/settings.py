@@ -22,6 +22,8 @@ class MemberSettings(Section):
     """Candidates that ComplEx proposes for a query. For `rules`, the most frequent answers."""
     rule_proposals: int = Field(32, ge=1, le=1024)
     """Candidates that the rules add."""
+    common_proposals: int = Field(0, ge=0, le=1024)
+    """How many of the relation's commonest answers are added. The presets do so for huge graphs."""
     text_proposals: int = Field(32, ge=1, le=1024)
     """Candidates that the words of the entities' text add, and as many again for an encoder."""
     peers: int = Field(128, ge=8, le=4096)

@@ -139,7 +139,9 @@ def complete(
 
 
 def _how_far_to_trust(probabilities: Numbers, trial: Trial, hidden: int, is_dated: bool) -> str:
-    highest = probabilities.max(initial=0)
+    if not len(probabilities):
+        return "Nothing seems to be missing."
+    highest = probabilities.max()
     if highest < _NOTHING_MISSING:
         return f"Nothing seems to be missing: no fact has a probability above {highest:.1g}."
     expected = probabilities.sum()

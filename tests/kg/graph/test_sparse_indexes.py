@@ -42,7 +42,7 @@ def test_a_huge_graph_keeps_the_best_fitting_entities_plausible(monkeypatch):
     monkeypatch.setattr(types, "_PLAUSIBLE_PAIRS", 0)
     monkeypatch.setattr(types, "_PER_TAIL", 3)
     ids, values = graph.affinity(0)
-    assert 0 < len(ids) <= 3 * graph.training_types.sizes[0]
+    assert 0 < len(ids) < (expected >= types.PLAUSIBLE).sum()
     assert values.min() >= np.delete(expected, ids).max() - 1e-6
     assert Evidence(graph, MemberSettings()).affinity(0, np.arange(300)) == pytest.approx(expected)
 

@@ -79,6 +79,8 @@ def _sync_features(
         return found.ids, found.features.clip(-1e4, 1e4).astype(np.float16)
 
     blocks = blend.blocks(relations)
+    if on_progress:  # results come in batches, so a rate needs this start
+        on_progress(Progress("Computing features", 0, len(queries)))
     for block, found in zip(blocks, sync_map(work, blocks, group), strict=True):
         candidates[block], features[block] = found
         if on_progress:

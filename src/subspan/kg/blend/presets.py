@@ -35,8 +35,7 @@ def blend_defaults(preset: str, graph: Graph, optimizer: str | None, workers: in
     if len(graph.train) > _HUGE:
         changes["blend.common_proposals"] = 16
     if is_best:
-        members = ["transe", "rotate"] if _is_sparse(graph) else ["transe", "rotate", "transd"]
-        return merge(table, changes, {"blend.members": members})
+        return merge(table, changes, {"blend.members": ["transe", "rotate"]})
     changes["blend.rule_proposals"] = 32
     # A large, dense graph shows its rules in few facts, and gives the reranker many examples.
     if not (len(graph.train) < _SMALL or _is_sparse(graph)):

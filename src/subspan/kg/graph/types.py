@@ -125,7 +125,8 @@ class Types:
         roles, shares = self._shares(relation)
         order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares >= PLAUSIBLE)]
         room = max(_PER_TAIL * self.sizes[relation], _PLAUSIBLE_PAIRS // len(self.sizes))
-        order = order[self.sizes[roles[order]].cumsum() <= room]
+        sizes = self.sizes[roles[order]]
+        order = order[sizes.cumsum() - sizes < room]
         affinities = np.zeros(self._entities, np.float32)
         rising = order[::-1]  # so that the highest share is written last
         for role, share in zip(roles[rising].tolist(), shares[rising].tolist(), strict=True):

@@ -41,7 +41,7 @@ class Rounds:
         self._relations = relations[is_first]
         self._priors = priors[is_first]
         self._best = np.full(len(queries), np.nan)
-        least = np.sort(priors)[-budget:].min(initial=1)
+        least = np.sort(priors)[-budget:].min(initial=1)  # of the queries that the budget covers
         is_sampled = (rank < _OPENING) | ((rank % _STRIDE == 0) & (priors >= least))
         sample = np.flatnonzero(is_sampled)
         batch = _places_by_prior(relations, priors)[relations[sample]] // _RELATIONS
@@ -57,8 +57,8 @@ class Rounds:
 
     def next(self, floor: float) -> Ids:
         """Return the sorted places of the next queries, if the list now ends at that logit."""
-        if not self._samples:
-            return self._order
+        if not len(self._order):
+            return np.empty(0, np.int64)
         floor = max(floor, _NEGLIGIBLE)
         is_open = np.isnan(self._best)
         good = np.exp(-_SLOPE * np.where(is_open, np.inf, floor - self._best).clip(0))

@@ -74,7 +74,6 @@ class Pool:
         """Return the model with the decisions, and the undecided facts as it corrects them."""
         run = self._run
         found = self.search(on_progress)
-        announce_coverage(found["searched"], found["eligible"])
         facts = run.graph.facts_of(*np.array(found["facts"], np.int64))
         pool = Ranked(facts, np.array(found["logits"]))
         if self._evidence == "all" and run.decisions.standing().height:
@@ -99,6 +98,8 @@ class Pool:
             pool = Pool(self._run, self._scope, depth, self._evidence)
             predictor, deeper = pool._ranking(on_progress)
             found = found.joined(deeper.at(~found.facts.index().holds(deeper.facts)))
+        search = pool.search(on_progress)
+        announce_coverage(search["searched"], search["eligible"])
         return predictor, found.at(slice(length))
 
     def _ranking(self, on_progress: OnProgress | None) -> tuple[Predictor, Ranked]:

@@ -28,7 +28,6 @@ from subspan.runtime.errors import InputError
 from subspan.runtime.progress import OnProgress
 
 log = logging.getLogger(__name__)
-_REASSESSED = 100
 
 
 def suggest(
@@ -67,8 +66,8 @@ def suggest(
         implied: Whether to list facts that only mirror a known one, because their relation is
             symmetric or is the inverse of another.
         min_probability: List only facts that are at least this likely.
-        max_queries: How many queries to search. 0 searches all. By default it is about 45,000, and
-            fewer on a graph with over 50,000 entities.
+        max_queries: Search this many of the most promising queries, or all for 0. By default the
+            search goes on while it finds good facts. With `head` or `tail`, all are searched.
         evidence, assume, threads, on_progress, **side_files: As for `predict`.
 
     Returns:
@@ -134,7 +133,8 @@ def _about(
     predictor: Predictor, queries: Facts, top: int, implied: bool, on_progress: OnProgress | None
 ) -> Ranked:
     """Return the likeliest answers to queries, some of which may be from a fact's other end."""
-    shortlist = Shortlist(predictor, max(top, _REASSESSED), implied)
+    # Assessing changes the order. So all pages up to AIM are cut from the same facts.
+    shortlist = Shortlist(predictor, max(top, AIM), implied)
     shortlist.add_all(queries, on_progress)
     facts = shortlist.kept.facts.index()
     return Ranked(facts, predictor.assess(facts, on_progress).logits).best(top)

@@ -99,6 +99,8 @@ class Shortlist:
 
         blocks = predictor.blocks(relations)
         parts = []
+        if on_progress:  # results come in batches, so a rate needs this start
+            on_progress(Progress("Searching", self.searched, max(total, self.searched)))
         found = sync_map(work, blocks, self._group, _BLOCKS_AT_ONCE)
         for block, part in zip(blocks, found, strict=True):  # sync
             parts.append(part)

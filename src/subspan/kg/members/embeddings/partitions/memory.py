@@ -184,6 +184,8 @@ def _require_room(
 def _advice(settings: GraphRunSettings, parts: dict[str, int], free: int) -> str:
     if parts["a step"] == max(parts.values()):
         return "Lower task.negatives or train.batch_size, or raise task.chunk"
+    if free == settings.task.memory and parts["libraries"] > free:
+        return "Raise `memory`"
     if free == settings.task.memory and parts["libraries"] + parts["ranking"] > free:
         return "Raise `memory`, or lower `threads`"
     if setting := _blocking_setting(settings):

@@ -10,7 +10,7 @@ from subspan.runs.settings import Table, merge
 FOLD_SHARE = 0.1
 _SMALL = 50_000  # facts; with fewer, features and the reranker take little of the time
 _TINY = 10_000  # facts
-_MANY_ENTITIES = 20_000  # then narrower embeddings lose nothing, and are quicker
+_MANY_ENTITIES = 20_000  # in a dense graph; then narrower embeddings lose little
 _FEWEST_TESTED = 3000  # facts
 _VERY_SPARSE = 3  # facts for each entity
 _HUGE = 10**6
@@ -41,6 +41,8 @@ def blend_defaults(preset: str, graph: Graph, optimizer: str | None, workers: in
     if not (len(graph.train) < _SMALL or _is_sparse(graph)):
         rules = table["rules"]
         changes["rules"] = {"mined": min(rules["mined"], 30), "counted": min(rules["counted"], 80)}
+        if len(graph.entities) > _MANY_ENTITIES:
+            changes["task.negatives"] = 256
     density = len(graph.train) / len(graph.entities)
     if len(graph.train) < _TINY:
         changes |= _few_steps(table, 2 * len(graph.train)) | {"blend.proposals": 32}

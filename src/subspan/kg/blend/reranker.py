@@ -22,7 +22,7 @@ class Reranker:
         self.features = features
         self.weights = weights
         self._mean = np.array(weights["mean"], np.float32)
-        self._factor = 1 / np.array(weights["scale"], np.float32)
+        self._factor = np.reciprocal(np.array(weights["scale"], np.float32))
         count, relations, width = weights["relation_bias"].shape
         sizes = shapes(len(self._mean), relations, width)
         self.networks = [

@@ -196,3 +196,9 @@ def test_it_has_a_report_and_answers_without_torch_from_a_moved_folder(run, spaw
     out, err = process.communicate()
     assert json.loads(out) == kg.suggest(run, top=5).to_dicts()
     assert {line.rpartition("|")[2].strip() for line in err.splitlines()} & {"numpy", "torch"} == {"numpy"}
+
+
+def test_the_pages_about_one_entity_make_up_its_list(run):
+    about = {"head": "town1", "tail": "town1"}
+    pages = [run.suggest(top=60, offset=offset, **about).rows() for offset in (0, 60, 120)]
+    assert [row for page in pages for row in page] == run.suggest(top=180, **about).rows()

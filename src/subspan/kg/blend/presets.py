@@ -13,12 +13,12 @@ _TINY = 10_000  # facts
 _MANY_ENTITIES = 20_000  # in a dense graph; then narrower embeddings lose little
 _FEWEST_TESTED = 3000  # facts
 _VERY_SPARSE = 3  # facts for each entity
-_HUGE = 10**6
+_HUGE = 10**6  # facts
 _AT_THE_END = {"metric": "epoch_loss", "every": 10**9, "patience": 0}
 _MOST_EPOCHS = 60  # on a small graph, more folds help more than more epochs do
 _MOST_VISITS = 3 * 10**7  # of facts; a graph that needs more is sparse, and rules carry it
 _SCORES = 4 * 10**9  # that the lead may compute for the reranker's queries
-_TESTED_SCORES = 12 * 10**10
+_TESTED_SCORES = 12 * 10**10  # that the test may cost
 _COUNTED_FACTS = 150_000  # for the rules of all relations
 _FOLD_VISITS = 17 * 10**6  # of facts by ComplEx, in all the folds of `best`
 _FOLD_FACTS = 50_000  # in all the folds of `rules`
@@ -36,23 +36,28 @@ def blend_defaults(preset: str, graph: Graph, optimizer: str | None, workers: in
         changes["blend.common_proposals"] = 16
     if is_best:
         return merge(table, changes, {"blend.members": ["transe", "rotate"]})
-    changes["blend.rule_proposals"] = 32
-    # A large, dense graph shows its rules in few facts, and gives the reranker many examples.
-    if not (len(graph.train) < _SMALL or _is_sparse(graph)):
-        rules = table["rules"]
-        changes["rules"] = {"mined": min(rules["mined"], 30), "counted": min(rules["counted"], 80)}
-        if len(graph.entities) > _MANY_ENTITIES:
-            changes["task.negatives"] = 256
-    density = len(graph.train) / len(graph.entities)
-    if len(graph.train) < _TINY:
-        changes |= _few_steps(table, 2 * len(graph.train)) | {"blend.proposals": 32}
-    elif _is_sparse(graph) and density > _VERY_SPARSE:
+    return merge(table, changes, {"blend.rule_proposals": 32}, _savings(graph, table))
+
+
+def _savings(graph: Graph, table: Table) -> Table:
+    """Return what `fast` can do without on a graph of this size and density."""
+    facts = len(graph.train)
+    density = facts / len(graph.entities)
+    if facts < _TINY:
+        return _few_steps(table, 2 * facts) | {"blend.proposals": 32}
+    if density <= _VERY_SPARSE:
+        return {}
+    savings: Table = {"blend.steps": 300} if facts >= _SMALL else {}
+    if _is_sparse(graph):
         # Only the sparsest graphs need all the visits that ComplEx would get alone.
         epochs = math.ceil(table["train"]["epochs"] * _VERY_SPARSE / density)
-        changes |= {"train.epochs": epochs, "task.negatives": 256}
-    if density > _VERY_SPARSE and len(graph.train) >= _SMALL:
-        changes["blend.steps"] = 300
-    return merge(table, changes)
+        return savings | {"train.epochs": epochs, "task.negatives": 256}
+    if facts >= _SMALL:  # a large, dense graph shows its rules in few facts
+        rules = table["rules"]
+        savings["rules"] = {"mined": min(rules["mined"], 30), "counted": min(rules["counted"], 80)}
+    if len(graph.entities) > _MANY_ENTITIES:
+        savings["task.negatives"] = 256
+    return savings
 
 
 def _few_steps(table: Table, visits: int) -> Table:

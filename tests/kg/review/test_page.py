@@ -266,9 +266,9 @@ def test_only_doubtful_facts_are_listed_and_no_reason_argues_for_its_fact(server
     findings = server.get("/doubts?top=1000").json()
     doubtful = [row for row in findings if row["probability"] <= 0.5]
     assert len(facts_shown(visit(server, "#/doubts"))) == len(doubtful) < 20 < len(findings)
-    counts = [re.search(r"most like .*?, (?:only )?(\d+) have(?:.*while (\d+))?", row["reason"]) for row in findings]
+    counts = [re.search(r"(\d+) have .*, and (none|one|\d+) ha", row["reason"]) for row in findings]
     assert any(counts)
-    assert all(int(found[2] or 0) > int(found[1]) for found in counts if found)
+    assert all(int(found[1]) >= int({"none": 0, "one": 1}.get(found[2], found[2])) for found in counts if found)
 
 
 def test_a_key_never_decides_a_row_that_is_out_of_view(server, visit):

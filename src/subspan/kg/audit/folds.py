@@ -89,6 +89,8 @@ def trained_without(
         table = over_defaults(origin_of(source.folder, given), given)
         settings = parse(table)
         placeless = settings.model_dump(mode="json", exclude={"train": set(Placement.model_fields)})
+        if placeless.get("blend", {}).get("common_proposals") == 0:
+            del placeless["blend"]["common_proposals"]  # format 2 named its folds without it
         out = source.folder.side_run([placeless, graph.fingerprint()])
     else:
         table = merge({"task.model": "blend"}, given)

@@ -102,7 +102,7 @@ def _ranked_facts(graph: Graph) -> Table:
     # A query that the members miss is ranked among all entities, one relation at a time.
     most = max(_TESTED_SCORES // (len(graph.entities) * min(len(graph.relations), 128)), 500)
     sizes = {"valid_facts": most // 8} if most < len(graph.valid) else {}
-    if not graph.is_split_given:  # then nobody compares the figure with a published one
+    if not graph.is_split_given:  # a given split is tested whole, to compare with others
         most = min(most, max(len(graph.train) // 100, _FEWEST_TESTED))
     return sizes | {"test_facts": most if most < len(graph.test) else 0}
 
@@ -149,7 +149,6 @@ def member_defaults(
     epochs = min(table["train"]["epochs"], _MOST_EPOCHS)
     if preset == "fast":
         epochs = min(epochs, max(_MOST_VISITS // (2 * len(graph.train)), 2))
-    dim = presets.usual_dim(preset, model, graph)
-    if len(graph.entities) > _MANY_ENTITIES:
-        dim = table["task"]["dim"]
-    return merge(table, {"task.dim": dim, "train.epochs": epochs, "stop": _AT_THE_END})
+    if len(graph.entities) <= _MANY_ENTITIES:
+        table = merge(table, {"task.dim": presets.usual_dim(preset, model, graph)})
+    return merge(table, {"train.epochs": epochs, "stop": _AT_THE_END})

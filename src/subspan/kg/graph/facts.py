@@ -94,14 +94,10 @@ class Facts:
         """One number for each fact's head and relation. It increases along an index."""
         return self._keys.real.astype(np.int64) if self.is_wide else self._keys // self.entities
 
-    def serials(self) -> NDArray[np.uint64]:
-        """Return a number to hash for each fact. Only wide keys can collide, and rarely."""
-        keys = self.query * self.entities + self.tail if self.is_wide else self._keys
-        return np.array(keys).view(np.uint64)
-
     def hashes(self, seed: int) -> NDArray[np.uint64]:
-        """Hash each fact with SplitMix64's finalizer, which has no collisions."""
-        mixed = self.serials()
+        """Hash each fact with SplitMix64's finalizer. Only wide keys can collide, and rarely."""
+        keys = self.query * self.entities + self.tail if self.is_wide else self._keys
+        mixed = np.array(keys).view(np.uint64)
         mixed += np.uint64(0x9E3779B97F4A7C15 * (2 * seed + 1) % 2**64)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
             mixed ^= mixed >> np.uint64(shift)

@@ -15,7 +15,7 @@ from subspan.runtime.progress import OnProgress
 log = logging.getLogger(__name__)
 _SIZE = 20_000
 AIM = 1000
-"""A search makes sure of at least this many facts."""
+"""A search goes on while it is likely to improve a list of at least this many facts."""
 _DEPTHS = 50, 1000, 4000, 16_000  # the first is enough for the review page
 _MARGIN = 15  # facts beyond a list that are assessed again, since some may move up
 _LATEST = 20  # accepted facts

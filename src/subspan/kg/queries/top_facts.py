@@ -97,16 +97,18 @@ class Shortlist:
             given, _, tails = found.facts.ids()
             return block.start + heads[block].searchsorted(given), tails, found.logits
 
+        def report() -> None:
+            if on_progress:
+                on_progress(Progress("Searching", self.searched, max(total, self.searched)))
+
         blocks = predictor.blocks(relations)
         parts = []
-        if on_progress:  # results come in batches, so a rate needs this start
-            on_progress(Progress("Searching", self.searched, max(total, self.searched)))
+        report()  # results come in batches, so a rate needs this start
         found = sync_map(work, blocks, self._group, _BLOCKS_AT_ONCE)
         for block, part in zip(blocks, found, strict=True):  # sync
             parts.append(part)
             self.searched += block.stop - block.start
-            if on_progress:
-                on_progress(Progress("Searching", self.searched, max(total, self.searched)))
+            report()
         rows, tails, logits = map(np.concatenate, zip(*parts, strict=True))
         facts = graph.facts_of(heads[rows], relations[rows], tails).forward()
         self.kept = self.kept.joined(Ranked(facts, logits)).best(self._top)

@@ -36,4 +36,6 @@ else:
     wide, octets = shorts.astype(np.int64), shorts.view(np.uint8).astype(np.int64)
     np.testing.assert_array_equal(found[0], (wide[1:] @ wide[0]).astype(np.float32))
     np.testing.assert_array_equal(found[1], abs(octets[1:] - octets[0]).sum(1))
-    np.testing.assert_array_equal(found[2], octets[1:] @ small)
+    np.testing.assert_array_equal(
+        found[2], shorts[1:].view(np.uint8 if integers.BYTE_OFFSET else np.int8) @ small.astype(np.int64)
+    )

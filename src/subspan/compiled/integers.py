@@ -9,19 +9,35 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 from numpy.typing import NDArray
 
-from subspan.compiled.llvm import FLOAT, INT, VectorType, address, has_feature, intrinsic, pick
+from subspan.compiled.llvm import (
+    FLOAT,
+    INT,
+    VectorType,
+    address,
+    call,
+    halves,
+    has_arm_dot_product,
+    has_feature,
+    intrinsic,
+    pick,
+)
 from subspan.compiled.simd import LANES
 
 Words = NDArray[np.int64]
 WORDS = LANES // 2
 """How many words a register holds."""
+_HAS_ARM_DOT = has_arm_dot_product()
+BYTE_OFFSET = 0 if _HAS_ARM_DOT else 128
+"""What `add_byte_products` needs added to its second operand. On x86 that must be unsigned."""
+_BYTE_SUM_BITS = 32 if _HAS_ARM_DOT else 16
 
 _REGISTER = VectorType(LANES, INT)
 # LLVM does not find these by itself. Each is listed by the feature it needs, with its words.
 _DISTANCES = {"avx512bw": ("avx512.psad.bw.512", 8), "avx2": ("avx2.psad.bw", 4)}
+_PRODUCTS = {"avx512bw": ("avx512.pmaddw.d.512", 8), "avx2": ("avx2.pmadd.wd", 4)}
 _BYTE_PRODUCTS = {"avx512bw": ("avx512.pmaddubs.w.512", 8), "avx2": ("avx2.pmadd.ub.sw", 4)}
 
 
@@ -29,19 +45,29 @@ def _vector(bits: int, count: int) -> Any:
     return ir.VectorType(ir.IntType(bits), count)
 
 
+def _evens_and_odds(builder: Any, first: Any, second: Any, count: int) -> list[Any]:
+    return [pick(builder, first, second, list(range(k, 2 * count, 2))) for k in (0, 1)]
+
+
 def _add_neighbours(builder: Any, first: Any, second: Any, count: int) -> Any:
-    evens, odds = (pick(builder, first, second, list(range(k, 2 * count, 2))) for k in (0, 1))
-    return builder.add(evens, odds)
+    return builder.add(*_evens_and_odds(builder, first, second, count))
 
 
-def _instruction(builder: Any, names: dict[str, tuple[str, int]], result: Any, *values: Any) -> Any:
+def _x86(builder: Any, names: dict[str, tuple[str, int]], result: Any, *values: Any) -> Any:
     """Emit one of x86's instructions, or return None if this processor has none that fits."""
     for feature, (name, words) in names.items():
         if has_feature(feature) and words == WORDS:
-            signature = ir.FunctionType(result, [value.type for value in values])
-            function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}")
-            return builder.call(function, values)
+            return call(builder, f"llvm.x86.{name}", result, *values)
     return None
+
+
+def _arm_dot(builder: Any, name: str, *values: Any) -> Any:
+    """Emit `sdot` or `udot`, which add four products of bytes to each lane of half a register."""
+    low, high = (
+        call(builder, f"llvm.aarch64.neon.{name}.v4i32.v16i8", _vector(32, 4), *operands)
+        for operands in zip(*(halves(builder, value) for value in values), strict=True)
+    )
+    return pick(builder, low, high, list(range(LANES)))
 
 
 @intrinsic
@@ -78,24 +104,32 @@ def add_products(typing: Any, sums: Any, first: Any, second: Any) -> Any:
     """Add to each word's sums Σ a·b, over its four signed numbers of 16 bits."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        shorts = (builder.bitcast(value, _vector(16, 2 * LANES)) for value in values[1:])
-        products = builder.mul(*(builder.sext(each, _vector(32, 2 * LANES)) for each in shorts))
-        return builder.add(values[0], _add_neighbours(builder, products, products, LANES))
+        total = values[0]
+        a, b = (builder.bitcast(value, _vector(16, 2 * LANES)) for value in values[1:])
+        if (pairs := _x86(builder, _PRODUCTS, total.type, a, b)) is not None:
+            return builder.add(total, pairs)
+        # On ARM, each of these two steps becomes a widening multiply-add.
+        for pair in zip(*(_evens_and_odds(builder, x, x, LANES) for x in (a, b)), strict=True):
+            total = builder.add(total, builder.mul(*(builder.sext(x, total.type) for x in pair)))
+        return total
 
     return _REGISTER(sums, first, second), emit
 
 
 @intrinsic
-def add_byte_products(typing: Any, sums: Any, signed: Any, unsigned: Any) -> Any:
-    """Add a·b over each pair of bytes to a sum of 16 bits, which wraps round. A word has four.
+def add_byte_products(typing: Any, sums: Any, signed: Any, offset: Any) -> Any:
+    """Add to each word's sums Σ a·b over its eight bytes, where b includes BYTE_OFFSET.
 
-    The two products of a pair must together fit 16 bits.
+    The sums are narrow until `widen` is called. A word may have four of 16 bits, one for each pair
+    of bytes, which wrap round. So the two products of a pair must together fit 16 bits.
     """
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         a, b = (builder.bitcast(value, _vector(8, 4 * LANES)) for value in values[1:])
+        if _HAS_ARM_DOT:
+            return _arm_dot(builder, "sdot", values[0], a, b)
         shorts = _vector(16, 2 * LANES)
-        pairs = _instruction(builder, _BYTE_PRODUCTS, shorts, b, a)
+        pairs = _x86(builder, _BYTE_PRODUCTS, shorts, b, a)
         if pairs is None:
             wide = _vector(16, 4 * LANES)
             products = builder.mul(builder.sext(a, wide), builder.zext(b, wide))
@@ -103,14 +137,16 @@ def add_byte_products(typing: Any, sums: Any, signed: Any, unsigned: Any) -> Any
         total = builder.add(builder.bitcast(values[0], shorts), pairs)
         return builder.bitcast(total, _vector(32, LANES))
 
-    return _REGISTER(sums, signed, unsigned), emit
+    return _REGISTER(sums, signed, offset), emit
 
 
 @intrinsic
 def widen(typing: Any, sums: Any) -> Any:
-    """Turn each word's four signed sums of 16 bits into the usual two of 32."""
+    """Turn each word's narrow sums into the usual two of 32 bits."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        if _HAS_ARM_DOT:
+            return values[0]
         shorts = builder.bitcast(values[0], _vector(16, 2 * LANES))
         wide = builder.sext(shorts, _vector(32, 2 * LANES))
         return _add_neighbours(builder, wide, wide, LANES)
@@ -120,11 +156,11 @@ def widen(typing: Any, sums: Any) -> Any:
 
 @intrinsic
 def negated_word(typing: Any, sums: Any) -> Any:
-    """Return the first word of a register, with each of its sums of 16 bits negated."""
+    """Return the first word of a register, with each of its narrow sums negated."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        shorts = builder.bitcast(values[0], _vector(16, 2 * LANES))
-        negated = builder.sub(ir.Constant(shorts.type, None), shorts)
+        narrow = builder.bitcast(values[0], _vector(_BYTE_SUM_BITS, 64 * WORDS // _BYTE_SUM_BITS))
+        negated = builder.sub(ir.Constant(narrow.type, None), narrow)
         return builder.extract_element(builder.bitcast(negated, _vector(64, WORDS)), INT(0))
 
     return types.int64(sums), emit
@@ -135,20 +171,19 @@ def add_distances(typing: Any, sums: Any, first: Any, second: Any) -> Any:
     """Add to each word's sums Σ |a − b|, over its eight unsigned bytes."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        total = values[0]
         a, b = (builder.bitcast(value, _vector(8, 4 * LANES)) for value in values[1:])
-        return builder.add(values[0], _distances(builder, a, b))
+        if (found := _x86(builder, _DISTANCES, _vector(64, WORDS), a, b)) is not None:
+            return builder.add(total, builder.bitcast(found, total.type))
+        is_above = builder.icmp_unsigned(">", a, b)
+        gaps = builder.sub(builder.select(is_above, a, b), builder.select(is_above, b, a))
+        if _HAS_ARM_DOT:
+            return _arm_dot(builder, "udot", total, gaps, ir.Constant(gaps.type, 1))
+        gaps = builder.zext(gaps, _vector(32, 4 * LANES))
+        pairs = _add_neighbours(builder, gaps, gaps, 2 * LANES)
+        return builder.add(total, _add_neighbours(builder, pairs, pairs, LANES))
 
     return _REGISTER(sums, first, second), emit
-
-
-def _distances(builder: Any, a: Any, b: Any) -> Any:
-    if (found := _instruction(builder, _DISTANCES, _vector(64, WORDS), a, b)) is not None:
-        return builder.bitcast(found, _vector(32, LANES))
-    is_above = builder.icmp_unsigned(">", a, b)
-    gaps = builder.sub(builder.select(is_above, a, b), builder.select(is_above, b, a))
-    gaps = builder.zext(gaps, _vector(32, 4 * LANES))
-    pairs = _add_neighbours(builder, gaps, gaps, 2 * LANES)
-    return _add_neighbours(builder, pairs, pairs, LANES)
 
 
 @intrinsic

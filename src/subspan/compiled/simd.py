@@ -11,20 +11,25 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 from numba.extending import lower_builtin, type_callable
 
-from subspan.compiled.llvm import FLOAT, INT, VectorType, address, has_feature, intrinsic, pick
+from subspan.compiled.llvm import (
+    FLOAT,
+    INT,
+    VectorType,
+    address,
+    call,
+    halves,
+    has_feature,
+    intrinsic,
+    pick,
+)
 
 Vector = Any  # for annotations; the values only exist in compiled code
 LANES = 16 if has_feature("avx512f") else 8  # for loops whose sums must fit the registers
 ROUNDER = np.float32(1.5 * 2**23)
 """Added to a small float32, it rounds that to an integer, and leaves it in the lowest bits."""
-
-
-def _halves(builder: Any, vector: Any) -> list[Any]:
-    half = vector.type.count // 2
-    return [pick(builder, vector, vector, list(range(start, start + half))) for start in (0, half)]
 
 
 def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
@@ -37,11 +42,7 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) ->
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
     kind = vectors[0].type
-    signature = ir.FunctionType(kind, [kind] * len(vectors))
-    function = cgutils.get_or_insert_function(
-        builder.module, signature, f"llvm.{name}.v{kind.count}f32"
-    )
-    return builder.call(function, vectors)
+    return call(builder, f"llvm.{name}.v{kind.count}f32", kind, *vectors)
 
 
 def _widest(*operands: Any) -> Any:
@@ -174,7 +175,7 @@ def fold_pairs(typing: Any, vector: Any) -> Any:
     """Return `add_pairs` of a vector's two halves."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return _add_pairs(builder, *_halves(builder, values[0]))
+        return _add_pairs(builder, *halves(builder, values[0]))
 
     return VectorType(vector.lanes // 2)(vector), emit
 
@@ -200,7 +201,7 @@ def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
             builder, _add_pairs(builder, *values[:2]), _add_pairs(builder, *values[2:])
         )
         while sums.type.count > 4:
-            sums = builder.fadd(*_halves(builder, sums))
+            sums = builder.fadd(*halves(builder, sums))
         return sums
 
     return VectorType(4)(a, b, c, d), emit
@@ -211,7 +212,7 @@ def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
             value = values[0]
             while value.type.count > 1:
-                value = combine(builder, *_halves(builder, value))
+                value = combine(builder, *halves(builder, value))
             return builder.extract_element(value, INT(0))
 
         return types.float32(vector), emit
@@ -254,9 +255,8 @@ def prefetch(typing: Any, row: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         line = address(context, builder, row, values[0], values[1], ir.IntType(8))
-        signature = ir.FunctionType(ir.VoidType(), [line.type, INT, INT, INT])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [line, INT(0), INT(2), INT(1)])  # to read, into L2, data
+        hints = INT(0), INT(2), INT(1)  # to read, into L2, data
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), line, *hints)
 
     return types.void(row, types.intp), emit
 

@@ -25,7 +25,8 @@ _LENGTH = f32(32000)  # of a 16-bit code. By Cauchy and Schwarz, no sum of produ
 _SHORT_LENGTH = 180  # of a quarter of an 8-bit code, likewise
 _ROUNDING = f32(2**-22)  # more than float32 loses, for each term of a sum, relative to their sizes
 _ZERO = simd.ROUNDER + f32(128)  # the byte that stands for 0
-_ZERO_WORD = np.full(8, 128, np.uint8).view(np.int64)
+_OFFSET_ZERO = simd.ROUNDER + f32(integers.BYTE_OFFSET)
+_OFFSET_WORD = np.full(8, integers.BYTE_OFFSET, np.uint8).view(np.int64)
 _HALF_ROOT = f32(math.sqrt(0.5))
 _TURN = np.array([_HALF_ROOT, -_HALF_ROOT] * 8, f32)
 
@@ -85,9 +86,9 @@ class Dot(Quantizer):
 
     If that moves q by a and c by b, their product is off by at most (|q| + a) b + a |c|.
 
-    The instruction multiplies signed by unsigned bytes, so candidates have 128 added, and a query's
-    sums start at minus what that adds. Each sum has 16 bits and a quarter of the coordinates. It
-    may wrap round on the way, and by Cauchy and Schwarz's inequality it ends within range.
+    Candidates have an offset added, which the instruction needs, and a query's sums start at minus
+    what that adds. A sum may have only 16 bits, and then has a quarter of the coordinates. It may
+    wrap round on the way, and by Cauchy and Schwarz's inequality it ends within range.
     """
 
     numbers_per_word = 8
@@ -103,7 +104,7 @@ class Dot(Quantizer):
         step = max(
             simd.sqrt(f32(2) * simd.largest(squares)) / room, simd.largest(widest) / f32(126)
         )
-        zero = simd.ROUNDER if codes.are_queries else _ZERO
+        zero = simd.ROUNDER if codes.are_queries else _OFFSET_ZERO
         moves = simd.fill(0, 16)
         for k in range(0, len(point), 16):
             x = simd.load(point, k, 16)
@@ -119,7 +120,7 @@ class Dot(Quantizer):
         added = integers.zeros()
         for word in range(codes.words.shape[1] if codes.are_queries else 0):
             query = integers.spread(codes.words, _place(codes, i, word))
-            added = integers.add_byte_products(added, query, integers.spread(_ZERO_WORD, 0))
+            added = integers.add_byte_products(added, query, integers.spread(_OFFSET_WORD, 0))
         codes.starts[i] = integers.negated_word(added)
 
     def compare(self, sums: Vector, query: Vector, candidates: Vector) -> Vector:

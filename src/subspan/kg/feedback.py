@@ -11,7 +11,8 @@ from subspan.kg.calibration.reviewer import Correction, Families
 from subspan.kg.graph.attributes import Attributes
 from subspan.kg.graph.facts import FactIndex, Facts, Flags, Ids, Numbers, locate
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.decisions import ACCEPT, Decided, facts_among, ids_in, numbers_among
+from subspan.kg.io.decided import Decided, facts_among, ids_in, numbers_among
+from subspan.kg.io.decisions import ACCEPT
 from subspan.kg.io.numbers import CELL
 from subspan.runs.folder import RunFolder
 from subspan.runs.storage import load_state, save_state

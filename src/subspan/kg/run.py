@@ -17,7 +17,8 @@ from subspan.kg.families.registry import family_of
 from subspan.kg.feedback import Examples, Feedback
 from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.decisions import Decided, Decisions, facts_among, ids_in
+from subspan.kg.io.decided import Decided, facts_among, ids_in
+from subspan.kg.io.decisions import Decisions
 from subspan.kg.matching.finder import UNDECIDED, DecidedPairs, Finder
 from subspan.kg.matching.twins import NO_TWINS, Twins
 from subspan.kg.predictor import Predictor

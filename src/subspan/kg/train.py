@@ -23,10 +23,12 @@ from subspan.kg.families.plan import (
 )
 from subspan.kg.families.registry import family_of
 from subspan.kg.graph.graph import Graph
-from subspan.kg.io.decisions import Decisions, applicable
+from subspan.kg.io.decided import applicable
+from subspan.kg.io.decisions import Decisions
+from subspan.kg.io.numbering import Spill
 from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import ReadOptions, Tables
-from subspan.kg.io.read import Spill, as_begun, read_graph
+from subspan.kg.io.read import as_begun, read_graph
 from subspan.kg.job import Job
 from subspan.kg.members.embeddings.partitions.memory import require_partitions_for
 from subspan.kg.precompile import precompiling

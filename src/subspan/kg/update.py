@@ -17,17 +17,14 @@ from subspan.kg.graph.change import Change, grow, then
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.merge import difference, regrouped, with_originals_of, with_retractions
 from subspan.kg.graph.same import SAME_AS, Grouping, Pair, grouped
-from subspan.kg.io.decisions import (
-    ACCEPT,
-    REJECT,
-    Decisions,
+from subspan.kg.io.decided import (
     applicable,
     decided_among,
     decided_pairs,
     graph_of,
-    marked,
     with_decided_numbers,
 )
+from subspan.kg.io.decisions import ACCEPT, REJECT, Decisions, marked
 from subspan.kg.io.ontology import with_ontology
 from subspan.kg.io.options import OTHER_FILES, ReadOptions, ReadReport, Tables, Triples
 from subspan.kg.io.read import as_begun, read_facts

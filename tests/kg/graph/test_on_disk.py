@@ -18,7 +18,8 @@ from subspan.kg.graph.facts import Facts
 from subspan.kg.graph.graph import SPLITS, Graph
 from subspan.kg.graph.names import NameFile, Names
 from subspan.kg.graph.split import hold_out
-from subspan.kg.io.read import Spill, read_graph
+from subspan.kg.io.numbering import Spill
+from subspan.kg.io.read import read_graph
 from subspan.kg.ranking.metrics import baseline_ranks, categories
 from subspan.runs import arrays, scratch
 from subspan.runs.storage import load_state, save_state

@@ -9,7 +9,8 @@ import pytest
 from subspan import InputError, kg
 from subspan.kg.io.changes import Change
 from subspan.kg.io.corrected import write_copy
-from subspan.kg.io.read import Spill, read_facts
+from subspan.kg.io.numbering import Spill
+from subspan.kg.io.read import read_facts
 from subspan.kg.io.rows import facts_in
 from subspan.tables import text
 

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from subspan import kg
-from subspan.kg.io.decisions import graph_of
+from subspan.kg.io.decided import graph_of
 from subspan.kg.io.options import ReadReport
 from subspan.kg.io.read import read_facts
 from subspan.kg.io.same import read_pairs

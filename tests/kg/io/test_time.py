@@ -15,7 +15,8 @@ from subspan import InputError, kg
 from subspan.kg.blend.stages import fold_of
 from subspan.kg.graph.change import grow
 from subspan.kg.graph.graph import SPLITS, Graph
-from subspan.kg.io.read import Spill, read_facts, read_graph
+from subspan.kg.io.numbering import Spill
+from subspan.kg.io.read import read_facts, read_graph
 
 COLUMNS = ["head", "relation", "tail", "when"]
 TIME = {"time": "when"}

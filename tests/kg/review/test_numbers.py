@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from servers import served
 
 from subspan import InputError, kg
-from subspan.kg.io.decisions import is_decided
+from subspan.kg.io.decided import is_decided
 from subspan.kg.review.lists import FINDINGS
 
 WRONG = "t1", "ms", "343719000"

@@ -11,7 +11,7 @@ from subspan.kg.audit.counted import judge
 from subspan.kg.audit.numbers import judge_numbers
 from subspan.kg.graph.graph import Graph
 from subspan.kg.io.answers import Answers
-from subspan.kg.io.decisions import is_decided
+from subspan.kg.io.decided import is_decided
 from subspan.kg.io.numbers import relations_named
 from subspan.kg.io.options import ReadOptions, Tables, Triples, names_in
 from subspan.kg.io.read import read_graph

@@ -10,7 +10,8 @@ from subspan.kg.graph.facts import FactIndex
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.schema import Schema
 from subspan.kg.io import numbers
-from subspan.kg.io.decisions import ACCEPT, REJECT, ids_in, is_decided
+from subspan.kg.io.decided import ids_in, is_decided
+from subspan.kg.io.decisions import ACCEPT, REJECT
 from subspan.kg.io.roles import PARTS
 from subspan.runtime.errors import InputError
 

@@ -8,8 +8,9 @@ import polars as pl
 
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.same import Pair, is_same_as
-from subspan.kg.io import decisions, numbers
-from subspan.kg.io.decisions import ACCEPT, REJECT, Decided, ids_in
+from subspan.kg.io import numbers
+from subspan.kg.io.decided import Decided, decided_pairs, facts_among, ids_in, with_decided_numbers
+from subspan.kg.io.decisions import ACCEPT, REJECT
 from subspan.kg.io.listings import holds_decisions
 from subspan.kg.io.options import ReadReport
 from subspan.kg.io.roles import PARTS
@@ -63,8 +64,8 @@ def with_decisions(graph: Graph, rows: pl.DataFrame) -> tuple[Graph, list[Pair]]
     rows = rows.filter(are_named(graph, rows)).with_columns(retracted=False)
     counts = (f"{rows.filter(decision=kind).height:,}" for kind in (ACCEPT, REJECT))
     log.info("Applying decisions: %s accepted, and %s rejected.", *counts)
-    facts = decisions.facts_among(rows, graph)
+    facts = facts_among(rows, graph)
     decided = Decided.of(facts, ids_in(graph, facts), graph)
     false_test = graph.false_test and graph.false_test.without(decided.accepted)
     graph = replace(decided.applied_to(graph), false_test=false_test)
-    return decisions.with_decided_numbers(graph, rows), decisions.decided_pairs(rows, graph)[0]
+    return with_decided_numbers(graph, rows), decided_pairs(rows, graph)[0]

@@ -13,7 +13,8 @@ from subspan.kg.calibration.reviewer import Correction
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers, distinct, locate
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.same import SAME_AS, is_different_from, is_same_as
-from subspan.kg.io.decisions import ACCEPT, pairs_among
+from subspan.kg.io.decided import pairs_among
+from subspan.kg.io.decisions import ACCEPT
 from subspan.kg.matching.blocking import packed
 from subspan.kg.matching.differences import Difference
 from subspan.kg.matching.groups import LEAST, Clustering, Links, clustered

@@ -7,7 +7,8 @@ import numpy as np
 from subspan.kg.graph.facts import Ids, groups
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.same import grouped
-from subspan.kg.io.decisions import ACCEPT, REJECT, pairs_among
+from subspan.kg.io.decided import pairs_among
+from subspan.kg.io.decisions import ACCEPT, REJECT
 from subspan.kg.review.entities import description
 from subspan.kg.run import Run
 

@@ -9,16 +9,9 @@ from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.names import Names
 from subspan.kg.io import numbers
 from subspan.kg.io.answers import Answers
+from subspan.kg.io.decided import decided_among, ids_in, is_decided, pairs_in
 from subspan.kg.io.decision_files import are_named, read_decisions
-from subspan.kg.io.decisions import (
-    ACCEPT,
-    REJECT,
-    UNDO,
-    decided_among,
-    ids_in,
-    is_decided,
-    pairs_in,
-)
+from subspan.kg.io.decisions import ACCEPT, REJECT, UNDO
 from subspan.kg.io.roles import PARTS
 from subspan.kg.io.rows import NoRows, listed_problems, look_up, read_rows
 from subspan.kg.io.triples import Triples, describe

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from subspan.kg.io.decisions import ids_in
+from subspan.kg.io.decided import ids_in
 from subspan.kg.queries.suggest import suggest
 from subspan.kg.run import Run
 from subspan.runtime.progress import OnProgress

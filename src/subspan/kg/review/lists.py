@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from subspan.kg.evaluation.progress import review_progress, whole_pool
-from subspan.kg.io.decisions import is_decided
+from subspan.kg.io.decided import is_decided
 from subspan.kg.io.numbers import relations_named
 from subspan.kg.io.roles import PARTS
 from subspan.kg.queries.duplicates import duplicates

@@ -8,7 +8,8 @@ import polars as pl
 
 from subspan.kg.graph.same import SAME_AS
 from subspan.kg.io import numbers
-from subspan.kg.io.decisions import ACCEPT, UNDO, Fact, ids_in, pairs_in
+from subspan.kg.io.decided import ids_in, pairs_in
+from subspan.kg.io.decisions import ACCEPT, UNDO, Fact
 from subspan.kg.io.roles import PARTS
 from subspan.kg.review import requests
 from subspan.kg.review.decide import as_listed

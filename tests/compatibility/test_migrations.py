@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import subspan
+from subspan.engine.growth import Growth
 from subspan.runs import migrations
 
 
@@ -26,5 +27,12 @@ def test_a_subspace_search_without_averages_or_an_allowance_loads():
 
 def test_a_current_search_is_left_as_it_is():
     rule = {"anchors": {}, "averages": [{"weight": 1}], "allowance": {"saved": 7, "caution": 4}}
-    checkpoint = {"outer": {"number": 3, "rule": rule}, "task": {}}
+    checkpoint = {"outer": {"number": 3, "rule": rule}, "task": {}, "growth": {"power": 1, "rounds": 3, "limit": 2}}
     assert migrations.upgrade_checkpoint("model", checkpoint) == checkpoint
+
+
+def test_a_run_that_began_without_growth_keeps_its_rate():
+    growth = Growth(nn.Linear(1, 1), workers=4, power=1)
+    growth.load_state_dict(migrations.upgrade_checkpoint("model", {"task": {}})["growth"])
+    growth.keep_round([1.0])
+    assert growth.factor == 1

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from subspan.engine.checkpoints import Checkpoints
+from subspan.engine.growth import Growth
 from subspan.engine.hooks import Epoch, OnEpoch, OnStep, Step, StepHooks
 from subspan.engine.losses import Losses
 from subspan.engine.position import Position, limit_reached
@@ -55,14 +56,15 @@ class _Report(NamedTuple):
     signal: int
     wants_checkpoint: bool
     examples: int
+    skipped: int  # batches, after a raised learning rate diverged
 
 
 class Trainer:
     """Takes a task from wherever its folder stands to the end of its run.
 
     Each piece of state has one owner. The Trainer has the position; the task, its model; the
-    Updater, the optimizer's state; Rounds, the outer rule's; Stopping, the best metrics; and
-    Checkpoints, the folder.
+    Updater, the optimizer's state; Rounds, the outer rule's; Growth, the factor on the learning
+    rate; Stopping, the best metrics; and Checkpoints, the folder.
     """
 
     def __init__(
@@ -82,6 +84,7 @@ class Trainer:
         self._on_epoch = on_epoch
         self._hooks = hooks or StepHooks()
         self._examples = 0  # that this worker has stepped on in the round, for `outer.share`
+        self._skipped = 0
         self._seed = seeds.of_worker(settings.train.seed, group.rank)
         self._total_steps = task.steps_per_epoch and task.steps_per_epoch * settings.train.epochs
 
@@ -99,12 +102,12 @@ class Trainer:
             steps=updates,
             seed=self._seed,
         )
-        self._updater.boost = group.size**settings.outer.scaling
         for patterns in settings.train.trainable.values():
             self._updater.matching(*patterns)  # refuses a misspelt one now, and not in its epoch
         task.connect(self._updater, folder)
-        has_rounds = settings.outer.is_needed(group.size)
-        self._rounds = Rounds(task.shared, settings.outer, group) if has_rounds else None
+        outer = settings.outer.for_workers(group.size)
+        self._rounds = Rounds(task.shared, outer, group) if outer.is_needed(group.size) else None
+        self._growth = Growth(task.shared, group.size, outer.growth_power)
         self._stopping = Stopping(settings.stop, task.metric)
         self._checkpoints = Checkpoints(folder, group, settings.train.checkpoint_every)
         self._validation = Validation(
@@ -197,31 +200,47 @@ class Trainer:
     def _sync_round(self, batches: Batches) -> bool:
         """Take a round of steps, and merge. Return whether any worker had a batch left."""
         at = self.position
+        self._updater.boost = self._group.size**self._settings.outer.scaling * self._growth.factor
+        self._growth.begin_round()
         reports = self._sync_report(lambda: self._steps(batches))
         at.train_seconds += max(report.seconds for report in reports)
-        counts = [len(report.losses) for report in reports]
+        counts = [len(report.losses) + report.skipped for report in reports]
         if not any(counts):
             return False
         steps = max(counts) if self._settings.outer.whole_epochs else sum(counts)
         at.step += steps
         at.batch += steps
-        if self._rounds:
-            at.loss_sum += sum(sum(report.losses) for report in reports) * (steps / sum(counts))
-        else:  # the clock may have ended this round, and must not affect the rounding
-            for loss in reports[0].losses:
-                at.loss_sum += loss
         self._updater.updates = at.step // self._settings.gradient.accumulate
-        if self._rounds:
-            examples = sum(report.examples for report in reports)
-            record = self._rounds.end(self._task.samples, examples)  # sync
-            means = [sum(losses) / len(losses) if losses else None for losses, *_ in reports]
-            self._checkpoints.log(
-                event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record
-            )
-            at.train_seconds += record["seconds"]
+        if not self._rounds:
+            for loss in reports[0].losses:  # the clock ends a round, and must not affect rounding
+                at.loss_sum += loss
+        elif any(report.skipped for report in reports):
+            self._undo_round(self._rounds, steps)
+        else:
+            at.loss_sum += sum(sum(report.losses) for report in reports) * (steps / sum(counts))
+            self._sync_merge(self._rounds, reports)
         if self._validation.is_due(at.step - steps, at.step):
             self._validation.sync_check(at)
         return True
+
+    def _sync_merge(self, rounds: Rounds, reports: list[_Report]) -> None:
+        at = self.position
+        examples = sum(report.examples for report in reports)
+        record = rounds.end(self._task.samples, examples)  # sync
+        means = [sum(losses) / len(losses) if losses else None for losses, *_ in reports]
+        self._checkpoints.log(
+            event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record
+        )
+        at.train_seconds += record["seconds"]
+        self._growth.keep_round([loss for report in reports for loss in report.losses])
+
+    def _undo_round(self, rounds: Rounds, steps: int) -> None:
+        at = self.position
+        at.loss_sum += steps * self._growth.limit  # so that the epoch does not seem a good one
+        self._checkpoints.log(event="undone", step=at.step, epoch=at.epoch)
+        rounds.undo()
+        self._growth.undo_round()
+        self._updater.reset()  # its momentum leads the same way again
 
     def _steps(self, batches: Batches) -> list[float]:
         """Take this worker's steps of a round, and return their losses."""
@@ -249,6 +268,9 @@ class Trainer:
             # The schedule counts the steps of all workers.
             self._updater.updates = step // settings.gradient.accumulate
             loss, gradients = self._task.gradients(batch)
+            if self._growth.is_too_much(loss):
+                self._skipped = 1 + sum(1 for _ in batches)  # to stay in step with the others
+                break
             is_due = is_recorded(step, self._task.steps_per_epoch, stride)
             losses.add(loss, self._record(step, loss, gradients) if is_due else None)
             self._updater.step(gradients)
@@ -294,11 +316,13 @@ class Trainer:
 
         def work() -> _Report:
             start = clock.now()
-            self._examples = 0
+            self._examples = self._skipped = 0
             losses = steps()
             end = clock.now()
             wishes = self._stopping.reason, self._signals.received, self._checkpoints.is_due()
-            return _Report(losses, end - start, end - self._began, *wishes, self._examples)
+            return _Report(
+                losses, end - start, end - self._began, *wishes, self._examples, self._skipped
+            )
 
         reports = [_Report(*report) for report in self._group.agree(work)]  # sync
         # The latest time counts, and any worker's wish.
@@ -394,4 +418,5 @@ class Trainer:
             "updater": self._updater,
             "stopping": self._stopping,
             "outer": self._rounds,
+            "growth": self._growth,
         }

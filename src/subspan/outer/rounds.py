@@ -54,8 +54,7 @@ class Rounds:
                 for name, (rows, values) in region.split(step).items():
                     self.snapshot[name].index_add_(0, rows, values.to(self.snapshot[name]))
         finally:
-            for name, weights in self._rule.weights.items():
-                weights.copy_(self.snapshot[name])
+            self.undo()
         self.number += 1
         return {
             "round": self.number,
@@ -63,6 +62,11 @@ class Rounds:
             "bytes": self._group.bytes_sent - sent,
             **record,
         }
+
+    def undo(self) -> None:
+        """Put the weights back to the snapshot."""
+        for name, weights in self._rule.weights.items():
+            weights.copy_(self.snapshot[name])
 
     def _average_buffers(self) -> None:
         """Average running statistics, and take integer counts from the first worker."""

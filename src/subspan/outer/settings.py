@@ -1,6 +1,6 @@
 """The `outer` section."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -20,6 +20,9 @@ class OuterSettings(Section):
     epoch's batches."""
     scaling: float = Field(0, ge=-1, le=1)
     """With N workers, multiply the learning rate by N to this power."""
+    growth: float | None = Field(None, ge=0, le=1)
+    """`subspace`: with N workers, multiply `batch_size`, and gradually the learning rate, by N to
+    this power. By default 0.75 if `base` is `nesterov`, else 0."""
     merge: Literal["mean", "adaptive"] = "mean"
     """`mean` of the workers' moves; or `adaptive`: by row, their mean if they agree and their sum
     if unrelated."""
@@ -61,6 +64,19 @@ class OuterSettings(Section):
     @classmethod
     def _fold_case(cls, name: Any) -> Any:
         return name.lower().replace("l-bfgs", "lbfgs") if isinstance(name, str) else name
+
+    @property
+    def growth_power(self) -> float:
+        """`growth`, or its default."""
+        if self.rule != "subspace":
+            return 0
+        default = 0.75 if self.base == "nesterov" else 0
+        return default if self.growth is None else self.growth
+
+    def for_workers(self, workers: int) -> Self:
+        """Return these settings with the search's batch grown for that many workers."""
+        size = round(self.batch_size * workers**self.growth_power)
+        return self.model_copy(update={"batch_size": size})
 
     def is_needed(self, workers: int) -> bool:
         """Say whether rounds change anything. One worker needs an earlier direction to search."""

@@ -83,9 +83,9 @@ class Boosted(Optimizer):
                 "Give Boosted a torch optimizer first, then the model, the loss and the data."
             )
         settings = OuterSettings.parse({"rule": "subspace", "every": every or 0, **outer}, "outer")
-        if settings.scaling or settings.whole_epochs:
+        if settings.scaling or settings.growth or settings.whole_epochs:
             raise InputError(
-                "scaling and whole_epochs are for subspan's own loop. "
+                "scaling, growth and whole_epochs are for subspan's own loop. "
                 "Set the rate and the data yourself."
             )
         if settings.share and not examples_per_step:

@@ -119,6 +119,8 @@ def suggest(
     if_empty = _NOTHING_MISSING
     if least := call.arguments["min_probability"]:
         if_empty = f"No missing fact has a probability of {least:g}. Lower --min-probability."
+    if offset := call.arguments["offset"]:
+        if_empty = f"The list has no more than {offset:,} facts. Lower --offset."
     _show_answers(
         call, Output(out, force, as_json, _CORRECTING, corrected, node_key), if_empty=if_empty
     )

@@ -11,12 +11,17 @@ Piece = TypeVar("Piece")
 
 
 def sync_map(
-    work: Callable[[Piece], T], pieces: Sequence[Piece], group: Group, at_once: int = 32
+    work: Callable[[Piece], T],
+    pieces: Sequence[Piece],
+    group: Group,
+    at_once: int = 32,
+    cost: Callable[[Piece], int] = lambda _: 0,
 ) -> Iterator[T]:
     """Yield `work` of each piece, in order, on every worker. All must take every result.
 
     A result is a tree of NumPy arrays and plain values, in which a tuple may become a list. Workers
-    exchange results after `at_once` pieces each, which bounds their memory and their waiting.
+    exchange results after `at_once` pieces each, which bounds their memory and their waiting. With
+    each piece's rough `cost`, they finish closer together.
     """
     found: dict[str, Any] = {}
 
@@ -25,8 +30,13 @@ def sync_map(
 
     for first in range(0, len(pieces), at_once * group.size):
         places = range(len(pieces))[first : first + at_once * group.size]
-        mine = group.share(places)
+        mine = group.share(sorted(places, key=lambda place: -cost(pieces[place])))
         group.agree(partial(for_each, compute, mine, len(mine)))  # sync
         for theirs in group.gather_arrays(found):  # sync
             found.update(theirs)
         yield from (found.pop(str(place)) for place in places)
+
+
+def length(block: slice) -> int:
+    """Return the length of a slice, which serves as its `cost`."""
+    return len(range(block.start, block.stop))

@@ -36,6 +36,10 @@ _DUPLICATES = (
     "out of this list and of the trial. For better answers, list the pairs with `kg duplicates`, "
     "and merge them with `same`."
 )
+_UNCHECKED = (
+    "The graph is too large to check for duplicates in this memory. If it has some, the list may "
+    "repeat their facts, and the trial is too easy."
+)
 
 
 def complete(
@@ -121,6 +125,8 @@ def complete(
         twins = len(model.twins().entities)  # sync
         if twins >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * len(model.graph.entities)):
             notes.append(_DUPLICATES % f"{twins:,}")
+        if model.graph.train.is_on_disk:
+            notes.append(_UNCHECKED)
         return table, notes
 
     out, temporary = folder_for(run)
@@ -149,10 +155,9 @@ def _how_far_to_trust(probabilities: Numbers, trial: Trial, hidden: int, is_date
     share = f"{count} of these {len(probabilities):,}"
     lead = f"How far to trust this: about {share} facts are expected to be true."
     if hidden < _FEWEST_HIDDEN:
-        return (
-            f"{lead} Only {hidden} fact(s) could be hidden to test that, which is too few. "
-            "Check each line by its reason."
-        )
+        few = f"Only {hidden} fact(s) could be hidden to test that, which is too few."
+        none = "No fact could be hidden to test that."
+        return f"{lead} {few if hidden else none} Check each line by its reason."
     findings = [
         f"{row['precision'] * row['top']:,.0f} of them in its top {row['top']:,} "
         f"(it expected {row['probability'] * row['top']:,.0f})"

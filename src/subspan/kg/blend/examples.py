@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from subspan.cluster.divide import sync_map
+from subspan.cluster.divide import length, sync_map
 from subspan.cluster.group import Group
 from subspan.compiled.rows import Floats
 from subspan.kg.blend.predictor import BlendPredictor
@@ -39,7 +39,7 @@ class Examples(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
         """Return the rows of all parts."""
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
 
 
 def gather_examples(
@@ -81,7 +81,7 @@ def _sync_features(
     blocks = blend.blocks(relations)
     if on_progress:  # results come in batches, so a rate needs this start
         on_progress(Progress("Computing features", 0, len(queries)))
-    for block, found in zip(blocks, sync_map(work, blocks, group), strict=True):
+    for block, found in zip(blocks, sync_map(work, blocks, group, cost=length), strict=True):
         candidates[block], features[block] = found
         if on_progress:
             on_progress(Progress("Computing features", block.stop, len(queries)))

@@ -118,10 +118,9 @@ class Question(NamedTuple):
 
 def announce_assumption(graph: Graph) -> None:
     """Say what the usual probabilities assume."""
-    log.info(
-        "Probabilities assume that the graph lacks about %s fact(s), like the held-out ones.",
-        f"{graph.lacking:,}",
-    )
+    like = ", like the held-out ones" if graph.test or graph.valid else ""
+    message = "Probabilities assume that the graph lacks about %s fact(s)%s."
+    log.info(message, f"{graph.lacking:,}", like)
 
 
 def warn_of_untrained(graph: Graph, facts: Facts) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subspan.cluster.divide import sync_map
+from subspan.cluster import divide
 from subspan.cluster.group import ALONE, Group
 from subspan.kg.graph.facts import Facts, Flags, Ids, Numbers
 from subspan.kg.graph.graph import Graph
@@ -104,7 +104,7 @@ class Shortlist:
         blocks = predictor.blocks(relations)
         parts = []
         report()  # results come in batches, so a rate needs this start
-        found = sync_map(work, blocks, self._group, _BLOCKS_AT_ONCE)
+        found = divide.sync_map(work, blocks, self._group, _BLOCKS_AT_ONCE, divide.length)
         for block, part in zip(blocks, found, strict=True):  # sync
             parts.append(part)
             self.searched += block.stop - block.start

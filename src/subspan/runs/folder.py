@@ -140,14 +140,19 @@ class RunFolder:
                 f"{self.path} exists and is not a run folder. Choose a new or empty folder."
             )
 
-    def _require_same(self, settings: Recorded) -> None:
+    def _changes(self, wanted: Table, settings: Recorded) -> str:
+        """Say how the run in the folder differs from the one that is wanted, if it does."""
         stored = self.description()
-        wanted = json.loads(json.dumps(self._wanted))
+        wanted = json.loads(json.dumps(wanted))
         # A setting that a later release has added changes nothing while it is at its default.
         added = flatten(wanted["settings"]).keys() - flatten(stored["settings"]).keys()
         added -= settings.changed().keys()
-        wording = "{} was {!r} and is now {!r}"
-        if changes := differences(stored, wanted, settings.may_change | added, wording):
+        return differences(
+            stored, wanted, settings.may_change | added, "{} was {!r} and is now {!r}"
+        )
+
+    def _require_same(self, settings: Recorded) -> None:
+        if changes := self._changes(self._wanted, settings):
             raise InputError(
                 f"{self.path} holds a different run: {changes}. "
                 f"Choose another folder, or use `force=True` to discard it."
@@ -228,9 +233,14 @@ class RunFolder:
         """Return the folder for a blend's work on one fold, which it needs until it is finished."""
         return self.stages / f"fold-{number}"
 
-    def side_run(self, identity: object) -> Path:
-        """Return the folder for a run that serves this one, named after `identity`."""
-        return self._side_runs / _name_of(identity)
+    def side_run(self, kind: str, settings: Recorded, data: Table) -> Path:
+        """Return the folder for a run that serves this one: that which holds it, or a new one."""
+        wanted = {"kind": kind, "settings": settings.model_dump(mode="json"), "data": data}
+        for description in sorted(self._side_runs.glob("*/run.json")):
+            with suppress(InputError):  # a damaged one may be another's
+                if not RunFolder(description.parent)._changes(wanted, settings):
+                    return description.parent
+        return self._side_runs / _name_of(wanted)
 
     def evaluation(self, identity: object) -> Path:
         """Return the file for the progress of an evaluation, named after `identity`."""

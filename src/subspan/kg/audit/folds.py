@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from subspan.cluster.group import Group
-from subspan.cluster.launch import Placement
 from subspan.kg.audit.counted import NAMED, Verdicts
 from subspan.kg.audit.errors import judge
 from subspan.kg.calibration.audit import chances, estimate_rates
@@ -88,10 +87,7 @@ def trained_without(
     if isinstance(source, Run):
         table = over_defaults(origin_of(source.folder, given), given)
         settings = parse(table)
-        placeless = settings.model_dump(mode="json", exclude={"train": set(Placement.model_fields)})
-        if placeless.get("blend", {}).get("common_proposals") == 0:
-            del placeless["blend"]["common_proposals"]  # format 2 named its folds without it
-        out = source.folder.side_run([placeless, graph.fingerprint()])
+        out = source.folder.side_run("kg", settings, graph.fingerprint())
     else:
         table = merge({"task.model": "blend"}, given)
         settings = planned(graph, table, 1)

@@ -45,7 +45,9 @@ def _derived(name: str, verb: str, base: type[Request]) -> Any:
     for option in options_of(verb).values():
         if not (option.is_file or option.name in (*_SERVERS_OWN, *base.model_fields)):
             kind = _TYPES[option.type]
-            fields[option.name] = kind | None if option.default is None else kind, option.default
+            # Names may be None already, and FastAPI 0.115 sees no list inside a second union.
+            is_optional = option.default is None and kind is not Names
+            fields[option.name] = kind | None if is_optional else kind, option.default
     return create_model(name, __base__=base, **fields)
 
 

@@ -3,6 +3,8 @@ import pytest
 import safetensors.torch
 import torch
 
+from subspan.engine.settings import RunSettings
+from subspan.runs.folder import RunFolder
 from subspan.runs.storage import load_state, save_state
 from subspan.runtime.errors import DamagedFile
 
@@ -36,3 +38,12 @@ def test_tensors_that_numpy_lacks_and_views_make_an_ordinary_weights_file(tmp_pa
     save_state(tmp_path / "weights", saved, "torch")
     torch.testing.assert_close(safetensors.torch.load_file(tmp_path / "weights"), saved, rtol=0, atol=0)
     torch.testing.assert_close(load_state(tmp_path / "weights", "torch"), saved, rtol=0, atol=0)
+
+
+def test_a_side_run_is_found_again_on_other_threads_but_not_for_more_epochs(tmp_path):
+    folder = RunFolder(tmp_path)
+    first, threads, longer = (RunSettings.parse({"train": each}) for each in ({}, {"threads": 1}, {"epochs": 99}))
+    side = RunFolder(folder.side_run("model", first, {}))
+    with side.claim("model", first, {}, {}, force=False):
+        side.begin({}, afresh=False)
+    assert folder.side_run("model", threads, {}) == side.path != folder.side_run("model", longer, {})

@@ -6,6 +6,8 @@ from runs import records
 from torch import nn
 
 import subspan
+from subspan.engine.growth import Growth
+from subspan.optim.updater import start_afresh
 
 pytestmark = pytest.mark.slow
 RATE = 0.8  # gradient descent on (w − y)² diverges at a rate above 1
@@ -48,3 +50,20 @@ def test_a_round_that_diverges_is_undone_and_a_resume_is_exact(tmp_path):
 def test_divergence_at_the_users_own_rate_is_still_an_error(tmp_path):
     with pytest.raises(subspan.RunError, match="diverged"):
         fit(tmp_path, 1, growth=1, scaling=1, every=80)
+
+
+def test_the_rate_rises_gradually_after_a_resume_with_more_workers():
+    alone, four = (Growth(nn.Linear(1, 1), workers, power=1) for workers in (1, 4))
+    for _ in range(30):
+        alone.keep_round([1.0])
+    four.load_state_dict(alone.state_dict())
+    assert four.factor == 1
+
+
+def test_an_undone_round_leaves_no_accumulated_gradient():
+    model = nn.Linear(1, 1, bias=False)
+    before, updater = model.weight.item(), subspan.Updater(model, "sgd", gradient={"accumulate": 2})
+    updater.step({"weight": torch.full((1, 1), 1000.0)})
+    start_afresh(updater)
+    assert [updater.step({"weight": torch.zeros(1, 1)}) for _ in range(2)] == [False, True]
+    assert model.weight.item() == before

@@ -63,10 +63,11 @@ class Growth:
 
     def state_dict(self) -> dict[str, Any]:
         """Return what decides the factor and the limit."""
-        return {"power": self._power, "rounds": self._rounds, "limit": self._limit}
+        rounds = {"rounds": self._rounds, "workers": self._workers}
+        return {"power": self._power, "limit": self._limit} | rounds
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from what `state_dict` returned."""
+        """Continue from what `state_dict` returned. With other workers, the rise begins again."""
         self._power = state["power"]
-        self._rounds = state["rounds"]
+        self._rounds = state["rounds"] if state["workers"] == self._workers else 0
         self._limit = state["limit"]

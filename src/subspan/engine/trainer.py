@@ -32,7 +32,7 @@ from subspan.engine.task import Loss, Task
 from subspan.engine.validation import Measured, Validation
 from subspan.optim import pipeline
 from subspan.optim.gradients import Gradients
-from subspan.optim.updater import IdleUpdater, Updater
+from subspan.optim.updater import IdleUpdater, Updater, start_afresh
 from subspan.outer.rounds import Rounds
 from subspan.runs.folder import RunFolder
 from subspan.runs.journal import is_recorded
@@ -240,7 +240,7 @@ class Trainer:
         self._checkpoints.log(event="undone", step=at.step, epoch=at.epoch)
         rounds.undo()
         self._growth.undo_round()
-        self._updater.reset()  # its momentum leads the same way again
+        start_afresh(self._updater)  # its momentum leads the same way again
 
     def _steps(self, batches: Batches) -> list[float]:
         """Take this worker's steps of a round, and return their losses."""

@@ -73,6 +73,11 @@ class Pipeline:
             _clip_norm([_values(gradient) for gradient in result.values()], settings.clip_norm)
         return result
 
+    def discard(self) -> None:
+        """Forget the gradients that have been accumulated."""
+        self._sums = {}
+        self._batches = 0
+
     def state_dict(self) -> dict[str, Any]:
         """Return the gradients accumulated so far."""
         sums = {

@@ -272,6 +272,12 @@ def take_gradients(parameters: Mapping[str, nn.Parameter]) -> Gradients:
     return gradients
 
 
+def start_afresh(updater: Updater) -> None:
+    """Forget the optimizer's state, and any gradients that have been accumulated."""
+    updater.reset()
+    updater._pipeline.discard()
+
+
 def use_row_kernel(updater: Updater, kernel: RowKernel) -> None:
     """Have a task's own kernel apply row-sparse gradients, under any optimizer that has one."""
     updater._rule.row_kernel = kernel

@@ -140,19 +140,17 @@ class RunFolder:
                 f"{self.path} exists and is not a run folder. Choose a new or empty folder."
             )
 
-    def _changes(self, wanted: Table, settings: Recorded) -> str:
+    def _changes(self, wanted: Table, settings: Recorded, ignored: set[str]) -> str:
         """Say how the run in the folder differs from the one that is wanted, if it does."""
         stored = self.description()
         wanted = json.loads(json.dumps(wanted))
         # A setting that a later release has added changes nothing while it is at its default.
         added = flatten(wanted["settings"]).keys() - flatten(stored["settings"]).keys()
         added -= settings.changed().keys()
-        return differences(
-            stored, wanted, settings.may_change | added, "{} was {!r} and is now {!r}"
-        )
+        return differences(stored, wanted, ignored | added, "{} was {!r} and is now {!r}")
 
     def _require_same(self, settings: Recorded) -> None:
-        if changes := self._changes(self._wanted, settings):
+        if changes := self._changes(self._wanted, settings, settings.may_change):
             raise InputError(
                 f"{self.path} holds a different run: {changes}. "
                 f"Choose another folder, or use `force=True` to discard it."
@@ -236,9 +234,10 @@ class RunFolder:
     def side_run(self, kind: str, settings: Recorded, data: Table) -> Path:
         """Return the folder for a run that serves this one: that which holds it, or a new one."""
         wanted = {"kind": kind, "settings": settings.model_dump(mode="json"), "data": data}
+        ignored = settings.may_change - {"train.epochs", "train.budget"}
         for description in sorted(self._side_runs.glob("*/run.json")):
             with suppress(InputError):  # a damaged one may be another's
-                if not RunFolder(description.parent)._changes(wanted, settings):
+                if not RunFolder(description.parent)._changes(wanted, settings, ignored):
                     return description.parent
         return self._side_runs / _name_of(wanted)
 

@@ -30,8 +30,8 @@ def upgrade_description(description: Table) -> Table:
 
 def upgrade_checkpoint(kind: str, checkpoint: Table) -> Table:
     """Return a checkpoint of that kind of run in today's format."""
-    # A run that began before the learning rate could grow goes on without that.
-    upgraded = {"growth": {"power": 0, "rounds": 0, "limit": None}} | checkpoint
+    # A run that began before the learning rate could grow keeps its rate.
+    upgraded = {"growth": {"power": 0, "rounds": 0, "workers": 1, "limit": None}} | checkpoint
     if checkpoint.get("outer"):
         upgraded["outer"] = upgrade_rounds(checkpoint["outer"])
     if kind == "stream":

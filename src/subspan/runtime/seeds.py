@@ -72,7 +72,10 @@ def set_global_state(state: Mapping[str, Any]) -> None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators for the user's code. Python's and NumPy's are put back after."""
+    """Seed the global generators for the user's code. Python's and NumPy's are put back after.
+
+    NumPy makes normal numbers in pairs, and forgets the second of a pair that it had begun.
+    """
     python_state = random.getstate()
     # To swap NumPy's generator takes far less time than to copy its state, or to make a new one.
     numpy_generator = get_bit_generator()

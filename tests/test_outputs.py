@@ -62,7 +62,7 @@ def here(prepared, tmp_path, monkeypatch):
 def is_refused(cli, command, target):
     before = Path(target).read_bytes()
     outcome = cli(*command.format(target).split())
-    return outcome.code == 2 and str(target) in outcome.err and Path(target).read_bytes() == before
+    return outcome.code == 2 and str(Path(target)) in outcome.err and Path(target).read_bytes() == before
 
 
 @pytest.mark.parametrize(("command", "suffixes", "own"), WRITERS.values(), ids=WRITERS)

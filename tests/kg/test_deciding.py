@@ -121,11 +121,12 @@ def test_score_keeps_the_other_columns_of_its_input(run, cli, tmp_path):
 
 
 def test_a_notebook_shows_results_whole_and_as_text(tmp_path):
+    folder = tmp_path / "a&b"  # Windows allows no < in a name
     long = "<b>" + "a very long name " * 5
-    result = kg.train([(long if h == "n1" else h, r, t) for h, r, t in facts()], tmp_path / "<i>", epochs=2)
+    result = kg.train([(long if h == "n1" else h, r, t) for h, r, t in facts()], folder, epochs=2)
     assert f"<td>{result.test['mrr']:.4g}</td>" in result._repr_html_()
-    assert "&lt;i&gt;" in kg.load(tmp_path / "<i>")._repr_html_()
-    shown = kg.suggest(tmp_path / "<i>", head=long)._repr_html_()
+    assert "a&amp;b" in kg.load(folder)._repr_html_()
+    shown = kg.suggest(folder, head=long)._repr_html_()
     assert f"&lt;b&gt;{long[3:].strip()}" in shown
 
 

@@ -253,3 +253,31 @@ def test_progress_shows_no_loss_before_there_is_one():
     assert reports[0].detail == ""
     assert reports[-1].detail.startswith("after epoch 1, loss ")
     assert not any("nan" in report.detail for report in reports)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shuffle": True},
+        {"shuffle": True, "drop_last": True, "generator": torch.Generator()},
+        {"sampler": torch.utils.data.SubsetRandomSampler(torch.arange(-5, 20))},
+    ],
+)
+def test_a_loader_of_tensors_gives_the_batches_that_it_gives_row_by_row(options):
+    class RowByRow(torch.utils.data.TensorDataset):
+        pass
+
+    def batches(kind):
+        seen = []
+
+        def loss(model, batch):
+            seen.append([type(batch), *((part.dtype, part.tolist()) for part in batch)])
+            return model(batch[0]).sum()
+
+        dataset = kind(torch.arange(60.0).view(30, 2), torch.arange(30))
+        subspan.fit(nn.Linear(2, 1), loss, torch.utils.data.DataLoader(dataset, 7, **options), epochs=2)
+        return seen
+
+    expected = batches(RowByRow)
+    assert len(expected) > 8
+    assert batches(torch.utils.data.TensorDataset) == expected

@@ -250,7 +250,7 @@ class _Batches(Source):
             if sampler is not None and hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch[0] if epoch else 0)
         with seeds.seeded(seed):
-            batches = iter(self._data)
+            batches = iter(_by_whole_batches(self._data))
         for number in itertools.count():
             with seeds.seeded(seeds.derive(seed, "batch", number)):
                 batch = next(batches, _END)
@@ -262,6 +262,27 @@ class _Batches(Source):
         dataset = getattr(self._data, "dataset", None)
         batches = f"{self.steps_per_epoch or 'some'} batches"
         return f"{batches} of {_describe_dataset(dataset)}" if _is_map_style(dataset) else batches
+
+
+def _by_whole_batches(loader: Any) -> Iterable[Batch]:
+    """Spare a plain loader of tensors its work for each row. The batches stay the same."""
+    if not (
+        type(loader) is torch_data.DataLoader
+        and type(loader.dataset) is torch_data.TensorDataset
+        and loader.collate_fn is torch_data.default_collate
+        and loader.batch_sampler is not None
+        and not loader.num_workers
+    ):
+        return loader  # type: ignore[no-any-return]
+    columns = loader.dataset.tensors
+    rows: Any = range(len(columns[0]))
+    return torch_data.DataLoader(
+        rows,
+        batch_sampler=loader.batch_sampler,
+        collate_fn=lambda ids: list(_take(columns, torch.tensor(ids))),
+        pin_memory=loader.pin_memory,
+        generator=loader.generator,
+    )
 
 
 class _OnePass(Source):

@@ -14,7 +14,8 @@ from subspan.engine.position import goes_on
 from subspan.engine.settings import MAY_CHANGE, RunSettings
 from subspan.engine.task import Metrics, Task
 from subspan.engine.trainer import Trainer
-from subspan.runs.folder import RunFolder, differences
+from subspan.runs.compare import LENGTH, differences
+from subspan.runs.folder import RunFolder
 from subspan.runs.notebook import metrics_as_html
 from subspan.runs.settings import PathLike, Table
 from subspan.runtime import seeds
@@ -168,7 +169,7 @@ def claimed(
 def _require_agreement(group: Group, run: Table) -> None:
     """Refuse workers that were started with different settings or data."""
     first, *others = group.gather(run)  # sync
-    ignored = MAY_CHANGE - {"train.epochs", "train.budget"}
+    ignored = MAY_CHANGE - LENGTH
     for rank, other in enumerate(others, 1):
         wording = "{} is {!r} for worker 0 and {!r} for worker " + str(rank)
         if changes := differences(first, other, ignored, wording):

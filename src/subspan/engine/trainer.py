@@ -21,9 +21,9 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from subspan.engine.checkpoints import Checkpoints
-from subspan.engine.growth import Growth
 from subspan.engine.hooks import Epoch, OnEpoch, OnStep, Step, StepHooks
 from subspan.engine.losses import Losses
+from subspan.engine.merging import Merging
 from subspan.engine.position import Position, limit_reached
 from subspan.engine.settings import RunSettings
 from subspan.engine.signals import HeldSignals
@@ -32,8 +32,7 @@ from subspan.engine.task import Loss, Task
 from subspan.engine.validation import Measured, Validation
 from subspan.optim import pipeline
 from subspan.optim.gradients import Gradients
-from subspan.optim.updater import IdleUpdater, Updater, start_afresh
-from subspan.outer.rounds import Rounds
+from subspan.optim.updater import IdleUpdater, Updater
 from subspan.runs.folder import RunFolder
 from subspan.runs.journal import is_recorded
 from subspan.runs.settings import Table
@@ -63,8 +62,8 @@ class Trainer:
     """Takes a task from wherever its folder stands to the end of its run.
 
     Each piece of state has one owner. The Trainer has the position; the task, its model; the
-    Updater, the optimizer's state; Rounds, the outer rule's; Growth, the factor on the learning
-    rate; Stopping, the best metrics; and Checkpoints, the folder.
+    Updater, the optimizer's state; Merging, the outer rule's; Stopping, the best metrics; and
+    Checkpoints, the folder.
     """
 
     def __init__(
@@ -105,11 +104,12 @@ class Trainer:
         for patterns in settings.train.trainable.values():
             self._updater.matching(*patterns)  # refuses a misspelt one now, and not in its epoch
         task.connect(self._updater, folder)
-        outer = settings.outer.for_workers(group.size)
-        self._rounds = Rounds(task.shared, outer, group) if outer.is_needed(group.size) else None
-        self._growth = Growth(task.shared, group.size, outer.growth_power)
         self._stopping = Stopping(settings.stop, task.metric)
         self._checkpoints = Checkpoints(folder, group, settings.train.checkpoint_every)
+        outer = settings.outer.for_workers(group.size)
+        self._merging = None
+        if outer.is_needed(group.size):
+            self._merging = Merging(task, outer, self._updater, self._checkpoints)
         self._validation = Validation(
             task, settings.train, self._updater, self._stopping, self._checkpoints
         )
@@ -200,8 +200,8 @@ class Trainer:
     def _sync_round(self, batches: Batches) -> bool:
         """Take a round of steps, and merge. Return whether any worker had a batch left."""
         at = self.position
-        self._updater.boost = self._group.size**self._settings.outer.scaling * self._growth.factor
-        self._growth.begin_round()
+        if self._merging:
+            self._merging.begin_round()
         reports = self._sync_report(lambda: self._steps(batches))
         at.train_seconds += max(report.seconds for report in reports)
         counts = [len(report.losses) + report.skipped for report in reports]
@@ -211,36 +211,17 @@ class Trainer:
         at.step += steps
         at.batch += steps
         self._updater.updates = at.step // self._settings.gradient.accumulate
-        if not self._rounds:
+        if not self._merging:
             for loss in reports[0].losses:  # the clock ends a round, and must not affect rounding
                 at.loss_sum += loss
         elif any(report.skipped for report in reports):
-            self._undo_round(self._rounds, steps)
+            self._merging.undo(at, steps)
         else:
-            at.loss_sum += sum(sum(report.losses) for report in reports) * (steps / sum(counts))
-            self._sync_merge(self._rounds, reports)
+            losses = [report.losses for report in reports]
+            self._merging.sync_merge(at, steps, losses, sum(report.examples for report in reports))
         if self._validation.is_due(at.step - steps, at.step):
             self._validation.sync_check(at)
         return True
-
-    def _sync_merge(self, rounds: Rounds, reports: list[_Report]) -> None:
-        at = self.position
-        examples = sum(report.examples for report in reports)
-        record = rounds.end(self._task.samples, examples)  # sync
-        means = [sum(losses) / len(losses) if losses else None for losses, *_ in reports]
-        self._checkpoints.log(
-            event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record
-        )
-        at.train_seconds += record["seconds"]
-        self._growth.keep_round([loss for report in reports for loss in report.losses])
-
-    def _undo_round(self, rounds: Rounds, steps: int) -> None:
-        at = self.position
-        at.loss_sum += steps * self._growth.limit  # so that the epoch does not seem a good one
-        self._checkpoints.log(event="undone", step=at.step, epoch=at.epoch)
-        rounds.undo()
-        self._growth.undo_round()
-        start_afresh(self._updater)  # its momentum leads the same way again
 
     def _steps(self, batches: Batches) -> list[float]:
         """Take this worker's steps of a round, and return their losses."""
@@ -249,7 +230,7 @@ class Trainer:
             self._take_steps(batches, losses)
             return losses.read()
         except Divergence:
-            if not self._rounds:  # name the step that diverged, however late that was seen
+            if not self._merging:  # name the step that diverged, however late that was seen
                 self.position.step += len(losses.values)
             raise
 
@@ -261,14 +242,14 @@ class Trainer:
         # Workers can only validate between rounds, so by default a round then lasts until that.
         checked = settings.train.validate_every
         length = settings.outer.every or (checked and -(-checked // stride))
-        batches = itertools.islice(batches, length if self._rounds else None)
+        batches = itertools.islice(batches, length if self._merging else None)
         for step, batch in zip(steps, batches, strict=False):
             seeds.reseed(seeds.derive(self._seed, "step", step), self._device)
             self._call(self._hooks.before, step, batch, None)
             # The schedule counts the steps of all workers.
             self._updater.updates = step // settings.gradient.accumulate
             loss, gradients = self._task.gradients(batch)
-            if self._growth.is_too_much(loss):
+            if self._merging and self._merging.growth.is_too_much(loss):
                 self._skipped = 1 + sum(1 for _ in batches)  # to stay in step with the others
                 break
             is_due = is_recorded(step, self._task.steps_per_epoch, stride)
@@ -283,7 +264,7 @@ class Trainer:
             elapsed = clock.now() - self._began
             if self._stopping.reason or elapsed >= budget:
                 break
-            if not self._rounds:
+            if not self._merging:
                 if not self._may_run_ahead(losses) or self._validation.is_due(step, step + 1):
                     break
                 self._updater.elapsed = elapsed
@@ -359,8 +340,8 @@ class Trainer:
 
     def _sync_align(self) -> None:
         """Take the first worker's weights as the point from which all move."""
-        if self._rounds:
-            self._rounds.begin()  # sync
+        if self._merging:
+            self._merging.rounds.begin()  # sync
 
     def _sync_start(self) -> Measured:
         """Start afresh, and return the metrics before any step."""
@@ -380,7 +361,7 @@ class Trainer:
         position: Mapping[str, Any] = state["position"]
         self.position = Position(**{field.name: position[field.name] for field in fields(Position)})
         for name, part in self._parts().items():
-            # A change in the number of workers may add or drop the rounds.
+            # A change in the number of workers may add or drop the merging.
             if part is not None and state[name] is not None:
                 part.load_state_dict(state[name])
         self._task.load_weights(state["model"])
@@ -417,6 +398,6 @@ class Trainer:
             "task": self._task,
             "updater": self._updater,
             "stopping": self._stopping,
-            "outer": self._rounds,
-            "growth": self._growth,
+            "outer": self._merging and self._merging.rounds,
+            "growth": self._merging and self._merging.growth,
         }

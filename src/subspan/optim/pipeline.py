@@ -51,8 +51,7 @@ class Pipeline:
         if self._batches < settings.accumulate:
             return None
         result = self._sums
-        self._sums = {}
-        self._batches = 0
+        self.discard()
         for name, gradient in result.items():
             values = _values(gradient)
             if settings.accumulate > 1:

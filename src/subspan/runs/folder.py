@@ -5,7 +5,7 @@ import json
 import logging
 import re
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from typing import Any
 import filelock
 
 from subspan.runs import array_files, migrations, scratch
-from subspan.runs.settings import Recorded, Table, flatten
+from subspan.runs.compare import LENGTH, changes
+from subspan.runs.settings import Recorded, Table
 from subspan.runs.storage import Framework, files_of, load_state, peek, save_state
 from subspan.runtime import files
 from subspan.runtime.errors import DamagedFile, InputError
@@ -23,8 +24,6 @@ log = logging.getLogger(__name__)
 FORMAT = 3
 """The latest. Format 2 added large arrays, and 3 the names of a blend's features."""
 _DESCRIBED = {"kind": str, "settings": dict, "defaults": dict, "data": dict}
-# A change in one of these changes other settings too, so it alone is reported.
-_CAUSES = ("kind", r"task\.(name|model|preset)", r"data\..*", r"optimizer\.name")
 _LOCK = ".lock"
 _OWN = re.compile(
     r"(run|result|sweep)\.json|metrics\.jsonl|.+\.safetensors|decisions\.sqlite|\.lock"
@@ -140,19 +139,10 @@ class RunFolder:
                 f"{self.path} exists and is not a run folder. Choose a new or empty folder."
             )
 
-    def _changes(self, wanted: Table, settings: Recorded, ignored: set[str]) -> str:
-        """Say how the run in the folder differs from the one that is wanted, if it does."""
-        stored = self.description()
-        wanted = json.loads(json.dumps(wanted))
-        # A setting that a later release has added changes nothing while it is at its default.
-        added = flatten(wanted["settings"]).keys() - flatten(stored["settings"]).keys()
-        added -= settings.changed().keys()
-        return differences(stored, wanted, ignored | added, "{} was {!r} and is now {!r}")
-
     def _require_same(self, settings: Recorded) -> None:
-        if changes := self._changes(self._wanted, settings, settings.may_change):
+        if found := changes(self.description(), self._wanted, settings, settings.may_change):
             raise InputError(
-                f"{self.path} holds a different run: {changes}. "
+                f"{self.path} holds a different run: {found}. "
                 f"Choose another folder, or use `force=True` to discard it."
             )
 
@@ -234,10 +224,11 @@ class RunFolder:
     def side_run(self, kind: str, settings: Recorded, data: Table) -> Path:
         """Return the folder for a run that serves this one: that which holds it, or a new one."""
         wanted = {"kind": kind, "settings": settings.model_dump(mode="json"), "data": data}
-        ignored = settings.may_change - {"train.epochs", "train.budget"}
+        ignored = settings.may_change - LENGTH
         for description in sorted(self._side_runs.glob("*/run.json")):
             with suppress(InputError):  # a damaged one may be another's
-                if not RunFolder(description.parent)._changes(wanted, settings, ignored):
+                stored = RunFolder(description.parent).description()
+                if not changes(stored, wanted, settings, ignored):
                     return description.parent
         return self._side_runs / _name_of(wanted)
 
@@ -391,18 +382,6 @@ def is_part_of_run(path: Path) -> bool:
         return (folder.parent / "run.json").exists()
     is_in_run = (folder / "run.json").exists() or (folder / "sweep.json").exists()
     return is_in_run and _OWN.fullmatch(path.resolve().name) is not None
-
-
-def differences(one: Table, other: Table, ignored: Collection[str], wording: str) -> str:
-    """List the first few keys in which two runs differ. `wording` formats a key and its values."""
-    a, b = (
-        flatten({"kind": run["kind"], **run["settings"], "data": run["data"]})
-        for run in (one, other)
-    )
-    changed = [key for key in a | b if key not in ignored and a.get(key) != b.get(key)]
-    for cause in _CAUSES:
-        changed = [key for key in changed if re.fullmatch(cause, key)] or changed
-    return "; ".join(wording.format(key, a.get(key), b.get(key)) for key in changed[:6])
 
 
 def _name_of(identity: object) -> str:

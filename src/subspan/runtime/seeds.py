@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 _MASK = 2**64 - 1
-_spare_generators: list[np.random.MT19937] = []
 
 
 def derive(seed: int, purpose: str, *position: int) -> int:
@@ -72,21 +70,13 @@ def set_global_state(state: Mapping[str, Any]) -> None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators for the user's code. Python's and NumPy's are put back after.
-
-    NumPy makes normal numbers in pairs, and forgets the second of a pair that it had begun.
-    """
-    python_state = random.getstate()
-    # To swap NumPy's generator takes far less time than to copy its state, or to make a new one.
-    numpy_generator = get_bit_generator()
-    spare = _spare_generators.pop() if _spare_generators else np.random.MT19937()
-    set_bit_generator(spare)
+    """Seed the global generators for the user's code. Python's and NumPy's are put back after."""
+    before = random.getstate(), np.random.get_state()
     torch.default_generator.manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)
     try:
         yield
     finally:
-        random.setstate(python_state)
-        set_bit_generator(numpy_generator)
-        _spare_generators.append(spare)
+        random.setstate(before[0])
+        np.random.set_state(before[1])

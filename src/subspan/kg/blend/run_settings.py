@@ -13,6 +13,7 @@ from subspan.kg.members.embeddings.evaluation import GraphRunSettings
 from subspan.kg.members.embeddings.presets import in_partitions
 from subspan.kg.members.embeddings.settings import UpdateSettings
 from subspan.kg.members.settings import LEAD_MODEL, RuleSettings
+from subspan.runs.compare import LENGTH
 from subspan.runs.folder import RunFolder
 from subspan.runs.settings import Table, merge
 
@@ -23,7 +24,7 @@ class BlendRunSettings(GraphRunSettings):
     """The whole configuration of `blend` or `rules`. The usual sections are those of ComplEx."""
 
     # The reranker's steps are spread over the epochs, and the budget over the members.
-    may_change = GraphRunSettings.may_change - {"train.epochs", "train.budget"}
+    may_change = GraphRunSettings.may_change - LENGTH
 
     task: BlendTaskSettings
     rules: RuleSettings = RuleSettings()

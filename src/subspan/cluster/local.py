@@ -8,28 +8,28 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty
 
 import cloudpickle
 import psutil
 from torch import distributed as dist
 
-from subspan.cluster.children import Child, Message, next_message, tell
-from subspan.runtime import machine
+from subspan.cluster.children import tell
+from subspan.cluster.followers import Followers
 from subspan.runtime.errors import InputError, WorkerLost
 
 LOOPBACK = "127.0.0.1"
-_BYTES_PER_WORKER = 2**28  # the least: torch's libraries
 
 
 @contextmanager
-def local_workers(member: Callable[[int], object], size: int, timeout: float) -> Iterator[None]:
-    """Within the block, this process is rank 0 and children call `member` with the other ranks."""
-    if size * _BYTES_PER_WORKER > machine.memory_bytes():
-        raise InputError(f"{size} workers do not fit in this machine's memory. Ask for fewer.")
+def local_workers(
+    member: Callable[[int], object], followers: Followers, timeout: float
+) -> Iterator[None]:
+    """Within the block, this process is rank 0 and followers call `member` with the other ranks."""
+    size = 1 + len(followers.children)
     try:
         work = cloudpickle.dumps(member)
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
@@ -37,16 +37,11 @@ def local_workers(member: Callable[[int], object], size: int, timeout: float) ->
             f"The model and its data cannot be copied to other workers: {error}. "
             "Give data that can be pickled, or start the script with torchrun."
         ) from None
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as folder, followers:
         meeting = Path(folder, "meeting")
-        inbox: SimpleQueue[Message] = SimpleQueue()
-        for rank in range(1, size):
-            child = stack.enter_context(Child(inbox))
+        for rank, child in enumerate(followers.children, 1):
             child.call(f"{__name__}:follow", work, meeting, rank, size, timeout)
-        for _ in range(1, size):
-            _, kind, value = next_message(inbox)
-            if kind != "told":
-                raise WorkerLost(f"A worker {kind} as it started: {value}")
+        followers.wait_until_ready()
         try:
             with joined(dist.FileStore(str(meeting), size), 0, size, timeout):
                 yield
@@ -54,7 +49,7 @@ def local_workers(member: Callable[[int], object], size: int, timeout: float) ->
             with suppress(Empty):  # a worker that failed is about to say why
                 cause = lost
                 while isinstance(cause, WorkerLost):
-                    cause = inbox.get(timeout=1).value
+                    cause = followers.inbox.get(timeout=1).value
                 if isinstance(cause, Exception):
                     raise type(cause)(f"Another worker failed: {cause}") from lost
             raise

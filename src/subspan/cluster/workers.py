@@ -14,6 +14,7 @@ from torch import distributed as dist
 
 from subspan.cluster.devices import find_device
 from subspan.cluster.distributed import DistributedGroup
+from subspan.cluster.followers import Followers
 from subspan.cluster.group import T
 from subspan.cluster.local import local_workers
 from subspan.cluster.placement import Placement, Work
@@ -34,13 +35,15 @@ def run_as_member(work: Work[T], placement: Placement, on_progress: OnProgress |
     return _run(work, placement, int(os.environ.get("LOCAL_RANK", 0)), on_progress)
 
 
-def run_locally(work: Work[T], placement: Placement, on_progress: OnProgress | None) -> T:
-    """Call `work` in this process and in new ones beside it, which divide the cores among them."""
+def run_locally(
+    work: Work[T], placement: Placement, on_progress: OnProgress | None, followers: Followers
+) -> T:
+    """Call `work` in this process and in its followers, which divide the cores among them."""
     workers = placement.workers or 1
     with machine.using_threads(placement.threads):  # which refuses a bad number
         threads = placement.threads or max(1, machine.thread_count() // workers)
     member = partial(_run, work, placement.model_copy(update={"threads": threads}))
-    with local_workers(member, workers, placement.timeout):
+    with local_workers(member, followers, placement.timeout):
         return member(0, on_progress)
 
 

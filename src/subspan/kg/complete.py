@@ -10,9 +10,10 @@ from typing import Any, Unpack
 import polars as pl
 
 from subspan.cluster.group import Group
+from subspan.cluster.launch import start_followers
 from subspan.cluster.stored import sync_require_shared
 from subspan.kg.evaluation.quality import Trial, count_hidden, trial_of
-from subspan.kg.families.plan import check, user_settings
+from subspan.kg.families.given import placement_in, user_settings
 from subspan.kg.families.registry import family_of
 from subspan.kg.graph.facts import Numbers
 from subspan.kg.group_run import GroupRun
@@ -20,7 +21,6 @@ from subspan.kg.io.options import ReadOptions, Tables
 from subspan.kg.model import folder_for
 from subspan.kg.precompile import precompiling
 from subspan.kg.queries.suggest import relation_ids, suggest, validate_options
-from subspan.kg.train import prepared
 from subspan.runs.settings import PathLike, merge
 from subspan.runtime import progress
 from subspan.runtime.errors import InputError
@@ -101,7 +101,8 @@ def complete(
         workers=workers,
         spark=spark,
     )
-    master = check(given).train.spark
+    placement = placement_in(given)
+    master = placement.spark
     if run is None and master and not master.startswith("local"):
         raise InputError(
             "Spark's executors cannot see this machine's temporary folder. Give `run` a folder "
@@ -130,13 +131,17 @@ def complete(
         return table, notes
 
     out, temporary = folder_for(run)
+    modules = __name__, "subspan.kg.prepare", "subspan.kg.blend.stages"
     with (
         temporary or nullcontext(),
         precompiling(given),
-        prepared(data, out, given, ontology, reading, force) as training,
+        start_followers(placement, *modules) as followers,
     ):
-        relations = relation_ids(training.graph, relation)
-        table, notes = training.launch(work, on_progress)
+        from subspan.kg.prepare import prepared  # loads torch, while those processes start
+
+        with prepared(data, out, given, ontology, reading, force) as training:
+            relations = relation_ids(training.graph, relation)
+            table, notes = training.launch(work, on_progress, followers)
     if run is None:
         notes[0] += " To keep the model for other questions, give `run` a folder."
     for note in notes:

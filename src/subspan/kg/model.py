@@ -10,6 +10,7 @@ from typing import Any
 from subspan.kg.audit.audit import audit
 from subspan.kg.evaluation.evaluate import evaluate
 from subspan.kg.evaluation.quality import quality_of
+from subspan.kg.families.given import user_settings
 from subspan.kg.io.decisions import Decisions
 from subspan.kg.io.options import Tables
 from subspan.kg.queries.duplicates import duplicates
@@ -139,7 +140,6 @@ def fit(data: Tables, out: PathLike | None = None, **options: Any) -> TrainedMod
         ('n7', 'plus2', 'n9')
         >>> model.save("runs/gap")
     """
-    from subspan.kg.families.plan import user_settings
     from subspan.kg.train import train
 
     given = user_settings(options.get("config"), options.get("settings"), {})

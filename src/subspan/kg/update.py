@@ -12,7 +12,8 @@ from subspan.cluster.group import Group
 from subspan.cluster.launch import launch
 from subspan.engine.hooks import OnEpoch
 from subspan.engine.run import Result
-from subspan.kg.families.plan import origin_of, user_settings
+from subspan.kg.families.given import user_settings
+from subspan.kg.families.plan import origin_of
 from subspan.kg.graph.change import Change, grow, then
 from subspan.kg.graph.graph import Graph
 from subspan.kg.graph.merge import difference, regrouped, with_originals_of, with_retractions

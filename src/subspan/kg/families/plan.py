@@ -6,10 +6,6 @@ the `choice` of `model="auto"`. For an update they hold `update`, its own defaul
 the settings that would train its graph from the start.
 """
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
-
 from subspan.cluster.group import Group
 from subspan.cluster.launch import Placement
 from subspan.kg.families.registry import family_of, model_in
@@ -19,22 +15,9 @@ from subspan.kg.members.embeddings.partitions.memory import choose_partitions, e
 from subspan.kg.members.embeddings.presets import in_partitions
 from subspan.optim.catalogue import require_trusted
 from subspan.runs.folder import RunFolder
-from subspan.runs.settings import PathLike, Table, merge, over_defaults, read_toml
+from subspan.runs.settings import Table, merge, over_defaults
 
 AUTO_MODELS = ("transe", "complex", "rotate")  # a translation, a product and a rotation
-
-
-def user_settings(
-    config: PathLike | None, settings: Mapping[str, Any] | None, task: Table, **train: Any
-) -> Table:
-    """Return all that the user gave. Arguments win over `settings`, and those over a file."""
-    given = merge(
-        read_toml(Path(config)) if config else None, settings, {"task": task, "train": train}
-    )
-    if isinstance(given["train"], dict):  # a Spark session cannot travel, but its master's name can
-        master = Placement.parse({"spark": given["train"].get("spark")}, "train").spark
-        given = merge(given, {"train.spark": master})
-    return given
 
 
 def is_auto(given: Table) -> bool:

@@ -1,9 +1,14 @@
-"""Time the whole of `kg complete` on one and on two workers, each of one thread."""
+"""Time the whole of `kg complete` on one and on two workers, each of one thread.
+
+The last row runs as many separate commands of one worker at once. Cores share caches and memory,
+so that row's speed-up is the most that the machine allows.
+"""
 
 import argparse
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from measuring import measure, print_machine, print_row
@@ -26,11 +31,21 @@ def seconds_of(data, workers):
     return costs["wall_seconds"]
 
 
-seconds_of(arguments.warm_up, max(arguments.workers))
+def seconds_side_by_side(data, count):
+    """Time that many separate runs at once, and return the time for each run."""
+    with ThreadPoolExecutor(count) as pool:
+        return max(pool.map(seconds_of, [data] * count, [1] * count)) / count
+
+
+most = max(arguments.workers)
+seconds_of(arguments.warm_up, most)
+separate = []
 times = {workers: [] for workers in arguments.workers}
 for _ in range(arguments.repeats):  # in turns, so that a change in the machine's load affects all alike
     for workers, seconds in times.items():
         seconds.append(seconds_of(arguments.data, workers))
+    separate.append(seconds_side_by_side(arguments.data, most))
+times[f"{most} separate runs"] = separate
 
 print_machine()
 print_row("Workers", "Median, s", "Least, s", "Most, s", "Speed-up", header=True)

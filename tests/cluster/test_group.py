@@ -5,7 +5,9 @@ import importlib
 import json
 import os
 import signal
+import time
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -15,6 +17,7 @@ from torch import nn
 
 import subspan
 from subspan import InputError, RunError, kg
+from subspan.cluster.divide import sync_map
 from subspan.cluster.launch import Placement, launch
 from subspan.runs.storage import digest
 from subspan.runtime.errors import WorkerLost
@@ -83,6 +86,36 @@ def test_three_workers_train_as_a_naive_simulation_does_and_decide_together(tmp_
         assert len(set(group.gather(digest(model.state_dict())))) == 1
 
     on_workers(check, workers=3)
+
+
+@pytest.mark.slow
+def test_pieces_go_to_the_worker_that_is_free_and_come_back_whole(tmp_path):
+    def arrays_of(piece):
+        table = np.arange(6 * piece).reshape(piece, 6)
+        return [table % 3 == 0, table.astype(np.float16).T, table[:0], np.array(piece / 7)]
+
+    def check(group):
+        def work(piece):
+            (tmp_path / str(piece)).touch(exist_ok=False)
+            while group.rank == 1 and len(list(tmp_path.iterdir())) < 20:  # it is held up until all are taken
+                time.sleep(0.01)
+            return {"by": group.rank, "arrays": arrays_of(piece)}
+
+        found = list(sync_map(work, range(20), group))
+        for piece, result in enumerate(found):
+            for array, expected in zip(result["arrays"], arrays_of(piece), strict=True):
+                np.testing.assert_array_equal(array, expected, strict=True)
+        assert [array.shape for array in sync_map(np.zeros, [0] * 5, group, at_once=1)] == [(0,)] * 5
+        return [result["by"] for result in found]
+
+    assert on_workers(check, timeout=60).count(1) <= 1
+
+
+def test_workers_that_were_started_ahead_end_when_reading_fails(tmp_path):
+    before = set(psutil.Process().children())
+    with pytest.raises(InputError, match="absent"):
+        kg.complete(tmp_path / "absent.tsv", workers=3)
+    assert set(psutil.Process().children()) <= before
 
 
 @pytest.mark.slow

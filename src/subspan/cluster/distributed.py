@@ -1,14 +1,15 @@
 """A group of several workers, on torch.distributed. Nothing that passes between them is pickled."""
 
+import itertools
 import json
+import math
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
-import safetensors.numpy
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from subspan.cluster.group import Group, T
 from subspan.runs import storage
 from subspan.runtime.errors import KINDS, RunError, WorkerLost, kind_of
 
+_ALIGNMENT = 16  # bytes
 _RELAYED = {kind.__name__: kind for kind in KINDS}
 
 
@@ -30,6 +32,7 @@ class DistributedGroup(Group):
         self.size = dist.get_world_size()
         self._timeout = timeout
         self._device = device
+        self._counters = itertools.count()
         self._wire = torch.device("cpu")  # where tensors are while they travel
 
     def __enter__(self) -> Self:
@@ -63,17 +66,34 @@ class DistributedGroup(Group):
 
     def gather_arrays(self, state: dict[str, Any]) -> list[dict[str, Any]]:
         outline, arrays = storage.take_apart(state, "numpy")
-        own = bytearray(safetensors.serialize(storage.specs_of(arrays)))
+        shapes = [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
         states = []
         # One after another, because `all_gather` would pad all to the size of the largest.
-        for rank, (layout, length) in enumerate(self.gather([outline, len(own)])):
-            is_own = rank == self.rank
-            message = own if is_own else bytearray(length)
-            with self._reaching():
-                dist.broadcast(torch.frombuffer(message, dtype=torch.uint8), rank, self._control)
-            received = arrays if is_own else safetensors.numpy.load(bytes(message))
+        for rank, (layout, theirs) in enumerate(self.gather([outline, shapes])):
+            message, received = _packed(theirs)
+            if rank == self.rank:
+                for name, array in arrays.items():
+                    received[name][...] = array
+                received = arrays
+            if len(message):
+                with self._reaching():
+                    dist.broadcast(torch.from_numpy(message), rank, self._control)
             states.append(storage.put_together(layout, received))
         return states
+
+    def claim(self, pieces: Sequence[T]) -> Iterator[T]:
+        if self.neighbours < self.size:  # a store's `add` has no timeout, so a cut link would hang
+            return iter(self.share(pieces))
+        store = self._control.get_group_store()
+        key = f"claims/{next(self._counters)}"
+
+        def next_place(_: None) -> int:
+            with self._reaching():
+                return int(store.add(key, 1)) - 1
+
+        # Not a generator, which threads cannot share.
+        places = map(next_place, itertools.repeat(None))
+        return map(pieces.__getitem__, itertools.takewhile(len(pieces).__gt__, places))
 
     def agree(self, work: Callable[[], T]) -> list[T]:
         try:
@@ -172,3 +192,15 @@ class DistributedGroup(Group):
                 f"Worker {self.rank} of {self.size} lost touch with another, which {cause}. "
                 "Run the same command again to continue from the last checkpoint."
             ) from error
+
+
+def _packed(shapes: list[Any]) -> tuple[NDArray[np.uint8], dict[str, NDArray[Any]]]:
+    """Return an empty message, and a view of it for each name, dtype and shape."""
+    sizes = [np.dtype(dtype).itemsize * math.prod(shape) for _, dtype, shape in shapes]
+    starts = [0, *itertools.accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]
+    message = np.zeros(starts.pop(), np.uint8)
+    views = {
+        name: np.ndarray(shape, dtype, message, start)
+        for (name, dtype, shape), start in zip(shapes, starts, strict=True)
+    }
+    return message, views

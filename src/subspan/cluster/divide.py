@@ -20,8 +20,8 @@ def sync_map(
     """Yield `work` of each piece, in order, on every worker. All must take every result.
 
     A result is a tree of NumPy arrays and plain values, in which a tuple may become a list. Workers
-    exchange results after `at_once` pieces each, which bounds their memory and their waiting. With
-    each piece's rough `cost`, they finish closer together.
+    exchange results after `at_once` pieces each, which bounds their memory and their waiting. The
+    pieces of highest `cost` go first, so that no worker ends on a long one.
     """
     found: dict[str, Any] = {}
 
@@ -30,8 +30,8 @@ def sync_map(
 
     for first in range(0, len(pieces), at_once * group.size):
         places = range(len(pieces))[first : first + at_once * group.size]
-        mine = group.share(sorted(places, key=lambda place: -cost(pieces[place])))
-        group.agree(partial(for_each, compute, mine, len(mine)))  # sync
+        mine = group.claim(sorted(places, key=lambda place: -cost(pieces[place])))  # sync
+        group.agree(partial(for_each, compute, mine, len(places)))  # sync
         for theirs in group.gather_arrays(found):  # sync
             found.update(theirs)
         yield from (found.pop(str(place)) for place in places)

@@ -1,6 +1,6 @@
 """What workers do together. Every worker must make the same calls in the same order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numpy.typing import NDArray
@@ -41,6 +41,13 @@ class Group:
         """
         turns = self.rank, 2 * self.size - 1 - self.rank
         return [piece for place, piece in enumerate(pieces) if place % (2 * self.size) in turns]
+
+    def claim(self, pieces: Sequence[T]) -> Iterator[T]:
+        """Yield this worker's pieces, in order. Every worker must call it, but none waits.
+
+        On one machine, each piece goes to the worker that asks first.
+        """
+        return iter(pieces)
 
     def gather(self, value: Any) -> list[Any]:
         """Return every worker's value, which must be fit for JSON."""

@@ -4,9 +4,10 @@ Numba's own pool is avoided: it changes torch's thread count, kills forked child
 another process takes a core. Here a thread that is held up simply claims fewer pieces.
 """
 
+import operator
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import TypeVar
@@ -48,7 +49,7 @@ def run_on_threads(job: Job, pieces: int) -> None:
             raise error
 
 
-def for_each(work: Callable[[Piece], None], pieces: Sequence[Piece], threads: int) -> None:
+def for_each(work: Callable[[Piece], None], pieces: Iterable[Piece], threads: int) -> None:
     """Call `work` on each piece, on up to that many threads."""
     waiting = iter(pieces)
 
@@ -59,7 +60,7 @@ def for_each(work: Callable[[Piece], None], pieces: Sequence[Piece], threads: in
         finally:
             list(waiting)  # after an error or Ctrl-C, the other threads should stop too
 
-    run_on_threads(job, min(threads, len(pieces)))
+    run_on_threads(job, min(threads, operator.length_hint(pieces, threads)))
 
 
 def _serve() -> None:

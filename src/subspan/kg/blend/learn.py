@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from subspan.cluster.group import Group
 from subspan.engine.run import Result
 from subspan.engine.settings import RunSettings
 from subspan.kg.blend.ensemble import GUESS, Ensemble
@@ -66,7 +67,7 @@ def train_reranker(
     is_eligible = graph.can_be_held_out
     weights = (examples.weights * is_eligible[examples.heads])[rows, None]
     weights = weights * is_eligible[examples.candidates[rows]]
-    weights = weights * ~_are_given_away(graph, examples, rows)
+    weights = weights * ~_sync_given_away(graph, examples, rows, job.group)
     ratios = examples.held_out[rows, None] / graph.lacking
     offset = math.log(graph.lacking / assumed)
     scaling = Scaling.fit(logits, examples.is_answer[rows], weights, ratios, offset)
@@ -77,7 +78,7 @@ def train_reranker(
     return BlendPredictor(graph, untrained.ensemble, reranker, scaling), result
 
 
-def _are_given_away(graph: Graph, examples: Examples, rows: Ids) -> Flags:
+def _sync_given_away(graph: Graph, examples: Examples, rows: Ids, group: Group) -> Flags:
     """Find the candidates that a duplicate states. They are easy, and are never suggested."""
     if graph.train.is_on_disk:  # too large to search for duplicates
         return np.zeros(examples.candidates[rows].shape, np.bool_)
@@ -85,7 +86,7 @@ def _are_given_away(graph: Graph, examples: Examples, rows: Ids) -> Flags:
     candidates = examples.candidates[rows].clip(0)
     ends = examples.heads[rows, None], examples.relations[rows, None], candidates.astype(np.int64)
     facts = graph.facts_of(*ends).converted(np.ravel)
-    twins = Finder(graph).twins(UNDECIDED, None)
+    twins = Finder(graph, group=group).twins(UNDECIDED, None)  # sync
     return twins.are_repeats(facts, graph.known).reshape(candidates.shape)
 
 

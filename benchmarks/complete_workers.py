@@ -1,7 +1,7 @@
 """Time the whole of `kg complete` on one and on two workers, each of one thread.
 
 The last row runs as many separate commands of one worker at once. Cores share caches and memory,
-so that row's speed-up is the most that the machine allows.
+so that row's speed-up is about the most that the machine allows.
 """
 
 import argparse

@@ -50,6 +50,8 @@ def mine_rules(
 
     largest_first = sorted(relations, key=lambda relation: -len(directed.of_relations(relation)))
     found = {}
+    if on_progress:  # results come in batches, and the first may take long
+        on_progress(Progress("Mining rules", 0, len(relations)))
     for relation, rules in zip(largest_first, sync_map(work, largest_first, group), strict=True):
         found[relation] = rules
         if on_progress:

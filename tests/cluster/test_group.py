@@ -5,7 +5,9 @@ import importlib
 import json
 import os
 import signal
+import subprocess
 import time
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -14,9 +16,11 @@ import torch
 from graphs import learnable_facts
 from runs import EXAMPLES, records
 from torch import nn
+from torch.distributed import ProcessGroup
 
 import subspan
 from subspan import InputError, RunError, kg
+from subspan.cluster.distributed import DistributedGroup
 from subspan.cluster.divide import sync_map
 from subspan.cluster.launch import Placement, launch
 from subspan.runs.storage import digest
@@ -105,10 +109,33 @@ def test_pieces_go_to_the_worker_that_is_free_and_come_back_whole(tmp_path):
         for piece, result in enumerate(found):
             for array, expected in zip(result["arrays"], arrays_of(piece), strict=True):
                 np.testing.assert_array_equal(array, expected, strict=True)
+        # After torchrun's restart, a new group finds the counters of an earlier one in its store.
+        store = group._control.get_group_store()
+        for _ in range(2):
+            with (
+                DistributedGroup(60, torch.device("cpu")) as again,
+                patch.object(ProcessGroup, "get_group_store", lambda _: store),
+            ):
+                assert list(sync_map(int, range(9), again)) == list(range(9))
         assert [array.shape for array in sync_map(np.zeros, [0] * 5, group, at_once=1)] == [(0,)] * 5
         return [result["by"] for result in found]
 
     assert on_workers(check, timeout=60).count(1) <= 1
+
+
+def test_no_worker_is_left_if_another_cannot_start(monkeypatch):
+    popen, started = subprocess.Popen, []
+
+    def start_only_one(*arguments, **options):
+        if started:
+            raise OSError("Too many open files")
+        started.append(popen(*arguments, **options))
+        return started[0]
+
+    monkeypatch.setattr(subprocess, "Popen", start_only_one)
+    with pytest.raises(OSError, match="Too many"):
+        on_workers(print, workers=3)
+    assert started[0].poll() is not None
 
 
 def test_workers_that_were_started_ahead_end_when_reading_fails(tmp_path):

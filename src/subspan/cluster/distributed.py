@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import socket
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -44,6 +45,8 @@ class DistributedGroup(Group):
             gpu = str(torch.cuda.get_device_properties(self._device).uuid)
         try:
             hosts, gpus = zip(*self.gather([socket.gethostname(), gpu]), strict=True)
+            # torchrun's store outlives a restart, so each group's counters have a new name.
+            self._name = self.gather(uuid.uuid4().hex)[0]
             self.neighbours = hosts.count(socket.gethostname())
             # NCCL needs a separate GPU for each worker.
             if len(set(gpus) - {None}) == self.size and dist.is_nccl_available():
@@ -69,31 +72,29 @@ class DistributedGroup(Group):
         shapes = [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
         states = []
         # One after another, because `all_gather` would pad all to the size of the largest.
-        for rank, (layout, theirs) in enumerate(self.gather([outline, shapes])):
-            message, received = _packed(theirs)
-            if rank == self.rank:
+        for rank, (layout, contents) in enumerate(self.gather([outline, shapes])):
+            is_own = rank == self.rank
+            message, views = _empty_message(contents)
+            if is_own:
                 for name, array in arrays.items():
-                    received[name][...] = array
-                received = arrays
+                    views[name][...] = array
             if len(message):
                 with self._reaching():
                     dist.broadcast(torch.from_numpy(message), rank, self._control)
-            states.append(storage.put_together(layout, received))
+            states.append(storage.put_together(layout, arrays if is_own else views))
         return states
 
     def claim(self, pieces: Sequence[T]) -> Iterator[T]:
         if self.neighbours < self.size:  # a store's `add` has no timeout, so a cut link would hang
             return iter(self.share(pieces))
         store = self._control.get_group_store()
-        key = f"claims/{next(self._counters)}"
+        key = f"{self._name}/{next(self._counters)}"
 
-        def next_place(_: None) -> int:
+        def next_place() -> int:
             with self._reaching():
                 return int(store.add(key, 1)) - 1
 
-        # Not a generator, which threads cannot share.
-        places = map(next_place, itertools.repeat(None))
-        return map(pieces.__getitem__, itertools.takewhile(len(pieces).__gt__, places))
+        return _Claims(pieces, next_place)
 
     def agree(self, work: Callable[[], T]) -> list[T]:
         try:
@@ -194,7 +195,21 @@ class DistributedGroup(Group):
             ) from error
 
 
-def _packed(shapes: list[Any]) -> tuple[NDArray[np.uint8], dict[str, NDArray[Any]]]:
+class _Claims(Iterator[T]):
+    """The pieces at the places that a counter gives. Unlike a generator, threads can share it."""
+
+    def __init__(self, pieces: Sequence[T], next_place: Callable[[], int]) -> None:
+        self._pieces = pieces
+        self._next_place = next_place
+
+    def __next__(self) -> T:
+        place = self._next_place()
+        if place >= len(self._pieces):
+            raise StopIteration
+        return self._pieces[place]
+
+
+def _empty_message(shapes: list[Any]) -> tuple[NDArray[np.uint8], dict[str, NDArray[Any]]]:
     """Return an empty message, and a view of it for each name, dtype and shape."""
     sizes = [np.dtype(dtype).itemsize * math.prod(shape) for _, dtype, shape in shapes]
     starts = [0, *itertools.accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]

@@ -43,7 +43,7 @@ class Group:
         return [piece for place, piece in enumerate(pieces) if place % (2 * self.size) in turns]
 
     def claim(self, pieces: Sequence[T]) -> Iterator[T]:
-        """Yield this worker's pieces, in order. Every worker must call it, but none waits.
+        """Yield this worker's pieces, in order.
 
         On one machine, each piece goes to the worker that asks first.
         """

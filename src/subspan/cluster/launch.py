@@ -4,9 +4,10 @@ One worker on the CPU needs no torch, so every other way of running is imported 
 """
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from subspan.cluster.followers import Followers
+from subspan.cluster.followers import Followers, followers_of
 from subspan.cluster.group import Group, T
 from subspan.cluster.placement import Placement, Work, is_cpu
 from subspan.runs.settings import PathLike
@@ -42,7 +43,7 @@ def launch(
 
         return run_as_member(work, placement, on_progress)
     if (placement.workers or 1) > 1:
-        with followers or start_followers(placement) as started:
+        with nullcontext(followers) if followers else start_followers(placement) as started:
             from subspan.cluster.workers import run_locally
 
             return run_locally(work, placement, on_progress, started)
@@ -50,11 +51,11 @@ def launch(
         return work(Group(), on_progress)
 
 
-def start_followers(placement: Placement, *modules: str) -> Followers:
-    """Start the other local workers, if there are any. They import `modules` while they wait."""
+def start_followers(placement: Placement, *modules: str) -> AbstractContextManager[Followers]:
+    """Start the other local workers for a block, if there are any. They import `modules`."""
     is_local = not placement.spark and not _is_member()
     workers = (placement.workers or 1) if is_local else 1
-    return Followers(workers, "subspan.cluster.workers", *modules)
+    return followers_of(workers, ["subspan.cluster.workers", *modules])
 
 
 def _is_member() -> bool:

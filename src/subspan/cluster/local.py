@@ -8,7 +8,7 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from queue import Empty
@@ -17,7 +17,7 @@ import cloudpickle
 import psutil
 from torch import distributed as dist
 
-from subspan.cluster.children import tell
+from subspan.cluster.children import next_message, tell
 from subspan.cluster.followers import Followers
 from subspan.runtime.errors import InputError, WorkerLost
 
@@ -37,11 +37,12 @@ def local_workers(
             f"The model and its data cannot be copied to other workers: {error}. "
             "Give data that can be pickled, or start the script with torchrun."
         ) from None
-    with tempfile.TemporaryDirectory() as folder, followers:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         meeting = Path(folder, "meeting")
         for rank, child in enumerate(followers.children, 1):
+            stack.enter_context(child)  # so that it ends before the caller removes any files
             child.call(f"{__name__}:follow", work, meeting, rank, size, timeout)
-        followers.wait_until_ready()
+        _wait_until_ready(followers)
         try:
             with joined(dist.FileStore(str(meeting), size), 0, size, timeout):
                 yield
@@ -53,6 +54,21 @@ def local_workers(
                 if isinstance(cause, Exception):
                     raise type(cause)(f"Another worker failed: {cause}") from lost
             raise
+
+
+def _wait_until_ready(followers: Followers) -> None:
+    ready = 0
+    while ready < len(followers.children):
+        _, kind, value = next_message(followers.inbox)
+        if kind == "raised":
+            raise WorkerLost(f"A worker failed as it started: {value}")
+        if kind == "ended":
+            raise WorkerLost(
+                f"A worker ended as it started, with exit code {value}. "
+                "If memory ran out, ask for fewer workers."
+            )
+        if kind == "told":  # "returned" only says that its imports are done
+            ready += 1
 
 
 def follow(work: bytes, meeting: Path, rank: int, size: int, timeout: float) -> None:

@@ -58,7 +58,7 @@ def for_each(work: Callable[[Piece], None], pieces: Iterable[Piece], threads: in
             for piece in waiting:
                 work(piece)
         finally:
-            list(waiting)  # after an error or Ctrl-C, the other threads should stop too
+            list(waiting)  # after an error or Ctrl-C, leave nothing for the others
 
     run_on_threads(job, min(threads, operator.length_hint(pieces, threads)))
 

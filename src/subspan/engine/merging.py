@@ -13,10 +13,15 @@ class Merging:
     """The Trainer's work around each round. A lone worker without an outer rule needs none."""
 
     def __init__(
-        self, task: Task, settings: OuterSettings, updater: Updater, checkpoints: Checkpoints
+        self,
+        task: Task,
+        settings: OuterSettings,
+        growth: Growth,
+        updater: Updater,
+        checkpoints: Checkpoints,
     ) -> None:
         self.rounds = Rounds(task.shared, settings, task.group)
-        self.growth = Growth(task.shared, task.group.size, settings.growth_power)
+        self._growth = growth
         self._task = task
         self._scaling = task.group.size**settings.scaling
         self._updater = updater
@@ -24,8 +29,8 @@ class Merging:
 
     def begin_round(self) -> None:
         """Set the round's learning rate."""
-        self._updater.boost = self._scaling * self.growth.factor
-        self.growth.begin_round()
+        self._updater.boost = self._scaling * self._growth.factor
+        self._growth.begin_round()
 
     def sync_merge(
         self, at: Position, steps: int, losses: list[list[float]], examples: int
@@ -39,12 +44,12 @@ class Merging:
             event="outer", step=at.step, epoch=at.epoch, worker_losses=means, **record
         )
         at.train_seconds += record["seconds"]
-        self.growth.keep_round(every)
+        self._growth.keep_round(every)
 
     def undo(self, at: Position, steps: int) -> None:
         """Go back to the start of a round that counts as that many steps."""
-        at.loss_sum += steps * self.growth.limit  # so that the epoch does not seem a good one
+        at.loss_sum += steps * self._growth.limit  # so that the epoch does not seem a good one
         self._checkpoints.log(event="undone", step=at.step, epoch=at.epoch)
         self.rounds.undo()
-        self.growth.undo_round()
+        self._growth.undo_round()
         start_afresh(self._updater)  # its momentum leads the same way again

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from subspan.engine.checkpoints import Checkpoints
+from subspan.engine.growth import Growth
 from subspan.engine.hooks import Epoch, OnEpoch, OnStep, Step, StepHooks
 from subspan.engine.losses import Losses
 from subspan.engine.merging import Merging
@@ -62,8 +63,8 @@ class Trainer:
     """Takes a task from wherever its folder stands to the end of its run.
 
     Each piece of state has one owner. The Trainer has the position; the task, its model; the
-    Updater, the optimizer's state; Merging, the outer rule's; Stopping, the best metrics; and
-    Checkpoints, the folder.
+    Updater, the optimizer's state; Merging, the outer rule's; Growth, the factor on the learning
+    rate; Stopping, the best metrics; and Checkpoints, the folder.
     """
 
     def __init__(
@@ -107,9 +108,11 @@ class Trainer:
         self._stopping = Stopping(settings.stop, task.metric)
         self._checkpoints = Checkpoints(folder, group, settings.train.checkpoint_every)
         outer = settings.outer.for_workers(group.size)
+        # A lone worker keeps it too, for a later resume with several.
+        self._growth = Growth(task.shared, group.size, outer.growth_power)
         self._merging = None
         if outer.is_needed(group.size):
-            self._merging = Merging(task, outer, self._updater, self._checkpoints)
+            self._merging = Merging(task, outer, self._growth, self._updater, self._checkpoints)
         self._validation = Validation(
             task, settings.train, self._updater, self._stopping, self._checkpoints
         )
@@ -249,7 +252,7 @@ class Trainer:
             # The schedule counts the steps of all workers.
             self._updater.updates = step // settings.gradient.accumulate
             loss, gradients = self._task.gradients(batch)
-            if self._merging and self._merging.growth.is_too_much(loss):
+            if self._merging and self._growth.is_too_much(loss):
                 self._skipped = 1 + sum(1 for _ in batches)  # to stay in step with the others
                 break
             is_due = is_recorded(step, self._task.steps_per_epoch, stride)
@@ -398,6 +401,6 @@ class Trainer:
             "task": self._task,
             "updater": self._updater,
             "stopping": self._stopping,
-            "outer": self._merging and self._merging.rounds,
-            "growth": self._merging and self._merging.growth,
+            "outer": self._merging.rounds if self._merging else None,
+            "growth": self._growth,
         }

@@ -131,7 +131,7 @@ def complete(
         return table, notes
 
     out, temporary = folder_for(run)
-    modules = __name__, "subspan.kg.prepare", "subspan.kg.blend.stages"
+    modules = __name__, "subspan.kg.prepare", "subspan.kg.blend.stages"  # what `work` needs
     with (
         temporary or nullcontext(),
         precompiling(given),

@@ -15,15 +15,11 @@ def user_settings(
     given = merge(
         read_toml(Path(config)) if config else None, settings, {"task": task, "train": train}
     )
-    if isinstance(given["train"], dict):  # a Spark session cannot travel, but its master's name can
-        master = Placement.parse({"spark": given["train"].get("spark")}, "train").spark
-        given = merge(given, {"train.spark": master})
-    return given
+    # A Spark session cannot travel, but its master's name can.
+    return merge(given, {"train.spark": placement_in(given).spark})
 
 
 def placement_in(given: Table) -> Placement:
     """Return where the user wants the work to run."""
-    train = given["train"]
-    if isinstance(train, dict):  # or else parsing names the fault
-        train = {key: value for key, value in train.items() if key in Placement.model_fields}
-    return Placement.parse(train, "train")
+    keys = given["train"].keys() & Placement.model_fields.keys()
+    return Placement.parse({key: given["train"][key] for key in keys}, "train")

@@ -7,7 +7,7 @@ another process takes a core. Here a thread that is held up simply claims fewer 
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import TypeVar
@@ -22,13 +22,13 @@ Job = Callable[[int, Ids], object]
 
 Piece = TypeVar("Piece")
 
-_jobs: SimpleQueue[tuple[Job, int, Ids, SimpleQueue[BaseException | None]]]
+_jobs: SimpleQueue[tuple[Job, Iterator[int], Ids, SimpleQueue[BaseException | None]]]
 _helpers: list[threading.Thread]
 _is_in_job = ContextVar("is_in_job", default=False)
 
 
 def run_on_threads(job: Job, pieces: int) -> None:
-    """Call `job` on as many threads as `pieces` of work can occupy, and wait for all of them."""
+    """Call `job` on as many threads as `pieces` of work can occupy. Any one may do all."""
     # Within a job the other threads are busy with theirs, and waiting for them could be for ever.
     helpers = 0 if _is_in_job.get() else min(thread_count(), pieces) - 1
     while len(_helpers) < helpers:
@@ -36,14 +36,16 @@ def run_on_threads(job: Job, pieces: int) -> None:
         _helpers[-1].start()
     counter = np.zeros(1, np.int64)
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
-    for thread in range(helpers):
-        _jobs.put((job, thread + 1, counter, outcomes))
+    numbers = iter(range(1, helpers + 1))
+    for _ in range(helpers):
+        _jobs.put((job, numbers, counter, outcomes))
     token = _is_in_job.set(True)
     try:
         job(0, counter)
     finally:
         _is_in_job.reset(token)
-        errors = [outcomes.get() for _ in range(helpers)]
+        too_late = len(list(numbers))  # these have not woken yet, and would find nothing to do
+        errors = [outcomes.get() for _ in range(helpers - too_late)]
     for error in errors:
         if error is not None:
             raise error
@@ -66,14 +68,17 @@ def for_each(work: Callable[[Piece], None], pieces: Iterable[Piece], threads: in
 def _serve() -> None:
     _is_in_job.set(True)
     while True:
-        job, thread, counter, outcomes = _jobs.get()
+        job, numbers, counter, outcomes = _jobs.get()
+        thread = next(numbers, None)
         outcome = None
         try:
-            job(thread, counter)
+            if thread:
+                job(thread, counter)
         except BaseException as error:
             outcome = error
         del job  # it holds the caller's tables, which an idle thread must not keep alive
-        outcomes.put(outcome)
+        if thread:
+            outcomes.put(outcome)
 
 
 def _start_afresh() -> None:

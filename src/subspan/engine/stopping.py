@@ -10,6 +10,7 @@ from torch import nn
 
 from subspan.runs.settings import Section
 from subspan.runtime.errors import Divergence, InputError, suggest
+from subspan.runtime.machine import using_threads
 
 Goal = Literal["min", "max"]
 EPOCH_LOSS = "epoch_loss"
@@ -76,10 +77,11 @@ class StopSettings(StopperSettings):
 
 def require_finite(model: nn.Module) -> None:
     """Raise if the weights have diverged. Between rounds, all workers would say the same."""
-    for name, parameter in model.named_parameters():
-        # A sum costs no memory and shows any NaN or infinity; only overflow needs the closer look.
-        if not (parameter.detach().sum().isfinite() or parameter.isfinite().all()):
-            raise Divergence(f"the weights of {name} are no longer finite")
+    with using_threads(1):  # more of torch's threads would go on to busy-wait on the kernels' cores
+        for name, parameter in model.named_parameters():
+            # A sum costs no memory and shows any NaN or infinity; only overflow needs more.
+            if not (parameter.detach().sum().isfinite() or parameter.isfinite().all()):
+                raise Divergence(f"the weights of {name} are no longer finite")
 
 
 @dataclass

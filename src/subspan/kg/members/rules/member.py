@@ -152,6 +152,13 @@ class RuleMember(Member):
         body = int(self.rules.bodies[rule[1]])
         return not is_strong(found.confidence, found.support), -found.merit, body
 
+    def _strongest_first(self, rules: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        def prepare(rule: tuple[int, int]) -> None:
+            self._cached_sort_key(rule)
+
+        for_each(prepare, rules, len(rules))
+        return sorted(rules, key=self._cached_sort_key)
+
     def table(self, relations: Ids, top: int = 0) -> pl.DataFrame:
         """Return the `top` rules of these relations, or all."""
         rules = self.rules
@@ -160,12 +167,8 @@ class RuleMember(Member):
         places = np.flatnonzero(np.isin(owners, relations) & (rules.support > 0))
         wanted = list(zip(owners[places].tolist(), places.tolist(), strict=True))
 
-        def prepare(rule: tuple[int, int]) -> None:
-            self._cached_sort_key(rule)
-
-        for_each(prepare, wanted, len(wanted))
         rows = []
-        for relation, rule in sorted(wanted, key=self._cached_sort_key)[: top or None]:
+        for relation, rule in self._strongest_first(wanted)[: top or None]:
             found = self._count(relation, rule)
             text = rules.text(rule, relation, names)
             rows.append((names[relation % len(names)], text, found.confidence, found.support))
@@ -181,7 +184,7 @@ class RuleMember(Member):
         firing = span.start + np.flatnonzero(hits.any(1) & (rules.support[span] > 0))
         paths: list[Path] = []
         wanted = [(relation, rule) for rule in firing.tolist()]
-        for _, rule in sorted(wanted, key=self._cached_sort_key):
+        for _, rule in self._strongest_first(wanted):
             found = self._count(relation, rule)
             if not found.support:
                 break

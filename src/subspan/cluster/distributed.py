@@ -44,9 +44,10 @@ class DistributedGroup(Group):
         if self._device.type == "cuda":
             gpu = str(torch.cuda.get_device_properties(self._device).uuid)
         try:
-            hosts, gpus = zip(*self.gather([socket.gethostname(), gpu]), strict=True)
+            own = [socket.gethostname(), gpu, uuid.uuid4().hex]
+            hosts, gpus, names = zip(*self.gather(own), strict=True)
             # torchrun's store outlives a restart, so each group's counters have a new name.
-            self._name = self.gather(uuid.uuid4().hex)[0]
+            self._name = names[0]
             self.neighbours = hosts.count(socket.gethostname())
             # NCCL needs a separate GPU for each worker.
             if len(set(gpus) - {None}) == self.size and dist.is_nccl_available():
@@ -210,7 +211,10 @@ class _Claims(Iterator[T]):
 
 
 def _empty_message(shapes: list[Any]) -> tuple[NDArray[np.uint8], dict[str, NDArray[Any]]]:
-    """Return an empty message, and a view of it for each name, dtype and shape."""
+    """Return a buffer of bytes, and a view of it for each name, dtype and shape.
+
+    Arrays are sent and received in place there. safetensors would copy each several times.
+    """
     sizes = [np.dtype(dtype).itemsize * math.prod(shape) for _, dtype, shape in shapes]
     starts = [0, *itertools.accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]
     message = np.zeros(starts.pop(), np.uint8)

@@ -28,8 +28,11 @@ _is_in_job = ContextVar("is_in_job", default=False)
 
 
 def run_on_threads(job: Job, pieces: int) -> None:
-    """Call `job` on as many threads as `pieces` of work can occupy. Any one may do all."""
-    # Within a job the other threads are busy with theirs, and waiting for them could be for ever.
+    """Call `job` on as many threads as `pieces` of work can occupy.
+
+    A thread that wakes late is not called, so `job` must go on until no piece is left.
+    """
+    # Within a job, the other threads are busy with theirs.
     helpers = 0 if _is_in_job.get() else min(thread_count(), pieces) - 1
     while len(_helpers) < helpers:
         _helpers.append(threading.Thread(target=_serve, name="subspan-kernel", daemon=True))

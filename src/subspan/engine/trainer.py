@@ -108,7 +108,7 @@ class Trainer:
         self._stopping = Stopping(settings.stop, task.metric)
         self._checkpoints = Checkpoints(folder, group, settings.train.checkpoint_every)
         outer = settings.outer.for_workers(group.size)
-        # A lone worker keeps it too, for a later resume with several.
+        # A lone worker keeps the growth too, for a later resume with several.
         self._growth = Growth(task.shared, group.size, outer.growth_power)
         self._merging = None
         if outer.is_needed(group.size):

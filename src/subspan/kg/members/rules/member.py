@@ -153,6 +153,8 @@ class RuleMember(Member):
         return not is_strong(found.confidence, found.support), -found.merit, body
 
     def _strongest_first(self, rules: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Sort pairs of a relation and its rule. The slow counting is done on all threads."""
+
         def prepare(rule: tuple[int, int]) -> None:
             self._cached_sort_key(rule)
 
@@ -166,7 +168,6 @@ class RuleMember(Member):
         owners = np.repeat(np.arange(rules.relations), np.diff(rules.starts))
         places = np.flatnonzero(np.isin(owners, relations) & (rules.support > 0))
         wanted = list(zip(owners[places].tolist(), places.tolist(), strict=True))
-
         rows = []
         for relation, rule in self._strongest_first(wanted)[: top or None]:
             found = self._count(relation, rule)
